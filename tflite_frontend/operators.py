@@ -1,0 +1,64 @@
+"""One table of what planning needs to know about each kind of operator.
+
+It covers the model's operators and the primitives that a target lowers them to. A kind
+that is not listed needs all of its input, is no view and never runs in place.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from .graph import DataType, Operator
+
+
+class Rows(Enum):
+    """Which input rows an output row needs."""
+
+    SAME = auto()  # The same row, or the only row of a broadcast input.
+    WINDOW = auto()  # The rows under the kernel.
+    ALL = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    rows: Rows = Rows.ALL
+    is_view: bool = False
+    """The output is the first input's bytes under another shape."""
+    is_elementwise: bool = False
+    """Each output element needs only the input elements at its own place, so an accelerator
+    may write it over them."""
+    cpu_in_place: frozenset[DataType] = frozenset()
+    """Types for which TFLite Micro's reference and CMSIS-NN kernels both run in place."""
+    takes_padding: bool = False
+    """Its own padding counts as real zero, so a PAD in front can be folded into it."""
+
+
+_INT8 = frozenset({DataType.INT8})
+_COMMON = _INT8 | {DataType.INT16, DataType.FLOAT32}
+
+_GROUPS = {
+    "RESHAPE SQUEEZE EXPAND_DIMS": Traits(is_view=True),
+    "CONV_2D DEPTHWISE_CONV_2D": Traits(Rows.WINDOW, takes_padding=True),
+    "AVERAGE_POOL_2D MAX_POOL_2D": Traits(Rows.WINDOW),
+    "ADD SUB MUL MINIMUM MAXIMUM": Traits(Rows.SAME, is_elementwise=True, cpu_in_place=_COMMON),
+    "RELU RELU6 LEAKY_RELU HARD_SWISH LOGISTIC TANH QUANTIZE": Traits(
+        Rows.SAME, is_elementwise=True, cpu_in_place=_INT8
+    ),
+    "ABS COPY SHIFT_LEFT SHIFT_RIGHT COUNT_LEADING_ZEROS": Traits(Rows.SAME, is_elementwise=True),
+    "SUM_OVER_DEPTH": Traits(Rows.SAME),
+    "SOFTMAX": Traits(cpu_in_place=_COMMON),
+}
+_TRAITS = {kind: traits for kinds, traits in _GROUPS.items() for kind in kinds.split()}
+_UNLISTED = Traits()
+
+
+def traits(kind: str) -> Traits:
+    return _TRAITS.get(kind, _UNLISTED)
+
+
+def callees(op: Operator) -> tuple[int, ...]:
+    """The subgraphs that an operator runs: then before else, condition before body."""
+    return tuple(
+        index for name, index in op.options.items() if name.endswith(("subgraph_index", "subgraph"))
+    )

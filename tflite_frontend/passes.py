@@ -1,0 +1,83 @@
+"""Packs a subgraph's operations into passes: units of work that go from memory to memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from .graph import Subgraph, Tensor
+from .operations import Operation
+
+Fuse = Callable[[Operation, Operation], Operation | None]
+"""The target's rule: one operation that does the work of a producer and its reader, if any."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Pass:
+    """One operation, with the padding folded into it and the activation fused onto it."""
+
+    name: str
+    operation: Operation
+    subgraph: int
+    operators: tuple[int, ...] = ()
+    """The operators of the subgraph whose work it does or shares in."""
+    renews: frozenset[int] = frozenset()
+    """On entering a subgraph: its tensors, whose values from an earlier call are dead."""
+
+
+@dataclass(frozen=True, slots=True)
+class LoweredOperator:
+    """What one operator of the model became. A view or a folded PAD has no operations."""
+
+    operations: tuple[Operation, ...]
+    folded_pad: int | None = None
+
+
+def pack_passes(
+    graph: Subgraph,
+    subgraph: int,
+    lowered: Mapping[int, LoweredOperator],
+    tensors: Sequence[Tensor],
+    outputs: Collection[int],
+    fuse: Fuse,
+) -> tuple[Pass, ...]:
+    """Make one pass of each operation, except those that can join their input's producer.
+
+    `outputs` are the ids of the tensors that must reach memory whoever reads them.
+    """
+    uses = Counter(t for item in lowered.values() for op in item.operations for t in op.tensors)
+    passes: list[Pass] = []
+    producers: dict[int, int] = {}
+
+    def sole_producer(operation: Operation) -> int | None:
+        """The pass that makes the operation's one input, for no other use."""
+        if len(operation.reads) != 1:
+            return None
+        view = operation.reads[0]
+        is_private = uses[view.tensor] == 2 and view.tensor not in outputs
+        is_whole = view.covers(tensors[view.tensor].shape)
+        return producers.get(view.tensor) if is_private and is_whole else None
+
+    for position, item in sorted(lowered.items()):
+        operators = (position,) if item.folded_pad is None else (item.folded_pad, position)
+        for number, operation in enumerate(item.operations, 1):
+            at = sole_producer(operation)
+            if at is not None and (fused := fuse(passes[at].operation, operation)):
+                first = passes[at]
+                name = f"{first.name} + {graph.operators[position].label}"
+                passes[at] = Pass(name, fused, subgraph, first.operators + operators)
+            else:
+                at = len(passes)
+                name = operator_name(graph, subgraph, position)
+                if len(item.operations) > 1:
+                    name += f" [{number}/{len(item.operations)} {operation.kind}]"
+                passes.append(Pass(name, operation, subgraph, operators))
+            producers.update((view.tensor, at) for view in operation.writes)
+    return tuple(passes)
+
+
+def operator_name(graph: Subgraph, subgraph: int, position: int) -> str:
+    """As in "CONV_2D #3", or "CONV_2D #1.3" for operator 3 of subgraph 1."""
+    place = f"{subgraph}.{position}" if subgraph else str(position)
+    return f"{graph.operators[position].label} #{place}"

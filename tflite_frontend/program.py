@@ -1,0 +1,121 @@
+"""Lays the passes of all subgraphs on one timeline, as TFLite Micro does.
+
+A callee's passes stand where it is called, one callee after another, so branches that
+cannot run together are never live together. Values cross by copying, and the caller's
+inputs and outputs are held from before the first callee until after the last. A subgraph
+that is called from several places appears at each, with the same `Pass` objects.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from .errors import ModelError
+from .graph import Model, Tensor
+from .operations import Engine, Operation, View
+from .operators import callees
+from .passes import Pass
+
+MAX_NESTING = 64
+MAX_PASSES = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """A whole model as one straight line of passes."""
+
+    tensors: tuple[Tensor, ...]
+    passes: tuple[Pass, ...]
+    owners: Mapping[int, int]
+    """A view's id -> the id of the tensor that owns its bytes. Passes name only owners."""
+    state: frozenset[int]
+    """Tensors that must keep their value from one run to the next."""
+
+    def needs_arena(self, tensor: int) -> bool:
+        return not self.tensors[tensor].is_constant and self.tensors[tensor].size_bytes > 0
+
+
+def build_timeline(
+    model: Model, passes: Sequence[Sequence[Pass]], owners: Mapping[int, int]
+) -> tuple[Pass, ...]:
+    """Start from subgraph 0. Any subgraph that nothing calls follows as a run of its own."""
+    timeline = _Timeline(model, passes, owners)
+    called = {c for graph in model.subgraphs for op in graph.operators for c in callees(op)}
+    for index in range(len(model.subgraphs)):
+        if index == 0 or index not in called:
+            timeline.add_entry_point(index)
+    return tuple(timeline.passes)
+
+
+class _Timeline:
+    def __init__(
+        self, model: Model, bodies: Sequence[Sequence[Pass]], owners: Mapping[int, int]
+    ) -> None:
+        self._model = model
+        self._bodies = bodies
+        self._owners = owners
+        self._callers: list[int] = []
+        self.passes: list[Pass] = []
+
+    def add_entry_point(self, index: int) -> None:
+        graph = self._model.subgraphs[index]
+        suffix = f" of subgraph {index}" if index else ""
+        self._hand_over(f"inputs{suffix}", index, (), self._views(index, graph.inputs))
+        self._add_body(index)
+        self._hand_over(f"outputs{suffix}", index, self._views(index, graph.outputs), ())
+
+    def _add_body(self, index: int) -> None:
+        if index in self._callers:
+            raise ModelError(
+                f"subgraph {index} calls itself, so its memory has no bound. "
+                "Rewrite the recursion as a WHILE loop."
+            )
+        if len(self._callers) >= MAX_NESTING or len(self.passes) > MAX_PASSES:
+            raise ModelError(
+                f"subgraphs nest over {MAX_NESTING} deep, or their calls unfold to over "
+                f"{MAX_PASSES:,} passes. Flatten the model's control flow."
+            )
+        self._callers.append(index)
+        operators = self._model.subgraphs[index].operators
+        for item in self._bodies[index]:
+            targets = callees(operators[item.operators[0]])
+            if targets and item.operation.engine is Engine.CPU:
+                self._add_call(item, targets)
+            else:
+                self.passes.append(item)
+        self._callers.pop()
+
+    def _add_call(self, call: Pass, targets: Sequence[int]) -> None:
+        held, results = call.operation.reads, call.operation.writes
+        for index in targets:
+            graph = self._model.subgraphs[index]
+            inputs, outputs = self._views(index, graph.inputs), self._views(index, graph.outputs)
+            own = {view.tensor for view in inputs + outputs}
+            own.update(t for item in self._bodies[index] for t in item.operation.tensors)
+            self._hand_over(
+                f"{call.name} enters subgraph {index}", index, held, results + inputs, own
+            )
+            self._add_body(index)
+            self._hand_over(
+                f"{call.name} leaves subgraph {index}", index, held + results + outputs, results
+            )
+
+    def _hand_over(
+        self,
+        name: str,
+        subgraph: int,
+        reads: tuple[View, ...],
+        writes: tuple[View, ...],
+        renews: Iterable[int] = (),
+    ) -> None:
+        operation = Operation("HAND_OVER", Engine.RUNTIME, reads, writes)
+        self.passes.append(Pass(name, operation, subgraph, renews=frozenset(renews)))
+
+    def _views(self, subgraph: int, indices: Sequence[int]) -> tuple[View, ...]:
+        first = self._model.first_tensor_id(subgraph)
+        tensors = self._model.subgraphs[subgraph].tensors
+        return tuple(
+            View.whole(self._owners.get(first + index, first + index), tensors[index].shape)
+            for index in indices
+        )

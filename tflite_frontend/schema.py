@@ -1,0 +1,109 @@
+"""Names and option tables of the TFLite schema, taken from the `tflite` package.
+
+The package has one generated class for each options table. They follow one pattern, so
+a table is read and written by looking at its class, and every operator is covered.
+"""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import tflite
+
+
+def _names(enumeration: type) -> dict[int, str]:
+    return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
+
+
+OPERATOR_NAMES = _names(tflite.BuiltinOperator)
+OPERATOR_CODES = {name: code for code, name in OPERATOR_NAMES.items()}
+# The schema ran out of codes for option tables, so an operator has two slots for one.
+OPTION_TABLES = (_names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2))
+ACTIVATIONS = _names(tflite.ActivationFunctionType)
+PADDINGS = _names(tflite.Padding)
+
+_UNKNOWN_OPERATOR = "BUILTIN_"
+_ENUMERATED_FIELDS = {"fused_activation_function": ACTIVATIONS, "padding": PADDINGS}
+_HELPER_SUFFIXES = ("AsNumpy", "Length", "IsNone")
+
+
+def operator_name(code: int) -> str:
+    return OPERATOR_NAMES.get(code, f"{_UNKNOWN_OPERATOR}{code}")
+
+
+def operator_code(name: str) -> int:
+    if name.startswith(_UNKNOWN_OPERATOR):
+        return int(name.removeprefix(_UNKNOWN_OPERATOR))
+    return OPERATOR_CODES[name]
+
+
+@cache
+def _fields(table: str) -> dict[str, str]:
+    """The table's fields: the schema's name -> the accessor's name."""
+    members = vars(getattr(tflite, table))
+    helpers = {name + suffix for name in members for suffix in _HELPER_SUFFIXES}
+    return {
+        re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): name
+        for name, member in members.items()
+        if callable(member) and name != "Init" and name not in helpers
+    }
+
+
+def read_options(table: str, source: Any) -> dict[str, Any]:
+    """Read a flatbuffer union member. Activations and paddings come back as their names."""
+    reader = getattr(tflite, table)()
+    reader.Init(source.Bytes, source.Pos)
+    options: dict[str, Any] = {}
+    for name, accessor in _fields(table).items():
+        if hasattr(reader, accessor + "IsNone"):
+            if not getattr(reader, accessor + "IsNone")():
+                options[name] = tuple(getattr(reader, accessor + "AsNumpy")().tolist())
+        elif (value := getattr(reader, accessor)()) is not None:
+            options[name] = _ENUMERATED_FIELDS.get(name, {}).get(value, value)
+    return options
+
+
+def write_options(builder: Any, table: str, options: Mapping[str, Any]) -> int:
+    """Write what `read_options` returns, and give the table's offset."""
+    module = importlib.import_module(f"tflite.{table}")
+    encoded = {}
+    for name, value in options.items():
+        accessor = _fields(table)[name]
+        if isinstance(value, str) and name in _ENUMERATED_FIELDS:
+            value = {text: code for code, text in _ENUMERATED_FIELDS[name].items()}[value]
+        elif isinstance(value, str | bytes):
+            value = builder.CreateString(value)
+        elif isinstance(value, tuple):
+            element = _element_type(getattr(module, f"{table}Start{accessor}Vector"), value)
+            value = builder.CreateNumpyVector(np.array(value, element))
+        encoded[accessor] = value
+    return write_table(builder, table, encoded)
+
+
+def write_table(builder: Any, table: str, fields: Mapping[str, Any]) -> int:
+    """Write any table from accessor names and scalars or offsets. None leaves a field out."""
+    module = importlib.import_module(f"tflite.{table}")
+    getattr(module, f"{table}Start")(builder)
+    for accessor, value in fields.items():
+        if value is not None:
+            getattr(module, f"{table}Add{accessor}")(builder, value)
+    return int(getattr(module, f"{table}End")(builder))
+
+
+class _ElementSizeProbe:
+    """Stands in for a builder, to learn the element size that generated code asks for."""
+
+    def StartVector(self, element_bytes: int, count: int, alignment: int) -> int:
+        return element_bytes
+
+
+def _element_type(start_vector: Any, values: tuple[Any, ...]) -> str:
+    size = start_vector(_ElementSizeProbe(), 0)
+    if any(isinstance(value, float) for value in values):
+        return f"<f{size}"
+    return "u1" if size == 1 else f"<i{size}"

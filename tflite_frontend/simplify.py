@@ -1,0 +1,111 @@
+"""Finds the operators of a subgraph that need not move any data."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from .graph import DataType, Operator, Subgraph
+from .operators import traits
+
+
+@dataclass(frozen=True, slots=True)
+class FoldedPad:
+    """A PAD that its readers can apply themselves, by reading `source` with more padding."""
+
+    operator: int
+    readers: tuple[int, ...]
+    source: int
+    rows: tuple[int, int]
+    columns: tuple[int, int]
+
+
+def readers_of(graph: Subgraph) -> dict[int, list[int]]:
+    """Tensor -> the operators that read it, each once."""
+    readers = defaultdict(list)
+    for position, op in enumerate(graph.operators):
+        for index in dict.fromkeys(op.present_inputs):
+            readers[index].append(position)
+    return readers
+
+
+def find_state(graph: Subgraph) -> frozenset[int]:
+    """Tensors that keep their value from run to run.
+
+    Besides variables, that is any tensor that is read but never written: older converters
+    left the flag off recurrent state.
+    """
+    written = set(graph.inputs).union(*(op.outputs for op in graph.operators))
+    read = set(graph.outputs).union(*(op.present_inputs for op in graph.operators))
+    return frozenset(
+        index
+        for index in read | written
+        if graph.tensors[index].is_variable
+        or not (index in written or graph.tensors[index].is_constant)
+    )
+
+
+def find_views(graph: Subgraph) -> dict[int, int]:
+    """Output of a reshape or the like -> the tensor that owns its bytes.
+
+    State is never viewed, because it may change while the reshaped value is still needed.
+    A constant is not, because the runtime gives a reshape's output arena bytes regardless.
+    """
+    state = find_state(graph)
+    owners: dict[int, int] = {}
+    for op in graph.operators:
+        if not traits(op.kind).is_view or len(op.outputs) != 1 or not op.inputs:
+            continue
+        source, result = op.inputs[0], op.outputs[0]
+        if source is None or state & {source, result}:
+            continue
+        before, after = graph.tensors[source], graph.tensors[result]
+        same_bytes = (before.dtype, before.elements) == (after.dtype, after.elements)
+        if same_bytes and not before.is_constant:
+            owners[result] = owners.get(source, source)
+    return owners
+
+
+def find_foldable_pads(graph: Subgraph) -> list[FoldedPad]:
+    """PADs of rows and columns that only convolutions read. A target may still refuse one."""
+    readers = readers_of(graph)
+    state = find_state(graph)
+    pads = []
+    for position, op in enumerate(graph.operators):
+        amounts = _spatial_padding(graph, op)
+        if amounts is None or state & {*op.present_inputs, *op.outputs}:
+            continue
+        result = op.outputs[0]
+        users = [graph.operators[reader] for reader in readers[result]]
+        if users and result not in graph.outputs and all(_can_pad(u, result) for u in users):
+            pads.append(FoldedPad(position, tuple(readers[result]), op.present_inputs[0], *amounts))
+    return pads
+
+
+def _can_pad(op: Operator, tensor: int) -> bool:
+    return traits(op.kind).takes_padding and tensor not in op.inputs[1:]
+
+
+def _spatial_padding(
+    graph: Subgraph, op: Operator
+) -> tuple[tuple[int, int], tuple[int, int]] | None:
+    if op.kind != "PAD" or len(op.present_inputs) != 2 or len(op.outputs) != 1:
+        return None
+    source, amounts, result = (graph.tensors[i] for i in op.present_inputs + op.outputs)
+    if (
+        not amounts.is_constant
+        or amounts.is_sparse
+        or amounts.shape != (4, 2)
+        or amounts.dtype not in (DataType.INT32, DataType.INT64)
+        or len(source.shape) != 4
+        or source.dtype != result.dtype
+    ):
+        return None
+    quantizations = [t.quantization for t in (source, result)]
+    if len({(q.scales, q.zero_points) if q else None for q in quantizations}) > 1:
+        return None
+    batch, rows, columns, channels = pairs = amounts.values().tolist()
+    padded = tuple(size + sum(pair) for size, pair in zip(source.shape, pairs, strict=True))
+    if any(batch + channels) or min(rows + columns) < 0 or padded != result.shape:
+        return None
+    return (rows[0], rows[1]), (columns[0], columns[1])

@@ -1,0 +1,62 @@
+"""The structural rules that every later stage relies on."""
+
+from __future__ import annotations
+
+from .errors import damaged
+from .graph import Model, Subgraph, Tensor
+from .operators import callees
+
+
+def validate(model: Model) -> None:
+    """Raise `ModelError` unless indices are in range and operators come in a runnable order."""
+    if not model.subgraphs:
+        raise damaged("the model has no subgraph")
+    for graph in model.subgraphs:
+        for tensor in graph.tensors:
+            _check_tensor(tensor)
+        _check_indices(graph, len(model.subgraphs))
+        _check_order(graph)
+
+
+def _check_tensor(tensor: Tensor) -> None:
+    if any(size < 0 for size in tensor.shape):
+        raise damaged(f"tensor {tensor.name!r} has a negative size in {list(tensor.shape)}")
+    if tensor.data is not None and not tensor.is_sparse and len(tensor.data) < tensor.size_bytes:
+        raise damaged(
+            f"tensor {tensor.name!r} needs {tensor.size_bytes:,} B of data "
+            f"but has {len(tensor.data):,} B"
+        )
+
+
+def _check_indices(graph: Subgraph, subgraph_count: int) -> None:
+    users = [("the list of inputs and outputs", graph.inputs + graph.outputs)]
+    for position, op in enumerate(graph.operators):
+        user = f"operator {position} ({op.label})"
+        users.append((user, op.present_inputs + op.outputs + op.intermediates))
+        for callee in callees(op):
+            if not 0 <= callee < subgraph_count:
+                raise damaged(f"{user} calls subgraph {callee}, but there are {subgraph_count}")
+    for user, indices in users:
+        for index in indices:
+            if not 0 <= index < len(graph.tensors):
+                raise damaged(f"{user} names tensor {index}, but there are {len(graph.tensors)}")
+
+
+def _check_order(graph: Subgraph) -> None:
+    """Each tensor but a variable has one producer at most, which runs before its readers."""
+    written = set(graph.inputs)
+    read: set[int] = set()
+    for position, op in enumerate(graph.operators):
+        read.update(op.present_inputs)
+        for index in op.outputs:
+            tensor = graph.tensors[index]
+            if tensor.is_variable:
+                continue
+            writes = f"operator {position} ({op.label}) writes {tensor.name!r}"
+            if tensor.is_constant:
+                raise damaged(f"{writes}, which is a constant")
+            if index in written:
+                raise damaged(f"{writes}, which already has a producer")
+            if index in read:
+                raise damaged(f"{writes} after it is read, so there is a cycle or a wrong order")
+            written.add(index)

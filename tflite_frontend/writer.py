@@ -1,0 +1,157 @@
+"""Turns a `Model` into the bytes of a .tflite file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+
+from . import schema
+from .errors import ModelError
+from .graph import Model, Operator, Quantization, Signature, Subgraph, Tensor
+
+_SCHEMA_VERSION = 3
+_DATA_ALIGNMENT = 16  # The Ethos-U driver refuses constants that are aligned to less.
+_LAST_DEPRECATED_CODE = 127
+
+
+def write_model(model: Model) -> bytes:
+    """Serialise a model. Equal constants are stored once."""
+    if model.unread:
+        raise ModelError(
+            f"writing this model would lose {model.unread[0]}. Export it without that feature."
+        )
+    return _Writer().model(model)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._builder = flatbuffers.Builder(1024)
+        self._buffers: dict[bytes | None, int] = {None: 0}
+        self._codes: dict[tuple[str, str | None, int], int] = {}
+
+    def model(self, model: Model) -> bytes:
+        subgraphs = [self._subgraph(graph) for graph in model.subgraphs]
+        metadata = [
+            self._table("Metadata", Name=self._text(name), Buffer=self._buffer_index(data))
+            for name, data in model.metadata
+        ]
+        root = self._table(
+            "Model",
+            Version=_SCHEMA_VERSION,
+            OperatorCodes=self._tables([self._code(*code) for code in self._codes]),
+            Subgraphs=self._tables(subgraphs),
+            Description=self._text(model.description),
+            Buffers=self._tables([self._buffer(data) for data in self._buffers]),
+            Metadata=self._tables(metadata),
+            SignatureDefs=self._tables([self._signature(entry) for entry in model.signatures]),
+        )
+        self._builder.Finish(root, file_identifier=b"TFL3")
+        return bytes(self._builder.Output())
+
+    def _table(self, table: str, **fields: Any) -> int:
+        return schema.write_table(self._builder, table, fields)
+
+    def _tables(self, offsets: Sequence[int]) -> int:
+        self._builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            self._builder.PrependUOffsetTRelative(offset)
+        return int(self._builder.EndVector())
+
+    def _text(self, text: str) -> int:
+        return int(self._builder.CreateString(text.encode("utf-8", "surrogateescape")))
+
+    def _vector(self, values: Sequence[float], element: str = "<i4") -> int:
+        return int(self._builder.CreateNumpyVector(np.array(values, element)))
+
+    def _optional(self, values: Sequence[float], element: str = "<i4") -> int | None:
+        return self._vector(values, element) if values else None
+
+    def _buffer_index(self, data: bytes | None) -> int:
+        return self._buffers.setdefault(data or None, len(self._buffers))
+
+    def _buffer(self, data: bytes | None) -> int:
+        if data is None:
+            return self._table("Buffer")
+        self._builder.Prep(_DATA_ALIGNMENT, len(data))
+        return self._table("Buffer", Data=self._builder.CreateByteVector(data))
+
+    def _code(self, kind: str, custom_code: str | None, version: int) -> int:
+        code = schema.operator_code(kind)
+        return self._table(
+            "OperatorCode",
+            DeprecatedBuiltinCode=min(code, _LAST_DEPRECATED_CODE),
+            CustomCode=None if custom_code is None else self._text(custom_code),
+            Version=version,
+            BuiltinCode=code,
+        )
+
+    def _subgraph(self, graph: Subgraph) -> int:
+        return self._table(
+            "SubGraph",
+            Tensors=self._tables([self._tensor(tensor) for tensor in graph.tensors]),
+            Inputs=self._vector(graph.inputs),
+            Outputs=self._vector(graph.outputs),
+            Operators=self._tables([self._operator(op) for op in graph.operators]),
+            Name=self._text(graph.name),
+        )
+
+    def _tensor(self, tensor: Tensor) -> int:
+        return self._table(
+            "Tensor",
+            Shape=self._vector(tensor.shape),
+            Type=tensor.dtype.code,
+            Buffer=self._buffer_index(tensor.data),
+            Name=self._text(tensor.name),
+            Quantization=self._quantization(tensor.quantization) if tensor.quantization else None,
+            IsVariable=tensor.is_variable,
+            ShapeSignature=self._optional(tensor.shape_signature),
+            HasRank=True,
+        )
+
+    def _quantization(self, quantization: Quantization) -> int:
+        return self._table(
+            "QuantizationParameters",
+            Min=self._optional(quantization.minimums, "<f4"),
+            Max=self._optional(quantization.maximums, "<f4"),
+            Scale=self._optional(quantization.scales, "<f4"),
+            ZeroPoint=self._optional(quantization.zero_points, "<i8"),
+            QuantizedDimension=quantization.axis,
+        )
+
+    def _operator(self, op: Operator) -> int:
+        options = {}
+        slots = ("BuiltinOptions", "BuiltinOptions2")
+        for tables, slot in zip(schema.OPTION_TABLES, slots, strict=True):
+            for code, table in tables.items():
+                if table == op.options_table:
+                    options[slot + "Type"] = code
+                    options[slot] = schema.write_options(self._builder, table, op.options)
+        key = (op.kind, op.custom_code, op.version)
+        return self._table(
+            "Operator",
+            OpcodeIndex=self._codes.setdefault(key, len(self._codes)),
+            Inputs=self._vector([-1 if index is None else index for index in op.inputs]),
+            Outputs=self._vector(op.outputs),
+            CustomOptions=self._optional(tuple(op.custom_options), "u1"),
+            MutatingVariableInputs=self._optional(op.mutating_variable_inputs, "u1"),
+            Intermediates=self._optional(op.intermediates),
+            **options,
+        )
+
+    def _signature(self, signature: Signature) -> int:
+        inputs, outputs = (
+            self._tables(
+                [self._table("TensorMap", Name=self._text(n), TensorIndex=i) for n, i in names]
+            )
+            for names in (signature.inputs, signature.outputs)
+        )
+        return self._table(
+            "SignatureDef",
+            Inputs=inputs,
+            Outputs=outputs,
+            SignatureKey=self._text(signature.key),
+            SubgraphIndex=signature.subgraph,
+        )
