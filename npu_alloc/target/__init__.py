@@ -1,0 +1,1 @@
+"""The hardware: accelerators, memories, configuration files and what the NPU can run."""

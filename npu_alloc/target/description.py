@@ -1,0 +1,135 @@
+"""A target: an accelerator in a system, and where its constants, arena and cache lie."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+
+from ..errors import InputError, choose
+from ..files import PathLike
+from ..sizes import parse_size
+from .accelerators import ACCELERATORS, DEFAULT_ACCELERATOR, Accelerator
+from .ini import Configuration, Section
+from .memory import Area, MemoryType, Timing
+
+_PORTS = ("Axi0", "Axi1")
+_ROLES = ("const", "arena", "cache")
+_TIMING_KEYS = [field.name for field in fields(Timing)]
+_SYSTEM_KEYS = ["inherit", "core_clock", "axi0_port", "axi1_port"] + [
+    f"{area}_{key}" for area in [*(area.value for area in Area), "Shram"] for key in _TIMING_KEYS
+]
+_MODE_KEYS = ["inherit", "arena_cache_size", *(f"{role}_mem_area" for role in _ROLES)]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """Made by `load_target`."""
+
+    accelerator: Accelerator
+    system_config: str
+    memory_mode: str
+    const_area: Area
+    arena_area: Area
+    arena_cache_size: int | None
+    """A hard limit on a dedicated cache; otherwise a target for the arena."""
+    constants_occupy_sram: bool
+    """In Sram_Only, where Vela's convention is to report them as OnChipFlash."""
+    core_clock_hz: float
+    timing: Mapping[Area, Timing]
+
+    @property
+    def has_dedicated_cache(self) -> bool:
+        """Whether SRAM belongs to the NPU alone. This goes by ports, never by the mode's name."""
+        return self.arena_area is not Area.SRAM
+
+    def area_of(self, memory_type: MemoryType) -> Area:
+        if memory_type.is_permanent:
+            return self.const_area
+        return self.arena_area if memory_type is MemoryType.SCRATCH else Area.SRAM
+
+    def capacity_of(self, memory_type: MemoryType) -> int:
+        """The bytes that a region of this type can never exceed."""
+        if memory_type is MemoryType.SCRATCH_FAST and self.arena_cache_size is not None:
+            return self.arena_cache_size
+        return 1 << self.accelerator.address_bits
+
+
+def load_target(
+    accelerator_config: str = DEFAULT_ACCELERATOR,
+    *,
+    config: PathLike | Sequence[PathLike] = (),
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    arena_cache_size: int | str | None = None,
+) -> Target:
+    """Resolve the target from the values of Vela's flags of the same names."""
+    accelerator = ACCELERATORS[choose(accelerator_config, ACCELERATORS, "accelerator")]
+    files = Configuration([config] if isinstance(config, str | os.PathLike) else config)
+    system = files.section("System_Config", system_config, accelerator.default_system_config)
+    mode = files.section("Memory_Mode", memory_mode, accelerator.default_memory_mode)
+    system.refuse_misspellings(_SYSTEM_KEYS)
+    mode.refuse_misspellings(_MODE_KEYS)
+
+    ports = {port: system.get(f"{port}_port", _area, Area.SRAM) for port in _PORTS}
+    const, arena, cache = (ports[mode.get(f"{role}_mem_area", _port, "Axi0")] for role in _ROLES)
+    _check_areas(system, mode, const, arena, cache)
+    timing = {area: _timing(system, area) for area in ports.values()}
+    in_sram = const is Area.SRAM
+    if in_sram:
+        const = Area.ON_CHIP_FLASH
+        timing[const] = timing[Area.SRAM]
+    size = mode.get("arena_cache_size", parse_size, None)
+    return Target(
+        accelerator=accelerator,
+        system_config=system.name,
+        memory_mode=mode.name,
+        const_area=const,
+        arena_area=arena,
+        arena_cache_size=size if arena_cache_size is None else parse_size(arena_cache_size),
+        constants_occupy_sram=in_sram,
+        core_clock_hz=system.get("core_clock", _number, 1.0),
+        timing=timing,
+    )
+
+
+def _check_areas(system: Section, mode: Section, const: Area, arena: Area, cache: Area) -> None:
+    if cache is not Area.SRAM:
+        fault = f"the NPU's cache in {cache.value}, but it must be in Sram"
+    elif arena not in (Area.SRAM, Area.DRAM):
+        fault = f"the tensor arena in {arena.value}, but it must be in Sram or Dram"
+    elif const is Area.SRAM and arena is not Area.SRAM:
+        fault = "constants in Sram, which is the NPU's dedicated cache"
+    else:
+        return
+    raise InputError(
+        f"{mode.origin} with system config {system.name} puts {fault}. "
+        "Choose another --memory-mode, or a --system-config with those memories on its ports."
+    )
+
+
+def _timing(system: Section, area: Area) -> Timing:
+    scale, *counts = (
+        system.get(f"{area.value}_{field.name}", _number, getattr(Timing(), field.name))
+        for field in fields(Timing)
+    )
+    return Timing(scale, *map(int, counts))
+
+
+def _area(text: str) -> Area:
+    return Area(choose(text, (area.value for area in Area), "memory area"))
+
+
+def _port(text: str) -> str:
+    return choose(text, _PORTS, "port")
+
+
+def _number(text: str) -> float:
+    try:
+        value = float(int(text, 16)) if text.lower().startswith("0x") else float(text)
+    except (ValueError, OverflowError):
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise InputError(f"{text!r} is not a number of 0 or more. Write it like 32, 0.5 or 500e6.")
+    return value

@@ -1,0 +1,28 @@
+"""Quick estimates of what constants take once they are encoded for the NPU.
+
+They are our own, so that a plan is the same whether or not Arm's encoder is installed.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tflite_frontend.graph import Tensor
+
+COMMAND_BYTES_PER_PASS = 150
+COMMAND_BYTES_PER_STRIPE = 90  # Only the registers that change are written again.
+SCALE_RECORD_BYTES = 10
+
+_WEIGHT_LIMIT = 255
+_ENTROPY_OVERHEAD = 1.05
+_STREAM_HEADER_BYTES = 64
+
+
+def encoded_weight_bytes(weights: Tensor) -> int:
+    """The NPU's weight code comes close to the entropy of the values."""
+    counts = np.bincount((weights.values() + _WEIGHT_LIMIT).ravel()).tolist()
+    total = weights.elements
+    bits = math.fsum(count * math.log2(total / count) for count in counts if count)
+    return int(bits / 8 * _ENTROPY_OVERHEAD) + _STREAM_HEADER_BYTES

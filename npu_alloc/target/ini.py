@@ -1,0 +1,129 @@
+"""Reads Vela's .ini files into sections, with inheritance resolved."""
+
+from __future__ import annotations
+
+import configparser
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ..errors import InputError, choose, nearest
+from ..files import PathLike, read_text
+from .builtin_config import BUILTIN_PATH, builtin_sections
+
+T = TypeVar("T")
+
+_INTERNAL_DEFAULT = "internal-default"
+_MISSPELLING = 0.85  # How like a real key an unknown one must be to count as a slip.
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    value: str
+    origin: str
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    name: str
+    origin: str
+    entries: Mapping[str, _Entry]
+    """By lower-case key, inherited ones included."""
+
+    def get(self, key: str, parse: Callable[[str], T], default: T) -> T:
+        entry = self.entries.get(key.lower())
+        if entry is None:
+            return default
+        try:
+            return parse(entry.value)
+        except InputError as error:
+            raise InputError(f"{entry.origin} {key}: {error}") from None
+
+    def refuse_misspellings(self, known: Iterable[str]) -> None:
+        """Vela ignores unknown keys, and so do we, unless one looks like a slip of the hand."""
+        keys = {key.lower(): key for key in known}
+        for key, entry in self.entries.items():
+            if key not in keys and (guess := nearest(key, keys.values(), _MISSPELLING)):
+                raise InputError(f"{entry.origin} has the unknown key {key}. Did you mean {guess}?")
+
+
+class Configuration:
+    """The sections of several files. A later file's keys override an earlier one's."""
+
+    def __init__(self, paths: Sequence[PathLike]) -> None:
+        self._paths = [os.fspath(path) for path in paths] or [BUILTIN_PATH]
+        self._has_builtin = False
+        self._sections: dict[str, dict[str, _Entry]] = {}
+        self._titles: dict[str, tuple[str, str]] = {}
+        for path in self._paths:
+            is_builtin = path.replace("\\", "/") == BUILTIN_PATH
+            self._has_builtin |= is_builtin
+            for title, keys in (builtin_sections() if is_builtin else _parse(path)).items():
+                origin = f"{path}: [{title}]"
+                self._titles[title.lower()] = title, origin
+                self._sections.setdefault(title.lower(), {}).update(
+                    {key.lower(): _Entry(value, origin) for key, value in keys.items()}
+                )
+
+    def section(self, kind: str, name: str | None, default: str) -> Section:
+        """With no name: the section called `default`, or else the only one of its kind."""
+        prefix = f"{kind.lower()}."
+        names = [t[len(prefix) :] for key, (t, _) in self._titles.items() if key.startswith(prefix)]
+        flag = "--" + kind.lower().replace("_", "-")
+        files = ", ".join(self._paths)
+        if not names:
+            raise InputError(f"{files}: there is no [{kind}.NAME] section. {self._advice()}")
+        if name in (None, _INTERNAL_DEFAULT):
+            if prefix + default.lower() not in self._sections and len(names) > 1:
+                raise InputError(f"{files}: pass {flag} with one of: {', '.join(names)}.")
+            name = names[0] if len(names) == 1 else default
+        try:
+            name = choose(name or "", names, flag[2:].replace("-", " "), self._advice())
+        except InputError as error:
+            raise InputError(f"{files}: {error}") from None
+        key = prefix + name.lower()
+        return Section(name, self._titles[key][1], self._inherit(key))
+
+    def _advice(self) -> str:
+        return "" if self._has_builtin else f"For Arm's sections, add --config {BUILTIN_PATH}."
+
+    def _inherit(self, key: str) -> dict[str, _Entry]:
+        lineage = [key]
+        entries = dict(self._sections[key])
+        while parent := entries.pop("inherit", None):
+            titles = (title for title, _ in self._titles.values())
+            try:
+                key = choose(parent.value, titles, "section", self._advice()).lower()
+            except InputError as error:
+                raise InputError(f"{parent.origin} inherits from the {error}") from None
+            if key in lineage:
+                loop = " -> ".join(self._titles[step][0] for step in [*lineage, key])
+                raise InputError(f"{parent.origin} inherits in a cycle: {loop}. Remove one link.")
+            lineage.append(key)
+            entries = self._sections[key] | entries
+        return entries
+
+
+def _parse(path: str) -> dict[str, dict[str, str]]:
+    # No value holds a comment sign or spans lines, so a stray indent is no continuation.
+    text = read_text(path, "configuration file")
+    lines = [re.split("[;#]", line, maxsplit=1)[0].strip() for line in re.split("\r\n?|\n", text)]
+    parser = configparser.ConfigParser(interpolation=None)
+    try:
+        parser.read_file(lines, path)
+    except configparser.DuplicateOptionError as error:
+        cause = f"line {error.lineno} repeats the key {error.option}. Keep one of them."
+    except configparser.DuplicateSectionError as error:
+        cause = f"line {error.lineno} repeats the section [{error.section}]. Merge the two."
+    except configparser.MissingSectionHeaderError as error:
+        cause = f"line {error.lineno} comes before any [section]. If it is a comment, add ';'."
+    except configparser.ParsingError as error:
+        cause = f"line {error.errors[0][0]} is not key=value. If it is a comment, add ';'."
+    else:
+        return {
+            title.strip(): {key: value.strip("\"'") for key, value in parser[title].items()}
+            for title in parser.sections()
+        }
+    raise InputError(f"{path}: {cause}")

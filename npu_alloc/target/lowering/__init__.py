@@ -1,0 +1,1 @@
+"""Rewrites operators into operations that the Ethos-U55 and U65 have."""

@@ -1,0 +1,154 @@
+"""Functions of one input, and the rule for fusing them onto the operation before."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tflite_frontend.graph import DataType, Tensor
+from tflite_frontend.operations import Engine, Operation
+
+from . import tables
+from .arithmetic import (
+    Affine,
+    Arithmetic,
+    Rescale,
+    activation_clamp,
+    limits_of,
+    require,
+    round_away,
+)
+from .context import Context, require_alike, require_shape
+from .elementwise import emit_binary
+from .operand import Operand
+
+FUNCTION_STEPS_PER_UNIT = 0x3000
+"""The scale in which the hardware's own tanh and sigmoid read their input."""
+
+
+def _ends(context: Context, same_type: bool = True) -> tuple[Operand, Operand]:
+    source, result = context.input(), context.output()
+    require_shape(result, source.shape)
+    if same_type:
+        require_alike(source.raw(), result.raw())
+    return source.framed(), result.framed()
+
+
+def _look_up(
+    context: Context, source: Operand, result: Operand, function: Callable[[int], int]
+) -> None:
+    """Apply any 8-bit function. It takes and gives values without their zero points."""
+    least, most = limits_of(source.dtype)
+    entries = [
+        min(max(function(value - source.affine.zero_point) + result.affine.zero_point, least), most)
+        for value in range(least, most + 1)
+    ]
+    table = context.constant("table", entries, result.dtype)
+    context.emit("COPY", [source.raw()], result.raw(), table=table.tensor)
+
+
+def lower_requantise(context: Context) -> None:
+    """QUANTIZE between integer types, and the ReLU family, which also clamps."""
+    kind = context.operator.kind
+    source, result = _ends(context, same_type=kind != "QUANTIZE")
+    clamp = activation_clamp("NONE" if kind == "QUANTIZE" else kind, result.affine, result.dtype)
+    rescale = Rescale.between(source.affine, result.affine)
+    context.emit("COPY", [source], result, rescale=rescale, clamp=clamp)
+
+
+def lower_sigmoid(context: Context) -> None:
+    """LOGISTIC and TANH."""
+    source, result = _ends(context)
+    kind = context.operator.kind
+    if source.dtype is DataType.INT16:
+        require(result.affine == Affine(1 / 32768), "its output scale must be 1/32768")
+        rescale = Rescale.of(source.affine.scale * FUNCTION_STEPS_PER_UNIT)
+        context.emit("COPY", [source], result, rescale=rescale, function=kind)
+        return
+
+    def function(value: int) -> int:
+        x = value * source.affine.scale
+        real = math.tanh(x) if kind == "TANH" else (1 + math.tanh(x / 2)) / 2
+        return round_away(real / result.affine.scale)
+
+    _look_up(context, source, result, function)
+
+
+def lower_hard_swish(context: Context) -> None:
+    source, result = _ends(context)
+    require(source.dtype.bits == 8, "the reference kernels define it for 8 bits only")
+    _look_up(context, source, result, lambda v: tables.hard_swish(v, source.affine, result.affine))
+
+
+def lower_abs(context: Context) -> None:
+    source, result = _ends(context)
+    context.emit("ABS", [source], result, rescale=Rescale.between(source.affine, result.affine))
+
+
+def lower_leaky_relu(context: Context) -> None:
+    source, result = _ends(context)
+    alpha = context.option("alpha")
+    require(math.isfinite(alpha), "its alpha is not a number")
+    ratio = source.affine.scale / result.affine.scale
+    if source.dtype.bits == 8:
+        _look_up(
+            context, source, result, lambda v: tables.rescaled(v, ratio * (alpha if v < 0 else 1))
+        )
+    elif ratio == 1 and alpha >= 0:
+        context.emit("LEAKY_RELU", [source], result, rescale=Rescale.of(alpha))
+    else:
+        sign = context.scalar(1 if alpha >= 0 else -1, source.dtype)
+        _two_slopes(context, source, replace(sign, affine=Affine(abs(alpha))), result)
+
+
+def lower_prelu(context: Context) -> None:
+    source, slopes, result = context.input(0), context.input(1), context.output()
+    require_shape(result, source.shape)
+    require_alike(source.raw(), slopes.raw(), result.raw())
+    _two_slopes(context, source, slopes, result)
+
+
+def _two_slopes(context: Context, source: Operand, slopes: Operand, result: Operand) -> None:
+    """Scale the negative and the positive part apart. One is always 0, so their sum is exact."""
+    negative = context.temporary("negative", source.shape, source.dtype, source.affine)
+    scaled = context.temporary("scaled", source.shape, source.dtype, result.affine)
+    positive = context.temporary("positive", source.shape, source.dtype, result.affine)
+    least, most = limits_of(source.dtype)
+    below_zero, above_zero = (least, source.affine.zero_point), (result.affine.zero_point, most)
+    context.emit("COPY", [source.framed()], negative.framed(), clamp=below_zero)
+    slope = Rescale.of(source.affine.scale * slopes.affine.scale / result.affine.scale)
+    emit_binary(context, "MUL", negative, slopes, scaled, rescale=slope)
+    rescale = Rescale.between(source.affine, result.affine)
+    context.emit("COPY", [source.framed()], positive.framed(), rescale=rescale, clamp=above_zero)
+    emit_binary(context, "ADD", scaled, positive, result)
+
+
+def fuse(tensors: Sequence[Tensor], first: Operation, second: Operation) -> Operation | None:
+    """Every NPU operation ends in a clamp and a table, so a copy that does no more is free."""
+    if first.engine is not Engine.NPU or second.kind != "COPY" or second.engine is not Engine.NPU:
+        return None
+    before, after = first.arithmetic, second.arithmetic
+    assert isinstance(before, Arithmetic) and isinstance(after, Arithmetic)
+    source, result = second.reads[0], second.writes[0]
+    if (
+        before.clamp is None
+        or after.clamp is None
+        or first.table is not None
+        or before.function
+        or after.function
+        or after.rescale != Rescale()
+        or after.inputs[0].zero_point != after.output.zero_point
+        or tensors[source.tensor].dtype is not tensors[result.tensor].dtype
+        or not result.covers(tensors[result.tensor].shape)
+    ):
+        return None
+    low, high = np.clip(before.clamp, *after.clamp).tolist()
+    return replace(
+        first,
+        writes=(replace(first.writes[0], tensor=result.tensor),),
+        table=second.table,
+        arithmetic=replace(before, clamp=(low, high)),
+    )

@@ -1,0 +1,191 @@
+"""Operators with weights: convolutions of every kind, and fully connected layers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflite_frontend.graph import DataType
+from tflite_frontend.operations import Slide, Upscale, Window
+
+from .arithmetic import (
+    BIAS_BITS,
+    MAX_KERNEL_AREA,
+    MAX_KERNEL_HEIGHT,
+    MAX_WEIGHT,
+    MAX_WEIGHT_SUM,
+    Rescale,
+    Rounding,
+    Unsupported,
+    require,
+)
+from .context import Context, require_images
+from .operand import Operand
+from .windows import emit_windowed, operator_window, padded, same_padding, strides_of
+
+Weights = NDArray[np.int16]
+"""[output channel, row, column, input channel], with the zero point subtracted."""
+
+
+def lower_convolution(context: Context) -> None:
+    """CONV_2D, with or without groups, and DEPTHWISE_CONV_2D."""
+    source, result = context.input(), context.output()
+    require_images(source, result)
+    is_depthwise = context.operator.kind == "DEPTHWISE_CONV_2D"
+    weights, scales = _weights(context, rank=4, channel_axis=3 if is_depthwise else 0)
+    channels, depth = weights.shape[0], weights.shape[3]
+    groups, spare = divmod(source.shape[3], depth)
+    require(
+        not spare and channels == result.shape[3] and channels % groups == 0,
+        "its weights do not match its channels",
+    )
+    weights, rows = _fit_dilation(weights, 1, context.option("dilation_h_factor", 1))
+    weights, columns = _fit_dilation(weights, 2, context.option("dilation_w_factor", 1))
+    window = operator_window(context, source, result, rows, columns)
+    records, fields = _scaling(context, 2, source, result, scales)
+    if depth == 1 and groups == channels:
+        convolve(context, "DEPTHWISE_CONV_2D", source, result, window, weights, records, **fields)
+        return
+    width = channels // groups
+    for group in range(groups):
+        start, stop = group * width, (group + 1) * width
+        inputs = source.along(3, group * depth, (group + 1) * depth)
+        parameters = weights[start:stop], records[start:stop]
+        outputs = result.along(3, start, stop)
+        convolve(context, "CONV_2D", inputs, outputs, window, *parameters, **fields)
+
+
+def lower_fully_connected(context: Context) -> None:
+    source, result = context.input(), context.output().framed()
+    require(not context.option("weights_format", 0), "its weights are shuffled")
+    weights, scales = _weights(context, rank=2, channel_axis=0)
+    units, depth = weights.shape
+    require(units == result.shape[2], "its weights do not match its channels")
+    records, fields = _scaling(context, 2, source, result, scales)
+    images = source.reshape(1, *result.shape[:2], depth), result.reshape(1, *result.shape)
+    convolve(context, "CONV_2D", *images, Window(), weights[:, None, None], records, **fields)
+
+
+def lower_transposed_convolution(context: Context) -> None:
+    """An ordinary convolution with the kernel flipped, over an input spread out with zeros."""
+    source, result = context.input(2), context.output()
+    require_images(source, result)
+    weights, scales = _weights(context, rank=4, channel_axis=0)
+    require(
+        (weights.shape[0], weights.shape[3]) == (result.shape[3], source.shape[3]),
+        "its weights do not match its channels",
+    )
+    strides = strides_of(context)
+    factor = max(strides)
+    slides = []
+    for axis, stride in zip((1, 2), strides, strict=True):
+        size, inputs, outputs = weights.shape[axis], source.shape[axis], result.shape[axis]
+        require(
+            factor <= 2 and (stride == factor or inputs == 1),
+            "its strides must be 1x1 or 2x2, or 2 along an input's only long axis",
+        )
+        is_same = context.option("padding") == "SAME"
+        cropped = same_padding(outputs, Slide(size, stride)) // 2 if is_same else 0
+        slides.append(padded(Slide(size), size - 1 - cropped, inputs * factor, outputs))
+    window = Window(slides[0], slides[1], Upscale.ZEROS if factor == 2 else None)
+    records, fields = _scaling(context, 3, source, result, scales)
+    convolve(context, "CONV_2D", source, result, window, weights[:, ::-1, ::-1], records, **fields)
+
+
+def convolve(
+    context: Context,
+    kind: str,
+    source: Operand,
+    result: Operand,
+    window: Window,
+    weights: Weights,
+    records: NDArray[np.int64],
+    **fields: Any,
+) -> None:
+    """Emit a convolution. `records` has a bias, a multiplier and a shift for each channel."""
+    height, width = window.rows.extent, window.columns.extent
+    require(
+        height <= MAX_KERNEL_HEIGHT and height * width <= MAX_KERNEL_AREA,
+        f"its kernel spans {height}x{width}; the limit is {MAX_KERNEL_HEIGHT} rows "
+        f"and {MAX_KERNEL_AREA:,} places",
+    )
+    require(
+        weights[0].size * MAX_WEIGHT <= MAX_WEIGHT_SUM
+        or np.abs(weights).sum((1, 2, 3), np.int64).max() <= MAX_WEIGHT_SUM,
+        "its weights could overflow the accumulator",
+    )
+    fields["weights"] = context.constant("weights", weights, DataType.INT16).tensor
+    fields["scales"] = context.constant("scales", records, DataType.INT64).tensor
+    emit_windowed(context, kind, source, result, window, rescale=None, **fields)
+
+
+def uniform_records(channels: int, rescale: Rescale) -> NDArray[np.int64]:
+    return np.tile(np.array([0, rescale.multiplier, rescale.shift], np.int64), (channels, 1))
+
+
+def _weights(context: Context, rank: int, channel_axis: int) -> tuple[Weights, list[float]]:
+    """Input 1 with its output channels first, and one scale for each of them."""
+    values = context.values(1, "weights", DataType.INT8, DataType.UINT8)
+    require(values.ndim == rank and values.size, f"its weights must have rank {rank}")
+    quantization = context.input_tensor(1).quantization
+    channels = values.shape[channel_axis]
+    if quantization is None or len(quantization.scales) not in (1, channels):
+        raise Unsupported("its weights need one scale, or one for each output channel")
+    zero_points = set(quantization.zero_points or (0,))
+    limits = np.iinfo(values.dtype)
+    require(
+        len(zero_points) == 1 and limits.min <= min(zero_points) <= limits.max,
+        "its weights need one zero point, in range",
+    )
+    weights = values.swapaxes(0, channel_axis).astype(np.int16) - np.int16(zero_points.pop())
+    return weights, list(quantization.scales) * (channels // len(quantization.scales))
+
+
+def _scaling(
+    context: Context, bias_input: int, source: Operand, result: Operand, scales: list[float]
+) -> tuple[NDArray[np.int64], dict[str, Any]]:
+    """The scale records, and the rounding and clamp that go with them."""
+    biases = np.zeros(len(scales), np.int64)
+    is_wide = source.dtype is DataType.INT16
+    if context.has_input(bias_input):
+        is_wide &= context.input_tensor(bias_input).dtype is DataType.INT64
+        biases = context.values(bias_input, "bias").ravel().astype(np.int64)
+    require(len(biases) == len(scales), "its bias does not match its channels")
+    limit = 1 << (BIAS_BITS - 1)
+    require(-limit <= biases.min() and biases.max() < limit, f"its bias exceeds {BIAS_BITS} bits")
+    rescales = {}
+    for scale in set(scales):
+        require(0 <= scale < math.inf, "its weights have a scale out of range")
+        rescale = Rescale.of(source.affine.scale * scale / result.affine.scale)
+        rescales[scale] = _to_15_bits(rescale) if is_wide else rescale
+    multipliers = [rescales[scale].multiplier for scale in scales]
+    shifts = [rescales[scale].shift for scale in scales]
+    fields = {
+        "rounding": Rounding.NATURAL if is_wide else Rounding.DOUBLE,
+        "clamp": context.fused_clamp(result),
+    }
+    return np.stack([biases, multipliers, shifts], axis=1), fields
+
+
+def _to_15_bits(rescale: Rescale) -> Rescale:
+    """What the reference kernels do to keep a 64-bit accumulator's product in range."""
+    require(rescale.shift >= 16 or not rescale.multiplier, "its scales give too large a factor")
+    return Rescale(min((rescale.multiplier + (1 << 15)) >> 16, 0x7FFF), max(rescale.shift - 16, 0))
+
+
+def _fit_dilation(weights: Weights, axis: int, dilation: int) -> tuple[Weights, Slide]:
+    """The hardware dilates by 2 at most. Zeros between the taps make up the rest."""
+    size = weights.shape[axis]
+    require(0 < dilation <= MAX_KERNEL_HEIGHT, f"its dilation must be 1 to {MAX_KERNEL_HEIGHT}")
+    if size == 1 or dilation <= 2:
+        return weights, Slide(size, dilation=dilation if size > 1 else 1)
+    native = 1 if dilation % 2 else 2
+    step = dilation // native
+    shape = list(weights.shape)
+    shape[axis] = (size - 1) * step + 1
+    spread = np.zeros(shape, np.int16)
+    spread.swapaxes(0, axis)[::step] = weights.swapaxes(0, axis)
+    return spread, Slide(shape[axis], dilation=native)

@@ -1,0 +1,185 @@
+"""Lowers a whole model: decides where each operator runs, and packs the result into passes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tflite_frontend.graph import Model, Tensor
+from tflite_frontend.operations import Engine, Operation, View
+from tflite_frontend.operators import traits
+from tflite_frontend.passes import LoweredOperator, Pass, operator_name, pack_passes
+from tflite_frontend.program import Program, build_timeline
+from tflite_frontend.simplify import (
+    FoldedPad,
+    find_foldable_pads,
+    find_state,
+    find_views,
+    readers_of,
+)
+
+from ..precompiled import FilePlan, is_ethos_u, read_file_plan
+from .activations import fuse
+from .arithmetic import Unsupported, require
+from .context import Context
+from .rules import RULES
+
+
+@dataclass(frozen=True, slots=True)
+class CpuOperator:
+    name: str
+    kind: str
+    output: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class LoweredModel:
+    program: Program
+    npu_operator_count: int
+    cpu_operators: tuple[CpuOperator, ...]
+    file_plan: FilePlan | None
+    """Set if the model is compiled already. Its operators are then left as they are."""
+
+
+def lower_model(model: Model, ignored: Collection[str] = ()) -> LoweredModel:
+    file_plan = read_file_plan(model)
+    tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    parts = [
+        _SubgraphLowering(model, index, tensors, ignored, is_compiled=file_plan is not None)
+        for index in range(len(model.subgraphs))
+    ]
+    bodies = [part.run() for part in parts]
+    owners = {view: owner for part in parts for view, owner in part.owners.items()}
+    state = frozenset(part.first_id + index for part in parts for index in part.state)
+    if file_plan:
+        state -= file_plan.scratch | file_plan.fast_scratch
+    program = Program(tuple(tensors), build_timeline(model, bodies, owners), owners, state)
+    on_cpu = tuple(operator for part in parts for operator in part.cpu_operators())
+    total = sum(len(graph.operators) for graph in model.subgraphs)
+    return LoweredModel(program, total - len(on_cpu), on_cpu, file_plan)
+
+
+class _SubgraphLowering:
+    def __init__(
+        self,
+        model: Model,
+        index: int,
+        tensors: list[Tensor],
+        ignored: Collection[str],
+        is_compiled: bool,
+    ) -> None:
+        self._graph = model.subgraphs[index]
+        self._index = index
+        self._tensors = tensors  # Shared by all subgraphs; lowering appends to it.
+        self._ignored = ignored
+        self._is_compiled = is_compiled
+        self._lowered: dict[int, LoweredOperator] = {}
+        self._reasons: dict[int, str] = {}
+        self._views = {} if is_compiled else find_views(self._graph)
+        self.first_id = first = model.first_tensor_id(index)
+        self.owners = {first + view: first + owner for view, owner in self._views.items()}
+        self.state = find_state(self._graph)
+
+    def run(self) -> tuple[Pass, ...]:
+        pads = [pad for pad in find_foldable_pads(self._graph) if self._can_fold(pad)]
+        folded = {reader: pad for pad in pads for reader in pad.readers}
+        self._lowered.update((pad.operator, LoweredOperator(())) for pad in pads)
+        views = []
+        for position, op in enumerate(self._graph.operators):
+            if op.outputs and op.outputs[0] in self._views:
+                views.append(position)
+            elif is_ethos_u(op):
+                self._keep(position, Engine.NPU)
+            elif position not in self._lowered:
+                self._lower(position, folded.get(position))
+        self._place_views(views)
+        outputs = {view.tensor for view in self._whole(self._graph.outputs)}
+        rule = partial(fuse, self._tensors)
+        return pack_passes(self._graph, self._index, self._lowered, self._tensors, outputs, rule)
+
+    def cpu_operators(self) -> list[CpuOperator]:
+        found = []
+        for position, reason in sorted(self._reasons.items()):
+            op = self._graph.operators[position]
+            output = self._graph.tensors[op.outputs[0]].name if op.outputs else ""
+            name = operator_name(self._graph, self._index, position)
+            found.append(CpuOperator(name, op.label, output, reason))
+        return found
+
+    def _context(self, position: int, pad: FoldedPad | None = None) -> Context:
+        op = self._graph.operators[position]
+        require(not self._is_compiled, "the compiler that made this file left it on the CPU")
+        require(op.kind not in self._ignored, "--ignore-ops names it")
+        name = operator_name(self._graph, self._index, position)
+        return Context(op, name, self._tensors, self.first_id, self.owners, pad)
+
+    def _apply_rule(self, position: int, pad: FoldedPad | None) -> Context:
+        context = self._context(position, pad)
+        op = context.operator
+        require(op.kind != "CUSTOM", "it is a custom operator")
+        require(not traits(op.kind).is_view, "it copies a constant or a variable")
+        require(op.kind in RULES, f"npu-alloc has no NPU form of {op.kind}")
+        require(self.state.isdisjoint(op.outputs), "it writes a variable")
+        RULES[op.kind](context)
+        written = {view.tensor for operation in context.operations for view in operation.writes}
+        require({self.first_id + i for i in op.outputs} <= written, "it has surplus outputs")
+        return context
+
+    def _can_fold(self, pad: FoldedPad) -> bool:
+        try:
+            self._context(pad.operator)
+            for reader in pad.readers:
+                self._apply_rule(reader, pad)
+        except Unsupported:
+            return False
+        return True
+
+    def _lower(self, position: int, pad: FoldedPad | None) -> None:
+        try:
+            context = self._apply_rule(position, pad)
+        except Unsupported as reason:
+            self._reasons[position] = str(reason)
+            self._keep(position, Engine.CPU)
+        else:
+            self._tensors.extend(context.new_tensors)
+            operations = tuple(context.operations)
+            self._lowered[position] = LoweredOperator(operations, pad.operator if pad else None)
+
+    def _keep(self, position: int, engine: Engine, is_view: bool = False) -> None:
+        """Leave an operator as it is. A view's kernel runs but has nothing to write."""
+        op = self._graph.operators[position]
+        writes = () if is_view else self._whole(op.outputs)
+        operation = Operation(op.kind, engine, self._whole(op.present_inputs), writes)
+        self._lowered[position] = LoweredOperator((operation,))
+
+    def _place_views(self, positions: list[int]) -> None:
+        """A view vanishes into the NPU's work if the NPU makes its bytes or alone reads them."""
+        operators = self._graph.operators
+        readers = readers_of(self._graph)
+        from_npu = {
+            index
+            for position in self._lowered.keys() - self._reasons.keys()
+            for index in operators[position].outputs
+        }
+        for position in reversed(positions):
+            result = operators[position].outputs[0]
+            cpu_needs_it = result in self._graph.outputs or any(
+                reader in self._reasons for reader in readers[result]
+            )
+            try:
+                self._context(position).input(quantized=False)
+                require(
+                    self._views[result] in from_npu or not cpu_needs_it,
+                    "it is a view between CPU operators or the model's ends, and moves no data",
+                )
+            except Unsupported as reason:
+                self._reasons[position] = str(reason)
+                self._keep(position, Engine.CPU, is_view=True)
+
+    def _whole(self, indices: Sequence[int]) -> tuple[View, ...]:
+        return tuple(
+            View.whole(self.first_id + self._views.get(i, i), self._graph.tensors[i].shape)
+            for i in indices
+        )

@@ -1,0 +1,117 @@
+"""Pools and means."""
+
+from __future__ import annotations
+
+import math
+from itertools import product
+
+import numpy as np
+
+from tflite_frontend.graph import DataType
+from tflite_frontend.operations import Slide, Window
+
+from .arithmetic import (
+    MAX_KERNEL_AREA,
+    MAX_KERNEL_HEIGHT,
+    MAX_PADDED_AVERAGE_SIDE,
+    MAX_POOL_AREA,
+    MAX_POOL_HEIGHT,
+    Rescale,
+    require,
+)
+from .context import Context, require_alike, require_images
+from .convolution import convolve, uniform_records
+from .movement import normalise_axis
+from .operand import Operand
+from .windows import emit_windowed, operator_window
+
+
+def lower_pool(context: Context) -> None:
+    source, result = context.input(), context.output()
+    require_images(source, result)
+    require_alike(source, result)
+    require(source.shape[3] == result.shape[3], "its tensors differ in channels")
+    height, width = context.option("filter_height"), context.option("filter_width")
+    window = operator_window(context, source, result, Slide(height), Slide(width))
+    require(
+        height <= MAX_POOL_HEIGHT and height * width <= MAX_POOL_AREA,
+        f"its kernel is {height}x{width}; the limit is {MAX_POOL_HEIGHT} rows "
+        f"and {MAX_POOL_AREA:,} places",
+    )
+    kind = context.operator.kind
+    is_average = kind == "AVERAGE_POOL_2D"
+    is_padded = any(slide.pad_before or slide.pad_after for slide in (window.rows, window.columns))
+    require(
+        not (is_average and is_padded) or max(height, width) <= MAX_PADDED_AVERAGE_SIDE,
+        f"an average with padding may span {MAX_PADDED_AVERAGE_SIDE} rows and columns at most",
+    )
+    # The reference kernel rounds the mean of the stored values, zero point included.
+    emit_windowed(
+        context,
+        kind,
+        source.raw(),
+        result.raw(),
+        window,
+        clamp=context.fused_clamp(result),
+        rescale=None if is_average else Rescale(),
+    )
+
+
+def lower_mean(context: Context) -> None:
+    """A depthwise convolution with weights of 1, in parts if one kernel cannot span it."""
+    source, result = context.input(), context.output()
+    require_alike(source.raw(), result.raw())
+    source = _as_image(source, context.integers(1, "axes"))
+    images, rows, columns, channels = source.shape
+    result = result.reshape(images, 1, 1, channels)
+    rescale = _divide(Rescale.of(source.affine.scale / result.affine.scale), rows * columns)
+    if rows <= MAX_KERNEL_HEIGHT and rows * columns <= MAX_KERNEL_AREA:
+        _sum(context, source, result, rescale)
+        return
+    require(rows * columns < 1 << (31 - source.dtype.bits), "its sum could overflow 32 bits")
+    width = min(columns, MAX_KERNEL_AREA)
+    height = min(MAX_KERNEL_HEIGHT, MAX_KERNEL_AREA // width)
+    total = None
+    for top, left in product(range(0, rows, height), range(0, columns, width)):
+        part = context.temporary(f"part_{top}_{left}", result.shape, DataType.INT32)
+        _sum(context, source[:, top : top + height, left : left + width], part, Rescale())
+        if total is not None:
+            running = context.temporary(f"sum_{top}_{left}", result.shape, DataType.INT32)
+            part = context.emit("ADD", [total, part.framed()], running.framed())
+        total = part.framed()
+    assert total is not None
+    # A 32-bit operation gets only the shift of a rescale, so the multiplier is an operand.
+    operands = [total, context.scalar(rescale.multiplier)]
+    context.emit("MUL", operands, result.framed(), rescale=Rescale(1, rescale.shift))
+
+
+def _as_image(source: Operand, axes: list[int]) -> Operand:
+    """Reshape so that the rows and columns are exactly what is averaged."""
+    shape = source.shape
+    reduced = {normalise_axis(axis, len(shape)) for axis in axes}
+    long = sorted(axis for axis in reduced if shape[axis] > 1)
+    if not long:
+        return source.reshape(math.prod(shape[:-1]), 1, 1, math.prod(shape[-1:]))
+    first, last = long[0], long[-1]
+    require(
+        all(axis in reduced or shape[axis] == 1 for axis in range(first, last)),
+        "it keeps an axis between two that it averages",
+    )
+    sizes = shape[:first], shape[first:last], shape[last : last + 1], shape[last + 1 :]
+    return source.reshape(*(math.prod(part) for part in sizes))
+
+
+def _divide(rescale: Rescale, count: int) -> Rescale:
+    """Fold a division into a rescale exactly as the reference kernel does."""
+    extra = min(count.bit_length() - 1, 32, 62 - rescale.shift)
+    return Rescale((rescale.multiplier << extra) // count, rescale.shift + extra)
+
+
+def _sum(context: Context, source: Operand, result: Operand, rescale: Rescale) -> None:
+    images, rows, columns, channels = source.shape
+    if rows == 1:  # Then one operation can take every image as a row.
+        source, result = source.transpose((1, 0, 2, 3)), result.reshape(1, images, 1, channels)
+    ones = np.ones((channels, rows, columns, 1), np.int16)
+    window = Window(Slide(rows), Slide(columns))
+    records = uniform_records(channels, rescale)
+    convolve(context, "DEPTHWISE_CONV_2D", source, result, window, ones, records)

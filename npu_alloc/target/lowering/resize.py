@@ -1,0 +1,110 @@
+"""Resizes by whole factors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from tflite_frontend.operations import Slide, Upscale, Window
+
+from .arithmetic import MAX_WEIGHT, Rescale, require
+from .context import Context, require_alike, require_images
+from .convolution import convolve, uniform_records
+from .copying import broadcast, copy
+from .operand import Operand
+from .windows import emit_windowed
+
+_BILINEAR_FACTORS = (1, 2, 4, 8, 16)
+
+
+def lower_resize(context: Context) -> None:
+    source, result = context.input(quantized=False), context.output(quantized=False)
+    require_images(source, result)
+    require_alike(source, result)
+    require(source.shape[3] == result.shape[3], "its tensors differ in channels")
+    if all(source.shape[axis] in (1, result.shape[axis]) for axis in (1, 2)):
+        broadcast(context, source, result)
+    elif context.operator.kind == "RESIZE_BILINEAR":
+        _bilinear(context, source, result)
+    else:
+        _nearest(context, source, result)
+
+
+def _factors(source: Operand, result: Operand, align_corners: bool) -> list[int]:
+    factors = []
+    for axis in (1, 2):
+        inputs, outputs = source.shape[axis] - align_corners, result.shape[axis] - align_corners
+        factor = outputs // inputs if inputs else 1
+        require(factor and inputs * factor == outputs, "it does not enlarge by a whole factor")
+        factors.append(factor)
+    return factors
+
+
+def _nearest(context: Context, source: Operand, result: Operand) -> None:
+    require(not context.option("align_corners", False), "it aligns corners")
+    rows, columns = _factors(source, result, False)
+    if rows == columns == 2:
+        window = Window(upscale=Upscale.REPEAT)
+        emit_windowed(context, "AVERAGE_POOL_2D", source, result, window)
+        return
+    for row, column in product(range(rows), range(columns)):
+        copy(context, source, result[:, row::rows, column::columns])
+
+
+def _bilinear(context: Context, source: Operand, result: Operand) -> None:
+    """Outputs that lie alike between their inputs share a kernel of at most 2x2 weights."""
+    aligned = bool(context.option("align_corners", False))
+    centred = bool(context.option("half_pixel_centers", False))
+    require(not (aligned and centred), "it both aligns corners and centres pixels")
+    factors = _factors(source, result, aligned)
+    require(set(factors) <= set(_BILINEAR_FACTORS), "its factor must be 2, 4, 8 or 16")
+    margins = [(int(f > 1 and centred), int(f > 1 and not aligned)) for f in factors]
+    if not aligned:
+        source = _with_edges_repeated(context, source, margins)
+    channels = source.shape[3]
+    for (out_y, in_y, down), (out_x, in_x, across) in product(
+        _phases(factors[0], centred), _phases(factors[1], centred)
+    ):
+        kernel = np.outer(down, across)
+        require(kernel.max() <= MAX_WEIGHT, "its factor is too large for centred pixels")
+        outputs = result[:, out_y :: factors[0], out_x :: factors[1]]
+        rows, columns = (outputs.shape[n + 1] + kernel.shape[n] - 1 for n in (0, 1))
+        inputs = source[:, in_y : in_y + rows, in_x : in_x + columns]
+        weights = np.broadcast_to(kernel[:, :, None], (channels, *kernel.shape, 1))
+        # With a multiplier of 2**31, double rounding takes halves away from zero.
+        records = uniform_records(channels, Rescale(1 << 31, 30 + int(kernel.sum()).bit_length()))
+        window = Window(Slide(len(down)), Slide(len(across)))
+        convolve(
+            context, "DEPTHWISE_CONV_2D", inputs, outputs, window, weights.astype("i2"), records
+        )
+
+
+def _phases(factor: int, centred: bool) -> Iterator[tuple[int, int, list[int]]]:
+    """The first output and the first input of each phase along an axis, and its weights."""
+    for phase in range(factor):
+        # In steps of half an output, from the first input or the margin in front of it.
+        place = 2 * phase + (1 + factor if centred and factor > 1 else 0)
+        start, beyond = divmod(place, 2 * factor)
+        common = math.gcd(beyond, 2 * factor)
+        weights = [(2 * factor - beyond) // common, beyond // common]
+        yield phase, start, weights if beyond else weights[:1]
+
+
+def _with_edges_repeated(
+    context: Context, source: Operand, margins: list[tuple[int, int]]
+) -> Operand:
+    """The hardware pads with zeros, but the reference repeats the outermost pixels."""
+    images, rows, columns, channels = source.shape
+    (top, bottom), (left, right) = margins
+    shape = (images, top + rows + bottom, left + columns + right, channels)
+    padded = context.temporary("edges", shape, source.dtype)
+    middle = padded.along(2, left, left + columns)
+    copy(context, source, middle.along(1, top, top + rows))
+    for area, axis, (before, after) in ((middle, 1, margins[0]), (padded, 2, margins[1])):
+        end = area.shape[axis] - after
+        copy(context, area.along(axis, 1, 1 + before), area.along(axis, 0, before))
+        copy(context, area.along(axis, end - after, end), area.along(axis, end, end + after))
+    return padded

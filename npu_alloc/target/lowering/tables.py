@@ -1,0 +1,107 @@
+"""Lookup tables, worked out with the fixed-point steps of the reference kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from .arithmetic import Affine, Rescale, require, round_away
+
+_ONE = 1 << 31
+
+
+def _high_product(a: int, b: int, bits: int = 31) -> int:
+    """The rounded product of two fixed-point fractions."""
+    return min((a * b + (1 << (bits - 1))) >> bits, (1 << bits) - 1)
+
+
+def _halve(value: int, times: int) -> int:
+    """Divide by a power of two, with halves going away from zero."""
+    magnitude = (abs(value) + (1 << times >> 1)) >> times
+    return magnitude if value >= 0 else -magnitude
+
+
+def _saturate_16(value: int) -> int:
+    return min(max(value, -32768), 32767)
+
+
+def rescaled(value: int, factor: float) -> int:
+    rescale = Rescale.of(abs(factor))
+    multiplier = rescale.multiplier if factor >= 0 else -rescale.multiplier
+    product = _high_product(value << max(31 - rescale.shift, 0), multiplier)
+    return _halve(product, max(rescale.shift - 31, 0))
+
+
+def hard_swish(value: int, source: Affine, result: Affine) -> int:
+    """x * relu6(x + 3) / 6 in 16-bit fixed point, for a value less its zero point."""
+    fine_scale = np.float32(source.scale) / np.float32(128)
+    gate_rescale = Rescale.of(float(fine_scale) * 32768 / 3)
+    out_rescale = Rescale.of(float(fine_scale) / result.scale)
+    require(out_rescale.shift >= 31, "its output scale is too fine for its input")
+    gate_multiplier, out_multiplier = (
+        min((rescale.multiplier + (1 << 15)) >> 16, 32767)
+        for rescale in (gate_rescale, out_rescale)
+    )
+    fine = value << 7
+    exponent = 31 - gate_rescale.shift
+    gate = _high_product(_saturate_16(fine << max(exponent - 1, 0)), gate_multiplier, 15)
+    gate = _saturate_16(gate * 2) if exponent > 0 else _halve(gate, -exponent)
+    gate = (gate + (1 << 15)) >> 1
+    product = math.trunc(gate * _high_product(fine, out_multiplier, 15) / (1 << 15))
+    return _halve(product, out_rescale.shift - 31)
+
+
+def softmax_exponentials(beta_scale: float) -> list[int]:
+    """exp(beta * scale * d) with 31 fraction bits, for d from -255 to 0."""
+    factor = min(beta_scale * (1 << 26), (1 << 30) - 1)
+    require(factor >= 1, "its beta is too small")
+    radius = 31 * (1 << 26) >> (31 - Rescale.of(factor).shift)
+    return [_exponential(rescaled(d, factor)) if d >= -radius else 0 for d in range(-255, 1)]
+
+
+def _exponential(value: int) -> int:
+    """exp of a number that is 0 or less and has 26 fraction bits.
+
+    A series around -1/8 covers the last quarter, and each higher bit brings its own factor.
+    """
+    if value == 0:
+        return _ONE - 1
+    quarter = 1 << 24
+    rest = (value & (quarter - 1)) - quarter
+    x = (rest << 5) + _ONE // 8
+    square = _high_product(x, x)
+    higher = _halve(_high_product(square, square), 2) + _high_product(square, x)
+    series = x + _halve(_high_product(higher, round(_ONE / 3)) + square, 1)
+    centre = round(math.exp(-1 / 8) * _ONE)
+    result = centre + _high_product(centre, series)
+    for bit in range(7):
+        if (rest - value) & (quarter << bit):
+            result = _high_product(result, round(math.exp(-(2 ** (bit - 2))) * _ONE))
+    return result
+
+
+def reciprocal_of_one_plus(x: float) -> float:
+    return 1 / (1 + x)
+
+
+@cache
+def interpolated(function: Callable[[float], float], low: int, high: int) -> list[list[int]]:
+    """512 pairs of base and slope for a function on [low, high] whose values lie in [-1, 1].
+
+    Each base is moved by half the error at its segment's middle, as the reference table is.
+    """
+    step = (high - low) / 512
+
+    def at(index: float) -> float:
+        return function(low + index * step) * 32768
+
+    bases = []
+    for index in range(512):
+        base = round_away(at(index))
+        error = round_away((at(index + 1) + base) / 2) - round_away(at(index + 0.5))
+        bases.append(_saturate_16(base - round_away(error / 2)))
+    bases.append(_saturate_16(round_away(at(512))))
+    return [[bases[index], bases[index + 1] - bases[index]] for index in range(512)]

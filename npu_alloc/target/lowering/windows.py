@@ -1,0 +1,84 @@
+"""Kernels that slide over rows and columns: padding, and what the hardware cannot stride."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from tflite_frontend.operations import Slide, Window
+
+from .arithmetic import MAX_PADDING, MAX_STRIDE, require
+from .context import Context
+from .operand import Operand
+
+
+def same_padding(size: int, slide: Slide) -> int:
+    """The total that SAME adds to an axis. An odd one goes to the end."""
+    outputs = -(-size // slide.stride)
+    return max((outputs - 1) * slide.stride + slide.extent - size, 0)
+
+
+def strides_of(context: Context) -> tuple[int, int]:
+    strides = context.option("stride_h"), context.option("stride_w")
+    require(min(strides) > 0, "its strides must be positive")
+    return strides
+
+
+def operator_window(
+    context: Context, source: Operand, result: Operand, rows: Slide, columns: Slide
+) -> Window:
+    """Add the operator's strides and padding, and any folded PAD, to a kernel."""
+    pad = context.pad
+    folded = (pad.rows, pad.columns) if pad else ((0, 0), (0, 0))
+    slides = []
+    for axis, kernel, stride, (before, after) in zip(
+        (1, 2), (rows, columns), strides_of(context), folded, strict=True
+    ):
+        require(min(kernel.size, kernel.dilation) > 0, "its kernel is empty")
+        slide = replace(kernel, stride=stride)
+        size = source.shape[axis] + before + after
+        own = same_padding(size, slide) if context.option("padding") == "SAME" else 0
+        require(
+            result.shape[axis] == (size + own - slide.extent) // stride + 1,
+            "its output shape does not follow from its kernel, strides and padding",
+        )
+        slides.append(padded(slide, before + own // 2, source.shape[axis], result.shape[axis]))
+    return Window(slides[0], slides[1])
+
+
+def padded(slide: Slide, before: int, inputs: int, outputs: int) -> Slide:
+    """The hardware works out the input's size, so it must be told only the padding it uses."""
+    after = max((outputs - 1) * slide.stride + slide.extent - before - inputs, 0)
+    require(
+        max(before, after) < min(slide.extent, MAX_PADDING + 1),
+        "its padding is wider than its kernel, or than the NPU allows",
+    )
+    return replace(slide, pad_before=before, pad_after=after)
+
+
+def emit_windowed(
+    context: Context, kind: str, source: Operand, result: Operand, window: Window, **fields: Any
+) -> None:
+    """Emit a kernel over rank-4 operands: one operation for each image, as a rule."""
+    row_parts = list(_parts(window.rows, source.shape[1], result.shape[1]))
+    column_parts = list(_parts(window.columns, source.shape[2], result.shape[2]))
+    for image, (in_y, out_y, rows), (in_x, out_x, columns) in product(
+        range(source.shape[0]), row_parts, column_parts
+    ):
+        part = replace(window, rows=rows, columns=columns)
+        inputs = [source[image, in_y, in_x]]
+        context.emit(kind, inputs, result[image, out_y, out_x], window=part, **fields)
+
+
+def _parts(slide: Slide, inputs: int, outputs: int) -> Iterator[tuple[slice, slice, Slide]]:
+    """A stride beyond the hardware's takes one operation for each place of the kernel."""
+    if slide.stride <= MAX_STRIDE:
+        yield slice(None), slice(None), slide
+        return
+    for place in range(outputs):
+        start = place * slide.stride - slide.pad_before
+        stop = start + slide.extent
+        part = replace(slide, stride=1, pad_before=max(-start, 0), pad_after=max(stop - inputs, 0))
+        yield slice(max(start, 0), stop), slice(place, place + 1), part

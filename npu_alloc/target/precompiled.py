@@ -1,0 +1,60 @@
+"""Models that are compiled already: their memory is whatever the file asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tflite_frontend.errors import damaged
+from tflite_frontend.graph import Model, Operator
+
+_PLAN_METADATA = "OfflineMemoryAllocation"
+_PLAN_HEADER_WORDS = 3
+FIRST_DATA_INPUT = 4
+"""An ethos-u operator reads: command stream, weights, scratch, fast scratch, then its data."""
+
+
+@dataclass(frozen=True, slots=True)
+class FilePlan:
+    """All by tensor id."""
+
+    offsets: Mapping[int, int]
+    """Places in the arena. The runtime chooses for any tensor that has none."""
+    scratch: frozenset[int]
+    """The spans of the arena that command streams work in."""
+    fast_scratch: frozenset[int]
+    command_streams: frozenset[int]
+
+
+def is_ethos_u(op: Operator) -> bool:
+    return op.custom_code == "ethos-u"
+
+
+def read_file_plan(model: Model) -> FilePlan | None:
+    """None for a model that is not compiled. A plan in such a model is simply replaced."""
+    operands: list[list[int]] = []
+    for index, graph in enumerate(model.subgraphs):
+        for op in filter(is_ethos_u, graph.operators):
+            if len(op.inputs) < FIRST_DATA_INPUT or None in op.inputs:
+                raise damaged("an ethos-u operator lacks its command stream or scratch tensors")
+            operands.append([model.first_tensor_id(index) + i for i in op.present_inputs])
+    if not operands:
+        return None
+    streams, _, scratch, fast = (
+        frozenset(inputs[n] for inputs in operands) for n in range(FIRST_DATA_INPUT)
+    )
+    return FilePlan(_offsets(model), scratch, fast, streams)
+
+
+def _offsets(model: Model) -> dict[int, int]:
+    tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    entries = [data for name, data in model.metadata if name == _PLAN_METADATA]
+    if not entries:
+        raise damaged(f"the model is compiled but has no {_PLAN_METADATA} metadata")
+    words = np.frombuffer(entries[-1], "<i4", len(entries[-1]) // 4).tolist()
+    offsets = words[_PLAN_HEADER_WORDS:][: len(tensors)]
+    if len(offsets) != len(tensors) or words[_PLAN_HEADER_WORDS - 1] != len(tensors):
+        raise damaged(f"its {_PLAN_METADATA} does not list the model's {len(tensors)} tensors")
+    return {i: at for i, at in enumerate(offsets) if at >= 0 and not tensors[i].is_constant}
