@@ -1,0 +1,148 @@
+"""First fit: take buffers in some order and give each the lowest offset that is allowed.
+
+Buffers that may lie at exactly one offset (in place, or equal constants) are tied into a
+group beforehand and placed as one, so the sharing always happens. Each pair of groups that
+are live together then has some forbidden differences between their offsets.
+
+The pairs are listed, so the cost grows with the square of the number of buffers live at once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ..sizes import round_up
+from .problem import Offsets, Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    members: tuple[int, ...]
+    size: int
+    alignment: int
+    fixed_offset: int | None
+    start: int
+    stop: int
+
+
+def lowest_free(forbidden: Iterable[tuple[int, int]], alignment: int, start: int = 0) -> int:
+    """The lowest aligned offset from `start` up that lies in none of the intervals."""
+    offset = round_up(start, alignment)
+    for low, high in sorted(forbidden):
+        if offset < low:
+            break
+        if offset < high:
+            offset = round_up(high, alignment)
+    return offset
+
+
+class FirstFit:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        forbidden = _forbidden_differences(problem)
+        self.groups = [_group(problem, members) for members in _tie(problem, forbidden)]
+        group_of = {member: g for g, group in enumerate(self.groups) for member in group.members}
+        # For each group: (other, low, high) forbids offset - offset(other) in [low, high).
+        self._rules = [
+            sorted(
+                {
+                    (group_of[other], low, high)
+                    for member in group.members
+                    for other, intervals in forbidden[member].items()
+                    if group_of[other] != g
+                    for low, high in intervals
+                }
+            )
+            for g, group in enumerate(self.groups)
+        ]
+        self.neighbours = [list(dict.fromkeys(rule[0] for rule in rules)) for rules in self._rules]
+
+    def place(self, order: Iterable[int]) -> list[int]:
+        """The offset of each group."""
+        at = [-1 if group.fixed_offset is None else group.fixed_offset for group in self.groups]
+        for g in order:
+            if at[g] < 0:
+                group = self.groups[g]
+                taken = [(at[n] + lo, at[n] + hi) for n, lo, hi in self._rules[g] if at[n] >= 0]
+                taken += [(b.start - group.size + 1, b.stop) for b in self._problem.blocked]
+                at[g] = lowest_free(taken, group.alignment)
+        return at
+
+    def offsets(self, placed: Sequence[int]) -> Offsets:
+        """The offset of each buffer. An empty one is in no group, and takes no space."""
+        offsets = [buffer.fixed_offset or 0 for buffer in self._problem.buffers]
+        for group, offset in zip(self.groups, placed, strict=True):
+            for member in group.members:
+                offsets[member] = offset
+        return tuple(offsets)
+
+
+_Forbidden = list[dict[int, list[tuple[int, int]]]]
+
+
+def _live_together(problem: Problem) -> Iterator[tuple[int, int]]:
+    spans = sorted(
+        (span.start, span.stop, index)
+        for index, buffer in enumerate(problem.buffers)
+        if buffer.size
+        for span in buffer.lifetime
+    )
+    live: list[tuple[int, int]] = []
+    for start, stop, index in spans:
+        live = [entry for entry in live if entry[0] > start]
+        yield from ((index, other) for _, other in live)
+        live.append((stop, index))
+
+
+def _forbidden_differences(problem: Problem) -> _Forbidden:
+    """[a][b] lists the intervals in which offset(a) - offset(b) must not lie."""
+    allowed = {(o.first, o.second): (o.least, o.most) for o in problem.overlaps}
+    allowed |= {(o.second, o.first): (-o.most, -o.least) for o in problem.overlaps}
+    forbidden: _Forbidden = [{} for _ in problem.buffers]
+    for a, b in _live_together(problem):
+        first, second = problem.buffers[a], problem.buffers[b]
+        low, high = 1 - first.size, second.size
+        is_equal = first.content is not None and first.content == second.content
+        intervals = [(low, high)]
+        if permit := allowed.get((a, b), (0, 0) if is_equal else None):
+            intervals = [(low, min(permit[0], high)), (max(permit[1] + 1, low), high)]
+        forbidden[a][b] = [(low, high) for low, high in intervals if low < high]
+        forbidden[b][a] = [(1 - high, 1 - low) for low, high in forbidden[a][b]]
+    return forbidden
+
+
+def _tie(problem: Problem, forbidden: _Forbidden) -> list[list[int]]:
+    buffers = problem.buffers
+    groups = {index: [index] for index, buffer in enumerate(buffers) if buffer.size}
+    pairs = [(o.first, o.second) for o in problem.overlaps if o.least == o.most == 0]
+    originals: dict[int, int] = {}
+    for index, buffer in enumerate(buffers):
+        if buffer.content is not None:
+            pairs.append((originals.setdefault(buffer.content, index), index))
+    for pair in pairs:
+        if not all(index in groups and buffers[index].fixed_offset is None for index in pair):
+            continue
+        small, large = sorted((groups[index] for index in pair), key=len)
+        if small is not large and not any(
+            groups[other] is large and low <= 0 < high
+            for member in small
+            for other, intervals in forbidden[member].items()
+            for low, high in intervals
+        ):
+            large.extend(small)
+            groups.update(dict.fromkeys(small, large))
+    return [members for index, members in groups.items() if members[0] == index]
+
+
+def _group(problem: Problem, members: list[int]) -> Group:
+    buffers = [problem.buffers[member] for member in members]
+    return Group(
+        members=tuple(members),
+        size=max(buffer.size for buffer in buffers),
+        alignment=math.lcm(*(buffer.alignment for buffer in buffers)),
+        fixed_offset=buffers[0].fixed_offset,
+        start=min(buffer.lifetime[0].start for buffer in buffers),
+        stop=max(buffer.lifetime[-1].stop for buffer in buffers),
+    )

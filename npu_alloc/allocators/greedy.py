@@ -1,0 +1,17 @@
+"""Greedy: one pass of first fit, largest first. It cannot look ahead to the small buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .first_fit import FirstFit, Group
+from .problem import Effort, Offsets, Problem
+
+
+def largest_first(groups: Sequence[Group]) -> list[int]:
+    return sorted(range(len(groups)), key=lambda g: (-groups[g].size, groups[g].start))
+
+
+def allocate_greedy(problem: Problem, effort: Effort) -> Offsets:
+    fit = FirstFit(problem)
+    return fit.offsets(fit.place(largest_first(fit.groups)))

@@ -1,0 +1,69 @@
+"""The placement problem, as plain records. Every interval is half-open."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+DEFAULT_ITERATIONS = 5000
+
+Offsets = tuple[int, ...]
+"""One for each buffer of a problem, in its order."""
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """Steps or bytes [start, stop)."""
+
+    start: int
+    stop: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.start < self.stop:
+            raise ValueError(f"need 0 <= start < stop, got [{self.start}, {self.stop})")
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    name: str
+    size: int
+    lifetime: tuple[Interval, ...]
+    """The steps at which it holds data, in order. It keeps its offset across any gap."""
+    alignment: int = 1
+    fixed_offset: int | None = None
+    content: int | None = None
+    """Read-only buffers with the same number hold the same bytes, and may lie at one offset."""
+
+
+@dataclass(frozen=True, slots=True)
+class Overlap:
+    """Two buffers that are live together must be disjoint, unless a record like this lets
+    offset(first) - offset(second) be from `least` to `most`. In place is exactly 0."""
+
+    first: int
+    second: int
+    least: int = 0
+    most: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    buffers: tuple[Buffer, ...]
+    overlaps: tuple[Overlap, ...] = ()
+    """One at most for any pair."""
+    blocked: tuple[Interval, ...] = ()
+    """Bytes that no buffer may use."""
+    capacity: int | None = None
+
+    def top(self, offsets: Offsets) -> int:
+        """The bytes that a placement needs."""
+        pairs = zip(self.buffers, offsets, strict=True)
+        return max((offset + buffer.size for buffer, offset in pairs if buffer.size), default=0)
+
+
+@dataclass(frozen=True, slots=True)
+class Effort:
+    """How long a search goes on. It counts iterations, so that results do not vary by machine."""
+
+    max_iterations: int = DEFAULT_ITERATIONS
+    memory_limit: int | None = None
+    """The search does not give up early while it is above this."""

@@ -1,0 +1,87 @@
+"""Live ranges of read-only memory. Everything in it is live for the whole run."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from tflite_frontend.graph import Tensor
+from tflite_frontend.operations import Engine, Operation
+
+from ..allocators.problem import Buffer, Interval
+from ..records import LiveRanges, Purpose, Schedule, Slot
+from ..sizes import round_up
+from ..target import estimates
+from ..target.description import Target
+from ..target.memory import BUFFER_ALIGNMENT, MemoryType
+from .collector import Collector
+
+
+def constant_ranges(schedule: Schedule, target: Target) -> list[LiveRanges]:
+    tensors = schedule.program.tensors
+    always = (Interval(0, len(schedule.steps)),)
+    npu = Collector(target, MemoryType.PERMANENT_NPU)
+    cpu = Collector(target, MemoryType.PERMANENT_CPU)
+    streams = schedule.file_plan.command_streams if schedule.file_plan else frozenset()
+    contents: dict[Hashable, tuple[int, int]] = {}
+
+    for item in schedule.program.passes:
+        operation = item.operation
+        for tensor, purpose in _constants(operation, tensors):
+            if tensor in streams:
+                purpose = Purpose.COMMANDS
+            home = npu if operation.engine is Engine.NPU and tensor not in streams else cpu
+            if tensor in home.slots:
+                continue
+            key = (purpose, tensors[tensor].data, _encoding(operation, purpose, tensors))
+            if key not in contents:
+                contents[key] = len(contents), _stored_bytes(tensors[tensor], purpose)
+            content, size = contents[key]
+            buffer = Buffer(tensors[tensor].name, size, always, BUFFER_ALIGNMENT, content=content)
+            home.slots[tensor] = Slot(home.memory_type, home.add(buffer, purpose))
+
+    if not streams and (size := _command_bytes(schedule)):
+        cpu.add(Buffer("command streams", size, always, BUFFER_ALIGNMENT), Purpose.COMMANDS)
+    return [npu.finish(), cpu.finish()]
+
+
+def _constants(operation: Operation, tensors: tuple[Tensor, ...]) -> Iterator[tuple[int, Purpose]]:
+    purposes = {
+        operation.weights: Purpose.WEIGHTS,
+        operation.scales: Purpose.SCALES,
+        operation.table: Purpose.TABLE,
+    }
+    for tensor in operation.tensors:
+        if tensors[tensor].is_constant:
+            yield tensor, purposes.get(tensor, Purpose.CONSTANT)
+
+
+def _encoding(operation: Operation, purpose: Purpose, tensors: tuple[Tensor, ...]) -> Hashable:
+    """What the encoded form of weights depends on besides their values."""
+    if purpose is not Purpose.WEIGHTS:
+        return None
+    assert operation.weights is not None and operation.window is not None
+    dilation = operation.window.rows.dilation, operation.window.columns.dilation
+    input_bits = tensors[operation.reads[0].tensor].dtype.bits
+    return operation.kind, tensors[operation.weights].shape, dilation, input_bits
+
+
+def _stored_bytes(tensor: Tensor, purpose: Purpose) -> int:
+    if purpose is Purpose.WEIGHTS:
+        size = estimates.encoded_weight_bytes(tensor)
+    elif purpose is Purpose.SCALES:
+        size = tensor.shape[0] * estimates.SCALE_RECORD_BYTES
+    else:
+        size = len(tensor.data or b"")
+    return round_up(size, BUFFER_ALIGNMENT)
+
+
+def _command_bytes(schedule: Schedule) -> int:
+    """A subgraph has one stream, however many places call it."""
+    steps = {step.passes: step for step in schedule.steps}.values()
+    size = sum(
+        len(step.passes) * estimates.COMMAND_BYTES_PER_PASS
+        + max(len(step.stripes) - len(step.passes), 0) * estimates.COMMAND_BYTES_PER_STRIPE
+        for step in steps
+        if step.passes[0].operation.engine is Engine.NPU
+    )
+    return round_up(size, BUFFER_ALIGNMENT)

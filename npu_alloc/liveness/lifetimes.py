@@ -1,0 +1,76 @@
+"""When each tensor holds a value, and who can see it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from tflite_frontend.cascades import overwritable_input
+from tflite_frontend.operations import Engine
+from tflite_frontend.passes import Pass
+from tflite_frontend.program import Program
+
+from ..allocators.problem import Interval
+
+
+class Lifetimes:
+    """From first use to last use, once for each call of the tensor's subgraph.
+
+    The runtime's hand-overs are passes too, so inputs are live from the start and outputs
+    until the end. State is live throughout.
+    """
+
+    def __init__(self, program: Program, steps: Sequence[Sequence[Pass]]) -> None:
+        self._program = program
+        spans: dict[int, list[list[int]]] = defaultdict(list)
+        is_open: set[int] = set()
+        for step, passes in enumerate(steps):
+            for item in passes:
+                is_open -= item.renews
+                for tensor in filter(program.needs_arena, item.operation.tensors):
+                    if tensor not in is_open:
+                        is_open.add(tensor)
+                        spans[tensor].append([step, step])
+                    spans[tensor][-1][1] = step + 1
+        for tensor in program.state & spans.keys():
+            spans[tensor] = [[0, len(steps)]]
+        self.spans = {t: tuple(Interval(*span) for span in found) for t, found in spans.items()}
+        self._starts = {(t, start) for t, found in spans.items() for start, _ in found}
+        self._ends = {(t, stop - 1) for t, found in spans.items() for _, stop in found}
+
+    def starts_at(self, tensor: int, step: int) -> bool:
+        return (tensor, step) in self._starts
+
+    def ends_at(self, tensor: int, step: int) -> bool:
+        return (tensor, step) in self._ends
+
+    def takeover(
+        self, passes: Sequence[Pass], step: int, is_cached: Callable[[int], bool]
+    ) -> tuple[int, int] | None:
+        """The output of passes that end at `step`, and a dying input that it may overwrite."""
+        writes = passes[-1].operation.writes
+        if not writes or not self.starts_at(output := writes[0].tensor, step):
+            return None
+        source = overwritable_input(
+            passes,
+            self._program.tensors,
+            lambda t: self.ends_at(t, step) and is_cached(t) == is_cached(output),
+        )
+        return None if source is None else (output, source)
+
+
+def private_to_npu(program: Program) -> frozenset[int]:
+    """Tensors that live within one unbroken stretch of NPU passes.
+
+    Any other is an input or output of an ethos-u operator or a CPU operator, so the runtime
+    sees it: it must lie in the arena, as NHWC, at the CPU's alignment.
+    """
+    lifetimes = Lifetimes(program, [(item,) for item in program.passes])
+    breaks = [0]
+    for item in program.passes:
+        breaks.append(breaks[-1] + (item.operation.engine is not Engine.NPU))
+    return frozenset(
+        tensor
+        for tensor, spans in lifetimes.spans.items()
+        if all(breaks[span.start] == breaks[span.stop] for span in spans)
+    )

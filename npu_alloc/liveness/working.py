@@ -1,0 +1,76 @@
+"""Live ranges of the memory that is written at run time: the arena and any dedicated cache."""
+
+from __future__ import annotations
+
+from tflite_frontend.graph import Tensor
+from tflite_frontend.operations import frame_of
+
+from ..allocators.problem import Buffer, Interval, Overlap
+from ..records import LiveRanges, Purpose, Schedule, Slot
+from ..sizes import round_up
+from ..target.description import Target
+from ..target.memory import BRICK_CHANNELS, BUFFER_ALIGNMENT, Layout, MemoryType
+from ..target.precompiled import FilePlan
+from .collector import Collector
+from .lifetimes import Lifetimes
+
+
+def storage_bytes(
+    tensor: Tensor, layout: Layout = Layout.NHWC, rolling_rows: int | None = None
+) -> int:
+    rows, columns, channels = frame_of(tensor.shape)
+    if layout is Layout.NHCWB16:
+        channels = round_up(channels, BRICK_CHANNELS)
+    bits = (rolling_rows or rows) * columns * channels * tensor.dtype.bits
+    return round_up(bits, 8 * BUFFER_ALIGNMENT) // 8
+
+
+def working_ranges(
+    schedule: Schedule, target: Target, private: frozenset[int], cpu_alignment: int
+) -> list[LiveRanges]:
+    """`private` are the tensors that only the NPU sees."""
+    program = schedule.program
+    arena = Collector(target, MemoryType.SCRATCH)
+    cache = Collector(target, MemoryType.SCRATCH_FAST)
+    if schedule.file_plan:
+        _add_compiled_arena(schedule, schedule.file_plan, arena, cache)
+    settled = set(arena.slots)
+
+    lifetimes = Lifetimes(program, [step.passes for step in schedule.steps])
+    rolling = {t: rows for step in schedule.steps for t, rows in step.rolling_rows.items()}
+    for tensor, spans in lifetimes.spans.items():
+        if tensor in settled:
+            continue
+        layout = Layout.NHCWB16 if tensor in schedule.bricked else Layout.NHWC
+        rows = rolling.get(tensor)
+        size = storage_bytes(program.tensors[tensor], layout, rows)
+        alignment = BUFFER_ALIGNMENT if tensor in private else cpu_alignment
+        purpose = Purpose.VARIABLE if tensor in program.state else Purpose.FEATURE_MAP
+        home = cache if tensor in schedule.cached else arena
+        buffer = Buffer(program.tensors[tensor].name, size, spans, alignment)
+        index = home.add(buffer, Purpose.ROLLING if rows else purpose)
+        home.slots[tensor] = Slot(home.memory_type, index, 0, layout, rows)
+
+    for number, step in enumerate(schedule.steps):
+        pair = lifetimes.takeover(step.passes, number, schedule.cached.__contains__)
+        if pair and not schedule.file_plan:
+            home = cache if pair[0] in schedule.cached else arena
+            home.overlaps[Overlap(*(home.slots[tensor].buffer for tensor in pair))] = None
+    return [arena.finish(), cache.finish()] if target.has_dedicated_cache else [arena.finish()]
+
+
+def _add_compiled_arena(
+    schedule: Schedule, plan: FilePlan, arena: Collector, cache: Collector
+) -> None:
+    """What a command stream does inside its scratch is hidden, so the file's plan is one buffer."""
+    tensors = schedule.program.tensors
+    always = (Interval(0, len(schedule.steps)),)
+    offsets = {t: offset for t, offset in plan.offsets.items() if tensors[t].size_bytes}
+    if offsets:
+        size = max(offset + storage_bytes(tensors[t]) for t, offset in offsets.items())
+        buffer = Buffer("arena of the compiled model", size, always, BUFFER_ALIGNMENT, 0)
+        index = arena.add(buffer, Purpose.ARENA)
+        arena.slots.update({t: Slot(arena.memory_type, index, at) for t, at in offsets.items()})
+    if size := max(storage_bytes(tensors[tensor]) for tensor in plan.fast_scratch):
+        buffer = Buffer("fast scratch of the compiled model", size, always, BUFFER_ALIGNMENT)
+        cache.add(buffer, Purpose.ARENA)

@@ -1,0 +1,80 @@
+"""Cuts a chain into cascades, by dynamic programming over where each one starts.
+
+`least_peak` finds the fewest bytes that any cutting needs. `choose_cuts` then finds, for a
+limit, the cutting that fetches least again, so only what has to be striped is, and in the
+tallest stripes that fit. Both take time in proportion to passes times `MAX_CASCADE_PASSES`.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
+
+from .chains import Chain
+
+MAX_CASCADE_PASSES = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """Passes `first` to `last` of a chain, both included, as one step."""
+
+    first: int
+    last: int
+    stripe_height: int = 1
+
+
+def _firsts(last: int) -> range:
+    """From the shortest cascade to the longest, so that a tie goes to the shorter."""
+    return range(last, max(last - MAX_CASCADE_PASSES, -1), -1)
+
+
+def _least_bytes(chain: Chain, first: int, last: int) -> int:
+    rolling = chain.rolling_bytes(first, last, 1) if first < last else 0
+    return chain.whole_bytes(first, last) + rolling
+
+
+def least_peak(chain: Chain) -> int:
+    peaks = [0]
+    for last in range(len(chain.passes)):
+        peaks.append(min(max(peaks[n], _least_bytes(chain, n, last)) for n in _firsts(last)))
+    return peaks[-1]
+
+
+def choose_cuts(chain: Chain, limit: int) -> list[Cut]:
+    """Stay within `limit`; where nothing can, exceed it by as little in all as possible."""
+    singles = [Cut(n, n) for n in range(len(chain.passes))]
+    if all(chain.whole_bytes(cut.first, cut.last) <= limit for cut in singles):
+        return singles
+    costs = [(0, 0)]  # For each prefix: bytes over the limit, then bytes fetched again.
+    endings: list[Cut] = []
+    for last in range(len(chain.passes)):
+        choices = []
+        for first in _firsts(last):
+            over = max(_least_bytes(chain, first, last) - limit, 0)
+            height, fetches = 1, 0
+            if first < last:
+                if chain.rolling_bytes(first, last, 1) > limit:
+                    break
+                height = 1 if over else _best_height(chain, first, last, limit)
+                fetches = chain.extra_fetches(first, last, height)
+            cost = costs[first][0] + over, costs[first][1] + fetches
+            choices.append((cost, Cut(first, last, height)))
+        cost, cut = min(choices, key=lambda choice: choice[0])
+        costs.append(cost)
+        endings.append(cut)
+    cuts = [endings[-1]]
+    while cuts[-1].first:
+        cuts.append(endings[cuts[-1].first - 1])
+    return cuts[::-1]
+
+
+def _best_height(chain: Chain, first: int, last: int, limit: int) -> int:
+    """The fewest stripes that fit, and the lowest height that gives so few."""
+    room = limit - chain.whole_bytes(first, last)
+    heights = range(1, chain.tallest_output(first, last) + 1)
+    tallest = bisect_right(heights, room, key=lambda h: chain.rolling_bytes(first, last, h))
+    fewest = chain.extra_fetches(first, last, tallest)
+    return heights[
+        bisect_left(heights, -fewest, key=lambda h: -chain.extra_fetches(first, last, h))
+    ]

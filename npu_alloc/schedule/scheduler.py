@@ -1,0 +1,71 @@
+"""Finds the schedule for a strategy, by proposing schedules and trying to place them."""
+
+from __future__ import annotations
+
+from tflite_frontend.cascades import CascadedPass, build_cascade
+from tflite_frontend.passes import Pass
+
+from ..liveness.lifetimes import private_to_npu
+from ..options import SIZE, Options
+from ..records import Placement, Schedule
+from ..target.description import Target
+from ..target.lowering.model import LoweredModel
+from ..target.memory import Area
+from .cascading import choose_cuts, least_peak
+from .chains import find_chains
+from .layout import with_bricks
+from .placing import Placer, capacity
+from .spilling import fit_cache
+
+_UNLIMITED = 1 << 62
+_TRIES_ABOVE_THE_FLOOR = 4
+
+
+class Scheduler:
+    def __init__(self, lowered: LoweredModel, target: Target, options: Options) -> None:
+        self._lowered = lowered
+        private = frozenset() if lowered.file_plan else private_to_npu(lowered.program)
+        self._placer = Placer(target, options, private)
+        self._is_dedicated = dedicated = target.has_dedicated_cache
+        self._cacheable = private if dedicated else frozenset()
+        self._chains = find_chains(lowered.program, lambda t: not dedicated or t in private)
+        self._floor = max(least_peak(chain) for chain in self._chains)
+        limit = capacity(Area.SRAM, target, options)
+        self._limit = _UNLIMITED if limit is None else limit
+
+    def run(self, strategy: str) -> Placement:
+        """Size aims at the least peak that cascading allows, and Performance at the limit."""
+        goal = self._floor if strategy == SIZE else self._limit
+        if self._is_dedicated:
+            schedule = self._schedule(min(goal, self._limit))
+            placement = fit_cache(schedule, self._placer, self._limit)
+        else:
+            placement = self._fit_arena(max(goal, self._floor))
+        return self._placer.with_constants(with_bricks(placement, self._placer))
+
+    def _fit_arena(self, goal: int) -> Placement:
+        """Placing can take more than the live bytes. If so, cascade more to make up for it."""
+        trials = []
+        limit = goal
+        while True:
+            trials.append(self._placer.place(self._schedule(limit)))
+            sram = trials[-1].sram
+            if sram.size <= goal:
+                return trials[-1]
+            if limit == self._floor:
+                break
+            limit = max(min(limit, sram.lower_bound) - (sram.size - goal), self._floor)
+            if len(trials) == _TRIES_ABOVE_THE_FLOOR:
+                limit = self._floor
+        trials.append(self._placer.place(self._schedule(limit, stripe_height=1)))
+        return min(trials, key=lambda trial: trial.sram.size)
+
+    def _schedule(self, limit: int, stripe_height: int | None = None) -> Schedule:
+        cascades: dict[Pass, CascadedPass] = {}
+        for chain in self._chains:
+            for cut in choose_cuts(chain, limit):
+                passes = chain.passes[cut.first : cut.last + 1]
+                cascades[passes[0]] = build_cascade(passes, stripe_height or cut.stripe_height)
+        program = self._lowered.program
+        steps = tuple(cascades[item] for item in program.passes if item in cascades)
+        return Schedule(program, steps, self._cacheable, file_plan=self._lowered.file_plan)

@@ -1,0 +1,117 @@
+"""Walks the schedule stripe by stripe, and checks that every read finds the data it expects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tflite_frontend.operations import Engine, Operation, View
+from tflite_frontend.operators import traits
+from tflite_frontend.passes import Pass
+
+from ..errors import VerificationError
+from ..records import Placement
+from ..target.memory import Layout
+from .shadow import UNWRITTEN, Access, Shadow
+
+
+def replay(placement: Placement) -> None:
+    _Replay(placement).run()
+
+
+class _Replay:
+    def __init__(self, placement: Placement) -> None:
+        self._schedule = placement.schedule
+        self._shadow = Shadow(placement)
+        plan = self._schedule.file_plan
+        self._is_compiled = plan is not None
+        self._scratch = plan.scratch | plan.fast_scratch if plan else frozenset()
+
+    def run(self) -> None:
+        state = self._whole(sorted(self._schedule.program.state))
+        self._store(state)
+        for step in self._schedule.steps:
+            for stripe in step.stripes:
+                self._run_rows(step.passes[stripe.position], stripe.start, stripe.stop)
+            for item in () if step.stripes else step.passes:
+                if item.operation.engine is Engine.NPU and not self._is_compiled:
+                    self._run_rows(item, 0, item.operation.writes[0].shape[0])
+                else:
+                    self._run_whole(item)
+        self._expect(state, "the next run")
+
+    def _run_rows(self, item: Pass, start: int, stop: int) -> None:
+        operation, shadow = item.operation, self._shadow
+        reads = [
+            access
+            for view in operation.reads
+            for access in shadow.rows(view, *_rows_read(operation, view, start, stop), False)
+        ]
+        if operation.kind == "SUM_OVER_DEPTH" and any(
+            shadow.homes[read.tensor].slot.layout is not Layout.NHWC for read in reads
+        ):
+            raise VerificationError("layout", f"{item.name} cannot read bricks")
+        writes = shadow.rows(operation.writes[0], start, stop, True)
+        in_place = traits(operation.kind).is_elementwise
+        self._step(f"{item.name}, rows [{start}, {stop}),", reads, writes, in_place)
+
+    def _run_whole(self, item: Pass) -> None:
+        operation = item.operation
+        reads = self._whole(view.tensor for view in operation.reads)
+        writes = self._whole(view.tensor for view in operation.writes)
+        if operation.engine is Engine.NPU:
+            # A compiled stream may reuse an input's bytes for an output, in ways we cannot see.
+            self._expect(reads, item.name)
+            reads = []
+        known = traits(operation.kind)
+        types = {self._shadow.homes[access.tensor].tensor.dtype for access in reads + writes}
+        # State and a caller's results are updated where they lie.
+        written = {access.tensor for access in writes}
+        self._expect([read for read in reads if read.tensor in written], item.name)
+        reads = [read for read in reads if read.tensor not in written]
+        self._step(item.name, reads, writes, known.is_view or types <= known.cpu_in_place)
+        self._expect(writes, f"whatever follows {item.name}")
+
+    def _whole(self, tensors: Iterable[int]) -> list[Access]:
+        return [a for t in tensors if t not in self._scratch for a in self._shadow.whole(t)]
+
+    def _step(self, name: str, reads: list[Access], writes: list[Access], in_place: bool) -> None:
+        """Hardware and kernels write in an order of their own, so an operation may overwrite
+        what it reads only if every element keeps its address."""
+        self._expect(reads, name)
+        for write in writes:
+            for read in reads:
+                is_safe = in_place and read.pattern == write.pattern
+                if not is_safe and np.may_share_memory(read.cells, write.cells):
+                    write.cells[...] = UNWRITTEN
+                    if (read.cells != read.tag).any():
+                        source = self._shadow.describe(read.tag)
+                        raise VerificationError(
+                            "in place", f"{name} writes over its input {source}"
+                        )
+        self._store(writes)
+
+    def _store(self, writes: list[Access]) -> None:
+        for write in writes:
+            write.cells[...] = write.tag
+
+    def _expect(self, reads: list[Access], reader: str) -> None:
+        for read in reads:
+            wrong = read.cells != read.tag
+            if wrong.any():
+                wanted = self._shadow.describe(read.tag)
+                found = self._shadow.describe(int(read.cells[wrong][0]))
+                raise VerificationError("replay", f"{reader} needs {wanted} but finds {found}")
+
+
+def _rows_read(operation: Operation, view: View, start: int, stop: int) -> tuple[int, int]:
+    """The rows that the hardware fetches to make output rows [start, stop)."""
+    height = view.shape[0]
+    if operation.window is None:
+        return (start, stop) if height == operation.writes[0].shape[0] else (0, height)
+    slide = operation.window.rows
+    factor = 2 if operation.window.upscale else 1
+    top = start * slide.stride - slide.pad_before
+    bottom = (stop - 1) * slide.stride - slide.pad_before + (slide.size - 1) * slide.dilation
+    return max(top, 0) // factor, min(bottom // factor + 1, height)

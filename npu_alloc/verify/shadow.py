@@ -1,0 +1,128 @@
+"""Shadow memory: for each byte of the arena and the cache, a tag that says whose data it holds.
+
+A tensor's address fixes which element a byte is, except in a rolling buffer, where it also
+depends on the lap. So one tag for each tensor and lap tells every value from every other.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflite_frontend.operations import View
+
+from ..errors import VerificationError
+from ..records import Placement
+from ..target.memory import Layout
+from .storage import Home, homes
+
+UNWRITTEN = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    tensor: int
+    tag: int
+    pattern: tuple[object, ...]
+    """Equal for two accesses only if each element has the same address in both."""
+    cells: NDArray[Any]
+    """The tags of the bytes that it touches."""
+
+
+class Shadow:
+    def __init__(self, placement: Placement) -> None:
+        self.homes = homes(placement, permanent=False)
+        self._memory = {
+            region.ranges.memory_type: np.zeros(region.size, np.uint32)
+            for region in placement.regions
+            if not region.ranges.memory_type.is_permanent
+        }
+        self._tags: dict[tuple[int, int], int] = {}
+
+    def describe(self, tag: int) -> str:
+        if tag == UNWRITTEN:
+            return "bytes that were never written"
+        tensor, lap = list(self._tags)[tag - 1]
+        home = self.homes[tensor]
+        rows = home.slot.rolling_rows
+        part = f"rows {lap * rows} to {(lap + 1) * rows - 1} of " if rows else ""
+        return f"{part}{home.tensor.name!r}"
+
+    def whole(self, tensor: int) -> list[Access]:
+        """Nothing for a tensor that has no working memory: a constant, or an empty one."""
+        home = self.homes.get(tensor)
+        return [self._access(tensor, 0, 0, (home.size_bytes,), (1,))] if home else []
+
+    def rows(self, view: View, start: int, stop: int, is_write: bool) -> list[Access]:
+        """The bytes that the NPU touches for those rows of a view."""
+        home = self.homes.get(view.tensor)
+        if home is None:
+            return []
+        item = home.tensor.dtype.bits // 8
+        row_bytes = home.row_elements * item
+        shape: tuple[int, ...]
+        strides: tuple[int, ...]
+        if home.slot.layout is Layout.NHCWB16:
+            row, column, channel = _corner(home, view, is_write)
+            brick_bytes = home.columns * 16 * item
+            offset = row * row_bytes + channel // 16 * brick_bytes + column * 16 * item
+            shape = ((view.shape[2] + 15) // 16, view.shape[1] * 16 * item)
+            strides = (row_bytes, brick_bytes, 1)
+        else:
+            offset, shape = view.offset * item, (view.shape[1], view.shape[2] * item)
+            strides = (view.row_stride * item, view.column_stride * item, 1)
+
+        held = home.slot.rolling_rows
+        if not held:
+            offset += start * strides[0]
+            return [self._access(view.tensor, 0, offset, (stop - start, *shape), strides)]
+        if offset >= row_bytes or strides[0] != row_bytes or stop - start > held:
+            raise VerificationError(
+                "rolling buffer",
+                f"{home.tensor.name!r} holds {held} rows, which cannot give rows "
+                f"[{start}, {stop}) of {view}",
+            )
+        accesses = []
+        for lap in range(start // held, (stop - 1) // held + 1):
+            top, bottom = max(start - lap * held, 0), min(stop - lap * held, held)
+            at = offset + top * row_bytes
+            accesses.append(self._access(view.tensor, lap, at, (bottom - top, *shape), strides))
+        return accesses
+
+    def _access(
+        self, tensor: int, lap: int, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> Access:
+        home = self.homes[tensor]
+        last = offset + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))
+        if offset < 0 or last >= home.size_bytes:
+            raise VerificationError(
+                "bounds", f"bytes {offset} to {last} lie outside {home.tensor.name!r}"
+            )
+        memory = self._memory[home.slot.memory_type]
+        address, cell = home.address + offset, memory.itemsize
+        cells = np.ndarray(shape, memory.dtype, memory, address * cell, [s * cell for s in strides])
+        steps = tuple(stride for n, stride in zip(shape, strides, strict=True) if n > 1)
+        pattern = (home.slot.memory_type, home.slot.layout, address, shape, steps)
+        tag = self._tags.setdefault((tensor, lap), len(self._tags) + 1)
+        return Access(tensor, tag, pattern, cells)
+
+
+def _corner(home: Home, view: View, is_write: bool) -> tuple[int, int, int]:
+    """Where a view starts in a bricked tensor. A write fills whole bricks, spare lanes too."""
+    rows, columns, channels = view.shape
+    row, rest = divmod(view.offset, home.columns * home.channels)
+    column, channel = divmod(rest, home.channels)
+    end = channel + channels
+    if (
+        channel % 16
+        or end > home.channels
+        or (is_write and end % 16 and end != home.channels)
+        or column + columns > home.columns
+        or (columns > 1 and view.column_stride != home.channels)
+        or (rows > 1 and view.row_stride != home.columns * home.channels)
+    ):
+        raise VerificationError("layout", f"{view} is no box of the bricks of {home.tensor.name!r}")
+    return row, column, channel

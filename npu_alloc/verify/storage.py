@@ -1,0 +1,128 @@
+"""Checks that each tensor's buffer is the right size, in the right memory, at the right times."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tflite_frontend.graph import Tensor
+from tflite_frontend.operations import Engine
+
+from ..allocators.problem import Buffer
+from ..errors import VerificationError
+from ..records import Placement, Slot
+from ..target.memory import Layout, MemoryType
+
+
+@dataclass(frozen=True, slots=True)
+class Home:
+    """A tensor's storage, with its geometry worked out afresh."""
+
+    tensor: Tensor
+    slot: Slot
+    buffer: Buffer
+    address: int
+
+    @property
+    def columns(self) -> int:
+        return self.tensor.shape[-2] if len(self.tensor.shape) > 1 else 1
+
+    @property
+    def channels(self) -> int:
+        return self.tensor.shape[-1] if self.tensor.shape else 1
+
+    @property
+    def row_elements(self) -> int:
+        """As stored, with the unused lanes of the last brick."""
+        is_bricked = self.slot.layout is Layout.NHCWB16
+        return self.columns * ((self.channels + 15) // 16 * 16 if is_bricked else self.channels)
+
+    @property
+    def size_bytes(self) -> int:
+        rows = self.slot.rolling_rows or math.prod(self.tensor.shape[:-2])
+        return (rows * self.row_elements * self.tensor.dtype.bits + 7) // 8
+
+
+def homes(placement: Placement, permanent: bool) -> dict[int, Home]:
+    return {
+        tensor: Home(
+            placement.schedule.program.tensors[tensor],
+            slot,
+            region.ranges.problem.buffers[slot.buffer],
+            region.offsets[slot.buffer] + slot.offset,
+        )
+        for region in placement.regions
+        if region.ranges.memory_type.is_permanent == permanent
+        for tensor, slot in region.ranges.slots.items()
+    }
+
+
+def check_storage(placement: Placement, cpu_alignment: int) -> None:
+    schedule = placement.schedule
+    program = schedule.program
+    if tuple(item for step in schedule.steps for item in step.passes) != program.passes:
+        raise VerificationError("schedule", "its steps are not the model's passes, in order")
+    uses: dict[int, set[int]] = defaultdict(set)
+    runtime_steps = [0]  # Before each step: how many were not the NPU's.
+    for number, step in enumerate(schedule.steps):
+        for item in step.passes:
+            for tensor in item.operation.tensors:
+                uses[tensor].add(number)
+        is_npu = all(item.operation.engine is Engine.NPU for item in step.passes)
+        runtime_steps.append(runtime_steps[-1] + (not is_npu))
+
+    working, constants = homes(placement, permanent=False), homes(placement, permanent=True)
+    _check_twins(constants)
+    settled = schedule.file_plan.offsets if schedule.file_plan else {}
+    for tensor, steps in uses.items():
+        record = program.tensors[tensor]
+        home = (constants if record.is_constant else working).get(tensor)
+        if home is None:
+            if record.size_bytes:
+                raise VerificationError("storage", f"{record.name!r} is used but has no buffer")
+        elif not record.is_constant:
+            if tensor in program.state:
+                steps = {0, len(schedule.steps) - 1, *steps}
+            _check_extent(home, steps, is_alone=tensor not in settled)
+            spans = home.buffer.lifetime
+            if any(runtime_steps[span.start] != runtime_steps[span.stop] for span in spans):
+                _check_visible(home, 1 if tensor in settled else cpu_alignment)
+
+
+def _check_extent(home: Home, steps: set[int], is_alone: bool) -> None:
+    """Too little is a fault; too much would make the lower bound a false claim."""
+    name, buffer = home.tensor.name, home.buffer
+    spare = buffer.size - home.slot.offset - home.size_bytes
+    if spare < 0 or (is_alone and spare >= 16):
+        raise VerificationError("size", f"{name!r} takes {home.size_bytes} B, not {buffer.size} B")
+    ends = {step for span in buffer.lifetime for step in (span.start, span.stop - 1)}
+    if (is_alone and not ends <= steps) or not all(
+        any(span.start <= step < span.stop for span in buffer.lifetime) for step in steps
+    ):
+        raise VerificationError(
+            "lifetime", f"{name!r} is used at steps {sorted(steps)} but lives {buffer.lifetime}"
+        )
+
+
+def _check_visible(home: Home, alignment: int) -> None:
+    """The runtime sees a tensor that is live outside a stretch of NPU work."""
+    name, slot = home.tensor.name, home.slot
+    if slot.memory_type is not MemoryType.SCRATCH or slot.rolling_rows:
+        raise VerificationError("memory", f"the CPU sees {name!r}, which is not whole in the arena")
+    if slot.layout is not Layout.NHWC:
+        raise VerificationError("layout", f"the CPU sees {name!r}, which is {slot.layout.value}")
+    if home.address % alignment:
+        raise VerificationError(
+            "alignment", f"the CPU sees {name!r} at {home.address}, off a multiple of {alignment}"
+        )
+
+
+def _check_twins(constants: dict[int, Home]) -> None:
+    stored: dict[tuple[MemoryType, int], Tensor] = {}
+    for home in constants.values():
+        first = stored.setdefault((home.slot.memory_type, home.address), home.tensor)
+        if first.data != home.tensor.data:
+            raise VerificationError(
+                "constants", f"{first.name!r} and {home.tensor.name!r} differ but share bytes"
+            )
