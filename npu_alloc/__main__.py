@@ -1,0 +1,7 @@
+"""`python -m npu_alloc`."""
+
+import sys
+
+from .cli import main
+
+sys.exit(main())

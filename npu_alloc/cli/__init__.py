@@ -1,0 +1,5 @@
+"""The `npu-alloc` command."""
+
+from .command import main
+
+__all__ = ["main"]

@@ -1,0 +1,172 @@
+"""The command line's flags."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ..errors import InputError, nearest
+from ..options import Options
+from ..sizes import parse_size
+from ..target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
+from ..version import VERSION
+from . import vela_flags
+
+_EPILOG = """examples:
+  npu-alloc model.tflite --accelerator-config ethos-u55-128
+  npu-alloc model.tflite --accelerator-config ethos-u55-128 --max Sram=256KiB --json report.json
+  npu-alloc model.tflite --accelerator-config ethos-u55-128 --baseline report.json --tolerance 1%
+  npu-alloc model.tflite --accelerator-config            (compare all accelerators)
+
+A SIZE is written like 262144, 0x40000, 256KiB or 256K.
+Exit status: 0 done, 1 over budget or grown, 2 bad input or usage, 3 our own check failed."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See npu-alloc --help.")
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    """`accelerator_config` is None if the flag came with no name."""
+    parser = _parser()
+    args, unknown = parser.parse_known_args(argv)
+    if unknown:
+        flags = [word for word in parser.format_help().split() if word.startswith("--")]
+        guess = nearest(unknown[0].split("=")[0], flags, 0.8)
+        hint = f" (did you mean {guess}?)" if guess else ""
+        parser.error(f"unrecognised arguments: {' '.join(unknown)}{hint}")
+    name = args.accelerator_config
+    if args.model is None and name and not name.lower().startswith("ethos-"):
+        args.model, args.accelerator_config = name, None  # The bare flag stood before the model.
+    if args.model is None:
+        parser.error("give a model, as in: npu-alloc model.tflite --accelerator-config NAME")
+    if args.tolerance is not None and args.baseline is None:
+        parser.error("--tolerance needs --baseline")
+    if args.verbose_all:
+        args.verbose_schedule = args.verbose_allocation = args.show_cpu_operations = True
+    return args
+
+
+def options_of(args: argparse.Namespace) -> Options:
+    budgets: dict[str, int] = {}
+    for text in args.max:
+        area, equals, size = text.partition("=")
+        if not equals:
+            raise InputError(f"--max {text} names no area. Write it like --max Sram=256KiB.")
+        budgets[area] = min(parse_size(size), budgets.get(area, parse_size(size)))
+    return Options(
+        optimise=args.optimise,
+        tensor_allocator=args.tensor_allocator,
+        budgets=budgets,
+        cpu_tensor_alignment=args.cpu_tensor_alignment,
+        hillclimb_max_iterations=args.hillclimb_max_iterations,
+        ignore_ops=[kind for text in args.ignore_ops for kind in text.split(",") if kind.strip()],
+    )
+
+
+def _parser() -> _Parser:
+    parser = _Parser(
+        prog="npu-alloc",
+        usage="%(prog)s MODEL.tflite [--accelerator-config NAME] [options]",
+        description="Plan where every tensor of a TFLite model lives on an Ethos-U NPU.",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("model", nargs="?", metavar="MODEL.tflite", help="the model to plan")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
+    _add_target(parser)
+    _add_planning(parser)
+    _add_reports(parser)
+    _add_gates(parser)
+    vela_flags.add_to(parser)
+    return parser
+
+
+def _add_target(parser: _Parser) -> None:
+    add = parser.add_argument_group("target").add_argument
+    add(
+        "--accelerator-config",
+        nargs="?",
+        default=DEFAULT_ACCELERATOR,
+        metavar="NAME",
+        help=f"{', '.join(ACCELERATORS)}. Default: %(default)s. With no NAME, compare them all",
+    )
+    add(
+        "--config",
+        action="append",
+        default=[],
+        metavar="FILE.ini",
+        help="a Vela configuration file; may be repeated. Arm/vela.ini, the default, is built in",
+    )
+    add("--system-config", metavar="NAME", help="a System_Config section of those files")
+    add("--memory-mode", metavar="NAME", help="a Memory_Mode section, such as Shared_Sram")
+    add(
+        "--arena-cache-size",
+        metavar="SIZE",
+        help="a hard limit on a dedicated cache; otherwise a target for the arena",
+    )
+
+
+def _add_planning(parser: _Parser) -> None:
+    add = parser.add_argument_group("planning").add_argument
+    add(
+        "--optimise",
+        metavar="Size|Performance",
+        help="use the least SRAM, or cascade only as much as the budget needs. "
+        "Default: Performance if SRAM has a budget or target, otherwise Size",
+    )
+    add(
+        "--tensor-allocator",
+        default=Options.tensor_allocator,
+        metavar="NAME",
+        help="HillClimb (the default), Greedy or LinearAlloc",
+    )
+    add(
+        "--hillclimb-max-iterations",
+        type=int,
+        default=Options.hillclimb_max_iterations,
+        metavar="N",
+        help="default: %(default)s",
+    )
+    add(
+        "--cpu-tensor-alignment",
+        type=int,
+        default=Options.cpu_tensor_alignment,
+        metavar="BYTES",
+        help="for every tensor that the CPU sees; a power of two. Default: %(default)s",
+    )
+    add(
+        "--ignore-ops",
+        action="append",
+        default=[],
+        metavar="OP[,OP]",
+        help="keep these kinds of operator on the CPU, as in SOFTMAX,MEAN",
+    )
+
+
+def _add_reports(parser: _Parser) -> None:
+    add = parser.add_argument_group("reports").add_argument
+    add("--json", metavar="PATH", help="write the full report; with -, alone on standard output")
+    for flag, text in {
+        "--verbose-allocation": "list every buffer, with its lifetime and address",
+        "--verbose-schedule": "list every pass and cascade, with the SRAM that it uses",
+        "--show-cpu-operations": "list the operators on the CPU, with the reason for each",
+        "--verbose-all": "all three of those",
+        "--verbose-progress": "name each stage on standard error as it starts",
+    }.items():
+        add(flag, action="store_true", help=text)
+
+
+def _add_gates(parser: _Parser) -> None:
+    add = parser.add_argument_group("gating a build").add_argument
+    add(
+        "--max",
+        action="append",
+        default=[],
+        metavar="AREA=SIZE",
+        help="a hard budget for Sram, Dram, OnChipFlash or OffChipFlash; may be repeated",
+    )
+    add("--baseline", metavar="OLD.json", help="fail if an area has grown since that --json report")
+    add("--tolerance", metavar="PERCENT|SIZE", help="the growth allowed in each area")

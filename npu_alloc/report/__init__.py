@@ -1,0 +1,28 @@
+"""Formats a finished plan, and decides nothing."""
+
+from __future__ import annotations
+
+from ..records import Plan
+from .allocation import allocation_tables
+from .as_json import json_report
+from .schedule import cpu_operator_list, schedule_table
+from .summary import summary
+
+__all__ = ["format_report", "json_report"]
+
+
+def format_report(
+    plan: Plan,
+    *,
+    verbose_schedule: bool = False,
+    verbose_allocation: bool = False,
+    show_cpu_operations: bool = False,
+) -> str:
+    """What the command prints. The summary comes last, where a terminal leaves it in sight."""
+    sections = (
+        (verbose_schedule, schedule_table),
+        (verbose_allocation, allocation_tables),
+        (show_cpu_operations, cpu_operator_list),
+        (True, summary),
+    )
+    return "\n\n".join("\n".join(section(plan)) for wanted, section in sections if wanted) + "\n"

@@ -1,0 +1,106 @@
+"""The JSON report. Users store it, so keys are only ever added; docs/reports.md lists them."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from ..records import Plan, Region
+from ..target.description import Target
+from ..version import VERSION
+from .entries import Entry, entries, own_sram, peak_step
+
+FORMAT = 1
+
+
+def json_report(plan: Plan) -> dict[str, Any]:
+    """The full report, as plain values that `json.dumps` takes."""
+    options, sram = plan.options, plan.placement.sram
+    peak = peak_step(plan, sram)
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": plan.model_name,
+        "target": target_object(plan.target),
+        "options": {
+            "optimise": plan.outcome.optimise,
+            "tensor_allocator": options.tensor_allocator,
+            "budgets": dict(options.budgets),
+            "cpu_tensor_alignment": options.cpu_tensor_alignment,
+            "hillclimb_max_iterations": options.hillclimb_max_iterations,
+            "ignore_ops": list(options.ignore_ops),
+        },
+        "memory": {area: asdict(use) for area, use in plan.memory.items()},
+        "operators": dict(plan.operators),
+        "cpu_operators": [asdict(operator) for operator in plan.cpu_operators],
+        "alternative": asdict(plan.alternative),
+        "notes": list(plan.notes),
+        "peak": {
+            "step": peak,
+            "name": plan.placement.schedule.steps[peak].name,
+            "sram_bytes": sram.live_bytes[peak],
+            "buffers": [entry.buffer.name for entry in entries(plan, sram) if entry.is_live(peak)],
+        },
+        "schedule": _steps(plan),
+        "buffers": [
+            _buffer(region, entry)
+            for region in plan.placement.regions
+            for entry in entries(plan, region)
+        ],
+    }
+
+
+def target_object(target: Target) -> dict[str, object]:
+    return {
+        "accelerator_config": target.accelerator.name,
+        "system_config": target.system_config,
+        "memory_mode": target.memory_mode,
+        "arena_cache_size": target.arena_cache_size,
+    }
+
+
+def _steps(plan: Plan) -> list[dict[str, Any]]:
+    return [
+        {
+            "sram_bytes": live,
+            "stripe_height": step.stripe_height,
+            "passes": [
+                {
+                    "name": item.name,
+                    "engine": item.operation.engine.value,
+                    "subgraph": item.subgraph,
+                    "operators": list(item.operators),
+                    "own_sram_bytes": own_sram(plan, item),
+                }
+                for item in step.passes
+            ],
+        }
+        for step, live in zip(
+            plan.placement.schedule.steps, plan.placement.sram.live_bytes, strict=True
+        )
+    ]
+
+
+def _buffer(region: Region, entry: Entry) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "name": entry.buffer.name,
+        "area": region.ranges.area.value,
+        "type": region.ranges.memory_type.value,
+        "purpose": entry.purpose.value,
+        "offset": entry.offset,
+        "size": entry.buffer.size,
+        "lifetime": [[span.start, span.stop] for span in entry.buffer.lifetime],
+    }
+    if not region.ranges.memory_type.is_permanent:
+        record["tensors"] = [
+            {
+                "name": tensor.name,
+                "shape": list(tensor.shape),
+                "dtype": str(tensor.dtype),
+                "offset": entry.offset + slot.offset,
+                "layout": slot.layout.value,
+                "rolling_rows": slot.rolling_rows,
+            }
+            for tensor, slot in entry.tensors
+        ]
+    return record

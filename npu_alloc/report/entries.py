@@ -1,0 +1,74 @@
+"""A plan's buffers and steps in the form that every report lists them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tflite_frontend.graph import Tensor
+from tflite_frontend.operations import Engine
+from tflite_frontend.passes import Pass
+
+from ..allocators.problem import Buffer
+from ..records import Plan, Purpose, Region, Slot
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A placed buffer."""
+
+    buffer: Buffer
+    offset: int
+    purpose: Purpose
+    tensors: tuple[tuple[Tensor, Slot], ...]
+    """What it holds: the tensors that own bytes in it, then the views of them."""
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.buffer.size
+
+    def is_live(self, step: int) -> bool:
+        return any(span.start <= step < span.stop for span in self.buffer.lifetime)
+
+    @property
+    def storage(self) -> str:
+        """As in "int8 1x48x48x16 NHCWB16, 3 rows"."""
+        if not self.tensors or self.purpose is Purpose.ARENA:
+            return ""
+        tensor, slot = self.tensors[0]
+        text = f"{tensor.dtype} {'x'.join(map(str, tensor.shape)) or 'scalar'} {slot.layout.value}"
+        if rows := slot.rolling_rows:
+            return f"{text}, {rows} {'row' if rows == 1 else 'rows'}"
+        return f"{text}, variable" if self.purpose is Purpose.VARIABLE else text
+
+
+def entries(plan: Plan, region: Region) -> list[Entry]:
+    program, ranges = plan.placement.schedule.program, region.ranges
+    held: list[list[tuple[Tensor, Slot]]] = [[] for _ in ranges.problem.buffers]
+    for tensor, owner in [*((t, t) for t in ranges.slots), *program.owners.items()]:
+        if slot := ranges.slots.get(owner):
+            held[slot.buffer].append((program.tensors[tensor], slot))
+    columns = ranges.problem.buffers, region.offsets, ranges.purposes, map(tuple, held)
+    return [Entry(*row) for row in zip(*columns, strict=True)]
+
+
+def peak_step(plan: Plan, region: Region) -> int:
+    """The first step with the most live bytes; one that does real work, if there is a tie."""
+    steps = plan.placement.schedule.steps
+
+    def rank(step: int) -> tuple[int, bool]:
+        return region.live_bytes[step], steps[step].passes[0].operation.engine is not Engine.RUNTIME
+
+    return max(range(len(steps)), key=rank)
+
+
+def own_sram(plan: Plan, item: Pass) -> int:
+    """The distinct bytes of SRAM in the buffers that a pass reads and writes."""
+    region = plan.placement.sram
+    slots, buffers = region.ranges.slots, region.ranges.problem.buffers
+    touched = {slots[tensor].buffer for tensor in item.operation.tensors if tensor in slots}
+    total = covered = 0
+    for index in sorted(touched, key=region.offsets.__getitem__):
+        start = max(region.offsets[index], covered)
+        covered = max(covered, region.offsets[index] + buffers[index].size)
+        total += covered - start
+    return total

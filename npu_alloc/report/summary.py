@@ -1,0 +1,118 @@
+"""The default report: one screen."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+
+from ..records import Outcome, Plan, Region, Use
+from ..target.memory import Area, MemoryType
+from .entries import Entry, entries, peak_step
+from .text import amount, counted, printable, shortened, table
+
+_WIDTH = 100
+_PEAK_BUFFERS = 6
+_NAME_WIDTH = 48
+
+
+def summary(plan: Plan) -> list[str]:
+    target = plan.target
+    heading = (
+        f"{plan.model_name} on {target.accelerator.name} "
+        f"({target.system_config}, {target.memory_mode})"
+    )
+    if plan.placement.schedule.file_plan:
+        method = "Placed by the compiler that made the file, and checked between its operators"
+    else:
+        method = (
+            f"Optimised for {plan.outcome.optimise} with {_cascades(plan.outcome)}; "
+            f"placed by {plan.options.tensor_allocator}; verified"
+        )
+    lines = [printable(heading), method, "", *_memory_table(plan), ""]
+    for region in plan.placement.regions:
+        if region.size and not region.ranges.memory_type.is_permanent:
+            lines += [*_peak(plan, region), ""]
+    lines += _totals(plan)
+    for note in plan.notes:
+        lines += textwrap.wrap(f"Note: {printable(note)}", _WIDTH, subsequent_indent="  ")
+    return lines
+
+
+def _cascades(outcome: Outcome) -> str:
+    if not outcome.cascades:
+        return "no cascades"
+    return f"{counted(outcome.cascades, 'cascade')} in {counted(outcome.stripes, 'stripe')}"
+
+
+def _memory_table(plan: Plan) -> list[str]:
+    rows = [("Memory, in bytes", "Used", "Capacity", "Lower bound", "Saved by reuse", "")]
+    for name, use in plan.memory.items():
+        rows.append(_row(name, use, _capacity(use.used, use.capacity)))
+        rows += [_row(f"  {kind}", share, "") for kind, share in use.types.items()]
+    return table(rows, "<>>>><")
+
+
+def _row(name: str, use: Use, capacity: str) -> tuple[str, str, str, str, str, str]:
+    saved = max(use.without_reuse - use.used, 0)
+    return (
+        name,
+        f"{use.used:,}",
+        capacity,
+        f"{use.lower_bound:,}",
+        f"{saved:,} ({saved / use.without_reuse:.0%})" if saved else "0",
+        "exact" if use.exact else "estimate",
+    )
+
+
+def _capacity(used: int, capacity: int | None) -> str:
+    if capacity is None:
+        return "not set"
+    if used > capacity:
+        return f"{capacity:,} (over)"
+    return f"{capacity:,} ({used / max(capacity, 1):.0%} full)"
+
+
+def _peak(plan: Plan, region: Region) -> Iterator[str]:
+    step = peak_step(plan, region)
+    name = shortened(plan.placement.schedule.steps[step].name, _NAME_WIDTH)
+    area, live = region.ranges.area.value, region.live_bytes[step]
+    yield f"{area} peaks at step {step}, {name}: {live:,} B live"
+    places: dict[int, list[Entry]] = {}
+    for entry in entries(plan, region):
+        if entry.is_live(step):
+            places.setdefault(entry.offset, []).append(entry)
+    ranked = sorted(places.values(), key=lambda sharers: -sharers[0].buffer.size)
+    shown = ranked if len(ranked) <= _PEAK_BUFFERS else ranked[: _PEAK_BUFFERS - 1]
+    rows = [
+        (
+            "",
+            "in place" if number else f"{entry.buffer.size:,}",
+            entry.storage,
+            shortened(entry.buffer.name, _NAME_WIDTH),
+        )
+        for sharers in shown
+        for number, entry in enumerate(sharers)
+    ]
+    if rest := ranked[len(shown) :]:
+        size = sum(sharers[0].buffer.size for sharers in rest)
+        rows.append(("", f"{size:,}", f"in {len(rest)} more buffers", ""))
+    yield from table(rows, "<><<")
+
+
+def _totals(plan: Plan) -> Iterator[str]:
+    """The first three lines are worded as Vela's, which build scripts match."""
+    total = max(sum(plan.operators.values()), 1)
+    npu, cpu = plan.operators["npu"], plan.operators["cpu"]
+    yield f"NPU operators = {npu} ({npu / total:.1%})"
+    yield f"CPU operators = {cpu} ({cpu / total:.1%})" + (
+        "; --show-cpu-operations says why" if cpu else ""
+    )
+    sram = plan.memory[Area.SRAM.value]
+    line = f"Total SRAM used {sram.used / 1024:.2f} KiB" + ("" if sram.exact else " (estimate)")
+    if plan.placement.sram.ranges.memory_type is MemoryType.SCRATCH:
+        line += "; the runtime's own records and kernel scratch come on top"
+    yield line
+    if not plan.placement.schedule.file_plan:
+        other = plan.alternative
+        size = amount(other.sram_bytes, sram.exact)
+        yield f"--optimise {other.optimise} would use {size} of SRAM, with {_cascades(other)}"

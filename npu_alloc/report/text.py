@@ -1,0 +1,41 @@
+"""Pieces of plain-text output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """Names are the user's text. Escape whatever a terminal would act on."""
+    return text if text.isprintable() else "".join(map(_escaped, text))
+
+
+def _escaped(character: str) -> str:
+    return character if character.isprintable() else ascii(character)[1:-1]
+
+
+def shortened(text: str, width: int) -> str:
+    """Converters' names differ at both ends, so cut out the middle."""
+    text, keep = printable(text), (width - 3) // 2
+    return text if len(text) <= width else f"{text[:keep]}...{text[-keep:]}"
+
+
+def amount(size: int, exact: bool = True) -> str:
+    return f"{size:,} B" if exact else f"an estimated {size:,} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table(rows: Iterable[Sequence[str]], alignment: str) -> list[str]:
+    """`alignment` has a "<" or a ">" for each column."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            f"{cell:{side}{width}}"
+            for cell, side, width in zip(row, alignment, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
