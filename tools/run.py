@@ -1,0 +1,66 @@
+"""Sets up .venv in the checkout and runs one job in it. Needs only Python 3.10 or later.
+
+python3 tools/run.py example [npu-alloc flags]   build an example model and plan it
+python3 tools/run.py test [pytest arguments]     run the tests
+python3 tools/run.py lint                        run ruff and mypy
+python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+EXAMPLE = "build/example.tflite"
+
+# Job -> the extra that it needs, and its Python commands. The last gets the user's arguments.
+JOBS = {
+    "example": (
+        "",
+        [
+            f"tools/build_example.py {EXAMPLE}",
+            f"-m npu_alloc {EXAMPLE} --accelerator-config ethos-u55-128",
+        ],
+    ),
+    "test": ("[test]", ["-m pytest"]),
+    "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
+    "benchmark": ("[benchmark]", ["tools/benchmark.py"]),
+}
+
+
+def install(extra: str) -> None:
+    """Install the checkout, unless that was done for this extra and these requirements."""
+    digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()[:12]
+    stamp = VENV / f"installed-{digest}{extra}"
+    if stamp.exists():
+        return
+    print(f"Installing into {VENV}", file=sys.stderr, flush=True)
+    subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
+    pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([PYTHON, *pip, "--editable", f".{extra}"], cwd=ROOT, check=True)
+    stamp.touch()
+
+
+def main(arguments: list[str]) -> int:
+    if not arguments or arguments[0] not in JOBS or sys.version_info < (3, 10):
+        print(__doc__, file=sys.stderr)
+        return 2
+    extra, commands = JOBS[arguments[0]]
+    try:
+        install(extra)
+        for command in commands:
+            own = arguments[1:] if command is commands[-1] else []
+            subprocess.run([PYTHON, *command.split(), *own], cwd=ROOT, check=True)
+    except subprocess.CalledProcessError as error:
+        return error.returncode
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
