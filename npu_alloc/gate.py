@@ -8,7 +8,6 @@ from typing import Any
 
 from .baseline import Baseline, Tolerance, parse_tolerance, read_baseline
 from .files import PathLike
-from .options import SIZE
 from .records import Plan
 from .report.as_json import target_object
 from .report.text import amount
@@ -96,8 +95,4 @@ def _remedy(plan: Plan, area: str, budget: int) -> str:
         is_default = plan.options.tensor_allocator == "HillClimb"
         advice = "a higher --hillclimb-max-iterations" if is_default else "HillClimb"
         return f"No plan found, though the lower bound is {use.lower_bound:,} B; try {advice}."
-    smallest = plan.outcome if plan.outcome.optimise == SIZE else plan.alternative
-    return (
-        f"No plan found; raise the budget to {smallest.sram_bytes:,} B, or shrink the tensors "
-        "at the peak."
-    )
+    return f"No plan found; raise the budget to {use.used:,} B, or shrink the tensors at the peak."

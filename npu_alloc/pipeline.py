@@ -52,18 +52,15 @@ def _plan(
     check_plannable(model)
     tell("lowering operators and packing passes")
     lowered = lower_model(model, options.ignore_ops)
-    scheduler = Scheduler(lowered, target, options)
+    tell("scheduling and placing")
+    placements = Scheduler(lowered, target, options).run()
+    for strategy, placement in placements.items():
+        tell(f"verifying the plan for {strategy}")
+        _verify(placement, target, options)
 
     has_limit = capacity(Area.SRAM, target, options) is not None
     chosen = options.optimise or (PERFORMANCE if has_limit else SIZE)
     other = SIZE if chosen == PERFORMANCE else PERFORMANCE
-    placements = {}
-    for strategy in (chosen, other):
-        tell(f"scheduling and placing for {strategy}")
-        placements[strategy] = scheduler.run(strategy)
-        tell(f"verifying the plan for {strategy}")
-        _verify(placements[strategy], target, options)
-
     return Plan(
         memory=memory_figures(placements[chosen], target, options),
         operators={"npu": lowered.npu_operator_count, "cpu": len(lowered.cpu_operators)},

@@ -24,7 +24,7 @@ _SHARED_TABLES = {
 _DEFAULT_QUANTIZATION = {
     DataType.INT8: (1 / 32, -3),
     DataType.UINT8: (1 / 32, 125),
-    DataType.INT16: (1 / 8192, 0),
+    DataType.INT16: (1 / 8000, 0),
 }
 _WEIGHT_SPREAD = 32.0
 
@@ -128,10 +128,10 @@ class GraphBuilder:
         shape = tuple(n + sum(pair) for n, pair in zip(self.shape(source), amounts, strict=True))
         return self.apply("PAD", source, self.constant(amounts), shape=shape)
 
-    def concatenate(self, sources: Sequence[int], axis: int) -> int:
+    def concatenate(self, sources: Sequence[int], axis: int, **fields: Any) -> int:
         shape = list(self.shape(sources[0]))
         shape[axis] = sum(self.shape(source)[axis] for source in sources)
-        return self.apply("CONCATENATION", *sources, shape=tuple(shape), axis=axis)
+        return self.apply("CONCATENATION", *sources, shape=tuple(shape), axis=axis, **fields)
 
     def mean(self, source: int, axes: Sequence[int], **fields: Any) -> int:
         shape = tuple(1 if axis in axes else n for axis, n in enumerate(self.shape(source)))

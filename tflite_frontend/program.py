@@ -45,6 +45,8 @@ def build_timeline(
     for index in range(len(model.subgraphs)):
         if index == 0 or index not in called:
             timeline.add_entry_point(index)
+    for index in sorted(called - {item.subgraph for item in timeline.passes}):
+        timeline.add_entry_point(index)  # Only a recursion is out of reach, and this names it.
     return tuple(timeline.passes)
 
 

@@ -1,4 +1,4 @@
-"""Finds the schedule for a strategy, by proposing schedules and trying to place them."""
+"""Finds the schedule for each strategy, by proposing schedules and trying to place them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from tflite_frontend.cascades import CascadedPass, build_cascade
 from tflite_frontend.passes import Pass
 
 from ..liveness.lifetimes import private_to_npu
-from ..options import SIZE, Options
+from ..options import PERFORMANCE, SIZE, Options
 from ..records import Placement, Schedule
 from ..target.description import Target
 from ..target.lowering.model import LoweredModel
@@ -26,17 +26,25 @@ class Scheduler:
         self._lowered = lowered
         private = frozenset() if lowered.file_plan else private_to_npu(lowered.program)
         self._placer = Placer(target, options, private)
-        self._is_dedicated = dedicated = target.has_dedicated_cache
+        dedicated = target.has_dedicated_cache
         self._cacheable = private if dedicated else frozenset()
         self._chains = find_chains(lowered.program, lambda t: not dedicated or t in private)
         self._floor = max(least_peak(chain) for chain in self._chains)
         limit = capacity(Area.SRAM, target, options)
         self._limit = _UNLIMITED if limit is None else limit
 
-    def run(self, strategy: str) -> Placement:
+    def run(self) -> dict[str, Placement]:
         """Size aims at the least peak that cascading allows, and Performance at the limit."""
-        goal = self._floor if strategy == SIZE else self._limit
-        if self._is_dedicated:
+        small, fast = self._aim_at(self._floor), self._aim_at(self._limit)
+        # An allocator can be lucky with one schedule and not with the other.
+        if fast.sram.size < small.sram.size:
+            small = fast
+        elif fast.sram.size > max(self._limit, small.sram.size):
+            fast = small
+        return {SIZE: small, PERFORMANCE: fast}
+
+    def _aim_at(self, goal: int) -> Placement:
+        if self._cacheable:
             schedule = self._schedule(min(goal, self._limit))
             placement = fit_cache(schedule, self._placer, self._limit)
         else:

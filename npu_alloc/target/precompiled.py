@@ -10,6 +10,8 @@ import numpy as np
 from tflite_frontend.errors import damaged
 from tflite_frontend.graph import Model, Operator
 
+from ..limits import MAX_WORKING_BYTES
+
 _PLAN_METADATA = "OfflineMemoryAllocation"
 _PLAN_HEADER_WORDS = 3
 FIRST_DATA_INPUT = 4
@@ -57,4 +59,6 @@ def _offsets(model: Model) -> dict[int, int]:
     offsets = words[_PLAN_HEADER_WORDS:][: len(tensors)]
     if len(offsets) != len(tensors) or words[_PLAN_HEADER_WORDS - 1] != len(tensors):
         raise damaged(f"its {_PLAN_METADATA} does not list the model's {len(tensors)} tensors")
+    if max(offsets) > MAX_WORKING_BYTES:
+        raise damaged(f"its plan has an offset over the limit of {MAX_WORKING_BYTES:,} B")
     return {i: at for i, at in enumerate(offsets) if at >= 0 and not tensors[i].is_constant}

@@ -1,0 +1,193 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from npu_alloc import allocators
+from tests.support.models import bottleneck
+from tools.build_example import example_model
+
+U55 = ("--accelerator-config", "ethos-u55-128")
+SMALLEST = 12288
+
+
+@pytest.fixture
+def model(save):
+    return save(bottleneck())
+
+
+def report_of(cli, *arguments):
+    status, out, _ = cli(*arguments, "--json", "-")
+    assert status == 0
+    return json.loads(out)
+
+
+def test_a_vela_command_line_works_unchanged(cli, model):
+    status, out, err = cli(
+        "--accelerator-config=ethos-u55-128",
+        "--config=Arm/vela.ini",
+        *("--system-config", "Ethos_U55_High_End_Embedded", "--memory-mode", "Shared_Sram"),
+        *("--optimise", "Size", "--tensor-alloc", "greedy", "--max-block-dependency", "2"),
+        "--verbose-performance",
+        model,
+    )
+    assert status == 0 and "Total SRAM used 12.00 KiB" in out
+    assert "--verbose-performance is ignored" in err
+    assert os.listdir(model.parent) == [model.name]
+
+
+def test_json_on_standard_output_stands_alone(cli, model):
+    status, out, err = cli(model, *U55, "--json", "-", "--verbose-all", "--verbose-progress")
+    assert (status, json.loads(out)["memory"]["Sram"]["used"]) == (0, SMALLEST)
+    assert "Tensor Allocation for Sram" in err and "verifying" in err
+
+
+def test_cpu_operators_are_listed_with_their_reasons(cli, model):
+    _, out, _ = cli(model, "--ignore-ops", "CONV_2D,ADD", "--show-cpu-operations")
+    assert "CONV_2D #2 -> 'out'\n    Reason: --ignore-ops names it" in out
+    assert "CPU operators = 2 (66.7%)" in out
+
+
+@pytest.mark.parametrize(
+    ("flags", "strategy"),
+    [
+        ((), "Size"),
+        (("--max", "OffChipFlash=1M"), "Size"),
+        (("--max", "sram=1M"), "Performance"),
+        (("--arena-cache-size", "0x100000"), "Performance"),
+        (("--arena-cache-size", "1M", "--optimise", "size"), "Size"),
+    ],
+)
+def test_the_default_strategy_follows_the_sram_limit(cli, model, flags, strategy):
+    assert report_of(cli, model, *U55, *flags)["options"]["optimise"] == strategy
+
+
+@pytest.mark.parametrize("size", ["12288", "0x3000", "12KiB", "12k", "12 KB"])
+def test_a_budget_that_is_just_met_passes(cli, model, size):
+    assert report_of(cli, model, "--max", f"Sram={size}")["memory"]["Sram"]["capacity"] == SMALLEST
+
+
+def test_each_missed_budget_is_named_with_its_excess(cli, model, tmp_path):
+    budgets = "--max", "Sram=12287", "--max", "OffChipFlash=10", "--max", "Sram=1M"
+    status, _, err = cli(model, *budgets, "--json", tmp_path / "report.json")
+    assert status == 1 and (tmp_path / "report.json").exists()
+    assert "Sram is over budget by 1 B" in err and "No plan found" in err
+    assert "OffChipFlash is over budget" in err and "an estimated" in err
+
+
+def test_a_missed_target_only_warns(cli, model):
+    status, _, err = cli(model, "--arena-cache-size", "12000")
+    assert status == 0 and "by 288 B" in err and "--max Sram=12000" in err
+
+
+def test_a_budget_for_an_unused_area_warns(cli, model):
+    assert "--max Dram has no effect" in cli(model, "--max", "Dram=1")[2]
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "status"), [("0", 1), ("1%", 1), ("10%", 0), ("1023", 1), ("1KiB", 0)]
+)
+def test_growth_fails_beyond_the_tolerance(cli, model, tmp_path, tolerance, status):
+    report = report_of(cli, model)
+    report["memory"]["Sram"]["used"] -= 1024
+    (tmp_path / "old.json").write_text(json.dumps(report), "utf-16")
+    result = cli(model, "--baseline", tmp_path / "old.json", "--tolerance", tolerance)
+    assert result[0] == status
+    assert ("Sram grew by 1,024 B (9.1%)" in result[2]) == bool(status)
+
+
+def test_a_baseline_passes_the_same_or_a_smaller_model(cli, save, model, tmp_path):
+    baseline = tmp_path / "old.json"
+    assert cli(model, "--json", baseline)[0] == 0
+    assert cli(model, "--baseline", baseline)[::2] == (0, "")
+    assert cli(save(bottleneck(16), "small.tflite"), "--baseline", baseline)[0] == 0
+    status, _, err = cli(model, "--accelerator-config", "ethos-u65-256", "--baseline", baseline)
+    assert status == 1 and "Dram grew" in err and "made with accelerator_config" in err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "not JSON"),
+        ("[]", 'no "format"'),
+        ('{"format": 2}', "Upgrade npu-alloc"),
+        ('{"format": 1, "memory": {}}', 'no "memory"'),
+        ('{"format": 1, "memory": {"Sram": {"used": "9"}}}', "not a number of bytes"),
+        ('{"format": 1, "memory": {"Ram": {"used": 9}}}', "unknown memory area"),
+    ],
+)
+def test_a_bad_baseline_is_refused(cli, model, tmp_path, text, cause):
+    (tmp_path / "old.json").write_text(text)
+    status, out, err = cli(model, "--baseline", tmp_path / "old.json")
+    assert (status, out) == (2, "") and "old.json" in err and cause in err
+
+
+@pytest.mark.parametrize("flag_first", [False, True])
+def test_no_name_compares_every_accelerator(cli, model, flag_first):
+    status, out, _ = cli(*[model, "--accelerator-config"][:: -1 if flag_first else 1])
+    rows = [line.split() for line in out.splitlines() if line.startswith("ethos-")]
+    assert status == 0 and len(rows) == 11
+    assert (rows[2][0], rows[2][4], rows[10][4]) == ("ethos-u55-128", "12,288", "~65,536")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--accelerator-config", "--json", "r.json"], "--json needs one accelerator"),
+        (["--accelerator-config", "--max", "Sram=1"], "--max needs one accelerator"),
+        (["--accelerator-config", "--baseline", "r.json"], "--baseline needs one accelerator"),
+        (["--accelerator-config", "ethos-u55-129"], "Did you mean ethos-u55-128?"),
+        (["--memory-mode", "Shared"], "Did you mean Shared_Sram?"),
+        (["--memory-mode", "Dedicated_Sram"], "must be in Sram or Dram"),
+        (["--config", "missing.ini"], "missing.ini: cannot read"),
+        (["--tensor-allocator", "best"], "unknown allocator"),
+        (["--optimize", "Size"], "did you mean --optimise?"),
+        (["--max", "256K"], "names no area"),
+        (["--max", "Sram=-1"], "not a size"),
+        (["--max", "Flash=1"], "unknown memory area"),
+        (["--cpu-tensor-alignment", "24"], "power of two"),
+        (["--hillclimb-max-iterations", "-1"], "negative"),
+        (["--ignore-ops", "CONV2D"], "Did you mean CONV_2D?"),
+        (["--tolerance", "1%"], "needs --baseline"),
+        (["--baseline", "r.json", "--tolerance", "a bit"], "not a tolerance"),
+        (["--output-dir", "out"], "only plans"),
+        (["--json", "no/such/r.json"], "cannot write"),
+        (["--json", "."], "cannot write"),
+        (["--json", "model.tflite"], "would overwrite"),
+    ],
+)
+def test_bad_usage_gets_one_line_and_changes_nothing(cli, model, monkeypatch, flags, cause):
+    monkeypatch.chdir(model.parent)
+    before = model.read_bytes()
+    status, out, err = cli(model, *flags)
+    assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
+    assert os.listdir() == [model.name] and model.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [(b"", "empty"), (b"version https://git-lfs", "Git LFS"), (b"<html></html>", "not a TFLite")],
+)
+def test_a_bad_model_is_named(cli, model, data, cause):
+    model.write_bytes(data)
+    status, _, err = cli(model)
+    assert status == 2 and str(model) in err and cause in err
+
+
+def test_a_faulty_allocator_is_caught_and_nothing_is_written(cli, model, tmp_path, monkeypatch):
+    monkeypatch.setitem(allocators.ALLOCATORS, "Greedy", lambda p, _: (0,) * len(p.buffers))
+    status, out, err = cli(model, "--tensor-allocator", "Greedy", "--json", tmp_path / "r.json")
+    assert (status, out) == (3, "") and "overlap" in err
+    assert not (tmp_path / "r.json").exists()
+
+
+def test_the_plan_does_not_depend_on_the_hash_seed(save):
+    command = [sys.executable, "-m", "npu_alloc", save(example_model()), "--json", "-"]
+    command += ["--accelerator-config", "ethos-u65-256", "--arena-cache-size", "9000"]
+    reports = {
+        subprocess.check_output(command, env={**os.environ, "PYTHONHASHSEED": seed})
+        for seed in ("1", "2")
+    }
+    assert len(reports) == 1

@@ -1,0 +1,112 @@
+"""Small models, and ways to look into a plan."""
+
+from hypothesis import strategies as st
+
+from npu_alloc import Options, json_report, plan
+from tflite_frontend import write_model
+from tflite_frontend.builder import GraphBuilder, quantized
+from tflite_frontend.graph import DataType
+
+ALLOCATORS = ("HillClimb", "Greedy", "LinearAlloc")
+
+
+def planned(model, target="ethos-u55-128", **options):
+    """Plan through the file format, as a user would."""
+    return plan(write_model(model), target, Options(**options))
+
+
+def sram(result):
+    return result.memory["Sram"].used
+
+
+def buffer_of(result, name):
+    """The JSON record of the buffer that holds a tensor."""
+    (found,) = [
+        buffer
+        for buffer in json_report(result)["buffers"]
+        if any(tensor["name"] == name for tensor in buffer.get("tensors", ()))
+    ]
+    return found
+
+
+def layout_of(result, name):
+    return buffer_of(result, name)["tensors"][0]["layout"]
+
+
+def pass_names(result):
+    return [item.name for item in result.placement.schedule.program.passes[1:-1]]
+
+
+def bottleneck(size=32, channels=32):
+    """Narrow at both ends and wide in the middle, which is what cascading helps."""
+    g = GraphBuilder()
+    x = g.conv(g.input((1, size, size, 4), name="in"), channels, name="wide")
+    x = g.conv(x, channels, depthwise=True, name="deep")
+    return g.model(g.conv(x, 4, kernel=1, name="out"))
+
+
+@st.composite
+def random_networks(draw):
+    """Branching image networks in which every operator runs on the NPU."""
+    g = GraphBuilder(seed=draw(st.integers(0, 99)))
+    dtype = draw(st.sampled_from([DataType.INT8, DataType.INT8, DataType.INT16]))
+    shape = (1, draw(st.integers(5, 24)), draw(st.integers(3, 9)), draw(st.integers(1, 5)))
+    made = [g.input(shape, dtype)]
+    for _ in range(draw(st.integers(2, 10))):
+        source = made[-1] if draw(st.integers(0, 4)) else draw(st.sampled_from(made))
+        made.append(_random_layer(draw, g, source, made))
+    return g.model(*dict.fromkeys([made[-1], *draw(st.lists(st.sampled_from(made), max_size=1))]))
+
+
+def _random_layer(draw, g, x, made):
+    def one_of(*choices):
+        return draw(st.sampled_from(choices))
+
+    _, height, width, depth = shape = g.shape(x)
+    kind = one_of(
+        *[
+            "conv",
+            "conv",
+            "conv",
+            "depthwise",
+            "pool",
+            "binary",
+            "binary",
+            "unary",
+            "concat",
+            "pad",
+            "view",
+        ]
+    )
+    kernel, stride = (one_of(1, 2, 3, 5), one_of(1, 3)), (one_of(1, 1, 1, 2, 3), one_of(1, 1, 2))
+    dilation = one_of(1, 1, 2)
+    fits = (kernel[0] - 1) * dilation < height and (kernel[1] - 1) * dilation < width
+    padding = one_of("SAME", "VALID") if fits else "SAME"
+    if kind == "conv":
+        return g.conv(x, one_of(2, 7, 16, 24, depth), kernel, stride, dilation, padding)
+    if kind == "depthwise":
+        return g.conv(x, depth, kernel, stride, dilation, padding, "RELU6", depthwise=True)
+    if kind == "pool":
+        return g.pool(one_of("MAX_POOL_2D", "AVERAGE_POOL_2D"), x, kernel, stride, padding)
+    if kind == "binary":
+        partners = [t for t in made if g.shape(t) == shape]
+        other = one_of(*partners) if draw(st.integers(0, 3)) else g.mean(x, (1, 2))
+        operands = (x, other)[:: one_of(1, -1)]
+        return g.binary(one_of("ADD", "SUB", "MUL"), *operands, fused_activation_function="NONE")
+    if kind == "unary":
+        if g.tensors[x].dtype is DataType.INT8 and one_of(True, False):
+            return g.apply("LEAKY_RELU", x, alpha=0.25)
+        scale = g.tensors[x].quantization.scales[0]
+        return g.apply(one_of("RELU", "ABS"), x, quantization=one_of(None, quantized(scale * 2)))
+    if kind == "concat":
+        alike = [
+            t
+            for t in made
+            if g.shape(t)[:3] == shape[:3]
+            and g.tensors[t].quantization == g.tensors[x].quantization
+        ]
+        return g.concatenate([x, one_of(*alike), x][: one_of(2, 3)], 3)
+    if kind == "pad":
+        x = g.pad(x, [(0, 0), (one_of(1, 2, 3), one_of(1, 2)), (1, 1), (0, 0)])
+        return g.conv(x, one_of(5, 16), 3, stride, padding="VALID")
+    return g.reshape(x, (1, width, height, depth))

@@ -1,0 +1,47 @@
+"""Imports run one way."""
+
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def imports_of(package):
+    paths = list((ROOT / package).rglob("*.py"))
+    assert paths
+    for path in paths:
+        parent = ".".join(path.relative_to(ROOT).parts[:-1])
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), parent)
+                yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+PLANNER = ["npu_alloc.schedule", "npu_alloc.liveness", "npu_alloc.allocators"]
+
+
+@pytest.mark.parametrize(
+    ("package", "barred"),
+    [
+        ("tflite_frontend", ["npu_alloc"]),
+        ("npu_alloc", ["tflite", "flatbuffers"]),
+        ("npu_alloc/allocators", ["tflite_frontend", "npu_alloc.target", "npu_alloc.records"]),
+        ("npu_alloc/target", PLANNER),
+        ("npu_alloc/liveness", ["npu_alloc.schedule"]),
+        ("npu_alloc/verify", [*PLANNER, "tflite_frontend.cascades"]),
+        ("npu_alloc/report", PLANNER),
+    ],
+)
+def test_package_keeps_to_its_side(package, barred):
+    found = [
+        name
+        for name in imports_of(package)
+        if name.startswith(tuple(f"{prefix}." for prefix in barred)) or name in barred
+        if not name.startswith("npu_alloc.allocators.problem.")  # Plain records.
+    ]
+    assert found == []

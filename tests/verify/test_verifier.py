@@ -1,0 +1,269 @@
+"""Corrupt a good plan in one way, and see the right check fire."""
+
+from dataclasses import replace
+
+import pytest
+
+from npu_alloc import VerificationError, load_target
+from npu_alloc.allocators.bounds import live_bytes, lower_bound
+from npu_alloc.allocators.problem import Buffer, Interval, Overlap, Problem
+from npu_alloc.target.memory import Layout, MemoryType
+from npu_alloc.verify import verify
+from npu_alloc.verify.offsets import check_offsets
+from tests.support.models import bottleneck, planned
+from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.cascades import Stripe, build_cascade
+from tflite_frontend.graph import DataType
+
+
+class Tampered:
+    """A copy of a plan's region whose figures are kept consistent, so only the fault shows."""
+
+    def __init__(self, model, memory_type=MemoryType.SCRATCH, **options):
+        self.plan = planned(model, **options)
+        self.schedule = self.plan.placement.schedule
+        (self.region,) = [
+            r for r in self.plan.placement.regions if r.ranges.memory_type is memory_type
+        ]
+        problem = self.region.ranges.problem
+        self.buffers, self.overlaps = list(problem.buffers), list(problem.overlaps)
+        self.offsets, self.slots = list(self.region.offsets), dict(self.region.ranges.slots)
+        self.check()
+
+    def index(self, name):
+        return [buffer.name for buffer in self.buffers].index(name)
+
+    def tensor(self, name):
+        return next(t for t, slot in self.slots.items() if slot.buffer == self.index(name))
+
+    def change(self, name, **fields):
+        self.buffers[self.index(name)] = replace(self.buffers[self.index(name)], **fields)
+
+    def change_slot(self, name, **fields):
+        self.slots[self.tensor(name)] = replace(self.slots[self.tensor(name)], **fields)
+
+    def put_over(self, name, other, difference=0):
+        """Place a buffer on another, with the permission that a faulty planner would give."""
+        a, b = self.index(name), self.index(other)
+        self.offsets[a] = self.offsets[b] + difference
+        self.overlaps = [o for o in self.overlaps if {o.first, o.second} != {a, b}]
+        self.overlaps.append(Overlap(a, b, difference, difference))
+
+    def check(self, cpu_alignment=16, target=None, **figures):
+        problem = Problem(tuple(self.buffers), tuple(self.overlaps))
+        region = replace(
+            self.region,
+            ranges=replace(self.region.ranges, problem=problem, slots=self.slots),
+            offsets=tuple(self.offsets),
+            size=problem.top(self.offsets),
+            lower_bound=lower_bound(problem),
+            live_bytes=tuple(live_bytes(problem, len(self.schedule.steps))),
+        )
+        regions = [
+            replace(region, **figures) if r is self.region else r
+            for r in self.plan.placement.regions
+        ]
+        placement = replace(self.plan.placement, schedule=self.schedule, regions=tuple(regions))
+        verify(placement, target or self.plan.target, cpu_alignment)
+
+    def fails(self, check, evidence="", **arguments):
+        with pytest.raises(VerificationError) as caught:
+            self.check(**arguments)
+        assert caught.value.check == check, caught.value
+        assert evidence in caught.value.evidence
+
+
+@pytest.fixture
+def cascaded():
+    """One cascade, with every buffer at bytes of its own."""
+    return Tampered(bottleneck(), tensor_allocator="LinearAlloc")
+
+
+def spread_out(g, *outputs):
+    return Tampered(g.model(*outputs), tensor_allocator="LinearAlloc", optimise="Performance")
+
+
+def test_alignment(cascaded):
+    cascaded.offsets[cascaded.index("out")] += 8
+    cascaded.fails("alignment", "'out'")
+
+
+def test_cpu_alignment_is_worked_out_from_the_passes(cascaded):
+    cascaded.offsets[cascaded.index("out")] += 16
+    cascaded.check()
+    cascaded.fails("alignment", "the CPU sees 'out'", cpu_alignment=64)
+
+
+def test_capacity():
+    plan = Tampered(bottleneck(), MemoryType.SCRATCH_FAST, target="ethos-u65-256")
+    plan.fails("capacity", target=load_target("ethos-u65-256", arena_cache_size=4096))
+
+
+def test_overlap_names_both_buffers(cascaded):
+    cascaded.offsets[cascaded.index("out")] -= 16
+    cascaded.fails("overlap", "'deep'")
+    cascaded.fails("overlap", "'out'")
+
+
+@pytest.mark.parametrize(
+    ("figures", "check"),
+    [
+        ({"size": 16}, "size"),
+        ({"lower_bound": 16}, "lower bound"),
+        ({"live_bytes": (0,) * 3}, "lower bound"),
+    ],
+)
+def test_reported_figures(cascaded, figures, check):
+    cascaded.fails(check, **figures)
+
+
+@pytest.mark.parametrize("size", [4080, 4112])
+def test_a_buffer_of_the_wrong_size(cascaded, size):
+    cascaded.change("out", size=size)
+    cascaded.fails("size", "'out'")
+
+
+@pytest.mark.parametrize("stop", [1, 3])
+def test_a_lifetime_that_is_too_short_or_too_long(cascaded, stop):
+    cascaded.change("in", lifetime=(Interval(0, stop),))
+    cascaded.fails("lifetime", "'in'")
+
+
+def test_a_missing_buffer(cascaded):
+    del cascaded.slots[cascaded.tensor("deep")]
+    cascaded.fails("storage", "'deep'")
+
+
+def test_a_dropped_step(cascaded):
+    first, middle, last = cascaded.schedule.steps
+    cascaded.schedule = replace(
+        cascaded.schedule, steps=(first, build_cascade(middle.passes[:2], 1), last)
+    )
+    cascaded.fails("schedule")
+
+
+def test_a_rolling_buffer_that_is_too_short(cascaded):
+    cascaded.change("wide", size=2048)
+    cascaded.change_slot("wide", rolling_rows=2)
+    cascaded.fails("rolling buffer", "holds 2 rows")
+
+
+@pytest.mark.parametrize(
+    ("reorder", "evidence"),
+    [
+        (
+            lambda stripes: sorted(stripes, key=lambda s: s.position),
+            "finds rows 30 to 32 of 'wide'",
+        ),
+        (lambda stripes: stripes[1:], "never written"),
+        (lambda stripes: stripes[:-1], "outputs needs 'out'"),
+    ],
+)
+def test_stripes_out_of_order_or_missing(cascaded, reorder, evidence):
+    first, middle, last = cascaded.schedule.steps
+    middle = replace(middle, stripes=tuple(reorder(middle.stripes)))
+    cascaded.schedule = replace(cascaded.schedule, steps=(first, middle, last))
+    cascaded.fails("replay", evidence)
+
+
+def test_a_stripe_beyond_its_tensor():
+    g = GraphBuilder()
+    x = g.conv(g.conv(g.input((1, 32, 32, 4)), 32, kernel=1), 4, kernel=3)
+    plan = Tampered(g.model(x), tensor_allocator="LinearAlloc")
+    first, middle, last = plan.schedule.steps
+    middle = replace(middle, stripes=(*middle.stripes, Stripe(1, 32, 33)))
+    plan.schedule = replace(plan.schedule, steps=(first, middle, last))
+    plan.fails("bounds")
+
+
+def test_an_output_over_rows_that_a_cascade_still_reads(cascaded):
+    cascaded.offsets[cascaded.index("in")] = 1 << 16
+    cascaded.put_over("out", "in", 512)
+    cascaded.fails("replay", "needs 'in' but finds 'out'")
+
+
+@pytest.mark.parametrize(
+    ("layer", "difference"),
+    [
+        (lambda g, x: g.conv(x, 16, kernel=1, name="y"), 0),
+        (lambda g, x: g.apply("ABS", x, name="y"), 16),
+        (lambda g, x: g.apply("Mine", x, name="y"), 0),
+        (lambda g, x: g.apply("QUANTIZE", x, dtype=DataType.INT16, name="y"), 0),
+        (lambda g, x: g.binary("ADD", x, g.input((2, 8, 8, 16)), name="y"), 0),
+    ],
+    ids=["convolution", "nearly-equal", "cpu", "widening", "broadcast"],
+)
+def test_an_operation_over_its_own_input(layer, difference):
+    g = GraphBuilder()
+    plan = spread_out(g, layer(g, g.input((1, 1, 8, 16), name="x")))
+    plan.offsets[plan.index("x")] = 1 << 16
+    plan.put_over("y", "x", difference)
+    plan.fails("in place", "'x'")
+
+
+def test_in_place_over_a_value_that_is_read_later():
+    g = GraphBuilder()
+    x = g.input((1, 64), name="x")
+    y = g.apply("ABS", x, name="y")
+    plan = spread_out(g, g.binary("MUL", x, x), y)
+    plan.put_over("y", "x")
+    plan.fails("replay", "needs 'x' but finds 'y'")
+
+
+def test_state_that_is_overwritten_after_its_last_use():
+    g = GraphBuilder()
+    x = g.apply("Mine", g.input((1, 64)), g.tensor((1, 64), is_variable=True, name="state"))
+    plan = spread_out(g, g.apply("ABS", x, name="y"))
+    plan.put_over("y", "state")
+    plan.fails("replay", "the next run needs 'state'")
+
+
+@pytest.mark.parametrize(
+    ("fields", "check"), [({"layout": Layout.NHCWB16}, "layout"), ({"rolling_rows": 8}, "memory")]
+)
+def test_what_the_cpu_sees_is_whole_and_nhwc(fields, check):
+    g = GraphBuilder()
+    plan = spread_out(g, g.conv(g.input((1, 8, 8, 16)), 16, name="y"))
+    plan.change_slot("y", **fields)
+    plan.fails(check, "the CPU sees 'y'")
+
+
+def test_bricks_that_are_cut_off_their_edges():
+    g = GraphBuilder()
+    x = g.input((1, 4, 4, 8))
+    plan = spread_out(g, g.conv(g.concatenate([x, x], 3, name="joined"), 4))
+    plan.change_slot("joined", layout=Layout.NHCWB16)
+    plan.fails("layout", "'joined'")
+
+
+def test_bricks_under_a_sum_over_depth():
+    g = GraphBuilder()
+    plan = spread_out(g, g.softmax(g.input((1, 16))))
+    plan.change_slot("SOFTMAX #0/terms", layout=Layout.NHCWB16)
+    plan.fails("layout", "cannot read bricks")
+
+
+def test_different_constants_at_one_address():
+    plan = Tampered(bottleneck(), MemoryType.PERMANENT_NPU)
+    first, second = "CONV_2D #0/scales", "DEPTHWISE_CONV_2D #1/scales"
+    plan.change(second, content=plan.buffers[plan.index(first)].content)
+    plan.offsets[plan.index(second)] = plan.offsets[plan.index(first)]
+    plan.fails("constants", "differ")
+
+
+@pytest.mark.parametrize(
+    ("offsets", "check"),
+    [
+        ((8, 9), "overlap"),
+        ((0, 12), "fixed offset"),
+        ((8, 2), "blocked range"),
+        ((8, 30), "capacity"),
+    ],
+)
+def test_the_rules_of_a_problem(offsets, check):
+    life = (Interval(0, 1),)
+    buffers = Buffer("a", 4, life, fixed_offset=8), Buffer("b", 4, life)
+    problem = Problem(buffers, (Overlap(1, 0, 2, 3),), (Interval(5, 6),), capacity=32)
+    check_offsets(problem, (8, 10))
+    with pytest.raises(VerificationError, match=f"^{check}:"):
+        check_offsets(problem, offsets)
