@@ -57,8 +57,8 @@ def read_baseline(source: PathLike | Mapping[str, Any]) -> Baseline:
 
 
 def _baseline(report: object, name: str) -> Baseline:
-    if not isinstance(report, Mapping) or type(report.get("format")) is not int:
-        raise InputError(f'{name}: this is no npu-alloc report; it has no "format". {_REMEDY}')
+    if not isinstance(report, Mapping) or type(report.get("format")) not in (int, float):
+        raise InputError(f'{name}: it has no "format" number, so it is no report. {_REMEDY}')
     if report["format"] != FORMAT:
         raise InputError(
             f"{name}: its format is {report['format']}, and this version reads {FORMAT}. "

@@ -126,16 +126,16 @@ def overwritable_input(
     output = last.writes[0]
     result = tensors[output.tensor]
     known = traits(last.kind)
-    in_place = known.is_elementwise if last.engine is Engine.NPU else known.cpu_in_place
+    if last.engine is Engine.NPU:
+        in_place = known.is_elementwise
+    else:
+        is_uniform = all(tensors[view.tensor].dtype is result.dtype for view in last.reads)
+        in_place = is_uniform and result.dtype in known.cpu_in_place
     if not in_place or not output.covers(result.shape):
         return None
     rolling = {item.operation.writes[0].tensor for item in passes[:-1]}
     for candidate in dict.fromkeys(view.tensor for view in last.reads):
         source = tensors[candidate]
-        if last.engine is Engine.NPU:
-            same_type = source.dtype.bits == result.dtype.bits
-        else:
-            same_type = source.dtype == result.dtype and source.dtype in known.cpu_in_place
         # A broadcast, a slice or a second view of other shape reads elements out of step.
         in_step = all(
             view.shape == output.shape and view.covers(source.shape)
@@ -143,7 +143,7 @@ def overwritable_input(
             if view.tensor == candidate
         )
         if (
-            same_type
+            source.dtype.bits == result.dtype.bits
             and in_step
             and candidate not in rolling
             and is_spare(candidate)

@@ -38,6 +38,8 @@ class Result:
     seconds: float
     vela_sram: int
     vela_seconds: float
+    weights: int
+    vela_weights: int
 
 
 def timed(command: list[str]) -> tuple[float, str]:
@@ -61,10 +63,18 @@ def measure(model: Path, repeats: int) -> Result:
             ours.append(timed([program("npu-alloc"), str(model), *REFERENCE, "--json", "-"]))
             theirs.append(timed([program("vela"), str(model), *REFERENCE, "--output-dir", folder]))
         summary = next(Path(folder).glob("*_summary_*.csv")).read_text().splitlines()
-    vela_sram = round(float(next(csv.DictReader(summary))["sram_memory_used"]) * 1024)
-    sram = json.loads(ours[0][1])["memory"]["Sram"]
-    seconds, vela_seconds = min(ours)[0], min(theirs)[0]
-    return Result(model.stem, sram["used"], sram["lower_bound"], seconds, vela_sram, vela_seconds)
+    vela = next(csv.DictReader(summary))
+    memory = json.loads(ours[0][1])["memory"]
+    return Result(
+        model=model.stem,
+        sram=memory["Sram"]["used"],
+        lower_bound=memory["Sram"]["lower_bound"],
+        seconds=min(ours)[0],
+        vela_sram=round(float(vela["sram_memory_used"]) * 1024),
+        vela_seconds=min(theirs)[0],
+        weights=memory["OffChipFlash"]["types"]["Permanent_NPU"]["used"],
+        vela_weights=round(float(vela["off_chip_flash_memory_used"]) * 1024),
+    )
 
 
 def row(result: Result) -> str:
@@ -106,6 +116,8 @@ def main() -> int:
         print(f"\nGeometric means over {len(compared)} models, against Vela:", end=" ")
         print(f"SRAM {sram:.3f}, CPU time {seconds:.2f}.")
         print(f"Largest gap to the lower bound, over all {len(results)}: {gap:.2%}.")
+    if ratios := [r.weights / r.vela_weights for r in compared if r.vela_weights]:
+        print(f"Estimated weights, against Vela's encoded: {min(ratios):.2f} to {max(ratios):.2f}.")
     return 1 if failures else 0
 
 

@@ -30,7 +30,11 @@ JOBS = {
     ),
     "test": ("[test]", ["-m pytest"]),
     "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
-    "benchmark": ("[benchmark]", ["tools/benchmark.py"]),
+    # pip compiles Vela's bytecode, but not that of an editable install such as ours.
+    "benchmark": (
+        "[benchmark]",
+        ["-m compileall -q npu_alloc tflite_frontend", "tools/benchmark.py"],
+    ),
 }
 
 

@@ -24,10 +24,10 @@ from . import vela_flags
 from .arguments import options_of, parse_arguments
 
 DONE, OVER, BAD_INPUT, OUR_FAULT = range(4)
-_INTERRUPTED, _PIPE_CLOSED = 130, 141  # As a shell reports those signals.
+_PIPE_CLOSED = 141  # As a shell reports the signal.
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def run(argv: Sequence[str] | None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -42,8 +42,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except VerificationError as error:
         _say("error", f"our own plan failed its check ({error}). Please report this bug.")
         return OUR_FAULT
-    except KeyboardInterrupt:
-        return _INTERRUPTED
     except BrokenPipeError:
         # Python flushes once more on exit, which must not fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

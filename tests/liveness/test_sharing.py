@@ -55,6 +55,11 @@ def test_a_cpu_operator_runs_in_place_only_where_its_kernels_allow(kind, size):
     assert sram(planned(g.model(g.apply(kind, x, x)))) == size
 
 
+def test_a_cpu_operator_on_mixed_types_does_not_run_in_place():
+    g = GraphBuilder()
+    assert sram(planned(g.model(g.apply("ADD", g.input(KIB), g.input((4,), FLOAT))))) == 2048 + 16
+
+
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 @pytest.mark.parametrize("dtype", [DataType.INT8, FLOAT])
 def test_views_share_their_source(allocator, dtype):
