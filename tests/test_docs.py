@@ -1,0 +1,48 @@
+"""The manual's commands and examples run, and it lists what the code offers."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import npu_alloc
+import tflite_frontend
+from npu_alloc.target.lowering.rules import RULES
+from tools.build_example import example_model
+
+ROOT = Path(__file__).parent.parent
+
+
+def page(name):
+    return (ROOT / name).read_text("utf-8")
+
+
+@pytest.fixture
+def with_a_model(save, monkeypatch):
+    monkeypatch.chdir(save(example_model()).parent)
+
+
+def test_the_readme_commands_run(with_a_model, cli):
+    commands = re.findall(r"^npu-alloc (model.*)", page("README.md"), re.MULTILINE)
+    assert [cli(*shlex.split(command, comments=True))[0] for command in commands] == [0] * 4
+
+
+def test_the_readme_shows_what_the_example_prints(save, cli):
+    model = save(example_model(), "example.tflite")
+    assert cli(model, "--accelerator-config", "ethos-u55-128")[1] in page("README.md")
+
+
+def test_the_python_example_runs(with_a_model, capsys):
+    exec(re.search(r"```python\n(.*?)```", page("docs/python-api.md"), re.DOTALL)[1], {})
+    assert "Total SRAM used" in capsys.readouterr().out
+
+
+def test_exactly_the_public_names_are_documented():
+    documented = re.findall(r"^\| `(\w+)", page("docs/python-api.md"), re.MULTILINE)
+    assert sorted(documented) == sorted(npu_alloc.__all__ + tflite_frontend.__all__)
+    assert all(hasattr(npu_alloc, name) for name in npu_alloc.__all__)
+
+
+def test_every_npu_operator_is_documented():
+    assert RULES.keys() <= set(re.findall(r"`(\w+)`", page("docs/operators.md")))
