@@ -21,8 +21,8 @@ _REMEDY = "Write a baseline with --json."
 @dataclass(frozen=True, slots=True)
 class Baseline:
     used: Mapping[str, int]
-    target: Mapping[str, object]
-    """The report's "target" object; empty if it has none."""
+    settings: Mapping[str, object]
+    """The keys of the report's "target" and "options" objects, if it has them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,5 +79,5 @@ def _baseline(report: object, name: str) -> Baseline:
         if type(size) is not int or size < 0:
             raise InputError(f"{name}: memory.{key}.used is not a number of bytes. {_REMEDY}")
         used[area] = size
-    target = report.get("target")
-    return Baseline(used, target if isinstance(target, Mapping) else {})
+    groups = [report.get("target"), report.get("options")]
+    return Baseline(used, {k: v for g in groups if isinstance(g, Mapping) for k, v in g.items()})

@@ -9,7 +9,7 @@ from typing import Any
 from .baseline import Baseline, Tolerance, parse_tolerance, read_baseline
 from .files import PathLike
 from .records import Plan
-from .report.as_json import target_object
+from .report.as_json import settings
 from .report.text import amount
 from .target.memory import Area
 
@@ -79,9 +79,13 @@ def warnings(plan: Plan, baseline: Baseline | None) -> list[str]:
         found.append(
             f"--max {area} has no effect: this target uses only {' and '.join(plan.memory)}."
         )
-    for key, value in target_object(plan.target).items():
-        if baseline and baseline.target.get(key, value) != value:
-            found.append(f"The baseline was made with {key} {baseline.target[key]}, not {value}.")
+    if differences := [
+        f"{key} {baseline.settings[key]}, not {value}"
+        for group in settings(plan).values()
+        for key, value in group.items()
+        if baseline and baseline.settings.get(key, value) != value
+    ]:
+        found.append(f"The baseline was made with {'; '.join(differences)}.")
     return sorted(found)
 
 

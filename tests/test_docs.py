@@ -25,7 +25,7 @@ def with_a_model(save, monkeypatch):
 
 def test_the_readme_commands_run(with_a_model, cli):
     commands = re.findall(r"^npu-alloc (model.*)", page("README.md"), re.MULTILINE)
-    assert [cli(*shlex.split(command, comments=True))[0] for command in commands] == [0] * 4
+    assert [cli(*shlex.split(command, comments=True))[0] for command in commands] == [0] * 5
 
 
 def test_the_readme_shows_what_the_example_prints(save, cli):

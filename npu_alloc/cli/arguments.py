@@ -15,7 +15,8 @@ from . import vela_flags
 
 _EPILOG = """examples:
   npu-alloc model.tflite --accelerator-config ethos-u55-128
-  npu-alloc model.tflite --accelerator-config ethos-u55-128 --max Sram=256KiB --json report.json
+  npu-alloc model.tflite --accelerator-config ethos-u55-128 --max Sram=256KiB
+  npu-alloc model.tflite --accelerator-config ethos-u55-128 --json report.json
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --baseline report.json --tolerance 1%
   npu-alloc model.tflite --accelerator-config            (compare all accelerators)
 

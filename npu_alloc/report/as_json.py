@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import Any
 
 from ..records import Plan, Region
-from ..target.description import Target
 from ..version import VERSION
 from .entries import Entry, entries, own_sram, peak_step
 
@@ -15,21 +14,13 @@ FORMAT = 1
 
 def json_report(plan: Plan) -> dict[str, Any]:
     """The full report, as plain values that `json.dumps` takes."""
-    options, sram = plan.options, plan.placement.sram
+    sram = plan.placement.sram
     peak = peak_step(plan, sram)
     return {
         "format": FORMAT,
         "version": VERSION,
         "model": plan.model_name,
-        "target": target_object(plan.target),
-        "options": {
-            "optimise": plan.outcome.optimise,
-            "tensor_allocator": options.tensor_allocator,
-            "budgets": dict(options.budgets),
-            "cpu_tensor_alignment": options.cpu_tensor_alignment,
-            "hillclimb_max_iterations": options.hillclimb_max_iterations,
-            "ignore_ops": list(options.ignore_ops),
-        },
+        **settings(plan),
         "memory": {area: asdict(use) for area, use in plan.memory.items()},
         "operators": dict(plan.operators),
         "cpu_operators": [asdict(operator) for operator in plan.cpu_operators],
@@ -50,12 +41,24 @@ def json_report(plan: Plan) -> dict[str, Any]:
     }
 
 
-def target_object(target: Target) -> dict[str, object]:
+def settings(plan: Plan) -> dict[str, dict[str, object]]:
+    """The report's "target" and "options" objects."""
+    target, options = plan.target, plan.options
     return {
-        "accelerator_config": target.accelerator.name,
-        "system_config": target.system_config,
-        "memory_mode": target.memory_mode,
-        "arena_cache_size": target.arena_cache_size,
+        "target": {
+            "accelerator_config": target.accelerator.name,
+            "system_config": target.system_config,
+            "memory_mode": target.memory_mode,
+            "arena_cache_size": target.arena_cache_size,
+        },
+        "options": {
+            "optimise": plan.outcome.optimise,
+            "tensor_allocator": options.tensor_allocator,
+            "budgets": dict(options.budgets),
+            "cpu_tensor_alignment": options.cpu_tensor_alignment,
+            "hillclimb_max_iterations": options.hillclimb_max_iterations,
+            "ignore_ops": list(options.ignore_ops),
+        },
     }
 
 

@@ -105,6 +105,8 @@ def test_a_baseline_passes_the_same_or_a_smaller_model(cli, save, model, tmp_pat
     assert cli(save(bottleneck(16), "small.tflite"), "--baseline", baseline)[0] == 0
     status, _, err = cli(model, "--accelerator-config", "ethos-u65-256", "--baseline", baseline)
     assert status == 1 and "Dram grew" in err and "made with accelerator_config" in err
+    _, _, err = cli(model, "--optimise", "Performance", "--baseline", baseline)
+    assert "made with optimise Size, not Performance." in err
 
 
 @pytest.mark.parametrize(
