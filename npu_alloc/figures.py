@@ -1,24 +1,28 @@
-"""Sums a placement up into figures, and says how far each can be trusted."""
+"""Sums a placement up into figures, and says which are exact."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
 
-from tflite_frontend.graph import DataType, Model, Tensor
+from tflite_frontend.graph import DataType, Tensor
 from tflite_frontend.program import Program
 
 from .options import Options
 from .records import AreaUse, Outcome, Placement, Region, Schedule, Use
 from .schedule.placing import capacity
 from .target.description import Target
-from .target.lowering.model import LoweredModel
 from .target.memory import Area, MemoryType
+
+_SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
 
 def outcome(strategy: str, placement: Placement) -> Outcome:
+    used: Counter[str] = Counter()
+    for region in placement.regions:
+        used[region.ranges.area.value] += region.size
     cascades = [step for step in placement.schedule.steps if step.stripes]
     stripes = sum(len(step.stripes) for step in cascades)
-    return Outcome(strategy, placement.sram.size, len(cascades), stripes)
+    return Outcome(strategy, dict(used), len(cascades), stripes)
 
 
 def memory_figures(placement: Placement, target: Target, options: Options) -> dict[str, AreaUse]:
@@ -51,42 +55,23 @@ def _use(region: Region, schedule: Schedule, target: Target) -> Use:
     else:
         # Where the runtime puts a tensor that the file's plan leaves out is only our guess.
         exact = region.ranges.slots.keys() <= schedule.file_plan.offsets.keys()
-    if memory_type is MemoryType.SCRATCH and _unsized_tensors(schedule.program):
+    if memory_type is MemoryType.SCRATCH and unsized_tensors(schedule.program):
         exact = False
     return Use(region.size, region.lower_bound, exact, total)
 
 
-def _unsized_tensors(program: Program) -> list[Tensor]:
-    """Strings and variants, which get their size at run time."""
-    used = dict.fromkeys(tensor for item in program.passes for tensor in item.operation.tensors)
-    return [
-        tensor
-        for tensor in (program.tensors[index] for index in used)
-        if tensor.dtype in (DataType.STRING, DataType.VARIANT) and not tensor.is_constant
-    ]
-
-
-def notes(model: Model, lowered: LoweredModel, target: Target) -> Iterator[str]:
-    main = model.subgraphs[0]
-    for tensor in (main.tensors[index] for index in main.inputs):
-        if -1 in tensor.shape_signature and tensor.shape:
-            yield f"The batch size is dynamic; it is planned as {tensor.shape[0]}."
-            break
-    if unsized := _unsized_tensors(lowered.program):
-        yield (
-            f"Tensor {unsized[0].name!r} is a {unsized[0].dtype}, whose size is known only at run "
-            "time. The arena figure leaves out all such tensors."
-        )
-    if any(op.kind == "VAR_HANDLE" for graph in model.subgraphs for op in graph.operators):
-        yield "The runtime keeps the data of resource variables outside the planned bytes."
-    if lowered.file_plan:
-        yield (
-            "The model is compiled already, so these are the sizes that the file asks for. "
-            "To get a new plan, give the original model."
-        )
-    elif not target.accelerator.is_modelled:
-        yield "An Ethos-U85 is planned with the U65's operations, so every figure is an estimate."
-    if lowered.cpu_operators and not lowered.npu_operator_count:
-        yield "Nothing runs on the NPU; the arena holds the CPU's tensors."
-    if target.constants_occupy_sram:
-        yield "Constants lie in SRAM too. As in Vela, they are listed as OnChipFlash."
+def unsized_tensors(program: Program) -> list[Tensor]:
+    """Tensors that get their size at run time, beyond what a dynamic batch explains."""
+    inputs = [program.tensors[view.tensor] for view in program.passes[0].operation.writes]
+    batches = int(any(-1 in tensor.shape_signature for tensor in inputs))
+    unsized = {}
+    for item in program.passes:
+        explained = 0 if item.operation.kind in _SIZED_BY_THEIR_DATA else batches
+        for view in item.operation.writes:
+            tensor = program.tensors[view.tensor]
+            is_opaque = tensor.dtype in (DataType.STRING, DataType.VARIANT)
+            if not tensor.is_constant and (
+                is_opaque or tensor.shape_signature.count(-1) > explained
+            ):
+                unsized[view.tensor] = tensor
+    return list(unsized.values())

@@ -93,6 +93,10 @@ def _remedy(plan: Plan, area: str, budget: int) -> str:
     use = plan.memory[area]
     if plan.placement.schedule.file_plan:
         return "The model is compiled already; plan the original to look for a smaller one."
+    other = plan.alternative
+    if other.used[area] <= budget:
+        sram = other.used[Area.SRAM.value]
+        return f"--optimise {other.optimise} would fit it, with {sram:,} B of SRAM."
     if area != Area.SRAM.value:
         return "Raise the budget, or shrink the model."
     if use.lower_bound <= budget:

@@ -15,6 +15,7 @@ from .sizes import parse_size
 from .target.memory import BUFFER_ALIGNMENT, Area
 
 SIZE, PERFORMANCE = STRATEGIES = ("Size", "Performance")
+_MAX_ALIGNMENT = 65536
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +33,11 @@ class Options:
     """Kinds of operator to keep on the CPU, as in "SOFTMAX"."""
 
     def __post_init__(self) -> None:
-        alignment = self.cpu_tensor_alignment
-        if alignment < BUFFER_ALIGNMENT or alignment & (alignment - 1):
+        alignment = parse_size(self.cpu_tensor_alignment)
+        if not BUFFER_ALIGNMENT <= alignment <= _MAX_ALIGNMENT or alignment & (alignment - 1):
             raise InputError(
-                f"the CPU tensor alignment is {alignment}. Give a power of two, 16 or more."
+                f"the CPU tensor alignment is {alignment}. "
+                f"Give a power of two from {BUFFER_ALIGNMENT} to {_MAX_ALIGNMENT}."
             )
         if self.hillclimb_max_iterations < 0:
             raise InputError("the HillClimb iteration limit is negative. Give 0 or more.")
@@ -48,6 +50,7 @@ class Options:
         canonical = {
             "optimise": self.optimise and choose(self.optimise, STRATEGIES, "strategy"),
             "tensor_allocator": choose(self.tensor_allocator, ALLOCATORS, "allocator"),
+            "cpu_tensor_alignment": alignment,
             "budgets": MappingProxyType(budgets),
             "ignore_ops": tuple(
                 sorted({choose(kind, OPERATOR_CODES, "operator", advice) for kind in kinds})

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from tflite_frontend import Model, ModelError, read_model
 
 from .errors import InputError, VerificationError
-from .figures import memory_figures, notes, outcome
+from .figures import memory_figures, outcome
 from .files import PathLike, read_bytes
 from .limits import check_plannable
+from .notes import notes
 from .options import PERFORMANCE, SIZE, Options
 from .records import Placement, Plan
 from .schedule.placing import capacity
@@ -22,7 +23,7 @@ from .verify import verify
 
 
 def plan(
-    model: PathLike | bytes | Model,
+    model: PathLike | bytes | bytearray | memoryview | Model,
     target: Target | str | None = None,
     options: Options | None = None,
     *,
@@ -35,6 +36,8 @@ def plan(
     """
     if not isinstance(target, Target):
         target = load_target() if target is None else load_target(target)
+    if isinstance(model, bytearray | memoryview):
+        model = bytes(model)
     name = "model" if isinstance(model, bytes | Model) else os.fspath(model)
     tell = progress or (lambda stage: None)
     try:
@@ -64,7 +67,7 @@ def _plan(
     return Plan(
         memory=memory_figures(placements[chosen], target, options),
         operators={"npu": lowered.npu_operator_count, "cpu": len(lowered.cpu_operators)},
-        notes=tuple(notes(model, lowered, target)),
+        notes=tuple(notes(model, lowered, placements[chosen], target)),
         model_name=name,
         target=target,
         options=options,

@@ -115,7 +115,8 @@ class Outcome:
     """What one strategy gives."""
 
     optimise: str
-    sram_bytes: int
+    used: Mapping[str, int]
+    """Bytes, by area name."""
     cascades: int
     stripes: int
 

@@ -33,7 +33,7 @@ PLANNER = ["npu_alloc.schedule", "npu_alloc.liveness", "npu_alloc.allocators"]
         ("npu_alloc/allocators", ["tflite_frontend", "npu_alloc.target", "npu_alloc.records"]),
         ("npu_alloc/target", PLANNER),
         ("npu_alloc/liveness", ["npu_alloc.schedule"]),
-        ("npu_alloc/verify", [*PLANNER, "tflite_frontend.cascades"]),
+        ("npu_alloc/verify", [*PLANNER, "tflite_frontend.cascades", "tflite_frontend.operators"]),
         ("npu_alloc/report", PLANNER),
     ],
 )

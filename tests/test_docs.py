@@ -46,3 +46,9 @@ def test_exactly_the_public_names_are_documented():
 
 def test_every_npu_operator_is_documented():
     assert RULES.keys() <= set(re.findall(r"`(\w+)`", page("docs/operators.md")))
+
+
+def test_the_api_takes_the_forms_that_it_documents():
+    options = npu_alloc.Options(cpu_tensor_alignment="1K", ignore_ops="add,MEAN")
+    data = bytearray(tflite_frontend.write_model(example_model()))
+    assert npu_alloc.plan(data, "ethos-u55-64", options).operators["cpu"] == 11

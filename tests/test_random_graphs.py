@@ -19,7 +19,7 @@ def test_smallest_plan_gives_the_reference_outputs(executor, model, allocator, a
 def test_a_dedicated_cache_is_never_exceeded(executor, model, allocator, size):
     target = load_target("ethos-u65-256", arena_cache_size=size)
     result = planned(model, target, tensor_allocator=allocator)
-    assert max(sram(result), result.alternative.sram_bytes) <= size
+    assert max(sram(result), result.alternative.used["Sram"]) <= size
     assert executor.largest_error(model, result) == 0
 
 
@@ -27,6 +27,6 @@ def test_a_dedicated_cache_is_never_exceeded(executor, model, allocator, size):
 @given(random_networks(), st.floats(0, 1))
 def test_any_budget_that_size_meets_is_met_by_performance(allocator, model, share):
     smallest = planned(model, tensor_allocator=allocator)
-    assert sram(smallest) <= smallest.alternative.sram_bytes
-    budget = sram(smallest) + int(share * (smallest.alternative.sram_bytes - sram(smallest)))
+    assert sram(smallest) <= smallest.alternative.used["Sram"]
+    budget = sram(smallest) + int(share * (smallest.alternative.used["Sram"] - sram(smallest)))
     assert sram(planned(model, tensor_allocator=allocator, budgets={"Sram": budget})) <= budget

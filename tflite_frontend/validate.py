@@ -43,7 +43,11 @@ def _check_indices(graph: Subgraph, subgraph_count: int) -> None:
 
 
 def _check_order(graph: Subgraph) -> None:
-    """Each tensor but a variable has one producer at most, which runs before its readers."""
+    """Each tensor but a variable has one producer at most, which runs before its readers.
+
+    Custom operators may share an output: compilers let several fill in one concatenation.
+    """
+    shared: set[int] = set()
     written = set(graph.inputs)
     read: set[int] = set()
     for position, op in enumerate(graph.operators):
@@ -55,8 +59,10 @@ def _check_order(graph: Subgraph) -> None:
             writes = f"operator {position} ({op.label}) writes {tensor.name!r}"
             if tensor.is_constant:
                 raise damaged(f"{writes}, which is a constant")
-            if index in written:
+            if index in written and not (op.custom_code and index in shared):
                 raise damaged(f"{writes}, which already has a producer")
             if index in read:
                 raise damaged(f"{writes} after it is read, so there is a cycle or a wrong order")
             written.add(index)
+            if op.custom_code:
+                shared.add(index)

@@ -43,8 +43,6 @@ def run(argv: Sequence[str] | None) -> int:
         _say("error", f"our own plan failed its check ({error}). Please report this bug.")
         return OUR_FAULT
     except BrokenPipeError:
-        # Python flushes once more on exit, which must not fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
 
 
@@ -67,7 +65,7 @@ def _plan_one(args: argparse.Namespace) -> int:
             text = report
         else:
             write_text(args.json, report)
-    print(text, end="", flush=True)
+    _print(text)
 
     for warning in gate.warnings(result, baseline):
         _say("warning", warning)
@@ -89,10 +87,29 @@ def _compare(args: argparse.Namespace) -> int:
                 "no name compares them all. Give it a name, such as ethos-u55-128."
             )
     options, progress = options_of(args), _progress(args)
-    targets = [_target(args, name) for name in ACCELERATORS]
-    plans = [plan(args.model, target, options, progress=progress) for target in targets]
-    print(comparison_table(plans), end="", flush=True)
+    plans, refused = [], {}
+    for name in ACCELERATORS:
+        try:
+            plans.append(plan(args.model, _target(args, name), options, progress=progress))
+        except InputError as error:
+            refused[name] = error
+    if not plans:
+        raise next(iter(refused.values()))
+    _print(comparison_table(plans, {name: str(error) for name, error in refused.items()}))
     return DONE
+
+
+def _print(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        # Python flushes once more on exit, which must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise InputError(
+            f"cannot write to standard output: {error.strerror}. Send it somewhere with room."
+        ) from error
 
 
 def _target(args: argparse.Namespace, accelerator: str) -> Target:

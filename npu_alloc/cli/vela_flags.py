@@ -1,6 +1,6 @@
 """Flags in Vela build scripts that have no counterpart here.
 
-One that cannot affect a plan is accepted with a note. One that asks for a compiled model is
+Most are accepted with a note. One that asks for a compiled model is
 refused, so that a build never passes without the file that it expects.
 """
 
@@ -28,13 +28,16 @@ _IGNORED_SWITCHES = (
     "--enable-debug-db",
     "--debug-force-regor",
     "--debug-force-legacy-core",
+    "--force-symmetric-int-weights",
+    *(f"--disable-{what}" for what in ("cascading", "buffering", "ifm-reuse", "chaining", "fwd")),
 )
 _IGNORED_VALUES = ("--max-block-dependency", "--recursion-limit")
+_REFUSED_SWITCHES = ("--separate-io-regions",)
 _REFUSED_VALUES = ("-o", "--output-dir", "--output-format", "--cop-format")
 
 
 def add_to(parser: argparse.ArgumentParser) -> None:
-    for flag in _IGNORED_SWITCHES:
+    for flag in _IGNORED_SWITCHES + _REFUSED_SWITCHES:
         parser.add_argument(flag, dest=flag, action="store_const", const="", help=argparse.SUPPRESS)
     for flag in _IGNORED_VALUES + _REFUSED_VALUES:
         parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)
@@ -43,14 +46,14 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 def check(args: argparse.Namespace) -> list[str]:
     """Refuse what must be refused, and give the notes on the rest."""
     given = {flag for flag, value in vars(args).items() if value is not None}
-    for flag in _REFUSED_VALUES:
+    for flag in _REFUSED_VALUES + _REFUSED_SWITCHES:
         if flag in given:
             raise InputError(
                 f"{flag} asks for a compiled model, and this version only plans one. "
                 "Leave the flag out; --json writes the plan."
             )
     return [
-        f"{flag} is ignored: it changes no plan, and this version has no such output."
+        f"{flag} is ignored: npu-alloc has no counterpart to it."
         for flag in _IGNORED_SWITCHES + _IGNORED_VALUES
         if flag in given
     ]

@@ -77,11 +77,19 @@ def _stored_bytes(tensor: Tensor, purpose: Purpose) -> int:
 
 def _command_bytes(schedule: Schedule) -> int:
     """A subgraph has one stream, however many places call it."""
-    steps = {step.passes: step for step in schedule.steps}.values()
-    size = sum(
-        len(step.passes) * estimates.COMMAND_BYTES_PER_PASS
-        + max(len(step.stripes) - len(step.passes), 0) * estimates.COMMAND_BYTES_PER_STRIPE
-        for step in steps
-        if step.passes[0].operation.engine is Engine.NPU
-    )
+    size = 0
+    previous = None
+    for step in {step.passes: step for step in schedule.steps}.values():
+        for item in step.passes:
+            operation = item.operation
+            setup = item.operators, operation.kind, operation.weights, operation.arithmetic
+            if operation.engine is Engine.NPU:
+                is_repeat = setup == previous
+                size += (
+                    estimates.COMMAND_BYTES_PER_REPEAT
+                    if is_repeat
+                    else estimates.COMMAND_BYTES_PER_PASS
+                )
+            previous = setup
+        size += max(len(step.stripes) - len(step.passes), 0) * estimates.COMMAND_BYTES_PER_STRIPE
     return round_up(size, BUFFER_ALIGNMENT)

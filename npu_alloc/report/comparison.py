@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..records import Plan
 from ..target.memory import Area
 from .text import printable, table
 
 
-def comparison_table(plans: Sequence[Plan]) -> str:
+def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:
+    """`refused` gives the reason for each accelerator that has no plan."""
     areas = [area.value for area in Area if any(area.value in plan.memory for plan in plans)]
     rows = [("Accelerator", "System config", "Memory mode", "Optimised", *areas, "NPU", "CPU")]
     for plan in plans:
@@ -33,4 +34,7 @@ def comparison_table(plans: Sequence[Plan]) -> str:
         "",
         "Sizes are bytes, and ~ marks an estimate. NPU and CPU count the model's operators.",
     ]
+    for reason in dict.fromkeys(refused.values()):
+        names = ", ".join(name for name in refused if refused[name] == reason)
+        lines += ["", f"No plan for {names}:", printable(f"  {reason}")]
     return "\n".join(lines) + "\n"

@@ -114,5 +114,5 @@ def _totals(plan: Plan) -> Iterator[str]:
     yield line
     if not plan.placement.schedule.file_plan:
         other = plan.alternative
-        size = amount(other.sram_bytes, sram.exact)
+        size = amount(other.used[Area.SRAM.value], sram.exact)
         yield f"--optimise {other.optimise} would use {size} of SRAM, with {_cascades(other)}"

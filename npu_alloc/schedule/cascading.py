@@ -29,9 +29,12 @@ def _firsts(last: int) -> range:
     return range(last, max(last - MAX_CASCADE_PASSES, -1), -1)
 
 
+def _least_rolling(chain: Chain, first: int, last: int) -> int:
+    return chain.rolling_bytes(first, last, chain.heights(first, last)[0]) if first < last else 0
+
+
 def _least_bytes(chain: Chain, first: int, last: int) -> int:
-    rolling = chain.rolling_bytes(first, last, 1) if first < last else 0
-    return chain.whole_bytes(first, last) + rolling
+    return chain.whole_bytes(first, last) + _least_rolling(chain, first, last)
 
 
 def least_peak(chain: Chain) -> int:
@@ -41,8 +44,11 @@ def least_peak(chain: Chain) -> int:
     return peaks[-1]
 
 
-def choose_cuts(chain: Chain, limit: int) -> list[Cut]:
-    """Stay within `limit`; where nothing can, exceed it by as little in all as possible."""
+def choose_cuts(chain: Chain, limit: int, tall: bool = True) -> list[Cut]:
+    """Stay within `limit`; where nothing can, exceed it by as little in all as possible.
+
+    Without `tall`, stripes are as low as they can be, which leaves the allocator more room.
+    """
     singles = [Cut(n, n) for n in range(len(chain.passes))]
     if all(chain.whole_bytes(cut.first, cut.last) <= limit for cut in singles):
         return singles
@@ -54,9 +60,9 @@ def choose_cuts(chain: Chain, limit: int) -> list[Cut]:
             over = max(_least_bytes(chain, first, last) - limit, 0)
             height, fetches = 1, 0
             if first < last:
-                if chain.rolling_bytes(first, last, 1) > limit:
+                if _least_rolling(chain, first, last) > limit:
                     break
-                height = 1 if over else _best_height(chain, first, last, limit)
+                height = _best_height(chain, first, last, limit if tall else 0)
                 fetches = chain.extra_fetches(first, last, height)
             cost = costs[first][0] + over, costs[first][1] + fetches
             choices.append((cost, Cut(first, last, height)))
@@ -72,8 +78,11 @@ def choose_cuts(chain: Chain, limit: int) -> list[Cut]:
 def _best_height(chain: Chain, first: int, last: int, limit: int) -> int:
     """The fewest stripes that fit, and the lowest height that gives so few."""
     room = limit - chain.whole_bytes(first, last)
-    heights = range(1, chain.tallest_output(first, last) + 1)
-    tallest = bisect_right(heights, room, key=lambda h: chain.rolling_bytes(first, last, h))
+    heights = chain.heights(first, last)
+    fitting = bisect_right(heights, room, key=lambda h: chain.rolling_bytes(first, last, h))
+    if fitting <= 1:
+        return heights[0]
+    tallest = heights[fitting - 1]
     fewest = chain.extra_fetches(first, last, tallest)
     return heights[
         bisect_left(heights, -fewest, key=lambda h: -chain.extra_fetches(first, last, h))

@@ -18,6 +18,9 @@ from ..liveness.lifetimes import Lifetimes
 from ..liveness.working import storage_bytes
 from ..target.estimates import COMMAND_BYTES_PER_STRIPE
 
+MAX_STRIPES_PER_PASS = 1024
+"""Keeps a long signal, such as audio laid out as rows, from filling a whole command stream."""
+
 
 class Chain:
     """Prices a cascade of passes `first` to `last`, both included, in NHWC bytes of SRAM."""
@@ -27,6 +30,7 @@ class Chain:
         self._start = start
         self._tensors = timeline.program.tensors
         self.passes = timeline.program.passes[start:stop]
+        self._rows = [view.shape[0] for item in self.passes for view in item.operation.writes]
         self._by_height: dict[int, tuple[list[int], list[int]]] = {}
 
     def whole_bytes(self, first: int, last: int) -> int:
@@ -46,8 +50,10 @@ class Chain:
         totals = self._totals(height)[1]
         return totals[last + 1] - totals[first]
 
-    def tallest_output(self, first: int, last: int) -> int:
-        return max(item.operation.writes[0].shape[0] for item in self.passes[first : last + 1])
+    def heights(self, first: int, last: int) -> range:
+        """The stripe heights that are worth a look."""
+        rows = max(self._rows[first : last + 1])
+        return range(-(-rows // MAX_STRIPES_PER_PASS), rows + 1)
 
     def _totals(self, height: int) -> tuple[list[int], list[int]]:
         if height not in self._by_height:

@@ -65,15 +65,15 @@ class Scheduler:
             limit = max(min(limit, sram.lower_bound) - (sram.size - goal), self._floor)
             if len(trials) == _TRIES_ABOVE_THE_FLOOR:
                 limit = self._floor
-        trials.append(self._placer.place(self._schedule(limit, stripe_height=1)))
+        trials.append(self._placer.place(self._schedule(limit, tall=False)))
         return min(trials, key=lambda trial: trial.sram.size)
 
-    def _schedule(self, limit: int, stripe_height: int | None = None) -> Schedule:
+    def _schedule(self, limit: int, tall: bool = True) -> Schedule:
         cascades: dict[Pass, CascadedPass] = {}
         for chain in self._chains:
-            for cut in choose_cuts(chain, limit):
+            for cut in choose_cuts(chain, limit, tall):
                 passes = chain.passes[cut.first : cut.last + 1]
-                cascades[passes[0]] = build_cascade(passes, stripe_height or cut.stripe_height)
+                cascades[passes[0]] = build_cascade(passes, cut.stripe_height)
         program = self._lowered.program
         steps = tuple(cascades[item] for item in program.passes if item in cascades)
         return Schedule(program, steps, self._cacheable, file_plan=self._lowered.file_plan)

@@ -13,6 +13,8 @@ from tflite_frontend.graph import Tensor
 
 COMMAND_BYTES_PER_PASS = 150
 COMMAND_BYTES_PER_STRIPE = 90  # Only the registers that change are written again.
+COMMAND_BYTES_PER_REPEAT = 24  # Another part of one operator differs only in its addresses.
+MAX_STREAM_BYTES = 1 << 24
 SCALE_RECORD_BYTES = 10
 
 _WEIGHT_LIMIT = 255

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflite_frontend.errors import damaged
-from tflite_frontend.graph import Model, Operator
+from tflite_frontend.graph import Model, Operator, Tensor
 
 from ..limits import MAX_WORKING_BYTES
+from .accelerators import ACCELERATORS
 
 _PLAN_METADATA = "OfflineMemoryAllocation"
 _PLAN_HEADER_WORDS = 3
+_PRODUCTS = {0: 55, 1: 65, 2: 85}
 FIRST_DATA_INPUT = 4
 """An ethos-u operator reads: command stream, weights, scratch, fast scratch, then its data."""
 
@@ -28,6 +30,8 @@ class FilePlan:
     """The spans of the arena that command streams work in."""
     fast_scratch: frozenset[int]
     command_streams: frozenset[int]
+    accelerator: str | None
+    """The one that it was compiled for, if the first command stream says."""
 
 
 def is_ethos_u(op: Operator) -> bool:
@@ -47,11 +51,19 @@ def read_file_plan(model: Model) -> FilePlan | None:
     streams, _, scratch, fast = (
         frozenset(inputs[n] for inputs in operands) for n in range(FIRST_DATA_INPUT)
     )
-    return FilePlan(_offsets(model), scratch, fast, streams)
-
-
-def _offsets(model: Model) -> dict[int, int]:
     tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    accelerator = _accelerator(tensors[operands[0][0]].data or b"")
+    return FilePlan(_offsets(model, tensors), scratch, fast, streams, accelerator)
+
+
+def _accelerator(payload: bytes) -> str | None:
+    """The third word holds the product in its top four bits, and log2 of the MACs in its lowest."""
+    word = int.from_bytes(payload[8:12], "little")
+    name = f"ethos-u{_PRODUCTS.get(word >> 28)}-{1 << (word & 15)}"
+    return name if payload.startswith(b"COP1") and name in ACCELERATORS else None
+
+
+def _offsets(model: Model, tensors: list[Tensor]) -> dict[int, int]:
     entries = [data for name, data in model.metadata if name == _PLAN_METADATA]
     if not entries:
         raise damaged(f"the model is compiled but has no {_PLAN_METADATA} metadata")

@@ -6,14 +6,24 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tflite_frontend.graph import DataType
 from tflite_frontend.operations import Engine, Operation, View
-from tflite_frontend.operators import traits
 from tflite_frontend.passes import Pass
 
 from ..errors import VerificationError
 from ..records import Placement
 from ..target.memory import Layout
 from .shadow import UNWRITTEN, Access, Shadow
+
+# What may run in place is stated again here, so that a slip in the planner's table is caught.
+_CPU_VIEWS = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
+_CPU_ARITHMETIC = {"ADD", "SUB", "MUL", "MINIMUM", "MAXIMUM", "SOFTMAX"}
+_CPU_FUNCTIONS = {"RELU", "RELU6", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "TANH", "QUANTIZE"}
+_CPU_IN_PLACE = {
+    DataType.INT8: _CPU_ARITHMETIC | _CPU_FUNCTIONS,
+    DataType.INT16: _CPU_ARITHMETIC,
+    DataType.FLOAT32: _CPU_ARITHMETIC,
+}
 
 
 def replay(placement: Placement) -> None:
@@ -53,7 +63,7 @@ class _Replay:
         ):
             raise VerificationError("layout", f"{item.name} cannot read bricks")
         writes = shadow.rows(operation.writes[0], start, stop, True)
-        in_place = traits(operation.kind).is_elementwise
+        in_place = operation.window is None and operation.kind != "SUM_OVER_DEPTH"
         self._step(f"{item.name}, rows [{start}, {stop}),", reads, writes, in_place)
 
     def _run_whole(self, item: Pass) -> None:
@@ -64,13 +74,15 @@ class _Replay:
             # A compiled stream may reuse an input's bytes for an output, in ways we cannot see.
             self._expect(reads, item.name)
             reads = []
-        known = traits(operation.kind)
         types = {self._shadow.homes[access.tensor].tensor.dtype for access in reads + writes}
+        in_place = operation.kind in _CPU_VIEWS or all(
+            operation.kind in _CPU_IN_PLACE.get(dtype, ()) for dtype in types
+        )
         # State and a caller's results are updated where they lie.
         written = {access.tensor for access in writes}
         self._expect([read for read in reads if read.tensor in written], item.name)
         reads = [read for read in reads if read.tensor not in written]
-        self._step(item.name, reads, writes, known.is_view or types <= known.cpu_in_place)
+        self._step(item.name, reads, writes, in_place)
         self._expect(writes, f"whatever follows {item.name}")
 
     def _whole(self, tensors: Iterable[int]) -> list[Access]:

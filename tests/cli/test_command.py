@@ -30,7 +30,7 @@ def test_a_vela_command_line_works_unchanged(cli, model):
         "--config=Arm/vela.ini",
         *("--system-config", "Ethos_U55_High_End_Embedded", "--memory-mode", "Shared_Sram"),
         *("--optimise", "Size", "--tensor-alloc", "greedy", "--max-block-dependency", "2"),
-        "--verbose-performance",
+        *("--verbose-performance", "--disable-cascading"),
         model,
     )
     assert status == 0 and "Total SRAM used 12.00 KiB" in out
@@ -75,6 +75,13 @@ def test_each_missed_budget_is_named_with_its_excess(cli, model, tmp_path):
     assert status == 1 and (tmp_path / "report.json").exists()
     assert "Sram is over budget by 1 B" in err and "No plan found" in err
     assert "OffChipFlash is over budget" in err and "an estimated" in err
+
+
+def test_a_missed_flash_budget_names_the_strategy_that_meets_it(cli, model):
+    fewest = report_of(cli, model)["alternative"]["used"]["OffChipFlash"]
+    status, _, err = cli(model, "--max", f"OffChipFlash={fewest}")
+    assert status == 1 and "--optimise Performance would fit it, with 65,536 B of SRAM" in err
+    assert cli(model, "--max", f"OffChipFlash={fewest}", "--optimise", "Performance")[0] == 0
 
 
 def test_a_missed_target_only_warns(cli, model):
@@ -150,6 +157,9 @@ def test_no_name_compares_every_accelerator(cli, model, flag_first):
         (["--max", "Sram=-1"], "not a size"),
         (["--max", "Flash=1"], "unknown memory area"),
         (["--cpu-tensor-alignment", "24"], "power of two"),
+        (["--cpu-tensor-alignment", "4294967296"], "to 65536"),
+        (["--accelerator-config", "--memory-mode", "Shared"], "Did you mean Shared_Sram?"),
+        (["--separate-io-regions"], "only plans"),
         (["--hillclimb-max-iterations", "-1"], "negative"),
         (["--ignore-ops", "CONV2D"], "Did you mean CONV_2D?"),
         (["--tolerance", "1%"], "needs --baseline"),
@@ -193,3 +203,17 @@ def test_the_plan_does_not_depend_on_the_hash_seed(save):
         for seed in ("1", "2")
     }
     assert len(reports) == 1
+
+
+def test_a_comparison_names_the_accelerators_that_the_flags_do_not_suit(cli, model):
+    status, out, _ = cli(model, "--accelerator-config", "--memory-mode", "Dedicated_Sram")
+    assert status == 0 and sum(line.startswith("ethos-") for line in out.splitlines()) == 7
+    assert "No plan for ethos-u55-32, ethos-u55-64, ethos-u55-128, ethos-u55-256:" in out
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_not_taken_for_a_missed_budget(model):
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "npu_alloc", model]
+        result = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)

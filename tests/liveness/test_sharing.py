@@ -111,6 +111,7 @@ def test_empty_and_unused_tensors_take_no_space(allocator):
     joined = g.concatenate([g.input((1, 8, 8, 0)), g.input(KIB)], 3)
     result = planned(g.model(joined, g.input((0,), FLOAT)), tensor_allocator=allocator)
     assert result.memory["Sram"].without_reuse == 2048
+    assert "leaves out 4,096 B" in result.notes[0]
 
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
@@ -168,3 +169,19 @@ def test_cpu_tensors_get_the_cpu_alignment():
     result = planned(g.model(g.conv(x, 7, name="d")), cpu_tensor_alignment=256)
     offsets = np.array([offset(result, name) for name in "abcd"])
     assert offsets.any() and not (offsets % 256).any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "batch", "signature", "exact"),
+    [
+        ("Mine", 1, (-1, 4), False),
+        ("Mine", -1, (4, -1), True),
+        ("Mine", -1, (-1, -1), False),
+        ("WHERE", -1, (-1, 4), False),
+    ],
+)
+def test_a_size_that_is_set_at_run_time_makes_the_arena_an_estimate(kind, batch, signature, exact):
+    g = GraphBuilder()
+    y = g.tensor((1, 4), shape_signature=signature)
+    g.operator(kind, [g.input((1, 4), shape_signature=(batch, 4))], [y])
+    assert planned(g.model(y)).memory["Sram"].exact == exact

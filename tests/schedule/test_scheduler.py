@@ -29,7 +29,7 @@ SMALLEST, WHOLE = 2 * 4096 + 4 * 1024, 2 * 32768
 def test_size_cascades_and_performance_does_not():
     result = planned(bottleneck())
     assert (result.outcome.optimise, sram(result)) == ("Size", SMALLEST)
-    assert (result.alternative.sram_bytes, result.alternative.cascades) == (WHOLE, 0)
+    assert (result.alternative.used["Sram"], result.alternative.cascades) == (WHOLE, 0)
     assert buffer_of(result, "wide")["tensors"][0]["rolling_rows"] == 3
 
 
@@ -126,3 +126,17 @@ def test_trials_leave_no_trace():
     planned(model, budgets={"Sram": 1000})
     planned(model, load_target("ethos-u65-256", arena_cache_size=5000))
     assert json_report(planned(model)) == before
+
+
+def test_a_long_signal_is_not_cut_into_single_rows():
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 16000, 1, 1)), 16, (3, 1))
+    result = planned(g.model(g.conv(x, 1, (3, 1))))
+    assert result.placement.schedule.steps[1].stripe_height == 16
+    assert sram(result) == 2 * 16000 + 18 * 16
+
+
+def test_parts_of_one_operator_take_few_commands():
+    g = GraphBuilder()
+    result = planned(g.model(g.conv(g.input((1, 40, 40, 3)), 8, kernel=4, stride=4)))
+    assert result.memory["OffChipFlash"].types["Permanent_CPU"].used == 150 + 99 * 24 + 2

@@ -159,6 +159,8 @@ case("RELU_N1_TO_1", unary("RELU_N1_TO_1"), types=(INT8, UINT8))
 case("quantize-to-int8", lambda g, x: g.apply("QUANTIZE", x, dtype=INT8), types=(UINT8, INT16))
 case("leaky-relu", unary("LEAKY_RELU", alpha=0.1))
 case("leaky-relu-one-scale", unary("LEAKY_RELU", 1, alpha=0.3), types=(INT16,))
+for alpha in (0.0, 0.5, 1.5):
+    case(f"leaky-relu-ties-{alpha}", unary("LEAKY_RELU", 1, alpha=alpha))
 case("prelu", prelu, types=(INT8, UINT8))
 for factor in (0.5, 1, 3):
     case(f"hard-swish-{factor}", unary("HARD_SWISH", factor), (1, 2000), (INT8, UINT8))
@@ -272,6 +274,7 @@ def test_padding_does_not_fold_into_a_pool_or_a_convolution_on_the_cpu():
         (lambda g, x: g.conv(x, 4, (65, 1)), "kernel spans 65x1"),
         (lambda g, x: g.conv(x, 4, activation="TANH"), "cannot fuse the activation TANH"),
         (lambda g, x: g.pool("AVERAGE_POOL_2D", x, 9, 1, "SAME"), "average with padding"),
+        (lambda g, x: g.apply("LEAKY_RELU", x, alpha=-0.5), "alpha must be 0 or more"),
         (lambda g, x: g.mean(x, (1, 3)), "keeps an axis between"),
         (lambda g, x: g.binary("MAXIMUM", x, second_input(g, x, IMAGE)), "differ in quantisation"),
         (lambda g, x: g.apply("SOFTMAX", x, beta=1.0), "range from 0 to 1"),

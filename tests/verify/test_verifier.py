@@ -11,6 +11,7 @@ from npu_alloc.target.memory import Layout, MemoryType
 from npu_alloc.verify import verify
 from npu_alloc.verify.offsets import check_offsets
 from tests.support.models import bottleneck, planned
+from tflite_frontend import operators
 from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.cascades import Stripe, build_cascade
 from tflite_frontend.graph import DataType
@@ -267,3 +268,12 @@ def test_the_rules_of_a_problem(offsets, check):
     check_offsets(problem, (8, 10))
     with pytest.raises(VerificationError, match=f"^{check}:"):
         check_offsets(problem, offsets)
+
+
+@pytest.mark.parametrize("dtype", [DataType.INT8, DataType.FLOAT32])
+def test_a_slip_in_the_planners_table_of_operators(monkeypatch, dtype):
+    wrong = replace(operators.traits("CONV_2D"), is_elementwise=True, cpu_in_place={dtype})
+    monkeypatch.setitem(operators._TRAITS, "CONV_2D", wrong)
+    g = GraphBuilder()
+    with pytest.raises(VerificationError, match=r"^in place"):
+        planned(g.model(g.conv(g.input((1, 8, 8, 16), dtype), 16)))

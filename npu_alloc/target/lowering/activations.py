@@ -91,17 +91,17 @@ def lower_abs(context: Context) -> None:
 def lower_leaky_relu(context: Context) -> None:
     source, result = _ends(context)
     alpha = context.option("alpha")
-    require(math.isfinite(alpha), "its alpha is not a number")
+    require(0 <= alpha < math.inf, "its alpha must be 0 or more")
     ratio = source.affine.scale / result.affine.scale
     if source.dtype.bits == 8:
         _look_up(
             context, source, result, lambda v: tables.rescaled(v, ratio * (alpha if v < 0 else 1))
         )
-    elif ratio == 1 and alpha >= 0:
+    elif ratio == 1:
         context.emit("LEAKY_RELU", [source], result, rescale=Rescale.of(alpha))
     else:
-        sign = context.scalar(1 if alpha >= 0 else -1, source.dtype)
-        _two_slopes(context, source, replace(sign, affine=Affine(abs(alpha))), result)
+        slope = replace(context.scalar(1, source.dtype), affine=Affine(alpha))
+        _two_slopes(context, source, slope, result)
 
 
 def lower_prelu(context: Context) -> None:

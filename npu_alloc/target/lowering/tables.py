@@ -29,9 +29,8 @@ def _saturate_16(value: int) -> int:
 
 
 def rescaled(value: int, factor: float) -> int:
-    rescale = Rescale.of(abs(factor))
-    multiplier = rescale.multiplier if factor >= 0 else -rescale.multiplier
-    product = _high_product(value << max(31 - rescale.shift, 0), multiplier)
+    rescale = Rescale.of(factor)
+    product = _high_product(value << max(31 - rescale.shift, 0), rescale.multiplier)
     return _halve(product, max(rescale.shift - 31, 0))
 
 
