@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from .errors import InputError, choose
+from .errors import InputError
 from .files import PathLike, read_text
 from .report.as_json import FORMAT
 from .sizes import parse_size
-from .target.memory import Area
+from .target.memory import parse_area
 
 _REMEDY = "Write a baseline with --json."
 
@@ -70,7 +70,7 @@ def _baseline(report: object, name: str) -> Baseline:
     used = {}
     for key, figures in memory.items():
         try:
-            area = choose(str(key), (area.value for area in Area), "memory area")
+            area = parse_area(str(key)).value
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         size = figures.get("used") if isinstance(figures, Mapping) else None

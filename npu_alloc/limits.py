@@ -17,7 +17,7 @@ def check_plannable(model: Model) -> None:
                 f"input {tensor.name!r} has the dynamic shape {list(tensor.shape_signature)}. "
                 "Export the model with a fixed size for every dimension but the batch."
             )
-    tensors = [t for graph in model.subgraphs for t in graph.tensors if not t.is_constant]
+    tensors = [tensor for tensor in model.tensors_by_id() if not tensor.is_constant]
     if (total := sum(tensor.size_bytes for tensor in tensors)) > MAX_WORKING_BYTES:
         largest = max(tensors, key=lambda tensor: tensor.size_bytes)
         raise ModelError(

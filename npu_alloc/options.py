@@ -12,7 +12,7 @@ from .allocators import ALLOCATORS
 from .allocators.problem import DEFAULT_ITERATIONS
 from .errors import InputError, choose
 from .sizes import parse_size
-from .target.memory import BUFFER_ALIGNMENT, Area
+from .target.memory import BUFFER_ALIGNMENT, parse_area
 
 SIZE, PERFORMANCE = STRATEGIES = ("Size", "Performance")
 _MAX_ALIGNMENT = 65536
@@ -43,7 +43,7 @@ class Options:
             raise InputError("the HillClimb iteration limit is negative. Give 0 or more.")
         budgets: dict[str, int] = {}
         for name, size in self.budgets.items():
-            area = choose(name, (area.value for area in Area), "memory area")
+            area = parse_area(name).value
             budgets[area] = min(parse_size(size), budgets.get(area, parse_size(size)))
         kinds = self.ignore_ops.split(",") if isinstance(self.ignore_ops, str) else self.ignore_ops
         advice = "Use the TFLite schema's names, such as CONV_2D."

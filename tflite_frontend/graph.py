@@ -154,6 +154,9 @@ class Model:
     unread: tuple[str, ...] = ()
     """Parts of the file that these records do not hold. The writer refuses to drop them."""
 
+    def tensors_by_id(self) -> list[Tensor]:
+        return [tensor for graph in self.subgraphs for tensor in graph.tensors]
+
     def first_tensor_id(self, subgraph: int) -> int:
         """Tensor ids count through all subgraphs in file order, as an offline plan does."""
         return sum(len(graph.tensors) for graph in self.subgraphs[:subgraph])

@@ -13,6 +13,9 @@ from ..target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
 from ..version import VERSION
 from . import vela_flags
 
+LISTINGS = ("verbose_schedule", "verbose_allocation", "show_cpu_operations")
+"""The flags that --verbose-all stands for, which are also arguments of `format_report`."""
+
 _EPILOG = """examples:
   npu-alloc model.tflite --accelerator-config ethos-u55-128
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --max Sram=256KiB
@@ -46,7 +49,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     if args.tolerance is not None and args.baseline is None:
         parser.error("--tolerance needs --baseline")
     if args.verbose_all:
-        args.verbose_schedule = args.verbose_allocation = args.show_cpu_operations = True
+        vars(args).update(dict.fromkeys(LISTINGS, True))
     return args
 
 

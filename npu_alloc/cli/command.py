@@ -21,7 +21,7 @@ from ..report.text import printable
 from ..target.accelerators import ACCELERATORS
 from ..target.description import Target, load_target
 from . import vela_flags
-from .arguments import options_of, parse_arguments
+from .arguments import LISTINGS, options_of, parse_arguments
 
 DONE, OVER, BAD_INPUT, OUR_FAULT = range(4)
 _PIPE_CLOSED = 141  # As a shell reports the signal.
@@ -53,10 +53,7 @@ def _plan_one(args: argparse.Namespace) -> int:
     _protect_inputs(args)
     result = plan(args.model, target, options, progress=_progress(args))
 
-    verbose = {
-        flag: getattr(args, flag)
-        for flag in ("verbose_schedule", "verbose_allocation", "show_cpu_operations")
-    }
+    verbose = {flag: getattr(args, flag) for flag in LISTINGS}
     text = format_report(result, **verbose)
     if args.json is not None:
         report = json.dumps(json_report(result), indent=2) + "\n"
@@ -78,9 +75,7 @@ def _plan_one(args: argparse.Namespace) -> int:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    needing_one_plan = ("json", "max", "baseline")
-    listing_one_plan = ("verbose_schedule", "verbose_allocation", "show_cpu_operations")
-    for name in needing_one_plan + listing_one_plan:
+    for name in ("json", "max", "baseline", *LISTINGS):
         if getattr(args, name) not in (None, False, []):
             raise InputError(
                 f"--{name.replace('_', '-')} needs one accelerator, but --accelerator-config with "

@@ -57,12 +57,14 @@ def choose_cuts(chain: Chain, limit: int, tall: bool = True) -> list[Cut]:
     for last in range(len(chain.passes)):
         choices = []
         for first in _firsts(last):
-            over = max(_least_bytes(chain, first, last) - limit, 0)
+            rolling = _least_rolling(chain, first, last)
+            if rolling > limit:
+                break
+            room = limit - chain.whole_bytes(first, last)
+            over = max(rolling - room, 0)
             height, fetches = 1, 0
             if first < last:
-                if _least_rolling(chain, first, last) > limit:
-                    break
-                height = _best_height(chain, first, last, limit if tall else 0)
+                height = _best_height(chain, first, last, room if tall else 0)
                 fetches = chain.extra_fetches(first, last, height)
             cost = costs[first][0] + over, costs[first][1] + fetches
             choices.append((cost, Cut(first, last, height)))
@@ -75,9 +77,8 @@ def choose_cuts(chain: Chain, limit: int, tall: bool = True) -> list[Cut]:
     return cuts[::-1]
 
 
-def _best_height(chain: Chain, first: int, last: int, limit: int) -> int:
-    """The fewest stripes that fit, and the lowest height that gives so few."""
-    room = limit - chain.whole_bytes(first, last)
+def _best_height(chain: Chain, first: int, last: int, room: int) -> int:
+    """The fewest stripes whose rolling buffers fit `room`, at the lowest height that does it."""
     heights = chain.heights(first, last)
     fitting = bisect_right(heights, room, key=lambda h: chain.rolling_bytes(first, last, h))
     if fitting <= 1:

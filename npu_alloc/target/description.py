@@ -12,7 +12,7 @@ from ..files import PathLike
 from ..sizes import parse_size
 from .accelerators import ACCELERATORS, DEFAULT_ACCELERATOR, Accelerator
 from .ini import Configuration, Section
-from .memory import Area, MemoryType, Timing
+from .memory import Area, MemoryType, Timing, parse_area
 
 _PORTS = ("Axi0", "Axi1")
 _ROLES = ("const", "arena", "cache")
@@ -72,7 +72,7 @@ def load_target(
     system.refuse_misspellings(_SYSTEM_KEYS)
     mode.refuse_misspellings(_MODE_KEYS)
 
-    ports = {port: system.get(f"{port}_port", _area, Area.SRAM) for port in _PORTS}
+    ports = {port: system.get(f"{port}_port", parse_area, Area.SRAM) for port in _PORTS}
     const, arena, cache = (ports[mode.get(f"{role}_mem_area", _port, "Axi0")] for role in _ROLES)
     _check_areas(system, mode, const, arena, cache)
     timing = {area: _timing(system, area) for area in ports.values()}
@@ -115,10 +115,6 @@ def _timing(system: Section, area: Area) -> Timing:
         for field in fields(Timing)
     )
     return Timing(scale, *map(int, counts))
-
-
-def _area(text: str) -> Area:
-    return Area(choose(text, (area.value for area in Area), "memory area"))
 
 
 def _port(text: str) -> str:

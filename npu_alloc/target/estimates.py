@@ -11,20 +11,21 @@ import numpy as np
 
 from tflite_frontend.graph import Tensor
 
+from .lowering.arithmetic import MAX_WEIGHT
+
 COMMAND_BYTES_PER_PASS = 150
 COMMAND_BYTES_PER_STRIPE = 90  # Only the registers that change are written again.
 COMMAND_BYTES_PER_REPEAT = 24  # Another part of one operator differs only in its addresses.
 MAX_STREAM_BYTES = 1 << 24
 SCALE_RECORD_BYTES = 10
 
-_WEIGHT_LIMIT = 255
 _ENTROPY_OVERHEAD = 1.05
 _STREAM_HEADER_BYTES = 64
 
 
 def encoded_weight_bytes(weights: Tensor) -> int:
     """The NPU's weight code comes close to the entropy of the values."""
-    counts = np.bincount((weights.values() + _WEIGHT_LIMIT).ravel()).tolist()
+    counts = np.bincount((weights.values() + MAX_WEIGHT).ravel()).tolist()
     total = weights.elements
     bits = math.fsum(count * math.log2(total / count) for count in counts if count)
     return int(bits / 8 * _ENTROPY_OVERHEAD) + _STREAM_HEADER_BYTES

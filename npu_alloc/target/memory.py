@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
+from ..errors import choose
+
 BUFFER_ALIGNMENT = 16
 """TFLite Micro rounds every buffer up to this, and the NPU's DMA and bricks need it."""
 BRICK_CHANNELS = 16
@@ -15,6 +17,10 @@ class Area(Enum):
     DRAM = "Dram"
     ON_CHIP_FLASH = "OnChipFlash"
     OFF_CHIP_FLASH = "OffChipFlash"
+
+
+def parse_area(name: str) -> Area:
+    return Area(choose(name, (area.value for area in Area), "memory area"))
 
 
 class MemoryType(Enum):

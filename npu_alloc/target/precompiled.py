@@ -51,7 +51,7 @@ def read_file_plan(model: Model) -> FilePlan | None:
     streams, _, scratch, fast = (
         frozenset(inputs[n] for inputs in operands) for n in range(FIRST_DATA_INPUT)
     )
-    tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    tensors = model.tensors_by_id()
     accelerator = _accelerator(tensors[operands[0][0]].data or b"")
     return FilePlan(_offsets(model, tensors), scratch, fast, streams, accelerator)
 

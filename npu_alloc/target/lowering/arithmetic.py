@@ -75,6 +75,11 @@ class Rescale:
     def between(cls, source: Affine, result: Affine) -> Rescale:
         return cls() if source.scale == result.scale else cls.of(source.scale / result.scale)
 
+    @property
+    def short_multiplier(self) -> int:
+        """The multiplier rounded to its top 15 bits, for the reference kernels' 16-bit steps."""
+        return min((self.multiplier + (1 << 15)) >> 16, 0x7FFF)
+
 
 class Rounding(Enum):
     DOUBLE = "double"  # As the reference kernels round: at bit 31, then at the shift.

@@ -20,6 +20,7 @@ from .arithmetic import (
     Rescale,
     Rounding,
     Unsupported,
+    limits_of,
     require,
 )
 from .context import Context, require_images
@@ -135,9 +136,9 @@ def _weights(context: Context, rank: int, channel_axis: int) -> tuple[Weights, l
     if quantization is None or len(quantization.scales) not in (1, channels):
         raise Unsupported("its weights need one scale, or one for each output channel")
     zero_points = set(quantization.zero_points or (0,))
-    limits = np.iinfo(values.dtype)
+    least, most = limits_of(context.input_tensor(1).dtype)
     require(
-        len(zero_points) == 1 and limits.min <= min(zero_points) <= limits.max,
+        len(zero_points) == 1 and least <= min(zero_points) <= most,
         "its weights need one zero point, in range",
     )
     weights = values.swapaxes(0, channel_axis).astype(np.int16) - np.int16(zero_points.pop())
@@ -173,7 +174,7 @@ def _scaling(
 def _to_15_bits(rescale: Rescale) -> Rescale:
     """What the reference kernels do to keep a 64-bit accumulator's product in range."""
     require(rescale.shift >= 16 or not rescale.multiplier, "its scales give too large a factor")
-    return Rescale(min((rescale.multiplier + (1 << 15)) >> 16, 0x7FFF), max(rescale.shift - 16, 0))
+    return Rescale(rescale.short_multiplier, max(rescale.shift - 16, 0))
 
 
 def _fit_dilation(weights: Weights, axis: int, dilation: int) -> tuple[Weights, Slide]:

@@ -45,7 +45,7 @@ class LoweredModel:
 
 def lower_model(model: Model, ignored: Collection[str] = ()) -> LoweredModel:
     file_plan = read_file_plan(model)
-    tensors = [tensor for graph in model.subgraphs for tensor in graph.tensors]
+    tensors = model.tensors_by_id()
     parts = [
         _SubgraphLowering(model, index, tensors, ignored, is_compiled=file_plan is not None)
         for index in range(len(model.subgraphs))

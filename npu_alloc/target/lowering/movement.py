@@ -15,10 +15,10 @@ def normalise_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def _ends(context: Context, position: int = 0, output: int = 0) -> tuple[Operand, Operand]:
+def _ends(context: Context, position: int = 0) -> tuple[Operand, Operand]:
     """An input and an output between which the reference kernel copies the stored values."""
     source = context.input(position, quantized=False)
-    result = context.output(output, quantized=False)
+    result = context.output(quantized=False)
     require_alike(source, result)
     return source, result
 

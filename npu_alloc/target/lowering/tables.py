@@ -40,10 +40,7 @@ def hard_swish(value: int, source: Affine, result: Affine) -> int:
     gate_rescale = Rescale.of(float(fine_scale) * 32768 / 3)
     out_rescale = Rescale.of(float(fine_scale) / result.scale)
     require(out_rescale.shift >= 31, "its output scale is too fine for its input")
-    gate_multiplier, out_multiplier = (
-        min((rescale.multiplier + (1 << 15)) >> 16, 32767)
-        for rescale in (gate_rescale, out_rescale)
-    )
+    gate_multiplier, out_multiplier = gate_rescale.short_multiplier, out_rescale.short_multiplier
     fine = value << 7
     exponent = 31 - gate_rescale.shift
     gate = _high_product(_saturate_16(fine << max(exponent - 1, 0)), gate_multiplier, 15)
