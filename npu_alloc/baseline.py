@@ -23,6 +23,8 @@ class Baseline:
     used: Mapping[str, int]
     settings: Mapping[str, object]
     """The keys of the report's "target" and "options" objects, if it has them."""
+    exact: Mapping[str, object]
+    """By area, for those that say."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +69,7 @@ def _baseline(report: object, name: str) -> Baseline:
     memory = report.get("memory")
     if not isinstance(memory, Mapping) or not memory:
         raise InputError(f'{name}: it has no "memory" figures. {_REMEDY}')
-    used = {}
+    used, exact = {}, {}
     for key, figures in memory.items():
         try:
             area = parse_area(str(key)).value
@@ -79,5 +81,8 @@ def _baseline(report: object, name: str) -> Baseline:
         if type(size) is not int or size < 0:
             raise InputError(f"{name}: memory.{key}.used is not a number of bytes. {_REMEDY}")
         used[area] = size
+        if "exact" in figures:
+            exact[area] = figures["exact"]
     groups = [report.get("target"), report.get("options")]
-    return Baseline(used, {k: v for g in groups if isinstance(g, Mapping) for k, v in g.items()})
+    settings = {k: v for g in groups if isinstance(g, Mapping) for k, v in g.items()}
+    return Baseline(used, settings, exact)

@@ -8,10 +8,10 @@ from tflite_frontend.graph import DataType, Tensor
 from tflite_frontend.program import Program
 
 from .options import Options
-from .records import AreaUse, Outcome, Placement, Region, Schedule, Use
+from .records import AreaUse, Outcome, Placement, Region, Use
 from .schedule.placing import capacity
 from .target.description import Target
-from .target.memory import Area, MemoryType
+from .target.memory import Area
 
 _SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
@@ -19,7 +19,7 @@ _SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 def outcome(strategy: str, placement: Placement) -> Outcome:
     used: Counter[str] = Counter()
     for region in placement.regions:
-        used[region.ranges.area.value] += region.size
+        used[region.ranges.area.value] += placement.reserved(region)
     cascades = [step for step in placement.schedule.steps if step.stripes]
     stripes = sum(len(step.stripes) for step in cascades)
     return Outcome(strategy, dict(used), len(cascades), stripes)
@@ -29,7 +29,7 @@ def memory_figures(placement: Placement, target: Target, options: Options) -> di
     memory = {}
     for area in Area:
         types = {
-            region.ranges.memory_type.value: _use(region, placement.schedule, target)
+            region.ranges.memory_type.value: _use(region, placement)
             for region in placement.regions
             if region.ranges.area is area
         }
@@ -45,19 +45,11 @@ def memory_figures(placement: Placement, target: Target, options: Options) -> di
     return memory
 
 
-def _use(region: Region, schedule: Schedule, target: Target) -> Use:
-    memory_type = region.ranges.memory_type
+def _use(region: Region, placement: Placement) -> Use:
+    is_unsized = region is placement.arena and unsized_tensors(placement.schedule.program)
+    exact = not (region.ranges.is_estimate or is_unsized)
     total = sum(buffer.size for buffer in region.ranges.problem.buffers)
-    if schedule.file_plan is None:
-        exact = target.accelerator.is_modelled and not memory_type.is_permanent
-    elif memory_type.is_permanent:
-        exact = region.size == total  # The file may store twice what we would store once.
-    else:
-        # Where the runtime puts a tensor that the file's plan leaves out is only our guess.
-        exact = region.ranges.slots.keys() <= schedule.file_plan.offsets.keys()
-    if memory_type is MemoryType.SCRATCH and unsized_tensors(schedule.program):
-        exact = False
-    return Use(region.size, region.lower_bound, exact, total)
+    return Use(placement.reserved(region), region.lower_bound, exact, total)
 
 
 def unsized_tensors(program: Program) -> list[Tensor]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import codecs
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from .errors import InputError
@@ -35,22 +37,44 @@ def read_text(path: PathLike, what: str) -> str:
         return data.decode("latin-1")
 
 
-def write_text(path: PathLike, text: str) -> None:
-    """Replace the file in one step, so that a failure leaves what was there."""
-    data = text.encode()
+def check_writable(path: PathLike, new_folder: PathLike | None = None) -> None:
+    """Fail early where `write_files` would be sure to."""
+    folder = Path(os.path.realpath(path)).parent
+    made = Path(os.path.realpath(new_folder)) if new_folder is not None else None
+    if os.path.isdir(path) or os.fspath(path).endswith(("/", os.sep)):
+        raise _cannot_write(path, "It is a folder")
+    if made and folder in (made, *made.parents):
+        folder = next(parent for parent in (folder, *folder.parents) if os.path.exists(parent))
+    if not os.path.isdir(folder):
+        raise _cannot_write(path, "There is no such folder")
+
+
+def write_files(files: Mapping[str, bytes], new_folder: PathLike | None = None) -> None:
+    """Each file is replaced in one step, and none before all have been written beside them."""
+    partials: dict[str, Path] = {}
+    path = os.fspath(new_folder or "")
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_bytes(data)  # A pipe or a device must not be replaced.
-            return
-        target = Path(os.path.realpath(path))
-        partial = target.with_name(f".{target.name}.{os.getpid()}.tmp")
-        try:
-            partial.write_bytes(data)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        if path:
+            os.makedirs(path, exist_ok=True)
+        for path, data in files.items():
+            if os.path.exists(path) and not os.path.isfile(path):
+                Path(path).write_bytes(data)  # A pipe or a device must not be replaced.
+            else:
+                name = f".npu-alloc.{os.getpid()}.{len(partials)}.tmp"
+                partials[path] = Path(os.path.realpath(path)).with_name(name)
+                partials[path].write_bytes(data)
+        for path, partial in partials.items():
+            partial.replace(os.path.realpath(path))
     except OSError as error:
-        raise InputError(
-            f"{path}: cannot write the file: {error.strerror}. "
-            "Give a file in a folder that exists, is writable and has room."
-        ) from error
+        raise _cannot_write(path, error.strerror) from error
+    finally:
+        for partial in partials.values():
+            with suppress(OSError):
+                partial.unlink()
+
+
+def _cannot_write(path: PathLike, cause: str | None) -> InputError:
+    return InputError(
+        f"{path}: cannot write the file: {cause}. "
+        "Give a file in a folder that exists, is writable and has room."
+    )

@@ -86,12 +86,18 @@ def warnings(plan: Plan, baseline: Baseline | None) -> list[str]:
         if baseline and baseline.settings.get(key, value) != value
     ]:
         found.append(f"The baseline was made with {'; '.join(differences)}.")
-    return sorted(found)
+    for area, use in plan.memory.items():
+        if baseline and baseline.exact.get(area, use.exact) != use.exact:
+            found.append(
+                f"{area} is {'exact' if use.exact else 'an estimate'} here but not in the "
+                "baseline. Flash is exact only with -o or --verify; use the same flags for both."
+            )
+    return [*plan.warnings, *sorted(found)]
 
 
 def _remedy(plan: Plan, area: str, budget: int) -> str:
     use = plan.memory[area]
-    if plan.placement.schedule.file_plan:
+    if plan.is_precompiled:
         return "The model is compiled already; plan the original to look for a smaller one."
     other = plan.alternative
     if other.used[area] <= budget:

@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 from tflite_frontend import Model, ModelError, read_model
 
-from .errors import InputError, VerificationError
+from .errors import InputError
 from .figures import memory_figures, outcome
 from .files import PathLike, read_bytes
 from .limits import check_plannable
-from .notes import notes
+from .notes import missing_kernels, notes
 from .options import PERFORMANCE, SIZE, Options
-from .records import Placement, Plan
+from .precompiled.contents import read_contents
+from .precompiled.inspection import inspect
+from .records import Plan
 from .schedule.placing import capacity
 from .schedule.scheduler import Scheduler
+from .target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
 from .target.description import Target, load_target
 from .target.lowering.model import lower_model
-from .target.memory import Area, MemoryType
+from .target.memory import Area
 from .verify import verify
+
+Progress = Callable[[str], None]
 
 
 def plan(
@@ -27,39 +34,71 @@ def plan(
     target: Target | str | None = None,
     options: Options | None = None,
     *,
-    progress: Callable[[str], None] | None = None,
+    progress: Progress | None = None,
 ) -> Plan:
     """Plan and verify a model, given as a path, as the file's bytes or as a `Model`.
 
     `target` comes from `load_target`, or is an accelerator's name. `progress` is told of each
     stage as it starts. A plan that misses a budget is still returned: see `check_budgets`.
     """
-    if not isinstance(target, Target):
-        target = load_target() if target is None else load_target(target)
-    if isinstance(model, bytearray | memoryview):
-        model = bytes(model)
-    name = "model" if isinstance(model, bytes | Model) else os.fspath(model)
     tell = progress or (lambda stage: None)
+    tell("reading the model")
+    name, model = load_model(model)
+    if not isinstance(target, Target):
+        target = target_for(name, model, target)
+    return plan_model(name, model, target, options or Options(), tell)
+
+
+def load_model(source: PathLike | bytes | bytearray | memoryview | Model) -> tuple[str, Model]:
+    """The model, and what messages call it."""
+    if isinstance(source, Model):
+        return "model", source
+    if isinstance(source, bytes | bytearray | memoryview):
+        name, data = "model", bytes(source)
+    else:
+        name, data = os.fspath(source), read_bytes(source, "model")
+    with blaming(name):
+        return name, read_model(data)
+
+
+def target_for(name: str, model: Model, accelerator: str | None, **flags: Any) -> Target:
+    """What the flags leave open is the default, or else what a compiled model was made for."""
+    with blaming(name):
+        contents = read_contents(model)
+    accelerator = accelerator or (contents and contents.accelerator) or DEFAULT_ACCELERATOR
+    is_open = not flags.get("config") and not flags.get("memory_mode")
+    if contents and contents.accelerator and is_open:
+        can_be_dedicated = "Dedicated" in ACCELERATORS[contents.accelerator].default_memory_mode
+        is_dedicated = contents.fast_bytes is not None and can_be_dedicated
+        is_other = accelerator.strip().lower() != contents.accelerator
+        flags["memory_mode"] = "Dedicated_Sram" if is_dedicated and not is_other else "Shared_Sram"
+    return load_target(accelerator, **flags)
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
     try:
-        tell("reading the model")
-        if not isinstance(model, Model):
-            model = read_model(model if isinstance(model, bytes) else read_bytes(model, "model"))
-        return _plan(os.path.basename(name), model, target, options or Options(), tell)
+        yield
     except ModelError as error:
         raise InputError(f"{name}: {error}") from error
 
 
-def _plan(
-    name: str, model: Model, target: Target, options: Options, tell: Callable[[str], None]
-) -> Plan:
-    check_plannable(model)
+def plan_model(name: str, model: Model, target: Target, options: Options, tell: Progress) -> Plan:
+    with blaming(name):
+        check_plannable(model)
+        if contents := read_contents(model):
+            return inspect(os.path.basename(name), model, contents, target, options)
+        return _plan(os.path.basename(name), model, target, options, tell)
+
+
+def _plan(name: str, model: Model, target: Target, options: Options, tell: Progress) -> Plan:
     tell("lowering operators and packing passes")
     lowered = lower_model(model, options.ignore_ops)
     tell("scheduling and placing")
     placements = Scheduler(lowered, target, options).run()
     for strategy, placement in placements.items():
         tell(f"verifying the plan for {strategy}")
-        _verify(placement, target, options)
+        verify(placement, target, options.cpu_tensor_alignment)
 
     has_limit = capacity(Area.SRAM, target, options) is not None
     chosen = options.optimise or (PERFORMANCE if has_limit else SIZE)
@@ -68,7 +107,10 @@ def _plan(
         memory=memory_figures(placements[chosen], target, options),
         operators={"npu": lowered.npu_operator_count, "cpu": len(lowered.cpu_operators)},
         notes=tuple(notes(model, lowered, placements[chosen], target)),
+        warnings=missing_kernels(lowered.cpu_operators),
         model_name=name,
+        model=model,
+        is_precompiled=False,
         target=target,
         options=options,
         placement=placements[chosen],
@@ -76,23 +118,3 @@ def _plan(
         outcome=outcome(chosen, placements[chosen]),
         alternative=outcome(other, placements[other]),
     )
-
-
-def _verify(placement: Placement, target: Target, options: Options) -> None:
-    """In a compiled model, a fault lies with the file and not with us."""
-    is_compiled = placement.schedule.file_plan is not None
-    cache = target.capacity_of(MemoryType.SCRATCH_FAST)
-    if is_compiled and target.has_dedicated_cache and placement.sram.size > cache:
-        raise ModelError(
-            f"it was compiled for {placement.sram.size:,} B of fast scratch, but the cache has "
-            f"{cache:,} B. Give the target that it was compiled for, or the original model."
-        )
-    try:
-        verify(placement, target, options.cpu_tensor_alignment)
-    except VerificationError as error:
-        if not is_compiled:
-            raise
-        raise ModelError(
-            f"the memory plan in this compiled model is unsound ({error}). "
-            "Compile the original model again, once."
-        ) from error

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 from tflite_frontend.cascades import CascadedPass
+from tflite_frontend.graph import Model
+from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
 
 from .allocators.problem import Offsets, Problem
@@ -14,7 +16,6 @@ from .options import Options
 from .target.description import Target
 from .target.lowering.model import CpuOperator
 from .target.memory import Area, Layout, MemoryType
-from .target.precompiled import FilePlan
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +28,8 @@ class Schedule:
     """Tensors that lie in a dedicated cache, not in the arena."""
     bricked: frozenset[int] = frozenset()
     """Tensors that are laid out as NHCWB16."""
-    file_plan: FilePlan | None = None
-    """For a compiled model: the offsets that are settled already."""
+    staged: Mapping[Pass, int] = field(default_factory=dict)
+    """Passes whose weights are copied to SRAM before they are read -> the buffer's bytes."""
 
 
 class Purpose(Enum):
@@ -36,11 +37,22 @@ class Purpose(Enum):
     ROLLING = "RollingBuffer"
     VARIABLE = "Variable"
     ARENA = "CompiledArena"
+    WEIGHT_BUFFER = "WeightBuffer"
     WEIGHTS = "Weights"
     SCALES = "Scales"
     TABLE = "LUT"
     CONSTANT = "Constant"
     COMMANDS = "CommandStream"
+    GRAPH = "Graph"
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """Some bytes of a written file."""
+
+    name: str
+    purpose: Purpose
+    size: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +77,9 @@ class LiveRanges:
     purposes: tuple[Purpose, ...]
     slots: Mapping[int, Slot]
     """By tensor id. Views have none of their own, and nor do empty or unused tensors."""
+    weight_buffers: Mapping[Pass, int] = field(default_factory=dict)
+    """The buffer of each pass whose weights are staged."""
+    is_estimate: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +103,15 @@ class Placement:
     def sram(self) -> Region:
         """The arena, or else the dedicated cache. There is always exactly one."""
         return next(region for region in self.regions if region.ranges.area is Area.SRAM)
+
+    @property
+    def arena(self) -> Region:
+        return next(r for r in self.regions if r.ranges.memory_type is MemoryType.SCRATCH)
+
+    def reserved(self, region: Region) -> int:
+        """The bytes that a region needs. A dedicated cache is a tensor to TFLite Micro, which
+        makes room for it in the arena although the driver then points the NPU elsewhere."""
+        return max(region.size, self.sram.size) if region is self.arena else region.size
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,14 +147,19 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Plan:
-    """A verified plan. `memory`, `operators` and `notes` are public; the rest may change."""
+    """A verified plan. `memory`, `operators`, `notes` and `warnings` are public, and no more."""
 
     memory: Mapping[str, AreaUse]
     """By area name. "Sram" is always there."""
     operators: Mapping[str, int]
     """How many of the model's operators run on the "npu", and on the "cpu"."""
     notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    """What would keep the model from running on a stock TFLite Micro."""
     model_name: str
+    model: Model
+    is_precompiled: bool
+    """The model was compiled already, so the placement is the file's own."""
     target: Target
     options: Options
     placement: Placement
@@ -142,3 +171,56 @@ class Plan:
     def __repr__(self) -> str:
         used = ", ".join(f"{area} {use.used} B" for area, use in self.memory.items())
         return f"<Plan for {self.model_name} on {self.target.accelerator.name}: {used}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The part of a pass's output that one kernel of a command stream makes."""
+
+    source: Pass
+    rows: range
+    channels: range
+
+
+@dataclass(frozen=True, slots=True)
+class Performance:
+    """Estimates for one run of the NPU's share of a model."""
+
+    macs: int
+    npu_cycles: int
+    total_cycles: int
+    traffic: Mapping[Area, int]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class CompiledModel:
+    """A model that can be flashed. `data`, `plan` and `kernels` are public, and no more."""
+
+    data: bytes
+    plan: Plan
+    """The plan that it was made from, with the exact size of `data` in place of the estimate."""
+    kernels: tuple[str, ...]
+    """The kinds of operator that the firmware must register."""
+    origins: Mapping[tuple[int, int], tuple[Origin, ...]]
+    """For each ethos-u operator, by subgraph and position: one for each of its kernels."""
+    cpu_positions: Mapping[tuple[int, int], int]
+    """For each of the original's operators that it keeps: its position in the original."""
+    performance: Performance
+
+    def __repr__(self) -> str:
+        return f"<CompiledModel of {len(self.data)} B for {self.plan!r}>"
+
+
+@dataclass(frozen=True, slots=True)
+class Verification:
+    """What was compared, and found to agree."""
+
+    reference: str
+    runs: int
+    tensors: int
+    """How many of the original's tensors were compared in each run."""
+    inexact: tuple[str, ...]
+    """The passes that differed from the reference, each within its documented bound."""
+    arena_touched: int
+    cache_touched: int
+    """The end of the highest byte that the runs wrote in each, or 0 for a cache that is none."""

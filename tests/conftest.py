@@ -1,10 +1,14 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from npu_alloc import compile_model, verify_model
 from npu_alloc.cli import main
+from npu_alloc.reference import original
+from npu_alloc.reference.interpreters import LITERT, TFLITE_MICRO
 from tflite_frontend import write_model
 
 settings.register_profile(
@@ -56,8 +60,25 @@ def cli(capsys):
 
 
 @pytest.fixture(scope="session")
-def executor():
+def verified():
+    """Compiles a plan, and verifies the file against the reference kernels."""
+    pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
     pytest.importorskip("ai_edge_litert", reason="the reference kernels are not installed")
-    from tests.support import executor
 
-    return executor
+    def verified(plan, runs=1, **options):
+        return verify_model(compile_model(plan, **options), runs=runs)
+
+    return verified
+
+
+@pytest.fixture
+def tflite_micro():
+    pytest.importorskip("tflite_micro", reason="the TFLite Micro wheel is not installed")
+    return TFLITE_MICRO
+
+
+@pytest.fixture
+def only_litert(monkeypatch):
+    """As on a platform that has no TFLite Micro wheel."""
+    absent = replace(TFLITE_MICRO, package="no_such_package")
+    monkeypatch.setattr(original, "INTERPRETERS", (absent, LITERT))

@@ -35,6 +35,15 @@ PLANNER = ["npu_alloc.schedule", "npu_alloc.liveness", "npu_alloc.allocators"]
         ("npu_alloc/liveness", ["npu_alloc.schedule"]),
         ("npu_alloc/verify", [*PLANNER, "tflite_frontend.cascades", "tflite_frontend.operators"]),
         ("npu_alloc/report", PLANNER),
+        ("npu_alloc/backends", [*PLANNER, "npu_alloc.simulator"]),
+        (
+            "npu_alloc/simulator",
+            [
+                *PLANNER,
+                *(f"npu_alloc.{name}" for name in ("backends", "target", "records", "precompiled")),
+                *(f"tflite_frontend.{name}" for name in ("cascades", "operators", "operations")),
+            ],
+        ),
     ],
 )
 def test_package_keeps_to_its_side(package, barred):
@@ -45,3 +54,17 @@ def test_package_keeps_to_its_side(package, barred):
         if not name.startswith("npu_alloc.allocators.problem.")  # Plain records.
     ]
     assert found == []
+
+
+@pytest.mark.parametrize(
+    ("library", "adapter"),
+    [
+        ("ethosu", "vela_adapter.py"),
+        ("tflite_micro", "reference/interpreters.py"),
+        ("ai_edge_litert", "reference/interpreters.py"),
+    ],
+)
+def test_an_optional_library_is_behind_one_module(library, adapter):
+    package = ROOT / "npu_alloc"
+    users = [path for path in package.rglob("*.py") if f"{library}." in path.read_text("utf-8")]
+    assert users == [package / adapter]

@@ -32,19 +32,23 @@ class Traits:
     """Types for which TFLite Micro's reference and CMSIS-NN kernels both run in place."""
     takes_padding: bool = False
     """Its own padding counts as real zero, so a PAD in front can be folded into it."""
+    may_take_scratch: bool = True
+    """Some kernel for it might ask TFLite Micro for scratch bytes in the arena."""
 
 
 _INT8 = frozenset({DataType.INT8})
 _COMMON = _INT8 | {DataType.INT16, DataType.FLOAT32}
 
 _GROUPS = {
-    "RESHAPE SQUEEZE EXPAND_DIMS": Traits(is_view=True),
+    "RESHAPE SQUEEZE EXPAND_DIMS": Traits(is_view=True, may_take_scratch=False),
+    "CAST DEQUANTIZE": Traits(may_take_scratch=False),
     "CONV_2D DEPTHWISE_CONV_2D": Traits(Rows.WINDOW, takes_padding=True),
     "AVERAGE_POOL_2D MAX_POOL_2D": Traits(Rows.WINDOW),
     "ADD SUB MUL MINIMUM MAXIMUM": Traits(Rows.SAME, is_elementwise=True, cpu_in_place=_COMMON),
-    "RELU RELU6 LEAKY_RELU HARD_SWISH LOGISTIC TANH QUANTIZE": Traits(
+    "RELU RELU6 LEAKY_RELU HARD_SWISH LOGISTIC TANH": Traits(
         Rows.SAME, is_elementwise=True, cpu_in_place=_INT8
     ),
+    "QUANTIZE": Traits(Rows.SAME, is_elementwise=True, cpu_in_place=_INT8, may_take_scratch=False),
     "ABS COPY SHIFT_LEFT SHIFT_RIGHT COUNT_LEADING_ZEROS": Traits(Rows.SAME, is_elementwise=True),
     "SUM_OVER_DEPTH": Traits(Rows.SAME),
     "SOFTMAX": Traits(cpu_in_place=_COMMON),

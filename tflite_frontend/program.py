@@ -27,6 +27,8 @@ class Program:
 
     tensors: tuple[Tensor, ...]
     passes: tuple[Pass, ...]
+    bodies: tuple[tuple[Pass, ...], ...]
+    """Each subgraph's own passes, with a call as one pass of the CPU."""
     owners: Mapping[int, int]
     """A view's id -> the id of the tensor that owns its bytes. Passes name only owners."""
     state: frozenset[int]

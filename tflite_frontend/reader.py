@@ -73,9 +73,8 @@ class _Reader:
             for entry in self._tables(root, "Metadata")
         )
         signatures = tuple(self._signature(entry) for entry in self._tables(root, "SignatureDefs"))
-        return Model(
-            subgraphs, _text(root.Description()), metadata, signatures, tuple(self._unread)
-        )
+        description, unread = _text(root.Description()), tuple(self._unread)
+        return Model(subgraphs, description, metadata, signatures, unread, len(self._data))
 
     def _tables(self, parent: Any, field: str) -> Iterator[Any]:
         count = getattr(parent, field + "Length")()

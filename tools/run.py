@@ -28,11 +28,11 @@ JOBS = {
             f"-m npu_alloc {EXAMPLE} --accelerator-config ethos-u55-128",
         ],
     ),
-    "test": ("[test]", ["-m pytest"]),
+    "test": ("[test,verify]", ["-m pytest"]),
     "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
     # pip compiles Vela's bytecode, but not that of an editable install such as ours.
     "benchmark": (
-        "[benchmark]",
+        "[verify]",
         ["-m compileall -q npu_alloc tflite_frontend", "tools/benchmark.py"],
     ),
 }

@@ -15,9 +15,11 @@ from . import vela_flags
 
 LISTINGS = ("verbose_schedule", "verbose_allocation", "show_cpu_operations")
 """The flags that --verbose-all stands for, which are also arguments of `format_report`."""
+COMPARE = object()
 
 _EPILOG = """examples:
   npu-alloc model.tflite --accelerator-config ethos-u55-128
+  npu-alloc model.tflite --accelerator-config ethos-u55-128 -o model_npu.tflite --verify
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --max Sram=256KiB
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --json report.json
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --baseline report.json --tolerance 1%
@@ -33,7 +35,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    """`accelerator_config` is None if the flag came with no name."""
+    """`accelerator_config` is `COMPARE` if the flag came with no name."""
     parser = _parser()
     args, unknown = parser.parse_known_args(argv)
     if unknown:
@@ -42,8 +44,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         hint = f" (did you mean {guess}?)" if guess else ""
         parser.error(f"unrecognised arguments: {' '.join(unknown)}{hint}")
     name = args.accelerator_config
-    if args.model is None and name and not name.lower().startswith("ethos-"):
-        args.model, args.accelerator_config = name, None  # The bare flag stood before the model.
+    if args.model is None and isinstance(name, str) and not name.lower().startswith("ethos-"):
+        args.model, args.accelerator_config = name, COMPARE  # The bare flag stood first.
     if args.model is None:
         parser.error("give a model, as in: npu-alloc model.tflite --accelerator-config NAME")
     if args.tolerance is not None and args.baseline is None:
@@ -74,7 +76,8 @@ def _parser() -> _Parser:
     parser = _Parser(
         prog="npu-alloc",
         usage="%(prog)s MODEL.tflite [--accelerator-config NAME] [options]",
-        description="Plan where every tensor of a TFLite model lives on an Ethos-U NPU.",
+        description="Plan where every tensor of a TFLite model lives on an Ethos-U NPU,\n"
+        "and write the model for TFLite Micro.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -82,6 +85,7 @@ def _parser() -> _Parser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     _add_target(parser)
     _add_planning(parser)
+    _add_writing(parser)
     _add_reports(parser)
     _add_gates(parser)
     vela_flags.add_to(parser)
@@ -93,9 +97,10 @@ def _add_target(parser: _Parser) -> None:
     add(
         "--accelerator-config",
         nargs="?",
-        default=DEFAULT_ACCELERATOR,
+        const=COMPARE,
         metavar="NAME",
-        help=f"{', '.join(ACCELERATORS)}. Default: %(default)s. With no NAME, compare them all",
+        help=f"{', '.join(ACCELERATORS)}. Default: {DEFAULT_ACCELERATOR}, or the one that the "
+        "model is compiled for. With no NAME, compare them all",
     )
     add(
         "--config",
@@ -147,6 +152,30 @@ def _add_planning(parser: _Parser) -> None:
         default=[],
         metavar="OP[,OP]",
         help="keep these kinds of operator on the CPU, as in SOFTMAX,MEAN",
+    )
+
+
+def _add_writing(parser: _Parser) -> None:
+    add = parser.add_argument_group("writing a model (Ethos-U55 and U65)").add_argument
+    add("-o", "--output", metavar="PATH", help="write the compiled .tflite file")
+    add(
+        "--output-dir",
+        metavar="DIR",
+        help="as Vela does, write NAME_vela.tflite and a summary CSV; DIR is made if missing",
+    )
+    add("--c-array", metavar="PATH", help="write the model as a 16-byte-aligned array for C or C++")
+    add(
+        "--verify",
+        action="store_true",
+        help="simulate the compiled model, and compare it pass by pass with the original",
+    )
+    add(
+        "--max-block-dependency",
+        type=int,
+        choices=range(4),
+        default=3,
+        metavar="0..3",
+        help="how far independent operations may overlap; 0 for not at all. Default: %(default)s",
     )
 
 

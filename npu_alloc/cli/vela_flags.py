@@ -1,6 +1,6 @@
 """Flags in Vela build scripts that have no counterpart here.
 
-Most are accepted with a note. One that asks for a compiled model is
+Most are accepted with a note. One that asks for another kind of file is
 refused, so that a build never passes without the file that it expects.
 """
 
@@ -31,26 +31,28 @@ _IGNORED_SWITCHES = (
     "--force-symmetric-int-weights",
     *(f"--disable-{what}" for what in ("cascading", "buffering", "ifm-reuse", "chaining", "fwd")),
 )
-_IGNORED_VALUES = ("--max-block-dependency", "--recursion-limit")
+_IGNORED_VALUES = ("--recursion-limit",)
 _REFUSED_SWITCHES = ("--separate-io-regions",)
-_REFUSED_VALUES = ("-o", "--output-dir", "--output-format", "--cop-format")
+_ONLY_VALUES = {"--output-format": "tflite", "--cop-format": "COP1"}
 
 
 def add_to(parser: argparse.ArgumentParser) -> None:
     for flag in _IGNORED_SWITCHES + _REFUSED_SWITCHES:
         parser.add_argument(flag, dest=flag, action="store_const", const="", help=argparse.SUPPRESS)
-    for flag in _IGNORED_VALUES + _REFUSED_VALUES:
+    for flag in (*_IGNORED_VALUES, *_ONLY_VALUES):
         parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)
 
 
 def check(args: argparse.Namespace) -> list[str]:
     """Refuse what must be refused, and give the notes on the rest."""
-    given = {flag for flag, value in vars(args).items() if value is not None}
-    for flag in _REFUSED_VALUES + _REFUSED_SWITCHES:
-        if flag in given:
+    given = {flag: value for flag, value in vars(args).items() if value is not None}
+    for flag in (*_ONLY_VALUES, *_REFUSED_SWITCHES):
+        if flag in given and (
+            flag in _REFUSED_SWITCHES or given[flag].lower() != _ONLY_VALUES[flag].lower()
+        ):
             raise InputError(
-                f"{flag} asks for a compiled model, and this version only plans one. "
-                "Leave the flag out; --json writes the plan."
+                f"{f'{flag} {given[flag]}'.strip()} asks for a form that npu-alloc does not "
+                "write. Leave the flag out to get a .tflite file for TFLite Micro, as COP1."
             )
     return [
         f"{flag} is ignored: npu-alloc has no counterpart to it."

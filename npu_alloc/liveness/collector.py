@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tflite_frontend.passes import Pass
+
 from ..allocators.problem import Buffer, Overlap, Problem
 from ..records import LiveRanges, Purpose, Slot
 from ..target.description import Target
@@ -13,6 +15,7 @@ class Collector:
         self.memory_type = memory_type
         self.slots: dict[int, Slot] = {}
         self.overlaps: dict[Overlap, None] = {}
+        self.weight_buffers: dict[Pass, int] = {}
         self._target = target
         self._buffers: list[Buffer] = []
         self._purposes: list[Purpose] = []
@@ -22,8 +25,11 @@ class Collector:
         self._purposes.append(purpose)
         return len(self._buffers) - 1
 
-    def finish(self) -> LiveRanges:
+    def finish(self, is_estimate: bool = False) -> LiveRanges:
         area = self._target.area_of(self.memory_type)
         capacity = self._target.capacity_of(self.memory_type)
         problem = Problem(tuple(self._buffers), tuple(self.overlaps), capacity=capacity)
-        return LiveRanges(area, self.memory_type, problem, tuple(self._purposes), self.slots)
+        purposes = tuple(self._purposes)
+        return LiveRanges(
+            area, self.memory_type, problem, purposes, self.slots, self.weight_buffers, is_estimate
+        )

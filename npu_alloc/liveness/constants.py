@@ -21,15 +21,12 @@ def constant_ranges(schedule: Schedule, target: Target) -> list[LiveRanges]:
     always = (Interval(0, len(schedule.steps)),)
     npu = Collector(target, MemoryType.PERMANENT_NPU)
     cpu = Collector(target, MemoryType.PERMANENT_CPU)
-    streams = schedule.file_plan.command_streams if schedule.file_plan else frozenset()
     contents: dict[Hashable, tuple[int, int]] = {}
 
     for item in schedule.program.passes:
         operation = item.operation
         for tensor, purpose in _constants(operation, tensors):
-            if tensor in streams:
-                purpose = Purpose.COMMANDS
-            home = npu if operation.engine is Engine.NPU and tensor not in streams else cpu
+            home = npu if operation.engine is Engine.NPU else cpu
             if tensor in home.slots:
                 continue
             key = (purpose, tensors[tensor].data, _encoding(operation, purpose, tensors))
@@ -39,9 +36,11 @@ def constant_ranges(schedule: Schedule, target: Target) -> list[LiveRanges]:
             buffer = Buffer(tensors[tensor].name, size, always, BUFFER_ALIGNMENT, content=content)
             home.slots[tensor] = Slot(home.memory_type, home.add(buffer, purpose))
 
-    if not streams and (size := _command_bytes(schedule)):
+    if size := _command_bytes(schedule):
         cpu.add(Buffer("command streams", size, always, BUFFER_ALIGNMENT), Purpose.COMMANDS)
-    return [npu.finish(), cpu.finish()]
+    graph = Buffer("graph, names and metadata", _graph_bytes(schedule), always, BUFFER_ALIGNMENT)
+    cpu.add(graph, Purpose.GRAPH)
+    return [npu.finish(is_estimate=True), cpu.finish(is_estimate=True)]
 
 
 def _constants(operation: Operation, tensors: tuple[Tensor, ...]) -> Iterator[tuple[int, Purpose]]:
@@ -72,6 +71,15 @@ def _stored_bytes(tensor: Tensor, purpose: Purpose) -> int:
         size = tensor.shape[0] * estimates.SCALE_RECORD_BYTES
     else:
         size = len(tensor.data or b"")
+    return round_up(size, BUFFER_ALIGNMENT)
+
+
+def _graph_bytes(schedule: Schedule) -> int:
+    """The file describes each tensor that the CPU or the runtime sees."""
+    program = schedule.program
+    visible = (item.operation for item in program.passes if item.operation.engine is not Engine.NPU)
+    tensors = (program.tensors[t] for t in {t for operation in visible for t in operation.tensors})
+    size = estimates.FILE_BYTES + sum(map(estimates.description_bytes, tensors))
     return round_up(size, BUFFER_ALIGNMENT)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import frame_of
 
@@ -10,7 +12,6 @@ from ..records import LiveRanges, Purpose, Schedule, Slot
 from ..sizes import round_up
 from ..target.description import Target
 from ..target.memory import BRICK_CHANNELS, BUFFER_ALIGNMENT, Layout, MemoryType
-from ..target.precompiled import FilePlan
 from .collector import Collector
 from .lifetimes import Lifetimes
 
@@ -32,15 +33,9 @@ def working_ranges(
     program = schedule.program
     arena = Collector(target, MemoryType.SCRATCH)
     cache = Collector(target, MemoryType.SCRATCH_FAST)
-    if schedule.file_plan:
-        _add_compiled_arena(schedule, schedule.file_plan, arena, cache)
-    settled = set(arena.slots)
-
     lifetimes = Lifetimes(program, [step.passes for step in schedule.steps])
     rolling = {t: rows for step in schedule.steps for t, rows in step.rolling_rows.items()}
     for tensor, spans in lifetimes.spans.items():
-        if tensor in settled:
-            continue
         layout = Layout.NHCWB16 if tensor in schedule.bricked else Layout.NHWC
         rows = rolling.get(tensor)
         size = storage_bytes(program.tensors[tensor], layout, rows)
@@ -53,24 +48,19 @@ def working_ranges(
 
     for number, step in enumerate(schedule.steps):
         pair = lifetimes.takeover(step.passes, number, schedule.cached.__contains__)
-        if pair and not schedule.file_plan:
+        if pair:
             home = cache if pair[0] in schedule.cached else arena
             home.overlaps[Overlap(*(home.slots[tensor].buffer for tensor in pair))] = None
-    return [arena.finish(), cache.finish()] if target.has_dedicated_cache else [arena.finish()]
+    _add_weight_buffers(schedule, cache if target.has_dedicated_cache else arena)
+    homes = [arena, cache] if target.has_dedicated_cache else [arena]
+    return [home.finish(is_estimate=not target.accelerator.is_modelled) for home in homes]
 
 
-def _add_compiled_arena(
-    schedule: Schedule, plan: FilePlan, arena: Collector, cache: Collector
-) -> None:
-    """What a command stream does inside its scratch is hidden, so the file's plan is one buffer."""
-    tensors = schedule.program.tensors
-    always = (Interval(0, len(schedule.steps)),)
-    offsets = {t: offset for t, offset in plan.offsets.items() if tensors[t].size_bytes}
-    if offsets:
-        size = max(offset + storage_bytes(tensors[t]) for t, offset in offsets.items())
-        buffer = Buffer("arena of the compiled model", size, always, BUFFER_ALIGNMENT, 0)
-        index = arena.add(buffer, Purpose.ARENA)
-        arena.slots.update({t: Slot(arena.memory_type, index, at) for t, at in offsets.items()})
-    if size := max(storage_bytes(tensors[tensor]) for tensor in plan.fast_scratch):
-        buffer = Buffer("fast scratch of the compiled model", size, always, BUFFER_ALIGNMENT)
-        cache.add(buffer, Purpose.ARENA)
+def _add_weight_buffers(schedule: Schedule, sram: Collector) -> None:
+    spans = defaultdict(list)
+    for number, step in enumerate(schedule.steps if schedule.staged else ()):
+        for item in step.passes:
+            spans[item].append(Interval(number, number + 1))
+    for item, size in schedule.staged.items():
+        buffer = Buffer(f"weights of {item.name}", size, tuple(spans[item]), BUFFER_ALIGNMENT)
+        sram.weight_buffers[item] = sram.add(buffer, Purpose.WEIGHT_BUFFER)

@@ -26,6 +26,7 @@ def json_report(plan: Plan) -> dict[str, Any]:
         "cpu_operators": [asdict(operator) for operator in plan.cpu_operators],
         "alternative": asdict(plan.alternative),
         "notes": list(plan.notes),
+        "warnings": list(plan.warnings),
         "peak": {
             "step": peak,
             "name": plan.placement.schedule.steps[peak].name,

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from ..records import Outcome, Plan, Region, Use
 from ..target.memory import Area, MemoryType
 from .entries import Entry, entries, peak_step
-from .text import amount, counted, printable, shortened, table
+from .text import WIDTH, amount, counted, printable, shortened, table
 
-_WIDTH = 100
 _PEAK_BUFFERS = 6
 _NAME_WIDTH = 48
 
@@ -21,7 +20,7 @@ def summary(plan: Plan) -> list[str]:
         f"{plan.model_name} on {target.accelerator.name} "
         f"({target.system_config}, {target.memory_mode})"
     )
-    if plan.placement.schedule.file_plan:
+    if plan.is_precompiled:
         method = "Placed by the compiler that made the file, and checked between its operators"
     else:
         method = (
@@ -34,7 +33,7 @@ def summary(plan: Plan) -> list[str]:
             lines += [*_peak(plan, region), ""]
     lines += _totals(plan)
     for note in plan.notes:
-        lines += textwrap.wrap(f"Note: {printable(note)}", _WIDTH, subsequent_indent="  ")
+        lines += textwrap.wrap(f"Note: {printable(note)}", WIDTH, subsequent_indent="  ")
     return lines
 
 
@@ -112,7 +111,7 @@ def _totals(plan: Plan) -> Iterator[str]:
     if plan.placement.sram.ranges.memory_type is MemoryType.SCRATCH:
         line += "; the runtime's own records and kernel scratch come on top"
     yield line
-    if not plan.placement.schedule.file_plan:
+    if not plan.is_precompiled:
         other = plan.alternative
         size = amount(other.used[Area.SRAM.value], sram.exact)
         yield f"--optimise {other.optimise} would use {size} of SRAM, with {_cascades(other)}"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+WIDTH = 100
+
 
 def printable(text: str) -> str:
     """Names are the user's text. Escape whatever a terminal would act on."""

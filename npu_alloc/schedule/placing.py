@@ -43,19 +43,20 @@ class Placer:
                 effort = Effort(self._options.hillclimb_max_iterations, limit)
                 allocate = ALLOCATORS[self._options.tensor_allocator]
                 self._solved[ranges.problem] = allocate(ranges.problem, effort)
-            regions.append(_region(schedule, ranges, self._solved[ranges.problem]))
+            regions.append(placed(ranges, self._solved[ranges.problem], len(schedule.steps)))
         return Placement(schedule, tuple(regions))
 
     def with_constants(self, placement: Placement) -> Placement:
         """Constants are never dead, so LinearAlloc places them whichever allocator is chosen."""
+        steps = len(placement.schedule.steps)
         regions = tuple(
-            _region(placement.schedule, ranges, allocate_linear(ranges.problem, Effort()))
+            placed(ranges, allocate_linear(ranges.problem, Effort()), steps)
             for ranges in constant_ranges(placement.schedule, self._target)
         )
         return replace(placement, regions=placement.regions + regions)
 
 
-def _region(schedule: Schedule, ranges: LiveRanges, offsets: Offsets) -> Region:
+def placed(ranges: LiveRanges, offsets: Offsets, steps: int) -> Region:
     problem = ranges.problem
-    live = tuple(live_bytes(problem, len(schedule.steps)))
+    live = tuple(live_bytes(problem, steps))
     return Region(ranges, offsets, problem.top(offsets), lower_bound(problem), live)

@@ -16,6 +16,7 @@ from .chains import find_chains
 from .layout import with_bricks
 from .placing import Placer, capacity
 from .spilling import fit_cache
+from .staging import with_staged_weights
 
 _UNLIMITED = 1 << 62
 _TRIES_ABOVE_THE_FLOOR = 4
@@ -24,7 +25,11 @@ _TRIES_ABOVE_THE_FLOOR = 4
 class Scheduler:
     def __init__(self, lowered: LoweredModel, target: Target, options: Options) -> None:
         self._lowered = lowered
-        private = frozenset() if lowered.file_plan else private_to_npu(lowered.program)
+        self._target = target
+        # Staging reuses bytes, which LinearAlloc is there to avoid.
+        is_linear = options.tensor_allocator == "LinearAlloc"
+        self._stages_weights = not (target.constants_occupy_sram or is_linear)
+        private = private_to_npu(lowered.program)
         self._placer = Placer(target, options, private)
         dedicated = target.has_dedicated_cache
         self._cacheable = private if dedicated else frozenset()
@@ -49,7 +54,10 @@ class Scheduler:
             placement = fit_cache(schedule, self._placer, self._limit)
         else:
             placement = self._fit_arena(max(goal, self._floor))
-        return self._placer.with_constants(with_bricks(placement, self._placer))
+        placement = with_bricks(placement, self._placer)
+        if self._stages_weights:
+            placement = with_staged_weights(placement, self._placer, self._target)
+        return self._placer.with_constants(placement)
 
     def _fit_arena(self, goal: int) -> Placement:
         """Placing can take more than the live bytes. If so, cascade more to make up for it."""
@@ -76,4 +84,4 @@ class Scheduler:
                 cascades[passes[0]] = build_cascade(passes, cut.stripe_height)
         program = self._lowered.program
         steps = tuple(cascades[item] for item in program.passes if item in cascades)
-        return Schedule(program, steps, self._cacheable, file_plan=self._lowered.file_plan)
+        return Schedule(program, steps, self._cacheable)

@@ -6,30 +6,59 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
+class Core:
+    """One core's geometry. Its own memory, SHRAM, is counted in banks of 1 KiB."""
+
+    banks: int
+    microblock: tuple[int, int, int]
+    """The rows, columns and channels that it makes at once."""
+    granule: int
+    """An input buffer takes a multiple of this many banks, or twice that for 32-bit data."""
+    accumulator_granules: tuple[int, int]
+    """Likewise, for accumulators of 32 and of 40 bits."""
+
+    @property
+    def keeps_tables(self) -> bool:
+        """Whether the lookup tables' banks are set aside even for a kernel that has no table."""
+        return self.banks > 16
+
+
+@dataclass(frozen=True, slots=True)
 class Accelerator:
     name: str
+    macs: int
     address_bits: int
+    port_bytes: int
     default_system_config: str
     default_memory_mode: str
     is_modelled: bool
     """Whether our lowering is this hardware's. If not, every figure is an estimate."""
 
+    @property
+    def core(self) -> Core:
+        return _CORES[min(self.macs, 256)]
 
+    @property
+    def cores(self) -> int:
+        return 2 if self.macs > 256 else 1
+
+
+_CORES = {
+    32: Core(16, (1, 1, 4), 2, (4, 4)),
+    64: Core(16, (1, 1, 8), 2, (4, 8)),
+    128: Core(24, (1, 2, 8), 4, (8, 12)),
+    256: Core(48, (2, 2, 8), 8, (16, 20)),
+}
+_DEDICATED = "Dedicated_Sram_384KB"
 _FAMILIES = {
-    "u55": ((32, 64, 128, 256), 32, "Ethos_U55_High_End_Embedded", "Shared_Sram", True),
-    "u65": ((256, 512), 40, "Ethos_U65_Client_Server", "Dedicated_Sram_384KB", True),
-    "u85": (
-        (128, 256, 512, 1024, 2048),
-        40,
-        "Ethos_U85_SYS_DRAM_Mid",
-        "Dedicated_Sram_384KB",
-        False,
-    ),
+    "u55": ((32, 64, 128, 256), (32, 8, "Ethos_U55_High_End_Embedded", "Shared_Sram", True)),
+    "u65": ((256, 512), (40, 16, "Ethos_U65_Client_Server", _DEDICATED, True)),
+    "u85": ((128, 256, 512, 1024, 2048), (40, 16, "Ethos_U85_SYS_DRAM_Mid", _DEDICATED, False)),
 }
 
 ACCELERATORS = {
-    name: Accelerator(name, bits, system, mode, is_modelled)
-    for family, (sizes, bits, system, mode, is_modelled) in _FAMILIES.items()
-    for name in (f"ethos-{family}-{macs}" for macs in sizes)
+    f"ethos-{family}-{macs}": Accelerator(f"ethos-{family}-{macs}", macs, *facts)
+    for family, (sizes, facts) in _FAMILIES.items()
+    for macs in sizes
 }
 DEFAULT_ACCELERATOR = "ethos-u55-256"

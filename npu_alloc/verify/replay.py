@@ -34,9 +34,6 @@ class _Replay:
     def __init__(self, placement: Placement) -> None:
         self._schedule = placement.schedule
         self._shadow = Shadow(placement)
-        plan = self._schedule.file_plan
-        self._is_compiled = plan is not None
-        self._scratch = plan.scratch | plan.fast_scratch if plan else frozenset()
 
     def run(self) -> None:
         state = self._whole(sorted(self._schedule.program.state))
@@ -45,7 +42,7 @@ class _Replay:
             for stripe in step.stripes:
                 self._run_rows(step.passes[stripe.position], stripe.start, stripe.stop)
             for item in () if step.stripes else step.passes:
-                if item.operation.engine is Engine.NPU and not self._is_compiled:
+                if item.operation.engine is Engine.NPU and item.operation.writes:
                     self._run_rows(item, 0, item.operation.writes[0].shape[0])
                 else:
                     self._run_whole(item)
@@ -70,10 +67,6 @@ class _Replay:
         operation = item.operation
         reads = self._whole(view.tensor for view in operation.reads)
         writes = self._whole(view.tensor for view in operation.writes)
-        if operation.engine is Engine.NPU:
-            # A compiled stream may reuse an input's bytes for an output, in ways we cannot see.
-            self._expect(reads, item.name)
-            reads = []
         types = {self._shadow.homes[access.tensor].tensor.dtype for access in reads + writes}
         in_place = operation.kind in _CPU_VIEWS or all(
             operation.kind in _CPU_IN_PLACE.get(dtype, ()) for dtype in types
@@ -86,7 +79,7 @@ class _Replay:
         self._expect(writes, f"whatever follows {item.name}")
 
     def _whole(self, tensors: Iterable[int]) -> list[Access]:
-        return [a for t in tensors if t not in self._scratch for a in self._shadow.whole(t)]
+        return [a for t in tensors for a in self._shadow.whole(t)]
 
     def _step(self, name: str, reads: list[Access], writes: list[Access], in_place: bool) -> None:
         """Hardware and kernels write in an order of their own, so an operation may overwrite

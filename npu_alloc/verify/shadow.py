@@ -40,14 +40,6 @@ class Shadow:
             for region in placement.regions
             if not region.ranges.memory_type.is_permanent
         }
-        # Vela lists one piece of state as several variables at one address.
-        state = sorted(placement.schedule.program.state) if placement.schedule.file_plan else []
-        places: dict[tuple[int, int], int] = {}
-        self._same_as = {
-            tensor: places.setdefault((home.address, home.size_bytes), tensor)
-            for tensor in state
-            if (home := self.homes.get(tensor))
-        }
         self._tags: dict[tuple[int, int], int] = {}
 
     def describe(self, tag: int) -> str:
@@ -114,7 +106,6 @@ class Shadow:
         cells = np.ndarray(shape, memory.dtype, memory, address * cell, [s * cell for s in strides])
         steps = tuple(stride for n, stride in zip(shape, strides, strict=True) if n > 1)
         pattern = (home.slot.memory_type, home.slot.layout, address, shape, steps)
-        tensor = self._same_as.get(tensor, tensor)
         tag = self._tags.setdefault((tensor, lap), len(self._tags) + 1)
         return Access(tensor, tag, pattern, cells)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from tflite_frontend.graph import Tensor
@@ -74,7 +74,7 @@ def check_storage(placement: Placement, cpu_alignment: int) -> None:
 
     working, constants = homes(placement, permanent=False), homes(placement, permanent=True)
     _check_twins(constants)
-    settled = schedule.file_plan.offsets if schedule.file_plan else {}
+    _check_weight_buffers(placement)
     for tensor, steps in uses.items():
         record = program.tensors[tensor]
         home = (constants if record.is_constant else working).get(tensor)
@@ -84,20 +84,20 @@ def check_storage(placement: Placement, cpu_alignment: int) -> None:
         elif not record.is_constant:
             if tensor in program.state:
                 steps = {0, len(schedule.steps) - 1, *steps}
-            _check_extent(home, steps, is_alone=tensor not in settled)
+            _check_extent(home, steps)
             spans = home.buffer.lifetime
             if any(runtime_steps[span.start] != runtime_steps[span.stop] for span in spans):
-                _check_visible(home, 1 if tensor in settled else cpu_alignment)
+                _check_visible(home, cpu_alignment)
 
 
-def _check_extent(home: Home, steps: set[int], is_alone: bool) -> None:
+def _check_extent(home: Home, steps: set[int]) -> None:
     """Too little is a fault; too much would make the lower bound a false claim."""
     name, buffer = home.tensor.name, home.buffer
     spare = buffer.size - home.slot.offset - home.size_bytes
-    if spare < 0 or (is_alone and spare >= 16):
+    if not 0 <= spare < 16:
         raise VerificationError("size", f"{name!r} takes {home.size_bytes} B, not {buffer.size} B")
     ends = {step for span in buffer.lifetime for step in (span.start, span.stop - 1)}
-    if (is_alone and not ends <= steps) or not all(
+    if not ends <= steps or not all(
         any(span.start <= step < span.stop for span in buffer.lifetime) for step in steps
     ):
         raise VerificationError(
@@ -116,6 +116,24 @@ def _check_visible(home: Home, alignment: int) -> None:
         raise VerificationError(
             "alignment", f"the CPU sees {name!r} at {home.address}, off a multiple of {alignment}"
         )
+
+
+def _check_weight_buffers(placement: Placement) -> None:
+    """A staged pass has a buffer of its own in SRAM, at every step at which it runs."""
+    ranges, schedule = placement.sram.ranges, placement.schedule
+    users = Counter([*ranges.weight_buffers.values(), *(s.buffer for s in ranges.slots.values())])
+    for number, step in enumerate(schedule.steps):
+        for item in schedule.staged.keys() & step.passes:
+            index = ranges.weight_buffers.get(item)
+            buffer = ranges.problem.buffers[index] if index is not None else None
+            if not (
+                buffer
+                and users[index or 0] == 1
+                and any(span.start <= number < span.stop for span in buffer.lifetime)
+            ):
+                raise VerificationError(
+                    "weight buffer", f"{item.name} has none of its own at step {number}"
+                )
 
 
 def _check_twins(constants: dict[int, Home]) -> None:

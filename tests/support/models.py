@@ -45,11 +45,19 @@ def bottleneck(size=32, channels=32):
     return g.model(g.conv(x, 4, kernel=1, name="out"))
 
 
+def sliced_weights():
+    """Its first layers set the peak, which leaves the last a gap that is smaller than its weights."""
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 48, 48, 1)), 16, kernel=1)
+    x = g.conv(g.conv(x, 16, kernel=1), 48, stride=3)
+    return g.model(g.conv(g.conv(x, 192), 1, kernel=1))
+
+
 @st.composite
 def random_networks(draw):
     """Branching image networks in which every operator runs on the NPU."""
     g = GraphBuilder(seed=draw(st.integers(0, 99)))
-    dtype = draw(st.sampled_from([DataType.INT8, DataType.INT8, DataType.INT16]))
+    dtype = draw(st.sampled_from([DataType.INT8, DataType.INT8, DataType.UINT8, DataType.INT16]))
     shape = (1, draw(st.integers(5, 24)), draw(st.integers(3, 9)), draw(st.integers(1, 5)))
     made = [g.input(shape, dtype)]
     for _ in range(draw(st.integers(2, 10))):
@@ -76,6 +84,9 @@ def _random_layer(draw, g, x, made):
             "concat",
             "pad",
             "view",
+            "slice",
+            "dense",
+            "resize",
         ]
     )
     kernel, stride = (one_of(1, 2, 3, 5), one_of(1, 3)), (one_of(1, 1, 1, 2, 3), one_of(1, 1, 2))
@@ -83,7 +94,7 @@ def _random_layer(draw, g, x, made):
     fits = (kernel[0] - 1) * dilation < height and (kernel[1] - 1) * dilation < width
     padding = one_of("SAME", "VALID") if fits else "SAME"
     if kind == "conv":
-        return g.conv(x, one_of(2, 7, 16, 24, depth), kernel, stride, dilation, padding)
+        return g.conv(x, one_of(2, 7, 16, 24, 35, depth), kernel, stride, dilation, padding)
     if kind == "depthwise":
         return g.conv(x, depth, kernel, stride, dilation, padding, "RELU6", depthwise=True)
     if kind == "pool":
@@ -94,7 +105,7 @@ def _random_layer(draw, g, x, made):
         operands = (x, other)[:: one_of(1, -1)]
         return g.binary(one_of("ADD", "SUB", "MUL"), *operands, fused_activation_function="NONE")
     if kind == "unary":
-        if g.tensors[x].dtype is DataType.INT8 and one_of(True, False):
+        if g.tensors[x].dtype is DataType.UINT8 or one_of(True, False):
             return g.apply("LEAKY_RELU", x, alpha=0.25)
         scale = g.tensors[x].quantization.scales[0]
         return g.apply(one_of("RELU", "ABS"), x, quantization=one_of(None, quantized(scale * 2)))
@@ -109,4 +120,14 @@ def _random_layer(draw, g, x, made):
     if kind == "pad":
         x = g.pad(x, [(0, 0), (one_of(1, 2, 3), one_of(1, 2)), (1, 1), (0, 0)])
         return g.conv(x, one_of(5, 16), 3, stride, padding="VALID")
+    if kind == "slice":
+        begin = [0, *(draw(st.integers(0, size // 2)) for size in shape[1:])]
+        size = tuple(size - start for size, start in zip(shape, begin, strict=True))
+        return g.apply("SLICE", x, g.constant(begin), g.constant(size), shape=size)
+    if kind == "dense":
+        return g.reshape(g.fully_connected(x, 18), (1, height, width, 18))
+    if kind == "resize" and height * width < 200:
+        size = 2 * height, 2 * width
+        method = one_of("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
+        return g.apply(method, x, g.constant(size), shape=(1, *size, depth), align_corners=False)
     return g.reshape(x, (1, width, height, depth))

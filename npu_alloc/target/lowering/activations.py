@@ -65,16 +65,32 @@ def lower_sigmoid(context: Context) -> None:
     kind = context.operator.kind
     if source.dtype is DataType.INT16:
         require(result.affine == Affine(1 / 32768), "its output scale must be 1/32768")
-        rescale = Rescale.of(source.affine.scale * FUNCTION_STEPS_PER_UNIT)
+        rescale = _function_rescale(source.affine.scale, kind)
         context.emit("COPY", [source], result, rescale=rescale, function=kind)
         return
+    standard = Affine(1 / 128) if kind == "TANH" else Affine(1 / 256, -128)
 
     def function(value: int) -> int:
+        if source.dtype is DataType.INT8 and result.affine == standard:
+            return tables.sigmoid(kind, value, source.affine.scale)
         x = value * source.affine.scale
         real = math.tanh(x) if kind == "TANH" else (1 + math.tanh(x / 2)) / 2
         return round_away(real / result.affine.scale)
 
     _look_up(context, source, result, function)
+
+
+def _function_rescale(scale: float, kind: str) -> Rescale:
+    """The reference kernels cut this multiplier to 15 bits, or take a near power of two."""
+    exponent = round(math.log2(scale))
+    shifts = (0, 1) if kind == "TANH" else (0,)
+    if abs(math.log2(scale) - exponent) < 1e-3 and exponent + 12 in shifts:
+        return Rescale(3 << exponent + 12)
+    factor, shift = scale * FUNCTION_STEPS_PER_UNIT, 0
+    require(factor < 1 << 15, "its input scale is too large")
+    while factor <= 32767 / 2 and shift <= 30:
+        factor, shift = factor * 2, shift + 1
+    return Rescale(int(factor), shift)
 
 
 def lower_hard_swish(context: Context) -> None:

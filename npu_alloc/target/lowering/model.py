@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tflite_frontend.graph import Model, Tensor
+from tflite_frontend.graph import Model, Subgraph, Tensor
 from tflite_frontend.operations import Engine, Operation, View
 from tflite_frontend.operators import traits
 from tflite_frontend.passes import LoweredOperator, Pass, operator_name, pack_passes
@@ -19,7 +19,7 @@ from tflite_frontend.simplify import (
     readers_of,
 )
 
-from ..precompiled import FilePlan, is_ethos_u, read_file_plan
+from ..tflm_kernels import missing_kernel
 from .activations import fuse
 from .arithmetic import Unsupported, require
 from .context import Context
@@ -32,6 +32,15 @@ class CpuOperator:
     kind: str
     output: str
     reason: str
+    missing_kernel: str | None
+    """What TFLite Micro has no kernel for, if it cannot run this operator."""
+
+
+def cpu_operator(graph: Subgraph, number: int, position: int, reason: str) -> CpuOperator:
+    op = graph.operators[position]
+    output = graph.tensors[op.outputs[0]].name if op.outputs else ""
+    name = operator_name(graph, number, position)
+    return CpuOperator(name, op.label, output, reason, missing_kernel(op, graph))
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,45 +48,34 @@ class LoweredModel:
     program: Program
     npu_operator_count: int
     cpu_operators: tuple[CpuOperator, ...]
-    file_plan: FilePlan | None
-    """Set if the model is compiled already. Its operators are then left as they are."""
 
 
 def lower_model(model: Model, ignored: Collection[str] = ()) -> LoweredModel:
-    file_plan = read_file_plan(model)
     tensors = model.tensors_by_id()
     parts = [
-        _SubgraphLowering(model, index, tensors, ignored, is_compiled=file_plan is not None)
-        for index in range(len(model.subgraphs))
+        _SubgraphLowering(model, index, tensors, ignored) for index in range(len(model.subgraphs))
     ]
     bodies = [part.run() for part in parts]
     owners = {view: owner for part in parts for view, owner in part.owners.items()}
     state = frozenset(part.first_id + index for part in parts for index in part.state)
-    if file_plan:
-        state -= file_plan.scratch | file_plan.fast_scratch
-    program = Program(tuple(tensors), build_timeline(model, bodies, owners), owners, state)
+    timeline = build_timeline(model, bodies, owners)
+    program = Program(tuple(tensors), timeline, tuple(bodies), owners, state)
     on_cpu = tuple(operator for part in parts for operator in part.cpu_operators())
     total = sum(len(graph.operators) for graph in model.subgraphs)
-    return LoweredModel(program, total - len(on_cpu), on_cpu, file_plan)
+    return LoweredModel(program, total - len(on_cpu), on_cpu)
 
 
 class _SubgraphLowering:
     def __init__(
-        self,
-        model: Model,
-        index: int,
-        tensors: list[Tensor],
-        ignored: Collection[str],
-        is_compiled: bool,
+        self, model: Model, index: int, tensors: list[Tensor], ignored: Collection[str]
     ) -> None:
         self._graph = model.subgraphs[index]
         self._index = index
         self._tensors = tensors  # Shared by all subgraphs; lowering appends to it.
         self._ignored = ignored
-        self._is_compiled = is_compiled
         self._lowered: dict[int, LoweredOperator] = {}
         self._reasons: dict[int, str] = {}
-        self._views = {} if is_compiled else find_views(self._graph)
+        self._views = find_views(self._graph)
         self.first_id = first = model.first_tensor_id(index)
         self.owners = {first + view: first + owner for view, owner in self._views.items()}
         self.state = find_state(self._graph)
@@ -90,8 +88,6 @@ class _SubgraphLowering:
         for position, op in enumerate(self._graph.operators):
             if op.outputs and op.outputs[0] in self._views:
                 views.append(position)
-            elif is_ethos_u(op):
-                self._keep(position, Engine.NPU)
             elif position not in self._lowered:
                 self._lower(position, folded.get(position))
         self._place_views(views)
@@ -100,17 +96,11 @@ class _SubgraphLowering:
         return pack_passes(self._graph, self._index, self._lowered, self._tensors, outputs, rule)
 
     def cpu_operators(self) -> list[CpuOperator]:
-        found = []
-        for position, reason in sorted(self._reasons.items()):
-            op = self._graph.operators[position]
-            output = self._graph.tensors[op.outputs[0]].name if op.outputs else ""
-            name = operator_name(self._graph, self._index, position)
-            found.append(CpuOperator(name, op.label, output, reason))
-        return found
+        reasons = sorted(self._reasons.items())
+        return [cpu_operator(self._graph, self._index, *pair) for pair in reasons]
 
     def _context(self, position: int, pad: FoldedPad | None = None) -> Context:
         op = self._graph.operators[position]
-        require(not self._is_compiled, "the compiler that made this file left it on the CPU")
         require(op.kind not in self._ignored, "--ignore-ops names it")
         name = operator_name(self._graph, self._index, position)
         return Context(op, name, self._tensors, self.first_id, self.owners, pad)
@@ -148,14 +138,18 @@ class _SubgraphLowering:
             self._lowered[position] = LoweredOperator(operations, pad.operator if pad else None)
 
     def _keep(self, position: int, engine: Engine, is_view: bool = False) -> None:
-        """Leave an operator as it is. A view's kernel runs but has nothing to write."""
+        """Leave an operator as it is. A view has nothing to write."""
         op = self._graph.operators[position]
         writes = () if is_view else self._whole(op.outputs)
         operation = Operation(op.kind, engine, self._whole(op.present_inputs), writes)
         self._lowered[position] = LoweredOperator((operation,))
 
     def _place_views(self, positions: list[int]) -> None:
-        """A view vanishes into the NPU's work if the NPU makes its bytes or alone reads them."""
+        """A view vanishes into the NPU's work if the NPU makes its bytes or alone reads them.
+
+        Any other becomes an NPU pass with nothing to do. Vela leaves no such view on the CPU,
+        so a firmware that was built for its output may have no kernel for one.
+        """
         operators = self._graph.operators
         readers = readers_of(self._graph)
         from_npu = {
@@ -170,10 +164,9 @@ class _SubgraphLowering:
             )
             try:
                 self._context(position).input(quantized=False)
-                require(
-                    self._views[result] in from_npu or not cpu_needs_it,
-                    "it is a view between CPU operators or the model's ends, and moves no data",
-                )
+                require(from_npu, "it is a view, and nothing around it runs on the NPU")
+                if cpu_needs_it and self._views[result] not in from_npu:
+                    self._keep(position, Engine.NPU, is_view=True)
             except Unsupported as reason:
                 self._reasons[position] = str(reason)
                 self._keep(position, Engine.CPU, is_view=True)

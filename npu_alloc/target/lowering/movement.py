@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from tflite_frontend.graph import DataType
+
+from . import tables
 from .arithmetic import Rescale, require
 from .context import Context, require_alike, require_shape
 from .copying import copy
@@ -42,8 +45,13 @@ def lower_concatenation(context: Context) -> None:
             source = source.reshape(*source.shape[:axis], 1, *source.shape[axis:])
         require(len(source.shape) == len(result.shape), "its tensors differ in rank")
         stop = start + source.shape[axis]
-        rescale = Rescale.between(source.affine, result.affine)
-        copy(context, source, result.along(axis, start, stop), rescale=rescale)
+        part = result.along(axis, start, stop)
+        if source.dtype is DataType.UINT8 and source.affine != result.affine:
+            entries = tables.concatenated(source.affine, result.affine)
+            table = context.constant("table", entries, result.dtype)
+            copy(context, source.raw(), part.raw(), table=table.tensor)
+        else:
+            copy(context, source, part, rescale=Rescale.between(source.affine, result.affine))
         start = stop
     require(start == whole.shape[axis], "its inputs do not add up to its output")
 

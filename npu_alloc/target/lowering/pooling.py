@@ -17,6 +17,7 @@ from .arithmetic import (
     MAX_POOL_AREA,
     MAX_POOL_HEIGHT,
     Rescale,
+    Rounding,
     require,
 )
 from .context import Context, require_alike, require_images
@@ -54,6 +55,7 @@ def lower_pool(context: Context) -> None:
         window,
         clamp=context.fused_clamp(result),
         rescale=None if is_average else Rescale(),
+        rounding=Rounding.NATURAL,
     )
 
 

@@ -39,7 +39,7 @@ def hard_swish(value: int, source: Affine, result: Affine) -> int:
     fine_scale = np.float32(source.scale) / np.float32(128)
     gate_rescale = Rescale.of(float(fine_scale) * 32768 / 3)
     out_rescale = Rescale.of(float(fine_scale) / result.scale)
-    require(out_rescale.shift >= 31, "its output scale is too fine for its input")
+    require(31 <= out_rescale.shift < 31 + 16, "its output scale is too far from its input's")
     gate_multiplier, out_multiplier = gate_rescale.short_multiplier, out_rescale.short_multiplier
     fine = value << 7
     exponent = 31 - gate_rescale.shift
@@ -50,6 +50,14 @@ def hard_swish(value: int, source: Affine, result: Affine) -> int:
     return _halve(product, out_rescale.shift - 31)
 
 
+def concatenated(source: Affine, result: Affine) -> list[int]:
+    """How CONCATENATION requantises each uint8 value, which it does in single precision."""
+    require(1e-30 < source.scale / result.scale < 1e30, "its scales are too far apart")
+    factor = np.float32(source.scale) * (np.float32(1) / np.float32(result.scale))
+    reals = np.arange(256, dtype=np.float32) * factor - np.float32(source.zero_point) * factor
+    return [min(max(round_away(real) + result.zero_point, 0), 255) for real in reals.tolist()]
+
+
 def softmax_exponentials(beta_scale: float) -> list[int]:
     """exp(beta * scale * d) with 31 fraction bits, for d from -255 to 0."""
     factor = min(beta_scale * (1 << 26), (1 << 30) - 1)
@@ -58,16 +66,35 @@ def softmax_exponentials(beta_scale: float) -> list[int]:
     return [_exponential(rescaled(d, factor)) if d >= -radius else 0 for d in range(-255, 1)]
 
 
-def _exponential(value: int) -> int:
-    """exp of a number that is 0 or less and has 26 fraction bits.
+def sigmoid(kind: str, value: int, scale: float) -> int:
+    """TANH in steps of 1/128, or LOGISTIC in steps of 1/256, of a value less its zero point."""
+    size = min(abs(rescaled(value, min(scale, 7.5) * (1 << 27))), _ONE - 1)
+    is_tanh = kind == "TANH"
+    # tanh is 2 / (1 + exp(-2x)) - 1, and logistic is 1 / (1 + exp(-x)).
+    half_divisor = (_exponential(-size, 26 if is_tanh else 27) + _ONE) // 2
+    reciprocal = round(48 / 17 * (1 << 29)) + _high_product(
+        half_divisor, round(-32 / 17 * (1 << 29))
+    )
+    for _ in range(3):
+        error = (1 << 29) - _high_product(half_divisor, reciprocal)
+        reciprocal += 4 * _high_product(reciprocal, error)
+    if is_tanh:
+        level = min(4 * (reciprocal - (1 << 29)), _ONE - 1) if size else 0
+        return _halve(level if value > 0 else -level, 24)
+    level = min(2 * reciprocal, _ONE - 1) if size else _ONE // 2
+    return _halve(level if value >= 0 else _ONE - 1 - level, 23)
+
+
+def _exponential(value: int, fraction_bits: int = 26) -> int:
+    """exp of a number that is 0 or less, with 31 fraction bits.
 
     A series around -1/8 covers the last quarter, and each higher bit brings its own factor.
     """
     if value == 0:
         return _ONE - 1
-    quarter = 1 << 24
+    quarter = 1 << fraction_bits - 2
     rest = (value & (quarter - 1)) - quarter
-    x = (rest << 5) + _ONE // 8
+    x = (rest << 31 - fraction_bits) + _ONE // 8
     square = _high_product(x, x)
     higher = _halve(_high_product(square, square), 2) + _high_product(square, x)
     series = x + _halve(_high_product(higher, round(_ONE / 3)) + square, 1)
@@ -88,16 +115,19 @@ def interpolated(function: Callable[[float], float], low: int, high: int) -> lis
     """512 pairs of base and slope for a function on [low, high] whose values lie in [-1, 1].
 
     Each base is moved by half the error at its segment's middle, as the reference table is.
+    Values are rounded to single precision, as in TFLite Micro.
     """
     step = (high - low) / 512
 
     def at(index: float) -> float:
-        return function(low + index * step) * 32768
+        return float(np.float32(function(low + index * step))) * 32768
 
     bases = []
     for index in range(512):
         base = round_away(at(index))
-        error = round_away((at(index + 1) + base) / 2) - round_away(at(index + 0.5))
+        error = round_away(float(np.float32(at(index + 1) + base)) / 2) - round_away(
+            at(index + 0.5)
+        )
         bases.append(_saturate_16(base - round_away(error / 2)))
     bases.append(_saturate_16(round_away(at(512))))
     return [[bases[index], bases[index + 1] - bases[index]] for index in range(512)]

@@ -1,0 +1,236 @@
+"""Builds the compiled model: one ethos-u operator for each NPU stretch, and the offline plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from tflite_frontend.errors import damaged
+from tflite_frontend.graph import DataType, Model, Operator, Signature, Subgraph, Tensor
+from tflite_frontend.offline_plan import with_offline_plan
+from tflite_frontend.operations import Engine
+from tflite_frontend.operators import traits
+from tflite_frontend.passes import Pass
+
+from ...records import Placement
+from ...target.description import Target
+from ...target.memory import BUFFER_ALIGNMENT
+from ...version import VERSION
+
+_OPTIONS = b"\x01\x04\x01"  # The integer 1 as a FlexBuffer. The kernel refuses anything else.
+
+Stretch = tuple[Pass, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    model: Model
+    stretches: dict[tuple[int, int], Stretch]
+    """By the subgraph and position of their ethos-u operators."""
+    originals: dict[tuple[int, int], int]
+    """Likewise, each CPU operator's position in the original subgraph."""
+
+
+def find_stretches(body: Sequence[Pass]) -> list[Stretch]:
+    """A subgraph's passes, as runs of NPU passes and single passes of the CPU."""
+    runs = groupby(body, key=lambda item: item.operation.engine is Engine.NPU or item)
+    return [tuple(run) for _, run in runs]
+
+
+def is_npu(stretch: Stretch) -> bool:
+    return stretch[0].operation.engine is Engine.NPU
+
+
+def build_container(
+    original: Model,
+    placement: Placement,
+    target: Target,
+    payloads: Mapping[Stretch, bytes],
+    constants: bytes,
+) -> Container:
+    stretches, originals = {}, {}
+    builders = []
+    for number, body in enumerate(placement.schedule.program.bodies):
+        builder = _SubgraphBuilder(original, number, placement, target, constants)
+        parts = find_stretches(body)
+        for position, (part, outputs) in enumerate(zip(parts, builder.outputs(parts), strict=True)):
+            if is_npu(part):
+                builder.add_stream(part, outputs, payloads[part])
+                stretches[number, position] = part
+            else:
+                builder.add_operator(part[0].operators[0])
+                originals[number, position] = part[0].operators[0]
+        builders.append(builder)
+    builders[0].hold_state()
+    signatures = tuple(_signature(entry, builders) for entry in original.signatures)
+    model = replace(
+        original,
+        subgraphs=tuple(builder.finish() for builder in builders),
+        signatures=signatures,
+        description=f"{original.description} Compiled by npu-alloc {VERSION}.".strip(),
+    )
+    offsets = [offset for builder in builders for offset in builder.offsets]
+    return Container(with_offline_plan(model, offsets), stretches, originals)
+
+
+class _SubgraphBuilder:
+    """Takes in a tensor when something first names it, so those that nothing uses are dropped."""
+
+    def __init__(
+        self, original: Model, number: int, placement: Placement, target: Target, constants: bytes
+    ) -> None:
+        self.graph = original.subgraphs[number]
+        self.first_id = original.first_tensor_id(number)
+        self.offsets: list[int] = []
+        self._program = placement.schedule.program
+        self._placement = placement
+        self._target = target
+        self._constants = constants
+        self._tensors: list[Tensor] = []
+        self._indices: dict[int, int] = {}
+        self._operators: list[Operator] = []
+        self._shared: tuple[int, ...] = ()
+        self._inputs, self._outputs = self._own(self.graph.inputs), self._own(self.graph.outputs)
+
+    def finish(self) -> Subgraph:
+        tensors, operators = tuple(self._tensors), tuple(self._operators)
+        return Subgraph(self.graph.name, tensors, operators, self._inputs, self._outputs)
+
+    def index_of(self, tensor: int) -> int:
+        """From a tensor's id to its index in the new subgraph."""
+        if tensor not in self._indices:
+            record = self._program.tensors[tensor]
+            offset = self._offset(tensor)
+            if offset is None:
+                # An LSTM's intermediates hold no data, but the runtime would find them room.
+                offset = 0 if self._program.needs_arena(tensor) else -1
+            self._indices[tensor] = self._add(record, offset)
+        return self._indices[tensor]
+
+    def outputs(self, parts: Sequence[Stretch]) -> list[list[int]]:
+        """For each stretch, the ids of what it makes that is used after it, views included."""
+        on_cpu = [self.graph.operators[part[0].operators[0]] for part in parts if not is_npu(part)]
+        seen = {*self.graph.outputs, *(index for op in on_cpu for index in op.present_inputs)}
+        made = {index for op in on_cpu for index in op.outputs}
+        owners = self._program.owners
+        makers: dict[int, int] = {}
+        outputs: list[list[int]] = [[] for _ in parts]
+        for position, part in filter(lambda pair: is_npu(pair[1]), enumerate(parts)):
+            for tensor in self._needs(part):
+                if tensor in makers:
+                    outputs[makers[tensor]].append(tensor)
+            for item in part:
+                view = self.first_id + self.graph.operators[item.operators[0]].outputs[0]
+                written = [target.tensor for target in item.operation.writes] or [view]
+                makers.update(dict.fromkeys(written, position))
+        for tensor in sorted(self.first_id + index for index in seen - made):
+            maker = makers.get(tensor, makers.get(owners.get(tensor, tensor)))
+            if maker is not None:
+                outputs[maker].append(tensor)
+        return [list(dict.fromkeys(found)) for found in outputs]
+
+    def add_stream(self, stretch: Stretch, outputs: Iterable[int], payload: bytes) -> None:
+        if not self._shared:
+            self._shared = self._add_regions()
+        name = f"ethos_u_command_stream_{len(self._operators)}"
+        stream = self._add(Tensor(name, (len(payload),), DataType.UINT8, data=payload), -1)
+        self._operators.append(
+            Operator(
+                "CUSTOM",
+                (stream, *self._shared, *map(self.index_of, self._needs(stretch))),
+                tuple(map(self.index_of, outputs)),
+                custom_code="ethos-u",
+                custom_options=_OPTIONS,
+            )
+        )
+
+    def add_operator(self, position: int) -> None:
+        op = self.graph.operators[position]
+        inputs = (None if index is None else self._own([index])[0] for index in op.inputs)
+        self._operators.append(
+            replace(
+                op,
+                inputs=tuple(inputs),
+                outputs=self._own(op.outputs),
+                intermediates=self._own(op.intermediates),
+            )
+        )
+
+    def hold_state(self) -> None:
+        """Keep the runtime from lending a variable's bytes to a kernel as scratch.
+
+        It takes a tensor to be dead after its last reader. The scratch tensor covers the whole
+        arena until the last ethos-u operator. Beyond that, a RESHAPE onto itself at the very
+        end reads the variable's bytes, and does no work.
+        """
+        risky = [
+            position
+            for position, op in enumerate(self._operators)
+            if traits(op.kind).may_take_scratch
+        ]
+        rest = self._operators[risky[-1] :] if risky else []
+        if not rest or (self._shared and self._shared[1] in rest[0].inputs):
+            return
+        held = {index for op in rest for index in op.present_inputs} | set(self._outputs)
+        for tensor in sorted(self._program.state):
+            offset = self._offset(tensor)
+            if offset is not None and self._indices.get(tensor) not in held:
+                record = self._program.tensors[tensor]
+                shape = (record.size_bytes,)
+                source, result = (
+                    self._add(Tensor(f"{record.name}/{label}", shape, DataType.INT8), offset)
+                    for label in ("bytes", "kept")
+                )
+                options = {"new_shape": shape}
+                self._operators.append(
+                    Operator("RESHAPE", (source,), (result,), options, "ReshapeOptions")
+                )
+
+    def _needs(self, stretch: Stretch) -> list[int]:
+        """The tensors that a stretch reads but does not make."""
+        made: set[int] = set()
+        needs: dict[int, None] = {}
+        for item in stretch:
+            needs.update((v.tensor, None) for v in item.operation.reads if v.tensor not in made)
+            made.update(view.tensor for view in item.operation.writes)
+        return list(filter(self._program.needs_arena, needs))
+
+    def _add_regions(self) -> tuple[int, int, int]:
+        """The tensors that give a stream its regions. With one SRAM, the last two are the same."""
+
+        def add(name: str, size: int, data: bytes | None = None) -> int:
+            tensor = Tensor(name, (size,), DataType.UINT8, data=data)
+            return self._add(tensor, 0 if size and not data else -1)
+
+        constants = self._constants or bytes(BUFFER_ALIGNMENT)
+        read_only = add("read_only", len(constants), constants)
+        scratch = add("scratch", self._placement.arena.size)
+        if not self._target.has_dedicated_cache:
+            return read_only, scratch, scratch
+        return read_only, scratch, add("scratch_fast", self._placement.sram.size)
+
+    def _own(self, indices: Iterable[int]) -> tuple[int, ...]:
+        return tuple(self.index_of(self.first_id + index) for index in indices)
+
+    def _offset(self, tensor: int) -> int | None:
+        arena = self._placement.arena
+        slot = arena.ranges.slots.get(self._program.owners.get(tensor, tensor))
+        return None if slot is None else arena.offsets[slot.buffer] + slot.offset
+
+    def _add(self, tensor: Tensor, offset: int) -> int:
+        self._tensors.append(tensor)
+        self.offsets.append(offset)
+        return len(self._tensors) - 1
+
+
+def _signature(signature: Signature, builders: Sequence[_SubgraphBuilder]) -> Signature:
+    def renumbered(names: Iterable[tuple[str, int]]) -> Iterable[tuple[str, int]]:
+        for name, index in names:
+            builder = builders[signature.subgraph] if signature.subgraph < len(builders) else None
+            if builder is None or index not in builder.graph.inputs + builder.graph.outputs:
+                raise damaged(f"signature {signature.key!r} has no input or output for {name!r}")
+            yield name, builder.index_of(builder.first_id + index)
+
+    inputs, outputs = (tuple(renumbered(names)) for names in (signature.inputs, signature.outputs))
+    return replace(signature, inputs=inputs, outputs=outputs)

@@ -1,0 +1,61 @@
+"""Sets the registers that Arm's encoder offers no way to set, in the stream that it made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ...target.lowering.arithmetic import Rescale
+from .commands import Command, Kernel
+
+_HAS_DATA = 0x4000
+_BLOCKDEP, _OFM_SCALE = 0x012F, _HAS_DATA | 0x024
+_KERNEL_STARTS = (2, 3, 5, 6)
+
+
+def with_our_registers(words: Sequence[int], commands: Sequence[Command]) -> list[int]:
+    """The encoder's BLOCKDEP is too large for inner stripes, and its scales are its own guess.
+
+    Registers keep their values, so each is written only where it changes.
+    """
+    kernels = (command for command in commands if isinstance(command, Kernel))
+    theirs: dict[int, Sequence[int]] = {}
+    written: dict[int, Sequence[int]] = {}
+    result: list[int] = []
+    for code, command in _split(words):
+        if code in (_BLOCKDEP, _OFM_SCALE):
+            theirs[code] = command
+            continue
+        if code in _KERNEL_STARTS:
+            kernel = next(kernels)
+            wanted: dict[int, Sequence[int]] = {
+                _BLOCKDEP: [kernel.block_dependency << 16 | _BLOCKDEP]
+            }
+            if scale := _output_scale(kernel):
+                wanted[_OFM_SCALE] = [scale.shift << 16 | _OFM_SCALE, scale.multiplier]
+            elif kernel.work.is_elementwise:
+                wanted[_OFM_SCALE] = theirs[_OFM_SCALE]
+            for register, setting in wanted.items():
+                if written.get(register) != setting:
+                    written[register] = setting
+                    result += setting
+        result += command
+    return result
+
+
+def _split(words: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
+    stream = iter(words)
+    for word in stream:
+        yield word & 0xFFFF, [word, next(stream)] if word & _HAS_DATA else [word]
+
+
+def _output_scale(kernel: Kernel) -> Rescale | None:
+    """None for a convolution, and for an ADD or SUB whose operands the encoder scales too."""
+    if kernel.work.kind != "AVERAGE_POOL_2D":
+        return kernel.arithmetic.rescale
+    slides = kernel.work.window.rows, kernel.work.window.columns
+    count = slides[0].size * slides[1].size
+    if count == 1 or any(slide.pad_before or slide.pad_after for slide in slides):
+        return Rescale()  # With padding, the hardware divides by itself.
+    # A little over 1/count, so that halves go away from zero and nothing else moves.
+    shift = 31 + (count - 1).bit_length()
+    return Rescale((1 << shift) // count + 1, shift)

@@ -1,0 +1,110 @@
+"""Encodes a convolution's weights and scales, in slices of output channels that fit a buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflite_frontend.graph import Tensor
+from tflite_frontend.operations import Operation
+
+from ... import vela_adapter
+from ...records import Purpose
+from ...target import estimates
+from ...target.accelerators import Accelerator
+from ...target.blocks import Work
+from ...target.memory import BRICK_CHANNELS
+from .commands import Span
+from .constants import ConstantPool, padded
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    """Some output channels: for each core their scale records, then their weights."""
+
+    channels: range
+    parts: tuple[bytes, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+    def store(self, pool: ConstantPool, name: str) -> Span:
+        return pool.add(name, Purpose.WEIGHTS, b"".join(self.parts))
+
+    def spans(self, start: Span) -> tuple[tuple[Span, ...], tuple[Span, ...]]:
+        """The scales and the weights, if the slice lies at `start`."""
+        spans, address = [], start.address
+        for part in self.parts:
+            spans.append(Span(start.region, address, len(part)))
+            address += len(part)
+        return tuple(spans[::2]), tuple(spans[1::2])
+
+
+class WeightEncoder:
+    def __init__(self, accelerator: Accelerator, tensors: Sequence[Tensor]) -> None:
+        self._accelerator = accelerator
+        self._tensors = tensors
+        self._known: dict[Hashable, Slice] = {}
+
+    def whole(self, operation: Operation, work: Work, block_depth: int) -> Slice:
+        return self._slice(operation, work, block_depth, range(work.output[2]))
+
+    def sliced(
+        self, operation: Operation, work: Work, block_depth: int, room: int
+    ) -> list[Slice] | None:
+        """One slice of `room` bytes at most, or else several of half that, which take turns.
+
+        None if even one brick of channels is too large, because the plan's size is an estimate.
+        """
+        assert operation.weights is not None
+        channels = work.output[2]
+        likely = estimates.staged_bytes(self._tensors[operation.weights])
+        if likely <= room and (whole := self.whole(operation, work, block_depth)).size <= room:
+            return [whole]
+        half = half_of(room)
+        step = min(channels * half // likely, channels // 2) // BRICK_CHANNELS * BRICK_CHANNELS
+        step = step // block_depth * block_depth or step or BRICK_CHANNELS
+
+        def fitting(part: range) -> Iterator[Slice]:
+            encoded = self._slice(operation, work, block_depth, part)
+            if encoded.size <= half or len(part) <= BRICK_CHANNELS:
+                yield encoded
+            else:
+                middle = -(-len(part) // (2 * BRICK_CHANNELS)) * BRICK_CHANNELS
+                yield from (*fitting(part[:middle]), *fitting(part[middle:]))
+
+        starts = range(0, channels, step)
+        slices = [part for at in starts for part in fitting(range(channels)[at : at + step])]
+        return slices if all(part.size <= half for part in slices) else None
+
+    def _slice(self, operation: Operation, work: Work, block_depth: int, channels: range) -> Slice:
+        """Cores take the channels in turn, and share a block's depth."""
+        assert operation.weights is not None and operation.scales is not None
+        key = operation.weights, operation.scales, block_depth, channels
+        if key not in self._known:
+            cores, parts = self._accelerator.cores, []
+            for core in range(min(cores, len(channels))):
+                own = slice(channels.start + core, channels.stop, cores)
+                weights = self._tensors[operation.weights].values()[own]
+                parts += [
+                    _scale_records(self._tensors[operation.scales].values()[own]),
+                    vela_adapter.encode_weights(
+                        self._accelerator, weights, work, block_depth // cores
+                    ),
+                ]
+            self._known[key] = Slice(channels, tuple(map(padded, parts)))
+        return self._known[key]
+
+
+def half_of(room: int) -> int:
+    return room // 32 * 16
+
+
+def _scale_records(records: NDArray[np.int64]) -> bytes:
+    """A 40-bit bias, a 32-bit multiplier and a shift for each channel."""
+    fields = np.ascontiguousarray(records, "<i8").view(np.uint8).reshape(-1, 3, 8)
+    return np.hstack([fields[:, 0, :5], fields[:, 1, :4], fields[:, 2, :1]]).tobytes()

@@ -1,0 +1,124 @@
+"""From a plan to the bytes of a model that can be flashed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tflite_frontend import read_model, write_model
+from tflite_frontend.graph import Model
+from tflite_frontend.offline_plan import read_offline_plan
+
+from . import vela_adapter
+from .backends.ethos_u.container import Stretch, build_container, find_stretches, is_npu
+from .backends.ethos_u.emitter import MAX_BLOCK_DEPENDENCY, Emitter
+from .backends.ethos_u.performance import estimate
+from .backends.ethos_u.registers import with_our_registers
+from .errors import InputError, VerificationError
+from .figures import memory_figures, outcome, unsized_tensors
+from .pipeline import Progress, blaming
+from .precompiled.contents import NOTHING, read_contents
+from .precompiled.placement import constant_regions
+from .records import CompiledModel, Placement, Plan
+from .sizes import round_up
+from .target.description import Target
+from .target.estimates import MAX_STREAM_BYTES
+from .target.memory import BUFFER_ALIGNMENT
+
+
+def compile_model(
+    plan: Plan,
+    *,
+    max_block_dependency: int = MAX_BLOCK_DEPENDENCY,
+    progress: Progress | None = None,
+) -> CompiledModel:
+    """Encode a plan as a .tflite file for TFLite Micro. It needs the extra `ethos-u`."""
+    tell = progress or (lambda stage: None)
+    check_can_compile(plan.target, max_block_dependency)
+    _check_plan(plan)
+    placement, target = plan.placement, plan.target
+    schedule = placement.schedule
+
+    tell("encoding weights")
+    emitter = Emitter(placement, target, max_block_dependency)
+    steps = {step.passes[0]: step for step in schedule.steps}
+    streams = {
+        stretch: emitter.stream([steps[item] for item in stretch if item in steps])
+        for body in schedule.program.bodies
+        for stretch in filter(is_npu, find_stretches(body))
+    }
+    tell("encoding commands")
+    payloads: dict[Stretch, bytes] = {}
+    for stretch, stream in streams.items():
+        words = vela_adapter.encode_commands(target.accelerator, stream.commands)
+        words = with_our_registers(words, stream.commands)
+        if 4 * len(words) >= MAX_STREAM_BYTES:
+            raise vela_adapter.stream_too_long()
+        payloads[stretch] = vela_adapter.driver_payload(target.accelerator, words)
+    tell("building the file")
+    with blaming(plan.model_name):
+        container = build_container(plan.model, placement, target, payloads, emitter.pool.data)
+        data = write_model(container.model)
+
+    written = read_model(data)
+    _check_arena(written, placement)
+    contents = read_contents(written) or NOTHING
+    constants = constant_regions(
+        written, contents, target, len(schedule.steps), emitter.pool.contents
+    )
+    working = [r for r in placement.regions if not r.ranges.memory_type.is_permanent]
+    placement = replace(placement, regions=(*working, *constants))
+    commands = (command for stream in streams.values() for command in stream.commands)
+    return CompiledModel(
+        data=data,
+        plan=replace(
+            plan,
+            memory=memory_figures(placement, target, plan.options),
+            placement=placement,
+            outcome=outcome(plan.outcome.optimise, placement),
+        ),
+        kernels=tuple(sorted({op.label for graph in written.subgraphs for op in graph.operators})),
+        origins={key: tuple(streams[part].origins) for key, part in container.stretches.items()},
+        cpu_positions=container.originals,
+        performance=estimate(commands, sum(map(len, payloads.values())), target),
+    )
+
+
+def check_can_compile(target: Target, max_block_dependency: int) -> None:
+    """Whatever can be known before planning."""
+    if not target.accelerator.is_modelled:
+        raise InputError(
+            f"npu-alloc plans for {target.accelerator.name} but cannot write a model for it, "
+            "because the Ethos-U85 has another command set. Leave out the flags that write or "
+            "verify a model to get estimates, and compile it with Vela."
+        )
+    if max_block_dependency not in range(MAX_BLOCK_DEPENDENCY + 1):
+        raise InputError(
+            f"the largest block dependency is {max_block_dependency}. "
+            f"Give 0 to {MAX_BLOCK_DEPENDENCY}."
+        )
+    vela_adapter.require_encoder()
+
+
+def _check_plan(plan: Plan) -> None:
+    if plan.is_precompiled:
+        raise InputError(
+            f"{plan.model_name}: it is compiled already, so it cannot be written or verified "
+            "again. Give the original model."
+        )
+    if unsized := unsized_tensors(plan.placement.schedule.program):
+        raise InputError(
+            f"{plan.model_name}: the size of tensor {unsized[0].name!r} is known only at run "
+            "time, which TFLite Micro does not support. Export the model with fixed shapes."
+        )
+
+
+def _check_arena(written: Model, placement: Placement) -> None:
+    """Read back what the file asks for, which must be the figure that we report."""
+    pairs = zip(written.tensors_by_id(), read_offline_plan(written) or (), strict=True)
+    ends = (offset + tensor.size_bytes for tensor, offset in pairs if offset >= 0)
+    asked, used = (
+        round_up(max(ends, default=0), BUFFER_ALIGNMENT),
+        placement.reserved(placement.arena),
+    )
+    if asked != used:
+        raise VerificationError("container", f"it asks for an arena of {asked} B, not {used} B")

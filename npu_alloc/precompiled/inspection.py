@@ -1,0 +1,80 @@
+"""From a compiled model to a `Plan` that reports it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tflite_frontend.errors import ModelError
+from tflite_frontend.graph import Model
+
+from ..figures import memory_figures, outcome
+from ..notes import missing_kernels, notes_on_sizes
+from ..options import SIZE, Options
+from ..records import Plan
+from ..target.description import Target
+from ..target.lowering.model import cpu_operator
+from ..target.memory import MemoryType
+from .contents import Contents, is_ethos_u
+from .placement import file_placement
+from .soundness import check_soundness
+
+_REASON = "the compiler that made this file left it on the CPU"
+
+
+def inspect(name: str, model: Model, contents: Contents, target: Target, options: Options) -> Plan:
+    _check_target(contents, target)
+    placement = file_placement(model, contents, target)
+    check_soundness(placement.schedule.program, contents)
+    on_cpu = tuple(
+        cpu_operator(graph, number, position, _REASON)
+        for number, graph in enumerate(model.subgraphs)
+        for position, op in enumerate(graph.operators)
+        if not is_ethos_u(op)
+    )
+    total = sum(len(graph.operators) for graph in model.subgraphs)
+    result = outcome(options.optimise or SIZE, placement)
+    return Plan(
+        memory=memory_figures(placement, target, options),
+        operators={"npu": total - len(on_cpu), "cpu": len(on_cpu)},
+        notes=(*notes_on_sizes(model, placement, target), *_notes(model, contents, target)),
+        warnings=missing_kernels(on_cpu),
+        model_name=name,
+        model=model,
+        is_precompiled=True,
+        target=target,
+        options=options,
+        placement=placement,
+        cpu_operators=on_cpu,
+        outcome=result,
+        alternative=result,
+    )
+
+
+def _check_target(contents: Contents, target: Target) -> None:
+    if contents.accelerator not in (None, target.accelerator.name):
+        raise ModelError(
+            f"it was compiled for {contents.accelerator}, and will not run on "
+            f"{target.accelerator.name}. Pass --accelerator-config {contents.accelerator}, or "
+            "give the original model."
+        )
+    fast, cache = contents.fast_bytes or 0, target.capacity_of(MemoryType.SCRATCH_FAST)
+    if target.has_dedicated_cache and fast > cache:
+        raise ModelError(
+            f"it was compiled for {fast:,} B of fast scratch, but the cache has {cache:,} B. "
+            "Give the target that it was compiled for, or the original model."
+        )
+
+
+def _notes(model: Model, contents: Contents, target: Target) -> Iterator[str]:
+    yield (
+        f"The model is compiled already{f', for {name}' if (name := contents.accelerator) else ''}"
+        ", so these are the sizes that the file asks for. For a new plan, give the original model."
+    )
+    if contents.fast_bytes and not target.has_dedicated_cache:
+        yield (
+            f"It has {contents.fast_bytes:,} B of fast scratch of its own, which needs a "
+            "dedicated cache."
+        )
+    tensors = enumerate(model.tensors_by_id())
+    if size := sum(t.size_bytes for n, t in tensors if t.is_variable and n not in contents.offsets):
+        yield f"It leaves {size:,} B of variables to the runtime, outside the planned bytes."

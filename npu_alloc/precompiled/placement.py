@@ -1,0 +1,116 @@
+"""A compiled file's own plan, in the records that the reports read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tflite_frontend.cascades import build_cascade
+from tflite_frontend.graph import Model, Subgraph
+from tflite_frontend.operations import Engine, Operation, View
+from tflite_frontend.passes import Pass, operator_name
+from tflite_frontend.program import Program, build_timeline
+from tflite_frontend.simplify import find_state
+
+from ..allocators.greedy import allocate_greedy
+from ..allocators.problem import Buffer, Effort, Interval
+from ..liveness.collector import Collector
+from ..liveness.lifetimes import Lifetimes
+from ..liveness.working import storage_bytes
+from ..records import Placement, Purpose, Region, Schedule, Slot, Stored
+from ..schedule.placing import placed
+from ..sizes import round_up
+from ..target.description import Target
+from ..target.memory import BUFFER_ALIGNMENT, MemoryType
+from .contents import Contents, is_ethos_u
+
+
+def file_placement(model: Model, contents: Contents, target: Target) -> Placement:
+    schedule = _schedule(model, contents)
+    steps = len(schedule.steps)
+    regions = [_arena(schedule, contents, target)]
+    if target.has_dedicated_cache:
+        size = round_up(contents.fast_bytes or 0, BUFFER_ALIGNMENT)
+        fast = [Stored("fast scratch of the compiled model", Purpose.ARENA, size)] if size else []
+        regions.append(_one_after_another(fast, MemoryType.SCRATCH_FAST, target, steps))
+    return Placement(schedule, (*regions, *constant_regions(model, contents, target, steps)))
+
+
+def constant_regions(
+    model: Model, contents: Contents, target: Target, steps: int, npu: Sequence[Stored] = ()
+) -> list[Region]:
+    """Every byte of the file. `npu` lists what its NPU constants are, if that is known."""
+    distinct: dict[bytes, tuple[Stored, bool]] = {}
+    for index, tensor in enumerate(model.tensors_by_id()):
+        if tensor.is_constant and tensor.data:
+            purpose = Purpose.COMMANDS if index in contents.command_streams else Purpose.CONSTANT
+            stored = Stored(tensor.name, purpose, len(tensor.data))
+            distinct.setdefault(tensor.data, (stored, index in contents.npu_constants))
+    npu = npu or [stored for stored, is_for_npu in distinct.values() if is_for_npu]
+    cpu = [stored for stored, is_for_npu in distinct.values() if not is_for_npu]
+    if (rest := model.file_bytes - sum(stored.size for stored in (*npu, *cpu))) > 0:
+        cpu.append(Stored("graph, names and metadata", Purpose.GRAPH, rest))
+    return [
+        _one_after_another(npu, MemoryType.PERMANENT_NPU, target, steps),
+        _one_after_another(cpu, MemoryType.PERMANENT_CPU, target, steps),
+    ]
+
+
+def _one_after_another(
+    contents: Sequence[Stored], memory_type: MemoryType, target: Target, steps: int
+) -> Region:
+    collector = Collector(target, memory_type)
+    offsets = [0]
+    for stored in contents:
+        collector.add(Buffer(stored.name, stored.size, (Interval(0, steps),)), stored.purpose)
+        offsets.append(offsets[-1] + stored.size)
+    return placed(collector.finish(), tuple(offsets[:-1]), steps)
+
+
+def _schedule(model: Model, contents: Contents) -> Schedule:
+    bodies = []
+    state: set[int] = set()
+    for number, graph in enumerate(model.subgraphs):
+        first = model.first_tensor_id(number)
+        bodies.append(tuple(_pass(graph, number, first, n) for n in range(len(graph.operators))))
+        state.update(first + index for index in find_state(graph))
+    timeline = build_timeline(model, bodies, {})
+    program = Program(
+        tuple(model.tensors_by_id()),
+        timeline,
+        tuple(bodies),
+        {},
+        frozenset(state - contents.scratch),
+    )
+    return Schedule(program, tuple(build_cascade([item], 1) for item in timeline))
+
+
+def _pass(graph: Subgraph, number: int, first_id: int, position: int) -> Pass:
+    op = graph.operators[position]
+    reads, writes = (
+        tuple(View.whole(first_id + index, graph.tensors[index].shape) for index in indices)
+        for indices in (op.present_inputs, op.outputs)
+    )
+    operation = Operation(op.kind, Engine.NPU if is_ethos_u(op) else Engine.CPU, reads, writes)
+    return Pass(operator_name(graph, number, position), operation, number, (position,))
+
+
+def _arena(schedule: Schedule, contents: Contents, target: Target) -> Region:
+    """What a stream does in its scratch is hidden, so the file's plan counts as one buffer.
+
+    The runtime places the other tensors above it, but for variables, which it keeps elsewhere.
+    """
+    program, steps = schedule.program, len(schedule.steps)
+    tensors, arena = program.tensors, Collector(target, MemoryType.SCRATCH)
+    if contents.offsets:
+        size = max(at + storage_bytes(tensors[t]) for t, at in contents.offsets.items())
+        whole = Buffer("arena of the compiled model", size, (Interval(0, steps),), fixed_offset=0)
+        index = arena.add(whole, Purpose.ARENA)
+        arena.slots = {t: Slot(arena.memory_type, index, at) for t, at in contents.offsets.items()}
+    lifetimes = Lifetimes(program, [step.passes for step in schedule.steps])
+    unplanned = [t for t in lifetimes.spans if t not in arena.slots and not tensors[t].is_variable]
+    for tensor in unplanned:
+        size, spans = storage_bytes(tensors[tensor]), lifetimes.spans[tensor]
+        index = arena.add(Buffer(tensors[tensor].name, size, spans), Purpose.FEATURE_MAP)
+        arena.slots[tensor] = Slot(arena.memory_type, index)
+    ranges = arena.finish(is_estimate=bool(unplanned))
+    return placed(ranges, allocate_greedy(ranges.problem, Effort()), steps)

@@ -1,0 +1,64 @@
+"""A compiled model as a source file for C or C++."""
+
+from __future__ import annotations
+
+import re
+from pathlib import PurePath
+
+from ..records import CompiledModel
+from ..version import VERSION
+
+_PER_LINE = 16
+_BYTES = [f"0x{value:02x}," for value in range(256)]
+_TEMPLATE = """\
+/* Written by npu-alloc {version} for {accelerator}. Do not edit.
+ * Compile or include it once. Define {upper}_ATTRIBUTE to put the model in a section. */
+#include <stddef.h>
+
+#ifndef {upper}_ATTRIBUTE
+#define {upper}_ATTRIBUTE
+#endif
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+extern const size_t {name}_len;
+const size_t {name}_len = {size};
+
+/* The Ethos-U driver refuses a model that is not aligned to 16 bytes. */
+#if defined(__cplusplus)
+alignas(16) extern
+#elif defined(__GNUC__)
+__attribute__((aligned(16)))
+#else
+_Alignas(16)
+#endif
+const unsigned char {name}[{size}] {upper}_ATTRIBUTE = {{
+{lines}
+}};
+
+#ifdef __cplusplus
+}}
+#endif
+"""
+
+
+def array_name(path: str) -> str:
+    """model.cc holds model_tflite, as it would if it came from `xxd -i model.tflite`."""
+    stem = re.sub(r"\W", "_", PurePath(path).name.split(".")[0], flags=re.ASCII).strip("_")
+    stem = stem.removesuffix("_tflite")
+    return f"{stem if stem[:1].isalpha() else f'model_{stem}'.rstrip('_')}_tflite"
+
+
+def c_array(compiled: CompiledModel, name: str) -> str:
+    data = compiled.data
+    rows = (data[at : at + _PER_LINE] for at in range(0, len(data), _PER_LINE))
+    return _TEMPLATE.format(
+        version=VERSION,
+        accelerator=compiled.plan.target.accelerator.name,
+        name=name,
+        upper=name.upper(),
+        size=len(data),
+        lines="\n".join("  " + " ".join(map(_BYTES.__getitem__, row)) for row in rows),
+    )

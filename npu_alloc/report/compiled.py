@@ -1,0 +1,36 @@
+"""What the reports add when a model is written or verified."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..records import CompiledModel, Verification
+from .text import WIDTH, counted, printable
+
+
+def compiled_summary(
+    compiled: CompiledModel, verification: Verification | None, paths: Sequence[str]
+) -> str:
+    lines = [f"The model takes {len(compiled.data):,} B. It needs: {', '.join(compiled.kernels)}"]
+    if verification:
+        line = (
+            f"Verified in simulation against {verification.reference}: "
+            f"{counted(verification.tensors, 'tensor')} in each of "
+            f"{counted(verification.runs, 'run')}, bit for bit"
+        )
+        if inexact := ", ".join(verification.inexact):
+            line += f" but for {inexact}, within the documented bounds"
+        lines.append(line)
+    lines = [part for line in lines for part in textwrap.wrap(line, WIDTH, subsequent_indent="  ")]
+    lines += [f"Wrote {path}" for path in paths]
+    return "\n" + "".join(f"{printable(line)}\n" for line in lines)
+
+
+def compiled_json(compiled: CompiledModel, verification: Verification | None) -> dict[str, Any]:
+    report: dict[str, Any] = {
+        "compiled": {"bytes": len(compiled.data), "kernels": list(compiled.kernels)}
+    }
+    return report | ({"verification": asdict(verification)} if verification else {})

@@ -1,0 +1,50 @@
+"""The summary CSV, with those of Vela's columns that build scripts read."""
+
+from __future__ import annotations
+
+import csv
+import io
+
+from ..records import CompiledModel
+from ..target.memory import Area
+
+_AREAS = {
+    "sram": Area.SRAM,
+    "dram": Area.DRAM,
+    "on_chip_flash": Area.ON_CHIP_FLASH,
+    "off_chip_flash": Area.OFF_CHIP_FLASH,
+}
+
+
+def summary_csv(compiled: CompiledModel, network: str) -> str:
+    """As in Vela, sizes are KiB and traffic is bytes."""
+    plan, performance = compiled.plan, compiled.performance
+    target = plan.target
+    used = {area: use.used for area, use in plan.memory.items()}
+    seconds = performance.total_cycles / (target.core_clock_hz or 1)
+    cache = target.arena_cache_size
+    estimates = {
+        "inference_time": seconds,
+        "inferences_per_second": 1 / seconds if seconds else 0.0,
+        "cycles_npu": performance.npu_cycles,
+        "cycles_total": performance.total_cycles,
+        **{f"{name}_total_bytes": performance.traffic.get(a, 0) for name, a in _AREAS.items()},
+    }
+    row = {
+        "experiment": "default",
+        "network": network,
+        "accelerator_configuration": target.accelerator.name.title().replace("-", "_"),
+        "system_config": target.system_config,
+        "memory_mode": target.memory_mode,
+        "core_clock": target.core_clock_hz,
+        "arena_cache_size": (1 << target.accelerator.address_bits if cache is None else cache)
+        / 1024,
+        "batch_size": 1,
+        **{f"{name}_memory_used": used.get(a.value, 0) / 1024 for name, a in _AREAS.items()},
+        "nn_macs": performance.macs,
+        **estimates,
+        "estimated_columns": " ".join(estimates),
+    }
+    text = io.StringIO()
+    csv.writer(text).writerows([row.keys(), row.values()])
+    return text.getvalue()

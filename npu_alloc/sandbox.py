@@ -1,0 +1,106 @@
+"""Calls functions in a child process, because native libraries may abort or print.
+
+One child serves every call. It starts at the first, and again after one that ended it.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
+_START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+
+
+class CallFailed(Exception):
+    """The function raised or ended its process. The message is one line of what it said."""
+
+
+class _Child:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (it lives as long as the child)
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _START, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+        )
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, request: object) -> Any:
+        assert self._process.stdin and self._process.stdout
+        self._log.truncate(0)
+        try:
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
+            error, result = pickle.load(self._process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            error = f"it crashed with status {self._process.wait()}"
+        except BaseException:
+            self._process.kill()  # Its answer would otherwise reach the next caller.
+            self._process.wait()
+            raise
+        if error is None:
+            return result
+        self._log.seek(0)
+        lines = [*self._log.read().decode(errors="replace").splitlines(), *error.splitlines()]
+        said = (line.strip() for line in lines if not line.startswith(("INFO", "WARNING")))
+        raise CallFailed(next(filter(None, said), "it failed").rstrip("."))
+
+    def close(self) -> None:
+        self._process.kill()
+        with contextlib.suppress(OSError, ValueError):
+            self._process.communicate()
+        self._log.close()
+
+
+_children: list[_Child] = []
+_lock = threading.Lock()
+
+
+def call(function: Callable[..., _Result], *arguments: object) -> _Result:
+    """The function must be importable, and its arguments and result picklable."""
+    with _lock:
+        if not (_children and _children[0].is_alive):
+            _close()
+            _children.append(_Child())
+        result: _Result = _children[0].call((function, arguments))
+        return result
+
+
+@atexit.register
+def _close() -> None:
+    while _children:
+        _children.pop().close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_children.clear)
+
+
+def serve() -> None:
+    """The child's side. What the libraries print goes to the log, not among the answers."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        function, arguments = pickle.load(requests)
+        try:
+            answer = pickle.dumps((None, function(*arguments)))
+        except Exception as error:
+            answer = pickle.dumps((str(error) or type(error).__name__, None))
+        answers.write(answer)
+        answers.flush()

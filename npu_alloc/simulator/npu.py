@@ -1,0 +1,151 @@
+"""Runs one command stream over its regions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import VerificationError
+from . import arithmetic
+from .commands import BANK_BYTES, TABLE_BYTES, Registers, actions, read_payload
+from .hazards import Pipeline, Work
+from .kernels import FeatureMap, Kernel, read_kernel
+from .memory import Footprint, Memory, Region
+from .weights import WeightDecoder, scale_records
+
+SHRAM_BYTES = 48 * BANK_BYTES
+_IN_SHRAM = 1 << 8
+_SLOT_BYTES = 256
+_BYTE = np.dtype(np.uint8)
+
+KernelHook = Callable[[int, NDArray[Any]], NDArray[Any]]
+"""Given a kernel's number in its stream and its output, it gives the values to store."""
+
+
+class StreamFault(VerificationError):
+    def __init__(self, cause: VerificationError, place: str, kernel: int) -> None:
+        super().__init__(cause.check, f"{place}: {cause.evidence}")
+        self.kernel = kernel
+        """The number of the kernel that was running, or the next to run."""
+
+
+class Npu:
+    """The driver resets the NPU for each stream, so one of these runs one."""
+
+    def __init__(
+        self,
+        payload: bytes,
+        memory: Memory,
+        regions: Sequence[Region],
+        shram: Region,
+        decoder: WeightDecoder,
+    ) -> None:
+        self._hardware, self._words = read_payload(payload)
+        self._memory = memory
+        self._regions = regions
+        self._shram = shram.part("SHRAM", 0, self._hardware.banks * BANK_BYTES)
+        self._tables = Footprint(self._shram, self._hardware.table_address, TABLE_BYTES)
+        self._decoder = decoder
+        self._pipeline = Pipeline(self._hardware)
+
+    def run(self, hook: KernelHook) -> None:
+        self._memory.spoil(self._tables)
+        kernels = transfers = 0
+        for action, parameter, registers in actions(self._words):
+            if action == "KERNEL_WAIT":
+                self._pipeline.wait_for_kernels(parameter & 15)
+                continue
+            if action == "DMA_WAIT":
+                self._pipeline.wait_for_transfers(parameter & 15)
+                continue
+            is_transfer = action == "DMA_START"
+            name = f"transfer {transfers}" if is_transfer else f"kernel {kernels}"
+            try:
+                if is_transfer:
+                    self._transfer(name, registers)
+                    transfers += 1
+                    continue
+                kernel = read_kernel(action, parameter, registers, self._hardware)
+                output, values = self._compute(name, kernel)
+            except VerificationError as error:
+                raise StreamFault(error, name, kernels) from None
+            self._memory.load(output, hook(kernels, values))
+            kernels += 1
+
+    def _region(self, number: int) -> Region:
+        if number & _IN_SHRAM:
+            return self._shram
+        if number >= len(self._regions):
+            raise VerificationError("bounds", f"region {number} has no memory")
+        return self._regions[number]
+
+    def _transfer(self, name: str, registers: Registers) -> None:
+        length = registers["DMA_LENGTH"]
+        source, destination = (
+            Footprint(self._region(registers[f"DMA_{end}_REGION"]), registers[f"DMA_{end}"], length)
+            for end in ("SRC", "DST")
+        )
+        is_strict = self._hardware.transfers_in_flight == 1  # The U55.
+        if is_strict and (source.low | destination.low | length) % 16:
+            raise VerificationError("alignment", f"it moves {source} to {destination}")
+        self._pipeline.start_transfer(Work(name, [source], [destination]))
+        self._memory.write(destination, self._memory.read(source, _BYTE))
+
+    def _compute(self, name: str, kernel: Kernel) -> tuple[Footprint, NDArray[Any]]:
+        inputs = [self._place(source) for source in kernel.inputs]
+        weights, scales = (self._streams(kernel, what) for what in ("WEIGHT", "SCALE"))
+        output, spoiled = self._place(kernel.output), []
+        if kernel.output.is_bricked and kernel.output.shape[2] % 16:
+            spoiled.append(self._place(kernel.output, spare_lanes=True))
+        tables = []
+        if (slot := kernel.table_slot) is not None:
+            entry, count = arithmetic.table_type(kernel)
+            address = self._hardware.table_address + slot * _SLOT_BYTES
+            tables.append(Footprint(self._shram, address, count * entry.itemsize))
+        elif self._hardware.kernels_reach_tables:
+            spoiled.append(self._tables)
+        if not output.region.is_writable:
+            raise VerificationError("bounds", f"{output} are written, but are constant")
+        reads = [*inputs, *weights, *scales, *tables]
+        self._pipeline.start_kernel(Work(name, reads, [output, *spoiled], kernel))
+
+        operands = [
+            self._memory.read(place, source.dtype).astype(np.int64) - source.zero_point
+            for place, source in zip(inputs, kernel.inputs, strict=True)
+        ]
+        if kernel.has_weights:
+            filters = self._decoder.weights(kernel, self._hardware, self._contents(weights))
+            records = scale_records(self._contents(scales), kernel.output.shape[2])
+            values = arithmetic.convolve(kernel, operands[0], filters, records)
+        elif kernel.is_elementwise:
+            values = arithmetic.elementwise(kernel, operands)
+        else:
+            values = arithmetic.pool(kernel, operands[0])
+        table = self._memory.read(tables[0], entry).astype(np.int64) if tables else None
+        for place in spoiled:
+            self._memory.spoil(place)
+        return output, arithmetic.finish(kernel, values, table)
+
+    def _place(self, source: FeatureMap, spare_lanes: bool = False) -> Footprint:
+        addresses = source.addresses(spare_lanes)
+        return Footprint(self._region(source.region), addresses, source.dtype.itemsize)
+
+    def _streams(self, kernel: Kernel, what: str) -> list[Footprint]:
+        """One for each core that has a channel to work on."""
+        if not kernel.has_weights:
+            return []
+        registers, places = kernel.registers, []
+        cores = registers.count("PARALLEL_MODE") if self._hardware.cores > 1 else 1
+        for core in range(min(cores, kernel.output.shape[2])):
+            base, length = (registers[f"{what}{core}_{n}"] for n in ("BASE", "LENGTH"))
+            if (base | length) % 16 or not length:
+                raise VerificationError("alignment", f"its {what}S are {length} B at {base}")
+            region = self._region(registers[f"{what}_REGION"])
+            places.append(Footprint(region, base, length))
+        return places
+
+    def _contents(self, places: Sequence[Footprint]) -> list[bytes]:
+        return [self._memory.read(place, _BYTE).tobytes() for place in places]

@@ -1,0 +1,141 @@
+"""Blocks, tiles, tables, staged weights and block dependencies in the streams that we write."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from npu_alloc import InputError, compile_model, json_report, load_target, verify_model
+from npu_alloc.target import estimates
+from npu_alloc.target.accelerators import ACCELERATORS
+from tests.support.models import bottleneck, planned, sliced_weights, sram
+from tests.support.streams import KERNELS, listing
+from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.graph import DataType
+
+pytestmark = pytest.mark.usefixtures("verified")
+WRITABLE = [name for name, accelerator in ACCELERATORS.items() if accelerator.is_modelled]
+
+
+def commands_of(plan, **options):
+    compiled = compile_model(plan, **options)
+    assert verify_model(compiled, runs=1).inexact == ()
+    return listing(compiled.data)
+
+
+def count(commands, action):
+    return sum(name == action for name, _ in commands)
+
+
+@given(
+    st.sampled_from(WRITABLE),
+    st.sampled_from([DataType.INT8, DataType.INT16]),
+    st.sampled_from(["conv", "depthwise", "pool", "add", "softmax", "table"]),
+    st.tuples(st.integers(1, 70), st.integers(1, 70), st.sampled_from([1, 3, 17, 40, 150])),
+    st.tuples(st.integers(1, 11), st.integers(1, 11)),
+    st.tuples(st.integers(1, 3), st.integers(1, 3)),
+)
+def test_the_encoder_accepts_every_block(accelerator, dtype, kind, frame, kernel, stride):
+    """It lays out SHRAM by itself, and refuses a block that does not fit."""
+    g = GraphBuilder()
+    x = g.input((1, *frame), dtype)
+    layers = {
+        "conv": lambda: g.conv(x, 130 if frame[2] < 20 else 9, kernel, stride),
+        "depthwise": lambda: g.conv(x, frame[2], kernel, stride, 2, depthwise=True),
+        "pool": lambda: g.pool("MAX_POOL_2D", x, kernel, stride, "SAME"),
+        "add": lambda: g.binary("ADD", x, x),
+        "softmax": lambda: g.softmax(x),
+        "table": lambda: g.apply("LEAKY_RELU", g.conv(x, 20, kernel, stride), alpha=0.5),
+    }
+    assert compile_model(planned(g.model(layers[kind]()), accelerator)).kernels == ("ethos-u",)
+
+
+def test_a_rolling_buffer_wraps_through_a_second_tile():
+    commands = commands_of(planned(bottleneck()))
+    heights = {r["IFM_HEIGHT0"] + 1 for action, r in commands if action == "DEPTHWISE"}
+    assert heights == {1, 2, 3}
+
+
+@pytest.mark.parametrize("limit", range(4))
+def test_only_independent_kernels_overlap_and_only_up_to_the_limit(limit):
+    g = GraphBuilder()
+    x = g.input((1, 8, 8, 4))
+    model = g.model(g.conv(x, 4), g.conv(g.conv(x, 5), 6))
+    commands = commands_of(planned(model, optimise="Performance"), max_block_dependency=limit)
+    assert [r["BLOCKDEP"] for action, r in commands if action in KERNELS] == [0, limit, 0]
+
+
+def test_a_block_dependency_out_of_range_is_refused():
+    with pytest.raises(InputError, match="Give 0 to 3"):
+        compile_model(planned(bottleneck()), max_block_dependency=4)
+
+
+def with_tables(number):
+    """A cascade in which every layer but the last has a table of its own."""
+    g = GraphBuilder()
+    x = g.input((1, 24, 8, 1))
+    for layer in range(number):
+        x = g.apply("LEAKY_RELU", g.conv(x, 32, kernel=1), alpha=(layer + 1) / 16)
+    return g.model(g.conv(x, 1, kernel=1))
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "number", "loads"),
+    [("ethos-u55-128", 8, 8), ("ethos-u55-128", 9, 9 * 24), ("ethos-u55-64", 2, 2 * 24)],
+)
+def test_a_table_is_loaded_again_only_if_it_was_lost(accelerator, number, loads):
+    commands = commands_of(
+        planned(with_tables(number), load_target(accelerator, memory_mode="Sram_Only"))
+    )
+    assert count(commands, "DMA_START") == loads
+
+
+def test_tables_of_every_size_share_shram():
+    g = GraphBuilder()
+    x = g.apply("HARD_SWISH", g.input((1, 10)))
+    wide = g.softmax(g.apply("QUANTIZE", g.softmax(x), dtype=DataType.INT16))
+    model = g.model(wide, g.apply("HARD_SWISH", x), g.softmax(x))
+    assert count(commands_of(planned(model)), "DMA_START") == 6
+
+
+@pytest.mark.parametrize("accelerator", WRITABLE)
+def test_weights_are_cut_into_slices_that_take_turns_in_their_buffer(accelerator):
+    plan = planned(sliced_weights(), accelerator, optimise="Performance")
+    buffer = next(b for b in json_report(plan)["buffers"] if b["name"] == "weights of CONV_2D #3")
+    places = [r["DMA_DST"] for action, r in commands_of(plan) if action == "DMA_START"][-4:]
+    assert places[0] == places[2] != places[1] == places[3]
+    assert buffer["offset"] == min(places) and max(places) < buffer["offset"] + buffer["size"]
+
+
+def test_staging_costs_no_sram_and_is_left_out_where_it_gains_nothing():
+    shared = planned(sliced_weights(), optimise="Performance")
+    only = planned(
+        sliced_weights(),
+        load_target("ethos-u55-128", memory_mode="Sram_Only"),
+        optimise="Performance",
+    )
+    assert sram(shared) == sram(only)
+    assert shared.memory["Sram"].lower_bound == only.memory["Sram"].lower_bound
+    assert count(commands_of(only), "DMA_START") == 0 < count(commands_of(shared), "DMA_START")
+
+
+def test_weights_that_outgrow_their_estimate_are_read_where_they_lie(monkeypatch):
+    monkeypatch.setattr(estimates, "staged_bytes", lambda weights: 48)
+    plan = planned(sliced_weights(), optimise="Performance")
+    assert plan.placement.schedule.staged
+    assert count(commands_of(plan), "DMA_START") == 0
+
+
+@pytest.mark.parametrize("channels", [1, 2, 9, 17, 131])
+def test_two_cores_share_any_number_of_channels(channels):
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 5, 5, 3)), channels)
+    commands = commands_of(planned(g.model(g.conv(x, channels, depthwise=True)), "ethos-u65-512"))
+    assert {r["WEIGHT1_LENGTH"] > 0 for action, r in commands if action in KERNELS} == {
+        channels > 1
+    }
+
+
+def test_a_stream_over_the_drivers_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("npu_alloc.compiling.MAX_STREAM_BYTES", 1000)
+    with pytest.raises(InputError, match="limit of 16 MiB"):
+        compile_model(planned(bottleneck()))

@@ -1,0 +1,191 @@
+"""The flags that write and verify a model."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from npu_alloc import compiling
+from npu_alloc.cli import command
+from npu_alloc.report.c_array import array_name
+from tests.support.models import bottleneck
+from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.graph import DataType
+
+pytestmark = pytest.mark.usefixtures("verified")
+U55 = ("--accelerator-config", "ethos-u55-128")
+
+
+@pytest.fixture
+def model(save, monkeypatch):
+    monkeypatch.chdir(save(bottleneck(), "net.v2.tflite").parent)
+    return "net.v2.tflite"
+
+
+def test_the_report_is_exact_for_the_file_that_is_written(cli, model):
+    status, out, _ = cli(model, *U55, "-o", "out.tflite", "--verify", "--json", "r.json")
+    report, size = json.loads(Path("r.json").read_text()), os.path.getsize("out.tflite")
+    assert status == 0 and "estimate" not in out and "Wrote out.tflite" in out
+    assert "3 tensors in each of 3 runs, bit for bit" in out and "come on top" in out
+    flash = report["memory"]["OffChipFlash"]
+    assert (flash["used"], flash["exact"]) == (size, True)
+    assert report["compiled"] == {"bytes": size, "kernels": ["ethos-u"]}
+    assert report["verification"]["arena_touched"] == report["memory"]["Sram"]["used"]
+
+
+def test_verify_alone_writes_nothing(cli, model):
+    assert cli(model, "--verify")[0] == 0 and os.listdir() == [model]
+
+
+def test_output_dir_has_velas_names_and_columns(cli, model):
+    flags = "--output-dir", "a/b", "--output-format", "tflite", "--cop-format=COP1"
+    assert cli(model, *U55, *flags)[0] == 0
+    summary = "net.v2_summary_Ethos_U55_High_End_Embedded.csv"
+    assert sorted(os.listdir("a/b")) == [summary, "net.v2_vela.tflite"]
+    (row,) = csv.DictReader(Path("a/b", summary).read_text().splitlines())
+    assert (row["network"], row["accelerator_configuration"]) == ("net.v2", "Ethos_U55_128")
+    assert (row["memory_mode"], float(row["sram_memory_used"])) == ("Shared_Sram", 12)
+    size = os.path.getsize("a/b/net.v2_vela.tflite")
+    assert float(row["off_chip_flash_memory_used"]) * 1024 == size
+    assert int(row["nn_macs"]) == 32 * 32 * 32 * (9 * 4 + 9 + 4)
+    cycles = int(row["cycles_total"])
+    assert cycles >= int(row["cycles_npu"]) >= int(row["nn_macs"]) / 128
+    assert float(row["inference_time"]) == cycles / float(row["core_clock"])
+    assert float(row["inferences_per_second"]) == pytest.approx(500e6 / cycles)
+    assert int(row["sram_total_bytes"]) > 0 == int(row["dram_total_bytes"])
+    assert "cycles_total" in row["estimated_columns"]
+
+
+@pytest.mark.parametrize(("compiler", "suffix"), [("cc", "c"), ("c++", "cc")])
+def test_the_c_array_compiles_to_the_aligned_model(cli, model, compiler, suffix):
+    if not shutil.which(compiler):
+        pytest.skip(f"there is no {compiler}")
+    assert cli(model, "-o", "out.tflite", "--c-array", f"my-net.{suffix}")[0] == 0
+    Path("main.c").write_text(
+        "#include <stdio.h>\n"
+        "const char odd = 1; extern const unsigned char my_net_tflite[];"
+        "extern const size_t my_net_tflite_len;"
+        "int main(void) { fwrite(my_net_tflite, 1, my_net_tflite_len, stdout);"
+        "return (size_t) my_net_tflite % 16; }"
+    )
+    subprocess.run([compiler, "-Wall", "-Werror", "-c", f"my-net.{suffix}"], check=True)
+    subprocess.run(["cc", "main.c", "my-net.o", "-o", "main"], check=True)
+    assert subprocess.check_output(["./main"]) == Path("out.tflite").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [("a/kws.tflite.cc", "kws_tflite"), ("1 é.h", "model_1_tflite"), (".h", "model_tflite")],
+)
+def test_any_file_name_gives_an_identifier(path, name):
+    assert array_name(path) == name
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["-o", "net.v2.tflite"], "would overwrite"),
+        (["--c-array", "./net.v2.tflite"], "would overwrite"),
+        (["-o", "x", "--json", "./x"], "both write"),
+        (["-o", "no/such/x.tflite"], "no such folder"),
+        (["-o", "x", "--c-array", "no/such/x.c"], "no such folder"),
+        (["-o", "."], "is a folder"),
+        (["-o", "new/"], "is a folder"),
+        (["-o", "-"], "needs the name of a file"),
+        (["--output-dir", "net.v2.tflite"], "no such folder"),
+        (["-o", "x", "--accelerator-config", "ethos-u85-256"], "another command set"),
+        (["--verify", "--accelerator-config", "ethos-u85-256"], "another command set"),
+        (["-o", "x", "--max-block-dependency", "4"], "invalid choice"),
+        (["--output-dir", "x", "--output-format", "raw"], "--output-format raw asks for"),
+        (["--output-dir", "x", "--accelerator-config"], "--output-dir needs one accelerator"),
+        (["--verify", "--accelerator-config"], "--verify needs one accelerator"),
+    ],
+)
+def test_bad_usage_gets_one_line_and_changes_nothing(cli, model, flags, cause):
+    before = Path(model).read_bytes()
+    status, out, err = cli(model, *flags)
+    assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
+    assert os.listdir() == [model] and Path(model).read_bytes() == before
+
+
+def test_a_link_to_the_input_is_not_written_through(cli, model):
+    os.symlink(model, "link")
+    assert "would overwrite" in cli(model, "-o", "link")[2]
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_no_file_is_replaced_unless_all_can_be_written(cli, model):
+    Path("out.tflite").write_text("old")
+    status, _, err = cli(model, "-o", "out.tflite", "--c-array", "/dev/full")
+    assert status == 2 and "No space left" in err
+    assert Path("out.tflite").read_text() == "old" and len(os.listdir()) == 2
+
+
+def test_a_failed_gate_writes_the_report_but_not_the_model(cli, model):
+    status, _, err = cli(model, "-o", "out.tflite", "--max", "Sram=1K", "--json", "r.json")
+    assert status == 1 and "the model was not written" in err
+    assert sorted(os.listdir()) == [model, "r.json"]
+
+
+def test_an_estimate_in_the_baseline_is_pointed_out(cli, model):
+    cli(model, "--json", "old.json")
+    err = cli(model, "-o", "out.tflite", "--baseline", "old.json", "--tolerance", "50%")[2]
+    assert "OffChipFlash is exact here but not in the baseline" in err
+
+
+def test_a_mismatch_exits_with_3_and_writes_nothing(cli, model, monkeypatch):
+    encode = compiling.vela_adapter.encode_weights
+    monkeypatch.setattr(
+        compiling.vela_adapter,
+        "encode_weights",
+        lambda npu, weights, *rest: encode(
+            npu, weights // 2 if len(weights) == 4 else weights, *rest
+        ),
+    )
+    status, out, err = cli(model, "-o", "out.tflite", "--verify")
+    assert (status, out, os.listdir()) == (3, "", [model])
+    assert "CONV_2D #2 is the first to differ" in err
+
+
+def test_a_long_verification_shows_progress(cli, model, monkeypatch):
+    monkeypatch.setattr(command, "_QUIET_SECONDS", 0)
+    assert "simulating run 2 of 3" in cli(model, "--verify")[2]
+    assert cli(model, "-o", "out.tflite")[2] == ""
+
+
+def test_without_the_encoder_it_still_plans_and_says_how_to_install_it(model):
+    script = "import sys; sys.modules['ethosu'] = None; import npu_alloc.__main__"
+    base = [sys.executable, "-c", script, model]
+    assert subprocess.run(base, capture_output=True).returncode == 0
+    result = subprocess.run([*base, "-o", "x"], capture_output=True, text=True)
+    assert result.returncode == 2 and 'pip install ".[ethos-u]"' in result.stderr
+
+
+def test_the_file_does_not_depend_on_the_hash_seed_and_the_encoder_is_silent(model):
+    for seed in ("1", "2"):
+        run = [sys.executable, "-m", "npu_alloc", model, "-o", seed, "--json", "-"]
+        json.loads(subprocess.check_output(run, env={**os.environ, "PYTHONHASHSEED": seed}))
+    assert Path("1").read_bytes() == Path("2").read_bytes()
+
+
+def test_a_compiled_model_is_reported_for_its_own_target_and_no_other(cli, model):
+    first = cli(model, "--accelerator-config", "ethos-u65-512", "-o", "out.tflite", "--json", "-")
+    again = cli("out.tflite", "--json", "-")
+    reports = [json.loads(result[1]) for result in (first, again)]
+    used = [{area: use["used"] for area, use in report["memory"].items()} for report in reports]
+    assert used[0] == used[1] and reports[1]["target"]["accelerator_config"] == "ethos-u65-512"
+    status, _, err = cli("out.tflite", *U55)
+    assert status == 2 and "compiled for ethos-u65-512, and will not run on ethos-u55-128" in err
+    assert "compiled already" in cli("out.tflite", "-o", "twice.tflite")[2]
+
+
+def test_a_missing_kernel_is_a_warning_that_names_the_operator(cli, save):
+    g = GraphBuilder()
+    x = g.apply("CAST", g.input((4,), DataType.UINT8), dtype=DataType.FLOAT32)
+    status, _, err = cli(save(g.model(x)))
+    assert status == 0 and "no kernel for CAST from uint8 to float32 (CAST #0)" in err

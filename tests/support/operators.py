@@ -1,0 +1,210 @@
+"""One small model for each operator that the NPU runs, in each type and each form."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tflite_frontend.builder import GraphBuilder, quantized
+from tflite_frontend.graph import DataType
+
+INT8, UINT8, INT16 = ALL_TYPES = DataType.INT8, DataType.UINT8, DataType.INT16
+SIGNED = INT8, INT16
+IMAGE = (1, 9, 7, 5)
+CASES = []
+
+
+def case(name, build, shape=IMAGE, types=ALL_TYPES):
+    for dtype in types:
+        CASES.append(pytest.param(partial(model_of, build, shape, dtype), id=f"{name}-{dtype}"))
+
+
+def model_of(build, shape, dtype):
+    g = GraphBuilder()
+    outputs = build(g, g.input(shape, dtype))
+    return g.model(*np.atleast_1d(outputs).tolist())
+
+
+def rescaled(g, x, factor=1.7):
+    quantization = g.tensors[x].quantization
+    shift = 0 if g.tensors[x].dtype is INT16 else 9
+    return quantized(quantization.scales[0] * factor, quantization.zero_points[0] + shift)
+
+
+def second_input(g, x, shape):
+    return g.input(shape, g.tensors[x].dtype, quantization=rescaled(g, x, 0.6))
+
+
+def binary(kind, shape):
+    return lambda g, x: g.binary(
+        kind,
+        x,
+        second_input(g, x, shape),
+        quantization=rescaled(g, x),
+        fused_activation_function="NONE",
+    )
+
+
+def unary(kind, factor=1.7, **options):
+    return lambda g, x: g.apply(kind, x, quantization=rescaled(g, x, factor), **options)
+
+
+def sigmoid(kind):
+    def build(g, x):
+        scale, middle = (1 / 128, 0) if kind == "TANH" else (1 / 256, -128)
+        output = {INT8: (scale, middle), UINT8: (scale, middle + 128), INT16: (1 / 32768, 0)}
+        return g.apply(kind, x, quantization=quantized(*output[g.tensors[x].dtype]))
+
+    return build
+
+
+def transposed_conv(kernel, stride, padding):
+    def build(g, x):
+        _, height, width, depth = g.shape(x)
+        sizes = [
+            n * s + (max(k - s, 0) if padding == "VALID" else 0)
+            for n, k, s in zip((height, width), kernel, stride, strict=True)
+        ]
+        shape = (1, *sizes, 6)
+        weights, bias = g.parameters(x, (6, *kernel, depth))
+        result = g.tensor(shape, g.tensors[x].dtype)
+        options = {"padding": padding, "stride_h": stride[0], "stride_w": stride[1]}
+        g.operator("TRANSPOSE_CONV", [g.constant(shape), weights, x, bias], [result], **options)
+        return result
+
+    return build
+
+
+def resize(kind, size, **options):
+    def build(g, x):
+        shape = (g.shape(x)[0], *size, g.shape(x)[3])
+        options.setdefault("align_corners", False)
+        return g.apply(f"RESIZE_{kind}", x, g.constant(size), shape=shape, **options)
+
+    return build
+
+
+def transpose(*order):
+    return lambda g, x: g.apply(
+        "TRANSPOSE", x, g.constant(order), shape=tuple(g.shape(x)[axis] for axis in order)
+    )
+
+
+def split(kind, shapes):
+    def build(g, x):
+        outputs = [g.tensor(shape, g.tensors[x].dtype) for shape in shapes]
+        if kind == "UNPACK":
+            g.operator(kind, [x], outputs, num=len(shapes), axis=-1)
+        elif kind == "SPLIT":
+            g.operator(kind, [g.constant(1), x], outputs, num_splits=len(shapes))
+        else:
+            sizes = g.constant([shape[3] for shape in shapes])
+            g.operator(kind, [x, sizes, g.constant(-1)], outputs, num_splits=len(shapes))
+        return outputs
+
+    return build
+
+
+def strided_slice(begin, end, step, shape, **masks):
+    return lambda g, x: g.apply(
+        "STRIDED_SLICE", x, *map(g.constant, (begin, end, step)), shape=shape, **masks
+    )
+
+
+def prelu(g, x):
+    dtype = g.tensors[x].dtype
+    zero = 128 if dtype is UINT8 else 0
+    slopes = np.array([[[-90, -5, 0, 33, 120]]]) + zero
+    slopes = g.constant(slopes, dtype, quantization=quantized(1 / 100, zero))
+    return g.apply("PRELU", x, slopes, quantization=rescaled(g, x))
+
+
+def pad_v2(g, x):
+    value = g.constant([7], g.tensors[x].dtype)
+    return g.apply(
+        "PADV2", x, g.constant([[0, 0], [1, 0], [0, 2], [0, 0]]), value, shape=(1, 10, 9, 5)
+    )
+
+
+case("conv", lambda g, x: g.conv(x, 19, activation="RELU6"))
+case("conv-strided", lambda g, x: g.conv(x, 4, (4, 2), (3, 2), activation="RELU_N1_TO_1"))
+case("conv-stride-4", lambda g, x: g.conv(x, 4, 5, 4))
+case("conv-batch", lambda g, x: g.conv(x, 4, padding="VALID"), (3, 6, 5, 2))
+case("conv-dilation-3-and-4", lambda g, x: g.conv(x, 4, dilation=(3, 4)))
+case("conv-grouped", lambda g, x: g.conv(x, 9, groups=3), (1, 5, 5, 6), SIGNED)
+case("depthwise", lambda g, x: g.conv(x, 5, stride=2, dilation=2, depthwise=True))
+case("depthwise-multiplier", lambda g, x: g.conv(x, 15, depthwise=True))
+case("depthwise-from-one-channel", lambda g, x: g.conv(x, 8, depthwise=True), (1, 9, 7, 1))
+case("fully-connected", lambda g, x: g.fully_connected(x, 11), (3, 4, 20))
+case("transposed-same", transposed_conv((3, 4), (2, 2), "SAME"))
+case("transposed-valid", transposed_conv((3, 2), (2, 2), "VALID"))
+case("transposed-stride-1", transposed_conv((3, 2), (1, 1), "SAME"))
+case("transposed-one-row", transposed_conv((1, 4), (1, 2), "SAME"), (1, 1, 7, 5))
+case("max-pool", lambda g, x: g.pool("MAX_POOL_2D", x, 3, 2, "SAME"))
+case("average-pool", lambda g, x: g.pool("AVERAGE_POOL_2D", x, (3, 2), 1, "SAME"))
+case("average-pool-stride-4", lambda g, x: g.pool("AVERAGE_POOL_2D", x, 4, 4), (1, 9, 8, 3))
+for axes in ((1, 2), (1,), (2,), (3,), (0,)):
+    case(f"mean-{axes}", lambda g, x, a=axes: g.mean(x, a, quantization=rescaled(g, x, 0.4)))
+case(
+    "mean-in-parts",
+    lambda g, x: g.mean(x, (1, 2), quantization=rescaled(g, x, 0.02)),
+    (1, 150, 40, 3),
+)
+for kind in ("ADD", "SUB", "MUL"):
+    case(kind, binary(kind, IMAGE))
+case("broadcast-second", binary("SUB", (5,)))
+case("broadcast-first", binary("SUB", IMAGE), (1, 9, 1, 1))
+case("broadcast-both", binary("SUB", (1, 5)), (9, 7, 1))
+case("broadcast-batch", binary("ADD", (1, 1, 1, 5)), (2, 3, 4, 5))
+for kind in ("MINIMUM", "MAXIMUM"):
+    case(kind, lambda g, x, k=kind: g.binary(k, x, g.input((7, 1), g.tensors[x].dtype)))
+for kind in ("RELU", "RELU6", "QUANTIZE", "ABS"):
+    case(kind, unary(kind), types=SIGNED)
+case("RELU_N1_TO_1", unary("RELU_N1_TO_1"), types=(INT8, UINT8))
+case("quantize-to-int8", lambda g, x: g.apply("QUANTIZE", x, dtype=INT8), types=(UINT8, INT16))
+case("leaky-relu", unary("LEAKY_RELU", alpha=0.1))
+case("leaky-relu-one-scale", unary("LEAKY_RELU", 1, alpha=0.3), types=(INT16,))
+for alpha in (0.0, 0.5, 1.5):
+    case(f"leaky-relu-ties-{alpha}", unary("LEAKY_RELU", 1, alpha=alpha))
+case("prelu", prelu, types=(INT8, UINT8))
+for factor in (0.5, 1, 3):
+    case(f"hard-swish-{factor}", unary("HARD_SWISH", factor), (1, 2000), (INT8, UINT8))
+for kind in ("TANH", "LOGISTIC"):
+    case(kind, sigmoid(kind), (1, 2000))
+case("softmax", lambda g, x: g.softmax(x), (1, 30, 20, 6))
+case("softmax-one-class", lambda g, x: g.softmax(x), (3, 1))
+case(
+    "concatenation",
+    lambda g, x: g.concatenate([x, g.input((1, 9, 2, 5), g.tensors[x].dtype), x], 2),
+)
+case(
+    "concatenation-rescaled",
+    lambda g, x: g.concatenate([x, second_input(g, x, IMAGE)], 3),
+    types=(UINT8,),
+)
+case("pack", lambda g, x: g.apply("PACK", x, x, shape=(1, 9, 7, 2, 5), values_count=2, axis=3))
+case("split", split("SPLIT", [(1, 3, 7, 5)] * 3))
+case("split-v", split("SPLIT_V", [(1, 9, 7, 2), (1, 9, 7, 3)]))
+case("unpack", split("UNPACK", [(1, 9, 7)] * 5))
+case(
+    "slice",
+    lambda g, x: g.apply(
+        "SLICE", x, g.constant([0, 2, 1, 3]), g.constant([1, 4, -1, 2]), shape=(1, 4, 6, 2)
+    ),
+)
+case(
+    "strided-slice",
+    strided_slice([0, 1, 3, -4], [1, 0, 6, 5], [1, 3, 1, 2], (1, 3, 3, 2), end_mask=2),
+)
+case("strided-slice-shrink", strided_slice([0, -1], [1, 0], [1, 1], (1, 7, 5), shrink_axis_mask=2))
+for order in ((0, 2, 1, 3), (0, 3, 1, 2), (0, 3, 2, 1)):
+    case(f"transpose-{order}", transpose(*order))
+case("transpose-batch", transpose(3, 1, 0, 2), (2, 3, 4, 5))
+case("pad", lambda g, x: g.pad(x, [(1, 0), (2, 1), (0, 3), (1, 1)]))
+case("pad-v2", pad_v2, types=(INT8, UINT8))
+case("nearest-2x", resize("NEAREST_NEIGHBOR", (18, 14), half_pixel_centers=True))
+case("nearest-3x4", resize("NEAREST_NEIGHBOR", (27, 28)))
+case("resize-one-pixel", resize("BILINEAR", (5, 11), align_corners=True), (1, 1, 1, 3))
+case("bilinear-4x2", resize("BILINEAR", (36, 14)))
+case("bilinear-centred", resize("BILINEAR", (18, 56), half_pixel_centers=True))
+case("bilinear-corners", resize("BILINEAR", (33, 17), align_corners=True), (1, 3, 2, 2))

@@ -1,0 +1,38 @@
+"""Vela as a peer: its output is what the simulator is calibrated on."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from npu_alloc import sandbox
+from npu_alloc.reference.original import run_original
+from npu_alloc.simulator import Simulator
+from tflite_frontend import read_model, write_model
+
+
+def _compile(data, flags):
+    from ethosu.vela.vela import main
+
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "m.tflite").write_bytes(data)
+        assert not main([f"{folder}/m.tflite", "--output-dir", folder, *flags])
+        return (Path(folder) / "m_vela.tflite").read_bytes()
+
+
+def compiled_by_vela(model, accelerator="ethos-u55-128", optimise="Size"):
+    flags = ["--accelerator-config", accelerator, "--optimise", optimise]
+    return sandbox.call(_compile, write_model(model), flags)
+
+
+def largest_error(model, data, runs=2):
+    """Of a compiled file on the simulator, against the original on the reference kernels."""
+    graph = model.subgraphs[0]
+    everything = {(0, position) for position in range(len(graph.operators))}
+    expected = run_original(model, everything, runs, 0)
+    simulator = Simulator(read_model(data), expected.interpreter.run)
+    return max(
+        np.abs(values.ravel().astype(float) - tensors[index].ravel()).max()
+        for inputs, tensors in zip(expected.inputs, expected.tensors, strict=True)
+        for index, values in zip(graph.outputs, simulator.invoke(inputs), strict=True)
+    )

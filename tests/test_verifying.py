@@ -1,0 +1,125 @@
+"""Comparing a compiled model with its original."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from npu_alloc import InputError, VerificationError, compile_model, sandbox, verify_model
+from npu_alloc.reference import bounds, original, preparation
+from tests.support import streams
+from tests.support.models import planned
+from tests.support.streams import edited, with_tensor
+from tflite_frontend import read_model, write_model
+from tflite_frontend.builder import GraphBuilder, quantized
+from tflite_frontend.graph import DataType
+from tflite_frontend.offline_plan import read_offline_plan, with_offline_plan
+
+pytestmark = pytest.mark.usefixtures("verified")
+
+
+def classifier():
+    """Its softmax has one class, so its output is the same whatever happens before."""
+    g = GraphBuilder()
+    x = g.conv(g.conv(g.conv(g.input((1, 8, 8, 4)), 16), 16, name="second"), 16)
+    return g.model(g.softmax(g.fully_connected(g.reshape(x, (1, 1024)), 1)))
+
+
+def test_the_first_pass_that_differs_is_named_although_the_output_hides_it():
+    good = compile_model(planned(classifier()))
+    assert verify_model(good).tensors == 5
+    damaged = edited(good, streams.SCALE_BASE, lambda address: 0, 1)
+    with pytest.raises(VerificationError, match=r"CONV_2D #1 is the first to differ.*'second'"):
+        verify_model(damaged)
+
+
+def test_a_cpu_operator_that_reads_at_a_wrong_offset_is_named():
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 4, 4, 4), name="in"), 4, name="made")
+    model = g.model(g.apply("DEQUANTIZE", x, dtype=DataType.FLOAT32))
+    good = compile_model(planned(model, tensor_allocator="LinearAlloc"))
+    file = read_model(good.data)
+    offsets, names = read_offline_plan(file), [tensor.name for tensor in file.tensors_by_id()]
+    offsets[names.index("made")] = offsets[names.index("in")]
+    with pytest.raises(VerificationError, match="the input of DEQUANTIZE #1 is the first"):
+        verify_model(replace(good, data=write_model(with_offline_plan(file, offsets))))
+
+
+def test_tflite_micro_is_the_reference_unless_it_lacks_a_kernel(tflite_micro, verified):
+    references = []
+    for dtype in (DataType.INT8, DataType.UINT8):
+        g = GraphBuilder()
+        references.append(
+            verified(planned(g.model(g.conv(g.input((1, 4, 4, 4), dtype), 4)))).reference
+        )
+    assert references == ["TFLite Micro", "LiteRT"]
+
+
+@pytest.mark.parametrize("dtype", [DataType.INT8, DataType.INT16])
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_litert_rounding_of_fully_connected_layers_is_no_alarm(
+    verified, only_litert, monkeypatch, dtype, has_bias
+):
+    g = GraphBuilder()
+    x = g.fully_connected(g.fully_connected(g.input((300, 40), dtype), 100), 100)
+    if not has_bias:
+        g.operators[:] = [replace(op, inputs=(*op.inputs[:2], None)) for op in g.operators]
+    plan = planned(g.model(x))
+    assert verified(plan).inexact == ()
+    monkeypatch.setattr(preparation, "_as_convolution", lambda op, tensors: [op])
+    with pytest.raises(VerificationError, match="FULLY_CONNECTED #0 is the first"):
+        verified(plan)
+
+
+def differing(kind):
+    """An operator on which the references disagree, and a layer that would magnify that."""
+    g = GraphBuilder()
+    if kind == "SOFTMAX":
+        x = g.softmax(g.input((1, 30, 20, 6), DataType.INT16))
+    else:
+        x = g.input((1, 30, 20, 6), quantization=quantized(1 / 256, 80))
+        x = g.apply(kind, x, quantization=quantized(1 / 128))
+    return g.model(
+        g.apply("ABS", x, quantization=quantized(g.tensors[x].quantization.scales[0] / 4))
+    )
+
+
+@pytest.mark.parametrize("kind", ["SOFTMAX", "TANH"])
+def test_where_the_references_differ_we_match_tflite_micro(tflite_micro, verified, kind):
+    assert verified(planned(differing(kind))).inexact == ()
+
+
+@pytest.mark.parametrize("kind", ["SOFTMAX", "TANH"])
+def test_and_are_within_the_bound_of_litert(verified, only_litert, monkeypatch, kind):
+    (name,) = verified(planned(differing(kind))).inexact
+    assert name.startswith(f"{kind} #0")
+    monkeypatch.setattr(bounds, "LITERT_BOUNDS", {})
+    with pytest.raises(VerificationError, match=kind):
+        verified(planned(differing(kind)))
+
+
+def test_a_model_that_no_reference_runs_is_bad_input_with_their_reasons(verified):
+    g = GraphBuilder()
+    with pytest.raises(InputError, match=r"no reference runs the original.*LiteRT says.*MyKernel"):
+        verified(planned(g.model(g.apply("MyKernel", g.input((4,))))))
+
+
+def test_without_a_reference_it_says_how_to_install_one(verified, monkeypatch):
+    monkeypatch.setattr(original, "INTERPRETERS", ())
+    with pytest.raises(InputError, match=r'pip install "\.\[verify\]"'):
+        verified(planned(classifier()))
+
+
+def test_a_bias_with_an_old_converters_axis_is_mended_for_litert(verified, only_litert):
+    g = GraphBuilder()
+    model = g.model(g.conv(g.input((1, 4, 4, 4)), 4, depthwise=True))
+    quantization = replace(g.tensors[2].quantization, axis=3)
+    assert verified(planned(with_tensor(model, 2, quantization=quantization))).tensors == 1
+
+
+def test_the_sandbox_outlives_a_crash_and_keeps_printing_apart():
+    with pytest.raises(sandbox.CallFailed, match="crashed"):
+        sandbox.call(os._exit, 1)
+    with pytest.raises(sandbox.CallFailed, match="invalid literal"):
+        sandbox.call(int, "x")
+    assert sandbox.call(os.write, 1, b"noise") == 5
