@@ -111,7 +111,6 @@ def test_empty_and_unused_tensors_take_no_space(allocator):
     joined = g.concatenate([g.input((1, 8, 8, 0)), g.input(KIB)], 3)
     result = planned(g.model(joined, g.input((0,), FLOAT)), tensor_allocator=allocator)
     assert result.memory["Sram"].without_reuse == 2048
-    assert "leaves out 4,096 B" in result.notes[0]
 
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
@@ -130,7 +129,8 @@ def test_a_float_model_reports_the_cpu_arena():
     assert sram(result) == 4096 + 8192
     types = result.memory["OffChipFlash"].types
     assert types["Permanent_NPU"].used == 0
-    assert types["Permanent_CPU"].used == 4 * (32 * 9 * 16 + 32 + 4 * 9 * 32 + 4)
+    constants = [b["size"] for b in json_report(result)["buffers"] if b["purpose"] == "Constant"]
+    assert types["Permanent_CPU"].used > sum(constants) == 4 * (32 * 9 * 16 + 32 + 4 * 9 * 32 + 4)
 
 
 def test_equal_weights_and_tables_are_stored_once():

@@ -60,7 +60,8 @@ def test_json_is_plain_data_that_agrees_with_itself():
     for area, figures in report["memory"].items():
         for kind, share in figures["types"].items():
             buffers = [b for b in report["buffers"] if (b["area"], b["type"]) == (area, kind)]
-            assert max(b["offset"] + b["size"] for b in buffers) == share["used"]
+            cache = report["memory"]["Sram"]["used"] if kind == "Scratch" else 0
+            assert max(cache, *(b["offset"] + b["size"] for b in buffers)) == share["used"]
             assert share["exact"] == kind.startswith("Scratch")
 
 

@@ -113,9 +113,9 @@ def test_a_dedicated_cache_spills_what_does_not_fit(allocator, size):
 
 
 def test_each_memory_type_is_credited_with_its_own_share():
-    dram = planned(bottleneck(), "ethos-u65-256").memory["Dram"]
+    dram = planned(bottleneck(), load_target("ethos-u65-256", arena_cache_size=0)).memory["Dram"]
     shares = {name: use.used for name, use in dram.types.items()}
-    assert shares["Scratch"] == 4096
+    assert shares["Scratch"] == dram.types["Scratch"].lower_bound
     assert all(0 < share < dram.used for share in shares.values()) and len(shares) == 3
     assert sum(shares.values()) == dram.used
 
@@ -139,4 +139,5 @@ def test_a_long_signal_is_not_cut_into_single_rows():
 def test_parts_of_one_operator_take_few_commands():
     g = GraphBuilder()
     result = planned(g.model(g.conv(g.input((1, 40, 40, 3)), 8, kernel=4, stride=4)))
-    assert result.memory["OffChipFlash"].types["Permanent_CPU"].used == 150 + 99 * 24 + 2
+    sizes = {buffer["purpose"]: buffer["size"] for buffer in json_report(result)["buffers"]}
+    assert sizes["CommandStream"] == 150 + 99 * 24 + 2

@@ -46,10 +46,10 @@ def bottleneck(size=32, channels=32):
 
 
 def sliced_weights():
-    """Its first layers set the peak, which leaves the last a gap that is smaller than its weights."""
+    """Its first layers set the peak, which leaves the fourth a gap smaller than its weights."""
     g = GraphBuilder()
     x = g.conv(g.input((1, 48, 48, 1)), 16, kernel=1)
-    x = g.conv(g.conv(x, 16, kernel=1), 48, stride=3)
+    x = g.conv(g.conv(x, 16, kernel=1), 24, stride=3)
     return g.model(g.conv(g.conv(x, 192), 1, kernel=1))
 
 

@@ -20,8 +20,8 @@ def _compile(data, flags):
         return (Path(folder) / "m_vela.tflite").read_bytes()
 
 
-def compiled_by_vela(model, accelerator="ethos-u55-128", optimise="Size"):
-    flags = ["--accelerator-config", accelerator, "--optimise", optimise]
+def compiled_by_vela(model, accelerator="ethos-u55-128", optimise="Size", *others):
+    flags = ["--accelerator-config", accelerator, "--optimise", optimise, *others]
     return sandbox.call(_compile, write_model(model), flags)
 
 

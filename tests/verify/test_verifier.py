@@ -10,7 +10,7 @@ from npu_alloc.allocators.problem import Buffer, Interval, Overlap, Problem
 from npu_alloc.target.memory import Layout, MemoryType
 from npu_alloc.verify import verify
 from npu_alloc.verify.offsets import check_offsets
-from tests.support.models import bottleneck, planned
+from tests.support.models import bottleneck, planned, sliced_weights
 from tflite_frontend import operators
 from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.cascades import Stripe, build_cascade
@@ -277,3 +277,13 @@ def test_a_slip_in_the_planners_table_of_operators(monkeypatch, dtype):
     g = GraphBuilder()
     with pytest.raises(VerificationError, match=r"^in place"):
         planned(g.model(g.conv(g.input((1, 8, 8, 16), dtype), 16)))
+
+
+def test_a_weight_buffer_at_the_wrong_time_or_place():
+    tampered = Tampered(sliced_weights(), optimise="Performance")
+    name = "weights of CONV_2D #3"
+    tampered.offsets[tampered.index(name)] = tampered.offsets[tampered.index("main/conv_2d_3")]
+    tampered.fails("overlap", name)
+    tampered.change(name, lifetime=(Interval(0, 1),))
+    tampered.offsets[tampered.index(name)] = 1 << 20
+    tampered.fails("weight buffer", "CONV_2D #3")
