@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from npu_alloc import VerificationError, compile_model, compiling, verify_model
+from npu_alloc.backends.ethos_u import emitter
 from npu_alloc.simulator.arithmetic import rescale
 from tests.support import streams
 from tests.support.models import bottleneck, buffer_of, planned, sliced_weights
@@ -115,12 +116,12 @@ def test_a_block_dependency_is_judged_by_the_blocks_that_are_read():
 
 
 def test_the_encoders_own_block_dependency_is_caught_for_inner_stripes(monkeypatch):
+    monkeypatch.setattr(emitter, "choose_block", lambda *_: (1, 6, 16))
     g = GraphBuilder()
-    x = g.conv(g.input((1, 40, 6, 1)), 64, kernel=1)
-    model = g.model(g.conv(g.conv(x, 64, kernel=(3, 5), depthwise=True), 1, kernel=1))
-    compiled(model, "ethos-u55-32")
+    x = g.conv(g.input((1, 64, 6, 1)), 16, kernel=1)
+    good = compiled(g.model(g.conv(x, 1, (3, 5), (2, 1))), budgets={"Sram": 1400})
     monkeypatch.setattr(compiling, "with_our_registers", lambda words, commands: words)
-    assert fault(compile_model(planned(model, "ethos-u55-32")))[0] == "block dependency"
+    assert fault(compile_model(good.plan))[0] == "block dependency"
 
 
 def test_a_kernel_that_takes_the_banks_of_a_table_in_use():
