@@ -1,6 +1,7 @@
-"""Runs npu-alloc and Vela on each model in a folder, and prints SRAM and CPU time side by side.
+"""Runs npu-alloc and Vela on each model in a folder, and compares SRAM, file size and CPU time.
 
 Both run as whole processes, in turn, in the reference configuration with --optimise Size.
+npu-alloc runs twice: to plan only, and to write the model as Vela does.
 Time is user plus system CPU time, the least of several runs. It needs a POSIX system.
 """
 
@@ -14,9 +15,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
+
+from npu_alloc.precompiled.contents import read_contents
+from tflite_frontend import ModelError, read_model
 
 REFERENCE = (
     "--accelerator-config=ethos-u55-128",
@@ -25,21 +30,23 @@ REFERENCE = (
     "--memory-mode=Shared_Sram",
     "--optimise=Size",
 )
-_COLUMNS = ("Model", "SRAM (B)", "Lower bound", "Vela (B)", "Ratio", "CPU s", "Vela s", "Ratio")
-_WIDTHS = (10, 11, 10, 6, 5, 6, 5)
-_ROW = "| {:30} |" + "".join(f" {{:>{width}}} |" for width in _WIDTHS)
+
+
+@dataclass(frozen=True)
+class Run:
+    sram: int
+    file_bytes: int
+    """An estimate, if the run wrote no file."""
+    seconds: float
 
 
 @dataclass(frozen=True)
 class Result:
     model: str
-    sram: int
     lower_bound: int
-    seconds: float
-    vela_sram: int
-    vela_seconds: float
-    weights: int
-    vela_weights: int
+    planned: Run
+    written: Run
+    vela: Run
 
 
 def timed(command: list[str]) -> tuple[float, str]:
@@ -56,32 +63,81 @@ def program(name: str) -> str:
     return found
 
 
+def is_compiled(model: Path) -> bool:
+    try:
+        return read_contents(read_model(model.read_bytes())) is not None
+    except ModelError:
+        return False  # The command will say what is wrong with it.
+
+
 def measure(model: Path, repeats: int) -> Result:
-    ours, theirs = [], []
-    with tempfile.TemporaryDirectory() as folder:
+    ours = [program("npu-alloc"), str(model), *REFERENCE, "--json", "-"]
+    planning, writing, theirs = [], [], []
+    with tempfile.TemporaryDirectory() as name:
+        folder, output = Path(name), Path(name, "ours")
         for _ in range(repeats):
-            ours.append(timed([program("npu-alloc"), str(model), *REFERENCE, "--json", "-"]))
-            theirs.append(timed([program("vela"), str(model), *REFERENCE, "--output-dir", folder]))
-        summary = next(Path(folder).glob("*_summary_*.csv")).read_text().splitlines()
-    vela = next(csv.DictReader(summary))
-    memory = json.loads(ours[0][1])["memory"]
+            planning.append(timed(ours))
+            writing.append(timed([*ours, "-o", str(output)]))
+            theirs.append(timed([program("vela"), str(model), *REFERENCE, "--output-dir", name]))
+        summary = next(csv.DictReader(next(folder.glob("*.csv")).read_text().splitlines()))
+        our_bytes, vela_bytes = (p.stat().st_size for p in (output, *folder.glob("*.tflite")))
+    planned, written = (json.loads(runs[0][1])["memory"] for runs in (planning, writing))
     return Result(
-        model=model.stem,
-        sram=memory["Sram"]["used"],
-        lower_bound=memory["Sram"]["lower_bound"],
-        seconds=min(ours)[0],
-        vela_sram=round(float(vela["sram_memory_used"]) * 1024),
-        vela_seconds=min(theirs)[0],
-        weights=memory["OffChipFlash"]["types"]["Permanent_NPU"]["used"],
-        vela_weights=round(float(vela["off_chip_flash_memory_used"]) * 1024),
+        model.stem,
+        written["Sram"]["lower_bound"],
+        planned=Run(planned["Sram"]["used"], planned["OffChipFlash"]["used"], min(planning)[0]),
+        written=Run(written["Sram"]["used"], our_bytes, min(writing)[0]),
+        vela=Run(round(float(summary["sram_memory_used"]) * 1024), vela_bytes, min(theirs)[0]),
     )
 
 
-def row(result: Result) -> str:
-    ratio = f"{result.sram / result.vela_sram:.3f}" if result.vela_sram else "-"
-    sizes = (f"{size:,}" for size in (result.sram, result.lower_bound, result.vela_sram))
-    times = result.seconds, result.vela_seconds, result.seconds / result.vela_seconds
-    return _ROW.format(result.model, *sizes, ratio, *(f"{time:.2f}" for time in times))
+def sizes(result: Result) -> dict[str, str]:
+    ours, vela = result.written, result.vela
+    return {
+        "Model": result.model,
+        "SRAM (B)": f"{ours.sram:,}",
+        "Vela's SRAM": f"{vela.sram:,}",
+        "SRAM ratio": f"{ours.sram / vela.sram:.3f}" if vela.sram else "-",
+        "File (B)": f"{ours.file_bytes:,}",
+        "Vela's file": f"{vela.file_bytes:,}",
+        "File ratio": f"{ours.file_bytes / vela.file_bytes:.3f}",
+    }
+
+
+def times(result: Result) -> dict[str, str]:
+    return {
+        "Model": result.model,
+        "Plan (s)": f"{result.planned.seconds:.2f}",
+        "-o (s)": f"{result.written.seconds:.2f}",
+        "Vela (s)": f"{result.vela.seconds:.2f}",
+        "-o ratio": f"{result.written.seconds / result.vela.seconds:.2f}",
+    }
+
+
+def print_table(records: Sequence[dict[str, str]]) -> None:
+    """In Markdown, with every column but the first set to the right."""
+    rows = [list(records[0]), *(list(record.values()) for record in records)]
+    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
+    rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in others)])
+    for name, *cells in rows:
+        print("|", " | ".join([name.ljust(first), *map(str.rjust, cells, others)]), "|")
+    print()
+
+
+def print_summary(results: Sequence[Result], excluded: Sequence[str]) -> None:
+    # Vela reports 0 for a model with nothing on the NPU, which makes no ratio.
+    if compared := [r for r in results if r.vela.sram and r.model not in excluded]:
+        sram = geometric_mean(r.written.sram / r.vela.sram for r in compared)
+        size = geometric_mean(r.written.file_bytes / r.vela.file_bytes for r in compared)
+        writing = geometric_mean(r.written.seconds / r.vela.seconds for r in compared)
+        planning = geometric_mean(r.planned.seconds / r.vela.seconds for r in compared)
+        print(f"- Geometric means over {len(compared)} models, against Vela:", end=" ")
+        print(f"SRAM {sram:.3f}, file size {size:.3f},")
+        print(f"  CPU time {writing:.2f} with -o and {planning:.2f} to plan only.")
+    gap = max(r.written.sram / max(r.lower_bound, 1) - 1 for r in results)
+    ratios = [r.planned.file_bytes / r.written.file_bytes for r in results]
+    print(f"- Largest gap from SRAM to its lower bound, over all {len(results)}: {gap:.2%}.")
+    print(f"- Estimated flash, against the written file: {min(ratios):.2f} to {max(ratios):.2f}.")
 
 
 def main() -> int:
@@ -96,29 +152,23 @@ def main() -> int:
     if not models or args.repeats < 1:
         parser.error("give a folder that holds .tflite files, and at least one repeat")
 
-    print(_ROW.format(*_COLUMNS))
-    print(_ROW.format("-" * 30, *("-" * (n - 1) + ":" for n in _WIDTHS)))
     results, failures = [], 0
     for model in models:
+        if is_compiled(model):
+            print(f"{model.name}: left out, as it is compiled already", file=sys.stderr)
+            continue
+        print(f"{model.name}: measuring", file=sys.stderr, flush=True)
         try:
             results.append(measure(model, args.repeats))
-            print(row(results[-1]), flush=True)
         except subprocess.CalledProcessError as error:
             failures += 1
             cause = error.stderr.strip().rpartition("\n")[2]
             print(f"{model.name}: {Path(error.cmd[0]).name} failed: {cause}", file=sys.stderr)
-
-    # Vela reports 0 for a model with nothing on the NPU, which makes no ratio.
-    if compared := [r for r in results if r.vela_sram and r.model not in args.exclude]:
-        sram = geometric_mean(r.sram / r.vela_sram for r in compared)
-        seconds = geometric_mean(r.seconds / r.vela_seconds for r in compared)
-        gap = max(r.sram / max(r.lower_bound, 1) - 1 for r in results)
-        print(f"\nGeometric means over {len(compared)} models, against Vela:", end=" ")
-        print(f"SRAM {sram:.3f}, CPU time {seconds:.2f}.")
-        print(f"Largest gap to the lower bound, over all {len(results)}: {gap:.2%}.")
-    if ratios := [r.weights / r.vela_weights for r in compared if r.vela_weights]:
-        print(f"Estimated weights, against Vela's encoded: {min(ratios):.2f} to {max(ratios):.2f}.")
-    return 1 if failures else 0
+    if results:
+        print_table([sizes(result) for result in results])
+        print_table([times(result) for result in results])
+        print_summary(results, args.exclude)
+    return 1 if failures or not results else 0
 
 
 if __name__ == "__main__":

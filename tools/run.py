@@ -1,6 +1,6 @@
 """Sets up .venv in the checkout and runs one job in it. Needs only Python 3.10 or later.
 
-python3 tools/run.py example [npu-alloc flags]   build an example model and plan it
+python3 tools/run.py example [npu-alloc flags]   build an example model and compile it
 python3 tools/run.py test [pytest arguments]     run the tests
 python3 tools/run.py lint                        run ruff and mypy
 python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
@@ -17,22 +17,22 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-EXAMPLE = "build/example.tflite"
+EXAMPLE, COMPILED = "build/example.tflite", "build/example_npu.tflite"
 
 # Job -> the extra that it needs, and its Python commands. The last gets the user's arguments.
 JOBS = {
     "example": (
-        "",
+        "[verify]",
         [
             f"tools/build_example.py {EXAMPLE}",
-            f"-m npu_alloc {EXAMPLE} --accelerator-config ethos-u55-128",
+            f"-m npu_alloc {EXAMPLE} --accelerator-config ethos-u55-128 -o {COMPILED}",
         ],
     ),
     "test": ("[test,verify]", ["-m pytest"]),
     "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
     # pip compiles Vela's bytecode, but not that of an editable install such as ours.
     "benchmark": (
-        "[verify]",
+        "[ethos-u]",
         ["-m compileall -q npu_alloc tflite_frontend", "tools/benchmark.py"],
     ),
 }
