@@ -8,6 +8,7 @@ import pytest
 
 import npu_alloc
 import tflite_frontend
+from npu_alloc.reference.bounds import LITERT_BOUNDS
 from npu_alloc.target.lowering.rules import RULES
 from tools.build_example import example_model
 
@@ -23,17 +24,27 @@ def with_a_model(save, monkeypatch):
     monkeypatch.chdir(save(example_model()).parent)
 
 
-def test_the_readme_commands_run(with_a_model, cli):
-    commands = re.findall(r"^npu-alloc (model.*)", page("README.md"), re.MULTILINE)
-    assert [cli(*shlex.split(command, comments=True))[0] for command in commands] == [0] * 5
+@pytest.mark.parametrize("name", ["README.md", "docs/firmware.md"])
+def test_the_commands_run(verified, with_a_model, cli, name):
+    commands = re.findall(r"^npu-alloc (model.*)", page(name), re.MULTILINE)
+    assert {cli(*shlex.split(command, comments=True))[0] for command in commands} == {0}
 
 
-def test_the_readme_shows_what_the_example_prints(save, cli):
-    model = save(example_model(), "example.tflite")
-    assert cli(model, "--accelerator-config", "ethos-u55-128")[1] in page("README.md")
+def test_the_readme_shows_what_the_example_prints(verified, with_a_model, save, cli):
+    Path("build").mkdir()
+    model = save(example_model(), "build/example.tflite")
+    printed = cli(model, "--accelerator-config", "ethos-u55-128", "-o", "build/example_npu.tflite")
+    assert printed[0] == 0 and printed[1] in page("README.md")
 
 
-def test_the_python_example_runs(with_a_model, capsys):
+def test_exactly_the_inexact_operators_are_listed():
+    listed = re.findall(
+        r"^\| `(\w+)` \| (\w+) \| (\d+) ", page("docs/verification.md"), re.MULTILINE
+    )
+    assert listed == [(kind, str(dtype), str(n)) for (kind, dtype), n in LITERT_BOUNDS.items()]
+
+
+def test_the_python_example_runs(verified, with_a_model, capsys):
     exec(re.search(r"```python\n(.*?)```", page("docs/python-api.md"), re.DOTALL)[1], {})
     assert "Total SRAM used" in capsys.readouterr().out
 
