@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from .graph import DataType, Operator, Subgraph
-from .operators import traits
+from .operators import callees, traits
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +64,24 @@ def find_views(graph: Subgraph) -> dict[int, int]:
         if same_bytes and not before.is_constant:
             owners[result] = owners.get(source, source)
     return owners
+
+
+def find_shape_arithmetic(graph: Subgraph) -> frozenset[int]:
+    """The operators that work only on shapes and constants, for some other operator to read.
+
+    Keras emits them before a reshape, a resize or a transposed convolution, for a dynamic batch.
+    """
+    readers, state = readers_of(graph), find_state(graph)
+    shapes: set[int] = set()
+    found = set()
+    for position, op in enumerate(graph.operators):
+        operands = {index for index in op.present_inputs if not graph.tensors[index].is_constant}
+        is_plain = not (op.custom_code or callees(op)) and state.isdisjoint(op.outputs)
+        is_read = any(readers[index] for index in op.outputs)
+        if is_plain and is_read and (op.kind == "SHAPE" or (operands and operands <= shapes)):
+            shapes.update(op.outputs)
+            found.add(position)
+    return frozenset(found)
 
 
 def find_foldable_pads(graph: Subgraph) -> list[FoldedPad]:

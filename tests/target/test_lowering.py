@@ -1,10 +1,11 @@
 """Each operator's NPU form, written to a file and simulated, against the reference kernels."""
 
+import numpy as np
 import pytest
 
 from tests.support.models import pass_names, planned
 from tests.support.operators import CASES, IMAGE, resize, second_input
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.builder import GraphBuilder, quantized
 from tflite_frontend.graph import DataType
 
 
@@ -67,6 +68,47 @@ def test_padding_does_not_fold_into_a_pool_or_a_convolution_on_the_cpu():
     g.operators.pop()
     convolved = g.model(g.conv(x, 8, padding="VALID"))
     assert pass_names(planned(convolved, ignore_ops=["CONV_2D"]))[0].startswith("PAD #0")
+
+
+def computed_shape(g, source, *rest):
+    """As Keras writes a shape for a dynamic batch."""
+    whole = g.apply("SHAPE", source, shape=(len(g.shape(source)),), dtype=DataType.INT32)
+    limits = (g.constant([n]) for n in (0, 1, 1))
+    batch = g.apply("STRIDED_SLICE", whole, *limits, shape=(), shrink_axis_mask=1)
+    count = 1 + len(rest)
+    return g.apply("PACK", batch, *map(g.constant, rest), shape=(count,), values_count=count)
+
+
+@pytest.mark.parametrize("other_use", [None, "output", "RESHAPE", "SHAPE"])
+@pytest.mark.parametrize("viewed", ["input", "result"])
+def test_shape_arithmetic_is_dropped_unless_the_cpu_needs_it(verified, viewed, other_use):
+    g = GraphBuilder()
+    image = g.input(IMAGE)
+    x = g.conv(image, IMAGE[3])
+    source = image if viewed == "input" else x
+    shape = computed_shape(g, source, 63, IMAGE[3])
+    outputs = [x, g.apply("RESHAPE", source, shape, shape=(1, 63, IMAGE[3]))]
+    model = g.model(*outputs, *[shape] * (other_use == "output"))
+    result = planned(model, ignore_ops=[other_use] if other_use in ("RESHAPE", "SHAPE") else [])
+    assert [op.kind for op in result.cpu_operators] == {
+        None: [],
+        "output": ["SHAPE", "STRIDED_SLICE", "PACK"],
+        "RESHAPE": ["SHAPE", "STRIDED_SLICE", "PACK", "RESHAPE"],
+        "SHAPE": ["SHAPE"],
+    }[other_use]
+    assert verified(result).inexact == ()
+
+
+def test_a_transposed_convolution_needs_no_computed_shape(verified):
+    g = GraphBuilder()
+    x = g.input(IMAGE)
+    shape = computed_shape(g, x, 18, 14, 4)
+    weights = g.constant(np.ones((4, 2, 2, IMAGE[3])), DataType.INT8, quantization=quantized(0.1))
+    y = g.tensor((1, 18, 14, 4))
+    g.operator("TRANSPOSE_CONV", [shape, weights, x], [y], padding="SAME", stride_h=2, stride_w=2)
+    result = planned(g.model(y))
+    assert result.operators == {"npu": 4, "cpu": 0}
+    assert verified(result).inexact == ()
 
 
 @pytest.mark.parametrize(

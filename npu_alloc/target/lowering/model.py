@@ -14,6 +14,7 @@ from tflite_frontend.program import Program, build_timeline
 from tflite_frontend.simplify import (
     FoldedPad,
     find_foldable_pads,
+    find_shape_arithmetic,
     find_state,
     find_views,
     readers_of,
@@ -92,6 +93,7 @@ class _SubgraphLowering:
                 self._lower(position, folded.get(position))
         self._place_views(views)
         outputs = {view.tensor for view in self._whole(self._graph.outputs)}
+        self._drop_shape_arithmetic(outputs)
         rule = partial(fuse, self._tensors)
         return pack_passes(self._graph, self._index, self._lowered, self._tensors, outputs, rule)
 
@@ -138,10 +140,10 @@ class _SubgraphLowering:
             self._lowered[position] = LoweredOperator(operations, pad.operator if pad else None)
 
     def _keep(self, position: int, engine: Engine, is_view: bool = False) -> None:
-        """Leave an operator as it is. A view has nothing to write."""
+        """Leave an operator as it is. A view writes nothing, and on the NPU needs no shape."""
         op = self._graph.operators[position]
-        writes = () if is_view else self._whole(op.outputs)
-        operation = Operation(op.kind, engine, self._whole(op.present_inputs), writes)
+        reads = self._whole(op.present_inputs if engine is Engine.CPU else op.present_inputs[:1])
+        operation = Operation(op.kind, engine, reads, () if is_view else self._whole(op.outputs))
         self._lowered[position] = LoweredOperator((operation,))
 
     def _place_views(self, positions: list[int]) -> None:
@@ -170,6 +172,20 @@ class _SubgraphLowering:
             except Unsupported as reason:
                 self._reasons[position] = str(reason)
                 self._keep(position, Engine.CPU, is_view=True)
+
+    def _drop_shape_arithmetic(self, outputs: Collection[int]) -> None:
+        """The NPU's operations have their shapes built in, so only the CPU's need it."""
+        arithmetic = find_shape_arithmetic(self._graph)
+        needed = set(outputs)
+        for position in sorted(self._lowered, reverse=True):
+            op = self._graph.operators[position]
+            is_idle = needed.isdisjoint(view.tensor for view in self._whole(op.outputs))
+            if position in arithmetic and is_idle and op.kind not in self._ignored:
+                del self._lowered[position]
+                self._reasons.pop(position, None)
+            else:
+                operations = self._lowered[position].operations
+                needed.update(view.tensor for item in operations for view in item.reads)
 
     def _whole(self, indices: Sequence[int]) -> tuple[View, ...]:
         return tuple(
