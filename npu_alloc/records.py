@@ -221,6 +221,8 @@ class Verification:
     """How many of the original's tensors were compared in each run."""
     inexact: tuple[str, ...]
     """The passes that differed from the reference, each within its documented bound."""
+    warnings: tuple[str, ...]
+    """CPU operators that TFLite Micro has a kernel for, but refuses in the form that they have."""
     arena_touched: int
     cache_touched: int
     """The end of the highest byte that the runs wrote in each, or 0 for a cache that is none."""

@@ -41,7 +41,8 @@ class _Child:
 
     def call(self, request: object) -> Any:
         assert self._process.stdin and self._process.stdout
-        self._log.truncate(0)
+        self._log.seek(0)  # The child shares this position.
+        self._log.truncate()
         try:
             pickle.dump(request, self._process.stdin)
             self._process.stdin.flush()

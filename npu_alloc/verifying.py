@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tflite_frontend import read_model
-from tflite_frontend.graph import Operator
+from tflite_frontend.graph import Model, Operator
 from tflite_frontend.passes import operator_name
 
 from .errors import InputError, VerificationError
 from .pipeline import Progress
 from .records import CompiledModel, Verification
 from .reference.bounds import bound
-from .reference.original import run_original
+from .reference.interpreters import TFLITE_MICRO, Arrays, Interpreter
+from .reference.original import installed_interpreters, run_original
 from .sandbox import CallFailed
 from .simulator import Observer, Simulator
+from .target.tflm_kernels import missing_kernel
 
 Array = NDArray[Any]
 DEFAULT_RUNS = 3
@@ -50,7 +53,8 @@ def verify_model(
     except InputError as error:
         raise InputError(f"{plan.model_name}: {error}") from None
     reference = expected.interpreter
-    simulator = Simulator(read_model(compiled.data), reference.run, seed)
+    cpu = _Cpu(reference)
+    simulator = Simulator(read_model(compiled.data), cpu.run, seed)
     comparer = _Comparer(compiled, reference.name, tell)
     outputs = plan.model.subgraphs[0].outputs
     for run, (inputs, tensors) in enumerate(zip(expected.inputs, expected.tensors, strict=True), 1):
@@ -63,8 +67,32 @@ def verify_model(
             ) from None
         for index, values in zip(outputs, results, strict=True):
             comparer.compare("the end of the run", index, values.ravel(), slice(None))
-    inexact = tuple(comparer.inexact)
-    return Verification(reference.name, runs, len(comparer.seen), inexact, *simulator.touched)
+    found = tuple(comparer.inexact), tuple(cpu.warnings.values())
+    return Verification(reference.name, runs, len(comparer.seen), *found, *simulator.touched)
+
+
+class _Cpu:
+    """Runs CPU operators on the reference. The firmware will run them on TFLite Micro, so if
+    that is not the reference, it is at least asked whether it takes each."""
+
+    def __init__(self, reference: Interpreter) -> None:
+        self.warnings: dict[str, str] = {}
+        self._reference = reference
+        self._asks = reference is not TFLITE_MICRO and TFLITE_MICRO in installed_interpreters()
+
+    def run(self, model: Model, runs: Sequence[Arrays]) -> list[Arrays]:
+        graph = model.subgraphs[0]
+        (op,) = graph.operators
+        if self._asks and op.outputs and not missing_kernel(op, graph):  # The plan warns of those.
+            try:
+                TFLITE_MICRO.run(model, runs)
+            except CallFailed as error:
+                name = f"the {op.label} that makes {graph.tensors[op.outputs[0]].name!r}"
+                self.warnings[name] = (
+                    f"TFLite Micro refuses {name} ({error}), which stays on the CPU. Register a "
+                    "kernel of your own, or export the model without it."
+                )
+        return self._reference.run(model, runs)
 
 
 class _Comparer(Observer):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from npu_alloc import compile_model, load_target, plan
 from npu_alloc.target.accelerators import ACCELERATORS
 from tests.support.models import ALLOCATORS, planned, random_networks, sram
+from tflite_frontend.builder import GraphBuilder
 
 
 @given(random_networks(), st.sampled_from(ALLOCATORS), st.sampled_from([16, 64]))
@@ -41,6 +42,28 @@ def test_every_target_gives_them_with_any_operators_on_the_cpu(
     assert verified(result).inexact == ()
     if result.operators["npu"]:
         assert sram(plan(compile_model(result).data, target)) == sram(result)
+
+
+@given(st.data())
+def test_strides_and_dilations_beyond_the_hardwares(verified, data):
+    def pair(values):
+        return data.draw(st.tuples(values, values))
+
+    g = GraphBuilder()
+    if data.draw(st.booleans()):
+        sizes, kernel = pair(st.integers(9, 40)), pair(st.integers(1, 9))
+        options = {"stride": pair(st.integers(1, 12))}
+    else:
+        order = data.draw(st.sampled_from([1, -1]))
+        sizes, kernel = (data.draw(st.integers(150, 170)), 4)[::order], pair(st.integers(2, 4))
+        options = {"dilation": (data.draw(st.integers(15, 49)), 1)[::order]}
+    x = g.conv(g.input((1, *sizes, 2)), data.draw(st.sampled_from([1, 3, 16])))
+    padding = data.draw(st.sampled_from(["SAME", "VALID"]))
+    x = g.conv(
+        x, g.shape(x)[3], kernel, padding=padding, depthwise=data.draw(st.booleans()), **options
+    )
+    result = planned(g.model(g.conv(x, 2)))
+    assert result.cpu_operators == () and verified(result).inexact == ()
 
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)

@@ -9,6 +9,7 @@ from npu_alloc import InputError, VerificationError, compile_model, sandbox, ver
 from npu_alloc.reference import bounds, original, preparation
 from tests.support import streams
 from tests.support.models import planned
+from tests.support.operators import model_of, strided_slice, transposed_conv
 from tests.support.streams import edited, with_tensor
 from tflite_frontend import read_model, write_model
 from tflite_frontend.builder import GraphBuilder, quantized
@@ -104,6 +105,39 @@ def test_a_model_that_no_reference_runs_is_bad_input_with_their_reasons(verified
         verified(planned(g.model(g.apply("MyKernel", g.input((4,))))))
 
 
+def test_a_cpu_operator_that_only_litert_takes_is_warned_of(tflite_micro, cli, save):
+    for count in (10, 11):
+        g = GraphBuilder()
+        x = g.conv(g.input((1, 4, 4, 4), DataType.UINT8), 4)
+        x = g.apply("DEQUANTIZE", x, dtype=DataType.FLOAT32)
+        status, out, err = cli(save(g.model(g.concatenate([x] * count, 3, name="all"))), "--verify")
+        assert status == 0 and "against LiteRT" in out
+        assert ("refuses the CONCATENATION that makes 'all'" in err) == (count == 11)
+
+
+def test_a_reference_that_makes_another_shape_is_passed_over(tflite_micro, verified):
+    cut = strided_slice([0, 0, 0, 0], [1, 9, 7, 5], [1] * 4, (1, 1, 9, 7), new_axis_mask=1)
+    with pytest.raises(InputError, match=r"LiteRT gives .* where the file has \[1, 1, 9, 7\]"):
+        verified(planned(model_of(cut, (1, 9, 7), DataType.INT8)))
+
+
+def test_tflite_micro_is_no_reference_for_a_bias_that_it_misreads(tflite_micro, verified):
+    model = model_of(transposed_conv((3, 3), (2, 2), "SAME"), (1, 4, 4, 4), DataType.INT16)
+    index = model.subgraphs[0].operators[0].inputs[3]
+    data = model.subgraphs[0].tensors[index].values().astype("<i4").tobytes()
+    model = with_tensor(model, index, dtype=DataType.INT32, data=data)
+    assert verified(planned(model)).reference == "LiteRT"
+
+
+@pytest.mark.parametrize("dtype", [DataType.INT8, DataType.UINT8])
+def test_hard_swish_follows_the_reference_for_its_type(tflite_micro, verified, dtype):
+    """With these scales, the references round a multiplier differently."""
+    g, zero = GraphBuilder(), 128 * (dtype is DataType.UINT8)
+    x = g.input((4000,), dtype, quantization=quantized(0.07474963, zero - 45))
+    model = g.model(g.apply("HARD_SWISH", x, quantization=quantized(0.05219588, zero - 23)))
+    assert verified(planned(model)).inexact == ()
+
+
 def test_without_a_reference_it_says_how_to_install_one(verified, monkeypatch):
     monkeypatch.setattr(original, "INTERPRETERS", ())
     with pytest.raises(InputError, match=r'pip install "\.\[verify\]"'):
@@ -123,3 +157,6 @@ def test_the_sandbox_outlives_a_crash_and_keeps_printing_apart():
     with pytest.raises(sandbox.CallFailed, match="invalid literal"):
         sandbox.call(int, "x")
     assert sandbox.call(os.write, 1, b"noise") == 5
+    assert sandbox.call(os.write, 2, b"noise") == 5
+    with pytest.raises(sandbox.CallFailed, match=r"^invalid literal"):
+        sandbox.call(int, "x")

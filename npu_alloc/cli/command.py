@@ -86,7 +86,10 @@ def _plan_one(args: argparse.Namespace) -> int:
     write_files(files, args.output_dir if files else None)
     _print(text)
 
-    for warning in gate.warnings(result, baseline):
+    for warning in (
+        *gate.warnings(result, baseline),
+        *(verification.warnings if verification else ()),
+    ):
         _say("warning", warning)
     for excess in excesses:
         _say("failed", excess.message)

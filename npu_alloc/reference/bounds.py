@@ -13,6 +13,9 @@ LITERT_BOUNDS = {
     ("SOFTMAX", DataType.INT16): 1,  # Two entries of its table of reciprocals round the other way.
     ("TANH", DataType.INT8): 1,  # It works in floating point, and TFLite Micro in fixed point.
     ("LOGISTIC", DataType.INT8): 1,
+    ("TANH", DataType.UINT8): 1,  # Its table rests on the C library's single-precision functions.
+    ("LOGISTIC", DataType.UINT8): 1,
+    ("HARD_SWISH", DataType.INT8): 1,  # It divides the scales in single precision.
 }
 
 

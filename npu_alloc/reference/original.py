@@ -15,7 +15,7 @@ from tflite_frontend.offline_plan import without_offline_plan
 from ..errors import InputError
 from ..sandbox import CallFailed
 from .interpreters import INTERPRETERS, Arrays, Interpreter
-from .preparation import prepared
+from .preparation import Misread, prepared
 
 _FLOAT_SPREADS = (1.0, 0.25, 64.0)  # For inputs that are normalised, quiet, or raw pixels.
 _SMALL_INTEGERS = 4  # A 32-bit input is likely to be an index or a count.
@@ -60,25 +60,41 @@ def run_original(
     kept = tuple(dict.fromkeys([*main.outputs, *between]))
     failures = []
     for interpreter in installed_interpreters():
-        graphs = [
-            prepared(graph, {position for n, position in on_npu if n == number}, interpreter)
-            for number, graph in enumerate(model.subgraphs)
-        ]
-        graphs[0] = replace(graphs[0], outputs=kept)
-        opened = replace(without_offline_plan(model), subgraphs=tuple(graphs), signatures=())
         try:
-            results = interpreter.run(opened, inputs)
+            return Expected(interpreter, inputs, _run(model, on_npu, kept, inputs, interpreter))
         except CallFailed as error:
             failures.append(f"{interpreter.name} says: {error}")
-        else:
-            tensors = [dict(zip(kept, result, strict=True)) for result in results]
-            return Expected(interpreter, inputs, tensors)
+        except Misread as error:
+            failures.append(f"{interpreter.name} {error}")
     missing = [item.name for item in INTERPRETERS if not item.is_installed]
     advice = f"Install {missing[0]}, or leave" if missing else "Leave"
     raise InputError(
         f"it cannot be verified, because no reference runs the original ({'; '.join(failures)}). "
         f"{advice} out --verify."
     )
+
+
+def _run(
+    model: Model,
+    on_npu: Collection[tuple[int, int]],
+    kept: tuple[int, ...],
+    inputs: list[Arrays],
+    interpreter: Interpreter,
+) -> list[dict[int, NDArray[Any]]]:
+    graphs = [
+        prepared(graph, {position for n, position in on_npu if n == number}, interpreter)
+        for number, graph in enumerate(model.subgraphs)
+    ]
+    graphs[0] = replace(graphs[0], outputs=kept)
+    opened = replace(without_offline_plan(model), subgraphs=tuple(graphs), signatures=())
+    runs = [dict(zip(kept, result, strict=True)) for result in interpreter.run(opened, inputs)]
+    for index, values in (pair for run in runs for pair in run.items()):
+        if values.size != (tensor := graphs[0].tensors[index]).elements:
+            raise Misread(
+                f"gives tensor {tensor.name!r} the shape {list(values.shape)}, "
+                f"where the file has {list(tensor.shape)}"
+            )
+    return runs
 
 
 def _is_plain(tensor: Tensor) -> bool:

@@ -18,6 +18,10 @@ _CONVOLUTION = {
 }
 
 
+class Misread(Exception):
+    """The interpreter runs the model, but not as it is written. The message says what it does."""
+
+
 def prepared(graph: Subgraph, on_npu: Collection[int], interpreter: Interpreter) -> Subgraph:
     """Tensors keep their indices. Operators that stay on the CPU are run as they are."""
     state = find_state(graph)
@@ -28,13 +32,39 @@ def prepared(graph: Subgraph, on_npu: Collection[int], interpreter: Interpreter)
     ]
     operators: list[Operator] = []
     for position, op in enumerate(graph.operators):
-        if position in on_npu and op.kind == "FULLY_CONNECTED" and interpreter is LITERT:
-            operators += _as_convolution(op, tensors)
-        elif position in on_npu and op.kind == "RELU6" and interpreter is not LITERT:
-            operators += _requantised_first(op, tensors)
-        else:
-            operators.append(op)
+        operators += _restated(op, tensors, interpreter) if position in on_npu else [op]
     return replace(graph, tensors=tuple(tensors), operators=tuple(operators))
+
+
+def _restated(op: Operator, tensors: list[Tensor], interpreter: Interpreter) -> Sequence[Operator]:
+    is_16_bit = tensors[op.outputs[0]].dtype is DataType.INT16
+    last = tensors[op.present_inputs[-1]].dtype
+    if op.kind == "PRELU" and last is DataType.INT16:
+        return _in_two_halves(op, tensors)
+    if interpreter is LITERT:
+        return _as_convolution(op, tensors) if op.kind == "FULLY_CONNECTED" else [op]
+    if op.kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") and is_16_bit and last is DataType.INT32:
+        raise Misread(f"takes the int32 bias of an int16 {op.kind} for int64")
+    return _requantised_first(op, tensors) if op.kind == "RELU6" else [op]
+
+
+def _in_two_halves(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
+    """Both interpreters read the slopes of an int16 PRELU as int8, whatever their type."""
+    (source, slopes), (result,) = op.present_inputs, op.outputs
+    before, after = replace(tensors[source], data=None, is_variable=False), tensors[result]
+    zero, below, above, scaled, kept = range(len(tensors), len(tensors) + 5)
+    nought = replace(before, shape=(1,), shape_signature=(), data=bytes(2))
+    tensors += nought, before, before, after, after
+    plain = {"fused_activation_function": "NONE"}
+    return (
+        Operator("MINIMUM", (source, zero), (below,)),
+        Operator("MAXIMUM", (source, zero), (above,)),
+        Operator("MUL", (below, slopes), (scaled,), plain, "MulOptions"),
+        Operator("QUANTIZE", (above,), (kept,)),
+        Operator(
+            "ADD", (scaled, kept), (result,), plain | {"pot_scale_int16": False}, "AddOptions"
+        ),
+    )
 
 
 def _requantised_first(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..errors import VerificationError
 from . import arithmetic
+from .banks import check_banks
 from .commands import BANK_BYTES, TABLE_BYTES, Registers, actions, read_payload
 from .hazards import Pipeline, Work
 from .kernels import FeatureMap, Kernel, read_kernel
@@ -69,6 +70,7 @@ class Npu:
                     transfers += 1
                     continue
                 kernel = read_kernel(action, parameter, registers, self._hardware)
+                check_banks(kernel, self._hardware)
                 output, values = self._compute(name, kernel)
             except VerificationError as error:
                 raise StreamFault(error, name, kernels) from None

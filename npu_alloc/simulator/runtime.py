@@ -70,13 +70,8 @@ class Simulator:
                 self._set((number, index), np.full(tensor.shape, zero, tensor.dtype.numpy))
 
     @property
-    def asked(self) -> tuple[int, int]:
-        """The bytes that the file asks for, of the arena and of any fast scratch of its own."""
-        return self._arena.head.size, self._arena.fast.size
-
-    @property
     def touched(self) -> tuple[int, int]:
-        """How far the runs so far have reached into each of those."""
+        """How far the runs so far have reached into the arena, and into any fast scratch."""
         head, fast = map(self._memory.highest_touched, (self._arena.head, self._arena.fast))
         return head, fast
 

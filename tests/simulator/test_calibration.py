@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.operators import CASES
+from tests.support.operators import CASES, VELA_DIFFERS
 from tests.support.streams import listing
 from tests.support.vela import compiled_by_vela, largest_error
 from tflite_frontend import read_model
+from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.graph import DataType
 from tools.build_example import example_model
 
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("verified")
 
 
 @pytest.mark.parametrize("accelerator", ["ethos-u55-32", "ethos-u55-128", "ethos-u65-512"])
-@pytest.mark.parametrize("build", CASES)
+@pytest.mark.parametrize("build", [case for case in CASES if case.id not in VELA_DIFFERS])
 def test_each_operator(tflite_micro, build, accelerator):
     model = build()
     graph = model.subgraphs[0]
@@ -41,6 +42,12 @@ def test_real_models(tflite_micro, real_model, optimise):
     outputs = tuple(dict.fromkeys([*graph.outputs, *maps[-1:]]))
     model = replace(model, subgraphs=(replace(graph, outputs=outputs),), signatures=())
     assert largest_error(model, compiled_by_vela(model, optimise=optimise)) == 0
+
+
+def test_one_row_takes_half_the_accumulators_of_a_block_of_two():
+    g = GraphBuilder()
+    model = g.model(g.conv(g.input((1, 1, 200, 8)), 64, kernel=1))
+    assert largest_error(model, compiled_by_vela(model, "ethos-u55-256")) == 0
 
 
 def test_the_checks_are_exercised_by_velas_overlapping_kernels_and_transfers():

@@ -29,6 +29,12 @@ def two_layers():
     return g.model(g.conv(x, 16, name="out"))
 
 
+def residual():
+    g = GraphBuilder()
+    x = g.input((1, 4, 4, 16))
+    return g.model(g.binary("ADD", x, g.conv(x, 16), fused_activation_function="NONE"))
+
+
 def tables():
     g = GraphBuilder()
     first, second = g.input((1, 8, 8, 4)), g.input((1, 8, 8, 4))
@@ -142,6 +148,21 @@ def test_weights_at_a_wrong_address(shift):
 
 def test_a_block_that_the_hardware_lacks():
     assert fault(edited(compiled(two_layers()), streams.BLOCK_DEPTH, lambda _: 7))[0] == "block"
+
+
+@pytest.mark.parametrize(
+    ("register", "bank"),
+    [
+        ("INPUT_END", 2),
+        ("INPUT_END", 22),
+        ("ACCUMULATORS", 0),
+        ("ACCUMULATORS", 22),
+        ("SECOND_INPUT", 2),
+    ],
+)
+def test_buffers_that_do_not_fit_their_banks(register, bank):
+    damaged = edited(compiled(residual()), getattr(streams, register), lambda _: bank)
+    assert fault(damaged)[0] == "banks"
 
 
 def test_a_register_that_was_never_set():

@@ -89,7 +89,10 @@ def _random_layer(draw, g, x, made):
             "resize",
         ]
     )
-    kernel, stride = (one_of(1, 2, 3, 5), one_of(1, 3)), (one_of(1, 1, 1, 2, 3), one_of(1, 1, 2))
+    kernel, stride = (
+        (one_of(1, 2, 3, 5), one_of(1, 3)),
+        (one_of(1, 1, 1, 2, 3), one_of(1, 1, 1, 2, 2, 4)),
+    )
     dilation = one_of(1, 1, 2)
     fits = (kernel[0] - 1) * dilation < height and (kernel[1] - 1) * dilation < width
     padding = one_of("SAME", "VALID") if fits else "SAME"

@@ -1,5 +1,6 @@
 """One small model for each operator that the NPU runs, in each type and each form."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,11 +13,15 @@ INT8, UINT8, INT16 = ALL_TYPES = DataType.INT8, DataType.UINT8, DataType.INT16
 SIGNED = INT8, INT16
 IMAGE = (1, 9, 7, 5)
 CASES = []
+VELA_DIFFERS = {}
+"""Cases that cannot calibrate the simulator, with the reason."""
 
 
-def case(name, build, shape=IMAGE, types=ALL_TYPES):
+def case(name, build, shape=IMAGE, types=ALL_TYPES, vela=None):
     for dtype in types:
         CASES.append(pytest.param(partial(model_of, build, shape, dtype), id=f"{name}-{dtype}"))
+        if vela:
+            VELA_DIFFERS[f"{name}-{dtype}"] = vela
 
 
 def model_of(build, shape, dtype):
@@ -111,12 +116,22 @@ def strided_slice(begin, end, step, shape, **masks):
     )
 
 
-def prelu(g, x):
-    dtype = g.tensors[x].dtype
+def prelu(g, x, dtype=None):
+    dtype = dtype or g.tensors[x].dtype
     zero = 128 if dtype is UINT8 else 0
     slopes = np.array([[[-90, -5, 0, 33, 120]]]) + zero
     slopes = g.constant(slopes, dtype, quantization=quantized(1 / 100, zero))
     return g.apply("PRELU", x, slopes, quantization=rescaled(g, x))
+
+
+def requantised_pool(kind, g, x):
+    result = g.pool(kind, x, 2, 2)
+    g.tensors[result] = replace(g.tensors[result], quantization=rescaled(g, x))
+    return result
+
+
+def two_scales_joined(g, x):
+    return g.concatenate([x, second_input(g, x, IMAGE)], 3)
 
 
 def pad_v2(g, x):
@@ -129,6 +144,14 @@ def pad_v2(g, x):
 case("conv", lambda g, x: g.conv(x, 19, activation="RELU6"))
 case("conv-strided", lambda g, x: g.conv(x, 4, (4, 2), (3, 2), activation="RELU_N1_TO_1"))
 case("conv-stride-4", lambda g, x: g.conv(x, 4, 5, 4))
+case("conv-patches", lambda g, x: g.conv(x, 8, 4, 4), (1, 288, 288, 3), (INT8,))
+case("conv-stride-6", lambda g, x: g.conv(x, 4, (1, 9), (1, 6)), (1, 1, 44, 2))
+case(
+    "conv-dilation-128",
+    lambda g, x: g.conv(x, 4, (1, 3), dilation=(1, 128)),
+    (1, 1, 600, 2),
+    vela="it loses the left padding",
+)
 case("conv-batch", lambda g, x: g.conv(x, 4, padding="VALID"), (3, 6, 5, 2))
 case("conv-dilation-3-and-4", lambda g, x: g.conv(x, 4, dilation=(3, 4)))
 case("conv-grouped", lambda g, x: g.conv(x, 9, groups=3), (1, 5, 5, 6), SIGNED)
@@ -142,6 +165,13 @@ case("transposed-stride-1", transposed_conv((3, 2), (1, 1), "SAME"))
 case("transposed-one-row", transposed_conv((1, 4), (1, 2), "SAME"), (1, 1, 7, 5))
 case("max-pool", lambda g, x: g.pool("MAX_POOL_2D", x, 3, 2, "SAME"))
 case("average-pool", lambda g, x: g.pool("AVERAGE_POOL_2D", x, (3, 2), 1, "SAME"))
+for kind in ("MAX_POOL_2D", "AVERAGE_POOL_2D"):
+    case(
+        f"{kind}-other-scale",
+        partial(requantised_pool, kind),
+        types=(INT8, UINT8),
+        vela="it requantises",
+    )
 case("average-pool-stride-4", lambda g, x: g.pool("AVERAGE_POOL_2D", x, 4, 4), (1, 9, 8, 3))
 for axes in ((1, 2), (1,), (2,), (3,), (0,)):
     case(f"mean-{axes}", lambda g, x, a=axes: g.mean(x, a, quantization=rescaled(g, x, 0.4)))
@@ -150,6 +180,7 @@ case(
     lambda g, x: g.mean(x, (1, 2), quantization=rescaled(g, x, 0.02)),
     (1, 150, 40, 3),
 )
+case("mean-large", lambda g, x: g.mean(x, (1, 2)), (1, 200, 200, 2), (INT16,))
 for kind in ("ADD", "SUB", "MUL"):
     case(kind, binary(kind, IMAGE))
 case("broadcast-second", binary("SUB", (5,)))
@@ -166,7 +197,10 @@ case("leaky-relu", unary("LEAKY_RELU", alpha=0.1))
 case("leaky-relu-one-scale", unary("LEAKY_RELU", 1, alpha=0.3), types=(INT16,))
 for alpha in (0.0, 0.5, 1.5):
     case(f"leaky-relu-ties-{alpha}", unary("LEAKY_RELU", 1, alpha=alpha))
-case("prelu", prelu, types=(INT8, UINT8))
+for alpha in (-0.25, -0.3, -0.5, -1.5):
+    case(f"leaky-relu{alpha}", unary("LEAKY_RELU", 1, alpha=alpha), vela="it rounds ties otherwise")
+case("prelu", prelu)
+case("prelu-8-bit-slopes", partial(prelu, dtype=INT8), types=(INT16,), vela="it crashes")
 for factor in (0.5, 1, 3):
     case(f"hard-swish-{factor}", unary("HARD_SWISH", factor), (1, 2000), (INT8, UINT8))
 for kind in ("TANH", "LOGISTIC"):
@@ -177,11 +211,8 @@ case(
     "concatenation",
     lambda g, x: g.concatenate([x, g.input((1, 9, 2, 5), g.tensors[x].dtype), x], 2),
 )
-case(
-    "concatenation-rescaled",
-    lambda g, x: g.concatenate([x, second_input(g, x, IMAGE)], 3),
-    types=(UINT8,),
-)
+case("concatenation-rescaled", two_scales_joined, types=(UINT8,))
+case("concatenation-rescaled", two_scales_joined, types=(INT16,), vela="it requantises")
 case("pack", lambda g, x: g.apply("PACK", x, x, shape=(1, 9, 7, 2, 5), values_count=2, axis=3))
 case("split", split("SPLIT", [(1, 3, 7, 5)] * 3))
 case("split-v", split("SPLIT_V", [(1, 9, 7, 2), (1, 9, 7, 3)]))
@@ -204,6 +235,7 @@ case("pad", lambda g, x: g.pad(x, [(1, 0), (2, 1), (0, 3), (1, 1)]))
 case("pad-v2", pad_v2, types=(INT8, UINT8))
 case("nearest-2x", resize("NEAREST_NEIGHBOR", (18, 14), half_pixel_centers=True))
 case("nearest-3x4", resize("NEAREST_NEIGHBOR", (27, 28)))
+case("nearest-corners", resize("NEAREST_NEIGHBOR", (17, 25), align_corners=True))
 case("resize-one-pixel", resize("BILINEAR", (5, 11), align_corners=True), (1, 1, 1, 3))
 case("bilinear-4x2", resize("BILINEAR", (36, 14)))
 case("bilinear-centred", resize("BILINEAR", (18, 56), half_pixel_centers=True))

@@ -120,7 +120,7 @@ def test_a_transposed_convolution_needs_no_computed_shape(verified):
         (lambda g, x: g.conv(x, 4, (65, 1)), "kernel spans 65x1"),
         (lambda g, x: g.conv(x, 4, activation="TANH"), "cannot fuse the activation TANH"),
         (lambda g, x: g.pool("AVERAGE_POOL_2D", x, 9, 1, "SAME"), "average with padding"),
-        (lambda g, x: g.apply("LEAKY_RELU", x, alpha=-0.5), "alpha must be 0 or more"),
+        (lambda g, x: g.apply("LEAKY_RELU", x, alpha=np.inf), "alpha must be a number"),
         (lambda g, x: g.mean(x, (1, 3)), "keeps an axis between"),
         (lambda g, x: g.binary("MAXIMUM", x, second_input(g, x, IMAGE)), "differ in quantisation"),
         (lambda g, x: g.apply("SOFTMAX", x, beta=1.0), "range from 0 to 1"),

@@ -96,7 +96,8 @@ def _function_rescale(scale: float, kind: str) -> Rescale:
 def lower_hard_swish(context: Context) -> None:
     source, result = _ends(context)
     require(source.dtype.bits == 8, "the reference kernels define it for 8 bits only")
-    _look_up(context, source, result, lambda v: tables.hard_swish(v, source.affine, result.affine))
+    arguments = source.affine, result.affine, source.dtype is DataType.INT8
+    _look_up(context, source, result, lambda value: tables.hard_swish(value, *arguments))
 
 
 def lower_abs(context: Context) -> None:
@@ -107,27 +108,39 @@ def lower_abs(context: Context) -> None:
 def lower_leaky_relu(context: Context) -> None:
     source, result = _ends(context)
     alpha = context.option("alpha")
-    require(0 <= alpha < math.inf, "its alpha must be 0 or more")
+    require(math.isfinite(alpha), "its alpha must be a number")
     ratio = source.affine.scale / result.affine.scale
+    sign = -1 if alpha < 0 else 1  # The reference kernels round first, which matters for ties.
+
+    def function(value: int) -> int:
+        if value < 0:
+            return sign * tables.rescaled(value, ratio * abs(alpha))
+        return tables.rescaled(value, ratio)
+
     if source.dtype.bits == 8:
-        _look_up(
-            context, source, result, lambda v: tables.rescaled(v, ratio * (alpha if v < 0 else 1))
-        )
-    elif ratio == 1:
+        _look_up(context, source, result, function)
+    elif ratio == 1 and alpha >= 0:
         context.emit("LEAKY_RELU", [source], result, rescale=Rescale.of(alpha))
     else:
-        slope = replace(context.scalar(1, source.dtype), affine=Affine(alpha))
-        _two_slopes(context, source, slope, result)
+        slope = replace(context.scalar(1, source.dtype), affine=Affine(abs(alpha)))
+        _two_slopes(context, source, slope, result, "SUB" if alpha < 0 else "ADD")
 
 
 def lower_prelu(context: Context) -> None:
     source, slopes, result = context.input(0), context.input(1), context.output()
     require_shape(result, source.shape)
+    if (source.dtype, slopes.dtype) == (DataType.INT16, DataType.INT8):
+        # The operands of a multiplication are of one type.
+        wide = context.temporary("slopes", slopes.shape, source.dtype, Affine(slopes.affine.scale))
+        context.emit("COPY", [slopes.framed()], wide.framed())
+        slopes = wide
     require_alike(source.raw(), slopes.raw(), result.raw())
     _two_slopes(context, source, slopes, result)
 
 
-def _two_slopes(context: Context, source: Operand, slopes: Operand, result: Operand) -> None:
+def _two_slopes(
+    context: Context, source: Operand, slopes: Operand, result: Operand, join: str = "ADD"
+) -> None:
     """Scale the negative and the positive part apart. One is always 0, so their sum is exact."""
     negative = context.temporary("negative", source.shape, source.dtype, source.affine)
     scaled = context.temporary("scaled", source.shape, source.dtype, result.affine)
@@ -139,7 +152,7 @@ def _two_slopes(context: Context, source: Operand, slopes: Operand, result: Oper
     emit_binary(context, "MUL", negative, slopes, scaled, rescale=slope)
     rescale = Rescale.between(source.affine, result.affine)
     context.emit("COPY", [source.framed()], positive.framed(), rescale=rescale, clamp=above_zero)
-    emit_binary(context, "ADD", scaled, positive, result)
+    emit_binary(context, join, positive, scaled, result)
 
 
 def fuse(tensors: Sequence[Tensor], first: Operation, second: Operation) -> Operation | None:

@@ -13,6 +13,7 @@ from tflite_frontend.graph import DataType
 # Limits of the U55 and U65, from their register fields and Vela's supported-operator report.
 MAX_DIMENSION = 65536
 MAX_STRIDE = 3
+MAX_DILATION = 2
 MAX_KERNEL_HEIGHT = 64
 MAX_KERNEL_AREA = 4096
 MAX_POOL_HEIGHT = 256

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,11 @@ from tflite_frontend.operations import Slide, Upscale, Window
 
 from .arithmetic import (
     BIAS_BITS,
+    MAX_DILATION,
+    MAX_DIMENSION,
     MAX_KERNEL_AREA,
     MAX_KERNEL_HEIGHT,
+    MAX_STRIDE,
     MAX_WEIGHT,
     MAX_WEIGHT_SUM,
     Rescale,
@@ -47,6 +51,9 @@ def lower_convolution(context: Context) -> None:
     weights, columns = _fit_dilation(weights, 2, context.option("dilation_w_factor", 1))
     window = operator_window(context, source, result, rows, columns)
     records, fields = _scaling(context, 2, source, result, scales)
+    if groups == 1:
+        source, window, weights = _fold_columns(source, window, weights, result.shape[2])
+        depth = weights.shape[3]
     if depth == 1 and groups == channels:
         convolve(context, "DEPTHWISE_CONV_2D", source, result, window, weights, records, **fields)
         return
@@ -107,7 +114,10 @@ def convolve(
     **fields: Any,
 ) -> None:
     """Emit a convolution. `records` has a bias, a multiplier and a shift for each channel."""
-    height, width = window.rows.extent, window.columns.extent
+    height, width = (
+        slide.size if slide.dilation > MAX_DILATION else slide.extent
+        for slide in (window.rows, window.columns)
+    )
     require(
         height <= MAX_KERNEL_HEIGHT and height * width <= MAX_KERNEL_AREA,
         f"its kernel spans {height}x{width}; the limit is {MAX_KERNEL_HEIGHT} rows "
@@ -177,11 +187,35 @@ def _to_15_bits(rescale: Rescale) -> Rescale:
     return Rescale(rescale.short_multiplier, max(rescale.shift - 16, 0))
 
 
+def _fold_columns(
+    source: Operand, window: Window, weights: Weights, outputs: int
+) -> tuple[Operand, Window, Weights]:
+    """Shorten a stride beyond the hardware's, by taking neighbouring pixels as one deeper one."""
+    slide, (images, rows, columns, depth) = window.columns, source.shape
+    if slide.stride <= MAX_STRIDE or slide.dilation > 1:
+        return source, window, weights
+    used = min((outputs - 1) * slide.stride + slide.size - slide.pad_before, columns)
+    for stride in range(MAX_STRIDE, 0, -1):
+        fold, spare = divmod(slide.stride, stride)
+        if spare or used > columns - columns % fold or fold * depth > MAX_DIMENSION:
+            continue
+        ahead = -slide.pad_before % fold
+        zeros = (0, 0), (0, 0), (ahead, -(ahead + slide.size) % fold), (0, 0)
+        weights = np.pad(weights, zeros).reshape(*weights.shape[:2], -1, fold * depth)
+        before = (slide.pad_before + ahead) // fold
+        slide = padded(Slide(weights.shape[2], stride), before, columns // fold, outputs)
+        shape = images, rows, columns // fold, fold * depth
+        source = replace(source, shape=shape, strides=(*source.strides[:2], fold * depth, 1))
+        break
+    return source, replace(window, columns=slide), weights
+
+
 def _fit_dilation(weights: Weights, axis: int, dilation: int) -> tuple[Weights, Slide]:
-    """The hardware dilates by 2 at most. Zeros between the taps make up the rest."""
+    """The hardware dilates by 2 at most. Zeros between the taps make up the rest, unless the
+    kernel would grow too long: that one is left for `emit_windowed` to take apart."""
     size = weights.shape[axis]
-    require(0 < dilation <= MAX_KERNEL_HEIGHT, f"its dilation must be 1 to {MAX_KERNEL_HEIGHT}")
-    if size == 1 or dilation <= 2:
+    require(dilation > 0, "its dilation must be positive")
+    if size == 1 or dilation <= MAX_DILATION or (size - 1) * dilation >= MAX_KERNEL_HEIGHT:
         return weights, Slide(size, dilation=dilation if size > 1 else 1)
     native = 1 if dilation % 2 else 2
     step = dilation // native

@@ -27,7 +27,7 @@ def _ends(context: Context, position: int = 0) -> tuple[Operand, Operand]:
 
 
 def lower_concatenation(context: Context) -> None:
-    """CONCATENATION, which requantises any input that needs it, and PACK."""
+    """CONCATENATION and PACK. As in the reference kernels, only 8-bit joins requantise."""
     is_pack = context.operator.kind == "PACK"
     require(context.option("fused_activation_function", "NONE") == "NONE", "it has an activation")
     whole = context.output(quantized=False)
@@ -38,7 +38,7 @@ def lower_concatenation(context: Context) -> None:
         tensor = context.input_tensor(position)
         if not tensor.elements:
             continue
-        differs = not is_pack and tensor.quantization != quantization
+        differs = not is_pack and tensor.dtype.bits == 8 and tensor.quantization != quantization
         source, result = context.input(position, differs), context.output(quantized=differs)
         require_alike(source.raw(), result.raw())
         if is_pack:

@@ -18,6 +18,7 @@ from .arithmetic import (
     MAX_POOL_HEIGHT,
     Rescale,
     Rounding,
+    limits_of,
     require,
 )
 from .context import Context, require_alike, require_images
@@ -30,7 +31,7 @@ from .windows import emit_windowed, operator_window
 def lower_pool(context: Context) -> None:
     source, result = context.input(), context.output()
     require_images(source, result)
-    require_alike(source, result)
+    require_alike(source.raw(), result.raw())
     require(source.shape[3] == result.shape[3], "its tensors differ in channels")
     height, width = context.option("filter_height"), context.option("filter_width")
     window = operator_window(context, source, result, Slide(height), Slide(width))
@@ -46,7 +47,7 @@ def lower_pool(context: Context) -> None:
         not (is_average and is_padded) or max(height, width) <= MAX_PADDED_AVERAGE_SIDE,
         f"an average with padding may span {MAX_PADDED_AVERAGE_SIDE} rows and columns at most",
     )
-    # The reference kernel rounds the mean of the stored values, zero point included.
+    # The reference kernels pool the stored values, zero point included, and never requantise.
     emit_windowed(
         context,
         kind,
@@ -70,7 +71,8 @@ def lower_mean(context: Context) -> None:
     if rows <= MAX_KERNEL_HEIGHT and rows * columns <= MAX_KERNEL_AREA:
         _sum(context, source, result, rescale)
         return
-    require(rows * columns < 1 << (31 - source.dtype.bits), "its sum could overflow 32 bits")
+    largest = max(abs(limit - source.affine.zero_point) for limit in limits_of(source.dtype))
+    require(rows * columns * largest <= 1 << 31, "its sum could overflow 32 bits")
     width = min(columns, MAX_KERNEL_AREA)
     height = min(MAX_KERNEL_HEIGHT, MAX_KERNEL_AREA // width)
     total = None

@@ -17,7 +17,9 @@ from .copying import broadcast, copy
 from .operand import Operand
 from .windows import emit_windowed
 
-_BILINEAR_FACTORS = (1, 2, 4, 8, 16)
+_POWERS_OF_TWO = (1, 2, 4, 8, 16)
+_NO_POWER_OF_TWO = "its factor must be 2, 4, 8 or 16"
+_ALIGNED_AND_CENTRED = "it both aligns corners and centres pixels"
 
 
 def lower_resize(context: Context) -> None:
@@ -44,23 +46,33 @@ def _factors(source: Operand, result: Operand, align_corners: bool) -> list[int]
 
 
 def _nearest(context: Context, source: Operand, result: Operand) -> None:
-    require(not context.option("align_corners", False), "it aligns corners")
-    rows, columns = _factors(source, result, False)
-    if rows == columns == 2:
+    """Outputs that lie alike between their inputs are one strided copy."""
+    aligned = bool(context.option("align_corners", False))
+    factors = _factors(source, result, aligned)
+    if factors == [2, 2] and not aligned:
         window = Window(upscale=Upscale.REPEAT)
         emit_windowed(context, "AVERAGE_POOL_2D", source, result, window)
         return
-    for row, column in product(range(rows), range(columns)):
-        copy(context, source, result[:, row::rows, column::columns])
+    if aligned:
+        require(not context.option("half_pixel_centers", False), _ALIGNED_AND_CENTRED)
+        require(set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)  # Ties are then exact.
+    for row, column in product(*map(range, factors)):
+        outputs = result[:, row :: factors[0], column :: factors[1]]
+        top, left = (
+            int(aligned and 2 * row >= factors[0]),
+            int(aligned and 2 * column >= factors[1]),
+        )
+        rows, columns = outputs.shape[1:3]
+        copy(context, source[:, top : top + rows, left : left + columns], outputs)
 
 
 def _bilinear(context: Context, source: Operand, result: Operand) -> None:
     """Outputs that lie alike between their inputs share a kernel of at most 2x2 weights."""
     aligned = bool(context.option("align_corners", False))
     centred = bool(context.option("half_pixel_centers", False))
-    require(not (aligned and centred), "it both aligns corners and centres pixels")
+    require(not (aligned and centred), _ALIGNED_AND_CENTRED)
     factors = _factors(source, result, aligned)
-    require(set(factors) <= set(_BILINEAR_FACTORS), "its factor must be 2, 4, 8 or 16")
+    require(set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
     margins = [(int(f > 1 and centred), int(f > 1 and not aligned)) for f in factors]
     if not aligned:
         source = _with_edges_repeated(context, source, margins)

@@ -34,11 +34,16 @@ def rescaled(value: int, factor: float) -> int:
     return _halve(product, max(rescale.shift - 31, 0))
 
 
-def hard_swish(value: int, source: Affine, result: Affine) -> int:
-    """x * relu6(x + 3) / 6 in 16-bit fixed point, for a value less its zero point."""
-    fine_scale = np.float32(source.scale) / np.float32(128)
-    gate_rescale = Rescale.of(float(fine_scale) * 32768 / 3)
-    out_rescale = Rescale.of(float(fine_scale) / result.scale)
+def hard_swish(value: int, source: Affine, result: Affine, is_signed: bool) -> int:
+    """x * relu6(x + 3) / 6 in 16-bit fixed point, for a value less its zero point.
+
+    TFLite Micro divides the scales in double precision. It has no kernel for uint8, which
+    follows LiteRT's single precision.
+    """
+    real = np.float64 if is_signed else np.float32
+    fine_scale = real(np.float32(source.scale) / np.float32(128))
+    gate_rescale = Rescale.of(float(fine_scale / real(3 / 32768)))
+    out_rescale = Rescale.of(float(fine_scale / real(result.scale)))
     require(31 <= out_rescale.shift < 31 + 16, "its output scale is too far from its input's")
     gate_multiplier, out_multiplier = gate_rescale.short_multiplier, out_rescale.short_multiplier
     fine = value << 7

@@ -9,9 +9,12 @@ from typing import Any
 
 from tflite_frontend.operations import Slide, Window
 
-from .arithmetic import MAX_PADDING, MAX_STRIDE, require
+from .arithmetic import MAX_DILATION, MAX_PADDING, MAX_STRIDE, require
 from .context import Context
 from .operand import Operand
+
+_Part = tuple[slice, slice, Slide]
+"""One operation's inputs and outputs along an axis, and its kernel."""
 
 
 def same_padding(size: int, slide: Slide) -> int:
@@ -51,10 +54,7 @@ def operator_window(
 def padded(slide: Slide, before: int, inputs: int, outputs: int) -> Slide:
     """The hardware works out the input's size, so it must be told only the padding it uses."""
     after = max((outputs - 1) * slide.stride + slide.extent - before - inputs, 0)
-    require(
-        max(before, after) < min(slide.extent, MAX_PADDING + 1),
-        "its padding is wider than its kernel, or than the NPU allows",
-    )
+    require(max(before, after) < slide.extent, "its padding is wider than its kernel")
     return replace(slide, pad_before=before, pad_after=after)
 
 
@@ -67,18 +67,37 @@ def emit_windowed(
     for image, (in_y, out_y, rows), (in_x, out_x, columns) in product(
         range(source.shape[0]), row_parts, column_parts
     ):
+        padding = max(rows.pad_before, rows.pad_after, columns.pad_before, columns.pad_after)
+        require(padding <= MAX_PADDING, f"its padding is over {MAX_PADDING}")
         part = replace(window, rows=rows, columns=columns)
         inputs = [source[image, in_y, in_x]]
         context.emit(kind, inputs, result[image, out_y, out_x], window=part, **fields)
 
 
-def _parts(slide: Slide, inputs: int, outputs: int) -> Iterator[tuple[slice, slice, Slide]]:
+def _parts(slide: Slide, inputs: int, outputs: int) -> Iterator[_Part]:
+    if slide.dilation > MAX_DILATION:
+        return _interleaved(slide, inputs, outputs)
+    if slide.stride > MAX_STRIDE:
+        return _one_by_one(slide, inputs, outputs)
+    return iter([(slice(None), slice(None), slide)])
+
+
+def _one_by_one(slide: Slide, inputs: int, outputs: int) -> Iterator[_Part]:
     """A stride beyond the hardware's takes one operation for each place of the kernel."""
-    if slide.stride <= MAX_STRIDE:
-        yield slice(None), slice(None), slide
-        return
     for place in range(outputs):
         start = place * slide.stride - slide.pad_before
         stop = start + slide.extent
         part = replace(slide, stride=1, pad_before=max(-start, 0), pad_after=max(stop - inputs, 0))
         yield slice(max(start, 0), stop), slice(place, place + 1), part
+
+
+def _interleaved(slide: Slide, inputs: int, outputs: int) -> Iterator[_Part]:
+    """With a dilation of n, every nth output is an undilated kernel over every nth input."""
+    step = slide.dilation
+    require(slide.stride == 1, "it has a stride as well as so large a dilation")
+    for phase in range(min(step, outputs)):
+        back, start = divmod(phase - slide.pad_before, step)
+        require(start < inputs, "its dilation is larger than its input")
+        counts = len(range(start, inputs, step)), len(range(phase, outputs, step))
+        part = padded(Slide(slide.size), -back, *counts)
+        yield slice(start, None, step), slice(phase, None, step), part
