@@ -138,6 +138,6 @@ def test_a_long_signal_is_not_cut_into_single_rows():
 
 def test_parts_of_one_operator_take_few_commands():
     g = GraphBuilder()
-    result = planned(g.model(g.conv(g.input((1, 40, 40, 3)), 8, kernel=4, stride=4)))
+    result = planned(g.model(g.pool("MAX_POOL_2D", g.input((1, 40, 40, 3)), 4, 4)))
     sizes = {buffer["purpose"]: buffer["size"] for buffer in json_report(result)["buffers"]}
     assert sizes["CommandStream"] == 150 + 99 * 24 + 2
