@@ -10,7 +10,7 @@ from tflite_frontend.offline_plan import read_offline_plan
 
 from . import vela_adapter
 from .backends.ethos_u.container import Stretch, build_container, find_stretches, is_npu
-from .backends.ethos_u.emitter import MAX_BLOCK_DEPENDENCY, Emitter
+from .backends.ethos_u.emitter import Emitter
 from .backends.ethos_u.performance import estimate
 from .backends.ethos_u.registers import with_our_registers
 from .errors import InputError, VerificationError
@@ -20,6 +20,7 @@ from .precompiled.contents import NOTHING, read_contents
 from .precompiled.placement import constant_regions
 from .records import CompiledModel, Placement, Plan
 from .sizes import round_up
+from .target.blocks import MAX_BLOCK_DEPENDENCY
 from .target.description import Target
 from .target.estimates import MAX_STREAM_BYTES
 from .target.memory import BUFFER_ALIGNMENT

@@ -95,7 +95,7 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
     tell("lowering operators and packing passes")
     lowered = lower_model(model, options.ignore_ops)
     tell("scheduling and placing")
-    placements = Scheduler(lowered, target, options).run()
+    placements = Scheduler(lowered.program, target, options).run()
     for strategy, placement in placements.items():
         tell(f"verifying the plan for {strategy}")
         verify(placement, target, options.cpu_tensor_alignment)

@@ -88,6 +88,10 @@ class Window:
     columns: Slide = Slide()
     upscale: Upscale | None = None
 
+    @property
+    def is_padded(self) -> bool:
+        return any(slide.pad_before or slide.pad_after for slide in (self.rows, self.columns))
+
 
 class Engine(Enum):
     NPU = "NPU"

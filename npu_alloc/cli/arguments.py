@@ -10,6 +10,7 @@ from ..errors import InputError, nearest
 from ..options import Options
 from ..sizes import parse_size
 from ..target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
+from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from ..version import VERSION
 from . import vela_flags
 
@@ -172,9 +173,9 @@ def _add_writing(parser: _Parser) -> None:
     add(
         "--max-block-dependency",
         type=int,
-        choices=range(4),
-        default=3,
-        metavar="0..3",
+        choices=range(MAX_BLOCK_DEPENDENCY + 1),
+        default=MAX_BLOCK_DEPENDENCY,
+        metavar=f"0..{MAX_BLOCK_DEPENDENCY}",
         help="how far independent operations may overlap; 0 for not at all. Default: %(default)s",
     )
 

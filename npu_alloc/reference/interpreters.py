@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tflite_frontend import Model, write_model
 from tflite_frontend.graph import Tensor
+from tflite_frontend.offline_plan import read_offline_plan
 
 from .. import sandbox
 
@@ -34,7 +35,8 @@ class Interpreter:
     def run(self, model: Model, runs: Sequence[Arrays]) -> list[Arrays]:
         """The outputs of each run. State carries over. Raises `sandbox.CallFailed`."""
         sizes = (tensor.size_bytes for tensor in model.tensors_by_id() if not tensor.is_constant)
-        arena = _SCRATCH_FACTOR * sum(sizes) + _SPARE_ARENA_BYTES + _highest_offset(model)
+        highest_offset = max([0, *(read_offline_plan(model) or ())])
+        arena = _SCRATCH_FACTOR * sum(sizes) + _SPARE_ARENA_BYTES + highest_offset
         outputs = len(model.subgraphs[0].outputs)
         return sandbox.call(self._run, write_model(_with_sound_axes(model)), runs, outputs, arena)
 
@@ -49,11 +51,6 @@ def _with_sound_axes(model: Model) -> Model:
 
     graphs = (replace(g, tensors=tuple(map(mended, g.tensors))) for g in model.subgraphs)
     return replace(model, subgraphs=tuple(graphs))
-
-
-def _highest_offset(model: Model) -> int:
-    plan = dict(model.metadata).get("OfflineMemoryAllocation", b"")
-    return int(np.frombuffer(plan, "<i4", len(plan) // 4).max(initial=0))
 
 
 def _run_tflite_micro(

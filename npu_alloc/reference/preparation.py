@@ -89,8 +89,8 @@ def _as_convolution(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
         tensors.append(tensor)
         return len(tensors) - 1
 
-    def reshaped(index: int, *shape: int) -> int:
-        return add(replace(tensors[index], shape=shape, shape_signature=(), is_variable=False))
+    def reshaped(index: int, *shape: int) -> Tensor:
+        return replace(tensors[index], shape=shape, shape_signature=(), is_variable=False)
 
     def reshape(source: int, result: int) -> Operator:
         shape = np.array(tensors[result].shape, "<i4")
@@ -103,9 +103,9 @@ def _as_convolution(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
     if not bias:
         dtype = DataType.INT64 if tensors[source].dtype is DataType.INT16 else DataType.INT32
         bias = [add(Tensor("bias", (units,), dtype, data=bytes(units * dtype.bits // 8)))]
-    image = add(replace(tensors[reshaped(source, 1, rows, 1, depth)], data=None))
-    result = reshaped(op.outputs[0], 1, rows, 1, units)
-    operands = image, reshaped(weights, units, 1, 1, depth), *bias
+    image = add(replace(reshaped(source, 1, rows, 1, depth), data=None))
+    result = add(reshaped(op.outputs[0], 1, rows, 1, units))
+    operands = image, add(reshaped(weights, units, 1, 1, depth)), *bias
     activation = op.options.get("fused_activation_function", "NONE")
     options = {**_CONVOLUTION, "fused_activation_function": activation}
     convolution = Operator("CONV_2D", operands, (result,), options, "Conv2DOptions")

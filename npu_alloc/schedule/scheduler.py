@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from tflite_frontend.cascades import CascadedPass, build_cascade
 from tflite_frontend.passes import Pass
+from tflite_frontend.program import Program
 
 from ..liveness.lifetimes import private_to_npu
 from ..options import PERFORMANCE, SIZE, Options
 from ..records import Placement, Schedule
 from ..target.description import Target
-from ..target.lowering.model import LoweredModel
 from ..target.memory import Area
 from .cascading import choose_cuts, least_peak
 from .chains import find_chains
@@ -23,17 +23,17 @@ _TRIES_ABOVE_THE_FLOOR = 4
 
 
 class Scheduler:
-    def __init__(self, lowered: LoweredModel, target: Target, options: Options) -> None:
-        self._lowered = lowered
+    def __init__(self, program: Program, target: Target, options: Options) -> None:
+        self._program = program
         self._target = target
         # Staging reuses bytes, which LinearAlloc is there to avoid.
         is_linear = options.tensor_allocator == "LinearAlloc"
         self._stages_weights = not (target.constants_occupy_sram or is_linear)
-        private = private_to_npu(lowered.program)
+        private = private_to_npu(program)
         self._placer = Placer(target, options, private)
         dedicated = target.has_dedicated_cache
         self._cacheable = private if dedicated else frozenset()
-        self._chains = find_chains(lowered.program, lambda t: not dedicated or t in private)
+        self._chains = find_chains(program, lambda t: not dedicated or t in private)
         self._floor = max(least_peak(chain) for chain in self._chains)
         limit = capacity(Area.SRAM, target, options)
         self._limit = _UNLIMITED if limit is None else limit
@@ -82,6 +82,5 @@ class Scheduler:
             for cut in choose_cuts(chain, limit, tall):
                 passes = chain.passes[cut.first : cut.last + 1]
                 cascades[passes[0]] = build_cascade(passes, cut.stripe_height)
-        program = self._lowered.program
-        steps = tuple(cascades[item] for item in program.passes if item in cascades)
-        return Schedule(program, steps, self._cacheable)
+        steps = tuple(cascades[item] for item in self._program.passes if item in cascades)
+        return Schedule(self._program, steps, self._cacheable)

@@ -16,8 +16,7 @@ def check_banks(kernel: Kernel, hardware: Hardware) -> None:
     has_tables = kernel.table_slot is not None or not hardware.kernels_reach_tables
     top = hardware.banks - has_tables * TABLE_BYTES // BANK_BYTES
     source, end = kernel.inputs[0], registers["IFM_IB_END"]
-    is_deep = kernel.kind in ("conv", "sum over depth")
-    channels = min(source.shape[2], kernel.depth_at_once) if is_deep else depth
+    channels = min(source.shape[2], kernel.depth_at_once) if kernel.is_deep else depth
     pixels = _spanned(kernel.rows, height, kernel) * _spanned(kernel.columns, width, kernel)
     size = pixels * channels * source.dtype.itemsize
     if len(kernel.inputs) == 2:

@@ -135,8 +135,9 @@ def _jobs(kernel: Kernel) -> Iterator[_Box]:
     depth, step = kernel.inputs[0].shape[2], kernel.depth_at_once
     factor = 2 if kernel.upscale else 1
     for rows, columns, channels in _blocks(kernel):
-        is_deep = kernel.kind in ("conv", "sum over depth")
-        slices = [slice(at, at + step) for at in range(0, depth, step)] if is_deep else [channels]
+        slices = (
+            [slice(at, at + step) for at in range(0, depth, step)] if kernel.is_deep else [channels]
+        )
         for c, y, x in product(
             slices, _pieces(kernel.rows, rows, factor), _pieces(kernel.columns, columns, factor)
         ):

@@ -21,6 +21,7 @@ _MODES = {
     "ELEMENTWISE": ["mul", "add", "sub", "min", "max", "leaky relu", "abs", "clz", "shr", "shl"],
 }
 _UNARY = ("leaky relu", "abs", "clz")
+_DEEP = ("conv", "sum over depth")
 _LARGEST_BLOCK = (32, 64, 128)
 _BRICK = 16
 
@@ -106,6 +107,11 @@ class Kernel:
         return self.kind in ("conv", "depthwise")
 
     @property
+    def is_deep(self) -> bool:
+        """Whether each output reads all the input's channels."""
+        return self.kind in _DEEP
+
+    @property
     def is_part_kernel_first(self) -> bool:
         return self.kind == "conv" and bool(self.registers.bits("KERNEL_STRIDE", 2))
 
@@ -135,7 +141,7 @@ def read_kernel(action: str, mode: int, live: Registers, hardware: Hardware) -> 
     shape = (
         -(-rows.inputs(height) // factor),
         -(-columns.inputs(width) // factor),
-        registers.count("IFM_DEPTH") if kind in ("conv", "sum over depth") else depth,
+        registers.count("IFM_DEPTH") if kind in _DEEP else depth,
     )
     if min(shape) < 1:
         raise VerificationError("command stream", f"a {kind} has only padding to read")

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tflite_frontend.graph import DataType, Model, Operator, Subgraph
+from tflite_frontend.offline_plan import with_offline_plan
 
 from ..errors import VerificationError
 from .arena import Arena, Key, is_npu
@@ -185,8 +186,7 @@ class Simulator:
             tuple(map(named.index, outputs)),
         )
         offsets = [self._arena.offsets.get((number, index), -1) for index in named]
-        plan = np.array([0, 1, len(named), *offsets], "<i4").tobytes()
-        model = Model((graph,), metadata=(("OfflineMemoryAllocation", plan),))
+        model = with_offline_plan(Model((graph,)), offsets)
         # A custom kernel may keep state of its own, so it is given all its inputs so far.
         runs = self._history.setdefault(operator, []) if op.custom_code else []
         runs.append(self._all(number, inputs))

@@ -17,11 +17,13 @@ from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import Frame, Operation, Slide, Upscale, Window
 from tflite_frontend.operators import traits
 
+from ..sizes import round_up
 from .accelerators import Core
 from .memory import BRICK_CHANNELS
 
 BANK_BYTES = 1024
 TABLE_BANKS = 2
+MAX_BLOCK_DEPENDENCY = 3
 _OUTPUT_BANKS = 2
 _LARGEST_BLOCK = (32, 64, 128)
 _FILTER_PIECE = 8
@@ -71,9 +73,9 @@ class Work:
     def part_kernel_first(self) -> bool:
         """The order of weights that needs the least filler: taps in fours, or channels in 32s."""
         taps, depth = self.window.rows.size * self.window.columns.size, self.input_depth
-        by_taps = _up(depth, 8) * _up(taps, 32 // self.input_bits)
-        by_depth = _up(depth, 256 // self.input_bits) * taps
-        return self.kind == "CONV_2D" and (depth <= 8 or bool(by_taps < by_depth))
+        by_taps = round_up(depth, 8) * round_up(taps, 32 // self.input_bits)
+        by_depth = round_up(depth, 256 // self.input_bits) * taps
+        return self.kind == "CONV_2D" and (depth <= 8 or by_taps < by_depth)
 
     def positions(self, block: Any) -> Any:
         """How often the weights are fetched. `block` is a frame, or three arrays of sizes."""
@@ -95,7 +97,7 @@ def choose_block(work: Work, core: Core, weights_are_slow: bool) -> Frame:
     """The block that fetches least. Blocks for a stripe also suit any lower stripe."""
     steps = [max(step, 2) if work.window.upscale else step for step in core.microblock]
     heights, widths = (_even_cuts(work.output[n], steps[n], _LARGEST_BLOCK[n]) for n in (0, 1))
-    whole = min(_up(work.output[2], steps[2]), _LARGEST_BLOCK[2])
+    whole = min(round_up(work.output[2], steps[2]), _LARGEST_BLOCK[2])
     depths = [*range(BRICK_CHANNELS, whole, BRICK_CHANNELS), whole]
     block = [axis.ravel() for axis in np.meshgrid(heights, widths, depths, indexing="ij")]
     weights = work.weights_per_channel * work.output[2]
@@ -105,10 +107,6 @@ def choose_block(work: Work, core: Core, weights_are_slow: bool) -> Frame:
     cost = np.where(_fits(work, core, block), cost + blocks * _BLOCK_OVERHEAD_BYTES, 1 << 62)
     height, width, depth = (int(axis[cost.argmin()]) for axis in block)
     return height, width, depth
-
-
-def _up(size: Any, multiple: int) -> Any:
-    return -(-size // multiple) * multiple
 
 
 def _even_cuts(size: int, step: int, most: int) -> list[int]:
@@ -124,24 +122,26 @@ def _spanned(outputs: Any, stride: int, extent: int, window: Window) -> Any:
 
 def _fits(work: Work, core: Core, block: Any) -> Any:
     def banks(size: Any, granule: int) -> Any:
-        return _up(2 * -(-size // BANK_BYTES), granule)
+        return round_up(2 * -(-size // BANK_BYTES), granule)
 
     def held(axis: int, slide: Slide) -> Any:
         extent = min(slide.extent, _FILTER_PIECE)
-        return _up(_spanned(block[axis], slide.stride, extent, work.window), core.microblock[axis])
+        return round_up(
+            _spanned(block[axis], slide.stride, extent, work.window), core.microblock[axis]
+        )
 
     bits, depth = work.input_bits, block[2]
     if work.mixes_channels and bits == 16:
-        depth = _up(min(work.input_depth, 16), 4)
+        depth = round_up(min(work.input_depth, 16), 4)
     elif work.mixes_channels:
-        depth = _up(min(work.input_depth, 16 if work.part_kernel_first else 32), 8)
+        depth = round_up(min(work.input_depth, 16 if work.part_kernel_first else 32), 8)
     pixels = held(0, work.window.rows) * held(1, work.window.columns)
-    used = banks(pixels * _up(depth * bits // 8, 8), core.granule * (2 if bits == 32 else 1))
+    used = banks(pixels * round_up(depth * bits // 8, 8), core.granule * (2 if bits == 32 else 1))
     if work.is_elementwise:
         used = used * 2  # Room for a second operand is kept whether or not there is one.
     else:
         is_wide = bits == 16 and (work.weights_per_channel > 0 or work.mixes_channels)
-        size = block[0] * block[1] * _up(block[2], 8) * (5 if is_wide else 4)
+        size = block[0] * block[1] * round_up(block[2], 8) * (5 if is_wide else 4)
         used = used + banks(size, core.accumulator_granules[is_wide])
     tables = TABLE_BANKS if work.has_table or core.keeps_tables else 0
     return used <= core.banks - _OUTPUT_BANKS - tables

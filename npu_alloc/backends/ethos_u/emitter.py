@@ -10,6 +10,7 @@ from tflite_frontend.operations import Frame, Operation, Slide, View
 from tflite_frontend.passes import Pass
 
 from ...records import Origin, Placement, Purpose
+from ...sizes import round_up
 from ...target.blocks import BANK_BYTES, TABLE_BANKS, Work, choose_block
 from ...target.description import Target
 from ...target.lowering.arithmetic import Arithmetic
@@ -18,7 +19,6 @@ from .commands import SHRAM, Command, FeatureMap, Kernel, Span, Transfer
 from .constants import ConstantPool
 from .weights import Slice, WeightEncoder, half_of
 
-MAX_BLOCK_DEPENDENCY = 3
 _SLOT_BYTES = 256
 _SLOTS = TABLE_BANKS * BANK_BYTES // _SLOT_BYTES
 
@@ -175,7 +175,7 @@ class Emitter:
         for slot in range(0, _SLOTS, count):
             if stream.tables[slot : slot + count] == [source] * count:
                 return slot
-        slot = -(-stream.next_slot // count) * count % _SLOTS
+        slot = round_up(stream.next_slot, count) % _SLOTS
         stream.tables[slot : slot + count] = [source] * count
         stream.next_slot = slot + count
         address = (self._core.banks - TABLE_BANKS) * BANK_BYTES + slot * _SLOT_BYTES

@@ -52,9 +52,9 @@ def _output_scale(kernel: Kernel) -> Rescale | None:
     """None for a convolution, and for an ADD or SUB whose operands the encoder scales too."""
     if kernel.work.kind != "AVERAGE_POOL_2D":
         return kernel.arithmetic.rescale
-    slides = kernel.work.window.rows, kernel.work.window.columns
-    count = slides[0].size * slides[1].size
-    if count == 1 or any(slide.pad_before or slide.pad_after for slide in slides):
+    window = kernel.work.window
+    count = window.rows.size * window.columns.size
+    if count == 1 or window.is_padded:
         return Rescale()  # With padding, the hardware divides by itself.
     # A little over 1/count, so that halves go away from zero and nothing else moves.
     shift = 31 + (count - 1).bit_length()

@@ -42,9 +42,8 @@ def lower_pool(context: Context) -> None:
     )
     kind = context.operator.kind
     is_average = kind == "AVERAGE_POOL_2D"
-    is_padded = any(slide.pad_before or slide.pad_after for slide in (window.rows, window.columns))
     require(
-        not (is_average and is_padded) or max(height, width) <= MAX_PADDED_AVERAGE_SIDE,
+        not (is_average and window.is_padded) or max(height, width) <= MAX_PADDED_AVERAGE_SIDE,
         f"an average with padding may span {MAX_PADDED_AVERAGE_SIDE} rows and columns at most",
     )
     # The reference kernels pool the stored values, zero point included, and never requantise.
