@@ -11,7 +11,6 @@ from tflite_frontend.offline_plan import read_offline_plan
 from . import vela_adapter
 from .backends.ethos_u.container import Stretch, build_container, find_stretches, is_npu
 from .backends.ethos_u.emitter import Emitter
-from .backends.ethos_u.performance import estimate
 from .backends.ethos_u.registers import with_our_registers
 from .errors import InputError, VerificationError
 from .figures import memory_figures, outcome, unsized_tensors
@@ -40,7 +39,7 @@ def compile_model(
     schedule = placement.schedule
 
     tell("encoding weights")
-    emitter = Emitter(placement, target, max_block_dependency)
+    emitter = Emitter(plan, max_block_dependency)
     steps = {step.passes[0]: step for step in schedule.steps}
     streams = {
         stretch: emitter.stream([steps[item] for item in stretch if item in steps])
@@ -68,19 +67,17 @@ def compile_model(
     )
     working = [r for r in placement.regions if not r.ranges.memory_type.is_permanent]
     placement = replace(placement, regions=(*working, *constants))
-    commands = (command for stream in streams.values() for command in stream.commands)
     return CompiledModel(
         data=data,
         plan=replace(
             plan,
             memory=memory_figures(placement, target, plan.options),
             placement=placement,
-            outcome=outcome(plan.outcome.optimise, placement),
+            outcome=outcome(plan.outcome.optimise, placement, plan.outcome.cycles),
         ),
         kernels=tuple(sorted({op.label for graph in written.subgraphs for op in graph.operators})),
         origins={key: tuple(streams[part].origins) for key, part in container.stretches.items()},
         cpu_positions=container.originals,
-        performance=estimate(commands, sum(map(len, payloads.values())), target),
     )
 
 

@@ -16,13 +16,18 @@ from .target.memory import Area
 _SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
 
-def outcome(strategy: str, placement: Placement) -> Outcome:
+def bytes_used(placement: Placement) -> dict[str, int]:
+    """By area name."""
     used: Counter[str] = Counter()
     for region in placement.regions:
         used[region.ranges.area.value] += placement.reserved(region)
+    return dict(used)
+
+
+def outcome(strategy: str, placement: Placement, cycles: int | None) -> Outcome:
     cascades = [step for step in placement.schedule.steps if step.stripes]
     stripes = sum(len(step.stripes) for step in cascades)
-    return Outcome(strategy, dict(used), len(cascades), stripes)
+    return Outcome(strategy, bytes_used(placement), len(cascades), stripes, cycles)
 
 
 def memory_figures(placement: Placement, target: Target, options: Options) -> dict[str, AreaUse]:

@@ -31,6 +31,8 @@ class Options:
     hillclimb_max_iterations: int = DEFAULT_ITERATIONS
     ignore_ops: Sequence[str] = ()
     """Kinds of operator to keep on the CPU, as in "SOFTMAX"."""
+    sweep: bool = False
+    """Find the plans between the smallest and the fastest too, for the reports to list."""
 
     def __post_init__(self) -> None:
         alignment = parse_size(self.cpu_tensor_alignment)

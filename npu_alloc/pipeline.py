@@ -10,16 +10,17 @@ from typing import Any
 from tflite_frontend import Model, ModelError, read_model
 
 from .errors import InputError
-from .figures import memory_figures, outcome
+from .figures import bytes_used, memory_figures, outcome
 from .files import PathLike, read_bytes
 from .limits import check_plannable
 from .notes import missing_kernels, notes
 from .options import PERFORMANCE, SIZE, Options
 from .precompiled.contents import read_contents
 from .precompiled.inspection import inspect
-from .records import Plan
+from .records import Outcome, Plan
 from .schedule.placing import capacity
-from .schedule.scheduler import Scheduler
+from .schedule.scheduler import Proposal
+from .schedule.tradeoff import TradeOff
 from .target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
 from .target.description import Target, load_target
 from .target.lowering.model import lower_model
@@ -95,26 +96,54 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
     tell("lowering operators and packing passes")
     lowered = lower_model(model, options.ignore_ops)
     tell("scheduling and placing")
-    placements = Scheduler(lowered.program, target, options).run()
-    for strategy, placement in placements.items():
-        tell(f"verifying the plan for {strategy}")
-        verify(placement, target, options.cpu_tensor_alignment)
-
+    trade_off = TradeOff([lowered.program], target, options)
+    strategies = choose_strategies(trade_off, target, options)
     has_limit = capacity(Area.SRAM, target, options) is not None
     chosen = options.optimise or (PERFORMANCE if has_limit else SIZE)
     other = SIZE if chosen == PERFORMANCE else PERFORMANCE
+    ends = trade_off.smallest, trade_off.within(trade_off.fastest.sram)
+    front = trade_off.front() if options.sweep else []
+    tell("verifying the plans")
+    for proposal in {id(p): p for p in (*strategies.values(), *ends, *front)}.values():
+        verify(proposal.placement, target, options.cpu_tensor_alignment)
+
+    def summed_up(strategy: str, proposal: Proposal) -> Outcome:
+        return outcome(strategy, proposal.placement, proposal.cycles)
+
+    placement = strategies[chosen].placement
     return Plan(
-        memory=memory_figures(placements[chosen], target, options),
+        memory=memory_figures(placement, target, options),
         operators={"npu": lowered.npu_operator_count, "cpu": len(lowered.cpu_operators)},
-        notes=tuple(notes(model, lowered, placements[chosen], target)),
+        notes=tuple(notes(model, lowered, placement, target)),
         warnings=missing_kernels(lowered.cpu_operators),
         model_name=name,
         model=model,
         is_precompiled=False,
         target=target,
         options=options,
-        placement=placements[chosen],
+        placement=placement,
         cpu_operators=lowered.cpu_operators,
-        outcome=outcome(chosen, placements[chosen]),
-        alternative=outcome(other, placements[other]),
+        outcome=summed_up(chosen, strategies[chosen]),
+        alternative=summed_up(other, strategies[other]),
+        ends=(summed_up(SIZE, ends[0]), summed_up(PERFORMANCE, ends[1])),
+        front=tuple(summed_up(PERFORMANCE if n else SIZE, p) for n, p in enumerate(front)),
+        performance=strategies[chosen].performance,
     )
+
+
+def choose_strategies(trade_off: TradeOff, target: Target, options: Options) -> dict[str, Proposal]:
+    """Stripes and slices take flash, so a budget for that can rule out either end."""
+    limit = capacity(Area.SRAM, target, options)
+    limit = trade_off.fastest.sram if limit is None else limit
+
+    def fits(proposal: Proposal) -> bool:
+        used = bytes_used(proposal.placement)
+        return all(used.get(area, 0) <= int(size) for area, size in options.budgets.items())
+
+    small, fast = trade_off.smallest, trade_off.within(limit)
+    has_other_budget = bool(options.budgets.keys() - {Area.SRAM.value})
+    if has_other_budget and not (fits(small) and fits(fast)):
+        fitting = [p for p in trade_off.front() if fits(p)]
+        small = next(iter(fitting), small)
+        fast = next((p for p in reversed(fitting) if p.sram <= limit), small if fitting else fast)
+    return {SIZE: small, PERFORMANCE: fast}

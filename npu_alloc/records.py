@@ -8,14 +8,28 @@ from enum import Enum
 
 from tflite_frontend.cascades import CascadedPass
 from tflite_frontend.graph import Model
+from tflite_frontend.operations import Frame
 from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
 
 from .allocators.problem import Offsets, Problem
 from .options import Options
+from .target.blocks import Work
+from .target.cost.jobs import Pattern
 from .target.description import Target
 from .target.lowering.model import CpuOperator
 from .target.memory import Area, Layout, MemoryType
+
+
+@dataclass(frozen=True, slots=True)
+class Staging:
+    """A pass's weights are copied to a buffer in SRAM, and read from there."""
+
+    size: int
+    slice_channels: int | None = None
+    """Slices of this many output channels take turns in the buffer's two halves."""
+    is_early: bool = False
+    """The buffer is live from the step before, so that the copy overlaps that step's work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +42,10 @@ class Schedule:
     """Tensors that lie in a dedicated cache, not in the arena."""
     bricked: frozenset[int] = frozenset()
     """Tensors that are laid out as NHCWB16."""
-    staged: Mapping[Pass, int] = field(default_factory=dict)
-    """Passes whose weights are copied to SRAM before they are read -> the buffer's bytes."""
+    staged: Mapping[Pass, Staging] = field(default_factory=dict)
+
+    def layout(self, tensor: int) -> Layout:
+        return Layout.NHCWB16 if tensor in self.bricked else Layout.NHWC
 
 
 class Purpose(Enum):
@@ -143,6 +159,55 @@ class Outcome:
     """Bytes, by area name."""
     cascades: int
     stripes: int
+    cycles: int | None
+    """An estimate for the NPU's share. None for a compiled model whose streams we cannot read."""
+
+
+@dataclass(frozen=True, slots=True)
+class Flow:
+    """Bytes that one pass moves to or from one buffer."""
+
+    purpose: Purpose
+    tensor: int | None
+    area: Area
+    is_write: bool
+    pattern: Pattern
+    size: int
+    """The distinct bytes."""
+    moved: int
+    """Each counted as often as it crosses the bus."""
+
+
+@dataclass(frozen=True, slots=True)
+class PassCost:
+    """What one pass of the NPU does, over all its stripes."""
+
+    source: Pass
+    work: Work
+    block: Frame
+    kernels: int
+    macs: int
+    operations: int
+    """The products of a convolution, the taps of a pool, or the results of anything else."""
+    npu_cycles: int
+    cycles: int
+    """Its share of the run, waits for memory included."""
+    flows: tuple[Flow, ...]
+
+    def stored(self, purpose: Purpose) -> int:
+        """The bytes of its weights with their scale records, or of its commands."""
+        return sum(flow.size for flow in self.flows if flow.purpose is purpose)
+
+
+@dataclass(frozen=True, slots=True)
+class Performance:
+    """Estimates for one run of the NPU's share of a model, with each subgraph at each call."""
+
+    passes: tuple[PassCost, ...]
+    cycles: int
+
+    def traffic(self, area: Area) -> int:
+        return sum(flow.moved for cost in self.passes for flow in cost.flows if flow.area is area)
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -167,6 +232,12 @@ class Plan:
     outcome: Outcome
     alternative: Outcome
     """What the other value of --optimise would give."""
+    ends: tuple[Outcome, Outcome]
+    """The smallest plan found and the fastest, whatever the budgets."""
+    front: tuple[Outcome, ...]
+    """If it was asked for: the plans that no other beats in both SRAM and cycles."""
+    performance: Performance | None
+    """None for a compiled model, which has no passes."""
 
     def __repr__(self) -> str:
         used = ", ".join(f"{area} {use.used} B" for area, use in self.memory.items())
@@ -182,16 +253,6 @@ class Origin:
     channels: range
 
 
-@dataclass(frozen=True, slots=True)
-class Performance:
-    """Estimates for one run of the NPU's share of a model."""
-
-    macs: int
-    npu_cycles: int
-    total_cycles: int
-    traffic: Mapping[Area, int]
-
-
 @dataclass(frozen=True, slots=True, repr=False)
 class CompiledModel:
     """A model that can be flashed. `data`, `plan` and `kernels` are public, and no more."""
@@ -205,7 +266,6 @@ class CompiledModel:
     """For each ethos-u operator, by subgraph and position: one for each of its kernels."""
     cpu_positions: Mapping[tuple[int, int], int]
     """For each of the original's operators that it keeps: its position in the original."""
-    performance: Performance
 
     def __repr__(self) -> str:
         return f"<CompiledModel of {len(self.data)} B for {self.plan!r}>"

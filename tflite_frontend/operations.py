@@ -59,6 +59,15 @@ class View:
         )
         return (row, column, channel) if is_box else None
 
+    def rows_in(self, frame: Frame) -> range | None:
+        """The rows of that frame in which the view's rows lie, if it is row-wise: one in each."""
+        rows, columns, channels = self.shape
+        first, start = divmod(self.offset, frame[1] * frame[2])
+        step, spare = divmod(self.row_stride, frame[1] * frame[2]) if rows > 1 else (1, 0)
+        end = start + (columns - 1) * self.column_stride + channels
+        is_row_wise = step > 0 and not spare and end <= frame[1] * frame[2]
+        return range(first, first + rows * step, step) if is_row_wise else None
+
 
 @dataclass(frozen=True, slots=True)
 class Slide:
@@ -73,6 +82,10 @@ class Slide:
     @property
     def extent(self) -> int:
         return (self.size - 1) * self.dilation + 1
+
+    def inputs(self, outputs: int) -> int:
+        """How many the hardware fetches, counted after any upscaling."""
+        return (outputs - 1) * self.stride + self.extent - self.pad_before - self.pad_after
 
 
 class Upscale(Enum):
@@ -111,6 +124,15 @@ class Operation:
     table: int | None = None
     arithmetic: object = None
     """The target's own record of zero points, scaling and clamping."""
+
+    @property
+    def accumulates(self) -> bool:
+        """It adds up its input's rows, one in each kernel. Its output's rows all lie in one place."""
+        return self.kind == "ACCUMULATE"
+
+    def operands(self, is_first: bool) -> tuple[View, ...]:
+        """What one kernel reads. A sum starts from a constant, and then goes on from itself."""
+        return (self.reads[0], self.writes[0]) if self.accumulates and not is_first else self.reads
 
     @property
     def tensors(self) -> tuple[int, ...]:

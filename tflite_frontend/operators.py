@@ -28,16 +28,18 @@ class Traits:
     is_elementwise: bool = False
     """Each output element needs only the input elements at its own place, so an accelerator
     may write it over them."""
-    cpu_in_place: frozenset[DataType] = frozenset()
-    """Types for which TFLite Micro's reference and CMSIS-NN kernels both run in place."""
+    cpu_in_place: frozenset[tuple[DataType, DataType]] = frozenset()
+    """Types of input and output for which TFLite Micro's reference and CMSIS-NN kernels both
+    run in place."""
     takes_padding: bool = False
     """Its own padding counts as real zero, so a PAD in front can be folded into it."""
     may_take_scratch: bool = True
     """Some kernel for it might ask TFLite Micro for scratch bytes in the arena."""
 
 
-_INT8 = frozenset({DataType.INT8})
-_COMMON = _INT8 | {DataType.INT16, DataType.FLOAT32}
+_INT8 = frozenset({(DataType.INT8, DataType.INT8)})
+_COMMON = _INT8 | {(dtype, dtype) for dtype in (DataType.INT16, DataType.FLOAT32)}
+_TO_INT8 = _INT8 | {(DataType.FLOAT32, DataType.INT8)}
 
 _GROUPS = {
     "RESHAPE SQUEEZE EXPAND_DIMS": Traits(is_view=True, may_take_scratch=False),
@@ -48,9 +50,11 @@ _GROUPS = {
     "RELU RELU6 LEAKY_RELU HARD_SWISH LOGISTIC TANH": Traits(
         Rows.SAME, is_elementwise=True, cpu_in_place=_INT8
     ),
-    "QUANTIZE": Traits(Rows.SAME, is_elementwise=True, cpu_in_place=_INT8, may_take_scratch=False),
+    "QUANTIZE": Traits(
+        Rows.SAME, is_elementwise=True, cpu_in_place=_TO_INT8, may_take_scratch=False
+    ),
     "ABS COPY SHIFT_LEFT SHIFT_RIGHT COUNT_LEADING_ZEROS": Traits(Rows.SAME, is_elementwise=True),
-    "SUM_OVER_DEPTH": Traits(Rows.SAME),
+    "SUM_OVER_DEPTH ACCUMULATE": Traits(Rows.SAME),
     "SOFTMAX": Traits(cpu_in_place=_COMMON),
 }
 _TRAITS = {kind: traits for kinds, traits in _GROUPS.items() for kind in kinds.split()}

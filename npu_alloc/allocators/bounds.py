@@ -36,10 +36,14 @@ def _changes(problem: Problem) -> Counter[int]:
             start = max(start, counted_until.get(buffer.content, 0))
             counted_until[buffer.content] = max(start, span.stop)
         hold(start, span.stop, buffer.size)
+    savings: dict[tuple[int, int], int] = {}
     for overlap in problem.overlaps:
         first, second = problem.buffers[overlap.first], problem.buffers[overlap.second]
         closest = min(max(0, overlap.least), overlap.most)
         shared = max(min(closest + first.size, second.size) - max(closest, 0), 0)
-        for a, b in product(first.lifetime, second.lifetime):
+        pair = overlap.first, overlap.second
+        savings[pair] = max(shared, savings.get(pair, 0))
+    for pair, shared in savings.items():
+        for a, b in product(*(problem.buffers[index].lifetime for index in pair)):
             hold(max(a.start, b.start), min(a.stop, b.stop), -shared)
     return changes

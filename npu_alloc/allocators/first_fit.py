@@ -61,14 +61,21 @@ class FirstFit:
 
     def place(self, order: Iterable[int]) -> list[int]:
         """The offset of each group."""
-        at = [-1 if group.fixed_offset is None else group.fixed_offset for group in self.groups]
+        at = self.unplaced()
         for g in order:
             if at[g] < 0:
-                group = self.groups[g]
-                taken = [(at[n] + lo, at[n] + hi) for n, lo, hi in self._rules[g] if at[n] >= 0]
-                taken += [(b.start - group.size + 1, b.stop) for b in self._problem.blocked]
-                at[g] = lowest_free(taken, group.alignment)
+                at[g] = lowest_free(self.forbidden(g, at), self.groups[g].alignment)
         return at
+
+    def unplaced(self) -> list[int]:
+        """-1 for each group, but for those with a fixed offset."""
+        return [-1 if group.fixed_offset is None else group.fixed_offset for group in self.groups]
+
+    def forbidden(self, g: int, at: Sequence[int]) -> list[tuple[int, int]]:
+        """The intervals in which a group cannot start, given those that are placed."""
+        taken = [(at[n] + lo, at[n] + hi) for n, lo, hi in self._rules[g] if at[n] >= 0]
+        size = self.groups[g].size
+        return taken + [(b.start - size + 1, b.stop) for b in self._problem.blocked]
 
     def offsets(self, placed: Sequence[int]) -> Offsets:
         """The offset of each buffer. An empty one is in no group, and takes no space."""
@@ -98,16 +105,20 @@ def _live_together(problem: Problem) -> Iterator[tuple[int, int]]:
 
 def _forbidden_differences(problem: Problem) -> _Forbidden:
     """[a][b] lists the intervals in which offset(a) - offset(b) must not lie."""
-    allowed = {(o.first, o.second): (o.least, o.most) for o in problem.overlaps}
-    allowed |= {(o.second, o.first): (-o.most, -o.least) for o in problem.overlaps}
+    allowed: dict[tuple[int, int], list[tuple[int, int]]] = {}
+    for o in problem.overlaps:
+        allowed.setdefault((o.first, o.second), []).append((o.least, o.most))
+        allowed.setdefault((o.second, o.first), []).append((-o.most, -o.least))
     forbidden: _Forbidden = [{} for _ in problem.buffers]
     for a, b in _live_together(problem):
         first, second = problem.buffers[a], problem.buffers[b]
         low, high = 1 - first.size, second.size
         is_equal = first.content is not None and first.content == second.content
-        intervals = [(low, high)]
-        if permit := allowed.get((a, b), (0, 0) if is_equal else None):
-            intervals = [(low, min(permit[0], high)), (max(permit[1] + 1, low), high)]
+        intervals = []
+        for least, most in sorted(allowed.get((a, b), [(0, 0)] if is_equal else [])):
+            intervals.append((low, min(least, high)))
+            low = max(most + 1, low)
+        intervals.append((low, high))
         forbidden[a][b] = [(low, high) for low, high in intervals if low < high]
         forbidden[b][a] = [(1 - high, 1 - low) for low, high in forbidden[a][b]]
     return forbidden

@@ -1,4 +1,5 @@
-"""HillClimb: a search over first-fit orders, starting from the best of a few.
+"""HillClimb: a search over first-fit orders, starting from the best of a few, one of which
+comes from placing buffers at both ends of the memory.
 
 Each iteration picks a group that reaches above the lower bound, walks a few steps through
 its neighbours, and moves the group that it arrives at to a neighbour's place in the order.
@@ -19,6 +20,7 @@ from .bounds import lower_bound
 from .first_fit import FirstFit
 from .greedy import largest_first
 from .problem import Effort, Offsets, Problem
+from .two_ended import place_two_ended
 
 PATIENCE = 400
 _LONGEST_WALK = 3
@@ -43,7 +45,14 @@ def allocate_hill_climb(problem: Problem, effort: Effort) -> Offsets:
 
     order = min(_starting_orders(fit), key=lambda start: score(fit.place(start)))
     best = current = fit.place(order)
-    best_score = current_score = score(best)
+    for capacity in (bound, limit):
+        if capacity is not None and bound <= capacity < bound + score(best)[0]:
+            swept = place_two_ended(fit, capacity)
+            rising = sorted(range(len(swept)), key=swept.__getitem__)
+            if score(settled := fit.place(rising)) < score(current):
+                order, current = rising, settled
+            best = min(best, current, swept, key=score)
+    best_score, current_score = score(best), score(current)
     stale = 0
     for _ in range(effort.max_iterations):
         must_improve = limit is not None and bound <= limit < bound + best_score[0]

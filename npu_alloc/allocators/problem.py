@@ -49,7 +49,7 @@ class Overlap:
 class Problem:
     buffers: tuple[Buffer, ...]
     overlaps: tuple[Overlap, ...] = ()
-    """One at most for any pair."""
+    """Several for one pair, with the same buffer first, are alternatives."""
     blocked: tuple[Interval, ...] = ()
     """Bytes that no buffer may use."""
     capacity: int | None = None

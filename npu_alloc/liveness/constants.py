@@ -8,7 +8,7 @@ from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import Engine, Operation
 
 from ..allocators.problem import Buffer, Interval
-from ..records import LiveRanges, Purpose, Schedule, Slot
+from ..records import LiveRanges, Performance, Purpose, Schedule, Slot
 from ..sizes import round_up
 from ..target import estimates
 from ..target.description import Target
@@ -16,7 +16,11 @@ from ..target.memory import BUFFER_ALIGNMENT, MemoryType
 from .collector import Collector
 
 
-def constant_ranges(schedule: Schedule, target: Target) -> list[LiveRanges]:
+def constant_ranges(
+    schedule: Schedule, target: Target, performance: Performance
+) -> list[LiveRanges]:
+    """The sizes of weights and commands are those that the plan was priced with."""
+    costs = {cost.source: cost for cost in performance.passes}  # A subgraph is stored once.
     tensors = schedule.program.tensors
     always = (Interval(0, len(schedule.steps)),)
     npu = Collector(target, MemoryType.PERMANENT_NPU)
@@ -31,12 +35,18 @@ def constant_ranges(schedule: Schedule, target: Target) -> list[LiveRanges]:
                 continue
             key = (purpose, tensors[tensor].data, _encoding(operation, purpose, tensors))
             if key not in contents:
-                contents[key] = len(contents), _stored_bytes(tensors[tensor], purpose)
+                size = len(tensors[tensor].data or b"")
+                if purpose in (Purpose.WEIGHTS, Purpose.SCALES):
+                    size = estimates.scale_bytes(tensors[tensor].shape[0])
+                if purpose is Purpose.WEIGHTS:
+                    size = costs[item].stored(Purpose.WEIGHTS) - size
+                contents[key] = len(contents), round_up(size, BUFFER_ALIGNMENT)
             content, size = contents[key]
             buffer = Buffer(tensors[tensor].name, size, always, BUFFER_ALIGNMENT, content=content)
             home.slots[tensor] = Slot(home.memory_type, home.add(buffer, purpose))
 
-    if size := _command_bytes(schedule):
+    commands = sum(cost.stored(Purpose.COMMANDS) for cost in costs.values())
+    if size := round_up(commands, BUFFER_ALIGNMENT):
         cpu.add(Buffer("command streams", size, always, BUFFER_ALIGNMENT), Purpose.COMMANDS)
     graph = Buffer("graph, names and metadata", _graph_bytes(schedule), always, BUFFER_ALIGNMENT)
     cpu.add(graph, Purpose.GRAPH)
@@ -64,40 +74,10 @@ def _encoding(operation: Operation, purpose: Purpose, tensors: tuple[Tensor, ...
     return operation.kind, tensors[operation.weights].shape, dilation, input_bits
 
 
-def _stored_bytes(tensor: Tensor, purpose: Purpose) -> int:
-    if purpose is Purpose.WEIGHTS:
-        size = estimates.encoded_weight_bytes(tensor)
-    elif purpose is Purpose.SCALES:
-        size = tensor.shape[0] * estimates.SCALE_RECORD_BYTES
-    else:
-        size = len(tensor.data or b"")
-    return round_up(size, BUFFER_ALIGNMENT)
-
-
 def _graph_bytes(schedule: Schedule) -> int:
     """The file describes each tensor that the CPU or the runtime sees."""
     program = schedule.program
     visible = (item.operation for item in program.passes if item.operation.engine is not Engine.NPU)
     tensors = (program.tensors[t] for t in {t for operation in visible for t in operation.tensors})
     size = estimates.FILE_BYTES + sum(map(estimates.description_bytes, tensors))
-    return round_up(size, BUFFER_ALIGNMENT)
-
-
-def _command_bytes(schedule: Schedule) -> int:
-    """A subgraph has one stream, however many places call it."""
-    size = 0
-    previous = None
-    for step in {step.passes: step for step in schedule.steps}.values():
-        for item in step.passes:
-            operation = item.operation
-            setup = item.operators, operation.kind, operation.weights, operation.arithmetic
-            if operation.engine is Engine.NPU:
-                is_repeat = setup == previous
-                size += (
-                    estimates.COMMAND_BYTES_PER_REPEAT
-                    if is_repeat
-                    else estimates.COMMAND_BYTES_PER_PASS
-                )
-            previous = setup
-        size += max(len(step.stripes) - len(step.passes), 0) * estimates.COMMAND_BYTES_PER_STRIPE
     return round_up(size, BUFFER_ALIGNMENT)

@@ -45,27 +45,26 @@ class Lifetimes:
         return (tensor, step) in self._ends
 
     def takeover(
-        self, passes: Sequence[Pass], step: int, is_cached: Callable[[int], bool]
+        self, item: Pass, step: int, is_cached: Callable[[int], bool]
     ) -> tuple[int, int] | None:
-        """The output of passes that end at `step`, and a dying input that it may overwrite."""
-        writes = passes[-1].operation.writes
+        """The output of a pass that runs whole, and a dying input that it may overwrite."""
+        writes = item.operation.writes
         if not writes or not self.starts_at(output := writes[0].tensor, step):
             return None
         source = overwritable_input(
-            passes,
+            item.operation,
             self._program.tensors,
             lambda t: self.ends_at(t, step) and is_cached(t) == is_cached(output),
         )
         return None if source is None else (output, source)
 
 
-def private_to_npu(program: Program) -> frozenset[int]:
-    """Tensors that live within one unbroken stretch of NPU passes.
+def private_to_npu(program: Program, lifetimes: Lifetimes) -> frozenset[int]:
+    """Tensors that live within one unbroken stretch of NPU passes. Each pass is a step.
 
     Any other is an input or output of an ethos-u operator or a CPU operator, so the runtime
     sees it: it must lie in the arena, as NHWC, at the CPU's alignment.
     """
-    lifetimes = Lifetimes(program, [(item,) for item in program.passes])
     breaks = [0]
     for item in program.passes:
         breaks.append(breaks[-1] + (item.operation.engine is not Engine.NPU))

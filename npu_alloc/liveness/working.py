@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 
+from tflite_frontend.cascades import Growth
 from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import frame_of
 
@@ -35,20 +37,28 @@ def working_ranges(
     cache = Collector(target, MemoryType.SCRATCH_FAST)
     lifetimes = Lifetimes(program, [step.passes for step in schedule.steps])
     rolling = {t: rows for step in schedule.steps for t, rows in step.rolling_rows.items()}
+    sharers = {t: group for step in schedule.steps for group in step.sharing for t in group}
     for tensor, spans in lifetimes.spans.items():
-        layout = Layout.NHCWB16 if tensor in schedule.bricked else Layout.NHWC
-        rows = rolling.get(tensor)
-        size = storage_bytes(program.tensors[tensor], layout, rows)
+        is_cached = tensor in schedule.cached
+        home = cache if is_cached else arena
+        if tensor in home.slots:
+            continue
+        group = [t for t in sharers.get(tensor, [tensor]) if (t in schedule.cached) == is_cached]
+        layouts = {t: schedule.layout(t) for t in group}
+        size = max(storage_bytes(program.tensors[t], layouts[t], rolling.get(t)) for t in group)
         alignment = BUFFER_ALIGNMENT if tensor in private else cpu_alignment
         purpose = Purpose.VARIABLE if tensor in program.state else Purpose.FEATURE_MAP
-        home = cache if tensor in schedule.cached else arena
-        buffer = Buffer(program.tensors[tensor].name, size, spans, alignment)
-        index = home.add(buffer, Purpose.ROLLING if rows else purpose)
-        home.slots[tensor] = Slot(home.memory_type, index, 0, layout, rows)
+        buffer = Buffer(program.tensors[group[0]].name, size, spans, alignment)
+        index = home.add(buffer, Purpose.ROLLING if tensor in rolling else purpose)
+        for t in group:
+            home.slots[t] = Slot(home.memory_type, index, 0, layouts[t], rolling.get(t))
 
     for number, step in enumerate(schedule.steps):
-        pair = lifetimes.takeover(step.passes, number, schedule.cached.__contains__)
-        if pair:
+        for home in (arena, cache):
+            if step.growth and (overlap := overlap_of(step.growth, home.slots)):
+                home.overlaps[overlap] = None
+        is_cached_now = schedule.cached.__contains__
+        if not step.stripes and (pair := lifetimes.takeover(step.passes[0], number, is_cached_now)):
             home = cache if pair[0] in schedule.cached else arena
             home.overlaps[Overlap(*(home.slots[tensor].buffer for tensor in pair))] = None
     _add_weight_buffers(schedule, cache if target.has_dedicated_cache else arena)
@@ -56,11 +66,20 @@ def working_ranges(
     return [home.finish(is_estimate=not target.accelerator.is_modelled) for home in homes]
 
 
+def overlap_of(growth: Growth, slots: Mapping[int, Slot]) -> Overlap | None:
+    """None unless both its tensors are in this memory."""
+    if growth.output not in slots or growth.source not in slots:
+        return None
+    buffers = slots[growth.output].buffer, slots[growth.source].buffer
+    return Overlap(*buffers, growth.least, growth.most)
+
+
 def _add_weight_buffers(schedule: Schedule, sram: Collector) -> None:
     spans = defaultdict(list)
     for number, step in enumerate(schedule.steps if schedule.staged else ()):
-        for item in step.passes:
-            spans[item].append(Interval(number, number + 1))
-    for item, size in schedule.staged.items():
-        buffer = Buffer(f"weights of {item.name}", size, tuple(spans[item]), BUFFER_ALIGNMENT)
+        for item in schedule.staged.keys() & step.passes:
+            spans[item].append(Interval(number - schedule.staged[item].is_early, number + 1))
+    for item, staging in schedule.staged.items():
+        name = f"weights of {item.name}"
+        buffer = Buffer(name, staging.size, tuple(spans[item]), BUFFER_ALIGNMENT)
         sram.weight_buffers[item] = sram.add(buffer, Purpose.WEIGHT_BUFFER)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from tflite_frontend.errors import ModelError
 from tflite_frontend.graph import Model
 
+from ..errors import VerificationError
 from ..figures import memory_figures, outcome
 from ..notes import missing_kernels, notes_on_sizes
 from ..options import SIZE, Options
@@ -32,7 +33,7 @@ def inspect(name: str, model: Model, contents: Contents, target: Target, options
         if not is_ethos_u(op)
     )
     total = sum(len(graph.operators) for graph in model.subgraphs)
-    result = outcome(options.optimise or SIZE, placement)
+    result = outcome(options.optimise or SIZE, placement, _cycles(model, target))
     return Plan(
         memory=memory_figures(placement, target, options),
         operators={"npu": total - len(on_cpu), "cpu": len(on_cpu)},
@@ -47,7 +48,19 @@ def inspect(name: str, model: Model, contents: Contents, target: Target, options
         cpu_operators=on_cpu,
         outcome=result,
         alternative=result,
+        ends=(result, result),
+        front=(),
+        performance=None,
     )
+
+
+def _cycles(model: Model, target: Target) -> int | None:
+    from .pricing import price_streams  # Planning alone should not pay for this import.
+
+    try:
+        return price_streams(model, target).cycles
+    except VerificationError:  # It has commands that we do not know, as an Ethos-U85's has.
+        return None
 
 
 def _check_target(contents: Contents, target: Target) -> None:

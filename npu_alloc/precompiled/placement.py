@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tflite_frontend.cascades import build_cascade
+from tflite_frontend.cascades import CascadedPass
 from tflite_frontend.graph import Model, Subgraph
 from tflite_frontend.operations import Engine, Operation, View
 from tflite_frontend.passes import Pass, operator_name
@@ -81,7 +81,7 @@ def _schedule(model: Model, contents: Contents) -> Schedule:
         {},
         frozenset(state - contents.scratch),
     )
-    return Schedule(program, tuple(build_cascade([item], 1) for item in timeline))
+    return Schedule(program, tuple(CascadedPass((item,)) for item in timeline))
 
 
 def _pass(graph: Subgraph, number: int, first_id: int, position: int) -> Pass:

@@ -18,17 +18,18 @@ _AREAS = {
 
 def summary_csv(compiled: CompiledModel, network: str) -> str:
     """As in Vela, sizes are KiB and traffic is bytes."""
-    plan, performance = compiled.plan, compiled.performance
-    target = plan.target
+    plan = compiled.plan
+    target, performance = plan.target, plan.performance
+    assert performance is not None
     used = {area: use.used for area, use in plan.memory.items()}
-    seconds = performance.total_cycles / (target.core_clock_hz or 1)
+    seconds = performance.cycles / (target.core_clock_hz or 1)
     cache = target.arena_cache_size
     estimates = {
         "inference_time": seconds,
         "inferences_per_second": 1 / seconds if seconds else 0.0,
-        "cycles_npu": performance.npu_cycles,
-        "cycles_total": performance.total_cycles,
-        **{f"{name}_total_bytes": performance.traffic.get(a, 0) for name, a in _AREAS.items()},
+        "cycles_npu": sum(cost.npu_cycles for cost in performance.passes),
+        "cycles_total": performance.cycles,
+        **{f"{name}_total_bytes": performance.traffic(a) for name, a in _AREAS.items()},
     }
     row = {
         "experiment": "default",
@@ -41,7 +42,7 @@ def summary_csv(compiled: CompiledModel, network: str) -> str:
         / 1024,
         "batch_size": 1,
         **{f"{name}_memory_used": used.get(a.value, 0) / 1024 for name, a in _AREAS.items()},
-        "nn_macs": performance.macs,
+        "nn_macs": sum(cost.macs for cost in performance.passes),
         **estimates,
         "estimated_columns": " ".join(estimates),
     }

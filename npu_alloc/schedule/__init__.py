@@ -1,1 +1,1 @@
-"""Chooses which passes to cascade, what a dedicated cache holds, and each layout."""
+"""Chooses the order of passes, their cascades, weight buffers, layouts and what a cache holds."""

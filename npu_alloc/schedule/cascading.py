@@ -1,90 +1,134 @@
-"""Cuts a chain into cascades, by dynamic programming over where each one starts.
+"""Cuts a run into steps, by dynamic programming over where each one starts.
 
 `least_peak` finds the fewest bytes that any cutting needs. `choose_cuts` then finds, for a
-limit, the cutting that fetches least again, so only what has to be striped is, and in the
-tallest stripes that fit. Both take time in proportion to passes times `MAX_CASCADE_PASSES`.
+limit, the fastest cutting, with each cascade's stripe height and the weights that it keeps in
+SRAM. Both try up to `MAX_PASSES` starts for each pass, but quick lower bounds on bytes and on
+cycles rule out most of them before their stripes are worked out.
+
+A cascade's heights are sampled and its resident weights picked greedily, so a cutting is the
+fastest of those tried.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
-from .chains import Chain
+from ..target.cost.passes import Prices
+from .runs import Cut, Run
 
-MAX_CASCADE_PASSES = 32
+UNLIMITED = 1 << 62
 
 
 @dataclass(frozen=True, slots=True)
-class Cut:
-    """Passes `first` to `last` of a chain, both included, as one step."""
-
-    first: int
-    last: int
-    stripe_height: int = 1
-
-
-def _firsts(last: int) -> range:
-    """From the shortest cascade to the longest, so that a tie goes to the shorter."""
-    return range(last, max(last - MAX_CASCADE_PASSES, -1), -1)
+class Choice:
+    cut: Cut
+    excess: int
+    """The bytes beyond its allowance."""
+    charge: float
+    resident: tuple[int, ...] = ()
+    """The passes whose weights stay in SRAM while the stripes run."""
 
 
-def _least_rolling(chain: Chain, first: int, last: int) -> int:
-    return chain.rolling_bytes(first, last, chain.heights(first, last)[0]) if first < last else 0
-
-
-def _least_bytes(chain: Chain, first: int, last: int) -> int:
-    return chain.whole_bytes(first, last) + _least_rolling(chain, first, last)
-
-
-def least_peak(chain: Chain) -> int:
-    peaks = [0]
-    for last in range(len(chain.passes)):
-        peaks.append(min(max(peaks[n], _least_bytes(chain, n, last)) for n in _firsts(last)))
+def least_peak(run: Run, enough: int) -> int:
+    """Or `enough`, if that is more: a peak that something else sets anyway."""
+    peaks = [enough]
+    for last in range(len(run.passes)):
+        best = max(peaks[last], run.bytes_needed(Cut(last, last)))
+        starts = run.starts(last) if best > enough else ()
+        for bound, first in sorted((max(peaks[n], bound), n) for n, bound in starts):
+            if bound >= best:
+                break
+            need = run.bytes_needed(Cut(first, last, run.heights(first, last)[0]))
+            best = min(best, max(peaks[first], need))
+        peaks.append(best)
     return peaks[-1]
 
 
-def choose_cuts(chain: Chain, limit: int, tall: bool = True) -> list[Cut]:
-    """Stay within `limit`; where nothing can, exceed it by as little in all as possible.
+def choose_cuts(
+    run: Run, prices: Sequence[Prices | None], limit: int, allowances: Sequence[int], stages: bool
+) -> list[Choice]:
+    """No step needs over `limit`, which must be the least peak or more. Each stays within its
+    passes' `allowances` too, or else exceeds them by as little in all as it can."""
 
-    Without `tall`, stripes are as low as they can be, which leaves the allocator more room.
-    """
-    singles = [Cut(n, n) for n in range(len(chain.passes))]
-    if all(chain.whole_bytes(cut.first, cut.last) <= limit for cut in singles):
-        return singles
-    costs = [(0, 0)]  # For each prefix: bytes over the limit, then bytes fetched again.
-    endings: list[Cut] = []
-    for last in range(len(chain.passes)):
-        choices = []
-        for first in _firsts(last):
-            rolling = _least_rolling(chain, first, last)
-            if rolling > limit:
+    def whole(at: int) -> Choice:
+        cut, price = Cut(at, at), prices[at]
+        room = allowances[at] - run.bytes_needed(cut)
+        return Choice(cut, max(-room, 0), price.best_way(room * stages).charge if price else 0)
+
+    ideal = [0.0, *accumulate(p.best_way(UNLIMITED * stages).charge if p else 0 for p in prices)]
+    totals: list[tuple[int, float] | None] = [(0, 0.0)]
+    endings: list[Choice | None] = []
+    for last in range(len(run.passes)):
+        best: tuple[int, float] = UNLIMITED, 0.0
+        ending = None
+        if (before := totals[last]) and run.bytes_needed(Cut(last, last)) <= limit:
+            ending = whole(last)
+            best = before[0] + ending.excess, before[1] + ending.charge
+        hopes, allowance = [], allowances[last]
+        is_ideal = best[0] == 0 and best[1] <= ideal[last + 1] * (1 + 1e-9)
+        for first, bound in () if is_ideal else run.starts(last):
+            allowance = min(allowance, allowances[first])
+            if (before := totals[first]) and bound <= limit:
+                hope = max(bound - allowance, 0), ideal[last + 1] - ideal[first]
+                hopes.append(((before[0] + hope[0], before[1] + hope[1]), first, allowance, before))
+        for hope, first, allowance, before in sorted(hopes):
+            if hope >= (best[0], best[1] * (1 - 1e-9)):
                 break
-            room = limit - chain.whole_bytes(first, last)
-            over = max(rolling - room, 0)
-            height, fetches = 1, 0
-            if first < last:
-                height = _best_height(chain, first, last, room if tall else 0)
-                fetches = chain.extra_fetches(first, last, height)
-            cost = costs[first][0] + over, costs[first][1] + fetches
-            choices.append((cost, Cut(first, last, height)))
-        cost, cut = min(choices, key=lambda choice: choice[0])
-        costs.append(cost)
-        endings.append(cut)
-    cuts = [endings[-1]]
-    while cuts[-1].first:
-        cuts.append(endings[cuts[-1].first - 1])
-    return cuts[::-1]
+            choice = _best_stripes(run, prices, Cut(first, last), limit, allowance, stages)
+            if choice and (total := (before[0] + choice.excess, before[1] + choice.charge)) < best:
+                best, ending = total, choice
+        totals.append(best if ending else None)
+        endings.append(ending)
+    choices: list[Choice] = []
+    while not choices or choices[-1].cut.first:
+        ending = endings[choices[-1].cut.first - 1 if choices else -1]
+        assert ending
+        choices.append(ending)
+    return choices[::-1]
 
 
-def _best_height(chain: Chain, first: int, last: int, room: int) -> int:
-    """The fewest stripes whose rolling buffers fit `room`, at the lowest height that does it."""
-    heights = chain.heights(first, last)
-    fitting = bisect_right(heights, room, key=lambda h: chain.rolling_bytes(first, last, h))
-    if fitting <= 1:
-        return heights[0]
-    tallest = heights[fitting - 1]
-    fewest = chain.extra_fetches(first, last, tallest)
-    return heights[
-        bisect_left(heights, -fewest, key=lambda h: -chain.extra_fetches(first, last, h))
-    ]
+def _best_stripes(
+    run: Run, prices: Sequence[Prices | None], span: Cut, limit: int, allowance: int, stages: bool
+) -> Choice | None:
+    """Spare bytes go to taller stripes, or to resident weights, or some to each."""
+    cuts = [Cut(span.first, span.last, height) for height in run.heights(span.first, span.last)]
+    if run.bytes_needed(cuts[0]) > limit:
+        return None
+    members = [(at, p) for at in range(span.first, span.last + 1) if (p := prices[at])]
+    tall = low = _tallest(run, cuts, allowance)
+    if stages:
+        weights = sum(price.buffer_bytes for _, price in members)
+        low = _tallest(run, cuts[: tall + 1], allowance - weights)
+    tried = dict.fromkeys((tall, (tall + low) // 2, low))
+    choices = (_priced(run, members, cuts[n], allowance, stages) for n in tried)
+    fitting = (choice for choice in choices if run.bytes_needed(choice.cut) <= limit)
+    return min(fitting, key=lambda choice: (choice.excess, choice.charge))
+
+
+def _tallest(run: Run, cuts: Sequence[Cut], room: int) -> int:
+    """The last that fits, or else the first. Low stripes are the slowest to work out."""
+    if run.bytes_needed(cuts[0]) >= room:
+        return 0
+    return bisect_right(cuts, room, 1, key=run.bytes_needed) - 1
+
+
+def _priced(
+    run: Run, members: Sequence[tuple[int, Prices]], cut: Cut, allowance: int, stages: bool
+) -> Choice:
+    room, is_alone = allowance - run.bytes_needed(cut), len(members) == 1
+    excess, total, gains = max(-room, 0), 0.0, []
+    for at, price in members:
+        heights = run.stripe_heights(cut, at)
+        total += price.striped(heights, False, is_alone)
+        if stages and 0 < price.buffer_bytes <= room:
+            gain = price.gain(heights, is_alone)
+            gains.append((-gain / price.buffer_bytes, at, gain, price.buffer_bytes))
+    resident = []
+    for _, at, gain, size in sorted(gains):
+        if gain > 0 and size <= room:
+            room, total = room - size, total - gain
+            resident.append(at)
+    return Choice(cut, excess, total, tuple(resident))

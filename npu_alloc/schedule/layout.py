@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
 
@@ -11,71 +10,69 @@ from tflite_frontend.program import Program
 
 from ..liveness.working import storage_bytes
 from ..records import Placement, Region
+from ..sizes import round_up
 from ..target.memory import BRICK_CHANNELS, Layout
+from .gaps import Gaps
 from .placing import Placer
 
-# How near to the lower bound the channel padding may fill a step. A fuller schedule is
-# harder to place, so there are several tries. The last pads nothing, and always succeeds.
-_FULLNESS = (Fraction(1), Fraction(3, 4), Fraction(1, 2), Fraction(0))
+_MOST_PADDING = Fraction(1, 2)  # The spare lanes cross the bus too.
 
 
-def with_bricks(placement: Placement, placer: Placer) -> Placement:
-    program = placement.schedule.program
-    legal = placer.private - _needing_nhwc(program)
-    for fullness in _FULLNESS:
-        bricked = frozenset(
-            tensor
-            for region in placement.regions
-            for tensor in _affordable(program, region, legal, int(region.lower_bound * fullness))
-        )
-        trial = placer.place(replace(placement.schedule, bricked=bricked))
-        if all(a.size <= b.size for a, b in zip(trial.regions, placement.regions, strict=True)):
-            return trial
-    return placement
+def brick_padding(program: Program, private: frozenset[int]) -> dict[int, Fraction]:
+    """The tensors that can be laid out in bricks -> the share by which that makes them grow.
 
-
-def _needing_nhwc(program: Program) -> set[int]:
-    """Bricks can be addressed only as a box of rows, columns and channels that starts on one."""
-    barred = set()
+    Bricks can be addressed only as a box of rows, columns and channels that starts on one.
+    """
+    legal = set(private)
     for item in program.passes:
         operation = item.operation
         if operation.kind == "SUM_OVER_DEPTH":
-            barred.add(operation.reads[0].tensor)
+            legal.discard(operation.reads[0].tensor)
         for view in operation.reads + operation.writes:
-            frame = frame_of(program.tensors[view.tensor].shape)
-            corner = view.corner_in(frame) if all(frame) else None
-            if corner is None or corner[2] % BRICK_CHANNELS:
-                barred.add(view.tensor)
-    return barred
+            if view.tensor in legal:
+                corner = view.corner_in(frame_of(program.tensors[view.tensor].shape))
+                if corner is None or corner[2] % BRICK_CHANNELS:
+                    legal.discard(view.tensor)
+    depths = {tensor: frame_of(program.tensors[tensor].shape)[2] for tensor in sorted(legal)}
+    return {t: Fraction(round_up(n, BRICK_CHANNELS) - n, n) for t, n in depths.items()}
 
 
-def _affordable(
-    program: Program, region: Region, legal: frozenset[int], ceiling: int
-) -> Iterator[int]:
-    """Tensors whose padding fits under the ceiling, in order of first use."""
-    live = list(region.live_bytes)
-    buffers, slots = region.ranges.problem.buffers, region.ranges.slots
-    for tensors in _sharing_bytes(region):
-        if not legal.issuperset(tensors):
-            continue
-        slot = slots[tensors[0]]
-        bricks = storage_bytes(program.tensors[tensors[0]], Layout.NHCWB16, slot.rolling_rows)
-        padding = bricks - buffers[slot.buffer].size
-        if padding:
-            spans = (span for tensor in tensors for span in buffers[slots[tensor].buffer].lifetime)
-            steps = {step for span in spans for step in range(span.start, span.stop)}
-            if any(live[step] + padding > ceiling for step in steps):
-                continue
-            for step in steps:
-                live[step] += padding
-        yield from tensors
+def with_bricks(placement: Placement, placer: Placer, padding: dict[int, Fraction]) -> Placement:
+    """A tensor that would grow must have its buffer to itself, and find a gap to move to."""
+    schedule, bricked, everything = placement.schedule, set(), []
+    for region in placement.regions:
+        ranges, offsets = region.ranges, list(region.offsets)
+        overlaps, gaps = ranges.problem.overlaps, Gaps(region, region.size)
+        shared = {index for overlap in overlaps for index in (overlap.first, overlap.second)}
+        holders = [slot.buffer for slot in ranges.slots.values()]
+        shared.update(
+            a for a, b in zip(sorted(holders), sorted(holders)[1:], strict=False) if a == b
+        )
+        for tensors in _in_place_together(region):
+            if all(padding.get(tensor) == 0 for tensor in tensors):
+                bricked.update(tensors)
+            elif padding.get(tensors[0], 1) <= _MOST_PADDING:
+                slot, record = ranges.slots[tensors[0]], schedule.program.tensors[tensors[0]]
+                buffer = ranges.problem.buffers[slot.buffer]
+                steps = [n for span in buffer.lifetime for n in range(span.start, span.stop)]
+                sizes = buffer.size, storage_bytes(record, Layout.NHCWB16, slot.rolling_rows)
+                if slot.buffer not in shared and placer.reuses:
+                    start = gaps.move(steps, offsets[slot.buffer], *sizes)
+                    if start is not None:
+                        offsets[slot.buffer] = start
+                        bricked.add(tensors[0])
+        everything.append(tuple(offsets))
+    return placer.amended(replace(schedule, bricked=frozenset(bricked)), everything)
 
 
-def _sharing_bytes(region: Region) -> list[list[int]]:
-    """Tensors that take over each other's bytes must have one layout."""
-    groups = {slot.buffer: [tensor] for tensor, slot in region.ranges.slots.items()}
-    heads = {buffer: buffer for buffer in groups}
+def _in_place_together(region: Region) -> list[list[int]]:
+    """Tensors that take over each other's bytes element for element must have one layout."""
+    holders = {slot.buffer: tensor for tensor, slot in region.ranges.slots.items()}
+    groups = {tensor: [tensor] for tensor in region.ranges.slots}
+    heads = {tensor: tensor for tensor in groups}
     for overlap in region.ranges.problem.overlaps:  # In order of time, the output first.
-        heads[overlap.first] = heads[overlap.second]
-        groups[heads[overlap.first]] += groups.pop(overlap.first)
+        if overlap.least == overlap.most == 0:
+            output, source = holders[overlap.first], holders[overlap.second]
+            heads[output] = heads[source]
+            groups[heads[output]] += groups.pop(output)
     return list(groups.values())

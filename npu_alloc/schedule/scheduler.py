@@ -1,86 +1,197 @@
-"""Finds the schedule for each strategy, by proposing schedules and trying to place them."""
+"""Schedules one program for a goal in bytes, by proposing schedules and trying to place them."""
 
 from __future__ import annotations
 
-from tflite_frontend.cascades import CascadedPass, build_cascade
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from tflite_frontend.cascades import CascadedPass
+from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
 
-from ..liveness.lifetimes import private_to_npu
-from ..options import PERFORMANCE, SIZE, Options
-from ..records import Placement, Schedule
-from ..target.description import Target
-from ..target.memory import Area
-from .cascading import choose_cuts, least_peak
-from .chains import find_chains
-from .layout import with_bricks
-from .placing import Placer, capacity
+from ..liveness.lifetimes import Lifetimes, private_to_npu
+from ..options import Options
+from ..records import Performance, Placement, Schedule, Staging
+from ..target.cost.passes import CostModel, Home, Prices
+from ..target.memory import Area, Layout
+from .cascading import UNLIMITED, Choice, choose_cuts, least_peak
+from .layout import brick_padding, with_bricks
+from .performance import measure
+from .placing import Placer
+from .runs import Cut, Occupation, Run
 from .spilling import fit_cache
 from .staging import with_staged_weights
 
-_UNLIMITED = 1 << 62
-_TRIES_ABOVE_THE_FLOOR = 4
+_TRIES = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """A placed and priced schedule."""
+
+    placement: Placement
+    performance: Performance
+
+    @property
+    def sram(self) -> int:
+        return self.placement.sram.size
+
+    @property
+    def cycles(self) -> int:
+        return self.performance.cycles
+
+
+@dataclass(frozen=True, slots=True)
+class _Draft:
+    schedule: Schedule
+    charge: float
+    origins: Mapping[CascadedPass, tuple[Run, Choice]]
 
 
 class Scheduler:
-    def __init__(self, program: Program, target: Target, options: Options) -> None:
-        self._program = program
-        self._target = target
-        # Staging reuses bytes, which LinearAlloc is there to avoid.
-        is_linear = options.tensor_allocator == "LinearAlloc"
-        self._stages_weights = not (target.constants_occupy_sram or is_linear)
-        private = private_to_npu(program)
+    def __init__(self, program: Program, model: CostModel, options: Options) -> None:
+        self.program = program
+        self._model = model
+        target = model.target
+        lifetimes = Lifetimes(program, [(item,) for item in program.passes])
+        private = private_to_npu(program, lifetimes)
         self._placer = Placer(target, options, private)
+        self._stages = self._placer.reuses and not target.constants_occupy_sram
+        self._padding = brick_padding(program, private)
         dedicated = target.has_dedicated_cache
         self._cacheable = private if dedicated else frozenset()
-        self._chains = find_chains(program, lambda t: not dedicated or t in private)
-        self._floor = max(least_peak(chain) for chain in self._chains)
-        limit = capacity(Area.SRAM, target, options)
-        self._limit = _UNLIMITED if limit is None else limit
+        in_sram = private.__contains__ if dedicated else lambda _: True
+        self._runs = Occupation(program, lifetimes, in_sram, self._placer.reuses).runs()
+        self._drafts: dict[tuple[int, int], _Draft] = {}
+        self._twins: dict[CascadedPass, CascadedPass | None] = {}
+        self._priced: dict[Pass, tuple[object, Prices]] = {}
+        rigid = (run for run in self._runs if not run.has_stripes)
+        self.rigid_peak = max(run.bytes_needed(Cut(0, 0)) for run in rigid)
+        """Of the passes that cannot be striped, which is a quick lower bound on `floor`."""
 
-    def run(self) -> dict[str, Placement]:
-        """Size aims at the least peak that cascading allows, and Performance at the limit."""
-        small, fast = self._aim_at(self._floor), self._aim_at(self._limit)
-        # An allocator can be lucky with one schedule and not with the other.
-        if fast.sram.size < small.sram.size:
-            small = fast
-        elif fast.sram.size > max(self._limit, small.sram.size):
-            fast = small
-        return {SIZE: small, PERFORMANCE: fast}
+    @cached_property
+    def floor(self) -> int:
+        """The least peak of live bytes that any cascades allow."""
+        floor = self.rigid_peak
+        for run in self._runs:
+            floor = least_peak(run, floor)
+        return floor
 
-    def _aim_at(self, goal: int) -> Placement:
-        if self._cacheable:
-            schedule = self._schedule(min(goal, self._limit))
-            placement = fit_cache(schedule, self._placer, self._limit)
-        else:
-            placement = self._fit_arena(max(goal, self._floor))
-        placement = with_bricks(placement, self._placer)
-        if self._stages_weights:
-            placement = with_staged_weights(placement, self._placer, self._target)
-        return self._placer.with_constants(placement)
+    def forecast(self, goal: int) -> float:
+        """About the cycles that a goal of `floor` or more would give, without placing anything."""
+        return self._first_draft(goal, goal).charge
+
+    def fit(self, goal: int, spends: bool) -> Proposal:
+        """The fastest found within `goal`, or else the smallest. A dedicated cache is never
+        exceeded. Weight buffers only fill gaps, unless it `spends` all that the goal allows."""
+        if not self._cacheable:
+            return self._finish(self._fit_arena(max(goal, self.floor)), goal * spends)
+        drafts = [self._first_draft(max(goal, self.floor), goal)]
+        if goal < self.floor and spends:  # Low stripes can cost more than the slower memory does.
+            drafts.append(self._first_draft(UNLIMITED, UNLIMITED))
+        proposals = (self._finish(self._fit_cache(draft, goal), goal * spends) for draft in drafts)
+        return min(proposals, key=lambda proposal: proposal.cycles)
+
+    def _fit_cache(self, draft: _Draft, goal: int) -> Placement:
+        if (
+            goal >= self.floor
+            and (placement := self._fit_arena(goal)).sram.size <= self._placer.limit
+        ):
+            return placement
+        return fit_cache(draft.schedule, self._placer, self._twins_of(draft))
 
     def _fit_arena(self, goal: int) -> Placement:
-        """Placing can take more than the live bytes. If so, cascade more to make up for it."""
-        trials = []
-        limit = goal
-        while True:
-            trials.append(self._placer.place(self._schedule(limit)))
-            sram = trials[-1].sram
-            if sram.size <= goal:
-                return trials[-1]
-            if limit == self._floor:
+        """Placing can take more than the live bytes. If so, the steps around the trouble get a
+        smaller allowance, and the search is repeated."""
+        draft, allowances = self._first_draft(goal, goal), {}
+        trials: list[tuple[Placement, _Draft]] = []
+        for _ in range(_TRIES):
+            placement = self._placer.place(draft.schedule, goal, self._twins_of(draft), True)
+            if placement.sram.size <= goal:
+                return placement
+            trials.append((placement, draft))
+            for step, allowance in self._tighter(draft, placement, goal):
+                for item in step.passes:
+                    allowances[item] = min(allowance, allowances.get(item, goal))
+            draft = self._draft(goal, goal, allowances)
+            if draft.schedule == trials[-1][1].schedule:
                 break
-            limit = max(min(limit, sram.lower_bound) - (sram.size - goal), self._floor)
-            if len(trials) == _TRIES_ABOVE_THE_FLOOR:
-                limit = self._floor
-        trials.append(self._placer.place(self._schedule(limit, tall=False)))
-        return min(trials, key=lambda trial: trial.sram.size)
+        best, draft = min(trials, key=lambda trial: trial[0].sram.size)
+        searched = self._placer.place(draft.schedule, twins=self._twins_of(draft))
+        return min(best, searched, key=lambda placement: placement.sram.size)
 
-    def _schedule(self, limit: int, tall: bool = True) -> Schedule:
-        cascades: dict[Pass, CascadedPass] = {}
-        for chain in self._chains:
-            for cut in choose_cuts(chain, limit, tall):
-                passes = chain.passes[cut.first : cut.last + 1]
-                cascades[passes[0]] = build_cascade(passes, cut.stripe_height)
-        steps = tuple(cascades[item] for item in self._program.passes if item in cascades)
-        return Schedule(self._program, steps, self._cacheable)
+    def _tighter(
+        self, draft: _Draft, placement: Placement, goal: int
+    ) -> Iterator[tuple[CascadedPass, int]]:
+        sram = placement.sram
+        for buffer, start in zip(sram.ranges.problem.buffers, sram.offsets, strict=True):
+            if (excess := start + buffer.size - goal) > 0:
+                first = buffer.lifetime[0].start
+                yield draft.schedule.steps[first], sram.live_bytes[first] - excess
+
+    def _first_draft(self, limit: int, allowance: int) -> _Draft:
+        if (limit, allowance) not in self._drafts:
+            self._drafts[limit, allowance] = self._draft(limit, allowance, {})
+        return self._drafts[limit, allowance]
+
+    def _draft(self, limit: int, allowance: int, exceptions: Mapping[Pass, int]) -> _Draft:
+        origins: dict[CascadedPass, tuple[Run, Choice]] = {}
+        staged: dict[Pass, Staging] = {}
+        for run in self._runs:
+            prices = [self._likely_prices.get(item) for item in run.passes]
+            allowances = [exceptions.get(item, allowance) for item in run.passes]
+            for choice in choose_cuts(run, prices, limit, allowances, self._stages):
+                origins[run.step(choice.cut)] = run, choice
+                for item in (run.passes[at] for at in choice.resident):
+                    staged[item] = Staging(self._likely_prices[item].buffer_bytes)
+        by_first = {step.passes[0]: step for step in origins}
+        steps = tuple(by_first[item] for item in self.program.passes if item in by_first)
+        schedule = Schedule(self.program, steps, self._cacheable, staged=staged)
+        return _Draft(schedule, sum(choice.charge for _, choice in origins.values()), origins)
+
+    def _twins_of(self, draft: _Draft) -> dict[CascadedPass, CascadedPass]:
+        for step, (run, choice) in draft.origins.items():
+            if step not in self._twins:
+                self._twins[step] = run.upward(choice.cut)
+        return {step: twin for step in draft.origins if (twin := self._twins[step])}
+
+    def _finish(self, placement: Placement, ceiling: int) -> Proposal:
+        size = placement.sram.size
+        if self._stages:
+            prices = self._prices(self._home(placement.schedule.cached, self._free_bricks))
+            placement = with_staged_weights(placement, self._placer, prices, max(size, ceiling))
+        if placement.sram.size > max(size, placement.sram.lower_bound):
+            tidied = self._placer.place(placement.schedule, placement.sram.size, is_quick=True)
+            placement = min(placement, tidied, key=lambda choice: choice.sram.size)
+        placement = with_bricks(placement, self._placer, self._padding)
+        home = self._home(placement.schedule.cached, placement.schedule.bricked)
+        performance = measure(placement.schedule, self._model, self._prices(home), home)
+        return Proposal(self._placer.with_constants(placement, performance), performance)
+
+    @cached_property
+    def _free_bricks(self) -> frozenset[int]:
+        return frozenset(tensor for tensor, share in self._padding.items() if not share)
+
+    @cached_property
+    def _likely_prices(self) -> dict[Pass, Prices]:
+        """Before anything is spilled, and with bricks wherever they cost no bytes."""
+        return self._prices(self._home(self._cacheable, self._free_bricks))
+
+    def _home(self, cached: frozenset[int], bricked: frozenset[int]) -> Home:
+        arena = self._model.target.arena_area
+        return lambda tensor: (
+            Area.SRAM if tensor in cached else arena,
+            Layout.NHCWB16 if tensor in bricked else Layout.NHWC,
+        )
+
+    def _prices(self, home: Home) -> dict[Pass, Prices]:
+        for item in self.program.passes:
+            operation = item.operation
+            if operation.engine is Engine.NPU and operation.writes:
+                homes = [home(view.tensor) for view in operation.reads + operation.writes]
+                if item not in self._priced or self._priced[item][0] != homes:
+                    prices = self._model.prices(operation, self.program.tensors, home)
+                    self._priced[item] = homes, prices
+        return {item: prices for item, (_, prices) in self._priced.items()}

@@ -1,94 +1,71 @@
-"""Gives weights that are read more than once a buffer in SRAM, where there are bytes to spare.
+"""Spends the free bytes of a finished placement on copies of weights, where that is faster.
 
-A buffer goes into a gap of the finished placement, so it never adds to the size or to the peak.
+A pass that runs whole can use a gap of almost any size, because its weights come in slices. If
+the gap is free during the step before as well, the first copy overlaps that step's work.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from tflite_frontend.cascades import CascadedPass
-from tflite_frontend.graph import Tensor
 from tflite_frontend.passes import Pass
 
-from ..records import Placement, Region
-from ..sizes import round_up
-from ..target import estimates
-from ..target.blocks import Work, choose_block
-from ..target.description import Target
-from ..target.memory import BRICK_CHANNELS, BUFFER_ALIGNMENT
-from .placing import Placer, placed
-
-_MARGIN = 4, 3  # The real weights can be about this much larger than the estimate.
+from ..records import Placement, Staging
+from ..target.cost.passes import Prices
+from .gaps import Gaps
+from .placing import Placer
 
 
-def with_staged_weights(placement: Placement, placer: Placer, target: Target) -> Placement:
+def with_staged_weights(
+    placement: Placement, placer: Placer, prices: Mapping[Pass, Prices], ceiling: int
+) -> Placement:
+    """No buffer reaches above `ceiling`."""
     schedule, sram = placement.schedule, placement.sram
-    numbers: dict[tuple[Pass, ...], list[int]] = defaultdict(list)
+    numbers: dict[CascadedPass, list[int]] = defaultdict(list)
     for number, step in enumerate(schedule.steps):
-        numbers[step.passes].append(number)
-    occupancy = _Occupancy(sram)
-    sizes: dict[Pass, int] = {}
-    offsets = []
-    for steps in numbers.values():
-        wishes = sorted(
-            _wishes(schedule.steps[steps[0]], schedule.program.tensors, target),
-            key=lambda wish: -wish[0],
-        )
-        gaps = occupancy.gaps(steps) if wishes else []
-        # Staying below the peak keeps the step that sets it the one that reports name.
-        spare = sram.lower_bound - max(sram.live_bytes[n] for n in steps) - BUFFER_ALIGNMENT
-        for _, item, least, most in wishes:
-            room, start = max(gaps, default=(0, 0))
-            if (size := min(most, room, spare)) >= least:
-                gaps[gaps.index((room, start))] = room - size, start + size
-                spare -= size
-                sizes[item] = size
-                offsets.append(start)
-    if not sizes:
+        numbers[step].append(number)
+    gaps, staged, offsets = Gaps(sram, ceiling), dict(schedule.staged), list(sram.offsets)
+
+    def stage(item: Pass, steps: list[int], staging: Staging) -> None:
+        if (start := gaps.take(steps, staging.size)) is not None:
+            staged[item] = staging
+            offsets.append(start)
+
+    idle = 0.0
+    for step, steps in numbers.items():
+        item, hidden, idle = step.passes[0], idle, 0.0
+        if step.stripes:
+            for item in _by_gain(step, prices, staged):
+                stage(item, steps, Staging(prices[item].buffer_bytes))
+        elif price := prices.get(item):
+            longer = [*(number - 1 for number in steps), *steps]
+            late = price.best_way(gaps.largest(steps) if price.buffer_bytes else 0)
+            early = price.best_way(gaps.largest(longer), hidden) if hidden else late
+            is_early = hidden > 0 and early.charge - min(early.lead_in, hidden) < late.charge
+            way = early if is_early else late
+            if way.buffer_bytes:
+                staging = Staging(way.buffer_bytes, way.slice_channels, is_early)
+                stage(item, longer if is_early else steps, staging)
+            idle = way.idle
+    if len(staged) == len(schedule.staged):
         return placement
-    schedule = replace(schedule, staged=sizes)
-    ranges = placer.ranges(schedule)[-1]
-    region = placed(ranges, (*sram.offsets, *offsets), len(schedule.steps))
-    return Placement(schedule, tuple(region if r is sram else r for r in placement.regions))
+    everything = [tuple(offsets) if r is sram else r.offsets for r in placement.regions]
+    return placer.amended(replace(schedule, staged=staged), everything)
 
 
-def _wishes(
-    step: CascadedPass, tensors: Sequence[Tensor], target: Target
-) -> Iterator[tuple[int, Pass, int, int]]:
-    """How often a pass reads its weights, and the least and the most bytes that it could use."""
-    for item in step.passes:
-        operation = item.operation
-        if operation.weights is None:
-            continue
-        work = Work.of(operation, tensors, step.stripe_height)
-        stripes = -(-operation.writes[0].shape[0] // work.output[0])
-        reads = stripes * work.positions(choose_block(work, target.accelerator.core, True))
-        if reads > 1:
-            likely = estimates.staged_bytes(tensors[operation.weights])
-            least = most = round_up(likely * _MARGIN[0] // _MARGIN[1], BUFFER_ALIGNMENT)
-            if not step.stripes:  # Then two slices of one brick each may take turns.
-                least = min(most, most * 2 * BRICK_CHANNELS // work.output[2] + 256)
-            yield reads, item, least, most
-
-
-class _Occupancy:
-    def __init__(self, region: Region) -> None:
-        self._size = region.size
-        placings = zip(region.ranges.problem.buffers, region.offsets, strict=True)
-        rows = [(at, at + b.size, s.start, s.stop) for b, at in placings for s in b.lifetime]
-        self._rows = np.array(sorted(rows), np.int64).reshape(-1, 4)
-
-    def gaps(self, steps: Sequence[int]) -> list[tuple[int, int]]:
-        """The size and start of each run of bytes that is free at all those steps."""
-        is_live = ((self._rows[:, 2:3] <= steps) & (steps < self._rows[:, 3:])).any(1)
-        gaps, top = [], 0
-        for start, stop in [*self._rows[is_live, :2].tolist(), (self._size, self._size)]:
-            if start > top:
-                gaps.append((start - top, top))
-            top = max(top, stop)
-        return gaps
+def _by_gain(
+    step: CascadedPass, prices: Mapping[Pass, Prices], staged: Mapping[Pass, Staging]
+) -> Iterator[Pass]:
+    """The passes that would gain by resident weights, with the most for each byte first."""
+    heights: list[Counter[int]] = [Counter() for _ in step.passes]
+    for position, start, stop in step.stripes:
+        heights[position][stop - start] += 1
+    gains = [
+        (prices[item].gain(found, len(step.passes) == 1) / prices[item].buffer_bytes, item)
+        for item, found in zip(step.passes, heights, strict=True)
+        if prices[item].buffer_bytes and item not in staged
+    ]
+    return (item for gain, item in sorted(gains, key=lambda pair: -pair[0]) if gain > 0)

@@ -125,12 +125,17 @@ def read_payload(payload: bytes) -> tuple[Hardware, list[int]]:
 
 def actions(words: list[int]) -> Iterator[tuple[str, int, Registers]]:
     """Each command before STOP that does something, its parameter, and the registers by then."""
+    return (action[1:] for action in positioned_actions(words))
+
+
+def positioned_actions(words: list[int]) -> Iterator[tuple[int, str, int, Registers]]:
+    """Likewise, each after the number of words that have been read by then."""
     registers = Registers()
-    stream = iter(words)
-    for word in stream:
+    stream = enumerate(words, 1)
+    for position, word in stream:
         code, parameter = word & 0x3FF, word >> 16
         if word & _HAS_DATA and code in _LONG_REGISTERS:
-            registers[_LONG_REGISTERS[code]] = next(stream, 0) | parameter << 32
+            registers[_LONG_REGISTERS[code]] = next(stream, (0, 0))[1] | parameter << 32
         elif word & _HAS_DATA or not (code in _SHORT_REGISTERS or code in _ACTIONS):
             raise VerificationError("command stream", f"{word:#010x} is no known command")
         elif code in _SHORT_REGISTERS:
@@ -138,5 +143,5 @@ def actions(words: list[int]) -> Iterator[tuple[str, int, Registers]]:
         elif _ACTIONS[code] == "STOP":
             return
         else:
-            yield _ACTIONS[code], parameter, registers
+            yield position, _ACTIONS[code], parameter, registers
     raise VerificationError("command stream", "it ends without STOP")

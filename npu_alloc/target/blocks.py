@@ -1,4 +1,4 @@
-"""Chooses the block in which the NPU makes an operation's output.
+"""The blocks in which the NPU can make an operation's output.
 
 Two input blocks and two blocks of accumulators must fit in SHRAM. Weights are fetched again
 for each block position in rows and columns, and the input for each position in channels.
@@ -7,7 +7,7 @@ for each block position in rows and columns, and the input for each position in 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -26,9 +26,7 @@ TABLE_BANKS = 2
 MAX_BLOCK_DEPENDENCY = 3
 _OUTPUT_BANKS = 2
 _LARGEST_BLOCK = (32, 64, 128)
-_FILTER_PIECE = 8
-_BLOCK_OVERHEAD_BYTES = 64  # Starting a block takes about as long as fetching this much.
-_SLOW_MEMORY_FACTOR = 8  # Flash against SRAM, in Arm's systems.
+FILTER_PIECE = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,19 +39,25 @@ class Work:
     input_bits: int
     window: Window
     has_table: bool
+    part_kernel_first: bool = False
+    """The order of a convolution's weights: taps in fours, and not channels in 32s."""
 
     @classmethod
-    def of(cls, operation: Operation, tensors: Sequence[Tensor], rows: int | None = None) -> Work:
-        """`rows` is the height of a stripe."""
+    def of(cls, operation: Operation, tensors: Sequence[Tensor]) -> Work:
         source, (height, width, depth) = operation.reads[0], operation.writes[0].shape
-        return cls(
-            operation.kind,
-            (min(height, rows or height), width, depth),
+        work = cls(
+            "ADD" if operation.accumulates else operation.kind,
+            (height, width, depth),
             source.shape[2],
             tensors[source.tensor].dtype.bits,
             operation.window or Window(),
             operation.table is not None,
         )
+        if work.kind != "CONV_2D":
+            return work
+        other = replace(work, part_kernel_first=True)
+        is_leaner = other.padded_weights_per_channel < work.padded_weights_per_channel
+        return other if is_leaner or work.input_depth <= 8 else work
 
     @property
     def is_elementwise(self) -> bool:
@@ -70,43 +74,49 @@ class Work:
         return {"CONV_2D": taps * self.input_depth, "DEPTHWISE_CONV_2D": taps}.get(self.kind, 0)
 
     @property
-    def part_kernel_first(self) -> bool:
-        """The order of weights that needs the least filler: taps in fours, or channels in 32s."""
-        taps, depth = self.window.rows.size * self.window.columns.size, self.input_depth
-        by_taps = round_up(depth, 8) * round_up(taps, 32 // self.input_bits)
-        by_depth = round_up(depth, 256 // self.input_bits) * taps
-        return self.kind == "CONV_2D" and (depth <= 8 or by_taps < by_depth)
+    def padded_weights_per_channel(self) -> int:
+        """With the filler that the order of the weights needs."""
+        taps = self.window.rows.size * self.window.columns.size
+        if self.kind == "DEPTHWISE_CONV_2D":
+            return round_up(taps, 4)
+        if self.part_kernel_first:
+            return round_up(self.input_depth, 8) * round_up(taps, 32 // self.input_bits)
+        return round_up(self.input_depth, self.depth_at_once) * taps
 
-    def positions(self, block: Any) -> Any:
-        """How often the weights are fetched. `block` is a frame, or three arrays of sizes."""
-        return -(-self.output[0] // block[0]) * -(-self.output[1] // block[1])
+    @property
+    def depth_at_once(self) -> int:
+        """The input channels that a kernel which mixes them takes in one go."""
+        return min(16 if self.part_kernel_first else 32, 256 // self.input_bits)
 
-    def input_bytes(self, block: Any) -> Any:
-        """What the blocks fetch of one input, counting each time that they do."""
-        rows, columns = (
-            _spanned(np.minimum(block[n], self.output[n]), slide.stride, slide.extent, self.window)
-            for n, slide in enumerate((self.window.rows, self.window.columns))
+    def part(self, rows: int, slide: Slide, channels: int) -> Work:
+        """A stripe with that kernel along its rows, or a slice of the output's channels."""
+        return Work(
+            self.kind,
+            (rows, self.output[1], channels),
+            self.input_depth if self.mixes_channels else channels,
+            self.input_bits,
+            Window(slide, self.window.columns, self.window.upscale),
+            self.has_table,
+            self.part_kernel_first,
         )
-        repeats = -(-self.output[2] // block[2]) if self.mixes_channels else 1
-        pixels = self.positions(block) * rows * columns
-        return pixels * repeats * self.input_depth * self.input_bits // 8
+
+    def block_counts(self, block: Any) -> list[Any]:
+        """Along rows, columns and channels. `block` is a frame, or three arrays of sizes."""
+        return [-(-size // step) for size, step in zip(self.output, block, strict=True)]
 
 
 @lru_cache(maxsize=4096)
-def choose_block(work: Work, core: Core, weights_are_slow: bool) -> Frame:
-    """The block that fetches least. Blocks for a stripe also suit any lower stripe."""
+def candidate_blocks(work: Work, core: Core) -> tuple[tuple[Any, ...], Any]:
+    """A grid of heights, widths and depths, and which of its blocks fit in SHRAM.
+
+    A block that suits a stripe also suits any lower stripe.
+    """
     steps = [max(step, 2) if work.window.upscale else step for step in core.microblock]
     heights, widths = (_even_cuts(work.output[n], steps[n], _LARGEST_BLOCK[n]) for n in (0, 1))
     whole = min(round_up(work.output[2], steps[2]), _LARGEST_BLOCK[2])
     depths = [*range(BRICK_CHANNELS, whole, BRICK_CHANNELS), whole]
-    block = [axis.ravel() for axis in np.meshgrid(heights, widths, depths, indexing="ij")]
-    weights = work.weights_per_channel * work.output[2]
-    weights *= _SLOW_MEMORY_FACTOR if weights_are_slow else 1
-    blocks = work.positions(block) * -(-work.output[2] // block[2])
-    cost = work.positions(block) * weights + work.input_bytes(block)
-    cost = np.where(_fits(work, core, block), cost + blocks * _BLOCK_OVERHEAD_BYTES, 1 << 62)
-    height, width, depth = (int(axis[cost.argmin()]) for axis in block)
-    return height, width, depth
+    grid = np.array(heights)[:, None, None], np.array(widths)[:, None], np.array(depths)
+    return grid, _fits(work, core, grid)
 
 
 def _even_cuts(size: int, step: int, most: int) -> list[int]:
@@ -125,7 +135,7 @@ def _fits(work: Work, core: Core, block: Any) -> Any:
         return round_up(2 * -(-size // BANK_BYTES), granule)
 
     def held(axis: int, slide: Slide) -> Any:
-        extent = min(slide.extent, _FILTER_PIECE)
+        extent = min(slide.extent, FILTER_PIECE)
         return round_up(
             _spanned(block[axis], slide.stride, extent, work.window), core.microblock[axis]
         )

@@ -6,35 +6,61 @@ They are our own, so that a plan is the same whether or not Arm's encoder is ins
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from tflite_frontend.graph import Tensor
 
+from ..sizes import round_up
+from .blocks import Work
 from .lowering.arithmetic import MAX_WEIGHT
+from .memory import BUFFER_ALIGNMENT
 
 COMMAND_BYTES_PER_PASS = 150
-COMMAND_BYTES_PER_STRIPE = 90  # Only the registers that change are written again.
-COMMAND_BYTES_PER_REPEAT = 24  # Another part of one operator differs only in its addresses.
+COMMAND_BYTES_PER_STRIPE = 130  # Only the registers that change are written again.
+COMMAND_BYTES_PER_REPEAT = 24  # A kernel like the one before differs only in its addresses.
+COMMAND_BYTES_PER_TRANSFER = 48
 MAX_STREAM_BYTES = 1 << 24
 SCALE_RECORD_BYTES = 10
 FILE_BYTES = 768  # With no tensor of the model's own in it.
 
-_ENTROPY_OVERHEAD = 1.05
-_STREAM_HEADER_BYTES = 64
+# Bits of the NPU's weight code, fitted to the encoder's output for 741 layers of public models.
+_PER_BIT_OF_VALUES, _PER_BIT_OF_ZEROS, _PER_WEIGHT = 0.96, 1.44, 0.62
+_STREAM_HEADER_BYTES = 12
 
 
-def encoded_weight_bytes(weights: Tensor) -> int:
-    """The NPU's weight code comes close to the entropy of the values."""
-    counts = np.bincount((weights.values() + MAX_WEIGHT).ravel()).tolist()
-    total = weights.elements
-    bits = math.fsum(count * math.log2(total / count) for count in counts if count)
-    return int(bits / 8 * _ENTROPY_OVERHEAD) + _STREAM_HEADER_BYTES
+def encoded_weight_bytes(weights: Tensor, work: Work) -> int:
+    """The code comes close to the entropy of the values, and of where the zeros are. Those
+    include the filler that pads the weights to the hardware's sizes."""
+    counts = np.bincount((weights.values() + MAX_WEIGHT).ravel(), minlength=MAX_WEIGHT + 1).tolist()
+    nonzero = weights.elements - counts.pop(MAX_WEIGHT)
+    places = round_up(weights.shape[0], 8) * work.padded_weights_per_channel
+    bits = (
+        _PER_BIT_OF_VALUES * _entropy(counts)
+        + _PER_BIT_OF_ZEROS * _entropy([nonzero, places - nonzero])
+        + _PER_WEIGHT * nonzero
+    )
+    return round_up(int(bits / 8) + _STREAM_HEADER_BYTES, BUFFER_ALIGNMENT)
 
 
-def staged_bytes(weights: Tensor) -> int:
-    """The weights with their scale records."""
-    return encoded_weight_bytes(weights) + weights.shape[0] * SCALE_RECORD_BYTES
+def scale_bytes(channels: int) -> int:
+    return round_up(channels * SCALE_RECORD_BYTES, BUFFER_ALIGNMENT)
+
+
+def slice_bytes(estimate: int, channels: int, of_channels: int) -> int:
+    """Each slice of the weights and scales is a stream of its own."""
+    return round_up(estimate * channels // of_channels + _STREAM_HEADER_BYTES, BUFFER_ALIGNMENT)
+
+
+def buffer_bytes(estimate: int) -> int:
+    """Room in SRAM for weights of that estimate. It held over 99% of those layers."""
+    return round_up(estimate + estimate // 8 + 64, BUFFER_ALIGNMENT)
+
+
+def _entropy(counts: Sequence[int]) -> float:
+    total = sum(counts)
+    return math.fsum(count * math.log2(total / count) for count in counts if count)
 
 
 def description_bytes(tensor: Tensor) -> int:

@@ -24,6 +24,7 @@ _CPU_IN_PLACE = {
     DataType.INT16: _CPU_ARITHMETIC,
     DataType.FLOAT32: _CPU_ARITHMETIC,
 }
+_FLOAT_TO_INT8 = DataType.FLOAT32, DataType.INT8
 
 
 def replay(placement: Placement) -> None:
@@ -34,6 +35,7 @@ class _Replay:
     def __init__(self, placement: Placement) -> None:
         self._schedule = placement.schedule
         self._shadow = Shadow(placement)
+        self._added: dict[Pass, list[int]] = {}
 
     def run(self) -> None:
         state = self._whole(sorted(self._schedule.program.state))
@@ -46,10 +48,15 @@ class _Replay:
                     self._run_rows(item, 0, item.operation.writes[0].shape[0])
                 else:
                     self._run_whole(item)
+            for item in self._added:
+                raise VerificationError("stripes", f"{item.name} does not add each row once")
         self._expect(state, "the next run")
 
     def _run_rows(self, item: Pass, start: int, stop: int) -> None:
         operation, shadow = item.operation, self._shadow
+        for other in self._added:
+            if other.operation.writes[0].tensor in (view.tensor for view in operation.reads):
+                raise VerificationError("stripes", f"{item.name} reads a sum that is unfinished")
         reads = [
             access
             for view in operation.reads
@@ -59,9 +66,23 @@ class _Replay:
             shadow.homes[read.tensor].slot.layout is not Layout.NHWC for read in reads
         ):
             raise VerificationError("layout", f"{item.name} cannot read bricks")
+        if operation.window and operation.window.upscale and start % 2:
+            raise VerificationError("stripes", f"{item.name} cannot start upscaling at row {start}")
         writes = shadow.rows(operation.writes[0], start, stop, True)
+        if operation.kind == "ACCUMULATE":
+            self._accumulate(item, range(start, stop), reads, writes)
+            return
         in_place = operation.window is None and operation.kind != "SUM_OVER_DEPTH"
         self._step(f"{item.name}, rows [{start}, {stop}),", reads, writes, in_place)
+
+    def _accumulate(self, item: Pass, rows: range, reads: list[Access], sums: list[Access]) -> None:
+        """A sum must be left alone while it grows, and take each row once before it is read."""
+        added = self._added.setdefault(item, [])
+        self._expect(sums if added else [], item.name)
+        self._step(f"{item.name}, rows [{rows.start}, {rows.stop}),", reads, sums, False)
+        added += rows
+        if sorted(added) == list(range(item.operation.writes[0].shape[0])):
+            del self._added[item]
 
     def _run_whole(self, item: Pass) -> None:
         operation = item.operation
@@ -71,6 +92,13 @@ class _Replay:
         in_place = operation.kind in _CPU_VIEWS or all(
             operation.kind in _CPU_IN_PLACE.get(dtype, ()) for dtype in types
         )
+        if operation.kind == "QUANTIZE" and len(reads) == len(writes) == 1:
+            # It goes forwards, so narrow results land on wide values that it has read already.
+            source, result = (self._shadow.homes[access.tensor] for access in reads + writes)
+            narrows = (source.tensor.dtype, result.tensor.dtype) == _FLOAT_TO_INT8
+            if narrows and source.address == result.address:
+                self._expect(reads, item.name)
+                reads = []
         # State and a caller's results are updated where they lie.
         written = {access.tensor for access in writes}
         self._expect([read for read in reads if read.tensor in written], item.name)

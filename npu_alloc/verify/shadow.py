@@ -79,17 +79,22 @@ class Shadow:
         if not held:
             offset += start * strides[0]
             return [self._access(view.tensor, 0, offset, (stop - start, *shape), strides)]
-        if offset >= row_bytes or strides[0] != row_bytes or stop - start > held:
+        first, offset = divmod(offset, row_bytes)
+        step, spare = divmod(strides[0], row_bytes) if view.shape[0] > 1 else (1, 0)
+        end = offset + sum((n - 1) * stride for n, stride in zip(shape, strides[1:], strict=True))
+        if spare or step < 1 or end >= row_bytes or (stop - start - 1) * step >= held:
             raise VerificationError(
                 "rolling buffer",
                 f"{home.tensor.name!r} holds {held} rows, which cannot give rows "
                 f"[{start}, {stop}) of {view}",
             )
-        accesses = []
-        for lap in range(start // held, (stop - 1) // held + 1):
-            top, bottom = max(start - lap * held, 0), min(stop - lap * held, held)
-            at = offset + top * row_bytes
-            accesses.append(self._access(view.tensor, lap, at, (bottom - top, *shape), strides))
+        accesses, strides = [], (step * row_bytes, *strides[1:])
+        while start < stop:
+            lap, slot = divmod(first + start * step, held)
+            rows = min(stop - start, (held - slot + step - 1) // step)
+            at = offset + slot * row_bytes
+            accesses.append(self._access(view.tensor, lap, at, (rows, *shape), strides))
+            start += rows
         return accesses
 
     def _access(

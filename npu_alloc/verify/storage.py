@@ -75,6 +75,10 @@ def check_storage(placement: Placement, cpu_alignment: int) -> None:
     working, constants = homes(placement, permanent=False), homes(placement, permanent=True)
     _check_twins(constants)
     _check_weight_buffers(placement)
+    needs: Counter[tuple[MemoryType, int]] = Counter()
+    for sharer in working.values():
+        key = sharer.slot.memory_type, sharer.slot.buffer
+        needs[key] = max(needs[key], sharer.slot.offset + sharer.size_bytes)
     for tensor, steps in uses.items():
         record = program.tensors[tensor]
         home = (constants if record.is_constant else working).get(tensor)
@@ -84,18 +88,20 @@ def check_storage(placement: Placement, cpu_alignment: int) -> None:
         elif not record.is_constant:
             if tensor in program.state:
                 steps = {0, len(schedule.steps) - 1, *steps}
-            _check_extent(home, steps)
+            _check_extent(home, needs[home.slot.memory_type, home.slot.buffer], steps)
             spans = home.buffer.lifetime
             if any(runtime_steps[span.start] != runtime_steps[span.stop] for span in spans):
                 _check_visible(home, cpu_alignment)
 
 
-def _check_extent(home: Home, steps: set[int]) -> None:
-    """Too little is a fault; too much would make the lower bound a false claim."""
+def _check_extent(home: Home, need: int, steps: set[int]) -> None:
+    """Too little is a fault; too much would make the lower bound a false claim.
+
+    `need` is that of the largest of the tensors that take turns in the buffer.
+    """
     name, buffer = home.tensor.name, home.buffer
-    spare = buffer.size - home.slot.offset - home.size_bytes
-    if not 0 <= spare < 16:
-        raise VerificationError("size", f"{name!r} takes {home.size_bytes} B, not {buffer.size} B")
+    if not 0 <= buffer.size - need < 16:
+        raise VerificationError("size", f"{name!r} takes {need} B, not {buffer.size} B")
     ends = {step for span in buffer.lifetime for step in (span.start, span.stop - 1)}
     if not ends <= steps or not all(
         any(span.start <= step < span.stop for span in buffer.lifetime) for step in steps
@@ -133,6 +139,10 @@ def _check_weight_buffers(placement: Placement) -> None:
             ):
                 raise VerificationError(
                     "weight buffer", f"{item.name} has none of its own at step {number}"
+                )
+            if step.stripes and schedule.staged[item].slice_channels:
+                raise VerificationError(
+                    "weight buffer", f"{item.name} has stripes, so its slices cannot take turns"
                 )
 
 

@@ -40,20 +40,30 @@ class Addresses:
             region, base, slot = self._homes[view.tensor]
             layout, held = slot.layout, slot.rolling_rows
         size, (top, channel) = tensor.dtype.bits // 8, corner
+        frame = frame_of(tensor.shape)
         if layout is Layout.NHWC:
+            row_bytes = frame[1] * frame[2] * size
             strides = view.row_stride * size, view.column_stride * size, size
             base += (view.offset + channel) * size
         else:
-            frame = frame_of(tensor.shape)
             start = view.corner_in(frame)
             assert start is not None
             pixel = BRICK_CHANNELS * size
-            strides = frame[1] * round_up(frame[2], BRICK_CHANNELS) * size, pixel, frame[1] * pixel
+            row_bytes = frame[1] * round_up(frame[2], BRICK_CHANNELS) * size
+            strides = row_bytes, pixel, frame[1] * pixel
             brick = (start[2] + channel) // BRICK_CHANNELS
-            base += start[0] * strides[0] + start[1] * strides[1] + brick * strides[2]
-        slot_of_top = top % held if held else top
-        rows = min(shape[0], held - slot_of_top) if held else shape[0]
-        tiles = [(base + slot_of_top * strides[0], rows)]
-        if rows < shape[0]:
-            tiles.append((base, shape[0] - rows))
+            base += start[0] * row_bytes + start[1] * strides[1] + brick * strides[2]
+        tiles = [(base + top * strides[0], shape[0])]
+        if held:
+            rows = view.rows_in(frame)
+            assert rows is not None
+            strides = rows.step * row_bytes, *strides[1:]
+            tiles = _wrapped(base - rows.start * row_bytes, row_bytes, held, rows[top:][: shape[0]])
         return FeatureMap(region, tensor.dtype, layout, shape, strides, tuple(tiles))
+
+
+def _wrapped(base: int, row_bytes: int, held: int, rows: range) -> list[tuple[int, int]]:
+    """Those rows of a rolling buffer: up to its end, and then any that wrap to its start."""
+    fitting = len(range(rows.start % held, held, rows.step))
+    parts = rows[:fitting], rows[fitting:]
+    return [(base + part.start % held * row_bytes, len(part)) for part in parts if part]

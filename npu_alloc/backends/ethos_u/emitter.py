@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tflite_frontend.cascades import CascadedPass, Stripe, input_rows
-from tflite_frontend.operations import Frame, Operation, Slide, View
+from tflite_frontend.cascades import CascadedPass
+from tflite_frontend.operations import Frame, Operation, View
 from tflite_frontend.passes import Pass
+from tflite_frontend.rows import input_rows, stripe_slide
 
-from ...records import Origin, Placement, Purpose
+from ...records import Origin, Plan, Purpose
 from ...sizes import round_up
-from ...target.blocks import BANK_BYTES, TABLE_BANKS, Work, choose_block
-from ...target.description import Target
+from ...target.blocks import BANK_BYTES, TABLE_BANKS, Work
 from ...target.lowering.arithmetic import Arithmetic
 from .addressing import Addresses
 from .commands import SHRAM, Command, FeatureMap, Kernel, Span, Transfer
@@ -48,47 +48,47 @@ class _Setup:
 
 
 class Emitter:
-    def __init__(self, placement: Placement, target: Target, max_block_dependency: int) -> None:
+    def __init__(self, plan: Plan, max_block_dependency: int) -> None:
+        assert plan.performance is not None
+        schedule, accelerator = plan.placement.schedule, plan.target.accelerator
         self.pool = ConstantPool()
-        self._target = target
-        self._core = target.accelerator.core
-        self._tensors = placement.schedule.program.tensors
-        self._addresses = Addresses(placement, self.pool)
-        self._encoder = WeightEncoder(target.accelerator, self._tensors)
+        self._core = accelerator.core
+        self._tensors = schedule.program.tensors
+        self._staged = schedule.staged
+        self._costs = {cost.source: cost for cost in plan.performance.passes}
+        self._addresses = Addresses(plan.placement, self.pool)
+        self._encoder = WeightEncoder(accelerator, self._tensors)
         self._max_block_dependency = max_block_dependency
 
     def stream(self, steps: Sequence[CascadedPass]) -> Stream:
         stream = Stream()
         for step in steps:
-            if not (writes := step.passes[0].operation.writes):
-                continue  # A view.
-            setups = [self._set_up(item, step.stripe_height) for item in step.passes]
-            started = set()
-            for stripe in step.stripes or [Stripe(0, 0, writes[0].shape[0])]:
-                rows = range(stripe.start, stripe.stop)
-                self._emit(stream, setups[stripe.position], rows, stripe.position not in started)
-                started.add(stripe.position)
+            setups: dict[int, _Setup] = {}
+            for position, start, stop in step.kernels:
+                if is_first := position not in setups:
+                    setups[position] = self._set_up(step.passes[position])
+                self._emit(stream, setups[position], range(start, stop), is_first)
         return stream
 
-    def _set_up(self, item: Pass, stripe_height: int | None) -> _Setup:
-        operation = item.operation
-        work = Work.of(operation, self._tensors, stripe_height)
-        if buffer := self._addresses.weight_buffers.get(item):
-            block = choose_block(work, self._core, False)
-            slices = self._encoder.sliced(operation, work, block[2], buffer.length)
-            # Slices that take turns would be copied again for every stripe.
-            if slices and (len(slices) == 1 or stripe_height is None):
-                return _Setup(item, work, block, slices, buffer)
-        block = choose_block(work, self._core, not self._target.constants_occupy_sram)
+    def _set_up(self, item: Pass) -> _Setup:
+        """Weights that outgrow their buffer are read where they lie."""
+        operation, work, block = item.operation, self._costs[item].work, self._costs[item].block
         if operation.weights is None:
             return _Setup(item, work, block)
-        return _Setup(item, work, block, [self._encoder.whole(operation, work, block[2])])
+        buffer = self._addresses.weight_buffers.get(item)
+        if buffer and (channels := self._staged[item].slice_channels):
+            room = half_of(buffer.length)
+            if slices := self._encoder.sliced(operation, work, block[2], channels, room):
+                return _Setup(item, work, block, slices, buffer)
+        whole = self._encoder.whole(operation, work, block[2])
+        fits = buffer is not None and whole.size <= buffer.length
+        return _Setup(item, work, block, [whole], buffer if fits else None)
 
     def _emit(self, stream: Stream, setup: _Setup, rows: range, is_first: bool) -> None:
         operation = setup.item.operation
-        slot = self._load_table(stream, operation)
+        slot, views = self._load_table(stream, operation), operation.operands(is_first)
         if operation.weights is None:
-            self._add(stream, setup, rows, range(setup.work.output[2]), slot)
+            self._add(stream, setup, views, rows, range(setup.work.output[2]), slot)
             return
         for number, part in enumerate(setup.slices):
             place = part.store(self.pool, self._tensors[operation.weights].name)
@@ -97,29 +97,29 @@ class Emitter:
                 source, place = place, Span(buffer.region, address, place.length)
                 if is_first:
                     stream.commands.append(Transfer(source, place))
-            self._add(stream, setup, rows, part.channels, slot, *part.spans(place))
+            self._add(stream, setup, views, rows, part.channels, slot, *part.spans(place))
 
     def _add(
         self,
         stream: Stream,
         setup: _Setup,
+        views: Sequence[View],
         rows: range,
         channels: range,
         slot: int | None,
         scales: tuple[Span, ...] = (),
         weights: tuple[Span, ...] = (),
     ) -> None:
-        operation, window = setup.item.operation, setup.work.window
+        operation = setup.item.operation
         assert isinstance(operation.arithmetic, Arithmetic)
-        shape = len(rows), setup.work.output[1], len(channels)
-        inputs = tuple(self._input(setup, view, rows, channels) for view in operation.reads)
-        depth = inputs[0].shape[2]
-        window = replace(window, rows=_for_stripe(window.rows, rows, operation.writes[0].shape[0]))
+        slide = stripe_slide(operation, rows.start, rows.stop)
+        work = setup.work.part(len(rows), slide, len(channels))
+        corner = rows.start, channels.start
         kernel = Kernel(
-            replace(setup.work, output=shape, input_depth=depth, window=window),
+            work,
             operation.arithmetic,
-            inputs,
-            self._addresses.feature_map(operation.writes[0], (rows.start, channels.start), shape),
+            tuple(self._input(operation, view, rows, channels) for view in views),
+            self._addresses.feature_map(operation.writes[0], corner, work.output),
             setup.block,
             weights,
             scales,
@@ -131,16 +131,12 @@ class Emitter:
         stream.origins.append(Origin(setup.item, rows, channels))
         stream.last_kernel = kernel
 
-    def _input(self, setup: _Setup, view: View, rows: range, channels: range) -> FeatureMap:
+    def _input(self, operation: Operation, view: View, rows: range, channels: range) -> FeatureMap:
         """Exactly what the hardware will fetch, which it works out from the output."""
-        operation, window = setup.item.operation, setup.work.window
-        if window.upscale:
-            top, bottom = 0, -(-_fetched(window.rows, len(rows)) // 2)
-        else:
-            top, bottom = input_rows(operation, view, rows.start, rows.stop)
+        top, bottom = input_rows(operation, view, rows.start, rows.stop)
         _, width, depth = view.shape
-        if operation.window:
-            width = _fetched(window.columns, setup.work.output[1])
+        if window := operation.window:
+            width = window.columns.inputs(operation.writes[0].shape[1])
             width = -(-width // 2) if window.upscale else width
         first = 0
         if operation.kind == "DEPTHWISE_CONV_2D":
@@ -181,14 +177,3 @@ class Emitter:
         address = (self._core.banks - TABLE_BANKS) * BANK_BYTES + slot * _SLOT_BYTES
         stream.commands.append(Transfer(source, Span(SHRAM, address, source.length)))
         return slot
-
-
-def _fetched(slide: Slide, outputs: int) -> int:
-    return (outputs - 1) * slide.stride + slide.extent - slide.pad_before - slide.pad_after
-
-
-def _for_stripe(slide: Slide, rows: range, height: int) -> Slide:
-    """A stripe keeps only the padding that its own rows reach."""
-    before = max(slide.pad_before - rows.start * slide.stride, 0)
-    after = max(slide.pad_after - (height - rows.stop) * slide.stride, 0)
-    return replace(slide, pad_before=before, pad_after=after)

@@ -13,7 +13,6 @@ from tflite_frontend.operations import Operation
 
 from ... import vela_adapter
 from ...records import Purpose
-from ...target import estimates
 from ...target.accelerators import Accelerator
 from ...target.blocks import Work
 from ...target.memory import BRICK_CHANNELS
@@ -54,32 +53,24 @@ class WeightEncoder:
         return self._slice(operation, work, block_depth, range(work.output[2]))
 
     def sliced(
-        self, operation: Operation, work: Work, block_depth: int, room: int
+        self, operation: Operation, work: Work, block_depth: int, depth: int, room: int
     ) -> list[Slice] | None:
-        """One slice of `room` bytes at most, or else several of half that, which take turns.
+        """Slices of `depth` channels, or of fewer where those take over `room` bytes.
 
         None if even one brick of channels is too large, because the plan's size is an estimate.
         """
-        assert operation.weights is not None
-        channels = work.output[2]
-        likely = estimates.staged_bytes(self._tensors[operation.weights])
-        if likely <= room and (whole := self.whole(operation, work, block_depth)).size <= room:
-            return [whole]
-        half = half_of(room)
-        step = min(channels * half // likely, channels // 2) // BRICK_CHANNELS * BRICK_CHANNELS
-        step = step // block_depth * block_depth or step or BRICK_CHANNELS
 
         def fitting(part: range) -> Iterator[Slice]:
             encoded = self._slice(operation, work, block_depth, part)
-            if encoded.size <= half or len(part) <= BRICK_CHANNELS:
+            if encoded.size <= room or len(part) <= BRICK_CHANNELS:
                 yield encoded
             else:
                 middle = -(-len(part) // (2 * BRICK_CHANNELS)) * BRICK_CHANNELS
                 yield from (*fitting(part[:middle]), *fitting(part[middle:]))
 
-        starts = range(0, channels, step)
-        slices = [part for at in starts for part in fitting(range(channels)[at : at + step])]
-        return slices if all(part.size <= half for part in slices) else None
+        channels = range(work.output[2])
+        slices = [part for at in channels[::depth] for part in fitting(channels[at : at + depth])]
+        return slices if all(part.size <= room for part in slices) else None
 
     def _slice(self, operation: Operation, work: Work, block_depth: int, channels: range) -> Slice:
         """Cores take the channels in turn, and share a block's depth."""

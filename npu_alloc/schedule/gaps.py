@@ -1,0 +1,48 @@
+"""The free bytes of a finished placement, for what is added to it afterwards."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from ..records import Region
+from ..sizes import round_up
+from ..target.memory import BUFFER_ALIGNMENT
+
+
+class Gaps:
+    def __init__(self, region: Region, ceiling: int) -> None:
+        self._ceiling = ceiling
+        self._taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for buffer, start in zip(region.ranges.problem.buffers, region.offsets, strict=True):
+            for span in buffer.lifetime:
+                for step in range(span.start, span.stop):
+                    self._taken[step].append((start, start + buffer.size))
+
+    def largest(self, steps: Iterable[int]) -> int:
+        """The most adjacent bytes that are free at all those steps."""
+        return max((size for _, size in self._free(steps)), default=0)
+
+    def take(self, steps: list[int], size: int) -> int | None:
+        """The lowest offset at which that many bytes were free."""
+        start = next((start for start, room in self._free(steps) if room >= size), None)
+        for step in steps if start is not None else ():
+            self._taken[step].append((start or 0, (start or 0) + size))
+        return start
+
+    def move(self, steps: list[int], start: int, size: int, new_size: int) -> int | None:
+        """A new offset for a buffer that grows. With none, it stays as it was."""
+        for step in steps:
+            self._taken[step].remove((start, start + size))
+        moved = self.take(steps, new_size)
+        for step in steps if moved is None else ():
+            self._taken[step].append((start, start + size))
+        return moved
+
+    def _free(self, steps: Iterable[int]) -> Iterator[tuple[int, int]]:
+        taken = sorted(pair for step in steps for pair in self._taken[step])
+        top = 0
+        for start, stop in (*taken, (self._ceiling, self._ceiling)):
+            if (room := min(start, self._ceiling) - top) > 0:
+                yield top, room
+            top = max(top, round_up(stop, BUFFER_ALIGNMENT))

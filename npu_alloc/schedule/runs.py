@@ -1,0 +1,265 @@
+"""Runs: the longest stretches of passes that could be striped. Any part of one can be a cascade.
+
+Runs do not affect each other, because the tensors that cross from one to the next are whole
+whatever is chosen inside them. A pass that cannot be striped is a run by itself.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+from tflite_frontend.cascades import CascadedPass, Growth
+from tflite_frontend.operations import frame_of
+from tflite_frontend.passes import Pass
+from tflite_frontend.program import Program
+from tflite_frontend.rows import Reach, can_stripe
+from tflite_frontend.striping import MAX_PASSES, MAX_STRIPES_PER_PASS, Link, Striping
+
+from ..allocators.problem import Interval
+from ..liveness.lifetimes import Lifetimes
+from ..liveness.working import storage_bytes
+from ..sizes import round_up
+from ..target.memory import BUFFER_ALIGNMENT
+
+_SOURCES_TRIED = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """Passes `first` to `last` of a run, both included, as one step."""
+
+    first: int
+    last: int
+    height: int | None = None
+    """Of its stripes. None for one pass that runs whole."""
+
+
+class Occupation:
+    """The bytes of SRAM at each pass, if nothing is cascaded or shared, and all is NHWC."""
+
+    def __init__(
+        self, program: Program, lifetimes: Lifetimes, in_sram: Callable[[int], bool], shares: bool
+    ) -> None:
+        """Unless it `shares`, no two tensors of a cascade are given the same bytes."""
+        self.program = program
+        self.lifetimes = lifetimes
+        self.in_sram = in_sram
+        self.shares = shares
+        self.sizes = {t: storage_bytes(program.tensors[t]) * in_sram(t) for t in lifetimes.spans}
+        born: Counter[int] = Counter()
+        freed: Counter[int] = Counter()
+        for tensor, spans in lifetimes.spans.items():
+            for span in spans:
+                born[span.start] += self.sizes[tensor]
+                freed[span.stop] += self.sizes[tensor]
+        steps = range(len(program.passes))
+        self.live = list(accumulate(born[n] - freed[n] for n in steps))
+        self.born_by = list(accumulate(born[n] for n in steps))
+
+    def runs(self) -> list[Run]:
+        """A subgraph is compiled once, so if several places call it, its runs are priced at the
+        call during which the most is live."""
+        passes = self.program.passes
+        can = [can_stripe(item.operation, self.program.tensors) for item in passes]
+        cuts = [0, *(n for n in range(1, len(can)) if not (can[n - 1] and can[n])), len(can)]
+        tightest: dict[Pass, tuple[int, int]] = {}
+        for start, stop in pairwise(cuts):
+            known = tightest.get(passes[start])
+            if known is None or self.live[start] > self.live[known[0]]:
+                tightest[passes[start]] = start, stop
+        return [Run(self, start, stop, can[start]) for start, stop in tightest.values()]
+
+
+class Run:
+    def __init__(self, occupation: Occupation, start: int, stop: int, has_stripes: bool) -> None:
+        self.passes = occupation.program.passes[start:stop]
+        self.has_stripes = has_stripes
+        self._occupation = occupation
+        self._tensors = occupation.program.tensors
+        self._start = start
+        self._stripings: dict[tuple[int, int | None, bool], Striping] = {}
+        self._footprints: dict[Cut, int] = {}
+        self._starts: dict[int, list[tuple[int, int]]] = {}
+        self._heights: dict[tuple[int, int, int], Counter[int]] = {}
+        self._steps: dict[Cut, CascadedPass] = {}
+
+    def bytes_needed(self, cut: Cut) -> int:
+        """All that is live during the step, but for weight buffers."""
+        if cut not in self._footprints:
+            self._footprints[cut] = self._striped(cut) if cut.height else self._whole(cut.last)
+        return self._footprints[cut]
+
+    def starts(self, last: int) -> list[tuple[int, int]]:
+        """Each pass at which a cascade that ends at `last` can start, from the nearest back,
+        with a quick lower bound on the bytes that it needs."""
+        if last not in self._starts:
+            self._starts[last] = list(self._bounds(last)) if self.has_stripes else []
+        return self._starts[last]
+
+    def heights(self, first: int, last: int) -> list[int]:
+        """For each number of stripes of the last pass, the least height that gives it."""
+        least = -(-max(self._rows[first : last + 1]) // MAX_STRIPES_PER_PASS)
+        rows, heights = self._rows[last], [least]
+        while (stripes := -(-rows // heights[-1]) - 1) > 1:
+            heights.append(-(-rows // stripes))
+        return heights
+
+    def stripe_heights(self, cut: Cut, position: int) -> Counter[int]:
+        """How many stripes of each height that pass of the run has."""
+        key = cut.last, cut.height or 0, position
+        if key not in self._heights:
+            stripes = self._striping(cut, False).stripes[cut.last - position]
+            self._heights[key] = Counter([stop - start for _, start, stop in stripes])
+        return self._heights[key]
+
+    def step(self, cut: Cut) -> CascadedPass:
+        if cut not in self._steps:
+            step = (
+                self._cascade(cut, False) if cut.height else CascadedPass((self.passes[cut.last],))
+            )
+            self._steps[cut] = step
+        return self._steps[cut]
+
+    def upward(self, cut: Cut) -> CascadedPass | None:
+        """The same step from the bottom up, if its output then grows over the other end of the
+        same input, and it needs the same rolling buffers."""
+        step = self.step(cut)
+        windows = (item.operation.window for item in step.passes)
+        if not step.growth or step.growth.is_in_place or any(w and w.upscale for w in windows):
+            return None
+        twin = self._cascade(cut, True)
+        is_alike = (
+            twin.growth
+            and not twin.growth.is_in_place
+            and (twin.growth.output, twin.growth.source) == (step.growth.output, step.growth.source)
+            and (twin.rolling_rows, twin.sharing) == (step.rolling_rows, step.sharing)
+        )
+        return twin if is_alike else None
+
+    @cached_property
+    def _rows(self) -> list[int]:
+        return [item.operation.writes[0].shape[0] for item in self.passes]
+
+    @cached_property
+    def _lives(self) -> dict[int, tuple[int, int]]:
+        """For each tensor: the first and the last pass at which it is live, counted in the run."""
+        spans = self._occupation.lifetimes.spans
+
+        def life(step: int, choices: tuple[Interval, ...]) -> tuple[int, int]:
+            span = next(span for span in choices if span.start <= step < span.stop)
+            return span.start - self._start, span.stop - 1 - self._start
+
+        return {
+            tensor: life(step, spans[tensor])
+            for step, item in enumerate(self.passes, self._start)
+            for tensor in item.operation.tensors
+            if tensor in spans
+        }
+
+    @cached_property
+    def _links(self) -> list[Link]:
+        reaches = [
+            [
+                Reach.of(item.operation, view, self._tensors[view.tensor])
+                for view in item.operation.writes + item.operation.reads
+                if view.tensor in self._lives
+            ]
+            for item in self.passes
+        ]
+        rigid = {reach.tensor for found in reaches for reach in found if not reach.is_row_wise}
+        return [
+            Link(item, write, tuple(reads), self._is_born(write, at) and write.tensor not in rigid)
+            for at, (item, (write, *reads)) in enumerate(zip(self.passes, reaches, strict=True))
+        ]
+
+    def _is_born(self, write: Reach, at: int) -> bool:
+        return self._lives[write.tensor][0] == at
+
+    def _whole(self, at: int) -> int:
+        occupation, step = self._occupation, self._start + at
+        pair = occupation.lifetimes.takeover(self.passes[at], step, occupation.in_sram)
+        return occupation.live[step] - (occupation.sizes[pair[0]] if pair else 0)
+
+    def _all_whole(self, first: int, last: int) -> int:
+        live, born_by = self._occupation.live, self._occupation.born_by
+        start, end = self._start + first, self._start + last
+        return live[start] + born_by[end] - born_by[start]
+
+    def _bounds(self, last: int) -> Iterator[tuple[int, int]]:
+        """A rolling buffer holds at least its readers' windows. Those that they overlap in are
+        never empty; the others could all take turns in one buffer."""
+        sizes, lives = self._occupation.sizes, self._lives
+        windows: dict[int, tuple[int, bool]] = {}
+        written: set[int] = set()
+        sources: dict[int, int] = {}
+        saved = turns = largest = 0
+        for first in range(last, max(last - MAX_PASSES, -1), -1):
+            link = self._links[first]
+            tensor = link.write.tensor
+            written.add(tensor)
+            if any(reach.tensor in written for reach in link.reads):
+                return
+            sources.pop(tensor, None)
+            if lives[tensor][1] > last:
+                largest = max(largest, sizes[tensor] * self._is_born(link.write, first))
+            elif link.rolls and tensor in windows:
+                rows, is_kept = windows[tensor]
+                size = sizes[tensor] * rows // frame_of(self._tensors[tensor].shape)[0]
+                saved += sizes[tensor] - size * is_kept
+                turns = max(turns, size * (not is_kept))
+            for reach in link.reads:
+                rows, is_kept = windows.get(reach.tensor, (1, False))
+                window = min(reach.extent // reach.factor, reach.height)
+                overlaps = reach.height > window > reach.stride and reach.outputs > 1
+                windows[reach.tensor] = max(rows, window), is_kept or overlaps
+                if lives[reach.tensor][1] <= last:
+                    sources[reach.tensor] = sizes[reach.tensor]
+            shared = min(largest, max(sources.values(), default=0)) * self._occupation.shares
+            if first < last or shared:
+                yield first, self._all_whole(first, last) - saved + turns - shared
+
+    def _striping(self, cut: Cut, is_upward: bool) -> Striping:
+        key = cut.last, cut.height, is_upward
+        if key not in self._stripings:
+            assert cut.height
+            lives = self._lives
+            self._stripings[key] = Striping(
+                self._tensors, cut.height, lambda tensor: lives[tensor][1] > key[0], is_upward
+            )
+        striping = self._stripings[key]
+        for at in range(cut.last - len(striping.links), cut.first - 1, -1):
+            striping.prepend(self._links[at])
+        return striping
+
+    def _striped(self, cut: Cut) -> int:
+        sizes, striping = self._occupation.sizes, self._striping(cut, False)
+        total = self._all_whole(cut.first, cut.last)
+        for size, tensors in striping.buffers(cut.last + 1 - cut.first, self._occupation.shares):
+            total += round_up(size, BUFFER_ALIGNMENT) - sum(sizes[tensor] for tensor in tensors)
+        growth = self._growth(cut, striping)
+        return total - (growth.shared if growth else 0)
+
+    def _growth(self, cut: Cut, striping: Striping) -> Growth | None:
+        """The largest new output may grow over one of the largest inputs that die."""
+        sizes, lives = self._occupation.sizes, self._lives
+        links = self._links[cut.first : cut.last + 1]
+        written = dict.fromkeys(link.write.tensor for link in links)
+        outputs = [t for t in written if cut.first <= lives[t][0] and lives[t][1] > cut.last]
+        read = dict.fromkeys(reach.tensor for link in links for reach in link.reads)
+        sources = [t for t in read if lives[t][1] <= cut.last and t not in written and sizes[t]]
+        output = max(outputs, key=sizes.__getitem__, default=None)
+        if output is None or not sizes[output] or not self._occupation.shares:
+            return None
+        choices = (
+            striping.growth(len(links), output, source, BUFFER_ALIGNMENT)
+            for source in sorted(sources, key=lambda t: -sizes[t])[:_SOURCES_TRIED]
+        )
+        return max(filter(None, choices), key=lambda growth: growth.shared, default=None)
+
+    def _cascade(self, cut: Cut, is_upward: bool) -> CascadedPass:
+        striping, count = self._striping(cut, is_upward), cut.last + 1 - cut.first
+        return striping.cascade(count, self._occupation.shares, self._growth(cut, striping))
