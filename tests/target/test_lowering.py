@@ -128,7 +128,7 @@ def test_a_transposed_convolution_needs_no_computed_shape(verified):
         (lambda g, x: g.apply("FULLY_CONNECTED", x, g.input((5, 5))), "weights must be a dense"),
         (lambda g, x: g.apply("ADD", x, g.input((4,))), "do not broadcast"),
         (lambda g, x: g.apply("ADD", x), "input 1 is missing"),
-        (lambda g, x: g.apply("ABS", g.input((1, 70000))), "limit is 65,536"),
+        (lambda g, x: g.softmax(g.input((1, 70000))), "limit is 65,536"),
     ],
 )
 def test_an_unsupported_operator_stays_on_the_cpu_with_its_reason(build, reason):

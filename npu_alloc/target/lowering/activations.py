@@ -22,7 +22,7 @@ from .arithmetic import (
     round_away,
 )
 from .context import Context, require_alike, require_shape
-from .elementwise import emit_binary
+from .elementwise import emit_binary, emit_unary
 from .operand import Operand
 
 FUNCTION_STEPS_PER_UNIT = 0x3000
@@ -34,7 +34,7 @@ def _ends(context: Context, same_type: bool = True) -> tuple[Operand, Operand]:
     require_shape(result, source.shape)
     if same_type:
         require_alike(source.raw(), result.raw())
-    return source.framed(), result.framed()
+    return source, result
 
 
 def _look_up(
@@ -47,7 +47,7 @@ def _look_up(
         for value in range(least, most + 1)
     ]
     table = context.constant("table", entries, result.dtype)
-    context.emit("COPY", [source.raw()], result.raw(), table=table.tensor)
+    emit_unary(context, "COPY", source.raw(), result.raw(), table=table.tensor)
 
 
 def lower_requantise(context: Context) -> None:
@@ -56,7 +56,7 @@ def lower_requantise(context: Context) -> None:
     source, result = _ends(context, same_type=kind != "QUANTIZE")
     clamp = activation_clamp("NONE" if kind == "QUANTIZE" else kind, result.affine, result.dtype)
     rescale = Rescale.between(source.affine, result.affine)
-    context.emit("COPY", [source], result, rescale=rescale, clamp=clamp)
+    emit_unary(context, "COPY", source, result, rescale=rescale, clamp=clamp)
 
 
 def lower_sigmoid(context: Context) -> None:
@@ -66,7 +66,7 @@ def lower_sigmoid(context: Context) -> None:
     if source.dtype is DataType.INT16:
         require(result.affine == Affine(1 / 32768), "its output scale must be 1/32768")
         rescale = _function_rescale(source.affine.scale, kind)
-        context.emit("COPY", [source], result, rescale=rescale, function=kind)
+        emit_unary(context, "COPY", source, result, rescale=rescale, function=kind)
         return
     standard = Affine(1 / 128) if kind == "TANH" else Affine(1 / 256, -128)
 
@@ -102,7 +102,9 @@ def lower_hard_swish(context: Context) -> None:
 
 def lower_abs(context: Context) -> None:
     source, result = _ends(context)
-    context.emit("ABS", [source], result, rescale=Rescale.between(source.affine, result.affine))
+    emit_unary(
+        context, "ABS", source, result, rescale=Rescale.between(source.affine, result.affine)
+    )
 
 
 def lower_leaky_relu(context: Context) -> None:
@@ -120,7 +122,7 @@ def lower_leaky_relu(context: Context) -> None:
     if source.dtype.bits == 8:
         _look_up(context, source, result, function)
     elif ratio == 1 and alpha >= 0:
-        context.emit("LEAKY_RELU", [source], result, rescale=Rescale.of(alpha))
+        emit_unary(context, "LEAKY_RELU", source, result, rescale=Rescale.of(alpha))
     else:
         slope = replace(context.scalar(1, source.dtype), affine=Affine(abs(alpha)))
         _two_slopes(context, source, slope, result, "SUB" if alpha < 0 else "ADD")
@@ -132,7 +134,7 @@ def lower_prelu(context: Context) -> None:
     if (source.dtype, slopes.dtype) == (DataType.INT16, DataType.INT8):
         # The operands of a multiplication are of one type.
         wide = context.temporary("slopes", slopes.shape, source.dtype, Affine(slopes.affine.scale))
-        context.emit("COPY", [slopes.framed()], wide.framed())
+        emit_unary(context, "COPY", slopes, wide)
         slopes = wide
     require_alike(source.raw(), slopes.raw(), result.raw())
     _two_slopes(context, source, slopes, result)
@@ -147,11 +149,11 @@ def _two_slopes(
     positive = context.temporary("positive", source.shape, source.dtype, result.affine)
     least, most = limits_of(source.dtype)
     below_zero, above_zero = (least, source.affine.zero_point), (result.affine.zero_point, most)
-    context.emit("COPY", [source.framed()], negative.framed(), clamp=below_zero)
+    emit_unary(context, "COPY", source, negative, clamp=below_zero)
     slope = Rescale.of(source.affine.scale * slopes.affine.scale / result.affine.scale)
     emit_binary(context, "MUL", negative, slopes, scaled, rescale=slope)
     rescale = Rescale.between(source.affine, result.affine)
-    context.emit("COPY", [source.framed()], positive.framed(), rescale=rescale, clamp=above_zero)
+    emit_unary(context, "COPY", source, positive, rescale=rescale, clamp=above_zero)
     emit_binary(context, join, positive, scaled, result)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +25,7 @@ from .arithmetic import (
     require,
 )
 from .operand import Operand
+from .shapes import boxes
 
 MAX_OPERATIONS = 4096
 """For one operator. Beyond this the command stream costs more than the NPU is worth."""
@@ -95,6 +96,10 @@ class Context:
     def scalar(self, value: int, dtype: DataType = DataType.INT32) -> Operand:
         return self.constant(f"constant_{value}", [[[value]]], dtype)
 
+    def boxes(self, *operands: Operand, allowance: int = 1) -> Iterator[list[Operand]]:
+        """Cut operands of one rank, of which the last is the result, into what `emit` takes."""
+        return boxes(operands, [self._tensor(item.tensor) for item in operands], allowance)
+
     def emit(
         self,
         kind: str,
@@ -125,6 +130,10 @@ class Context:
             Operation(kind, Engine.NPU, reads, writes, window, weights, scales, table, record)
         )
         return result
+
+    def _tensor(self, tensor_id: int) -> Tensor:
+        added = tensor_id - len(self.tensors)
+        return self.tensors[tensor_id] if added < 0 else self.new_tensors[added]
 
     def _input_id(self, position: int) -> int:
         index = self.operator.inputs[position] if self.has_input(position) else None

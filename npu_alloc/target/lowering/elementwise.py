@@ -1,14 +1,15 @@
-"""Arithmetic on two operands, with broadcasting."""
+"""Arithmetic on whole tensors, element by element, with broadcasting.
+
+It takes as few operations as it can, because only a single one can run in place.
+"""
 
 from __future__ import annotations
 
-import math
-from itertools import groupby
 from typing import Any
 
 from .arithmetic import Rescale, require
 from .context import Context, require_alike, require_shape
-from .copying import broadcast
+from .copying import broadcast, lacks_only_channels
 from .operand import Operand
 
 
@@ -26,43 +27,45 @@ def lower_binary(context: Context) -> None:
     emit_binary(context, kind, first, second, result, rescale=rescale, clamp=clamp)
 
 
+def emit_unary(
+    context: Context, kind: str, source: Operand, result: Operand, **fields: Any
+) -> None:
+    for read, written in context.boxes(source, result):
+        context.emit(kind, [read], written, **fields)
+
+
 def emit_binary(
     context: Context, kind: str, first: Operand, second: Operand, result: Operand, **fields: Any
 ) -> None:
     """Emit an operation on whole tensors of any rank. Either may be broadcast, or both."""
-    first, second, result = _to_rank_3(first, second, result)
-    # The hardware broadcasts only its second operand. If neither is whole, spread out the
-    # one that has all the channels, which is the quicker to copy.
-    swapped = first.shape != result.shape and (
-        second.shape == result.shape or second.shape[2] > first.shape[2]
-    )
-    if swapped:
-        first, second = second, first
-    if first.shape != result.shape:
-        spread = context.temporary("broadcast", result.shape, first.dtype, first.affine)
-        broadcast(context, first, spread)
-        first = spread
-    context.emit(kind, [first, second], result, swapped=swapped, **fields)
+    first, second, result = _to_one_rank(first, second, result)
+    # The hardware broadcasts only its second operand, so one of the two must fill each box.
+    *inputs, box = next(context.boxes(first, second, result))
+    if all(item.shape != box.shape for item in inputs):
+        if _ease_of_spreading(second, result) > _ease_of_spreading(first, result):
+            second = _spread(context, second, result)
+        else:
+            first = _spread(context, first, result)
+    for *inputs, box in context.boxes(first, second, result):
+        swapped = inputs[0].shape != box.shape
+        context.emit(kind, inputs[::-1] if swapped else inputs, box, swapped=swapped, **fields)
 
 
-def _to_rank_3(first: Operand, second: Operand, result: Operand) -> list[Operand]:
-    operands = first, second, result
-    rank = max(3, *(len(operand.shape) for operand in operands))
-    shapes = [(1,) * (rank - len(operand.shape)) + operand.shape for operand in operands]
-    axes = list(zip(*shapes, strict=True))
-    require(all(a == b or 1 in (a, b) for a, b, _ in axes), "its inputs do not broadcast")
-    require_shape(result.reshape(*shapes[2]), [max(a, b) for a, b, _ in axes])
-    # Keep the columns and channels as they are if the axes before them can be joined.
-    joined = _joined(axes[:-2]) + axes[-2:]
-    if len(joined) > 3:
-        joined = _joined(axes)
-    require(len(joined) <= 3, "it broadcasts along too many separate axes")
-    joined = [(1, 1, 1)] * (3 - len(joined)) + joined
-    return [operand.reshape(*(axis[n] for axis in joined)) for n, operand in enumerate(operands)]
+def _to_one_rank(*operands: Operand) -> list[Operand]:
+    rank = max(3, *(len(item.shape) for item in operands))
+    first, second, result = (o.reshape(*(1,) * (rank - len(o.shape)), *o.shape) for o in operands)
+    sizes = list(zip(first.shape, second.shape, strict=True))
+    require(all(a == b or 1 in (a, b) for a, b in sizes), "its inputs do not broadcast")
+    require_shape(result, [max(pair) for pair in sizes])
+    return [first, second, result]
 
 
-def _joined(axes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """Join neighbouring axes along which the same operands are broadcast."""
-    long = (axis for axis in axes if axis[2] > 1)
-    runs = groupby(long, key=lambda axis: (axis[0] == 1, axis[1] == 1))
-    return [tuple(map(math.prod, zip(*run, strict=True))) for _, run in runs]
+def _ease_of_spreading(operand: Operand, result: Operand) -> tuple[bool, int, int]:
+    """One operation is best. Copies are quicker with all the channels, and fewer if larger."""
+    return lacks_only_channels(operand, result), operand.shape[-1], operand.elements
+
+
+def _spread(context: Context, operand: Operand, result: Operand) -> Operand:
+    spread = context.temporary("broadcast", result.shape, operand.dtype, operand.affine)
+    broadcast(context, operand, spread)
+    return spread

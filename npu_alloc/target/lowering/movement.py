@@ -33,8 +33,8 @@ def lower_concatenation(context: Context) -> None:
     whole = context.output(quantized=False)
     quantization = context.tensors[whole.tensor].quantization
     axis = normalise_axis(context.option("axis", 0), len(whole.shape))
-    start = 0
-    for position in range(len(context.operator.inputs)):
+    start, parts = 0, len(context.operator.inputs)
+    for position in range(parts):
         tensor = context.input_tensor(position)
         if not tensor.elements:
             continue
@@ -49,9 +49,10 @@ def lower_concatenation(context: Context) -> None:
         if source.dtype is DataType.UINT8 and source.affine != result.affine:
             entries = tables.concatenated(source.affine, result.affine)
             table = context.constant("table", entries, result.dtype)
-            copy(context, source.raw(), part.raw(), table=table.tensor)
+            copy(context, source.raw(), part.raw(), parts, table=table.tensor)
         else:
-            copy(context, source, part, rescale=Rescale.between(source.affine, result.affine))
+            rescale = Rescale.between(source.affine, result.affine)
+            copy(context, source, part, parts, rescale=rescale)
         start = stop
     require(start == whole.shape[axis], "its inputs do not add up to its output")
 
@@ -66,14 +67,14 @@ def lower_split(context: Context) -> None:
     else:
         (axis,) = context.integers(0 if kind == "SPLIT" else 2, "axis", 1)
     axis = normalise_axis(axis, len(source.shape))
-    start = 0
-    for output in range(len(context.operator.outputs)):
+    start, parts = 0, len(context.operator.outputs)
+    for output in range(parts):
         result = context.output(output, quantized=False)
         require_alike(source, result)
         if kind == "UNPACK":
             result = result.reshape(*result.shape[:axis], 1, *result.shape[axis:])
         require(len(source.shape) == len(result.shape), "its tensors differ in rank")
-        copy(context, source.along(axis, start, start + result.shape[axis]), result)
+        copy(context, source.along(axis, start, start + result.shape[axis]), result, parts)
         start += result.shape[axis]
 
 
@@ -130,11 +131,12 @@ def lower_pad(context: Context) -> None:
     else:
         quantized = context.tensors[result.tensor].quantization is not None
         value = context.output(quantized=quantized).affine.zero_point
+    parts = 1 + sum(amount > 0 for amount in amounts)
     for axis, (before, size) in enumerate(zip(befores, source.shape, strict=True)):
         for start, stop in ((0, before), (before + size, result.shape[axis])):
             border = result.along(axis, start, stop)
             if border.elements:
                 filling = np.full(border.shape, value, result.dtype.numpy)
-                copy(context, context.constant("border", filling, result.dtype), border)
+                copy(context, context.constant("border", filling, result.dtype), border, parts)
         result = result.along(axis, before, before + size)
-    copy(context, source, result)
+    copy(context, source, result, parts)

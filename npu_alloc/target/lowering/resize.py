@@ -63,7 +63,8 @@ def _nearest(context: Context, source: Operand, result: Operand) -> None:
             int(aligned and 2 * column >= factors[1]),
         )
         rows, columns = outputs.shape[1:3]
-        copy(context, source[:, top : top + rows, left : left + columns], outputs)
+        inputs = source[:, top : top + rows, left : left + columns]
+        copy(context, inputs, outputs, math.prod(factors))
 
 
 def _bilinear(context: Context, source: Operand, result: Operand) -> None:
@@ -113,10 +114,14 @@ def _with_edges_repeated(
     (top, bottom), (left, right) = margins
     shape = (images, top + rows + bottom, left + columns + right, channels)
     padded = context.temporary("edges", shape, source.dtype)
-    middle = padded.along(2, left, left + columns)
-    copy(context, source, middle.along(1, top, top + rows))
-    for area, axis, (before, after) in ((middle, 1, margins[0]), (padded, 2, margins[1])):
-        end = area.shape[axis] - after
-        copy(context, area.along(axis, 1, 1 + before), area.along(axis, 0, before))
-        copy(context, area.along(axis, end - after, end), area.along(axis, end, end + after))
+    parts = list(product(_bands(rows, top, bottom), _bands(columns, left, right)))
+    for (in_y, out_y), (in_x, out_x) in parts:
+        copy(context, source[:, in_y, in_x], padded[:, out_y, out_x], len(parts))
     return padded
+
+
+def _bands(size: int, before: int, after: int) -> list[tuple[slice, slice]]:
+    """What is read and written along an axis, for margins of at most one pixel and the middle."""
+    end = before + size
+    first, last = (slice(1), slice(1)), (slice(size - 1, size), slice(end, end + 1))
+    return [first] * before + [(slice(size), slice(before, end))] + [last] * after
