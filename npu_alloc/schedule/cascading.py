@@ -1,35 +1,22 @@
 """Cuts a run into steps, by dynamic programming over where each one starts.
 
-`least_peak` finds the fewest bytes that any cutting needs. `choose_cuts` then finds, for a
-limit, the fastest cutting, with each cascade's stripe height and the weights that it keeps in
-SRAM. Both try up to `MAX_PASSES` starts for each pass, but quick lower bounds on bytes and on
-cycles rule out most of them before their stripes are worked out.
+`least_peak` finds the fewest bytes that any cutting needs. It works out a cascade's stripes only
+if a lower bound on its bytes leaves it a chance, so it is exact.
 
-A cascade's heights are sampled and its resident weights picked greedily, so a cutting is the
-fastest of those tried.
+`choose_cuts` finds the fastest cutting within a limit. Pricing a cascade is slow, so it solves
+the program with guesses, prices the cascades of the answer, and solves it again, until the
+answer holds no guess or the rounds run out. A cascade that is guessed too slow is never tried.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
 
-from ..target.cost.passes import Prices
-from .runs import Cut, Run
+from .runs import Cut, Run, Sketch
+from .stripes import Choice, StepPricer
 
-UNLIMITED = 1 << 62
-
-
-@dataclass(frozen=True, slots=True)
-class Choice:
-    cut: Cut
-    excess: int
-    """The bytes beyond its allowance."""
-    charge: float
-    resident: tuple[int, ...] = ()
-    """The passes whose weights stay in SRAM while the stripes run."""
+_ROUNDS = 6
 
 
 def least_peak(run: Run, enough: int) -> int:
@@ -37,98 +24,72 @@ def least_peak(run: Run, enough: int) -> int:
     peaks = [enough]
     for last in range(len(run.passes)):
         best = max(peaks[last], run.bytes_needed(Cut(last, last)))
-        starts = run.starts(last) if best > enough else ()
-        for bound, first in sorted((max(peaks[n], bound), n) for n, bound in starts):
+        sketches = run.sketches(last, best) if best > enough else ()
+        for bound, first in sorted((max(peaks[s.first], s.least_bytes), s.first) for s in sketches):
             if bound >= best:
                 break
-            need = run.bytes_needed(Cut(first, last, run.heights(first, last)[0]))
-            best = min(best, max(peaks[first], need))
+            best = min(best, max(peaks[first], run.least_bytes(first, last)))
         peaks.append(best)
     return peaks[-1]
 
 
-def choose_cuts(
-    run: Run, prices: Sequence[Prices | None], limit: int, allowances: Sequence[int], stages: bool
-) -> list[Choice]:
-    """No step needs over `limit`, which must be the least peak or more. Each stays within its
-    passes' `allowances` too, or else exceeds them by as little in all as it can."""
+@dataclass(slots=True)
+class _Step:
+    """One that the program may pick. Its figures are guesses until it has a `choice`."""
 
-    def whole(at: int) -> Choice:
-        cut, price = Cut(at, at), prices[at]
-        room = allowances[at] - run.bytes_needed(cut)
-        return Choice(cut, max(-room, 0), price.best_way(room * stages).charge if price else 0)
+    first: int
+    last: int
+    excess: int
+    charge: float
+    sketch: Sketch | None = None
+    choice: Choice | None = None
 
-    ideal = [0.0, *accumulate(p.best_way(UNLIMITED * stages).charge if p else 0 for p in prices)]
-    totals: list[tuple[int, float] | None] = [(0, 0.0)]
-    endings: list[Choice | None] = []
-    for last in range(len(run.passes)):
-        best: tuple[int, float] = UNLIMITED, 0.0
-        ending = None
-        if (before := totals[last]) and run.bytes_needed(Cut(last, last)) <= limit:
-            ending = whole(last)
-            best = before[0] + ending.excess, before[1] + ending.charge
-        hopes, allowance = [], allowances[last]
-        is_ideal = best[0] == 0 and best[1] <= ideal[last + 1] * (1 + 1e-9)
-        for first, bound in () if is_ideal else run.starts(last):
-            allowance = min(allowance, allowances[first])
-            if (before := totals[first]) and bound <= limit:
-                hope = max(bound - allowance, 0), ideal[last + 1] - ideal[first]
-                hopes.append(((before[0] + hope[0], before[1] + hope[1]), first, allowance, before))
-        for hope, first, allowance, before in sorted(hopes):
-            if hope >= (best[0], best[1] * (1 - 1e-9)):
+
+def choose_cuts(pricer: StepPricer) -> list[Choice]:
+    """The pricer's limit must be the least peak or more. The steps stay within their allowances
+    too, or else exceed them by as little in all as they can."""
+    endings = [list(_steps_ending_at(pricer, last)) for last in range(len(pricer.run.passes))]
+
+    def fits(step: _Step) -> bool:
+        return bool(step.choice) or pricer.run.least_bytes(step.first, step.last) <= pricer.limit
+
+    for number in range(1, _ROUNDS + 1):
+        path = _best_path(endings, fits if number == _ROUNDS else None)
+        guessed = [step for step in path if not step.choice]
+        for step in guessed:
+            assert step.sketch
+            if choice := pricer.striped(step.sketch, step.last):
+                step.excess, step.charge, step.choice = choice.excess, choice.charge, choice
+            else:
+                endings[step.last].remove(step)
+        if not guessed:
+            break
+    else:
+        path = _best_path([[step for step in steps if step.choice] for steps in endings], None)
+    return [step.choice for step in path if step.choice]
+
+
+def _steps_ending_at(pricer: StepPricer, last: int) -> Iterator[_Step]:
+    if whole := pricer.wholes[last]:
+        yield _Step(last, last, whole.excess, whole.charge, choice=whole)
+    for sketch in pricer.promising(last):
+        yield _Step(sketch.first, last, *pricer.guess(sketch, last), sketch)
+
+
+def _best_path(endings: list[list[_Step]], fits: Callable[[_Step], bool] | None) -> list[_Step]:
+    totals: dict[int, tuple[int, float]] = {0: (0, 0.0)}
+    chosen: dict[int, _Step] = {}
+    for last, steps in enumerate(endings):
+        ranked = [
+            (before[0] + step.excess, before[1] + step.charge, number)
+            for number, step in enumerate(steps)
+            if (before := totals.get(step.first))
+        ]
+        for excess, charge, number in sorted(ranked):
+            if fits is None or fits(steps[number]):
+                totals[last + 1], chosen[last] = (excess, charge), steps[number]
                 break
-            choice = _best_stripes(run, prices, Cut(first, last), limit, allowance, stages)
-            if choice and (total := (before[0] + choice.excess, before[1] + choice.charge)) < best:
-                best, ending = total, choice
-        totals.append(best if ending else None)
-        endings.append(ending)
-    choices: list[Choice] = []
-    while not choices or choices[-1].cut.first:
-        ending = endings[choices[-1].cut.first - 1 if choices else -1]
-        assert ending
-        choices.append(ending)
-    return choices[::-1]
-
-
-def _best_stripes(
-    run: Run, prices: Sequence[Prices | None], span: Cut, limit: int, allowance: int, stages: bool
-) -> Choice | None:
-    """Spare bytes go to taller stripes, or to resident weights, or some to each."""
-    cuts = [Cut(span.first, span.last, height) for height in run.heights(span.first, span.last)]
-    if run.bytes_needed(cuts[0]) > limit:
-        return None
-    members = [(at, p) for at in range(span.first, span.last + 1) if (p := prices[at])]
-    tall = low = _tallest(run, cuts, allowance)
-    if stages:
-        weights = sum(price.buffer_bytes for _, price in members)
-        low = _tallest(run, cuts[: tall + 1], allowance - weights)
-    tried = dict.fromkeys((tall, (tall + low) // 2, low))
-    choices = (_priced(run, members, cuts[n], allowance, stages) for n in tried)
-    fitting = (choice for choice in choices if run.bytes_needed(choice.cut) <= limit)
-    return min(fitting, key=lambda choice: (choice.excess, choice.charge))
-
-
-def _tallest(run: Run, cuts: Sequence[Cut], room: int) -> int:
-    """The last that fits, or else the first. Low stripes are the slowest to work out."""
-    if run.bytes_needed(cuts[0]) >= room:
-        return 0
-    return bisect_right(cuts, room, 1, key=run.bytes_needed) - 1
-
-
-def _priced(
-    run: Run, members: Sequence[tuple[int, Prices]], cut: Cut, allowance: int, stages: bool
-) -> Choice:
-    room, is_alone = allowance - run.bytes_needed(cut), len(members) == 1
-    excess, total, gains = max(-room, 0), 0.0, []
-    for at, price in members:
-        heights = run.stripe_heights(cut, at)
-        total += price.striped(heights, False, is_alone)
-        if stages and 0 < price.buffer_bytes <= room:
-            gain = price.gain(heights, is_alone)
-            gains.append((-gain / price.buffer_bytes, at, gain, price.buffer_bytes))
-    resident = []
-    for _, at, gain, size in sorted(gains):
-        if gain > 0 and size <= room:
-            room, total = room - size, total - gain
-            resident.append(at)
-    return Choice(cut, excess, total, tuple(resident))
+    path = [chosen[len(endings) - 1]]
+    while path[-1].first:
+        path.append(chosen[path[-1].first - 1])
+    return path[::-1]

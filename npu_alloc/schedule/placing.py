@@ -17,7 +17,7 @@ from ..options import Options
 from ..records import LiveRanges, Performance, Placement, Region, Schedule
 from ..target.description import Target
 from ..target.memory import Area
-from .cascading import UNLIMITED
+from .stripes import UNLIMITED
 
 
 def capacity(area: Area, target: Target, options: Options) -> int | None:

@@ -8,12 +8,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from tflite_frontend.cascades import CascadedPass, Growth
-from tflite_frontend.operations import frame_of
 from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
 from tflite_frontend.rows import Reach, can_stripe
@@ -28,8 +27,17 @@ from ..target.memory import BUFFER_ALIGNMENT
 _SOURCES_TRIED = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Cut:
+class Sketch(NamedTuple):
+    """What can be said of a cascade without working out its stripes."""
+
+    first: int
+    least_bytes: int
+    """A lower bound."""
+    bytes_per_row: int
+    """About what each further row in a stripe adds."""
+
+
+class Cut(NamedTuple):
     """Passes `first` to `last` of a run, both included, as one step."""
 
     first: int
@@ -83,7 +91,7 @@ class Run:
         self._start = start
         self._stripings: dict[tuple[int, int | None, bool], Striping] = {}
         self._footprints: dict[Cut, int] = {}
-        self._starts: dict[int, list[tuple[int, int]]] = {}
+        self._sketches: dict[int, tuple[int, list[Sketch]]] = {}
         self._heights: dict[tuple[int, int, int], Counter[int]] = {}
         self._steps: dict[Cut, CascadedPass] = {}
 
@@ -93,17 +101,22 @@ class Run:
             self._footprints[cut] = self._striped(cut) if cut.height else self._whole(cut.last)
         return self._footprints[cut]
 
-    def starts(self, last: int) -> list[tuple[int, int]]:
-        """Each pass at which a cascade that ends at `last` can start, from the nearest back,
-        with a quick lower bound on the bytes that it needs."""
-        if last not in self._starts:
-            self._starts[last] = list(self._bounds(last)) if self.has_stripes else []
-        return self._starts[last]
+    def least_bytes(self, first: int, last: int) -> int:
+        """Of a cascade with the lowest stripes."""
+        return self.bytes_needed(Cut(first, last, self.heights(first, last)[0]))
+
+    def sketches(self, last: int, limit: int) -> list[Sketch]:
+        """The cascades that end at `last` and might fit `limit`, from the shortest up."""
+        known = self._sketches.get(last)
+        if known is None or known[0] < limit:
+            known = limit, list(self._sketch(last, limit)) if self.has_stripes else []
+            self._sketches[last] = known
+        return [sketch for sketch in known[1] if sketch.least_bytes <= limit]
 
     def heights(self, first: int, last: int) -> list[int]:
         """For each number of stripes of the last pass, the least height that gives it."""
-        least = -(-max(self._rows[first : last + 1]) // MAX_STRIPES_PER_PASS)
-        rows, heights = self._rows[last], [least]
+        least = -(-max(self.rows[first : last + 1]) // MAX_STRIPES_PER_PASS)
+        rows, heights = self.rows[last], [least]
         while (stripes := -(-rows // heights[-1]) - 1) > 1:
             heights.append(-(-rows // stripes))
         return heights
@@ -141,7 +154,8 @@ class Run:
         return twin if is_alike else None
 
     @cached_property
-    def _rows(self) -> list[int]:
+    def rows(self) -> list[int]:
+        """Of each pass's output."""
         return [item.operation.writes[0].shape[0] for item in self.passes]
 
     @cached_property
@@ -171,13 +185,11 @@ class Run:
             for item in self.passes
         ]
         rigid = {reach.tensor for found in reaches for reach in found if not reach.is_row_wise}
+        births = {t: None if t in rigid else life[0] for t, life in self._lives.items()}
         return [
-            Link(item, write, tuple(reads), self._is_born(write, at) and write.tensor not in rigid)
+            Link(item, write, tuple(reads), births[write.tensor] == at)
             for at, (item, (write, *reads)) in enumerate(zip(self.passes, reaches, strict=True))
         ]
-
-    def _is_born(self, write: Reach, at: int) -> bool:
-        return self._lives[write.tensor][0] == at
 
     def _whole(self, at: int) -> int:
         occupation, step = self._occupation, self._start + at
@@ -189,38 +201,40 @@ class Run:
         start, end = self._start + first, self._start + last
         return live[start] + born_by[end] - born_by[start]
 
-    def _bounds(self, last: int) -> Iterator[tuple[int, int]]:
-        """A rolling buffer holds at least its readers' windows. Those that they overlap in are
+    def _sketch(self, last: int, limit: int) -> Iterator[Sketch]:
+        """A rolling buffer holds at least its readers' windows. One in which those overlap is
         never empty; the others could all take turns in one buffer."""
-        sizes, lives = self._occupation.sizes, self._lives
-        windows: dict[int, tuple[int, bool]] = {}
+        sizes, lives, shares = self._occupation.sizes, self._lives, self._occupation.shares
+        windows: dict[int, tuple[int, int, bool]] = {}
         written: set[int] = set()
         sources: dict[int, int] = {}
-        saved = turns = largest = 0
+        saved = kept = turns = output = slope = 0
         for first in range(last, max(last - MAX_PASSES, -1), -1):
             link = self._links[first]
             tensor = link.write.tensor
             written.add(tensor)
-            if any(reach.tensor in written for reach in link.reads):
-                return
             sources.pop(tensor, None)
             if lives[tensor][1] > last:
-                largest = max(largest, sizes[tensor] * self._is_born(link.write, first))
+                output = max(output, sizes[tensor] * (lives[tensor][0] == first))
             elif link.rolls and tensor in windows:
-                rows, is_kept = windows[tensor]
-                size = sizes[tensor] * rows // frame_of(self._tensors[tensor].shape)[0]
-                saved += sizes[tensor] - size * is_kept
-                turns = max(turns, size * (not is_kept))
+                rows, stride, is_kept = windows[tensor]
+                row = sizes[tensor] * link.write.span // self._tensors[tensor].elements
+                saved += sizes[tensor]
+                kept, slope = kept + rows * row * is_kept, slope + stride * row * is_kept
+                turns = max(turns, rows * row * (not is_kept))
             for reach in link.reads:
-                rows, is_kept = windows.get(reach.tensor, (1, False))
+                rows, stride, is_kept = windows.get(reach.tensor, (1, 0, False))
                 window = min(reach.extent // reach.factor, reach.height)
-                overlaps = reach.height > window > reach.stride and reach.outputs > 1
-                windows[reach.tensor] = max(rows, window), is_kept or overlaps
+                is_kept |= reach.height > window > reach.stride and reach.outputs > 1
+                windows[reach.tensor] = max(rows, window), max(stride, reach.stride), is_kept
                 if lives[reach.tensor][1] <= last:
                     sources[reach.tensor] = sizes[reach.tensor]
-            shared = min(largest, max(sources.values(), default=0)) * self._occupation.shares
-            if first < last or shared:
-                yield first, self._all_whole(first, last) - saved + turns - shared
+            if kept + output > limit or any(reach.tensor in written for reach in link.reads):
+                return
+            shared = min(output, max(sources.values(), default=0)) * shares
+            least = self._all_whole(first, last) - saved + kept + turns - shared
+            if least <= limit and (first < last or shared):
+                yield Sketch(first, least, slope + turns * 3 // 2 + shared // self.rows[last])
 
     def _striping(self, cut: Cut, is_upward: bool) -> Striping:
         key = cut.last, cut.height, is_upward

@@ -16,13 +16,14 @@ from ..options import Options
 from ..records import Performance, Placement, Schedule, Staging
 from ..target.cost.passes import CostModel, Home, Prices
 from ..target.memory import Area, Layout
-from .cascading import UNLIMITED, Choice, choose_cuts, least_peak
+from .cascading import choose_cuts, least_peak
 from .layout import brick_padding, with_bricks
 from .performance import measure
 from .placing import Placer
 from .runs import Cut, Occupation, Run
 from .spilling import fit_cache
 from .staging import with_staged_weights
+from .stripes import UNLIMITED, Choice, StepPricer
 
 _TRIES = 6
 
@@ -142,7 +143,7 @@ class Scheduler:
         for run in self._runs:
             prices = [self._likely_prices.get(item) for item in run.passes]
             allowances = [exceptions.get(item, allowance) for item in run.passes]
-            for choice in choose_cuts(run, prices, limit, allowances, self._stages):
+            for choice in choose_cuts(StepPricer(run, prices, limit, allowances, self._stages)):
                 origins[run.step(choice.cut)] = run, choice
                 for item in (run.passes[at] for at in choice.resident):
                     staged[item] = Staging(self._likely_prices[item].buffer_bytes)

@@ -16,9 +16,9 @@ from ..sizes import round_up
 from ..target.cost.passes import CostModel
 from ..target.description import Target
 from ..target.memory import BUFFER_ALIGNMENT, Area
-from .cascading import UNLIMITED
 from .placing import capacity
 from .scheduler import Proposal, Scheduler
+from .stripes import UNLIMITED
 
 _GOALS_IN_A_SWEEP = 16
 

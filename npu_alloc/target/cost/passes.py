@@ -124,7 +124,7 @@ class Prices:
         commands = (
             estimates.COMMAND_BYTES_PER_REPEAT if is_alone else estimates.COMMAND_BYTES_PER_STRIPE
         )
-        total = self._copy(self.job.weight_bytes) * (1 + WEIGHT_CHARGE) if is_staged else 0.0
+        total = self.copy_cycles * (1 + WEIGHT_CHARGE) if is_staged else 0.0
         tallest = max(heights, default=0)
         for rows, count in heights.items():
             key = rows, tallest, is_staged, commands
@@ -147,6 +147,11 @@ class Prices:
             if way.buffer_bytes <= room and net < least * _WORTHWHILE:
                 best, least = way, net
         return best
+
+    @cached_property
+    def copy_cycles(self) -> float:
+        """To read all its weights once."""
+        return self._copy(self.job.weight_bytes) if self.job.weight_bytes else 0.0
 
     @cached_property
     def _direct(self) -> Way:
