@@ -103,6 +103,7 @@ class _Comparer(Observer):
         self.inexact: dict[str, None] = {}
         self._compiled = compiled
         self._graph = compiled.plan.model.subgraphs[0]
+        self._redirected = compiled.plan.placement.schedule.program.redirected
         self._reference = reference
         self._tell = tell
         self._kernels = sum(map(len, compiled.origins.values()))
@@ -129,7 +130,9 @@ class _Comparer(Observer):
             origins[number].rows,
             origins[number].channels,
         )
-        view = item.operation.writes[0]
+        view = self._redirected.get(item)
+        if view is None or view.tensor not in self._tensors:
+            view = item.operation.writes[0]
         if item.subgraph or view.tensor not in self._tensors:
             return values
         y, x, c = np.ix_(rows, range(view.shape[1]), channels)

@@ -9,7 +9,7 @@ that is called from several places appears at each, with the same `Pass` objects
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from .errors import ModelError
 from .graph import Model, Tensor
@@ -19,6 +19,7 @@ from .passes import Pass
 
 MAX_NESTING = 64
 MAX_PASSES = 1_000_000
+_ENTERS = " enters subgraph "
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,8 @@ class Program:
     """A view's id -> the id of the tensor that owns its bytes. Passes name only owners."""
     state: frozenset[int]
     """Tensors that must keep their value from one run to the next."""
+    redirected: Mapping[Pass, View] = field(default_factory=dict)
+    """A pass that was made to write elsewhere -> where the model has those values."""
 
     def needs_arena(self, tensor: int) -> bool:
         return not self.tensors[tensor].is_constant and self.tensors[tensor].size_bytes > 0
@@ -50,6 +53,31 @@ def build_timeline(
     for index in sorted(called - {item.subgraph for item in timeline.passes}):
         timeline.add_entry_point(index)  # Only a recursion is out of reach, and this names it.
     return tuple(timeline.passes)
+
+
+def with_bodies(program: Program, bodies: Sequence[Sequence[Pass]]) -> Program:
+    """The program with other passes in its subgraphs. The calls must be the same ones."""
+    timeline: list[Pass] = []
+    # For each subgraph that is open: its first hand-over, and what its calls unfold to, by name.
+    stack: list[tuple[Pass, dict[str, list[Pass]]]] = []
+    for item in program.passes:
+        if item.operation.engine is not Engine.RUNTIME:
+            continue
+        if not stack or stack[-1][0].subgraph != item.subgraph:
+            stack.append((item, {}))
+            continue
+        entry, calls = stack.pop()
+        body, run = bodies[item.subgraph], timeline
+        if stack:
+            run = stack[-1][1].setdefault(entry.name.rpartition(_ENTERS)[0], [])
+            own = {tensor for member in body for tensor in member.operation.tensors}
+            if not own <= entry.renews:
+                entry = replace(entry, renews=entry.renews | own)
+        run.append(entry)
+        for member in body:
+            run.extend(calls.get(member.name, (member,)))
+        run.append(item)
+    return replace(program, passes=tuple(timeline), bodies=tuple(map(tuple, bodies)))
 
 
 class _Timeline:
@@ -97,9 +125,7 @@ class _Timeline:
             inputs, outputs = self._views(index, graph.inputs), self._views(index, graph.outputs)
             own = {view.tensor for view in inputs + outputs}
             own.update(t for item in self._bodies[index] for t in item.operation.tensors)
-            self._hand_over(
-                f"{call.name} enters subgraph {index}", index, held, results + inputs, own
-            )
+            self._hand_over(f"{call.name}{_ENTERS}{index}", index, held, results + inputs, own)
             self._add_body(index)
             self._hand_over(
                 f"{call.name} leaves subgraph {index}", index, held + results + outputs, results

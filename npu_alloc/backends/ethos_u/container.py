@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from tflite_frontend.errors import damaged
@@ -32,6 +32,16 @@ class Container:
     """Likewise, each CPU operator's position in the original subgraph."""
 
 
+@dataclass(slots=True)
+class _Ends:
+    """The ids of the tensors that an ethos-u operator lists."""
+
+    inputs: list[int] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    unfinished: set[int] = field(default_factory=set)
+    """Outputs of which a later operator writes more."""
+
+
 def find_stretches(body: Sequence[Pass]) -> list[Stretch]:
     """A subgraph's passes, as runs of NPU passes and single passes of the CPU."""
     runs = groupby(body, key=lambda item: item.operation.engine is Engine.NPU or item)
@@ -54,9 +64,9 @@ def build_container(
     for number, body in enumerate(placement.schedule.program.bodies):
         builder = _SubgraphBuilder(original, number, placement, target, constants)
         parts = find_stretches(body)
-        for position, (part, outputs) in enumerate(zip(parts, builder.outputs(parts), strict=True)):
+        for position, (part, ends) in enumerate(zip(parts, builder.ends(parts), strict=True)):
             if is_npu(part):
-                builder.add_stream(part, outputs, payloads[part])
+                builder.add_stream(ends, payloads[part])
                 stretches[number, position] = part
             else:
                 builder.add_operator(part[0].operators[0])
@@ -89,6 +99,7 @@ class _SubgraphBuilder:
         self._constants = constants
         self._tensors: list[Tensor] = []
         self._indices: dict[int, int] = {}
+        self._unfinished: dict[int, int] = {}
         self._operators: list[Operator] = []
         self._shared: tuple[int, ...] = ()
         self._inputs, self._outputs = self._own(self.graph.inputs), self._own(self.graph.outputs)
@@ -108,18 +119,23 @@ class _SubgraphBuilder:
             self._indices[tensor] = self._add(record, offset)
         return self._indices[tensor]
 
-    def outputs(self, parts: Sequence[Stretch]) -> list[list[int]]:
-        """For each stretch, the ids of what it makes that is used after it, views included."""
+    def ends(self, parts: Sequence[Stretch]) -> list[_Ends]:
+        """What each stretch needs, and what it makes that is used after it, views included."""
         on_cpu = [self.graph.operators[part[0].operators[0]] for part in parts if not is_npu(part)]
         seen = {*self.graph.outputs, *(index for op in on_cpu for index in op.present_inputs)}
         made = {index for op in on_cpu for index in op.outputs}
         owners = self._program.owners
         makers: dict[int, int] = {}
-        outputs: list[list[int]] = [[] for _ in parts]
+        ends = [_Ends() for _ in parts]
         for position, part in filter(lambda pair: is_npu(pair[1]), enumerate(parts)):
-            for tensor in self._needs(part):
+            writes = (view.tensor for item in part for view in item.operation.writes)
+            continued = [tensor for tensor in writes if tensor in makers]
+            for tensor in continued:
+                ends[makers[tensor]].unfinished.add(tensor)
+            ends[position].inputs = list(dict.fromkeys(self._needs(part) + continued))
+            for tensor in ends[position].inputs:
                 if tensor in makers:
-                    outputs[makers[tensor]].append(tensor)
+                    ends[makers[tensor]].outputs.append(tensor)
             for item in part:
                 view = self.first_id + self.graph.operators[item.operators[0]].outputs[0]
                 written = [target.tensor for target in item.operation.writes] or [view]
@@ -127,19 +143,24 @@ class _SubgraphBuilder:
         for tensor in sorted(self.first_id + index for index in seen - made):
             maker = makers.get(tensor, makers.get(owners.get(tensor, tensor)))
             if maker is not None:
-                outputs[maker].append(tensor)
-        return [list(dict.fromkeys(found)) for found in outputs]
+                ends[maker].outputs.append(tensor)
+        return ends
 
-    def add_stream(self, stretch: Stretch, outputs: Iterable[int], payload: bytes) -> None:
+    def add_stream(self, ends: _Ends, payload: bytes) -> None:
         if not self._shared:
             self._shared = self._add_regions()
         name = f"ethos_u_command_stream_{len(self._operators)}"
         stream = self._add(Tensor(name, (len(payload),), DataType.UINT8, data=payload), -1)
+        inputs = [
+            self._unfinished[tensor] if tensor in self._unfinished else self.index_of(tensor)
+            for tensor in ends.inputs
+        ]
+        outputs = (self._output(t, t in ends.unfinished) for t in dict.fromkeys(ends.outputs))
         self._operators.append(
             Operator(
                 "CUSTOM",
-                (stream, *self._shared, *map(self.index_of, self._needs(stretch))),
-                tuple(map(self.index_of, outputs)),
+                (stream, *self._shared, *inputs),
+                tuple(outputs),
                 custom_code="ethos-u",
                 custom_options=_OPTIONS,
             )
@@ -186,6 +207,16 @@ class _SubgraphBuilder:
                 self._operators.append(
                     Operator("RESHAPE", (source,), (result,), options, "ReshapeOptions")
                 )
+
+    def _output(self, tensor: int, is_unfinished: bool) -> int:
+        """A tensor of the file has one maker, so until its last the bytes go by other names."""
+        if not is_unfinished:
+            self._unfinished.pop(tensor, None)
+            return self.index_of(tensor)
+        record = self._program.tensors[tensor]
+        record = replace(record, name=f"{record.name}/part_{len(self._operators)}")
+        self._unfinished[tensor] = self._add(record, self._offset(tensor) or 0)
+        return self._unfinished[tensor]
 
     def _needs(self, stretch: Stretch) -> list[int]:
         """The tensors that a stretch reads but does not make."""
