@@ -9,7 +9,8 @@ The tensor that stays lives longer, so a fold is made only if it does not raise 
 steps concerned. The parts of one split or concatenation are judged together, because often
 none pays alone. Each pass is rewritten about once, plus one NumPy sweep over those steps.
 
-It judges in the given order, so it misses a fold that would pay only after reordering.
+It judges in the given order, so it misses a fold that would pay only after reordering. It can
+also make one that costs an elementwise pass the chance to run in place.
 """
 
 from __future__ import annotations

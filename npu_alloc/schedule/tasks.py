@@ -162,5 +162,6 @@ def _overwritable(operation: Operation, tensors: Sequence[Tensor]) -> Iterator[i
             fits = source.dtype.bits == result.dtype.bits
         else:
             fits = source.dtype in (result.dtype, DataType.FLOAT32)
-        if fits and view.shape == output.shape and view.covers(source.shape):
+        views = (other for other in operation.reads if other.tensor == view.tensor)
+        if fits and all(v.shape == output.shape and v.covers(source.shape) for v in views):
             yield view.tensor
