@@ -26,6 +26,7 @@ from .target.description import Target, load_target
 from .target.lowering.model import lower_model
 from .target.memory import Area
 from .verify import verify
+from .verify.rewrites import check_rewrite
 
 Progress = Callable[[str], None]
 
@@ -96,7 +97,7 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
     tell("lowering operators and packing passes")
     lowered = lower_model(model, options.ignore_ops)
     tell("scheduling and placing")
-    trade_off = TradeOff([lowered.program], target, options)
+    trade_off = TradeOff(lowered.program, target, options)
     strategies = choose_strategies(trade_off, target, options)
     has_limit = capacity(Area.SRAM, target, options) is not None
     chosen = options.optimise or (PERFORMANCE if has_limit else SIZE)
@@ -105,6 +106,7 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
     front = trade_off.front() if options.sweep else []
     tell("verifying the plans")
     for proposal in {id(p): p for p in (*strategies.values(), *ends, *front)}.values():
+        check_rewrite(trade_off.original_of(proposal), proposal.placement.schedule.program)
         verify(proposal.placement, target, options.cpu_tensor_alignment)
 
     def summed_up(strategy: str, proposal: Proposal) -> Outcome:

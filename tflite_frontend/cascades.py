@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ class CascadedPass:
     stripes: tuple[Stripe, ...] = ()
     """In the order in which they run."""
     rolling_rows: Mapping[int, int] = field(default_factory=dict)
-    """Each tensor that stays inside -> the rows that its buffer holds. Row r is in slot r % rows."""
+    """Each tensor that stays inside -> the rows that it holds. Row r is in slot r % rows."""
     sharing: tuple[tuple[int, ...], ...] = ()
     """Those tensors by buffer. Tensors that never hold rows at the same time take turns in one."""
     growth: Growth | None = None
@@ -75,15 +75,10 @@ class CascadedPass:
         ]
 
 
-def overwritable_input(
-    operation: Operation, tensors: Sequence[Tensor], is_spare: Callable[[int], bool]
-) -> int | None:
-    """An input whose bytes the output can take over, element for element.
-
-    `is_spare` says whether a tensor is dead afterwards, and in the output's memory.
-    """
+def overwritable_inputs(operation: Operation, tensors: Sequence[Tensor]) -> Iterator[int]:
+    """Those whose bytes the output can take over, element for element, if they are dead after."""
     if len(operation.writes) != 1:
-        return None
+        return
     output = operation.writes[0]
     result, known = tensors[output.tensor], traits(operation.kind)
     types = {tensors[view.tensor].dtype for view in operation.reads}
@@ -92,7 +87,7 @@ def overwritable_input(
     else:
         in_place = len(types) == 1 and (*types, result.dtype) in known.cpu_in_place
     if not in_place or not output.covers(result.shape):
-        return None
+        return
     for candidate in dict.fromkeys(view.tensor for view in operation.reads):
         source = tensors[candidate]
         # A broadcast, a slice or a second view of other shape reads elements out of step.
@@ -103,6 +98,5 @@ def overwritable_input(
         )
         # The NPU writes in blocks, so only the CPU can put narrow elements over wide ones.
         fits = operation.engine is Engine.CPU or source.dtype.bits == result.dtype.bits
-        if fits and in_step and is_spare(candidate):
-            return candidate
-    return None
+        if fits and in_step:
+            yield candidate

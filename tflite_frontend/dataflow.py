@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from .operations import Engine, Operation, frame_of
-from .operators import Rows, traits
+from .operations import Engine, frame_of
 from .program import Program
+from .rows import can_stripe
 from .views import are_disjoint
 
 
@@ -55,7 +55,7 @@ class Dataflow:
     def streams_to(self, at: int) -> int | None:
         """The only reader of a pass's output, if it could take that output row by row."""
         producer = self.passes[at].operation
-        if not _works_by_rows(producer):
+        if not can_stripe(producer, self.program.tensors):
             return None
         link = producer.writes[0]
         readers = self.readers[link.tensor]
@@ -65,12 +65,4 @@ class Dataflow:
         views = [link, *(view for view in reader.reads if view.tensor == link.tensor)]
         frame = frame_of(shape)
         is_whole = all(view.shape == frame and view.covers(shape) for view in views)
-        return readers[0] if is_whole and frame[0] > 1 and _works_by_rows(reader) else None
-
-
-def _works_by_rows(operation: Operation) -> bool:
-    return (
-        operation.engine is Engine.NPU
-        and traits(operation.kind).rows is not Rows.ALL
-        and not (operation.window and operation.window.upscale)
-    )
+        return readers[0] if is_whole and can_stripe(reader, self.program.tensors) else None

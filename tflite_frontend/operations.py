@@ -127,7 +127,7 @@ class Operation:
 
     @property
     def accumulates(self) -> bool:
-        """It adds up its input's rows, one in each kernel. Its output's rows all lie in one place."""
+        """It adds up its input's rows, one in each kernel. Its output's rows lie in one place."""
         return self.kind == "ACCUMULATE"
 
     def operands(self, is_first: bool) -> tuple[View, ...]:

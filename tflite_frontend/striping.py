@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from itertools import accumulate, chain
 from operator import lt, sub
 
-from .cascades import CascadedPass, Growth, Stripe, overwritable_input
+from .cascades import CascadedPass, Growth, Stripe, overwritable_inputs
 from .graph import Tensor
 from .passes import Pass
 from .rows import Reach, granule
@@ -119,7 +119,7 @@ class Striping:
         depth = self._writes[output][0][0]
         reads = [(d, touches) for d, touches in self._reads[source] if d < count]
         writer = self.links[depth].item.operation
-        if overwritable_input(writer, self._tensors, lambda tensor: tensor == source) is not None:
+        if source in overwritable_inputs(writer, self._tensors):
             others = [touches for d, touches in reads if d != depth]
             if self._slack(output, source, others) >= 0:
                 return Growth(output, source, 0, 0, had)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from tflite_frontend.cascades import overwritable_input
+from tflite_frontend.cascades import overwritable_inputs
 from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
@@ -51,12 +51,10 @@ class Lifetimes:
         writes = item.operation.writes
         if not writes or not self.starts_at(output := writes[0].tensor, step):
             return None
-        source = overwritable_input(
-            item.operation,
-            self._program.tensors,
-            lambda t: self.ends_at(t, step) and is_cached(t) == is_cached(output),
-        )
-        return None if source is None else (output, source)
+        for source in overwritable_inputs(item.operation, self._program.tensors):
+            if self.ends_at(source, step) and is_cached(source) == is_cached(output):
+                return output, source
+        return None
 
 
 def private_to_npu(program: Program, lifetimes: Lifetimes) -> frozenset[int]:

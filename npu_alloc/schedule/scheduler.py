@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,7 +48,6 @@ class Proposal:
 @dataclass(frozen=True, slots=True)
 class _Draft:
     schedule: Schedule
-    charge: float
     origins: Mapping[CascadedPass, tuple[Run, Choice]]
 
 
@@ -80,9 +80,11 @@ class Scheduler:
             floor = least_peak(run, floor)
         return floor
 
-    def forecast(self, goal: int) -> float:
-        """About the cycles that a goal of `floor` or more would give, without placing anything."""
-        return self._first_draft(goal, goal).charge
+    def forecast(self, goal: int) -> tuple[int, int]:
+        """About the cycles and the bytes for a goal of `floor` or more, with nothing placed."""
+        choices = self._first_draft(goal, goal).origins.values()
+        peak = max(run.bytes_needed(choice.cut) for run, choice in choices)
+        return round(math.fsum(choice.charge for _, choice in choices)), peak
 
     def fit(self, goal: int, spends: bool) -> Proposal:
         """The fastest found within `goal`, or else the smallest. A dedicated cache is never
@@ -150,7 +152,7 @@ class Scheduler:
         by_first = {step.passes[0]: step for step in origins}
         steps = tuple(by_first[item] for item in self.program.passes if item in by_first)
         schedule = Schedule(self.program, steps, self._cacheable, staged=staged)
-        return _Draft(schedule, sum(choice.charge for _, choice in origins.values()), origins)
+        return _Draft(schedule, origins)
 
     def _twins_of(self, draft: _Draft) -> dict[CascadedPass, CascadedPass]:
         for step, (run, choice) in draft.origins.items():

@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from tflite_frontend.cascades import overwritable_inputs
 from tflite_frontend.dataflow import Dataflow
-from tflite_frontend.graph import DataType, Tensor
-from tflite_frontend.operations import Engine, Operation
-from tflite_frontend.operators import traits
+from tflite_frontend.operations import Engine
 
 from ..sizes import round_up
 from ..target.memory import BUFFER_ALIGNMENT
@@ -91,7 +90,7 @@ class Tasks:
                 freed[max(readers[-1], writers[-1])] += self.sizes[tensor]
         last = self._operations[passes[-1]]
         output = sum(self.sizes.get(view.tensor, 0) for view in last.writes)
-        overwritable = tuple(_overwritable(last, flow.program.tensors))
+        overwritable = tuple(overwritable_inputs(last, flow.program.tensors))
         live = peak = 0
         for at in passes:
             live += changes[at]
@@ -145,23 +144,3 @@ class Tasks:
 
     def _bytes(self, tensors: Iterable[int]) -> int:
         return sum(self.sizes.get(tensor, 0) for tensor in set(tensors))
-
-
-def _overwritable(operation: Operation, tensors: Sequence[Tensor]) -> Iterator[int]:
-    known, on_npu = traits(operation.kind), operation.engine is Engine.NPU
-    if len(operation.writes) != 1:
-        return
-    output = operation.writes[0]
-    result = tensors[output.tensor]
-    in_place = known.is_elementwise if on_npu else result.dtype in known.cpu_in_place
-    if not in_place or not output.covers(result.shape):
-        return
-    for view in operation.reads:
-        source = tensors[view.tensor]
-        if on_npu:
-            fits = source.dtype.bits == result.dtype.bits
-        else:
-            fits = source.dtype in (result.dtype, DataType.FLOAT32)
-        views = (other for other in operation.reads if other.tensor == view.tensor)
-        if fits and all(v.shape == output.shape and v.covers(source.shape) for v in views):
-            yield view.tensor

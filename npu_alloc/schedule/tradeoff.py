@@ -1,12 +1,12 @@
 """Bytes against cycles: finds the plans at the two ends, within a budget, and in between.
 
-A model can be run as several programs, such as in another order. Each has a scheduler, and
-the best for a goal is the one that is placed.
+A model can be run as several programs: in another order, without its plain copies, or with
+running sums. None always wins, so each has a scheduler, and the best for a goal is placed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 
 from tflite_frontend.program import Program
@@ -15,7 +15,10 @@ from ..options import Options
 from ..sizes import round_up
 from ..target.cost.passes import CostModel
 from ..target.description import Target
+from ..target.lowering.accumulation import with_running_sums
+from ..target.lowering.plain_copies import without_plain_copies
 from ..target.memory import BUFFER_ALIGNMENT, Area
+from .ordering import reordered
 from .placing import capacity
 from .scheduler import Proposal, Scheduler
 from .stripes import UNLIMITED
@@ -24,10 +27,16 @@ _GOALS_IN_A_SWEEP = 16
 
 
 class TradeOff:
-    def __init__(self, programs: Sequence[Program], target: Target, options: Options) -> None:
-        """Where programs tie, the earlier one wins."""
-        model = CostModel(target)
-        self._schedulers = [Scheduler(program, model, options) for program in programs]
+    def __init__(self, program: Program, target: Target, options: Options) -> None:
+        self._model = CostModel(target)
+        self._options = options
+        self._schedulers: list[Scheduler] = []
+        self._originals: dict[int, Program] = {}
+        self._add_forms(program)
+        # A tensor well below the floor would not lower it by rolling.
+        summed = with_running_sums(program, self._floor() // 2)
+        if summed is not program:
+            self._add_forms(summed)
         limit = capacity(Area.SRAM, target, options)
         self._limit = UNLIMITED if limit is None else limit
         self._is_dedicated = target.has_dedicated_cache
@@ -36,9 +45,7 @@ class TradeOff:
     @cached_property
     def smallest(self) -> Proposal:
         """The least SRAM, then the fewest cycles."""
-        floor = UNLIMITED
-        for scheduler in sorted(self._schedulers, key=lambda s: s.rigid_peak):
-            floor = min(floor, scheduler.floor) if scheduler.rigid_peak < floor else floor
+        floor = self._floor()
         goal = min(floor, self._limit) if self._is_dedicated else floor
         found = [self._quickest(floor).fit(goal, spends=False)]
         if found[0].sram > goal:  # An allocator can be unlucky with one schedule.
@@ -70,6 +77,26 @@ class TradeOff:
         found = [self.within(goal) for goal in (*goals, self._limit)]
         return unbeaten([self.smallest, *found, self.fastest])
 
+    def original_of(self, proposal: Proposal) -> Program:
+        """Its program as it was before any pass was moved or any copy left out."""
+        return self._originals[id(proposal.placement.schedule.program)]
+
+    def _add_forms(self, original: Program) -> None:
+        """The rewritten ones come first, to win ties: they have fewer kernels or operators."""
+        plainer = without_plain_copies(original)
+        forms = [reordered(plainer), plainer]
+        forms += [] if plainer is original else [reordered(original), original]
+        for form in forms:
+            if id(form) not in self._originals:
+                self._originals[id(form)] = original
+                self._schedulers.append(Scheduler(form, self._model, self._options))
+
+    def _floor(self) -> int:
+        floor = UNLIMITED
+        for scheduler in sorted(self._schedulers, key=lambda s: s.rigid_peak):
+            floor = min(floor, scheduler.floor) if scheduler.rigid_peak < floor else floor
+        return floor
+
     def _quickest(self, goal: int, failed: Proposal | None = None) -> Scheduler:
         """Of those that could meet the goal, or else the one that comes nearest."""
         rivals = [
@@ -81,7 +108,7 @@ class TradeOff:
             s for s in rivals if s.rigid_peak <= goal and (goal == UNLIMITED or s.floor <= goal)
         ]
         if len(able) > 1:
-            return min(able, key=lambda scheduler: round(scheduler.forecast(goal)))
+            return min(able, key=lambda scheduler: scheduler.forecast(goal))
         return able[0] if able else min(self._schedulers, key=lambda scheduler: scheduler.floor)
 
 

@@ -36,8 +36,9 @@ _CYCLES_PER_STEP = 4  # For one microblock.
 _DECODED_WEIGHTS_PER_CYCLE = 8
 _WEIGHTS_PER_STEP = 32  # For one output channel.
 _BLOCKS_IN_FLIGHT = 4
+_CYCLES_PER_BLOCK = 8  # Our own guess at starting one. Without it, tiny blocks would look free.
 _SCALE_BYTES_IN_FLIGHT = 256
-WEIGHT_CHARGE = 1 / 16
+WEIGHT_CHARGE = 1 / 4
 """Among choices that are about as fast, the one that reads less from the constants' memory
 wins: other masters share its bus. A search adds this share of that memory's busy time."""
 
@@ -99,7 +100,9 @@ def kernel_busy(job: Job, block: Any, target: Target, command_bytes: int) -> Bus
         (latency + waiting + multiplying + scaling) / _BLOCKS_IN_FLIGHT,
     )
     # Nothing overlaps the first block's wait for its input, or the last one's second stage.
-    return Busy(blocks * slowest + latency + _smaller(multiplying, scaling), memory)
+    return Busy(
+        blocks * (slowest + _CYCLES_PER_BLOCK) + latency + _smaller(multiplying, scaling), memory
+    )
 
 
 def best_blocks(job: Job, target: Target) -> dict[int, tuple[float, Frame]]:
