@@ -10,6 +10,7 @@ from .baseline import Baseline, Tolerance, parse_tolerance, read_baseline
 from .files import PathLike
 from .records import Plan
 from .report.as_json import settings
+from .report.entries import entries, peak_step
 from .report.text import amount
 from .target.memory import Area
 
@@ -100,13 +101,26 @@ def _remedy(plan: Plan, area: str, budget: int) -> str:
     if plan.is_precompiled:
         return "The model is compiled already; plan the original to look for a smaller one."
     other = plan.alternative
-    if other.used[area] <= budget:
+    if all(other.used.get(name, 0) <= int(size) for name, size in plan.options.budgets.items()):
         sram = other.used[Area.SRAM.value]
         return f"--optimise {other.optimise} would fit it, with {sram:,} B of SRAM."
     if area != Area.SRAM.value:
+        least = min(outcome.used[area] for outcome in (plan.outcome, other, *plan.ends))
+        if least <= budget:
+            return "No plan found that meets every budget. Give Sram more, for fewer stripes."
         return "Raise the budget, or shrink the model."
+    if plan.ends[0].used[area] <= budget:
+        return "A plan that small exists, but its stripes exceed the other budget. Raise either."
     if use.lower_bound <= budget:
         is_default = plan.options.tensor_allocator == "HillClimb"
         advice = "a higher --hillclimb-max-iterations" if is_default else "HillClimb"
         return f"No plan found, though the lower bound is {use.lower_bound:,} B; try {advice}."
-    return f"No plan found; raise the budget to {use.used:,} B, or shrink the tensors at the peak."
+    sram = plan.placement.sram
+    step = peak_step(plan, sram)
+    held = [entry.buffer for entry in entries(plan, sram) if entry.is_live(step)]
+    largest = max(held, key=lambda buffer: buffer.size)
+    return (
+        f"No plan found; this is the smallest. {plan.placement.schedule.steps[step].name} holds it "
+        f"up, with {sram.live_bytes[step]:,} B live, of which {largest.name!r} takes "
+        f"{largest.size:,} B. Raise the budget to {use.used:,} B, or shrink the tensors there."
+    )

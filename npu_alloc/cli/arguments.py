@@ -14,7 +14,7 @@ from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from ..version import VERSION
 from . import vela_flags
 
-LISTINGS = ("verbose_schedule", "verbose_allocation", "show_cpu_operations")
+LISTINGS = ("verbose_schedule", "verbose_allocation", "verbose_performance", "show_cpu_operations")
 """The flags that --verbose-all stands for, which are also arguments of `format_report`."""
 COMPARE = object()
 
@@ -22,6 +22,7 @@ _EPILOG = """examples:
   npu-alloc model.tflite --accelerator-config ethos-u55-128
   npu-alloc model.tflite --accelerator-config ethos-u55-128 -o model_npu.tflite --verify
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --max Sram=256KiB
+  npu-alloc model.tflite --accelerator-config ethos-u55-128 --sweep
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --json report.json
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --baseline report.json --tolerance 1%
   npu-alloc model.tflite --accelerator-config            (compare all accelerators)
@@ -70,6 +71,7 @@ def options_of(args: argparse.Namespace) -> Options:
         cpu_tensor_alignment=args.cpu_tensor_alignment,
         hillclimb_max_iterations=args.hillclimb_max_iterations,
         ignore_ops=[kind for text in args.ignore_ops for kind in text.split(",") if kind.strip()],
+        sweep=args.sweep,
     )
 
 
@@ -124,7 +126,7 @@ def _add_planning(parser: _Parser) -> None:
     add(
         "--optimise",
         metavar="Size|Performance",
-        help="use the least SRAM, or cascade only as much as the budget needs. "
+        help="use the least SRAM, or the fewest cycles within the budgets. "
         "Default: Performance if SRAM has a budget or target, otherwise Size",
     )
     add(
@@ -185,12 +187,16 @@ def _add_reports(parser: _Parser) -> None:
     add("--json", metavar="PATH", help="write the full report; with -, alone on standard output")
     for flag, text in {
         "--verbose-allocation": "list every buffer, with its lifetime and address",
-        "--verbose-schedule": "list every pass and cascade, with the SRAM that it uses",
+        "--verbose-schedule": "list every pass and cascade, with its shapes, stripes and buffers",
+        "--verbose-performance": "list what every pass computes and moves, with estimated cycles",
         "--show-cpu-operations": "list the operators on the CPU, with the reason for each",
-        "--verbose-all": "all three of those",
+        "--verbose-all": "all four of those",
+        "--sweep": "list the plans from the smallest to the fastest",
         "--verbose-progress": "name each stage on standard error as it starts",
     }.items():
         add(flag, action="store_true", help=text)
+    synonym = "--verbose-cycle-estimate"
+    add(synonym, dest="verbose_performance", action="store_true", help=argparse.SUPPRESS)
 
 
 def _add_gates(parser: _Parser) -> None:

@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Sequence
 from functools import partial
+from typing import TextIO
 
 from .. import gate
 from ..baseline import parse_tolerance, read_baseline
@@ -21,6 +22,7 @@ from ..report import format_report, json_report
 from ..report.comparison import comparison_table
 from ..report.compiled import compiled_json, compiled_summary
 from ..report.text import printable
+from ..report.tradeoff import slowdown_note
 from ..target.accelerators import ACCELERATORS
 from . import vela_flags
 from .arguments import COMPARE, LISTINGS, options_of, parse_arguments
@@ -29,7 +31,10 @@ from .outputs import model_outputs
 DONE, OVER, BAD_INPUT, OUR_FAULT = range(4)
 _PIPE_CLOSED = 141  # As a shell reports the signal.
 _QUIET_SECONDS = 2
-_NEED_ONE_ACCELERATOR = ("json", "output", "output_dir", "c_array", "verify", "max", "baseline")
+_NEED_ONE_ACCELERATOR = (
+    *("json", "output", "output_dir", "c_array"),
+    *("verify", "max", "baseline", "sweep"),
+)
 
 
 def run(argv: Sequence[str] | None) -> int:
@@ -73,7 +78,8 @@ def _plan_one(args: argparse.Namespace) -> int:
     # A build tool would take a new file for a success, so a failed gate leaves the old one.
     files = {o.path: o.contents(compiled) for o in outputs} if compiled and not excesses else {}
     verbose = {flag: getattr(args, flag) for flag in LISTINGS}
-    text = format_report(result, **verbose)
+    colour = _takes_colour(sys.stderr if args.json == "-" else sys.stdout)
+    text = format_report(result, **verbose, colour=colour)
     text += compiled_summary(compiled, verification, list(files)) if compiled else ""
     if args.json is not None:
         extra = compiled_json(compiled, verification) if compiled else {}
@@ -91,6 +97,8 @@ def _plan_one(args: argparse.Namespace) -> int:
         *(verification.warnings if verification else ()),
     ):
         _say("warning", warning)
+    if outputs and not excesses and (note := slowdown_note(result)):
+        _say("note", note)
     for excess in excesses:
         _say("failed", excess.message)
     if excesses and outputs:
@@ -120,6 +128,11 @@ def _compare(args: argparse.Namespace) -> int:
         raise next(iter(refused.values()))
     _print(comparison_table(plans, {name: str(error) for name, error in refused.items()}))
     return DONE
+
+
+def _takes_colour(stream: TextIO | None) -> bool:
+    is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return is_wanted and stream is not None and stream.isatty()
 
 
 def _print(text: str) -> None:

@@ -11,8 +11,6 @@ import argparse
 from ..errors import InputError
 
 _IGNORED_SWITCHES = (
-    "--verbose-performance",
-    "--verbose-cycle-estimate",
     "--verbose-config",
     "--verbose-graph",
     "--verbose-quantization",

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from functools import partial
+
 from ..records import Plan
 from .allocation import allocation_tables
 from .as_json import json_report
+from .performance import performance_tables
 from .schedule import cpu_operator_list, schedule_table
 from .summary import summary
 
@@ -16,12 +20,15 @@ def format_report(
     *,
     verbose_schedule: bool = False,
     verbose_allocation: bool = False,
+    verbose_performance: bool = False,
     show_cpu_operations: bool = False,
+    colour: bool = False,
 ) -> str:
     """What the command prints. The summary comes last, where a terminal leaves it in sight."""
-    sections = (
-        (verbose_schedule, schedule_table),
+    sections: tuple[tuple[bool, Callable[[Plan], Iterable[str]]], ...] = (
+        (verbose_schedule, partial(schedule_table, colour=colour)),
         (verbose_allocation, allocation_tables),
+        (verbose_performance, performance_tables),
         (show_cpu_operations, cpu_operator_list),
         (True, summary),
     )

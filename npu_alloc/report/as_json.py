@@ -8,6 +8,7 @@ from typing import Any
 from ..records import Plan, Region
 from ..version import VERSION
 from .entries import Entry, entries, own_sram, peak_step
+from .performance import reduction
 
 FORMAT = 1
 
@@ -25,6 +26,10 @@ def json_report(plan: Plan) -> dict[str, Any]:
         "operators": dict(plan.operators),
         "cpu_operators": [asdict(operator) for operator in plan.cpu_operators],
         "alternative": asdict(plan.alternative),
+        "smallest": asdict(plan.ends[0]),
+        "fastest": asdict(plan.ends[1]),
+        "sweep": [asdict(outcome) for outcome in plan.front],
+        "performance": _performance(plan),
         "notes": list(plan.notes),
         "warnings": list(plan.warnings),
         "peak": {
@@ -63,11 +68,41 @@ def settings(plan: Plan) -> dict[str, dict[str, object]]:
     }
 
 
+def _performance(plan: Plan) -> dict[str, Any]:
+    costs = plan.performance.passes if plan.performance else ()
+    return {
+        "exact": False,
+        "cycles": plan.outcome.cycles,
+        "passes": [
+            {
+                "name": cost.source.name,
+                "reduction": reduction(cost),
+                "kernels": cost.kernels,
+                "macs": cost.macs,
+                "operations": cost.operations,
+                "cycles": cost.cycles,
+                "traffic": [
+                    {
+                        "area": flow.area.value,
+                        "purpose": flow.purpose.value,
+                        "direction": "write" if flow.is_write else "read",
+                        "pattern": flow.pattern.value,
+                        "bytes": flow.moved,
+                    }
+                    for flow in cost.flows
+                ],
+            }
+            for cost in costs
+        ],
+    }
+
+
 def _steps(plan: Plan) -> list[dict[str, Any]]:
     return [
         {
             "sram_bytes": live,
             "stripe_height": step.stripe_height,
+            "upward": step.is_upward,
             "passes": [
                 {
                     "name": item.name,

@@ -12,7 +12,9 @@ from .text import printable, table
 def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:
     """`refused` gives the reason for each accelerator that has no plan."""
     areas = [area.value for area in Area if any(area.value in plan.memory for plan in plans)]
-    rows = [("Accelerator", "System config", "Memory mode", "Optimised", *areas, "NPU", "CPU")]
+    rows = [
+        ("Accelerator", "System config", "Memory mode", "Optimised", *areas, "Cycles", "NPU", "CPU")
+    ]
     for plan in plans:
         target = plan.target
         uses = (plan.memory.get(area) for area in areas)
@@ -23,6 +25,7 @@ def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:
                 target.memory_mode,
                 plan.outcome.optimise,
                 *(f"{'' if use.exact else '~'}{use.used:,}" if use else "-" for use in uses),
+                f"~{plan.outcome.cycles:,}" if plan.outcome.cycles else "-",
                 str(plan.operators["npu"]),
                 str(plan.operators["cpu"]),
             )
@@ -30,7 +33,7 @@ def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:
     lines = [
         printable(f"{plans[0].model_name} on every accelerator"),
         "",
-        *table(rows, "<<<<" + ">" * (len(areas) + 2)),
+        *table(rows, "<<<<" + ">" * (len(areas) + 3)),
         "",
         "Sizes are bytes, and ~ marks an estimate. NPU and CPU count the model's operators.",
     ]

@@ -10,6 +10,7 @@ from tflite_frontend.passes import Pass
 
 from ..allocators.problem import Buffer
 from ..records import Plan, Purpose, Region, Slot
+from .text import counted, dimensions
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +35,13 @@ class Entry:
         """As in "int8 1x48x48x16 NHCWB16, 3 rows"."""
         if not self.tensors or self.purpose is Purpose.ARENA:
             return ""
-        tensor, slot = self.tensors[0]
-        text = f"{tensor.dtype} {'x'.join(map(str, tensor.shape)) or 'scalar'} {slot.layout.value}"
-        if rows := slot.rolling_rows:
-            return f"{text}, {rows} {'row' if rows == 1 else 'rows'}"
+        text = storage(*self.tensors[0])
         return f"{text}, variable" if self.purpose is Purpose.VARIABLE else text
+
+
+def storage(tensor: Tensor, slot: Slot) -> str:
+    text = f"{tensor.dtype} {dimensions(tensor.shape)} {slot.layout.value}"
+    return f"{text}, {counted(slot.rolling_rows, 'row')}" if slot.rolling_rows else text
 
 
 def entries(plan: Plan, region: Region) -> list[Entry]:

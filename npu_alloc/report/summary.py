@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from ..records import Outcome, Plan, Region, Use
 from ..target.memory import Area, MemoryType
-from .entries import Entry, entries, peak_step
-from .text import WIDTH, amount, counted, printable, shortened, table
+from .entries import entries, peak_step
+from .text import WIDTH, counted, printable, shortened, table
+from .tradeoff import duration, plans_table
 
 _PEAK_BUFFERS = 6
 _NAME_WIDTH = 48
@@ -31,6 +32,8 @@ def summary(plan: Plan) -> list[str]:
     for region in plan.placement.regions:
         if region.size and not region.ranges.memory_type.is_permanent:
             lines += [*_peak(plan, region), ""]
+    if not plan.is_precompiled:
+        lines += [*plans_table(plan), ""]
     lines += _totals(plan)
     for note in plan.notes:
         lines += textwrap.wrap(f"Note: {printable(note)}", WIDTH, subsequent_indent="  ")
@@ -76,25 +79,20 @@ def _peak(plan: Plan, region: Region) -> Iterator[str]:
     name = shortened(plan.placement.schedule.steps[step].name, _NAME_WIDTH)
     area, live = region.ranges.area.value, region.live_bytes[step]
     yield f"{area} peaks at step {step}, {name}: {live:,} B live"
-    places: dict[int, list[Entry]] = {}
-    for entry in entries(plan, region):
-        if entry.is_live(step):
-            places.setdefault(entry.offset, []).append(entry)
-    ranked = sorted(places.values(), key=lambda sharers: -sharers[0].buffer.size)
+    ranked = [entry for entry in entries(plan, region) if entry.is_live(step)]
+    ranked.sort(key=lambda entry: -entry.buffer.size)
     shown = ranked if len(ranked) <= _PEAK_BUFFERS else ranked[: _PEAK_BUFFERS - 1]
     rows = [
-        (
-            "",
-            "in place" if number else f"{entry.buffer.size:,}",
-            entry.storage,
-            shortened(entry.buffer.name, _NAME_WIDTH),
-        )
-        for sharers in shown
-        for number, entry in enumerate(sharers)
+        ("", f"{entry.buffer.size:,}", entry.storage, shortened(entry.buffer.name, _NAME_WIDTH))
+        for entry in shown
     ]
     if rest := ranked[len(shown) :]:
-        size = sum(sharers[0].buffer.size for sharers in rest)
+        size = sum(entry.buffer.size for entry in rest)
         rows.append(("", f"{size:,}", f"in {len(rest)} more buffers", ""))
+    if shared := sum(entry.buffer.size for entry in ranked) - live:
+        growth = plan.placement.schedule.steps[step].growth
+        how = "the output grows over the input" if growth and not growth.is_in_place else "in place"
+        rows.append(("", f"-{shared:,}", f"shared: {how}", ""))
     yield from table(rows, "<><<")
 
 
@@ -111,7 +109,5 @@ def _totals(plan: Plan) -> Iterator[str]:
     if plan.placement.sram.ranges.memory_type is MemoryType.SCRATCH:
         line += "; the runtime's own records and kernel scratch come on top"
     yield line
-    if not plan.is_precompiled:
-        other = plan.alternative
-        size = amount(other.used[Area.SRAM.value], sram.exact)
-        yield f"--optimise {other.optimise} would use {size} of SRAM, with {_cascades(other)}"
+    if plan.is_precompiled and (cycles := plan.outcome.cycles):
+        yield f"Its command streams take an estimated {cycles:,} cycles ({duration(plan, cycles)})"

@@ -26,6 +26,10 @@ def amount(size: int, exact: bool = True) -> str:
     return f"{size:,} B" if exact else f"an estimated {size:,} B"
 
 
+def dimensions(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -1,0 +1,63 @@
+"""Bytes against cycles: the two ends, the plan that was chosen, and what --sweep found between."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..records import Outcome, Plan
+from ..target.memory import Area
+from .text import table
+
+SLOW = 1.5
+"""Writing a model that is this many times slower than the fastest is worth a note."""
+
+
+def plans_table(plan: Plan) -> Iterator[str]:
+    sram, flash = Area.SRAM.value, plan.target.const_area.value
+    other = f"--optimise {plan.alternative.optimise}"
+    labelled = [
+        ("this plan", plan.outcome),
+        *zip(("smallest", "fastest"), plan.ends, strict=True),
+        (other, plan.alternative),
+        *(("", outcome) for outcome in plan.front),
+    ]
+    labels: dict[tuple[int, int | None], tuple[Outcome, list[str]]] = {}
+    for label, outcome in labelled:
+        labels.setdefault((outcome.used[sram], outcome.cycles), (outcome, []))[1].append(label)
+    rows = [("Plans", sram, f"~{flash}", "Stripes", "~Cycles", "~Time", "Slowdown")]
+    for outcome, names in sorted(labels.values(), key=lambda pair: pair[0].used[sram]):
+        rows.append(
+            (
+                "  " + ", ".join(filter(None, names)),
+                f"{outcome.used[sram]:,}",
+                f"{outcome.used[flash]:,}",
+                f"{outcome.stripes:,}",
+                f"{outcome.cycles:,}",
+                duration(plan, outcome.cycles or 0),
+                f"{slowdown(plan, outcome):.2f}x",
+            )
+        )
+    yield from table(rows, "<>>>>>>")
+    advice = "--max Sram=SIZE picks one" if plan.front else "--sweep lists the plans between"
+    yield f"  ~ marks an estimate, and time is the NPU's alone. {advice}."
+
+
+def slowdown(plan: Plan, outcome: Outcome) -> float:
+    return max(outcome.cycles or 0, 1) / max(plan.ends[1].cycles or 0, 1)
+
+
+def duration(plan: Plan, cycles: int) -> str:
+    """A system configuration need not give a clock."""
+    hertz = plan.target.core_clock_hz
+    return f"{1000 * cycles / hertz:,.2f} ms" if hertz > 1 else "-"
+
+
+def slowdown_note(plan: Plan) -> str | None:
+    factor, sram = slowdown(plan, plan.outcome), Area.SRAM.value
+    if factor <= SLOW:
+        return None
+    return (
+        f"this plan is an estimated {factor:.1f} times slower than the fastest, which takes "
+        f"{plan.ends[1].used[sram]:,} B of SRAM and not {plan.outcome.used[sram]:,} B. --sweep "
+        "lists the plans between, and --max Sram=SIZE picks the fastest that fits."
+    )
