@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from tflite_frontend.graph import DataType, Tensor
 from tflite_frontend.program import Program
 
@@ -16,18 +14,10 @@ from .target.memory import Area
 _SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
 
-def bytes_used(placement: Placement) -> dict[str, int]:
-    """By area name."""
-    used: Counter[str] = Counter()
-    for region in placement.regions:
-        used[region.ranges.area.value] += placement.reserved(region)
-    return dict(used)
-
-
 def outcome(strategy: str, placement: Placement, cycles: int | None) -> Outcome:
     cascades = [step for step in placement.schedule.steps if step.stripes]
     stripes = sum(len(step.stripes) for step in cascades)
-    return Outcome(strategy, bytes_used(placement), len(cascades), stripes, cycles)
+    return Outcome(strategy, placement.used(), len(cascades), stripes, cycles)
 
 
 def memory_figures(placement: Placement, target: Target, options: Options) -> dict[str, AreaUse]:

@@ -100,17 +100,10 @@ def _remedy(plan: Plan, area: str, budget: int) -> str:
     use = plan.memory[area]
     if plan.is_precompiled:
         return "The model is compiled already; plan the original to look for a smaller one."
-    other = plan.alternative
-    if all(other.used.get(name, 0) <= int(size) for name, size in plan.options.budgets.items()):
-        sram = other.used[Area.SRAM.value]
-        return f"--optimise {other.optimise} would fit it, with {sram:,} B of SRAM."
+    if len(plan.options.budgets) > 1 and min(end.used[area] for end in plan.ends) <= budget:
+        return "No plan found that meets every budget: less SRAM takes more flash. Raise either."
     if area != Area.SRAM.value:
-        least = min(outcome.used[area] for outcome in (plan.outcome, other, *plan.ends))
-        if least <= budget:
-            return "No plan found that meets every budget. Give Sram more, for fewer stripes."
-        return "Raise the budget, or shrink the model."
-    if plan.ends[0].used[area] <= budget:
-        return "A plan that small exists, but its stripes exceed the other budget. Raise either."
+        return "No plan found that takes less. Raise the budget, or shrink the model."
     if use.lower_bound <= budget:
         is_default = plan.options.tensor_allocator == "HillClimb"
         advice = "a higher --hillclimb-max-iterations" if is_default else "HillClimb"

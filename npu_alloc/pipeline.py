@@ -10,7 +10,7 @@ from typing import Any
 from tflite_frontend import Model, ModelError, read_model
 
 from .errors import InputError
-from .figures import bytes_used, memory_figures, outcome
+from .figures import memory_figures, outcome
 from .files import PathLike, read_bytes
 from .limits import check_plannable
 from .notes import missing_kernels, notes
@@ -98,7 +98,7 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
     lowered = lower_model(model, options.ignore_ops)
     tell("scheduling and placing")
     trade_off = TradeOff(lowered.program, target, options)
-    strategies = choose_strategies(trade_off, target, options)
+    strategies = trade_off.strategies()
     has_limit = capacity(Area.SRAM, target, options) is not None
     chosen = options.optimise or (PERFORMANCE if has_limit else SIZE)
     other = SIZE if chosen == PERFORMANCE else PERFORMANCE
@@ -131,21 +131,3 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
         front=tuple(summed_up(PERFORMANCE if n else SIZE, p) for n, p in enumerate(front)),
         performance=strategies[chosen].performance,
     )
-
-
-def choose_strategies(trade_off: TradeOff, target: Target, options: Options) -> dict[str, Proposal]:
-    """Stripes and slices take flash, so a budget for that can rule out either end."""
-    limit = capacity(Area.SRAM, target, options)
-    limit = trade_off.fastest.sram if limit is None else limit
-
-    def fits(proposal: Proposal) -> bool:
-        used = bytes_used(proposal.placement)
-        return all(used.get(area, 0) <= int(size) for area, size in options.budgets.items())
-
-    small, fast = trade_off.smallest, trade_off.within(limit)
-    has_other_budget = bool(options.budgets.keys() - {Area.SRAM.value})
-    if has_other_budget and not (fits(small) and fits(fast)):
-        fitting = [p for p in trade_off.front() if fits(p)]
-        small = next(iter(fitting), small)
-        fast = next((p for p in reversed(fitting) if p.sram <= limit), small if fitting else fast)
-    return {SIZE: small, PERFORMANCE: fast}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -128,6 +129,13 @@ class Placement:
         """The bytes that a region needs. A dedicated cache is a tensor to TFLite Micro, which
         makes room for it in the arena although the driver then points the NPU elsewhere."""
         return max(region.size, self.sram.size) if region is self.arena else region.size
+
+    def used(self) -> dict[str, int]:
+        """Bytes, by area name."""
+        used: Counter[str] = Counter()
+        for region in self.regions:
+            used[region.ranges.area.value] += self.reserved(region)
+        return dict(used)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,20 +1,71 @@
 """Generated networks through the whole pipeline, to a file that the simulator runs."""
 
+from collections import Counter
+from operator import add
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npu_alloc import compile_model, load_target, plan
 from npu_alloc.target.accelerators import ACCELERATORS
+from npu_alloc.target.lowering.model import lower_model
 from tests.support.models import ALLOCATORS, planned, random_networks, sram
 from tflite_frontend.builder import GraphBuilder
 
 
-@given(random_networks(), st.sampled_from(ALLOCATORS), st.sampled_from([16, 64]))
-def test_smallest_plan_gives_the_reference_outputs(verified, model, allocator, alignment):
-    result = planned(model, tensor_allocator=allocator, cpu_tensor_alignment=alignment)
-    assert result.memory["Sram"].lower_bound <= sram(result)
-    assert verified(result).inexact == ()
+def ways_of_sharing(result):
+    """What a plan really does, judged by its offsets."""
+    schedule, arena = result.placement.schedule, result.placement.arena
+    slots, buffers = arena.ranges.slots, arena.ranges.problem.buffers
+
+    def meet(*tensors):
+        indices = [slots[tensor].buffer for tensor in tensors]
+        starts, sizes = [arena.offsets[n] for n in indices], [buffers[n].size for n in indices]
+        return max(starts) < min(map(add, starts, sizes))
+
+    for step in schedule.steps:
+        operations = [item.operation for item in step.passes]
+        readers = Counter(t for op in operations for t in {view.tensor for view in op.reads})
+        writers = Counter(view.tensor for op in operations for view in op.writes)
+        if step.growth and meet(step.growth.output, step.growth.source):
+            way = "upwards" if step.is_upward else "downwards"
+            yield "in place in a cascade" if step.growth.is_in_place else f"growing {way}"
+        yield from ("several readers" for tensor in step.rolling_rows if readers[tensor] > 1)
+        yield from ("several writers" for tensor in step.rolling_rows if writers[tensor] > 1)
+        yield from ("taking turns" for group in step.sharing if len(group) > 1)
+        for op in operations:
+            if op.accumulates:
+                yield "running sum"
+            if step.stripes and op.window and op.window.upscale:
+                yield "upscaling in stripes"
+            if op.kind == "QUANTIZE" and meet(op.reads[0].tensor, op.writes[0].tensor):
+                yield "quantising in place"
+    original = lower_model(result.model).program.bodies[0]
+    body = schedule.program.bodies[0]
+    if sum(i.operation.kind == "COPY" for i in body) < sum(
+        i.operation.kind == "COPY" for i in original
+    ):
+        yield "without copies"
+    if (order := [item.operators[0] for item in body]) != sorted(order):
+        yield "reordered"
+
+
+def test_smallest_plans_share_bytes_in_every_way_and_give_the_reference_outputs(verified):
+    seen = Counter()
+
+    @settings(max_examples=max(settings().max_examples, 150))
+    @given(
+        random_networks(), st.sampled_from([*ALLOCATORS, "HillClimb"]), st.sampled_from([16, 64])
+    )
+    def check(model, allocator, alignment):
+        result = planned(model, tensor_allocator=allocator, cpu_tensor_alignment=alignment)
+        assert result.memory["Sram"].lower_bound <= sram(result)
+        assert verified(result).inexact == ()
+        seen.update(set(ways_of_sharing(result)))
+
+    check()
+    assert len(seen) == 11, seen
 
 
 @given(random_networks(), st.sampled_from(ALLOCATORS), st.integers(0, 6000))

@@ -67,6 +67,8 @@ class Reach:
     before: int = 0
     extent: int = 1
     factor: int = 1
+    window: int = 1
+    """The rows that the middle row of the output needs."""
 
     @classmethod
     def of(cls, operation: Operation, view: View, tensor: Tensor) -> Reach:
@@ -85,9 +87,10 @@ class Reach:
         if operation.window is None:
             return replace(reach, stride=int(height > 1))
         slide, factor = operation.window.rows, granule(operation)
-        return replace(
-            reach, stride=slide.stride, before=slide.pad_before, extent=slide.extent, factor=factor
-        )
+        middle = outputs // 2 // factor * factor
+        top, bottom = input_rows(operation, view, middle, middle + 1)
+        geometry = slide.stride, slide.pad_before, slide.extent, factor, bottom - top
+        return cls(view.tensor, bool(rows), first, step, span, height, outputs, *geometry)
 
     def mirrored(self, elements: int) -> Reach:
         """With the rows of the output, and the tensor's elements, counted from their ends."""

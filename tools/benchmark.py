@@ -1,7 +1,8 @@
-"""Runs npu-alloc and Vela on each model in a folder, and compares SRAM, file size and CPU time.
+"""Runs npu-alloc and Vela on each model in a folder, and compares their files and CPU time.
 
-Both run as whole processes, in turn, in the reference configuration with --optimise Size.
-npu-alloc runs twice: to plan only, and to write the model as Vela does.
+Both run as whole processes in the reference configuration. Vela runs with each of its two
+strategies. npu-alloc writes and verifies its smallest plan, and its fastest within the SRAM of
+each of Vela's. One cost model then prices the command streams of all five files.
 Time is user plus system CPU time, the least of several runs. It needs a POSIX system.
 """
 
@@ -15,38 +16,50 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
+from chart import sram_chart
+
+from npu_alloc import load_target
 from npu_alloc.precompiled.contents import read_contents
+from npu_alloc.precompiled.pricing import price_streams
 from tflite_frontend import ModelError, read_model
 
-REFERENCE = (
-    "--accelerator-config=ethos-u55-128",
-    "--config=Arm/vela.ini",
-    "--system-config=Ethos_U55_High_End_Embedded",
-    "--memory-mode=Shared_Sram",
-    "--optimise=Size",
-)
+TARGET = {
+    "accelerator_config": "ethos-u55-128",
+    "config": "Arm/vela.ini",
+    "system_config": "Ethos_U55_High_End_Embedded",
+    "memory_mode": "Shared_Sram",
+}
+REFERENCE = [f"--{name.replace('_', '-')}={value}" for name, value in TARGET.items()]
 
 
 @dataclass(frozen=True)
 class Run:
     sram: int
     file_bytes: int
-    """An estimate, if the run wrote no file."""
-    seconds: float
+    cycles: int
+    weight_bytes: int
+    """Read from flash."""
+    own_cycles: int
+    """As the tool that wrote the file estimates them."""
 
 
 @dataclass(frozen=True)
 class Result:
     model: str
+    vela_size: Run
+    vela_performance: Run
+    smallest: Run
+    within_size: Run
+    within_performance: Run
     lower_bound: int
-    planned: Run
-    written: Run
-    vela: Run
+    estimated_flash: int
+    """Of the smallest plan, as is the lower bound."""
+    seconds: dict[str, float]
 
 
 def timed(command: list[str]) -> tuple[float, str]:
@@ -70,48 +83,89 @@ def is_compiled(model: Path) -> bool:
         return False  # The command will say what is wrong with it.
 
 
+def priced(path: Path, sram: int, own_cycles: int) -> Run:
+    data = path.read_bytes()
+    target = load_target(
+        TARGET["accelerator_config"],
+        system_config=TARGET["system_config"],
+        memory_mode=TARGET["memory_mode"],
+    )
+    cost = price_streams(read_model(data), target)
+    return Run(sram, len(data), cost.cycles, cost.weight_bytes, own_cycles)
+
+
 def measure(model: Path, repeats: int) -> Result:
-    ours = [program("npu-alloc"), str(model), *REFERENCE, "--json", "-"]
-    planning, writing, theirs = [], [], []
     with tempfile.TemporaryDirectory() as name:
         folder, output = Path(name), Path(name, "ours")
-        for _ in range(repeats):
-            planning.append(timed(ours))
-            writing.append(timed([*ours, "-o", str(output)]))
-            theirs.append(timed([program("vela"), str(model), *REFERENCE, "--output-dir", name]))
-        summary = next(csv.DictReader(next(folder.glob("*.csv")).read_text().splitlines()))
-        our_bytes, vela_bytes = (p.stat().st_size for p in (output, *folder.glob("*.tflite")))
-    planned, written = (json.loads(runs[0][1])["memory"] for runs in (planning, writing))
+        ours = [program("npu-alloc"), str(model), *REFERENCE, "--json", "-"]
+        theirs = [program("vela"), str(model), *REFERENCE, "--output-dir", name, "--optimise"]
+
+        def vela(strategy: str) -> Run:
+            timed([*theirs, strategy])
+            summary = next(csv.DictReader(next(folder.glob("*.csv")).read_text().splitlines()))
+            sram = round(float(summary["sram_memory_used"]) * 1024)
+            return priced(next(folder.glob("*.tflite")), sram, int(float(summary["cycles_total"])))
+
+        def written(*flags: str) -> Run:
+            report = json.loads(timed([*ours, *flags, "-o", str(output), "--verify"])[1])
+            return priced(output, report["memory"]["Sram"]["used"], report["performance"]["cycles"])
+
+        size, performance, smallest = vela("Size"), vela("Performance"), written()
+        # Where the tools count differently, Vela's figure can be below any plan of ours.
+        budgets = [f"--max=Sram={max(run.sram, smallest.sram)}" for run in (size, performance)]
+        within = [written(budget) for budget in budgets]
+        commands = {
+            "Plan": ours,
+            "Plan in budget": [*ours, budgets[0]],
+            "-o in budget": [*ours, budgets[0], "-o", str(output)],
+            "Vela": [*theirs, "Size"],
+        }
+        rounds = [{n: timed(command) for n, command in commands.items()} for _ in range(repeats)]
+    memory = json.loads(rounds[0]["Plan"][1])["memory"]
     return Result(
-        model.stem,
-        written["Sram"]["lower_bound"],
-        planned=Run(planned["Sram"]["used"], planned["OffChipFlash"]["used"], min(planning)[0]),
-        written=Run(written["Sram"]["used"], our_bytes, min(writing)[0]),
-        vela=Run(round(float(summary["sram_memory_used"]) * 1024), vela_bytes, min(theirs)[0]),
+        *(model.stem, size, performance, smallest, within[0], within[1]),
+        lower_bound=memory["Sram"]["lower_bound"],
+        estimated_flash=memory["OffChipFlash"]["used"],
+        seconds={name: min(times[name][0] for times in rounds) for name in commands},
     )
 
 
-def sizes(result: Result) -> dict[str, str]:
-    ours, vela = result.written, result.vela
-    return {
-        "Model": result.model,
-        "SRAM (B)": f"{ours.sram:,}",
-        "Vela's SRAM": f"{vela.sram:,}",
-        "SRAM ratio": f"{ours.sram / vela.sram:.3f}" if vela.sram else "-",
-        "File (B)": f"{ours.file_bytes:,}",
-        "Vela's file": f"{vela.file_bytes:,}",
-        "File ratio": f"{ours.file_bytes / vela.file_bytes:.3f}",
-    }
+Ratio = Callable[[Result], tuple[float, float]]
+"""Our figure and Vela's."""
 
 
-def times(result: Result) -> dict[str, str]:
-    return {
-        "Model": result.model,
-        "Plan (s)": f"{result.planned.seconds:.2f}",
-        "-o (s)": f"{result.written.seconds:.2f}",
-        "Vela (s)": f"{result.vela.seconds:.2f}",
-        "-o ratio": f"{result.written.seconds / result.vela.seconds:.2f}",
-    }
+def against(ours: str, theirs: str, figure: str) -> Ratio:
+    return lambda r: (getattr(getattr(r, ours), figure), getattr(getattr(r, theirs), figure))
+
+
+def time_of(name: str) -> Ratio:
+    return lambda r: (r.seconds[name], r.seconds["Vela"])
+
+
+def our_estimate(run: str) -> Ratio:
+    return lambda r: (getattr(r, run).cycles, getattr(r, run).own_cycles)
+
+
+def print_ratios(
+    title: str,
+    results: Sequence[Result],
+    compared: Sequence[Result],
+    figures: dict[str, Callable[[Result], str]],
+    ratios: dict[str, Ratio],
+) -> None:
+    def cell(pairs: Sequence[tuple[float, float]], digits: int) -> str:
+        found = [ours / theirs for ours, theirs in pairs if ours and theirs]
+        return f"{geometric_mean(found):.{digits}f}" if found else "-"
+
+    rows = [
+        {"Model": r.model + ("" if r in compared else " *")}
+        | {name: figure(r) for name, figure in figures.items()}
+        | {name: cell([ratio(r)], 2) for name, ratio in ratios.items()}
+        for r in sorted(results, key=lambda r: r not in compared)
+    ]
+    means = {name: cell([ratio(r) for r in compared], 3) for name, ratio in ratios.items()}
+    print(f"### {title}\n")
+    print_table([*rows, {"Model": "Geometric mean"} | dict.fromkeys(figures, "") | means])
 
 
 def print_table(records: Sequence[dict[str, str]]) -> None:
@@ -124,20 +178,51 @@ def print_table(records: Sequence[dict[str, str]]) -> None:
     print()
 
 
-def print_summary(results: Sequence[Result], excluded: Sequence[str]) -> None:
-    # Vela reports 0 for a model with nothing on the NPU, which makes no ratio.
-    if compared := [r for r in results if r.vela.sram and r.model not in excluded]:
-        sram = geometric_mean(r.written.sram / r.vela.sram for r in compared)
-        size = geometric_mean(r.written.file_bytes / r.vela.file_bytes for r in compared)
-        writing = geometric_mean(r.written.seconds / r.vela.seconds for r in compared)
-        planning = geometric_mean(r.planned.seconds / r.vela.seconds for r in compared)
-        print(f"- Geometric means over {len(compared)} models, against Vela:", end=" ")
-        print(f"SRAM {sram:.3f}, file size {size:.3f},")
-        print(f"  CPU time {writing:.2f} with -o and {planning:.2f} to plan only.")
-    gap = max(r.written.sram / max(r.lower_bound, 1) - 1 for r in results)
-    ratios = [r.planned.file_bytes / r.written.file_bytes for r in results]
-    print(f"- Largest gap from SRAM to its lower bound, over all {len(results)}: {gap:.2%}.")
-    print(f"- Estimated flash, against the written file: {min(ratios):.2f} to {max(ratios):.2f}.")
+def print_results(results: Sequence[Result], compared: Sequence[Result]) -> None:
+    names = {"SRAM": "sram", "Cycles": "cycles", "Weights": "weight_bytes", "File": "file_bytes"}
+    print_ratios(
+        "The smallest plan, against Vela's Size",
+        results,
+        compared,
+        {
+            "SRAM (B)": lambda r: f"{r.smallest.sram:,}",
+            "Vela's (B)": lambda r: f"{r.vela_size.sram:,}",
+        },
+        {name: against("smallest", "vela_size", figure) for name, figure in names.items()},
+    )
+    weighted = [result for result in compared if result.vela_size.weight_bytes]
+    budgeted = {
+        f"{strategy}: {name.lower()}": against(f"within_{run}", f"vela_{run}", names[name])
+        for strategy, run in (("Size", "size"), ("Perf.", "performance"))
+        for name in ("Cycles", "Weights", "File")
+    }
+    print_ratios(
+        "The fastest plan in Vela's SRAM, against Vela's", weighted, weighted, {}, budgeted
+    )
+    print_ratios(
+        "Our estimate of Vela's cycles, against its own",
+        [result for result in results if result.vela_size.sram],
+        compared,
+        {},
+        {"Size": our_estimate("vela_size"), "Performance": our_estimate("vela_performance")},
+    )
+    print_ratios(
+        "CPU time, against Vela's",
+        results,
+        compared,
+        {
+            "Plan (s)": lambda r: f"{r.seconds['Plan']:.2f}",
+            "Vela (s)": lambda r: f"{r.seconds['Vela']:.2f}",
+        },
+        {name: time_of(name) for name in ("Plan", "Plan in budget", "-o in budget")},
+    )
+    gap = max(r.smallest.sram / max(r.lower_bound, 1) - 1 for r in results)
+    flash = [r.estimated_flash / r.smallest.file_bytes for r in results]
+    cycles = [r.smallest.own_cycles / r.smallest.cycles for r in compared if r.smallest.cycles]
+    print(f"- Largest gap from the smallest plan's SRAM to its lower bound: {gap:.2%}.")
+    print(f"- Its estimated flash, against the written file: {min(flash):.2f} to {max(flash):.2f}.")
+    if cycles:
+        print(f"- Its cycles, against the file's: {min(cycles):.2f} to {max(cycles):.2f}.")
 
 
 def main() -> int:
@@ -147,6 +232,7 @@ def main() -> int:
     parser.add_argument(
         "--exclude", nargs="*", default=[], metavar="NAME", help="models to keep out of the means"
     )
+    parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the SRAM comparison")
     args = parser.parse_args()
     models = sorted(args.folder.glob("*.tflite"))
     if not models or args.repeats < 1:
@@ -165,9 +251,13 @@ def main() -> int:
             cause = error.stderr.strip().rpartition("\n")[2]
             print(f"{model.name}: {Path(error.cmd[0]).name} failed: {cause}", file=sys.stderr)
     if results:
-        print_table([sizes(result) for result in results])
-        print_table([times(result) for result in results])
-        print_summary(results, args.exclude)
+        # Vela reports 0 for a model with nothing on the NPU, which makes no ratio.
+        compared = [r for r in results if r.vela_size.sram and r.model not in args.exclude]
+        print_results(results, compared)
+        if args.chart and compared:
+            rows = [(r.model, r.smallest.sram, r.vela_size.sram) for r in compared]
+            mean = geometric_mean(ours / vela for _, ours, vela in rows)
+            args.chart.write_text(sram_chart(rows, mean), "utf-8")
     return 1 if failures or not results else 0
 
 

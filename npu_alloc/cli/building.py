@@ -4,24 +4,53 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 
 from ..compiling import check_can_compile, compile_model
+from ..gate import check_budgets
+from ..options import Options
 from ..pipeline import Progress
 from ..records import CompiledModel, Plan, Verification
 from ..target.description import Target
 
+_SECOND_TRIES = 3
+
 
 def build(
-    args: argparse.Namespace, target: Target, planner: Callable[[], Plan], tell: Progress
+    args: argparse.Namespace,
+    target: Target,
+    options: Options,
+    planner: Callable[[Options], Plan],
+    tell: Progress,
 ) -> tuple[CompiledModel, Verification | None]:
     """A missing extra or an unsuitable target is reported before any planning."""
     limit = args.max_block_dependency
     check_can_compile(target, limit)
+    if args.verify:
+        from ..reference.original import installed_interpreters
+
+        installed_interpreters()
+
+    def compiled_for(aims: Options) -> tuple[Plan, CompiledModel]:
+        plan = replace(planner(aims), options=options)
+        return plan, compile_model(plan, max_block_dependency=limit, progress=tell)
+
+    plan, compiled = compiled_for(options)
+    for _ in range(_SECOND_TRIES):
+        # A plan is chosen by its estimated flash. If the file proves larger, aim lower.
+        lower = {
+            excess.area: max(estimate - (excess.used - excess.limit), 0)
+            for excess in check_budgets(compiled.plan)
+            if (estimate := plan.memory[excess.area].used) < excess.used
+        }
+        if not lower:
+            break
+        other, again = compiled_for(replace(options, budgets={**options.budgets, **lower}))
+        if len(again.data) >= len(compiled.data):
+            break
+        plan, compiled = other, again
     if not args.verify:
-        return compile_model(planner(), max_block_dependency=limit, progress=tell), None
-    from ..reference.original import installed_interpreters
+        return compiled, None
     from ..verifying import verify_model
 
-    installed_interpreters()
-    compiled = compile_model(planner(), max_block_dependency=limit, progress=tell)
     return compiled, verify_model(compiled, progress=tell)

@@ -68,8 +68,8 @@ def _plan_one(args: argparse.Namespace) -> int:
     if outputs or args.verify:
         from .building import build  # Planning alone should not pay for these imports.
 
-        planner = partial(plan_model, name, model, target, options, tell)
-        compiled, verification = build(args, target, planner, tell)
+        planner = partial(plan_model, name, model, target, tell=tell)
+        compiled, verification = build(args, target, options, planner, tell)
     result = compiled.plan if compiled else plan_model(name, model, target, options, tell)
     excesses = gate.check_budgets(result)
     if baseline:

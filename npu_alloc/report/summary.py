@@ -11,7 +11,7 @@ from .entries import entries, peak_step
 from .text import WIDTH, counted, printable, shortened, table
 from .tradeoff import duration, plans_table
 
-_PEAK_BUFFERS = 6
+_PEAK_BUFFERS = 5
 _NAME_WIDTH = 48
 
 

@@ -24,7 +24,8 @@ def plans_table(plan: Plan) -> Iterator[str]:
     labels: dict[tuple[int, int | None], tuple[Outcome, list[str]]] = {}
     for label, outcome in labelled:
         labels.setdefault((outcome.used[sram], outcome.cycles), (outcome, []))[1].append(label)
-    rows = [("Plans", sram, f"~{flash}", "Stripes", "~Cycles", "~Time", "Slowdown")]
+    title = "Plans (~ estimate)" if plan.front else "Plans (~ estimate; see --sweep)"
+    rows = [(title, sram, f"~{flash}", "Stripes", "~Cycles", "~Time", "Slowdown")]
     for outcome, names in sorted(labels.values(), key=lambda pair: pair[0].used[sram]):
         rows.append(
             (
@@ -38,8 +39,8 @@ def plans_table(plan: Plan) -> Iterator[str]:
             )
         )
     yield from table(rows, "<>>>>>>")
-    advice = "--max Sram=SIZE picks one" if plan.front else "--sweep lists the plans between"
-    yield f"  ~ marks an estimate, and time is the NPU's alone. {advice}."
+    if plan.front:
+        yield "  Time is the NPU's alone. To pick a plan, pass its SRAM as --max Sram=SIZE."
 
 
 def slowdown(plan: Plan, outcome: Outcome) -> float:

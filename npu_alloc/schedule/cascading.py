@@ -1,7 +1,7 @@
 """Cuts a run into steps, by dynamic programming over where each one starts.
 
 `least_peak` finds the fewest bytes that any cutting needs. It works out a cascade's stripes only
-if a lower bound on its bytes leaves it a chance, so it is exact.
+if a lower bound on its bytes leaves it a chance.
 
 `choose_cuts` finds the fastest cutting within a limit. Pricing a cascade is slow, so it solves
 the program with guesses, prices the cascades of the answer, and solves it again, until the
@@ -28,7 +28,7 @@ def least_peak(run: Run, enough: int) -> int:
         for bound, first in sorted((max(peaks[s.first], s.least_bytes), s.first) for s in sketches):
             if bound >= best:
                 break
-            best = min(best, max(peaks[first], run.least_bytes(first, last)))
+            best = min(best, max(bound, run.least_bytes(first, last)))
         peaks.append(best)
     return peaks[-1]
 

@@ -44,7 +44,7 @@ def measure(
         ]
         for stripe in kernels:
             meter = meters[stripe.position]
-            meter.run(timeline, stripe, is_repeat=meter.setup == previous)
+            meter.run(timeline, stripe, previous)
             previous = meter.setup
         costs += [meter.cost() for meter in meters]
     return Performance(tuple(costs), math.ceil(timeline.end))
@@ -64,20 +64,22 @@ class _Meter:
         home: Home,
     ) -> None:
         operation = item.operation
-        self.setup = item.operators, operation.kind, operation.weights, id(operation.arithmetic)
+        self.setup = item.operators, operation.kind, operation.weights, operation.arithmetic
         """Kernels with the same setup differ in little but their addresses."""
         self._item, self._step, self._model, self._prices = item, step, model, prices
         self._tensors, self._home = schedule.program.tensors, home
         self._staging = staging = schedule.staged.get(item)
         channels = prices.job.work.output[2]
-        depth = (staging and staging.slice_channels) or channels
+        slice_channels = staging.slice_channels if staging else None
+        depth = slice_channels or channels
         self._slices = [min(depth, channels - start) for start in range(0, channels, depth)]
-        self._block = prices.block(rows, bool(staging), staging and staging.slice_channels)
+        self._block = prices.block(rows, bool(staging), slice_channels)
         self._parts: Counter[_Part] = Counter()
         self._known: dict[_Part, tuple[Job, Busy]] = {}
         self._cycles = 0.0
 
-    def run(self, timeline: Timeline, stripe: Stripe, is_repeat: bool) -> None:
+    def run(self, timeline: Timeline, stripe: Stripe, previous: object) -> None:
+        """`previous` is the setup of the kernel before, or None at the start of a stream."""
         operation, target, is_first = self._item.operation, self._model.target, not self._parts
         start, slide = timeline.end, stripe_slide(operation, stripe.start, stripe.stop)
         if is_first and operation.table is not None:
@@ -85,11 +87,7 @@ class _Meter:
             timeline.transfer(transfer_busy(size, target.const_area, None, target))
             timeline.wait_for_transfers(0)
         for number, channels in enumerate(self._slices):
-            commands = estimates.COMMAND_BYTES_PER_STRIPE
-            if is_repeat or number:
-                commands = estimates.COMMAND_BYTES_PER_REPEAT
-            elif is_first:
-                commands = estimates.COMMAND_BYTES_PER_PASS
+            commands = self._command_bytes(self.setup if number else previous)
             copies = self._staging is not None and is_first
             commands += estimates.COMMAND_BYTES_PER_TRANSFER * copies
             part = stripe.stop - stripe.start, slide, channels, is_first, commands
@@ -121,6 +119,16 @@ class _Meter:
             cycles=round(self._cycles),
             flows=(*self._feature_maps(), *self._constants()),
         )
+
+    def _command_bytes(self, previous: object) -> int:
+        job = self._prices.job
+        if previous is None:
+            return estimates.COMMAND_BYTES_PER_STREAM + estimates.COMMAND_BYTES_PER_PASS
+        if previous == self.setup:
+            return estimates.COMMAND_BYTES_PER_REPEAT
+        if job.work.output[:2] == (1, 1) and not job.weight_bytes:
+            return estimates.COMMAND_BYTES_PER_SMALL_PASS
+        return estimates.COMMAND_BYTES_PER_PASS
 
     def _priced(self, part: _Part) -> tuple[Job, Busy]:
         if part not in self._known:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -32,7 +33,7 @@ class Sketch(NamedTuple):
 
     first: int
     least_bytes: int
-    """A lower bound."""
+    """A lower bound, unless a crop leaves most of some tensor unread."""
     bytes_per_row: int
     """About what each further row in a stripe adds."""
 
@@ -139,7 +140,7 @@ class Run:
 
     def upward(self, cut: Cut) -> CascadedPass | None:
         """The same step from the bottom up, if its output then grows over the other end of the
-        same input, and it needs the same rolling buffers."""
+        same input, and it can do with the same rolling buffers."""
         step = self.step(cut)
         windows = (item.operation.window for item in step.passes)
         if not step.growth or step.growth.is_in_place or any(w and w.upscale for w in windows):
@@ -149,9 +150,10 @@ class Run:
             twin.growth
             and not twin.growth.is_in_place
             and (twin.growth.output, twin.growth.source) == (step.growth.output, step.growth.source)
-            and (twin.rolling_rows, twin.sharing) == (step.rolling_rows, step.sharing)
+            and twin.sharing == step.sharing
+            and all(rows <= step.rolling_rows[t] for t, rows in twin.rolling_rows.items())
         )
-        return twin if is_alike else None
+        return replace(twin, rolling_rows=step.rolling_rows) if is_alike else None
 
     @cached_property
     def rows(self) -> list[int]:
@@ -218,15 +220,14 @@ class Run:
                 output = max(output, sizes[tensor] * (lives[tensor][0] == first))
             elif link.rolls and tensor in windows:
                 rows, stride, is_kept = windows[tensor]
-                row = sizes[tensor] * link.write.span // self._tensors[tensor].elements
+                row = link.write.span * self._tensors[tensor].dtype.bits // 8 * bool(sizes[tensor])
                 saved += sizes[tensor]
                 kept, slope = kept + rows * row * is_kept, slope + stride * row * is_kept
                 turns = max(turns, rows * row * (not is_kept))
             for reach in link.reads:
                 rows, stride, is_kept = windows.get(reach.tensor, (1, 0, False))
-                window = min(reach.extent // reach.factor, reach.height)
-                is_kept |= reach.height > window > reach.stride and reach.outputs > 1
-                windows[reach.tensor] = max(rows, window), max(stride, reach.stride), is_kept
+                is_kept |= reach.height > reach.window > reach.stride and reach.outputs > 1
+                windows[reach.tensor] = max(rows, reach.window), max(stride, reach.stride), is_kept
                 if lives[reach.tensor][1] <= last:
                     sources[reach.tensor] = sizes[reach.tensor]
             if kept + output > limit or any(reach.tensor in written for reach in link.reads):

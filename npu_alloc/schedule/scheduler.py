@@ -108,7 +108,8 @@ class Scheduler:
     def _fit_arena(self, goal: int) -> Placement:
         """Placing can take more than the live bytes. If so, the steps around the trouble get a
         smaller allowance, and the search is repeated."""
-        draft, allowances = self._first_draft(goal, goal), {}
+        draft = self._first_draft(goal, goal)
+        allowances: dict[Pass, int] = {}
         trials: list[tuple[Placement, _Draft]] = []
         for _ in range(_TRIES):
             placement = self._placer.place(draft.schedule, goal, self._twins_of(draft), True)

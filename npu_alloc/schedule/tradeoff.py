@@ -11,7 +11,7 @@ from functools import cached_property
 
 from tflite_frontend.program import Program
 
-from ..options import Options
+from ..options import PERFORMANCE, SIZE, Options
 from ..sizes import round_up
 from ..target.cost.passes import CostModel
 from ..target.description import Target
@@ -77,6 +77,14 @@ class TradeOff:
         found = [self.within(goal) for goal in (*goals, self._limit)]
         return unbeaten([self.smallest, *found, self.fastest])
 
+    def strategies(self) -> dict[str, Proposal]:
+        """Stripes and slices take flash, so a budget for that can rule out either end."""
+        small, fast = self.smallest, self.within(self._limit)
+        if self._excess(small) or self._excess(fast):
+            able = [p for p in self.front() if p.sram <= max(self._limit, small.sram)]
+            small, fast = min(able, key=self._excess), min(reversed(able), key=self._excess)
+        return {SIZE: small, PERFORMANCE: fast}
+
     def original_of(self, proposal: Proposal) -> Program:
         """Its program as it was before any pass was moved or any copy left out."""
         return self._originals[id(proposal.placement.schedule.program)]
@@ -90,6 +98,12 @@ class TradeOff:
             if id(form) not in self._originals:
                 self._originals[id(form)] = original
                 self._schedulers.append(Scheduler(form, self._model, self._options))
+
+    def _excess(self, proposal: Proposal) -> int:
+        """Over the budgets for memories other than SRAM."""
+        budgets, used = self._options.budgets, proposal.placement.used()
+        others = (area for area in used if area in budgets and area != Area.SRAM.value)
+        return sum(max(used[area] - int(budgets[area]), 0) for area in others)
 
     def _floor(self) -> int:
         floor = UNLIMITED

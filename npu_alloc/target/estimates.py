@@ -17,9 +17,10 @@ from .blocks import Work
 from .lowering.arithmetic import MAX_WEIGHT
 from .memory import BUFFER_ALIGNMENT
 
-COMMAND_BYTES_PER_PASS = 150
-COMMAND_BYTES_PER_STRIPE = 130  # Only the registers that change are written again.
-COMMAND_BYTES_PER_REPEAT = 24  # A kernel like the one before differs only in its addresses.
+COMMAND_BYTES_PER_STREAM = 200  # Its header, and the registers that are set only once.
+COMMAND_BYTES_PER_PASS = 100  # Or stripe. Only the registers that change are written.
+COMMAND_BYTES_PER_SMALL_PASS = 44  # One with no weights and a single pixel, as in a softmax.
+COMMAND_BYTES_PER_REPEAT = 28  # A kernel like the one before differs only in its addresses.
 COMMAND_BYTES_PER_TRANSFER = 48
 MAX_STREAM_BYTES = 1 << 24
 SCALE_RECORD_BYTES = 10

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ..allocators.problem import Offsets, Problem
@@ -60,7 +60,9 @@ def _events(problem: Problem) -> Iterator[tuple[int, bool, int]]:
 
 def _check_overlaps(problem: Problem, offsets: Offsets) -> None:
     buffers = problem.buffers
-    permits = {(o.first, o.second): range(o.least, o.most + 1) for o in problem.overlaps}
+    permits: dict[tuple[int, int], list[range]] = defaultdict(list)
+    for o in problem.overlaps:
+        permits[o.first, o.second].append(range(o.least, o.most + 1))
     largest = max((buffer.size for buffer in buffers), default=0)
     live: list[tuple[int, int]] = []  # (offset, buffer), in order.
     for step, begins, a in _events(problem):
@@ -75,8 +77,8 @@ def _check_overlaps(problem: Problem, offsets: Offsets) -> None:
             if not (
                 difference >= buffers[b].size
                 or (is_twin and difference == 0)
-                or difference in permits.get((a, b), ())
-                or -difference in permits.get((b, a), ())
+                or any(difference in permit for permit in permits[a, b])
+                or any(-difference in permit for permit in permits[b, a])
             ):
                 raise VerificationError(
                     "overlap",
@@ -88,13 +90,13 @@ def _check_overlaps(problem: Problem, offsets: Offsets) -> None:
 
 def _distinct_live_bytes(problem: Problem, steps: int) -> list[int]:
     buffers = problem.buffers
-    partners: list[list[tuple[int, int]]] = [[] for _ in buffers]
+    partners: list[dict[int, int]] = [{} for _ in buffers]
     for overlap in problem.overlaps:
         first, second = buffers[overlap.first].size, buffers[overlap.second].size
         ends = [overlap.least, overlap.most] + [0] * (overlap.least <= 0 <= overlap.most)
         shared = max(len(range(max(d, 0), min(d + first, second))) for d in ends)
-        partners[overlap.first].append((overlap.second, shared))
-        partners[overlap.second].append((overlap.first, shared))
+        shared = max(shared, partners[overlap.first].get(overlap.second, 0))
+        partners[overlap.first][overlap.second] = partners[overlap.second][overlap.first] = shared
     live: set[int] = set()
     copies: Counter[int | None] = Counter()
     totals: list[int] = []
@@ -106,5 +108,5 @@ def _distinct_live_bytes(problem: Problem, steps: int) -> list[int]:
         copies[content] += sign
         if content is None or copies[content] == begins:
             total += sign * buffers[index].size
-        total -= sign * sum(shared for other, shared in partners[index] if other in live)
+        total -= sign * sum(shared for other, shared in partners[index].items() if other in live)
     return totals + [0] * (steps - len(totals))

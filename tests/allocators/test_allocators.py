@@ -76,6 +76,23 @@ def test_a_permitted_range_is_used():
     assert lower_bound(problem) == top("Greedy", problem) == 13
 
 
+def test_either_of_two_permitted_ranges_may_be_used():
+    """Each buffer may lie 2 below or 2 above the one before, so a chain need not drift."""
+    buffers = tuple(buffer(10, n, n + 2) for n in range(6))
+    below, above = ([Overlap(n + 1, n, *ends) for n in range(5)] for ends in ((-10, -2), (2, 10)))
+    assert top("HillClimb", Problem(buffers, tuple(below))) == 20
+    problem = Problem(buffers, (*below, *above))
+    assert lower_bound(problem) == top("HillClimb", problem, max_iterations=0) == 12
+
+
+@given(st.lists(st.tuples(st.integers(1, 99), st.integers(0, 30)), min_size=2, max_size=30))
+def test_a_chain_of_layers_with_scratch_is_placed_at_its_bound_with_no_search(layers):
+    buffers = [buffer(size, n, n + 2) for n, (size, _) in enumerate(layers)]
+    buffers += [buffer(scratch, n, n + 1) for n, (_, scratch) in enumerate(layers)]
+    problem = Problem(tuple(buffers))
+    assert top("HillClimb", problem, max_iterations=0) == lower_bound(problem)
+
+
 @pytest.mark.parametrize("name", ALLOCATORS)
 def test_equal_constants_are_stored_once(name):
     problem = Problem(tuple(buffer(16, 0, 5, content=content) for content in (7, 8, 7, 7)))
@@ -98,7 +115,7 @@ def trials(monkeypatch):
         place = FirstFit.place
         with monkeypatch.context() as patch:
             patch.setattr(FirstFit, "place", lambda *args: calls.append(1) or place(*args))
-            top("HillClimb", problem, max_iterations=0)
+            top("HillClimb", problem, **{**effort, "max_iterations": 0})
             start = len(calls)
             top("HillClimb", problem, **effort)
         return len(calls) - 2 * start
@@ -106,7 +123,8 @@ def trials(monkeypatch):
     return count
 
 
-def test_hill_climb_reaches_the_bound_and_stops_there(trials):
+def test_hill_climb_reaches_the_bound_and_stops_there(trials, monkeypatch):
+    monkeypatch.setattr(hill_climb, "place_two_ended", lambda fit, _: fit.place(range(6)))
     assert top("HillClimb", _AWKWARD, max_iterations=0) > lower_bound(_AWKWARD)
     assert top("HillClimb", _AWKWARD) == lower_bound(_AWKWARD)
     assert 0 < trials(_AWKWARD) < hill_climb.PATIENCE

@@ -61,14 +61,7 @@ def test_the_interface_and_the_metadata_are_kept():
 
 def test_cpu_operators_stand_untouched_between_the_stretches():
     model = written(mixed())
-    assert labels(model) == [
-        "QUANTIZE",
-        "ethos-u",
-        "SPACE_TO_DEPTH",
-        "ethos-u",
-        "DEQUANTIZE",
-        "ethos-u",
-    ]
+    assert labels(model) == ["QUANTIZE", "ethos-u", "SPACE_TO_DEPTH", "ethos-u", "DEQUANTIZE"]
     ours, theirs = model.subgraphs[0].operators[2], mixed().subgraphs[0].operators[2]
     assert replace(ours, inputs=theirs.inputs, outputs=theirs.outputs) == theirs
 

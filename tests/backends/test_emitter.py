@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 from npu_alloc import InputError, compile_model, json_report, load_target, verify_model
 from npu_alloc.target import estimates
 from npu_alloc.target.accelerators import ACCELERATORS
-from tests.support.models import bottleneck, planned, sliced_weights, sram
+from tests.support.models import SRAM_ONLY, bottleneck, planned, sliced_weights, sram
 from tests.support.streams import KERNELS, listing
 from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.graph import DataType
+from tools.build_example import example_model
 
 pytestmark = pytest.mark.usefixtures("verified")
 WRITABLE = [name for name, accelerator in ACCELERATORS.items() if accelerator.is_modelled]
@@ -99,27 +100,25 @@ def test_tables_of_every_size_share_shram():
 
 @pytest.mark.parametrize("accelerator", WRITABLE)
 def test_weights_are_cut_into_slices_that_take_turns_in_their_buffer(accelerator):
-    plan = planned(sliced_weights(), accelerator, optimise="Performance")
-    buffer = next(b for b in json_report(plan)["buffers"] if b["name"] == "weights of CONV_2D #3")
-    places = [r["DMA_DST"] for action, r in commands_of(plan) if action == "DMA_START"][-4:]
+    g = GraphBuilder()
+    model = g.model(g.conv(g.input((1, 16, 16, 24)), 192))
+    target = load_target(accelerator, system_config="Ethos_U65_Embedded", memory_mode="Shared_Sram")
+    plan = planned(model, target, budgets={"Sram": 16 * 16 * (24 + 192) + 12000})
+    buffer = next(b for b in json_report(plan)["buffers"] if b["name"] == "weights of CONV_2D #0")
+    places = [r["DMA_DST"] for action, r in commands_of(plan) if action == "DMA_START"][:4]
     assert places[0] == places[2] != places[1] == places[3]
     assert buffer["offset"] == min(places) and max(places) < buffer["offset"] + buffer["size"]
 
 
-def test_staging_costs_no_sram_and_is_left_out_where_it_gains_nothing():
-    shared = planned(sliced_weights(), optimise="Performance")
-    only = planned(
-        sliced_weights(),
-        load_target("ethos-u55-128", memory_mode="Sram_Only"),
-        optimise="Performance",
-    )
+def test_staging_never_adds_to_the_smallest_plan_and_is_left_out_where_it_gains_nothing():
+    shared, only = planned(example_model()), planned(example_model(), SRAM_ONLY)
     assert sram(shared) == sram(only)
     assert shared.memory["Sram"].lower_bound == only.memory["Sram"].lower_bound
     assert count(commands_of(only), "DMA_START") == 0 < count(commands_of(shared), "DMA_START")
 
 
 def test_weights_that_outgrow_their_estimate_are_read_where_they_lie(monkeypatch):
-    monkeypatch.setattr(estimates, "staged_bytes", lambda weights: 48)
+    monkeypatch.setattr(estimates, "buffer_bytes", lambda estimate: 48)
     plan = planned(sliced_weights(), optimise="Performance")
     assert plan.placement.schedule.staged
     assert count(commands_of(plan), "DMA_START") == 0

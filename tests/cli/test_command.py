@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ from tests.support.models import bottleneck
 from tools.build_example import example_model
 
 U55 = ("--accelerator-config", "ethos-u55-128")
-SMALLEST = 12288
+SMALLEST = 8192
 
 
 @pytest.fixture
@@ -33,8 +34,8 @@ def test_a_vela_command_line_works_unchanged(cli, model):
         *("--verbose-performance", "--disable-cascading"),
         model,
     )
-    assert status == 0 and "Total SRAM used 12.00 KiB" in out
-    assert "--verbose-performance is ignored" in err
+    assert status == 0 and "Total SRAM used 8.00 KiB" in out
+    assert "--disable-cascading is ignored" in err and "Traffic in bytes" in out
     assert os.listdir(model.parent) == [model.name]
 
 
@@ -64,29 +65,63 @@ def test_the_default_strategy_follows_the_sram_limit(cli, model, flags, strategy
     assert report_of(cli, model, *U55, *flags)["options"]["optimise"] == strategy
 
 
-@pytest.mark.parametrize("size", ["12288", "0x3000", "12KiB", "12k", "12 KB"])
+@pytest.mark.parametrize("size", ["8192", "0x2000", "8KiB", "8k", "8 KB"])
 def test_a_budget_that_is_just_met_passes(cli, model, size):
     assert report_of(cli, model, "--max", f"Sram={size}")["memory"]["Sram"]["capacity"] == SMALLEST
 
 
 def test_each_missed_budget_is_named_with_its_excess(cli, model, tmp_path):
-    budgets = "--max", "Sram=12287", "--max", "OffChipFlash=10", "--max", "Sram=1M"
+    budgets = "--max", "Sram=8191", "--max", "OffChipFlash=10", "--max", "Sram=1M"
     status, _, err = cli(model, *budgets, "--json", tmp_path / "report.json")
     assert status == 1 and (tmp_path / "report.json").exists()
     assert "Sram is over budget by 1 B" in err and "No plan found" in err
     assert "OffChipFlash is over budget" in err and "an estimated" in err
 
 
-def test_a_missed_flash_budget_names_the_strategy_that_meets_it(cli, model):
-    fewest = report_of(cli, model)["alternative"]["used"]["OffChipFlash"]
-    status, _, err = cli(model, "--max", f"OffChipFlash={fewest}")
-    assert status == 1 and "--optimise Performance would fit it, with 65,536 B of SRAM" in err
-    assert cli(model, "--max", f"OffChipFlash={fewest}", "--optimise", "Performance")[0] == 0
+def test_a_missed_budget_gives_the_smallest_plan_and_what_holds_it_up(cli, model):
+    status, out, err = cli(model, "--max", "Sram=4K")
+    assert status == 1 and "Total SRAM used 8.00 KiB" in out
+    assert "CONV_2D #0 to CONV_2D #2 holds it up, with 8,192 B live, of which 'in' takes" in err
+
+
+def test_a_flash_budget_buys_fewer_stripes_with_sram(cli, model):
+    ends = report_of(cli, model)
+    most, least = (ends[end]["used"]["OffChipFlash"] for end in ("smallest", "fastest"))
+    budget = "--max", f"OffChipFlash={(most + least) // 2}"
+    memory = report_of(cli, model, *budget)["memory"]
+    assert SMALLEST < memory["Sram"]["used"] < ends["fastest"]["used"]["Sram"] // 2
+    status, _, err = cli(model, *budget, "--max", f"Sram={SMALLEST}")
+    assert status == 1 and "less SRAM takes more flash" in err
+
+
+def test_a_sweep_lists_plans_that_each_budget_then_gives(cli, model):
+    report = report_of(cli, model, *U55, "--sweep")
+    sizes, cycles = zip(*((p["used"]["Sram"], p["cycles"]) for p in report["sweep"]), strict=True)
+    assert len(sizes) > 4 and list(sizes) == sorted(set(sizes))
+    assert list(cycles) == sorted(set(cycles), reverse=True)
+    assert (report["sweep"][0], report["sweep"][-1]) == (report["smallest"], report["fastest"])
+    out = cli(model, *U55, "--sweep")[1]
+    for size, count in zip(sizes, cycles, strict=True):
+        assert re.search(rf" {size:,} .* {count:,} ", out)
+        chosen = report_of(cli, model, *U55, "--max", f"Sram={size}")
+        assert chosen["performance"]["cycles"] <= count
+
+
+@pytest.mark.parametrize(
+    ("is_terminal", "variables", "has_colour"),
+    [(True, {}, True), (False, {}, False), (True, {"NO_COLOR": "1"}, False)],
+)
+def test_the_schedule_is_in_colour_on_a_terminal(
+    cli, model, monkeypatch, is_terminal, variables, has_colour
+):
+    monkeypatch.setattr(os, "environ", {"TERM": "xterm", **variables})
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
+    assert ("\x1b[" in cli(model, "--verbose-schedule")[1]) == has_colour
 
 
 def test_a_missed_target_only_warns(cli, model):
-    status, _, err = cli(model, "--arena-cache-size", "12000")
-    assert status == 0 and "by 288 B" in err and "--max Sram=12000" in err
+    status, _, err = cli(model, "--arena-cache-size", "8000")
+    assert status == 0 and "by 192 B" in err and "--max Sram=8000" in err
 
 
 def test_a_budget_for_an_unused_area_warns(cli, model):
@@ -94,7 +129,7 @@ def test_a_budget_for_an_unused_area_warns(cli, model):
 
 
 @pytest.mark.parametrize(
-    ("tolerance", "status"), [("0", 1), ("1%", 1), ("10%", 0), ("1023", 1), ("1KiB", 0)]
+    ("tolerance", "status"), [("0", 1), ("1%", 1), ("15%", 0), ("1023", 1), ("1KiB", 0)]
 )
 def test_growth_fails_beyond_the_tolerance(cli, model, tmp_path, tolerance, status):
     report = report_of(cli, model)
@@ -102,7 +137,7 @@ def test_growth_fails_beyond_the_tolerance(cli, model, tmp_path, tolerance, stat
     (tmp_path / "old.json").write_text(json.dumps(report), "utf-16")
     result = cli(model, "--baseline", tmp_path / "old.json", "--tolerance", tolerance)
     assert result[0] == status
-    assert ("Sram grew by 1,024 B (9.1%)" in result[2]) == bool(status)
+    assert ("Sram grew by 1,024 B (14.3%)" in result[2]) == bool(status)
 
 
 def test_a_baseline_passes_the_same_or_a_smaller_model(cli, save, model, tmp_path):
@@ -138,7 +173,7 @@ def test_no_name_compares_every_accelerator(cli, model, flag_first):
     status, out, _ = cli(*[model, "--accelerator-config"][:: -1 if flag_first else 1])
     rows = [line.split() for line in out.splitlines() if line.startswith("ethos-")]
     assert status == 0 and len(rows) == 11
-    assert (rows[2][0], rows[2][4], rows[10][4]) == ("ethos-u55-128", "12,288", "~65,536")
+    assert (rows[2][0], rows[2][4], rows[10][4]) == ("ethos-u55-128", "8,192", "~65,536")
 
 
 @pytest.mark.parametrize(

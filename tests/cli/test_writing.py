@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from npu_alloc import compiling
 from npu_alloc.cli import command
 from npu_alloc.report.c_array import array_name
+from npu_alloc.target import estimates
 from tests.support.models import bottleneck
 from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.graph import DataType
@@ -30,7 +32,9 @@ def model(save, monkeypatch):
 def test_the_report_is_exact_for_the_file_that_is_written(cli, model):
     status, out, _ = cli(model, *U55, "-o", "out.tflite", "--verify", "--json", "r.json")
     report, size = json.loads(Path("r.json").read_text()), os.path.getsize("out.tflite")
-    assert status == 0 and "estimate" not in out and "Wrote out.tflite" in out
+    assert (
+        status == 0 and not re.search("estimate$", out, re.MULTILINE) and "Wrote out.tflite" in out
+    )
     assert "3 tensors in each of 3 runs, bit for bit" in out and "come on top" in out
     flash = report["memory"]["OffChipFlash"]
     assert (flash["used"], flash["exact"]) == (size, True)
@@ -49,7 +53,7 @@ def test_output_dir_has_velas_names_and_columns(cli, model):
     assert sorted(os.listdir("a/b")) == [summary, "net.v2_vela.tflite"]
     (row,) = csv.DictReader(Path("a/b", summary).read_text().splitlines())
     assert (row["network"], row["accelerator_configuration"]) == ("net.v2", "Ethos_U55_128")
-    assert (row["memory_mode"], float(row["sram_memory_used"])) == ("Shared_Sram", 12)
+    assert (row["memory_mode"], float(row["sram_memory_used"])) == ("Shared_Sram", 8)
     size = os.path.getsize("a/b/net.v2_vela.tflite")
     assert float(row["off_chip_flash_memory_used"]) * 1024 == size
     assert int(row["nn_macs"]) == 32 * 32 * 32 * (9 * 4 + 9 + 4)
@@ -155,7 +159,24 @@ def test_a_mismatch_exits_with_3_and_writes_nothing(cli, model, monkeypatch):
 def test_a_long_verification_shows_progress(cli, model, monkeypatch):
     monkeypatch.setattr(command, "_QUIET_SECONDS", 0)
     assert "simulating run 2 of 3" in cli(model, "--verify")[2]
-    assert cli(model, "-o", "out.tflite")[2] == ""
+    assert cli(model, "-o", "out.tflite", "--optimise", "Performance")[2] == ""
+
+
+def test_writing_a_slow_plan_says_how_slow(cli, model):
+    report = json.loads(cli(model, *U55, "--json", "-")[1])
+    factor = report["smallest"]["cycles"] / report["fastest"]["cycles"]
+    status, _, err = cli(model, *U55, "-o", "out.tflite")
+    assert status == 0 and f"note: this plan is an estimated {factor:.1f} times slower" in err
+    assert cli(model, *U55)[2] == cli(model, *U55, "-o", "out.tflite", "--max", "Sram=32K")[2] == ""
+
+
+def test_a_file_that_outgrows_its_estimate_is_planned_again(cli, model, monkeypatch):
+    monkeypatch.setattr(estimates, "FILE_BYTES", -2000)
+    report = json.loads(cli(model, *U55, "--json", "-")[1])
+    budget = report["memory"]["OffChipFlash"]["used"]
+    assert cli(model, *U55, "-o", "out.tflite")[0] == 0 and os.path.getsize("out.tflite") > budget
+    status, out, _ = cli(model, *U55, "-o", "out.tflite", "--max", f"OffChipFlash={budget}")
+    assert status == 0 and os.path.getsize("out.tflite") <= budget and f"{budget:,} (" in out
 
 
 def test_without_the_encoder_it_still_plans_and_says_how_to_install_it(model):

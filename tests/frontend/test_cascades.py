@@ -1,48 +1,63 @@
+"""The stripes of a given cascade, with its rolling buffers and the bytes that it may share."""
+
 import pytest
 
+from npu_alloc.liveness.lifetimes import Lifetimes
+from npu_alloc.schedule.runs import Cut, Occupation
 from npu_alloc.target.lowering.model import lower_model
+from tests.support.operators import resize, transposed_conv
+from tests.support.rewrites import split
 from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.cascades import build_cascade, can_chain, overwritable_input
 
 
-def lowered(g, *outputs):
+def whole_run(g, *outputs, height=1):
+    """All the model's passes as one cascade."""
     program = lower_model(g.model(*outputs)).program
-    return program.passes[1:-1], program.tensors
+    lifetimes = Lifetimes(program, [(item,) for item in program.passes])
+    _, run, _ = Occupation(program, lifetimes, lambda _: True, shares=True).runs()
+    return run, Cut(0, len(run.passes) - 1, height)
 
 
-def order(cascade):
-    return [(stripe.position, stripe.start, stripe.stop) for stripe in cascade.stripes]
+def cascade(g, *outputs, height=1):
+    run, cut = whole_run(g, *outputs, height=height)
+    return run.step(cut)
 
 
 def test_rows_are_made_just_before_they_are_needed():
     g = GraphBuilder()
     link = g.conv(g.input((1, 4, 4, 1)), 8, kernel=1)
-    passes, _ = lowered(g, g.conv(link, 2, kernel=3))
-    cascade = build_cascade(passes, 2)
-    assert order(cascade) == [(0, 0, 2), (0, 2, 3), (1, 0, 2), (0, 3, 4), (1, 2, 4)]
-    assert build_cascade(passes, 1).rolling_rows == {link: 3}
-    assert cascade.rolling_rows == {link: 4}
+    y = g.conv(link, 2, kernel=3)
+    step = cascade(g, y, height=2)
+    assert step.stripes == ((0, 0, 2), (0, 2, 3), (1, 0, 2), (0, 3, 4), (1, 2, 4))
+    assert (cascade(g, y).rolling_rows, step.rolling_rows) == ({link: 3}, {link: 3})
 
 
 def test_rows_that_a_stride_skips_are_never_made():
     g = GraphBuilder()
     link = g.conv(g.input((1, 6, 4, 1)), 8, kernel=1)
-    passes, _ = lowered(g, g.conv(link, 2, kernel=1, stride=3))
-    assert order(build_cascade(passes, 1)) == [(0, 0, 1), (1, 0, 1), (0, 3, 4), (1, 1, 2)]
+    step = cascade(g, g.conv(link, 2, kernel=1, stride=3))
+    assert step.stripes == ((0, 0, 1), (1, 0, 1), (0, 3, 4), (1, 1, 2))
 
 
 def test_dilation_widens_a_rolling_buffer():
     g = GraphBuilder()
     link = g.conv(g.input((1, 20, 4, 1)), 8)
-    passes, _ = lowered(g, g.conv(link, 2, stride=2, dilation=2))
-    assert build_cascade(passes, 3).rolling_rows == {link: 9}
+    assert cascade(g, g.conv(link, 2, stride=2, dilation=2), height=3).rolling_rows == {link: 9}
 
 
-def test_a_reshape_that_moves_rows_ends_a_chain():
+def test_a_tensor_whose_rows_a_reshape_moves_stays_whole():
     g = GraphBuilder()
     x = g.reshape(g.conv(g.input((1, 6, 4, 1)), 8), (1, 4, 6, 8))
-    (first, second), tensors = lowered(g, g.conv(x, 2))
-    assert not can_chain(first.operation, second.operation, tensors)
+    assert cascade(g, g.conv(x, 2)).rolling_rows == {}
+
+
+@pytest.mark.parametrize(("kernels", "rows"), [((1,), 1), ((3,), 3), ((3, 3), 3), ((5, 5, 3), 6)])
+def test_a_tensor_keeps_the_rows_that_its_slowest_reader_needs(kernels, rows):
+    g = GraphBuilder()
+    x = branch = g.conv(g.input((1, 20, 4, 1)), 8)
+    for kernel in kernels:
+        branch = g.conv(branch, 8, kernel)
+    assert cascade(g, g.binary("ADD", x, branch)).rolling_rows[x] == rows
 
 
 @pytest.mark.parametrize(
@@ -53,5 +68,56 @@ def test_a_residual_is_overwritten_only_behind_the_rows_still_to_be_read(kernels
     x = branch = g.input((1, 12, 4, 8))
     for kernel in kernels:
         branch = g.conv(branch, 8, kernel)
-    passes, tensors = lowered(g, g.binary("ADD", x, branch))
-    assert overwritable_input(passes, tensors, lambda _: True) == (x if is_safe else None)
+    growth = cascade(g, g.binary("ADD", x, branch)).growth
+    assert (growth.source, growth.is_in_place) == (x, is_safe)
+
+
+@pytest.mark.parametrize(("kernel", "height", "lead"), [(1, 1, 1), (3, 1, 2), (3, 4, 5), (5, 1, 3)])
+def test_an_output_leads_its_input_by_a_stripe_and_the_rows_above_it(kernel, height, lead):
+    g = GraphBuilder()
+    run, cut = whole_run(g, g.conv(g.input((1, 12, 4, 8)), 8, kernel), height=height)
+    down, up = run.step(cut), run.upward(cut)
+    assert (down.growth.most, up.growth.least) == (-32 * lead, 32 * lead)
+    assert up.stripes[0] == (0, 12 - height, 12) and down.growth.shared == 32 * (12 - lead)
+
+
+def test_tensors_that_never_hold_rows_together_take_turns_in_a_buffer():
+    g = GraphBuilder()
+    made = [g.input((1, 8, 4, 1))]
+    for channels, kernel in ((32, 1), (8, 1), (16, 1), (24, 1), (1, 3)):
+        made.append(g.conv(made[-1], channels, kernel))
+    assert cascade(g, made[-1]).sharing == ((made[4],), (made[1], made[3]), (made[2],))
+
+
+def test_the_heads_of_a_split_keep_pace_with_each_other():
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 16, 4, 1)), 32)
+    assert (
+        cascade(g, *(g.conv(part, 1, kernel=1) for part in split(g, x, 3, 2))).rolling_rows[x] == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("layer", "rows"),
+    [
+        (lambda g, x: g.concatenate([x, g.conv(x, 8, kernel=1)], 3), 1),
+        (lambda g, x: g.pad(x, [(0, 0), (2, 1), (1, 1), (0, 3)]), 1),
+        (lambda g, x: g.pool("MAX_POOL_2D", x, 2, 2), 2),
+        (lambda g, x: g.binary("MUL", x, g.input((1, 1, 1, 8))), 1),
+        (lambda g, x: g.apply("HARD_SWISH", g.apply("LEAKY_RELU", x, alpha=0.5)), 1),
+        (lambda g, x: g.apply("TRANSPOSE", x, g.constant((0, 1, 3, 2)), shape=(1, 16, 8, 4)), 1),
+        (resize("NEAREST_NEIGHBOR", (32, 8)), 2),
+        (resize("NEAREST_NEIGHBOR", (48, 12)), 1),
+        (resize("BILINEAR", (32, 8), half_pixel_centers=True), 2),
+        (transposed_conv((3, 3), (2, 2), "SAME"), 2),
+    ],
+    ids=["join", "pad", "pool", "scale", "table", "turn", "2x", "3x", "bilinear", "transposed"],
+)
+def test_every_kind_of_layer_rolls(layer, rows):
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 16, 4, 1)), 8)
+    step = cascade(g, g.conv(layer(g, x), 1, kernel=1))
+    assert (
+        len(step.rolling_rows) == len({item.operation.writes[0].tensor for item in step.passes}) - 1
+    )
+    assert max(step.rolling_rows.values()) == rows

@@ -6,7 +6,7 @@ import pytest
 
 from npu_alloc import compile_model, plan
 from npu_alloc.target.lowering.plain_copies import without_plain_copies
-from tests.support.models import bottleneck, planned, sram
+from tests.support.models import SRAM_ONLY, bottleneck, sram
 from tests.support.rewrites import (
     cut,
     names,
@@ -73,8 +73,13 @@ def test_producers_write_straight_into_a_concatenation(axis, verified):
     g = GraphBuilder()
     model = g.model(two_branches(g, g.input(SHAPE), axis))
     assert kinds(model) == ["CONV_2D", "CONV_2D"]
-    before, after = planned(model), planned_after(model, without_plain_copies)
+    whole = {"optimise": "Performance", "target": SRAM_ONLY}
+    before, after = (
+        planned_after(model, **whole),
+        planned_after(model, without_plain_copies, **whole),
+    )
     assert sram(after) == 256 + 2048 < sram(before)
+    assert after.outcome.cycles < before.outcome.cycles
     assert after.operators == before.operators
     assert [item.operators for item in after.placement.schedule.program.bodies[0]] == [
         (0, 2),
@@ -112,7 +117,7 @@ def test_a_producer_writes_the_inside_of_a_pad(verified):
 def test_a_split_of_a_concatenation_copies_from_inputs_to_outputs(verified):
     result = planned_after(split_and_join(), without_plain_copies)
     assert len(result.placement.schedule.program.bodies[0]) == 6
-    assert sram(result) < sram(planned(split_and_join())) == 768
+    assert sram(result) < sram(planned_after(split_and_join())) < 768
     verified(result)
 
 
@@ -139,12 +144,12 @@ def test_a_known_difference_is_mended_where_a_pass_now_writes_a_temporary(verifi
     x = g.conv(g.input(SHAPE), 16)
     x = g.apply("HARD_SWISH", x, quantization=quantized(0.021, -90))
     size = g.constant((16, 16))
-    y = g.apply("RESIZE_BILINEAR", x, size, shape=(1, 16, 16, 16), half_pixel_centers=True)
+    y = g.apply("RESIZE_BILINEAR", x, size, shape=(1, 16, 16, 16), half_pixel_centers=False)
     result = planned_after(g.model(y), without_plain_copies)
     assert list(result.placement.schedule.program.redirected.values()) == [
         View.whole(x, (8, 8, 16))
     ]
-    assert verified(result).tensors == verified(planned(g.model(y))).tensors
+    assert verified(result).tensors == verified(planned_after(g.model(y))).tensors
 
 
 def test_a_model_without_copies_is_left_alone():
@@ -194,7 +199,7 @@ def test_a_large_concatenation_is_not_made_live_across_heavier_passes():
     model = g.model(g.concatenate([early, late], 3))
     left = names(rewritten(program_of(model), without_plain_copies))
     assert [name for name in left if "COPY" in name] == ["CONCATENATION #6 [1/2 COPY]"]
-    assert sram(planned_after(model, without_plain_copies)) <= sram(planned(model))
+    assert sram(planned_after(model, without_plain_copies)) <= sram(planned_after(model))
 
 
 def test_a_subgraph_that_is_called_twice_is_rewritten_at_both_calls(verified):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from npu_alloc import InputError, format_report, json_report
-from tests.support.models import ALLOCATORS, buffer_of, planned, sram
+from tests.support.models import ALLOCATORS, SRAM_ONLY, buffer_of, planned, sram
+from tests.support.rewrites import planned_after
 from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.graph import DataType
 
@@ -38,14 +39,30 @@ def test_an_input_that_is_seen_later_through_a_view_is_not_taken_over():
     g = GraphBuilder()
     x = g.input(KIB, name="x")
     view = g.reshape(x, (1, 1024))
-    result = planned(g.model(g.apply("ABS", x, name="y"), g.fully_connected(view, 16)))
+    result = planned_after(g.model(g.apply("ABS", x, name="y"), g.fully_connected(view, 16)))
     assert offset(result, "x") != offset(result, "y")
     assert sram(result) == 2048 + 16
 
 
-def test_a_widening_output_takes_over_nothing():
+def test_a_widening_output_takes_over_only_rows_that_are_finished_with():
     g = GraphBuilder()
-    assert sram(planned(g.model(g.apply("QUANTIZE", g.input(KIB), dtype=DataType.INT16)))) == 3072
+    model = g.model(g.apply("QUANTIZE", g.input(KIB), dtype=DataType.INT16))
+    assert sram(planned(model, optimise="Performance")) == 3072
+    assert sram(planned(model)) == 2048 + 128
+
+
+@pytest.mark.parametrize(
+    ("kind", "before", "after", "size"),
+    [
+        ("QUANTIZE", FLOAT, DataType.INT8, 4096),
+        ("QUANTIZE", FLOAT, DataType.INT16, 4096 + 2048),
+        ("DEQUANTIZE", DataType.INT8, FLOAT, 1024 + 4096),
+    ],
+)
+def test_the_cpu_quantises_floats_to_int8_in_place(verified, kind, before, after, size):
+    g = GraphBuilder()
+    result = planned(g.model(g.apply(kind, g.input(KIB, before), dtype=after)))
+    assert sram(result) == size and verified(result).inexact == ()
 
 
 @pytest.mark.parametrize(("kind", "size"), [("MUL", 4096), ("DIV", 8192)])
@@ -75,14 +92,17 @@ def test_views_share_their_source(allocator, dtype):
 def test_a_tensor_read_twice_by_one_operator_has_one_buffer(dtype):
     g = GraphBuilder()
     x, y = g.input(KIB, dtype), g.input(KIB, dtype)
-    assert sram(planned(g.model(g.concatenate([x, y, x], 3)))) == 5 * 128 * dtype.bits
+    assert (
+        sram(planned(g.model(g.concatenate([x, y, x], 3)), optimise="Performance"))
+        == 5 * 128 * dtype.bits
+    )
 
 
 def test_an_input_is_reused_after_its_last_reader_but_an_output_never():
     g = GraphBuilder()
     early = g.conv(g.input(KIB, name="x"), 16, name="early")
     late = g.conv(g.conv(early, 16), 16, name="late")
-    result = planned(g.model(early, late), optimise="Performance")
+    result = planned(g.model(early, late), SRAM_ONLY, optimise="Performance")
     assert buffer_of(result, "x")["lifetime"] == [[0, 2]]
     assert buffer_of(result, "early")["lifetime"] == [[1, 5]]
     assert sram(result) == 3072
@@ -93,7 +113,7 @@ def test_state_is_live_for_the_whole_run(is_flagged):
     g = GraphBuilder()
     state = g.tensor(KIB, is_variable=is_flagged, name="state")
     x = g.binary("ADD", state, g.conv(g.input((1, 8, 8, 1)), 16))
-    result = planned(g.model(g.conv(x, 32, kernel=1)), optimise="Performance")
+    result = planned(g.model(g.conv(x, 32, kernel=1)), SRAM_ONLY, optimise="Performance")
     assert buffer_of(result, "state")["lifetime"] == [[0, 5]]
     assert sram(result) == 1024 + 1024 + 2048
 

@@ -2,6 +2,7 @@ import json
 import re
 
 from npu_alloc import format_report, json_report
+from npu_alloc.cli.arguments import LISTINGS
 from tests.support.models import bottleneck, planned
 from tflite_frontend.builder import GraphBuilder
 from tools.build_example import example_model
@@ -12,13 +13,15 @@ ROW = re.compile(r" *(\d+) - +(\d+): +(\w+) - +(\w+): +(\d+): +(\d+): (\w+) *: (
 def test_the_summary_is_one_screen_with_every_headline():
     text = format_report(planned(example_model()))
     assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 100
-    text = format_report(planned(bottleneck(), optimise="Size", budgets={"Sram": "24K"}))
-    assert re.search(r"Sram +12,288 +24,576 \(50% full\) +12,288 +0 +exact", text)
+    text = format_report(planned(bottleneck(), optimise="Size", budgets={"Sram": "16K"}))
+    assert re.search(r"Sram +8,192 +16,384 \(50% full\) +8,192 +4,096 \(33%\) +exact", text)
     assert re.search(r"OffChipFlash .* estimate", text)
-    assert "Sram peaks at step 1, CONV_2D #0 to CONV_2D #2: 12,288 B live" in text
+    assert "Sram peaks at step 1, CONV_2D #0 to CONV_2D #2: 8,192 B live" in text
+    assert "-4,096  shared: the output grows over the input" in text
     assert re.search(r"3,072 +int8 1x32x32x32 NHCWB16, 3 rows +wide", text)
     assert "NPU operators = 3 (100.0%)\nCPU operators = 0 (0.0%)" in text
-    assert "--optimise Performance would use" in text
+    for label in (r"this plan, smallest +8,192", r"--optimise Performance +1\d,", r"fastest +6\d,"):
+        assert re.search(rf"{label}.* [\d,]+ +[\d.]+ ms +[\d.]+x", text)
 
 
 def test_the_allocation_table_is_velas_and_holds_together():
@@ -36,10 +39,11 @@ def test_the_allocation_table_is_velas_and_holds_together():
     ]
     rows = [[int(cell, 0) for cell in ROW.fullmatch(line).groups()[:6]] for line in lines]
     for first, last, start, end, size, usage in rows:
-        distinct = [
-            {(r[2], r[4]) for r in rows if r[0] <= t <= r[1]} for t in range(first, last + 1)
-        ]
-        assert (size, usage) == (end - start, max(sum(n for _, n in live) for live in distinct))
+        live = result.placement.sram.live_bytes[first : last + 1]
+        assert (size, usage) == (end - start, max(live))
+    for step, live in enumerate(result.placement.sram.live_bytes):
+        spans = [range(row[2], row[3], 16) for row in rows if row[0] <= step <= row[1]]
+        assert live <= 16 * len(set().union(*spans))
     sram = result.memory["Sram"]
     assert re.match(rf"Allocation Peak Tensor Size: +{max(row[5] for row in rows)} ", bound)
     assert re.match(rf"Allocation Peak Memory Usage: +{max(row[3] for row in rows)} ", used)
@@ -48,9 +52,40 @@ def test_the_allocation_table_is_velas_and_holds_together():
 
 def test_the_schedule_marks_every_pass_with_its_sram():
     text = format_report(planned(bottleneck()), verbose_schedule=True)
-    assert re.search(r"1 +NPU +12,288 +cascade, stripes of 1 row", text)
-    assert re.search(r"NPU +12,288 +7,168 +CONV_2D #0 +int8 1x32x32x32 NHCWB16, 3 rows", text)
-    assert re.search(r"NPU +12,288 +4,096 +DEPTHWISE_CONV_2D #1", text)
+    assert re.search(r"1 +NPU +8,192 +cascade, stripes of 1 row.*overwrite 4,096 B", text)
+    assert re.search(
+        r"8,192 +7,168 +CONV_2D #0 +32 +32x32x4 +int8 1x32x32x32 NHCWB16, 3 rows", text
+    )
+    assert re.search(r"8,192 +4,096 +DEPTHWISE_CONV_2D #1 +32", text)
+    coloured = format_report(planned(bottleneck()), verbose_schedule=True, colour=True)
+    assert coloured != text == re.sub("\x1b\\[[0-9;]*m", "", coloured)
+
+
+def test_the_performance_tables_class_each_pass_and_each_byte():
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 16, 8, 4), name="in"), 32, kernel=1, name="wide")
+    x = g.conv(g.conv(x, 32, depthwise=True), 4)
+    x = g.binary("ADD", x, g.input((1, 1, 1, 4)), fused_activation_function="NONE")
+    result = planned(
+        g.model(
+            g.apply("SLICE", x, g.constant([0] * 4), g.constant([1, 16, 8, 2]), shape=(1, 16, 8, 2))
+        )
+    )
+    text = format_report(result, verbose_performance=True)
+    for pattern in (
+        r"CONV_2D #0 +inner +16x8x32 +1x\S+ +16 +16,384 +16,384",
+        r"DEPTHWISE_CONV_2D #1 +outer ",
+        r"CONV_2D #2 +inner\+outer ",
+        r"ADD #3 +pointwise +16x8x4 +\S+ +\d+ +- +512 ",
+        r"ADD #3 +Sram +512 +\d+ +- +512 +- ",
+        r"SLICE #4 +Sram +- +- +256 +256 +- ",
+        r"wide +Sram +4,096 +4,096 +[\d,]+ +[23]\.\d+ +never leaves its cascade",
+        rf"all .* {result.outcome.cycles:,} +[\d.]+ ms",
+        "fits the accelerator's 32-bit addresses",
+    ):
+        assert re.search(pattern, text), pattern
+    (weights,) = [f for f in result.performance.passes[0].flows if f.purpose.value == "Weights"]
+    assert re.search(rf"OffChipFlash( +-){{6}} +{weights.size:,} +{15 * weights.size:,} ", text)
 
 
 def test_json_is_plain_data_that_agrees_with_itself():
@@ -68,7 +103,7 @@ def test_json_is_plain_data_that_agrees_with_itself():
 def test_names_cannot_steer_the_terminal():
     g = GraphBuilder()
     model = g.model(g.apply("Mine\x1b[2J", g.input((1, 4), name="a\nb"), name="c\x07"))
-    flags = dict.fromkeys(["verbose_allocation", "verbose_schedule", "show_cpu_operations"], True)
+    flags = dict.fromkeys(LISTINGS, True)
     text = format_report(planned(model), **flags)
     assert text.replace("\n", "").isprintable()
     assert r"a\nb" in text and r"Mine\x1b[2J" in text

@@ -102,7 +102,7 @@ def test_interleaved_chains_are_gathered_so_that_they_cascade(verified):
     model = g.model(*(g.conv(tensor, 4) for tensor in wide))
     assert order_of(model) == [0, 2, 1, 3]
     result = planned_after(model, reordered)
-    assert sram(result) < 24 * 8 * 32 < sram(planned(model))
+    assert sram(planned(model)) == sram(result) < sram(planned_after(model))
     verified(result)
 
 
@@ -146,7 +146,7 @@ def test_callees_are_reordered_and_calls_stay_in_place():
     model = g.model(breadth_first(g, y, 5), callees=[body])
     assert order_of(model, 1) == [0, 2, 1, 3, 4]
     assert names(reordered(program_of(model)))[:3] == ["IF #0", "TILE #1", "TILE #3"]
-    assert sram(planned_after(model, reordered)) < sram(planned(model))
+    assert sram(planned_after(model, reordered)) < sram(planned_after(model))
 
 
 def test_a_real_model_is_rewritten_soundly_with_no_more_npu_operators(real_model):

@@ -1,16 +1,19 @@
-from itertools import combinations, pairwise
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
 
 from npu_alloc import check_budgets, json_report, load_target
-from npu_alloc.liveness.lifetimes import private_to_npu
-from npu_alloc.options import Options
-from npu_alloc.records import Schedule
-from npu_alloc.schedule.placing import Placer
+from npu_alloc.liveness.lifetimes import Lifetimes
+from npu_alloc.records import Purpose
+from npu_alloc.schedule.cascading import least_peak
+from npu_alloc.schedule.runs import Cut, Occupation
+from npu_alloc.target.cost import passes
+from npu_alloc.target.cost.cycles import best_blocks
 from npu_alloc.target.lowering.model import lower_model
 from tests.support.models import (
     ALLOCATORS,
+    SRAM_ONLY,
     bottleneck,
     buffer_of,
     layout_of,
@@ -18,28 +21,29 @@ from tests.support.models import (
     random_networks,
     sram,
 )
+from tests.support.rewrites import planned_after
 from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.cascades import build_cascade, can_chain
+from tflite_frontend.graph import DataType
 from tools.build_example import example_model
 
-# The bottleneck's input and output, three rows for the depthwise kernel and one after it.
-SMALLEST, WHOLE = 2 * 4096 + 4 * 1024, 2 * 32768
+# The bottleneck's output over its input, three rows for the depthwise kernel and one after it.
+SMALLEST, WHOLE = 4096 + 4 * 1024, 2 * 32768
 
 
 def test_size_cascades_and_performance_does_not():
-    result = planned(bottleneck())
+    result = planned(bottleneck(), SRAM_ONLY)
     assert (result.outcome.optimise, sram(result)) == ("Size", SMALLEST)
     assert (result.alternative.used["Sram"], result.alternative.cascades) == (WHOLE, 0)
     assert buffer_of(result, "wide")["tensors"][0]["rolling_rows"] == 3
 
 
 def test_performance_cascades_only_as_much_as_the_budget_needs():
-    budgets = [SMALLEST, 20000, 40000, WHOLE - 1, WHOLE]
+    budgets = [SMALLEST, 20000, 40000, WHOLE - 1, 2 * WHOLE]
     plans = [planned(bottleneck(), budgets={"Sram": budget}) for budget in budgets]
     assert [check_budgets(result) for result in plans] == [[]] * 5
-    stripes = [result.outcome.stripes for result in plans]
-    assert stripes == sorted(stripes, reverse=True) and len(set(stripes)) >= 4
-    assert stripes[-1] == 0
+    cycles = [result.outcome.cycles for result in plans]
+    assert cycles == sorted(cycles, reverse=True) and len(set(cycles)) >= 4
+    assert [result.outcome.stripes > 0 for result in plans] == [True] * 4 + [False]
 
 
 def test_an_impossible_budget_gets_the_smallest_plan():
@@ -58,38 +62,106 @@ def test_a_cpu_operator_ends_a_cascade():
     assert sram(planned(bottleneck(), ignore_ops=["depthwise_conv_2d"])) == WHOLE
 
 
-@given(random_networks())
-def test_size_matches_a_search_of_every_way_to_cascade(model):
+def runs_of(model):
     program = lower_model(model).program
-    passes = program.passes
-    users = [tensor for item in passes for tensor in item.operation.tensors]
-    links = [
-        n
-        for n, (a, b) in enumerate(pairwise(item.operation for item in passes), 1)
-        if can_chain(a, b, program.tensors) and users.count(a.writes[0].tensor) == 2
-    ]
-    placer = Placer(load_target(), Options(tensor_allocator="Greedy"), private_to_npu(program))
-    bounds = []
-    for joined in (c for size in range(len(links) + 1) for c in combinations(links, size)):
-        cuts = [n for n in range(len(passes) + 1) if n not in joined]
-        steps = tuple(build_cascade(passes[a:b], 1) for a, b in pairwise(cuts))
-        bounds.append(placer.place(Schedule(program, steps)).sram.lower_bound)
-    assert planned(model).memory["Sram"].lower_bound == min(bounds)
+    lifetimes = Lifetimes(program, [(item,) for item in program.passes])
+    return Occupation(program, lifetimes, lambda _: True, shares=True).runs()
+
+
+@given(random_networks())
+def test_the_least_peak_matches_a_search_with_no_bounds(model):
+    for run in runs_of(model):
+        peaks = [0]
+        for last in range(len(run.passes)):
+            choices = [max(peaks[last], run.bytes_needed(Cut(last, last)))]
+            for sketch in run.sketches(last, 1 << 40):
+                choices.append(max(peaks[sketch.first], run.least_bytes(sketch.first, last)))
+            peaks.append(min(choices))
+        assert least_peak(run, 0) == peaks[-1]
+
+
+def test_a_chain_of_outputs_that_grow_over_their_inputs_does_not_drift(verified):
+    g = GraphBuilder()
+    x = g.input((1, 16, 8, 16))
+    for _ in range(7):
+        x = g.conv(x, 16)
+    result = planned(g.model(x))
+    assert sram(result) == (16 + 2) * 128
+    ways = [step.is_upward for step in result.placement.schedule.steps[1:-1]]
+    assert len(ways) == 7 and all(a != b for a, b in pairwise(ways))
+    verified(result)
+
+
+def test_only_what_lowers_the_peak_is_striped_and_in_the_tallest_stripes():
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 32, 32, 3)), 8, stride=2)
+    x = g.conv(g.conv(x, 8), 2, stride=2)
+    result = planned(g.model(g.conv(x, 8)), SRAM_ONLY)
+    # The second layer has 1,152 B to spare, which is 9 rows: two stripes and one row of overlap.
+    assert sram(result) == 32 * 96 + 128
+    heights = [step.stripe_height for step in result.placement.schedule.steps[1:-1]]
+    assert heights == [1, 8, None, None]
+
+
+@pytest.mark.parametrize("dtype", [DataType.INT8, DataType.UINT8, DataType.INT16])
+@pytest.mark.parametrize("head", ["MEAN", "AVERAGE_POOL_2D", "FULLY_CONNECTED"])
+def test_a_reduction_of_all_rows_adds_them_up_as_they_arrive(verified, head, dtype):
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 40, 6, 1), dtype), 16)
+    if head == "FULLY_CONNECTED":
+        x = g.fully_connected(g.reshape(x, (1, 40 * 6 * 16)), 3)
+    else:
+        x = g.mean(x, (1, 2)) if head == "MEAN" else g.pool(head, x, (40, 6))
+    result, whole = planned(g.model(x)), 40 * 6 * 16 * dtype.bits // 8
+    # A dense layer's sum of 16-bit products could overflow, so it keeps its 40-bit accumulator.
+    assert (sram(result) < whole / 4) == ((head, dtype) != ("FULLY_CONNECTED", DataType.INT16))
+    assert verified(result, runs=3).inexact == ()
+    assert result.ends[1].used["Sram"] > whole
+
+
+def test_passes_that_are_alike_are_priced_once(monkeypatch):
+    def searches(layers):
+        g, calls = GraphBuilder(), []
+        x = g.input((1, 16, 8, 16))
+        for _ in range(layers):
+            x = g.pool("MAX_POOL_2D", x, 3, padding="SAME")
+        with monkeypatch.context() as patch:
+            patch.setattr(passes, "best_blocks", lambda *a: calls.append(1) or best_blocks(*a))
+            planned(g.model(x))
+        return len(calls)
+
+    assert 0 < searches(30) == searches(6)
+
+
+def test_spare_bytes_go_to_weights_that_stripes_would_read_again():
+    def weights_read(result):
+        flows = (flow for cost in result.performance.passes for flow in cost.flows)
+        return sum(flow.moved / flow.size for flow in flows if flow.purpose is Purpose.WEIGHTS)
+
+    assert weights_read(planned(bottleneck())) == 3 * 32
+    assert weights_read(planned(bottleneck(), budgets={"Sram": SMALLEST + 8000})) == 3
 
 
 def test_bricks_are_used_where_they_are_legal_and_cost_nothing():
     g = GraphBuilder()
     x = g.conv(g.input((1, 8, 8, 16), name="input"), 64, name="full_bricks")
     x = g.conv(x, 56, name="at_the_peak")
-    x = g.conv(x, 3, name="with_room")
+    x = g.conv(g.conv(x, 3, name="mostly_padding"), 24, name="with_room")
     x = g.reshape(g.conv(x, 16, name="reshaped"), (1, 4, 16, 16))
     x = g.concatenate([g.conv(x, 8, name="part"), x], 3, name="off_a_brick")
     x = g.apply("Mine", g.conv(x, 16, name="for_the_cpu"))
-    result = planned(g.model(x), optimise="Performance")
+    result = planned_after(g.model(x), target=SRAM_ONLY, optimise="Performance")
     assert sram(result) == 64 * (64 + 56)
     for name in ("full_bricks", "with_room", "part"):
         assert layout_of(result, name) == "NHCWB16"
-    for name in ("input", "at_the_peak", "reshaped", "off_a_brick", "for_the_cpu"):
+    for name in (
+        "input",
+        "at_the_peak",
+        "mostly_padding",
+        "reshaped",
+        "off_a_brick",
+        "for_the_cpu",
+    ):
         assert layout_of(result, name) == "NHWC"
 
 
@@ -133,11 +205,11 @@ def test_a_long_signal_is_not_cut_into_single_rows():
     x = g.conv(g.input((1, 16000, 1, 1)), 16, (3, 1))
     result = planned(g.model(g.conv(x, 1, (3, 1))))
     assert result.placement.schedule.steps[1].stripe_height == 16
-    assert sram(result) == 2 * 16000 + 18 * 16
+    assert sram(result) == 16000 + 18 * 16
 
 
 def test_parts_of_one_operator_take_few_commands():
     g = GraphBuilder()
     result = planned(g.model(g.pool("MAX_POOL_2D", g.input((1, 40, 40, 3)), 4, 4)))
     sizes = {buffer["purpose"]: buffer["size"] for buffer in json_report(result)["buffers"]}
-    assert sizes["CommandStream"] == 150 + 99 * 24 + 2
+    assert sizes["CommandStream"] == 300 + 99 * 28

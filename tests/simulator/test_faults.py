@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 
 from npu_alloc import VerificationError, compile_model, compiling, verify_model
-from npu_alloc.backends.ethos_u import emitter
 from npu_alloc.simulator.arithmetic import rescale
+from npu_alloc.target.cost.passes import Prices
 from tests.support import streams
-from tests.support.models import bottleneck, buffer_of, planned, sliced_weights
+from tests.support.models import SRAM_ONLY, bottleneck, buffer_of, planned, sliced_weights
 from tests.support.streams import edited, listing, with_tensor
 from tflite_frontend import read_model, write_model
 from tflite_frontend.builder import GraphBuilder
 
 pytestmark = pytest.mark.usefixtures("verified")
+
+
+WHOLE = {"optimise": "Performance"}
 
 
 def compiled(model, accelerator="ethos-u55-128", **options):
@@ -48,12 +51,14 @@ def fault(damaged):
 
 
 def test_a_write_beyond_the_arena():
-    check, evidence = fault(edited(compiled(two_layers()), streams.OFM_BASE, lambda a: a + 512))
+    check, evidence = fault(
+        edited(compiled(two_layers(), **WHOLE), streams.OFM_BASE, lambda a: a + 512)
+    )
     assert check == "bounds" and evidence.startswith("CONV_2D #0, kernel 0: bytes")
 
 
 def test_a_scratch_tensor_that_is_one_byte_short():
-    good = compiled(two_layers())
+    good = compiled(two_layers(), **WHOLE)
     model = read_model(good.data)
     scratch = model.subgraphs[0].operators[0].inputs[2]
     model = with_tensor(model, scratch, shape=(good.plan.memory["Sram"].used - 1,))
@@ -63,7 +68,8 @@ def test_a_scratch_tensor_that_is_one_byte_short():
 @pytest.mark.parametrize("region", [0, 7])
 def test_a_write_to_constants_or_to_no_region(region):
     assert (
-        fault(edited(compiled(two_layers()), streams.OFM_REGION, lambda _: region))[0] == "bounds"
+        fault(edited(compiled(two_layers(), **WHOLE), streams.OFM_REGION, lambda _: region))[0]
+        == "bounds"
     )
 
 
@@ -80,7 +86,7 @@ def test_a_table_that_is_loaded_to_the_wrong_slot():
 
 
 def test_a_convolution_that_writes_over_its_input():
-    good = compiled(two_layers())
+    good = compiled(two_layers(), **WHOLE)
     source = buffer_of(good.plan, "in")["offset"]
     assert fault(edited(good, streams.OFM_BASE, lambda _: source, 0))[0] == "write order"
 
@@ -94,7 +100,9 @@ def test_an_elementwise_kernel_that_is_nearly_in_place():
 
 
 def test_an_output_whose_rows_overlap():
-    damaged = edited(compiled(two_layers()), streams.OFM_STRIDE_Y, lambda stride: stride - 16)
+    damaged = edited(
+        compiled(two_layers(), **WHOLE), streams.OFM_STRIDE_Y, lambda stride: stride - 16
+    )
     assert fault(damaged)[0] == "write order"
 
 
@@ -111,7 +119,7 @@ def test_a_wait_that_leaves_too_much_in_flight():
 
 
 def test_too_large_a_block_dependency():
-    check, evidence = fault(edited(compiled(two_layers()), streams.BLOCKDEP, lambda _: 1))
+    check, evidence = fault(edited(compiled(two_layers(), **WHOLE), streams.BLOCKDEP, lambda _: 1))
     assert check == "block dependency" and evidence.startswith("CONV_2D #1")
 
 
@@ -122,10 +130,10 @@ def test_a_block_dependency_is_judged_by_the_blocks_that_are_read():
 
 
 def test_the_encoders_own_block_dependency_is_caught_for_inner_stripes(monkeypatch):
-    monkeypatch.setattr(emitter, "choose_block", lambda *_: (1, 6, 16))
+    monkeypatch.setattr(Prices, "block", lambda *_: (1, 6, 16))
     g = GraphBuilder()
     x = g.conv(g.input((1, 64, 6, 1)), 16, kernel=1)
-    good = compiled(g.model(g.conv(x, 1, (3, 5), (2, 1))), budgets={"Sram": 1400})
+    good = compiled(g.model(g.conv(x, 1, (3, 5), (2, 1))), SRAM_ONLY, budgets={"Sram": 1200})
     monkeypatch.setattr(compiling, "with_our_registers", lambda words, commands: words)
     assert fault(compile_model(good.plan))[0] == "block dependency"
 
@@ -142,12 +150,15 @@ def test_a_kernel_that_takes_the_banks_of_a_table_in_use():
 
 @pytest.mark.parametrize("shift", [-16, 16])
 def test_weights_at_a_wrong_address(shift):
-    damaged = edited(compiled(two_layers()), streams.WEIGHT_BASE, lambda a: a + shift, 0)
+    damaged = edited(compiled(two_layers(), **WHOLE), streams.WEIGHT_BASE, lambda a: a + shift, 0)
     assert fault(damaged)[0] == "weights"
 
 
 def test_a_block_that_the_hardware_lacks():
-    assert fault(edited(compiled(two_layers()), streams.BLOCK_DEPTH, lambda _: 7))[0] == "block"
+    assert (
+        fault(edited(compiled(two_layers(), **WHOLE), streams.BLOCK_DEPTH, lambda _: 7))[0]
+        == "block"
+    )
 
 
 @pytest.mark.parametrize(
@@ -166,12 +177,14 @@ def test_buffers_that_do_not_fit_their_banks(register, bank):
 
 
 def test_a_register_that_was_never_set():
-    check, evidence = fault(edited(compiled(two_layers()), streams.OFM_REGION, lambda _: None))
+    check, evidence = fault(
+        edited(compiled(two_layers(), **WHOLE), streams.OFM_REGION, lambda _: None)
+    )
     assert check == "command stream" and "OFM_REGION" in evidence
 
 
 def test_a_stream_that_does_not_stop():
-    assert "without STOP" in fault(edited(compiled(two_layers()), 0, lambda _: None))[1]
+    assert "without STOP" in fault(edited(compiled(two_layers(), **WHOLE), 0, lambda _: None))[1]
 
 
 @pytest.mark.parametrize(

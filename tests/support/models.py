@@ -2,12 +2,15 @@
 
 from hypothesis import strategies as st
 
-from npu_alloc import Options, json_report, plan
+from npu_alloc import Options, json_report, load_target, plan
+from tests.support.operators import transposed_conv
 from tflite_frontend import write_model
 from tflite_frontend.builder import GraphBuilder, quantized
 from tflite_frontend.graph import DataType
 
 ALLOCATORS = ("HillClimb", "Greedy", "LinearAlloc")
+SRAM_ONLY = load_target("ethos-u55-128", memory_mode="Sram_Only")
+"""It stages no weights, so its SRAM holds feature maps alone."""
 
 
 def planned(model, target="ethos-u55-128", **options):
@@ -55,11 +58,14 @@ def sliced_weights():
 
 @st.composite
 def random_networks(draw):
-    """Branching image networks in which every operator runs on the NPU."""
+    """Branching image networks in which all but a first QUANTIZE runs on the NPU."""
     g = GraphBuilder(seed=draw(st.integers(0, 99)))
     dtype = draw(st.sampled_from([DataType.INT8, DataType.INT8, DataType.UINT8, DataType.INT16]))
     shape = (1, draw(st.integers(5, 24)), draw(st.integers(3, 9)), draw(st.integers(1, 5)))
     made = [g.input(shape, dtype)]
+    if dtype is DataType.INT8 and not draw(st.integers(0, 5)):
+        g = GraphBuilder()
+        made = [g.apply("QUANTIZE", g.input(shape, DataType.FLOAT32), dtype=dtype)]
     for _ in range(draw(st.integers(2, 10))):
         source = made[-1] if draw(st.integers(0, 4)) else draw(st.sampled_from(made))
         made.append(_random_layer(draw, g, source, made))
@@ -87,6 +93,10 @@ def _random_layer(draw, g, x, made):
             "slice",
             "dense",
             "resize",
+            "residual",
+            "head",
+            "transpose",
+            "spread",
         ]
     )
     kernel, stride = (
@@ -129,8 +139,22 @@ def _random_layer(draw, g, x, made):
         return g.apply("SLICE", x, g.constant(begin), g.constant(size), shape=size)
     if kind == "dense":
         return g.reshape(g.fully_connected(x, 18), (1, height, width, 18))
+    if kind == "residual":
+        branch = g.conv(g.conv(x, one_of(16, 40), one_of(1, 3)), depth, kernel)
+        return g.binary("ADD", x, branch, fused_activation_function="NONE")
+    if kind == "head":
+        x = g.conv(x, one_of(16, 40), kernel)
+        if form := one_of(None, "MEAN", "AVERAGE_POOL_2D"):
+            return g.mean(x, (1, 2)) if form == "MEAN" else g.pool(form, x, (height, width))
+        flat = g.reshape(x, (1, height * width * g.shape(x)[3]))
+        return g.reshape(g.fully_connected(flat, 5), (1, 1, 1, 5))
+    if kind == "transpose":
+        order = one_of((0, 2, 1, 3), (0, 2, 3, 1), (0, 1, 3, 2))
+        return g.apply("TRANSPOSE", x, g.constant(order), shape=tuple(shape[n] for n in order))
+    if kind == "spread" and height * width < 200 and g.tensors[x].dtype is DataType.INT8:
+        return transposed_conv((one_of(1, 2, 3, 4), 2), (2, 2), one_of("SAME", "VALID"))(g, x)
     if kind == "resize" and height * width < 200:
-        size = 2 * height, 2 * width
+        size = one_of(2, 2, 4) * height, 2 * width
         method = one_of("RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR")
         return g.apply(method, x, g.constant(size), shape=(1, *size, depth), align_corners=False)
     return g.reshape(x, (1, width, height, depth))

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import strategies as st
 
 from npu_alloc import pipeline
+from npu_alloc.schedule import tradeoff
 from npu_alloc.target.lowering.model import lower_model
 from npu_alloc.verify.rewrites import check_rewrite
 from tests.support.models import planned
@@ -25,12 +26,16 @@ def rewritten(program, *rewrites):
 
 
 def planned_after(model, *rewrites, **options):
+    """With those rewrites and no others."""
+
     def lower(*arguments):
         lowered = lower_model(*arguments)
         return replace(lowered, program=rewritten(lowered.program, *rewrites))
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pipeline, "lower_model", lower)
+        for name in ("reordered", "without_plain_copies", "with_running_sums"):
+            patch.setattr(tradeoff, name, lambda program, *_: program)
         return planned(model, **options)
 
 

@@ -13,7 +13,7 @@ from npu_alloc.verify.offsets import check_offsets
 from tests.support.models import bottleneck, planned, sliced_weights
 from tflite_frontend import operators
 from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.cascades import Stripe, build_cascade
+from tflite_frontend.cascades import Stripe
 from tflite_frontend.graph import DataType
 
 
@@ -136,10 +136,7 @@ def test_a_missing_buffer(cascaded):
 
 
 def test_a_dropped_step(cascaded):
-    first, middle, last = cascaded.schedule.steps
-    cascaded.schedule = replace(
-        cascaded.schedule, steps=(first, build_cascade(middle.passes[:2], 1), last)
-    )
+    with_step(cascaded, 1, passes=cascaded.schedule.steps[1].passes[:2])
     cascaded.fails("schedule")
 
 
@@ -272,7 +269,7 @@ def test_the_rules_of_a_problem(offsets, check):
 
 @pytest.mark.parametrize("dtype", [DataType.INT8, DataType.FLOAT32])
 def test_a_slip_in_the_planners_table_of_operators(monkeypatch, dtype):
-    wrong = replace(operators.traits("CONV_2D"), is_elementwise=True, cpu_in_place={dtype})
+    wrong = replace(operators.traits("CONV_2D"), is_elementwise=True, cpu_in_place={(dtype, dtype)})
     monkeypatch.setitem(operators._TRAITS, "CONV_2D", wrong)
     g = GraphBuilder()
     with pytest.raises(VerificationError, match=r"^in place"):
@@ -287,3 +284,82 @@ def test_a_weight_buffer_at_the_wrong_time_or_place():
     tampered.change(name, lifetime=(Interval(0, 1),))
     tampered.offsets[tampered.index(name)] = 1 << 20
     tampered.fails("weight buffer", "CONV_2D #3")
+
+
+def test_weights_that_take_turns_in_a_cascade():
+    tampered = Tampered(bottleneck(), budgets={"Sram": "12K"})
+    staged = tampered.schedule.staged
+    sliced = {item: replace(staging, slice_channels=16) for item, staging in staged.items()}
+    tampered.schedule = replace(tampered.schedule, staged=sliced)
+    tampered.fails("weight buffer", "cannot take turns")
+
+
+def test_an_offset_beyond_the_address_width(cascaded):
+    target = cascaded.plan.target
+    narrow = replace(target, accelerator=replace(target.accelerator, address_bits=13))
+    cascaded.fails("capacity", "of 8192 B", target=narrow)
+
+
+def with_step(tampered, number, **changes):
+    steps = list(tampered.schedule.steps)
+    steps[number] = replace(steps[number], **changes)
+    tampered.schedule = replace(tampered.schedule, steps=tuple(steps))
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_output_that_grows_16_bytes_too_soon_or_the_wrong_way(number):
+    g = GraphBuilder()
+    model = g.model(g.conv(g.conv(g.input((1, 12, 8, 16), name="0"), 16, name="1"), 16, name="2"))
+    tampered = Tampered(model)
+    step = tampered.schedule.steps[number]
+    assert {s.is_upward for s in tampered.schedule.steps[1:3]} == {False, True}
+    with_step(tampered, number, stripes=step.stripes[::-1])
+    with pytest.raises(VerificationError, match=r"^(replay|in place)"):
+        tampered.check()
+    with_step(tampered, number, stripes=step.stripes)
+    output, source = str(number), str(number - 1)
+    tampered.offsets = [1 << 16 + n for n in range(len(tampered.offsets))]
+    nearest = step.growth.least if step.is_upward else step.growth.most
+    tampered.put_over(output, source, nearest)
+    tampered.check()
+    tampered.put_over(output, source, nearest + (-16 if step.is_upward else 16))
+    tampered.fails("in place", f"writes over its input '{source}'")
+
+
+def test_rolling_buffers_that_take_turns_although_both_hold_rows(cascaded):
+    cascaded.change_slot("deep", buffer=cascaded.index("wide"))
+    with pytest.raises(VerificationError, match=r"^(replay|in place)"):
+        cascaded.check()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda stripes: stripes[:-1], lambda stripes: (*stripes, stripes[-1])],
+    ids=["missing", "twice"],
+)
+def test_a_running_sum_that_does_not_take_each_row_once(change):
+    g = GraphBuilder()
+    tampered = Tampered(g.model(g.mean(g.conv(g.input((1, 12, 8, 1)), 64), (1, 2))))
+    step = tampered.schedule.steps[1]
+    assert step.passes[-1].operation.accumulates
+    with_step(tampered, 1, stripes=change(step.stripes))
+    tampered.fails("stripes", "does not add each row once")
+
+
+def test_upscaling_that_starts_half_way_through_a_row():
+    g = GraphBuilder()
+    x = g.input((1, 8, 8, 16))
+    y = g.apply("RESIZE_NEAREST_NEIGHBOR", x, g.constant((16, 16)), shape=(1, 16, 16, 16))
+    tampered = spread_out(g, y)
+    with_step(tampered, 1, stripes=(Stripe(0, 0, 3), Stripe(0, 3, 16)))
+    tampered.fails("stripes", "at row 3")
+
+
+def test_a_quantiser_that_is_nearly_in_place():
+    g = GraphBuilder()
+    x = g.input((1, 64), DataType.FLOAT32, name="x")
+    tampered = spread_out(g, g.apply("QUANTIZE", x, dtype=DataType.INT8, name="y"))
+    tampered.put_over("y", "x")
+    tampered.check()
+    tampered.put_over("y", "x", 16)
+    tampered.fails("in place", "'x'")

@@ -122,7 +122,7 @@ class Prices:
         if self._row_by_row:
             heights = Counter({1: sum(rows * count for rows, count in heights.items())})
         commands = (
-            estimates.COMMAND_BYTES_PER_REPEAT if is_alone else estimates.COMMAND_BYTES_PER_STRIPE
+            estimates.COMMAND_BYTES_PER_REPEAT if is_alone else estimates.COMMAND_BYTES_PER_PASS
         )
         total = self.copy_cycles * (1 + WEIGHT_CHARGE) if is_staged else 0.0
         tallest = max(heights, default=0)

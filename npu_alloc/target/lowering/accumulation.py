@@ -100,8 +100,8 @@ def _as_convolution(
 ) -> tuple[str, Weights, NDArray[np.int64]]:
     """Its kind, its weights and its scale records."""
     if operation.weights is not None and operation.scales is not None:
-        weights, records = tensors[operation.weights], tensors[operation.scales]
-        return operation.kind, weights.values(), records.values()
+        weights, scales = tensors[operation.weights], tensors[operation.scales]
+        return operation.kind, weights.values(), scales.values()
     assert operation.window
     channels = operation.writes[0].shape[2]
     rows, columns = operation.window.rows.size, operation.window.columns.size
