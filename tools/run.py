@@ -32,7 +32,7 @@ JOBS = {
     "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
     # pip compiles Vela's bytecode, but not that of an editable install such as ours.
     "benchmark": (
-        "[ethos-u]",
+        "[verify]",
         ["-m compileall -q npu_alloc tflite_frontend", "tools/benchmark.py"],
     ),
 }

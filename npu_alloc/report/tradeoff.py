@@ -8,6 +8,7 @@ from ..records import Outcome, Plan
 from ..target.memory import Area
 from .text import table
 
+_LABEL_WIDTH = 31
 SLOW = 1.5
 """Writing a model that is this many times slower than the fastest is worth a note."""
 
@@ -25,22 +26,22 @@ def plans_table(plan: Plan) -> Iterator[str]:
     for label, outcome in labelled:
         labels.setdefault((outcome.used[sram], outcome.cycles), (outcome, []))[1].append(label)
     title = "Plans (~ estimate)" if plan.front else "Plans (~ estimate; see --sweep)"
-    rows = [(title, sram, f"~{flash}", "Stripes", "~Cycles", "~Time", "Slowdown")]
+    rows = [[title, sram, f"~{flash}", "Stripes", "~Cycles", "~Time", "Slowdown"]]
     for outcome, names in sorted(labels.values(), key=lambda pair: pair[0].used[sram]):
-        rows.append(
-            (
-                "  " + ", ".join(filter(None, names)),
-                f"{outcome.used[sram]:,}",
-                f"{outcome.used[flash]:,}",
-                f"{outcome.stripes:,}",
-                f"{outcome.cycles:,}",
-                duration(plan, outcome.cycles or 0),
-                f"{slowdown(plan, outcome):.2f}x",
-            )
-        )
+        first, *more = _in_lines([name for name in names if name])
+        sizes = outcome.used[sram], outcome.used[flash], outcome.stripes, outcome.cycles or 0
+        time, factor = duration(plan, sizes[-1]), f"{slowdown(plan, outcome):.2f}x"
+        rows.append([first, *(f"{size:,}" for size in sizes), time, factor])
+        rows += [[line, *[""] * 6] for line in more]
     yield from table(rows, "<>>>>>>")
     if plan.front:
         yield "  Time is the NPU's alone. To pick a plan, pass its SRAM as --max Sram=SIZE."
+
+
+def _in_lines(labels: list[str]) -> list[str]:
+    if len(text := ", ".join(labels)) <= _LABEL_WIDTH:
+        return [f"  {text}"]
+    return [f"  {', '.join(labels[:-1])},", f"    {labels[-1]}"]
 
 
 def slowdown(plan: Plan, outcome: Outcome) -> float:

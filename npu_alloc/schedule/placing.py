@@ -19,6 +19,8 @@ from ..target.description import Target
 from ..target.memory import Area
 from .stripes import UNLIMITED
 
+_ORDINARY_SIZE = 400  # Of a problem: the steps for which its buffers are live, in all.
+
 
 def capacity(area: Area, target: Target, options: Options) -> int | None:
     """The tightest of the area's budget and, for SRAM, the arena cache size."""
@@ -67,7 +69,7 @@ class Placer:
             problem = replace(problem, overlaps=(*problem.overlaps, *upward.values()))
             limit = capacity(ranges.area, self._target, self._options)
             limit = goal if goal is not None and ranges.area is Area.SRAM else limit
-            iterations = 0 if is_quick else self._options.hillclimb_max_iterations
+            iterations = 0 if is_quick else self._iterations(problem)
             offsets = self._solve(problem, Effort(iterations, limit))
             solutions.append(offsets)
             for step, overlap in upward.items():
@@ -94,6 +96,11 @@ class Placer:
             for ranges in constant_ranges(placement.schedule, self._target, performance)
         )
         return replace(placement, regions=placement.regions + regions)
+
+    def _iterations(self, problem: Problem) -> int:
+        """Fewer for a large problem, because each places every buffer again."""
+        size = sum(span.stop - span.start for buffer in problem.buffers for span in buffer.lifetime)
+        return self._options.hillclimb_max_iterations * _ORDINARY_SIZE // max(size, _ORDINARY_SIZE)
 
     def _solve(self, problem: Problem, effort: Effort) -> Offsets:
         if (problem, effort) not in self._solved:
