@@ -34,7 +34,7 @@ class TradeOff:
         self._originals: dict[int, Program] = {}
         self._add_forms(program)
         # A tensor well below the floor would not lower it by rolling.
-        summed = with_running_sums(program, self._floor() // 2)
+        summed = with_running_sums(program, self._floor() // 4)
         if summed is not program:
             self._add_forms(summed)
         limit = capacity(Area.SRAM, target, options)
