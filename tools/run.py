@@ -28,7 +28,7 @@ JOBS = {
             f"-m npu_alloc {EXAMPLE} --accelerator-config ethos-u55-128 -o {COMPILED}",
         ],
     ),
-    "test": ("[test,verify]", ["-m pytest"]),
+    "test": ("[test,verify]", ["-m pytest --numprocesses=auto --dist=worksteal"]),
     "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
     # pip compiles Vela's bytecode, but not that of an editable install such as ours.
     "benchmark": (

@@ -105,16 +105,18 @@ def test_weights_are_cut_into_slices_that_take_turns_in_their_buffer(accelerator
     target = load_target(accelerator, system_config="Ethos_U65_Embedded", memory_mode="Shared_Sram")
     plan = planned(model, target, budgets={"Sram": 16 * 16 * (24 + 192) + 12000})
     buffer = next(b for b in json_report(plan)["buffers"] if b["name"] == "weights of CONV_2D #0")
-    places = [r["DMA_DST"] for action, r in commands_of(plan) if action == "DMA_START"][:4]
-    assert places[0] == places[2] != places[1] == places[3]
-    assert buffer["offset"] == min(places) and max(places) < buffer["offset"] + buffer["size"]
+    copies = [r for action, r in commands_of(plan) if action == "DMA_START"]
+    ends = [r["DMA_DST"] + r["DMA_LENGTH"] - buffer["offset"] for r in copies[:4]]
+    assert ends == [buffer["size"], buffer["size"] // 2] * 2
+    assert all(r["DMA_LENGTH"] <= buffer["size"] // 2 for r in copies)
 
 
 def test_staging_never_adds_to_the_smallest_plan_and_is_left_out_where_it_gains_nothing():
     shared, only = planned(example_model()), planned(example_model(), SRAM_ONLY)
     assert sram(shared) == sram(only)
     assert shared.memory["Sram"].lower_bound == only.memory["Sram"].lower_bound
-    assert count(commands_of(only), "DMA_START") == 0 < count(commands_of(shared), "DMA_START")
+    # The one transfer that is left loads the table of the softmax.
+    assert count(commands_of(only), "DMA_START") == 1 < count(commands_of(shared), "DMA_START")
 
 
 def test_weights_that_outgrow_their_estimate_are_read_where_they_lie(monkeypatch):

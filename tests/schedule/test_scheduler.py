@@ -148,7 +148,7 @@ def test_bricks_are_used_where_they_are_legal_and_cost_nothing():
     x = g.conv(x, 56, name="at_the_peak")
     x = g.conv(g.conv(x, 3, name="mostly_padding"), 24, name="with_room")
     x = g.reshape(g.conv(x, 16, name="reshaped"), (1, 4, 16, 16))
-    x = g.concatenate([g.conv(x, 8, name="part"), x], 3, name="off_a_brick")
+    x = g.concatenate([g.conv(x, 12, name="part"), x], 3, name="off_a_brick")
     x = g.apply("Mine", g.conv(x, 16, name="for_the_cpu"))
     result = planned_after(g.model(x), target=SRAM_ONLY, optimise="Performance")
     assert sram(result) == 64 * (64 + 56)

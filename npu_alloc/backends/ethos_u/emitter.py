@@ -93,8 +93,9 @@ class Emitter:
         for number, part in enumerate(setup.slices):
             place = part.store(self.pool, self._tensors[operation.weights].name)
             if buffer := setup.buffer:
-                address = buffer.address + number % 2 * half_of(buffer.length)
-                source, place = place, Span(buffer.region, address, place.length)
+                # It ends where its room does, so the top of the arena is never an idle margin.
+                end = buffer.address + buffer.length - number % 2 * half_of(buffer.length)
+                source, place = place, Span(buffer.region, end - place.length, place.length)
                 if is_first:
                     stream.commands.append(Transfer(source, place))
             self._add(stream, setup, views, rows, part.channels, slot, *part.spans(place))
