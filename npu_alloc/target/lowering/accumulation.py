@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,8 @@ from .context import Context
 from .convolution import Weights, convolve, uniform_records
 from .operand import Operand
 
-_MOST_PARTS = 32
+MOST_PARTS = 32
+"""So that they fit one cascade, with what makes their rows."""
 _MOST_AVERAGED = 1 << 14  # Up to here, a 31-bit reciprocal divides any 16-bit sum exactly.
 
 
@@ -64,6 +66,7 @@ def _lower(context: Context, operation: Operation) -> None:
     assert window and isinstance(arithmetic, Arithmetic)
     is_plain = not (window.upscale or window.is_padded or window.rows.dilation > 1)
     require(is_plain and operation.table is None, "it does more than sum and scale")
+    require(arithmetic.clamp, "it is a partial sum already")
     source = _operand(operation.reads[0], tensors, arithmetic.inputs[0])
     result = _operand(operation.writes[0], tensors, arithmetic.output)
     kind, weights, records = _as_convolution(operation, tensors)
@@ -81,18 +84,21 @@ def _lower(context: Context, operation: Operation) -> None:
     require(len(set(shifts)) == 1 and multipliers.max() < 1 << 31, "its channels scale unalike")
 
     parts = _partial_sums(context, kind, source, weights, window.columns, result.shape[1])
+    fields = {"rounding": arithmetic.rounding, "clamp": arithmetic.clamp}
+    add_up(context, parts, records, result, **fields)
+
+
+def add_up(
+    context: Context, parts: Operand, records: NDArray[np.int64], result: Operand, **fields: Any
+) -> None:
+    """Sum the rows of `parts`, and scale the total by records that all have one shift."""
+    biases, multipliers, shifts = records.T
     total = context.temporary("total", result.shape, DataType.INT32)
     running = replace(total, shape=parts.shape, strides=(0, *total.strides[1:]))
     context.emit("ACCUMULATE", [parts, _per_channel(context, "bias", biases)], running)
     # A 32-bit operation gets only the shift of a rescale, so the multiplier is an operand.
-    context.emit(
-        "MUL",
-        [total, _per_channel(context, "multiplier", multipliers)],
-        result,
-        rescale=Rescale(1, int(shifts[0])),
-        rounding=arithmetic.rounding,
-        clamp=arithmetic.clamp,
-    )
+    operands = [total, _per_channel(context, "multiplier", multipliers)]
+    context.emit("MUL", operands, result, rescale=Rescale(1, int(shifts[0])), **fields)
 
 
 def _as_convolution(
@@ -119,7 +125,7 @@ def _partial_sums(
     """One operation makes them all if every row has the same weights."""
     rows, channels = source.shape[0], len(weights)
     is_uniform = bool((weights == weights[:, :1]).all())
-    height = 1 if is_uniform else -(-rows // _MOST_PARTS)
+    height = 1 if is_uniform else -(-rows // MOST_PARTS)
     tops = range(0, rows, height)
     parts = context.temporary("parts", (len(tops), width, channels), DataType.INT32)
     pieces = [(source, parts, weights[:, :1])]

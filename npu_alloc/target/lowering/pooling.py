@@ -10,6 +10,7 @@ import numpy as np
 from tflite_frontend.graph import DataType
 from tflite_frontend.operations import Slide, Window
 
+from .accumulation import MOST_PARTS, add_up
 from .arithmetic import (
     MAX_KERNEL_AREA,
     MAX_KERNEL_HEIGHT,
@@ -73,19 +74,13 @@ def lower_mean(context: Context) -> None:
     largest = max(abs(limit - source.affine.zero_point) for limit in limits_of(source.dtype))
     require(rows * columns * largest <= 1 << 31, "its sum could overflow 32 bits")
     width = min(columns, MAX_KERNEL_AREA)
-    height = min(MAX_KERNEL_HEIGHT, MAX_KERNEL_AREA // width)
-    total = None
-    for top, left in product(range(0, rows, height), range(0, columns, width)):
-        part = context.temporary(f"part_{top}_{left}", result.shape, DataType.INT32)
+    height = min(MAX_KERNEL_HEIGHT, MAX_KERNEL_AREA // width, -(-rows // MOST_PARTS))
+    corners = list(product(range(0, rows, height), range(0, columns, width)))
+    parts = context.temporary("parts", (len(corners), images, channels), DataType.INT32)
+    for number, (top, left) in enumerate(corners):
+        part = parts[number].reshape(*result.shape)
         _sum(context, source[:, top : top + height, left : left + width], part, Rescale())
-        if total is not None:
-            running = context.temporary(f"sum_{top}_{left}", result.shape, DataType.INT32)
-            part = context.emit("ADD", [total, part.framed()], running.framed())
-        total = part.framed()
-    assert total is not None
-    # A 32-bit operation gets only the shift of a rescale, so the multiplier is an operand.
-    operands = [total, context.scalar(rescale.multiplier)]
-    context.emit("MUL", operands, result.framed(), rescale=Rescale(1, rescale.shift))
+    add_up(context, parts, uniform_records(1, rescale), result.reshape(1, images, channels))
 
 
 def _as_image(source: Operand, axes: list[int]) -> Operand:
@@ -101,7 +96,10 @@ def _as_image(source: Operand, axes: list[int]) -> Operand:
         "it keeps an axis between two that it averages",
     )
     sizes = shape[:first], shape[first:last], shape[last : last + 1], shape[last + 1 :]
-    return source.reshape(*(math.prod(part) for part in sizes))
+    images, rows, columns, channels = map(math.prod, sizes)
+    if images == rows == 1 and last < len(shape) - 2:  # Then they are the tensor's own rows.
+        rows, columns = columns, 1
+    return source.reshape(images, rows, columns, channels)
 
 
 def _divide(rescale: Rescale, count: int) -> Rescale:
