@@ -9,7 +9,6 @@ from ..records import Flow, PassCost, Performance, Plan, Purpose
 from ..target.cost.jobs import Pattern
 from ..target.memory import Area
 from .text import dimensions, shortened, table
-from .tradeoff import duration
 
 _NAME_WIDTH = 44
 _MAPS = (Purpose.FEATURE_MAP, Purpose.ROLLING, Purpose.CONSTANT)
@@ -18,6 +17,9 @@ _MAPS = (Purpose.FEATURE_MAP, Purpose.ROLLING, Purpose.CONSTANT)
 def performance_tables(plan: Plan) -> Iterator[str]:
     if plan.performance is None:
         yield "Performance: a compiled model has no passes to list. Give the original model."
+        return
+    if not plan.performance.passes:
+        yield "Performance: nothing runs on the NPU, and the CPU's operators are not estimated."
         return
     for section in (_work, _traffic, _buffers):
         yield from section(plan, plan.performance)
@@ -48,7 +50,7 @@ def _work(plan: Plan, performance: Performance) -> Iterator[str]:
         share = f"{cost.cycles / max(performance.cycles, 1):.1%}"
         rows.append([cost.source.name, reduction(cost), *shapes, *_numbers(counts), share])
     totals = [*(sum(counts[n] for counts in figures) for n in range(4)), performance.cycles]
-    rows.append(["all", "", "", "", *_numbers(totals), duration(plan, performance.cycles)])
+    rows.append(["all", "", "", "", *_numbers(totals), "100.0%"])
     yield from table(rows, "<<<<>>>>>>")
 
 

@@ -32,7 +32,7 @@ def summary(plan: Plan) -> list[str]:
     for region in plan.placement.regions:
         if region.size and not region.ranges.memory_type.is_permanent:
             lines += [*_peak(plan, region), ""]
-    if not plan.is_precompiled:
+    if not plan.is_precompiled and plan.outcome.cycles:
         lines += [*plans_table(plan), ""]
     lines += _totals(plan)
     for note in plan.notes:

@@ -26,7 +26,7 @@ def plans_table(plan: Plan) -> Iterator[str]:
     for label, outcome in labelled:
         labels.setdefault((outcome.used[sram], outcome.cycles), (outcome, []))[1].append(label)
     title = "Plans (~ estimate)" if plan.front else "Plans (~ estimate; see --sweep)"
-    rows = [[title, sram, f"~{flash}", "Stripes", "~Cycles", "~Time", "Slowdown"]]
+    rows = [[title, sram, f"~{flash}", "Stripes", "~Cycles", "~NPU time", "Slowdown"]]
     for outcome, names in sorted(labels.values(), key=lambda pair: pair[0].used[sram]):
         first, *more = _in_lines([name for name in names if name])
         sizes = outcome.used[sram], outcome.used[flash], outcome.stripes, outcome.cycles or 0
@@ -35,7 +35,7 @@ def plans_table(plan: Plan) -> Iterator[str]:
         rows += [[line, *[""] * 6] for line in more]
     yield from table(rows, "<>>>>>>")
     if plan.front:
-        yield "  Time is the NPU's alone. To pick a plan, pass its SRAM as --max Sram=SIZE."
+        yield "  To pick a plan, pass its SRAM as --max Sram=SIZE."
 
 
 def _in_lines(labels: list[str]) -> list[str]:
@@ -58,8 +58,11 @@ def slowdown_note(plan: Plan) -> str | None:
     factor, sram = slowdown(plan, plan.outcome), Area.SRAM.value
     if factor <= SLOW:
         return None
+    fastest, flash = plan.ends[1].used, plan.target.const_area.value
+    extra = plan.outcome.used[flash] - fastest[flash]
+    saving = f", and about {extra:,} B less of {flash}" if extra > fastest[flash] // 10 else ""
     return (
         f"this plan is an estimated {factor:.1f} times slower than the fastest, which takes "
-        f"{plan.ends[1].used[sram]:,} B of SRAM and not {plan.outcome.used[sram]:,} B. --sweep "
+        f"{fastest[sram]:,} B of SRAM and not {plan.outcome.used[sram]:,} B{saving}. --sweep "
         "lists the plans between, and --max Sram=SIZE picks the fastest that fits."
     )

@@ -80,7 +80,7 @@ def test_the_performance_tables_class_each_pass_and_each_byte():
         r"ADD #3 +Sram +512 +\d+ +- +512 +- ",
         r"SLICE #4 +Sram +- +- +256 +256 +- ",
         r"wide +Sram +4,096 +4,096 +[\d,]+ +[23]\.\d+ +never leaves its cascade",
-        rf"all .* {result.outcome.cycles:,} +[\d.]+ ms",
+        rf"all .* {result.outcome.cycles:,} +100.0%",
         "fits the accelerator's 32-bit addresses",
     ):
         assert re.search(pattern, text), pattern
