@@ -17,7 +17,6 @@ from ..options import Options
 from ..records import LiveRanges, Performance, Placement, Region, Schedule
 from ..target.description import Target
 from ..target.memory import Area
-from .stripes import UNLIMITED
 
 _ORDINARY_SIZE = 400  # Of a problem: the steps for which its buffers are live, in all.
 
@@ -36,8 +35,6 @@ class Placer:
         """The tensors that only the NPU sees."""
         self.reuses = options.tensor_allocator != "LinearAlloc"
         """LinearAlloc is there to give each tensor bytes of its own."""
-        limit = capacity(Area.SRAM, target, options)
-        self.limit = UNLIMITED if limit is None else limit
         self._solved: dict[tuple[Problem, Effort], Offsets] = {}
 
     def ranges(self, schedule: Schedule) -> list[LiveRanges]:

@@ -6,6 +6,7 @@ whatever is chosen inside them. A pass that cannot be striped is a run by itself
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -26,6 +27,8 @@ from ..sizes import round_up
 from ..target.memory import BUFFER_ALIGNMENT
 
 _SOURCES_TRIED = 2
+_MOST_STRIPES = 8192  # In a model. Their commands take about 800 KiB.
+_FEWEST_STRIPES_ALLOWED = 4
 
 
 class Sketch(NamedTuple):
@@ -68,6 +71,16 @@ class Occupation:
         steps = range(len(program.passes))
         self.live = list(accumulate(born[n] - freed[n] for n in steps))
         self.born_by = list(accumulate(born[n] for n in steps))
+
+    @cached_property
+    def most_stripes(self) -> int:
+        """For one pass, such that a deep model of long signals cannot fill its flash with them."""
+        passes, tensors = dict.fromkeys(self.program.passes), self.program.tensors
+        operations = (item.operation for item in passes if can_stripe(item.operation, tensors))
+        rows = [operation.writes[0].shape[0] for operation in operations]
+        choices = range(_FEWEST_STRIPES_ALLOWED, MAX_STRIPES_PER_PASS + 1)
+        count = bisect_right(choices, _MOST_STRIPES, key=lambda n: sum(min(n, r) for r in rows))
+        return choices[max(count - 1, 0)]
 
     def runs(self) -> list[Run]:
         """A subgraph is compiled once, so if several places call it, its runs are priced at the
@@ -116,7 +129,7 @@ class Run:
 
     def heights(self, first: int, last: int) -> list[int]:
         """For each number of stripes of the last pass, the least height that gives it."""
-        least = -(-max(self.rows[first : last + 1]) // MAX_STRIPES_PER_PASS)
+        least = -(-max(self.rows[first : last + 1]) // self._occupation.most_stripes)
         rows, heights = self.rows[last], [least]
         while (stripes := -(-rows // heights[-1]) - 1) > 1:
             heights.append(-(-rows // stripes))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from tflite_frontend.cascades import CascadedPass
 from tflite_frontend.operations import Engine
@@ -15,6 +16,7 @@ from tflite_frontend.program import Program
 from ..liveness.lifetimes import Lifetimes, private_to_npu
 from ..options import Options
 from ..records import Performance, Placement, Schedule, Staging
+from ..target.cost.cycles import WEIGHT_CHARGE, transfer_cycles
 from ..target.cost.passes import CostModel, Home, Prices
 from ..target.memory import Area, Layout
 from .cascading import choose_cuts, least_peak
@@ -35,6 +37,7 @@ class Proposal:
 
     placement: Placement
     performance: Performance
+    charge: float
 
     @property
     def sram(self) -> int:
@@ -43,6 +46,12 @@ class Proposal:
     @property
     def cycles(self) -> int:
         return self.performance.cycles
+
+
+class Forecast(NamedTuple):
+    charge: int
+    peak: int
+    """Of live bytes, without weight buffers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,34 +89,37 @@ class Scheduler:
             floor = least_peak(run, floor)
         return floor
 
-    def forecast(self, goal: int) -> tuple[int, int]:
-        """About the cycles and the bytes for a goal of `floor` or more, with nothing placed."""
+    def forecast(self, goal: int) -> Forecast:
+        """With nothing placed."""
+        goal = self._reachable(goal)
         choices = self._first_draft(goal, goal).origins.values()
         peak = max(run.bytes_needed(choice.cut) for run, choice in choices)
-        return round(math.fsum(choice.charge for _, choice in choices)), peak
+        return Forecast(round(math.fsum(choice.charge for _, choice in choices)), peak)
 
     def fit(self, goal: int, spends: bool) -> Proposal:
-        """The fastest found within `goal`, or else the smallest. A dedicated cache is never
-        exceeded. Weight buffers only fill gaps, unless it `spends` all that the goal allows."""
-        if not self._cacheable:
-            return self._finish(self._fit_arena(max(goal, self.floor)), goal * spends)
-        drafts = [self._first_draft(max(goal, self.floor), goal)]
-        if goal < self.floor and spends:  # Low stripes can cost more than the slower memory does.
-            drafts.append(self._first_draft(UNLIMITED, UNLIMITED))
-        proposals = (self._finish(self._fit_cache(draft, goal), goal * spends) for draft in drafts)
-        return min(proposals, key=lambda proposal: proposal.cycles)
+        """The fastest found within the goal, or else the smallest. Weight buffers only fill
+        gaps, unless it `spends` all that the goal allows."""
+        placement = self._fit_arena(goal)
+        if self._cacheable and placement.sram.size > goal:
+            return self.spill(goal, goal, stripes=True)
+        return self._finish(placement, goal * spends)
 
-    def _fit_cache(self, draft: _Draft, goal: int) -> Placement:
-        if (
-            goal >= self.floor
-            and (placement := self._fit_arena(goal)).sram.size <= self._placer.limit
-        ):
-            return placement
-        return fit_cache(draft.schedule, self._placer, self._twins_of(draft))
+    def spill(self, goal: int, kept: int, stripes: bool) -> Proposal:
+        """Fit a dedicated cache by moving tensors to the arena until they take `kept` bytes of it,
+        with or without cascades first. The rest of the goal is for weights."""
+        limits = (self._reachable(goal), goal) if stripes else (UNLIMITED, UNLIMITED)
+        draft = self._first_draft(*limits)
+        placement = fit_cache(draft.schedule, self._placer, self._twins_of(draft), kept)
+        return self._finish(placement, goal)
+
+    def _reachable(self, goal: int) -> int:
+        """No schedule exists below the floor, which is slow to find and not always needed."""
+        return goal if goal == UNLIMITED else max(goal, self.floor)
 
     def _fit_arena(self, goal: int) -> Placement:
         """Placing can take more than the live bytes. If so, the steps around the trouble get a
         smaller allowance, and the search is repeated."""
+        goal = self._reachable(goal)
         draft = self._first_draft(goal, goal)
         allowances: dict[Pass, int] = {}
         trials: list[tuple[Placement, _Draft]] = []
@@ -172,7 +184,12 @@ class Scheduler:
         placement = with_bricks(placement, self._placer, self._padding)
         home = self._home(placement.schedule.cached, placement.schedule.bricked)
         performance = measure(placement.schedule, self._model, self._prices(home), home)
-        return Proposal(self._placer.with_constants(placement, performance), performance)
+        target = self._model.target
+        fetching = transfer_cycles(
+            performance.traffic(target.const_area), target.const_area, target
+        )
+        charge = performance.cycles + WEIGHT_CHARGE * fetching
+        return Proposal(self._placer.with_constants(placement, performance), performance, charge)
 
     @cached_property
     def _free_bricks(self) -> frozenset[int]:

@@ -13,16 +13,16 @@ from .placing import Placer
 
 
 def fit_cache(
-    schedule: Schedule, placer: Placer, twins: Mapping[CascadedPass, CascadedPass]
+    schedule: Schedule, placer: Placer, twins: Mapping[CascadedPass, CascadedPass], limit: int
 ) -> Placement:
     """Each round takes out some buffers, and an empty cache always fits."""
     while True:
         _, cache = placer.ranges(schedule)
-        spilled = _over_the_limit(cache, len(schedule.steps), placer.limit)
+        spilled = _over_the_limit(cache, len(schedule.steps), limit)
         if not spilled:
-            placement = placer.place(schedule, twins=twins, is_quick=True)
+            placement = placer.place(schedule, limit, twins, is_quick=True)
             placings = enumerate(zip(placement.sram.offsets, cache.problem.buffers, strict=True))
-            spilled = {n for n, (at, buffer) in placings if at + buffer.size > placer.limit}
+            spilled = {n for n, (at, buffer) in placings if at + buffer.size > limit}
             if not spilled:
                 return placement
         schedule = _without(schedule, cache, spilled)

@@ -1,7 +1,8 @@
 """Prices one step of a run: picks the height of its stripes, and the weights that stay in SRAM.
 
-Spare bytes go to taller stripes, or to resident weights, or some to each. Three heights are
-tried, and for each the weights that gain most for their size are kept.
+Spare bytes go to taller stripes, or to resident weights, or some to each. A few heights are
+tried, as the tallest may suit the blocks badly, and for each the weights that gain most for
+their size are kept.
 """
 
 from __future__ import annotations
@@ -96,7 +97,7 @@ class StepPricer:
         if run.bytes_needed(cuts[tall]) > self.limit:
             return None
         low = min(tallest(allowance - self._buffers[last + 1] + self._buffers[first]), tall)
-        tried = (cuts[at] for at in dict.fromkeys((tall, (tall + low) // 2, low)))
+        tried = (cuts[at] for at in dict.fromkeys((tall, max(tall - 1, 0), (tall + low) // 2, low)))
         choices = (self._at(cut, allowance) for cut in tried if run.bytes_needed(cut) <= self.limit)
         return min(choices, key=lambda choice: (choice.excess, choice.charge))
 

@@ -6,7 +6,7 @@ running sums. None always wins, so each has a scheduler, and the best for a goal
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from tflite_frontend.program import Program
@@ -24,6 +24,8 @@ from .scheduler import Proposal, Scheduler
 from .stripes import UNLIMITED
 
 _GOALS_IN_A_SWEEP = 16
+_AIMS_FOR_A_GOAL = 4
+_NEAR_THE_FORECAST = 1.02
 
 
 class TradeOff:
@@ -40,54 +42,89 @@ class TradeOff:
         limit = capacity(Area.SRAM, target, options)
         self._limit = UNLIMITED if limit is None else limit
         self._is_dedicated = target.has_dedicated_cache
-        self._within: dict[int, Proposal] = {}
+        self._tried: dict[int, list[Proposal]] = {}
 
     @cached_property
     def smallest(self) -> Proposal:
-        """The least SRAM, then the fewest cycles."""
+        """The least SRAM, then the fewest cycles. A dedicated cache can be of any size, so there
+        it is the fastest within the least that could hold all the NPU's own tensors."""
         floor = self._floor()
-        goal = min(floor, self._limit) if self._is_dedicated else floor
-        found = [self._quickest(floor).fit(goal, spends=False)]
-        if found[0].sram > goal:  # An allocator can be unlucky with one schedule.
-            found += [self._quickest(found[0].sram - 1, found[0]).fit(goal, spends=False)]
-            found += [self.fastest]
+        if self._is_dedicated:
+            found = [_best(self._tries(min(floor, self._limit))), self.fastest]
+        else:
+            found = [self._quickest(floor).fit(floor, spends=False)]
+            if found[0].sram > floor:  # An allocator can be unlucky with one schedule.
+                rival = self._quickest(found[0].sram - 1, found[0])
+                found += [rival.fit(floor, spends=False), self.fastest]
         return min(found, key=lambda proposal: (proposal.sram, proposal.cycles))
 
     @cached_property
     def fastest(self) -> Proposal:
         """With all the SRAM that it can use. A dedicated cache has no more than its size."""
-        goal = self._limit if self._is_dedicated else UNLIMITED
-        return self._quickest(goal).fit(goal, spends=True)
+        return _best(self._tries(self._limit if self._is_dedicated else UNLIMITED))
 
     def within(self, goal: int) -> Proposal:
         """The fewest cycles, then the least SRAM. If nothing fits, the smallest."""
-        if goal not in self._within:
-            found = [self.fastest, self.smallest]
-            if self.smallest.sram < goal < self.fastest.sram:
-                found.append(self._quickest(goal).fit(goal, spends=True))
-            fitting = [proposal for proposal in found if proposal.sram <= goal] or [self.smallest]
-            self._within[goal] = min(fitting, key=lambda p: (p.cycles, p.sram))
-        return self._within[goal]
+        found = [self.fastest, self.smallest]
+        if self.smallest.sram < goal < self.fastest.sram:
+            found += self._tries(goal)
+        return _best([proposal for proposal in found if proposal.sram <= goal] or [self.smallest])
 
     def front(self) -> list[Proposal]:
-        """From the smallest to the fastest, for goals that grow by a constant factor."""
-        low, high = max(self.smallest.sram, 1), self.fastest.sram
-        shares = (n / _GOALS_IN_A_SWEEP for n in range(1, _GOALS_IN_A_SWEEP))
-        goals = (round_up(int(low * (high / low) ** share), BUFFER_ALIGNMENT) for share in shares)
-        found = [self.within(goal) for goal in (*goals, self._limit)]
-        return unbeaten([self.smallest, *found, self.fastest])
+        """From the smallest to the fastest. Each is what a budget of its own SRAM gives."""
+        found = []
+        for goal in (self.smallest.sram, *self._goals(), self._limit, UNLIMITED):
+            while (proposal := self.within(goal)).sram < goal:
+                goal = proposal.sram
+            found.append(proposal)
+        return _unbeaten(found)
 
     def strategies(self) -> dict[str, Proposal]:
         """Stripes and slices take flash, so a budget for that can rule out either end."""
         small, fast = self.smallest, self.within(self._limit)
         if self._excess(small) or self._excess(fast):
-            able = [p for p in self.front() if p.sram <= max(self._limit, small.sram)]
-            small, fast = min(able, key=self._excess), min(reversed(able), key=self._excess)
+            found = [p for goal in self._goals() if goal < self._limit for p in self._tries(goal)]
+            able = [small, fast, *(p for p in found if p.sram <= self._limit)]
+            small = min(able, key=lambda p: (self._excess(p), p.sram, p.cycles))
+            fast = min(able, key=lambda p: (self._excess(p), p.cycles, p.sram))
         return {SIZE: small, PERFORMANCE: fast}
 
     def original_of(self, proposal: Proposal) -> Program:
         """Its program as it was before any pass was moved or any copy left out."""
         return self._originals[id(proposal.placement.schedule.program)]
+
+    def _goals(self) -> list[int]:
+        """Between the two ends, growing by a constant factor."""
+        low, high = max(self.smallest.sram, 1), self.fastest.sram
+        shares = (n / _GOALS_IN_A_SWEEP for n in range(1, _GOALS_IN_A_SWEEP))
+        return [round_up(int(low * (high / low) ** share), BUFFER_ALIGNMENT) for share in shares]
+
+    def _tries(self, goal: int) -> list[Proposal]:
+        if goal not in self._tried:
+            self._tried[goal] = list(self._try(goal))
+        return self._tried[goal]
+
+    def _try(self, goal: int) -> Iterator[Proposal]:
+        """A schedule that fills its goal can leave the allocator no gaps for weights, and be
+        slower than forecast. Then those that need a little less are tried as well."""
+        unstriped = self._quickest(UNLIMITED)
+        if self._is_dedicated and goal < unstriped.forecast(UNLIMITED).peak:
+            # Stripes can cost more than DRAM does, and weights can gain more than a tensor.
+            # A forecast knows nothing of spills, so the form with the fewest kernels is tried too.
+            for scheduler in dict.fromkeys((unstriped, self._schedulers[0])):
+                yield from (scheduler.spill(goal, goal * n // 2, stripes=False) for n in (2, 1, 0))
+            if goal < self._floor():
+                yield self._quickest(goal).spill(goal, goal, stripes=True)
+                return
+        aim = goal
+        for _ in range(_AIMS_FOR_A_GOAL):
+            scheduler = self._quickest(aim)
+            proposal, forecast = scheduler.fit(aim, spends=True), scheduler.forecast(aim)
+            yield proposal
+            is_as_forecast = proposal.charge <= forecast.charge * _NEAR_THE_FORECAST
+            aim = forecast.peak - BUFFER_ALIGNMENT
+            if is_as_forecast or goal == UNLIMITED or aim < self._floor():
+                return
 
     def _add_forms(self, original: Program) -> None:
         """The rewritten ones come first, to win ties: they have fewer kernels or operators."""
@@ -126,7 +163,11 @@ class TradeOff:
         return able[0] if able else min(self._schedulers, key=lambda scheduler: scheduler.floor)
 
 
-def unbeaten(proposals: Iterable[Proposal]) -> list[Proposal]:
+def _best(proposals: Iterable[Proposal]) -> Proposal:
+    return min(proposals, key=lambda proposal: (proposal.cycles, proposal.sram))
+
+
+def _unbeaten(proposals: Iterable[Proposal]) -> list[Proposal]:
     """In order of SRAM, each faster than the one before."""
     front: list[Proposal] = []
     for proposal in sorted(proposals, key=lambda p: (p.sram, p.cycles)):

@@ -1,12 +1,15 @@
+import math
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 
-from npu_alloc import check_budgets, json_report, load_target
-from npu_alloc.liveness.lifetimes import Lifetimes
-from npu_alloc.records import Purpose
+from npu_alloc import Options, check_budgets, json_report, load_target
+from npu_alloc.allocators.bounds import lower_bound
+from npu_alloc.liveness.lifetimes import Lifetimes, private_to_npu
+from npu_alloc.records import Purpose, Schedule
 from npu_alloc.schedule.cascading import least_peak
+from npu_alloc.schedule.placing import Placer
 from npu_alloc.schedule.runs import Cut, Occupation
 from npu_alloc.target.cost import passes
 from npu_alloc.target.cost.cycles import best_blocks
@@ -24,6 +27,7 @@ from tests.support.models import (
 from tests.support.rewrites import planned_after
 from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.graph import DataType
+from tflite_frontend.striping import MAX_PASSES
 from tools.build_example import example_model
 
 # The bottleneck's output over its input, three rows for the depthwise kernel and one after it.
@@ -62,22 +66,78 @@ def test_a_cpu_operator_ends_a_cascade():
     assert sram(planned(bottleneck(), ignore_ops=["depthwise_conv_2d"])) == WHOLE
 
 
-def runs_of(model):
-    program = lower_model(model).program
-    lifetimes = Lifetimes(program, [(item,) for item in program.passes])
-    return Occupation(program, lifetimes, lambda _: True, shares=True).runs()
+def cascades_of(run, last):
+    """Every legal one that ends there: no pass reads what it or a later one writes."""
+    written = set()
+    for first in range(last, max(last - MAX_PASSES, -1), -1) if run.has_stripes else ():
+        operation = run.passes[first].operation
+        written.add(operation.writes[0].tensor)
+        if any(view.tensor in written for view in operation.reads):
+            return
+        yield Cut(first, last, 1)
 
 
 @given(random_networks())
-def test_the_least_peak_matches_a_search_with_no_bounds(model):
-    for run in runs_of(model):
-        peaks = [0]
+def test_size_matches_a_search_of_every_way_to_cascade(model):
+    """With no bounds to prune it. The winner's bytes are then counted again from its buffers."""
+    program = lower_model(model).program
+    lifetimes = Lifetimes(program, [(item,) for item in program.passes])
+    runs, steps = Occupation(program, lifetimes, lambda _: True, shares=True).runs(), []
+    for run in runs:
+        best = [(0, [])]
         for last in range(len(run.passes)):
-            choices = [max(peaks[last], run.bytes_needed(Cut(last, last)))]
-            for sketch in run.sketches(last, 1 << 40):
-                choices.append(max(peaks[sketch.first], run.least_bytes(sketch.first, last)))
-            peaks.append(min(choices))
-        assert least_peak(run, 0) == peaks[-1]
+            choices = [
+                (max(best[cut.first][0], run.bytes_needed(cut)), [*best[cut.first][1], cut])
+                for cut in (Cut(last, last), *cascades_of(run, last))
+            ]
+            best.append(min(choices, key=lambda choice: choice[0]))
+        assert least_peak(run, 0) == best[-1][0]
+        steps += map(run.step, best[-1][1])
+    placer = Placer(SRAM_ONLY, Options(), private_to_npu(program, lifetimes))
+    (arena,) = placer.ranges(Schedule(program, tuple(steps)))
+    assert lower_bound(arena.problem) == max(least_peak(run, 0) for run in runs)
+
+
+def separable(layers=3):
+    """Few pixels and many weights, for which low stripes are dear."""
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 25, 5, 1)), 64)
+    for _ in range(layers):
+        x = g.conv(g.conv(x, 64, depthwise=True), 64, kernel=1)
+    return g.model(g.mean(x, (1, 2)))
+
+
+@pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u65-256"])
+def test_more_sram_never_gives_a_much_slower_plan(accelerator):
+    least = math.inf
+    for size in range(0 if "u65" in accelerator else 5000, 24000, 1000):
+        result = planned(separable(), load_target(accelerator, arena_cache_size=size))
+        least = min(least, result.outcome.cycles)
+        assert sram(result) <= size and result.outcome.cycles <= 1.06 * least
+
+
+def test_a_flash_budget_that_a_plan_meets_does_not_rule_it_out():
+    for size in range(9000, 24000, 3000):
+        before = planned(separable(), budgets={"Sram": size})
+        flash = before.memory["OffChipFlash"].used
+        after = planned(separable(), budgets={"Sram": size, "OffChipFlash": flash})
+        assert check_budgets(after) == [] and after.outcome.cycles <= before.outcome.cycles
+
+
+@pytest.mark.parametrize("shape", [(1, 65, 65, 1), (1, 65, 8, 1), (1, 1000, 1, 1)])
+def test_a_mean_that_is_too_large_for_one_kernel_rolls_too(verified, shape):
+    g = GraphBuilder()
+    result = planned(g.model(g.mean(g.conv(g.input(shape), 16, (3, 1)), (1, 2))))
+    assert sram(result) < 2 * math.prod(shape) and verified(result).inexact == ()
+
+
+def test_a_deep_model_of_long_signals_has_a_bounded_number_of_stripes():
+    g = GraphBuilder()
+    x = g.input((1, 1000, 1, 16))
+    for _ in range(20):
+        x = g.conv(x, 16, (3, 1))
+    result = planned(g.model(x))
+    assert 4096 < result.outcome.stripes <= 8192 and sram(result) < 16100
 
 
 def test_a_chain_of_outputs_that_grow_over_their_inputs_does_not_drift(verified):
