@@ -105,8 +105,10 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
     ends = trade_off.smallest, trade_off.within(trade_off.fastest.sram)
     front = trade_off.front() if options.sweep else []
     tell("verifying the plans")
-    for proposal in {id(p): p for p in (*strategies.values(), *ends, *front)}.values():
-        check_rewrite(trade_off.original_of(proposal), proposal.placement.schedule.program)
+    shown = {id(p): p for p in (*strategies.values(), *ends, *front)}.values()
+    for program in {id(p.program): p.program for p in shown}.values():
+        check_rewrite(trade_off.original_of(program), program)
+    for proposal in shown:
         verify(proposal.placement, target, options.cpu_tensor_alignment)
 
     def summed_up(strategy: str, proposal: Proposal) -> Outcome:

@@ -102,6 +102,10 @@ class Window:
     upscale: Upscale | None = None
 
     @property
+    def taps(self) -> int:
+        return self.rows.size * self.columns.size
+
+    @property
     def is_padded(self) -> bool:
         return any(slide.pad_before or slide.pad_after for slide in (self.rows, self.columns))
 

@@ -45,7 +45,7 @@ def allocate_hill_climb(problem: Problem, effort: Effort) -> Offsets:
 
     order = min(_starting_orders(fit), key=lambda start: score(fit.place(start)))
     best = current = fit.place(order)
-    for capacity in (bound, limit):
+    for capacity in dict.fromkeys((bound, limit)):
         if capacity is not None and bound <= capacity < bound + score(best)[0]:
             swept = place_two_ended(fit, capacity)
             rising = sorted(range(len(swept)), key=swept.__getitem__)

@@ -33,6 +33,9 @@ class Buffer:
     content: int | None = None
     """Read-only buffers with the same number hold the same bytes, and may lie at one offset."""
 
+    def steps(self) -> list[int]:
+        return [step for span in self.lifetime for step in range(span.start, span.stop)]
+
 
 @dataclass(frozen=True, slots=True)
 class Overlap:

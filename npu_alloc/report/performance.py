@@ -31,8 +31,8 @@ def performance_tables(plan: Plan) -> Iterator[str]:
 
 def reduction(cost: PassCost) -> str:
     """Channels are the innermost axis, and rows and columns the outer ones."""
-    work, window = cost.work, cost.work.window
-    is_outer = window.rows.size * window.columns.size > 1 or cost.source.operation.accumulates
+    work = cost.work
+    is_outer = work.window.taps > 1 or cost.source.operation.accumulates
     axes = ["inner"] * (work.mixes_channels and work.input_depth > 1) + ["outer"] * is_outer
     return "+".join(axes) or "pointwise"
 

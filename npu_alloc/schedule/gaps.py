@@ -15,9 +15,7 @@ class Gaps:
         self._ceiling = ceiling
         self._taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for buffer, start in zip(region.ranges.problem.buffers, region.offsets, strict=True):
-            for span in buffer.lifetime:
-                for step in range(span.start, span.stop):
-                    self._taken[step].append((start, start + buffer.size))
+            self._hold(buffer.steps(), start, buffer.size)
 
     def largest(self, steps: Iterable[int]) -> int:
         """The most adjacent bytes that are free at all those steps."""
@@ -26,8 +24,8 @@ class Gaps:
     def take(self, steps: list[int], size: int) -> int | None:
         """The lowest offset at which that many bytes were free."""
         start = next((start for start, room in self._free(steps) if room >= size), None)
-        for step in steps if start is not None else ():
-            self._taken[step].append((start or 0, (start or 0) + size))
+        if start is not None:
+            self._hold(steps, start, size)
         return start
 
     def move(self, steps: list[int], start: int, size: int, new_size: int) -> int | None:
@@ -35,9 +33,13 @@ class Gaps:
         for step in steps:
             self._taken[step].remove((start, start + size))
         moved = self.take(steps, new_size)
-        for step in steps if moved is None else ():
-            self._taken[step].append((start, start + size))
+        if moved is None:
+            self._hold(steps, start, size)
         return moved
+
+    def _hold(self, steps: list[int], start: int, size: int) -> None:
+        for step in steps:
+            self._taken[step].append((start, start + size))
 
     def _free(self, steps: Iterable[int]) -> Iterator[tuple[int, int]]:
         taken = sorted(pair for step in steps for pair in self._taken[step])

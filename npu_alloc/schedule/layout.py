@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
 
@@ -44,23 +45,19 @@ def with_bricks(placement: Placement, placer: Placer, padding: dict[int, Fractio
         ranges, offsets = region.ranges, list(region.offsets)
         overlaps, gaps = ranges.problem.overlaps, Gaps(region, region.size)
         shared = {index for overlap in overlaps for index in (overlap.first, overlap.second)}
-        holders = [slot.buffer for slot in ranges.slots.values()]
-        shared.update(
-            a for a, b in zip(sorted(holders), sorted(holders)[1:], strict=False) if a == b
-        )
+        holders = Counter(slot.buffer for slot in ranges.slots.values())
         for tensors in _in_place_together(region):
+            slot, record = ranges.slots[tensors[0]], schedule.program.tensors[tensors[0]]
+            can_move = placer.reuses and holders[slot.buffer] == 1 and slot.buffer not in shared
             if all(padding.get(tensor) == 0 for tensor in tensors):
                 bricked.update(tensors)
-            elif padding.get(tensors[0], 1) <= _MOST_PADDING:
-                slot, record = ranges.slots[tensors[0]], schedule.program.tensors[tensors[0]]
+            elif can_move and padding.get(tensors[0], 1) <= _MOST_PADDING:
                 buffer = ranges.problem.buffers[slot.buffer]
-                steps = [n for span in buffer.lifetime for n in range(span.start, span.stop)]
-                sizes = buffer.size, storage_bytes(record, Layout.NHCWB16, slot.rolling_rows)
-                if slot.buffer not in shared and placer.reuses:
-                    start = gaps.move(steps, offsets[slot.buffer], *sizes)
-                    if start is not None:
-                        offsets[slot.buffer] = start
-                        bricked.add(tensors[0])
+                size = storage_bytes(record, Layout.NHCWB16, slot.rolling_rows)
+                start = gaps.move(buffer.steps(), offsets[slot.buffer], buffer.size, size)
+                if start is not None:
+                    offsets[slot.buffer] = start
+                    bricked.add(tensors[0])
         everything.append(tuple(offsets))
     return placer.amended(replace(schedule, bricked=frozenset(bricked)), everything)
 

@@ -107,14 +107,15 @@ class _Meter:
         work = self._prices.job.work
         parts = [(*self._known[part], count) for part, count in self._parts.items()]
         outputs = sum(count * math.prod(job.work.output) for job, _, count in parts)
-        taps = work.window.rows.size * work.window.columns.size
         return PassCost(
             source=self._item,
             work=work,
             block=self._block,
             kernels=self._parts.total(),
             macs=outputs * work.weights_per_channel,
-            operations=outputs * taps * (work.input_depth if work.mixes_channels else 1),
+            operations=outputs
+            * work.window.taps
+            * (work.input_depth if work.mixes_channels else 1),
             npu_cycles=round(sum(count * busy.npu for _, busy, count in parts)),
             cycles=round(self._cycles),
             flows=(*self._feature_maps(), *self._constants()),

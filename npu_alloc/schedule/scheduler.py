@@ -40,6 +40,10 @@ class Proposal:
     charge: float
 
     @property
+    def program(self) -> Program:
+        return self.placement.schedule.program
+
+    @property
     def sram(self) -> int:
         return self.placement.sram.size
 

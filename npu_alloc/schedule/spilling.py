@@ -46,7 +46,7 @@ def _over_the_limit(cache: LiveRanges, steps: int, limit: int) -> set[int]:
     buffers = cache.problem.buffers
     live = live_bytes(cache.problem, steps)
     crowds: dict[int, list[int]] = {step: [] for step in range(steps) if live[step] > limit}
-    lives = [[n for span in b.lifetime for n in range(span.start, span.stop)] for b in buffers]
+    lives = [buffer.steps() for buffer in buffers]
     for index, life in enumerate(lives):
         for step in crowds.keys() & life:
             crowds[step].append(index)

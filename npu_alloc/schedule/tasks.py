@@ -13,8 +13,7 @@ from tflite_frontend.cascades import overwritable_inputs
 from tflite_frontend.dataflow import Dataflow
 from tflite_frontend.operations import Engine
 
-from ..sizes import round_up
-from ..target.memory import BUFFER_ALIGNMENT
+from ..liveness.working import storage_bytes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -37,7 +36,7 @@ class Tasks:
         self._operations = [item.operation for item in flow.passes]
         program = flow.program
         self.sizes = {
-            tensor: round_up(program.tensors[tensor].size_bytes, BUFFER_ALIGNMENT)
+            tensor: storage_bytes(program.tensors[tensor])
             for tensor in flow.readers.keys() | flow.writers.keys()
             if program.needs_arena(tensor) and tensor not in program.state
         }

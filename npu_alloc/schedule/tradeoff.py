@@ -89,9 +89,9 @@ class TradeOff:
             fast = min(able, key=lambda p: (self._excess(p), p.cycles, p.sram))
         return {SIZE: small, PERFORMANCE: fast}
 
-    def original_of(self, proposal: Proposal) -> Program:
-        """Its program as it was before any pass was moved or any copy left out."""
-        return self._originals[id(proposal.placement.schedule.program)]
+    def original_of(self, program: Program) -> Program:
+        """As it was before any pass was moved or any copy left out."""
+        return self._originals[id(program)]
 
     def _goals(self) -> list[int]:
         """Between the two ends, growing by a constant factor."""
@@ -150,11 +150,7 @@ class TradeOff:
 
     def _quickest(self, goal: int, failed: Proposal | None = None) -> Scheduler:
         """Of those that could meet the goal, or else the one that comes nearest."""
-        rivals = [
-            scheduler
-            for scheduler in self._schedulers
-            if not failed or scheduler.program is not failed.placement.schedule.program
-        ]
+        rivals = [s for s in self._schedulers if not failed or s.program is not failed.program]
         able = [
             s for s in rivals if s.rigid_peak <= goal and (goal == UNLIMITED or s.floor <= goal)
         ]

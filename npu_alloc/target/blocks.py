@@ -70,13 +70,13 @@ class Work:
 
     @property
     def weights_per_channel(self) -> int:
-        taps = self.window.rows.size * self.window.columns.size
+        taps = self.window.taps
         return {"CONV_2D": taps * self.input_depth, "DEPTHWISE_CONV_2D": taps}.get(self.kind, 0)
 
     @property
     def padded_weights_per_channel(self) -> int:
         """With the filler that the order of the weights needs."""
-        taps = self.window.rows.size * self.window.columns.size
+        taps = self.window.taps
         if self.kind == "DEPTHWISE_CONV_2D":
             return round_up(taps, 4)
         if self.part_kernel_first:

@@ -53,9 +53,6 @@ def _output_scale(kernel: Kernel) -> Rescale | None:
     if kernel.work.kind != "AVERAGE_POOL_2D":
         return kernel.arithmetic.rescale
     window = kernel.work.window
-    count = window.rows.size * window.columns.size
-    if count == 1 or window.is_padded:
+    if window.taps == 1 or window.is_padded:
         return Rescale()  # With padding, the hardware divides by itself.
-    # A little over 1/count, so that halves go away from zero and nothing else moves.
-    shift = 31 + (count - 1).bit_length()
-    return Rescale((1 << shift) // count + 1, shift)
+    return Rescale.reciprocal(window.taps, bits=32)

@@ -20,7 +20,7 @@ from tflite_frontend.operations import Engine, Operation, Slide, View, Window, f
 from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program, with_bodies
 
-from .arithmetic import Affine, Arithmetic, Rescale, Unsupported, limits_of, require
+from .arithmetic import Affine, Arithmetic, Rescale, Unsupported, require
 from .context import Context
 from .convolution import Weights, convolve, uniform_records
 from .operand import Operand
@@ -78,8 +78,7 @@ def _lower(context: Context, operation: Operation) -> None:
         weights = weights.reshape(len(weights), rows, 1, -1)
     source = source[: weights.shape[1]]
     biases, multipliers, shifts = records.T
-    largest = max(abs(limit - source.affine.zero_point) for limit in limits_of(source.dtype))
-    reach = np.abs(weights).sum((1, 2, 3), np.int64) * largest + np.abs(biases)
+    reach = np.abs(weights).sum((1, 2, 3), np.int64) * source.largest + np.abs(biases)
     require(source.shape[0] > 1 and reach.max() < 1 << 31, "its sum could overflow 32 bits")
     require(len(set(shifts)) == 1 and multipliers.max() < 1 << 31, "its channels scale unalike")
 
@@ -111,11 +110,9 @@ def _as_convolution(
     assert operation.window
     channels = operation.writes[0].shape[2]
     rows, columns = operation.window.rows.size, operation.window.columns.size
-    count = rows * columns
+    count = operation.window.taps
     require(operation.kind == "AVERAGE_POOL_2D" and count <= _MOST_AVERAGED, "it is no sum")
-    # A little over 1/count, so that halves go away from zero and nothing else moves.
-    shift = 30 + (count - 1).bit_length()
-    records = uniform_records(channels, Rescale((1 << shift) // count + 1, shift))
+    records = uniform_records(channels, Rescale.reciprocal(count, bits=31))
     return "DEPTHWISE_CONV_2D", np.ones((channels, rows, columns, 1), np.int16), records
 
 

@@ -76,6 +76,13 @@ class Rescale:
     def between(cls, source: Affine, result: Affine) -> Rescale:
         return cls() if source.scale == result.scale else cls.of(source.scale / result.scale)
 
+    @classmethod
+    def reciprocal(cls, count: int, bits: int) -> Rescale:
+        """A little over 1/count, so that halves go away from zero and nothing else moves.
+        The multiplier has that many bits."""
+        shift = bits - 1 + (count - 1).bit_length()
+        return cls((1 << shift) // count + 1, shift)
+
     @property
     def short_multiplier(self) -> int:
         """The multiplier rounded to its top 15 bits, for the reference kernels' 16-bit steps."""

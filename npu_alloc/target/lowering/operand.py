@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tflite_frontend.graph import DataType, Shape
 from tflite_frontend.operations import View, frame_of
 
-from .arithmetic import Affine, require
+from .arithmetic import Affine, limits_of, require
 
 
 def _dense_strides(shape: Shape) -> Shape:
@@ -32,6 +32,11 @@ class Operand:
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def largest(self) -> int:
+        """How far a value can be from the zero point."""
+        return max(abs(limit - self.affine.zero_point) for limit in limits_of(self.dtype))
 
     def raw(self) -> Operand:
         """The same elements as plain integers."""

@@ -19,7 +19,6 @@ from .arithmetic import (
     MAX_POOL_HEIGHT,
     Rescale,
     Rounding,
-    limits_of,
     require,
 )
 from .context import Context, require_alike, require_images
@@ -71,8 +70,7 @@ def lower_mean(context: Context) -> None:
     if rows <= MAX_KERNEL_HEIGHT and rows * columns <= MAX_KERNEL_AREA:
         _sum(context, source, result, rescale)
         return
-    largest = max(abs(limit - source.affine.zero_point) for limit in limits_of(source.dtype))
-    require(rows * columns * largest <= 1 << 31, "its sum could overflow 32 bits")
+    require(rows * columns * source.largest <= 1 << 31, "its sum could overflow 32 bits")
     width = min(columns, MAX_KERNEL_AREA)
     height = min(MAX_KERNEL_HEIGHT, MAX_KERNEL_AREA // width, -(-rows // MOST_PARTS))
     corners = list(product(range(0, rows, height), range(0, columns, width)))
