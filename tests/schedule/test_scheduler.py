@@ -78,7 +78,7 @@ def cascades_of(run, last):
 
 
 @given(random_networks())
-def test_size_matches_a_search_of_every_way_to_cascade(model):
+def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
     """With no bounds to prune it. The winner's bytes are then counted again from its buffers."""
     program = lower_model(model).program
     lifetimes = Lifetimes(program, [(item,) for item in program.passes])

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from npu_alloc import compile_model, load_target, plan, verify_model
 from npu_alloc.precompiled.pricing import price_streams
-from npu_alloc.records import Purpose
+from npu_alloc.records import Purpose, Staging
+from npu_alloc.schedule.performance import measure
 from npu_alloc.simulator import hazards
-from npu_alloc.target.memory import Area
+from npu_alloc.target.cost.passes import CostModel
+from npu_alloc.target.memory import Area, Layout
 from tests.support.models import bottleneck, planned, random_networks, sliced_weights
 from tflite_frontend import read_model
 from tflite_frontend.builder import GraphBuilder
@@ -118,3 +120,28 @@ def test_a_memory_with_no_clock_costs_nothing():
     stopped = {area: replace(timing, clock_scale=0) for area, timing in target.timing.items()}
     cycles = planned(bottleneck(), replace(target, timing=stopped)).outcome.cycles
     assert 0 < cycles < planned(bottleneck()).outcome.cycles
+
+
+def test_weights_are_copied_during_the_kernel_before_only_if_their_buffer_is_free():
+    g = GraphBuilder()
+    x = g.pool("MAX_POOL_2D", g.input((1, 32, 32, 32)), 3)
+    result = planned(g.model(g.conv(x, 32)), optimise="Performance")
+    schedule, model = result.placement.schedule, CostModel(result.target)
+    passes, tensors = schedule.program.passes[1:-1], schedule.program.tensors
+
+    def home(tensor):
+        return Area.SRAM, Layout.NHWC
+
+    prices = {item: model.prices(item.operation, tensors, home) for item in passes}
+    size = prices[passes[1]].buffer_bytes
+    late, early = (
+        measure(
+            replace(schedule, staged={passes[1]: Staging(size, None, is_early)}),
+            model,
+            prices,
+            home,
+        )
+        for is_early in (False, True)
+    )
+    hidden = min(late.passes[0].cycles, prices[passes[1]].copy_cycles)
+    assert late.cycles - early.cycles == pytest.approx(hidden, rel=0.05)
