@@ -19,28 +19,34 @@ __all__ = [
     "Verification",
     "VerificationError",
     "__version__",
+    "assert_fits",
     "check_baseline",
     "check_budgets",
     "compile_model",
     "format_report",
     "json_report",
+    "json_schema",
     "load_target",
     "plan",
+    "update_baseline",
     "verify_model",
 ]
 
 # These load on first use, so that the command can configure NumPy before NumPy is imported.
 _MODULES = {
     "compile_model": "compiling",
-    "Excess": "gate",
-    "check_baseline": "gate",
-    "check_budgets": "gate",
+    "Excess": "findings",
+    "check_baseline": "gate.growth",
+    "update_baseline": "gate.growth",
+    "check_budgets": "gate.budgets",
     "Options": "options",
     "plan": "pipeline",
     "CompiledModel": "records",
     "Plan": "records",
     "format_report": "report",
-    "json_report": "report",
+    "json_report": "report.as_json",
+    "json_schema": "report.as_json",
+    "assert_fits": "testing",
     "load_target": "target.description",
     "Verification": "records",
     "verify_model": "verifying",
@@ -48,12 +54,16 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from .compiling import compile_model
-    from .gate import Excess, check_baseline, check_budgets
+    from .findings import Excess
+    from .gate.budgets import check_budgets
+    from .gate.growth import check_baseline, update_baseline
     from .options import Options
     from .pipeline import plan
     from .records import CompiledModel, Plan, Verification
-    from .report import format_report, json_report
+    from .report import format_report
+    from .report.as_json import json_report, json_schema
     from .target.description import load_target
+    from .testing import assert_fits
     from .verifying import verify_model
 else:
 

@@ -67,11 +67,15 @@ def compile_model(
     )
     working = [r for r in placement.regions if not r.ranges.memory_type.is_permanent]
     placement = replace(placement, regions=(*working, *constants))
+    memory = {
+        area: use if plan.memory[area].exact else replace(use, estimate=plan.memory[area].used)
+        for area, use in memory_figures(placement, target, plan.options).items()
+    }
     return CompiledModel(
         data=data,
         plan=replace(
             plan,
-            memory=memory_figures(placement, target, plan.options),
+            memory=memory,
             placement=placement,
             outcome=outcome(plan.outcome.optimise, placement, plan.outcome.cycles),
         ),
@@ -83,12 +87,7 @@ def compile_model(
 
 def check_can_compile(target: Target, max_block_dependency: int) -> None:
     """Whatever can be known before planning."""
-    if not target.accelerator.is_modelled:
-        raise InputError(
-            f"npu-alloc plans for {target.accelerator.name} but cannot write a model for it, "
-            "because the Ethos-U85 has another command set. Leave out the flags that write or "
-            "verify a model to get estimates, and compile it with Vela."
-        )
+    check_has_backend(target)
     if max_block_dependency not in range(MAX_BLOCK_DEPENDENCY + 1):
         raise InputError(
             f"the largest block dependency is {max_block_dependency}. "
@@ -97,12 +96,25 @@ def check_can_compile(target: Target, max_block_dependency: int) -> None:
     vela_adapter.require_encoder()
 
 
+def check_has_backend(target: Target) -> None:
+    if not target.accelerator.is_modelled:
+        raise InputError(
+            f"npu-alloc plans for {target.accelerator.name} but cannot write a model for it, "
+            "because the Ethos-U85 has another command set. Leave out the flags that write or "
+            "verify a model or its header to get estimates, and compile it with Vela."
+        )
+
+
 def _check_plan(plan: Plan) -> None:
     if plan.is_precompiled:
         raise InputError(
             f"{plan.model_name}: it is compiled already, so it cannot be written or verified "
             "again. Give the original model."
         )
+    check_sizes_are_known(plan)
+
+
+def check_sizes_are_known(plan: Plan) -> None:
     if unsized := unsized_tensors(plan.placement.schedule.program):
         raise InputError(
             f"{plan.model_name}: the size of tensor {unsized[0].name!r} is known only at run "

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,7 @@ from .notes import missing_kernels, notes
 from .options import PERFORMANCE, SIZE, Options
 from .precompiled.contents import read_contents
 from .precompiled.inspection import inspect
-from .records import Outcome, Plan
+from .records import Outcome, Placement, Plan
 from .schedule.placing import capacity
 from .schedule.scheduler import Proposal
 from .schedule.tradeoff import TradeOff
@@ -70,7 +70,7 @@ def target_for(name: str, model: Model, accelerator: str | None, **flags: Any) -
     accelerator = accelerator or (contents and contents.accelerator) or DEFAULT_ACCELERATOR
     is_open = not flags.get("config") and not flags.get("memory_mode")
     if contents and contents.accelerator and is_open:
-        can_be_dedicated = "Dedicated" in ACCELERATORS[contents.accelerator].default_memory_mode
+        can_be_dedicated = ACCELERATORS[contents.accelerator].can_have_dedicated_cache
         is_dedicated = contents.fast_bytes is not None and can_be_dedicated
         is_other = accelerator.strip().lower() != contents.accelerator
         flags["memory_mode"] = "Dedicated_Sram" if is_dedicated and not is_other else "Shared_Sram"
@@ -89,8 +89,27 @@ def plan_model(name: str, model: Model, target: Target, options: Options, tell: 
     with blaming(name):
         check_plannable(model)
         if contents := read_contents(model):
-            return inspect(os.path.basename(name), model, contents, target, options)
-        return _plan(os.path.basename(name), model, target, options, tell)
+            return inspect(name, model, contents, target, options)
+        return _plan(name, model, target, options, tell)
+
+
+def smallest_plan(
+    name: str, model: Model, target: Target, options: Options
+) -> tuple[Placement, int]:
+    """That plan alone, verified, with its cycles."""
+    with blaming(name):
+        trade_off = TradeOff(lower_model(model, options.ignore_ops).program, target, options)
+        _verify(trade_off, [trade_off.smallest], target, options)
+    return trade_off.smallest.placement, trade_off.smallest.cycles
+
+
+def _verify(
+    trade_off: TradeOff, proposals: Sequence[Proposal], target: Target, options: Options
+) -> None:
+    for program in {id(p.program): p.program for p in proposals}.values():
+        check_rewrite(trade_off.original_of(program), program)
+    for proposal in {id(p): p for p in proposals}.values():
+        verify(proposal.placement, target, options.cpu_tensor_alignment)
 
 
 def _plan(name: str, model: Model, target: Target, options: Options, tell: Progress) -> Plan:
@@ -105,11 +124,7 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
     ends = trade_off.smallest, trade_off.within(trade_off.fastest.sram)
     front = trade_off.front() if options.sweep else []
     tell("verifying the plans")
-    shown = {id(p): p for p in (*strategies.values(), *ends, *front)}.values()
-    for program in {id(p.program): p.program for p in shown}.values():
-        check_rewrite(trade_off.original_of(program), program)
-    for proposal in shown:
-        verify(proposal.placement, target, options.cpu_tensor_alignment)
+    _verify(trade_off, [*strategies.values(), *ends, *front], target, options)
 
     def summed_up(strategy: str, proposal: Proposal) -> Outcome:
         return outcome(strategy, proposal.placement, proposal.cycles)
@@ -120,7 +135,7 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
         operators={"npu": lowered.npu_operator_count, "cpu": len(lowered.cpu_operators)},
         notes=tuple(notes(model, lowered, placement, target)),
         warnings=missing_kernels(lowered.cpu_operators),
-        model_name=name,
+        model_path=name,
         model=model,
         is_precompiled=False,
         target=target,

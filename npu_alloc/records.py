@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -156,6 +157,8 @@ class AreaUse(Use):
     capacity: int | None
     """The tightest of its budget and, for SRAM, the arena cache size."""
     types: Mapping[str, Use]
+    estimate: int | None = None
+    """Once a model is compiled: the estimate that `used` has replaced, if it was one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +197,8 @@ class PassCost:
     work: Work
     block: Frame
     kernels: int
+    weight_bytes: int
+    """With their scale records, in one piece."""
     macs: int
     operations: int
     """The products of a convolution, the taps of a pool, or the results of anything else."""
@@ -229,7 +234,7 @@ class Plan:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     """What would keep the model from running on a stock TFLite Micro."""
-    model_name: str
+    model_path: str
     model: Model
     is_precompiled: bool
     """The model was compiled already, so the placement is the file's own."""
@@ -246,6 +251,10 @@ class Plan:
     """If it was asked for: the plans that no other beats in both SRAM and cycles."""
     performance: Performance | None
     """None for a compiled model, which has no passes."""
+
+    @property
+    def model_name(self) -> str:
+        return os.path.basename(self.model_path)
 
     def __repr__(self) -> str:
         used = ", ".join(f"{area} {use.used} B" for area, use in self.memory.items())

@@ -14,7 +14,10 @@ from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from ..version import VERSION
 from . import vela_flags
 
-LISTINGS = ("verbose_schedule", "verbose_allocation", "verbose_performance", "show_cpu_operations")
+LISTINGS = (
+    *("verbose_schedule", "verbose_allocation", "verbose_performance"),
+    *("show_cpu_operations", "memory_map"),
+)
 """The flags that --verbose-all stands for, which are also arguments of `format_report`."""
 COMPARE = object()
 
@@ -23,8 +26,9 @@ _EPILOG = """examples:
   npu-alloc model.tflite --accelerator-config ethos-u55-128 -o model_npu.tflite --verify
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --max Sram=256KiB
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --sweep
-  npu-alloc model.tflite --accelerator-config ethos-u55-128 --json report.json
-  npu-alloc model.tflite --accelerator-config ethos-u55-128 --baseline report.json --tolerance 1%
+  npu-alloc model.tflite --accelerator-config ethos-u55-128 --explain --html report.html
+  npu-alloc *.tflite --accelerator-config ethos-u55-128 --baseline sizes.json --update-baseline
+  npu-alloc *.tflite --accelerator-config ethos-u55-128 --baseline sizes.json --tolerance 1%
   npu-alloc model.tflite --accelerator-config            (compare all accelerators)
 
 A SIZE is written like 262144, 0x40000, 256KiB or 256K.
@@ -39,19 +43,23 @@ class _Parser(argparse.ArgumentParser):
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     """`accelerator_config` is `COMPARE` if the flag came with no name."""
     parser = _parser()
-    args, unknown = parser.parse_known_args(argv)
+    args, unknown = parser.parse_known_intermixed_args(argv)
     if unknown:
         flags = [word for word in parser.format_help().split() if word.startswith("--")]
         guess = nearest(unknown[0].split("=")[0], flags, 0.8)
         hint = f" (did you mean {guess}?)" if guess else ""
         parser.error(f"unrecognised arguments: {' '.join(unknown)}{hint}")
     name = args.accelerator_config
-    if args.model is None and isinstance(name, str) and not name.lower().startswith("ethos-"):
-        args.model, args.accelerator_config = name, COMPARE  # The bare flag stood first.
-    if args.model is None:
+    if not args.models and isinstance(name, str) and not name.lower().startswith("ethos-"):
+        args.models, args.accelerator_config = [name], COMPARE  # The bare flag stood first.
+    if not args.models and not args.print_schema:
         parser.error("give a model, as in: npu-alloc model.tflite --accelerator-config NAME")
-    if args.tolerance is not None and args.baseline is None:
-        parser.error("--tolerance needs --baseline")
+    for flag, value in (
+        ("--tolerance", args.tolerance),
+        ("--update-baseline", args.update_baseline),
+    ):
+        if value and args.baseline is None:
+            parser.error(f"{flag} needs --baseline")
     if args.verbose_all:
         vars(args).update(dict.fromkeys(LISTINGS, True))
     return args
@@ -78,13 +86,15 @@ def options_of(args: argparse.Namespace) -> Options:
 def _parser() -> _Parser:
     parser = _Parser(
         prog="npu-alloc",
-        usage="%(prog)s MODEL.tflite [--accelerator-config NAME] [options]",
+        usage="%(prog)s MODEL.tflite... [--accelerator-config NAME] [options]",
         description="Plan where every tensor of a TFLite model lives on an Ethos-U NPU,\n"
         "and write the model for TFLite Micro.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("model", nargs="?", metavar="MODEL.tflite", help="the model to plan")
+    parser.add_argument(
+        "models", nargs="*", metavar="MODEL.tflite", help="the models, each to be planned by itself"
+    )
     parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     _add_target(parser)
     _add_planning(parser)
@@ -168,6 +178,12 @@ def _add_writing(parser: _Parser) -> None:
     )
     add("--c-array", metavar="PATH", help="write the model as a 16-byte-aligned array for C or C++")
     add(
+        "--header",
+        metavar="PATH",
+        help="write the arenas' sizes, the offsets of inputs and outputs, and the operators to "
+        "register, for C or C++",
+    )
+    add(
         "--verify",
         action="store_true",
         help="simulate the compiled model, and compare it pass by pass with the original",
@@ -185,14 +201,18 @@ def _add_writing(parser: _Parser) -> None:
 def _add_reports(parser: _Parser) -> None:
     add = parser.add_argument_group("reports").add_argument
     add("--json", metavar="PATH", help="write the full report; with -, alone on standard output")
+    add("--html", metavar="PATH", help="write a page to explore the plan in a browser, offline")
     for flag, text in {
+        "--explain": "say what sets the peak, and what each of some changes would save",
+        "--memory-map": "draw the addresses in use over time",
         "--verbose-allocation": "list every buffer, with its lifetime and address",
         "--verbose-schedule": "list every pass and cascade, with its shapes, stripes and buffers",
         "--verbose-performance": "list what every pass computes and moves, with estimated cycles",
         "--show-cpu-operations": "list the operators on the CPU, with the reason for each",
-        "--verbose-all": "all four of those",
+        "--verbose-all": "all five of those",
         "--sweep": "list the plans from the smallest to the fastest",
         "--verbose-progress": "name each stage on standard error as it starts",
+        "--print-schema": "print the JSON Schema of reports and baselines, and do no more",
     }.items():
         add(flag, action="store_true", help=text)
     synonym = "--verbose-cycle-estimate"
@@ -208,5 +228,23 @@ def _add_gates(parser: _Parser) -> None:
         metavar="AREA=SIZE",
         help="a hard budget for Sram, Dram, OnChipFlash or OffChipFlash; may be repeated",
     )
-    add("--baseline", metavar="OLD.json", help="fail if an area has grown since that --json report")
-    add("--tolerance", metavar="PERCENT|SIZE", help="the growth allowed in each area")
+    add(
+        "--baseline",
+        metavar="OLD.json",
+        help="fail if an area has grown, or an operator has left the NPU, since that baseline or "
+        "--json report",
+    )
+    add(
+        "--tolerance",
+        action="append",
+        default=[],
+        metavar="PERCENT|SIZE",
+        help="the growth allowed in each area or, as in Sram=1%%, in one; may be repeated",
+    )
+    add(
+        "--update-baseline",
+        action="store_true",
+        help="store these models in the baseline, which is made if missing",
+    )
+    add("--markdown", metavar="PATH", help="write the result for a pull request or a job summary")
+    add("--junit", metavar="PATH", help="write the result as JUnit XML")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..compiling import check_can_compile, compile_model
-from ..gate import check_budgets
+from ..gate.budgets import check_budgets
 from ..options import Options
 from ..pipeline import Progress
 from ..records import CompiledModel, Plan, Verification

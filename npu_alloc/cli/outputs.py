@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +15,10 @@ from ..report.c_array import array_name, c_array
 from ..report.vela_csv import summary_csv
 from ..target.description import Target
 
+STANDARD_OUTPUT = "-"
+PRINTABLE_REPORTS = ("json", "markdown", "junit")
+"""The flags that take `STANDARD_OUTPUT` for a path."""
+
 
 @dataclass(frozen=True, slots=True)
 class Output:
@@ -23,13 +27,13 @@ class Output:
     contents: Callable[[CompiledModel], bytes]
 
 
-def model_outputs(args: argparse.Namespace, target: Target) -> list[Output]:
-    """Also checks the path of the JSON report, which must not clash with these."""
+def model_outputs(args: argparse.Namespace, model: str, target: Target) -> list[Output]:
+    """Those that need the model to be compiled."""
     outputs = []
     if args.output is not None:
         outputs.append(Output("-o", args.output, _model))
     if args.output_dir is not None:
-        network = os.path.splitext(os.path.basename(args.model))[0]
+        network = os.path.splitext(os.path.basename(model))[0]
         start, system = os.path.join(args.output_dir, network), target.system_config
         outputs += [
             Output("--output-dir", f"{start}_vela.tflite", _model),
@@ -37,9 +41,38 @@ def model_outputs(args: argparse.Namespace, target: Target) -> list[Output]:
         ]
     if args.c_array is not None:
         outputs.append(Output("--c-array", args.c_array, partial(_source, args.c_array)))
-    paths = [(output.flag, output.path) for output in outputs]
-    _check(args, paths + ([("--json", args.json)] if args.json not in (None, "-") else []))
     return outputs
+
+
+def check_paths(args: argparse.Namespace, outputs: Sequence[Output]) -> None:
+    """Of those, and of every report."""
+    named = {f"--{name}": getattr(args, name) for name in (*PRINTABLE_REPORTS, "html", "header")}
+    printed = [f"--{name}" for name in PRINTABLE_REPORTS if getattr(args, name) == STANDARD_OUTPUT]
+    if len(printed) > 1:
+        raise InputError(f"{' and '.join(printed)} cannot share standard output. Give them files.")
+    paths = [(output.flag, output.path) for output in outputs]
+    paths += [
+        (flag, path) for flag, path in named.items() if path is not None and flag not in printed
+    ]
+    inputs = [*args.models, *args.config]
+    if args.update_baseline:
+        paths.append(("--update-baseline", args.baseline))
+    elif args.baseline:
+        inputs.append(args.baseline)
+    for number, (flag, path) in enumerate(paths):
+        if path in ("", STANDARD_OUTPUT):
+            raise InputError(f"{flag} needs the name of a file, and {path!r} is none.")
+        for source in inputs:
+            if _is_same(source, path):
+                raise InputError(
+                    f"{flag} would overwrite {source}, which this run reads. Give it another path."
+                )
+        for other, earlier in paths[:number]:
+            if other == flag and _is_same(earlier, path):
+                raise InputError(f"two models would be written to {path}. Rename one of them.")
+            if _is_same(earlier, path):
+                raise InputError(f"{other} and {flag} both write {path}. Give each its own path.")
+        check_writable(path, args.output_dir)
 
 
 def _model(compiled: CompiledModel) -> bytes:
@@ -47,27 +80,11 @@ def _model(compiled: CompiledModel) -> bytes:
 
 
 def _summary(network: str, compiled: CompiledModel) -> bytes:
-    return summary_csv(compiled, network).encode(errors="surrogateescape")
+    return summary_csv(compiled, network).encode()
 
 
 def _source(path: str, compiled: CompiledModel) -> bytes:
     return c_array(compiled, array_name(path)).encode()
-
-
-def _check(args: argparse.Namespace, outputs: list[tuple[str, str]]) -> None:
-    inputs = [path for path in (args.model, args.baseline, *args.config) if path]
-    for number, (flag, path) in enumerate(outputs):
-        if path in ("", "-"):
-            raise InputError(f"{flag} needs the name of a file, and {path!r} is none.")
-        for source in inputs:
-            if _is_same(source, path):
-                raise InputError(
-                    f"{flag} would overwrite {source}, which this run reads. Give it another path."
-                )
-        for other, earlier in outputs[:number]:
-            if _is_same(earlier, path):
-                raise InputError(f"{other} and {flag} both write {path}. Give each its own path.")
-        check_writable(path, args.output_dir)
 
 
 def _is_same(first: str, second: str) -> bool:

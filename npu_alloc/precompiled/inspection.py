@@ -33,14 +33,14 @@ def inspect(name: str, model: Model, contents: Contents, target: Target, options
         if not is_ethos_u(op)
     )
     total = sum(len(graph.operators) for graph in model.subgraphs)
-    sweep = ["--sweep finds no other plans for a compiled model."] * options.sweep
+    sweep = ["A sweep finds no other plans for a compiled model."] * options.sweep
     result = outcome(options.optimise or SIZE, placement, _cycles(model, target))
     return Plan(
         memory=memory_figures(placement, target, options),
         operators={"npu": total - len(on_cpu), "cpu": len(on_cpu)},
         notes=(*notes_on_sizes(model, placement, target), *_notes(model, contents, target), *sweep),
         warnings=missing_kernels(on_cpu),
-        model_name=name,
+        model_path=name,
         model=model,
         is_precompiled=True,
         target=target,

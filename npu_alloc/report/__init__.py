@@ -7,12 +7,10 @@ from functools import partial
 
 from ..records import Plan
 from .allocation import allocation_tables
-from .as_json import json_report
+from .memory_map import memory_maps
 from .performance import performance_tables
 from .schedule import cpu_operator_list, schedule_table
 from .summary import summary
-
-__all__ = ["format_report", "json_report"]
 
 
 def format_report(
@@ -22,6 +20,7 @@ def format_report(
     verbose_allocation: bool = False,
     verbose_performance: bool = False,
     show_cpu_operations: bool = False,
+    memory_map: bool = False,
     colour: bool = False,
 ) -> str:
     """What the command prints. The summary comes last, where a terminal leaves it in sight."""
@@ -30,6 +29,7 @@ def format_report(
         (verbose_allocation, allocation_tables),
         (verbose_performance, performance_tables),
         (show_cpu_operations, cpu_operator_list),
+        (memory_map, memory_maps),
         (True, summary),
     )
     return "\n\n".join("\n".join(section(plan)) for wanted, section in sections if wanted) + "\n"

@@ -26,7 +26,9 @@ def allocation_tables(plan: Plan) -> Iterator[str]:
 def _table(plan: Plan, region: Region) -> Iterator[str]:
     """As in Vela, times include both ends. Memory Usage is the most live in the row's life."""
     yield _ROW.format(*_COLUMNS.split(", "))
-    rows = [(span, entry) for entry in entries(plan, region) for span in entry.buffer.lifetime]
+    rows = [
+        (span, entry) for entry in entries(plan.placement, region) for span in entry.buffer.lifetime
+    ]
     usage = {span: max(region.live_bytes[span.start : span.stop]) for span in {s for s, _ in rows}}
     for span, entry in sorted(rows, key=lambda row: (row[0].start, row[0].stop, row[1].offset)):
         yield _ROW.format(

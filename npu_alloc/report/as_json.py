@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
+from ..findings import Verdict
+from ..layers import Layer, layers_of
 from ..records import Plan, Region
 from ..version import VERSION
 from .entries import Entry, entries, own_sram, peak_step
@@ -15,15 +20,8 @@ FORMAT = 1
 
 def json_report(plan: Plan) -> dict[str, Any]:
     """The full report, as plain values that `json.dumps` takes."""
-    sram = plan.placement.sram
-    peak = peak_step(plan, sram)
     return {
-        "format": FORMAT,
-        "version": VERSION,
-        "model": plan.model_name,
-        **settings(plan),
-        "memory": {area: asdict(use) for area, use in plan.memory.items()},
-        "operators": dict(plan.operators),
+        **gated_report(plan),
         "cpu_operators": [asdict(operator) for operator in plan.cpu_operators],
         "alternative": asdict(plan.alternative),
         "smallest": asdict(plan.ends[0]),
@@ -32,40 +30,76 @@ def json_report(plan: Plan) -> dict[str, Any]:
         "performance": _performance(plan),
         "notes": list(plan.notes),
         "warnings": list(plan.warnings),
-        "peak": {
-            "step": peak,
-            "name": plan.placement.schedule.steps[peak].name,
-            "sram_bytes": sram.live_bytes[peak],
-            "buffers": [entry.buffer.name for entry in entries(plan, sram) if entry.is_live(peak)],
-        },
         "schedule": _steps(plan),
         "buffers": [
             _buffer(region, entry)
             for region in plan.placement.regions
-            for entry in entries(plan, region)
+            for entry in entries(plan.placement, region)
         ],
     }
 
 
-def settings(plan: Plan) -> dict[str, dict[str, object]]:
-    """The report's "target" and "options" objects."""
-    target, options = plan.target, plan.options
+def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str, Any]:
+    """The part that a baseline is made from."""
+    sram, target, options = plan.placement.sram, plan.target, plan.options
+    peak = peak_step(plan.placement)
     return {
+        "format": FORMAT,
+        "version": VERSION,
+        "model": plan.model_name,
         "target": {
             "accelerator_config": target.accelerator.name,
             "system_config": target.system_config,
             "memory_mode": target.memory_mode,
             "arena_cache_size": target.arena_cache_size,
+            "const_area": target.const_area.value,
+            "arena_area": target.arena_area.value,
+            "core_clock": target.core_clock_hz,
+            "timing": {area.value: asdict(timing) for area, timing in target.timing.items()},
         },
         "options": {
             "optimise": plan.outcome.optimise,
             "tensor_allocator": options.tensor_allocator,
-            "budgets": dict(options.budgets),
+            "budgets": dict(sorted(options.budgets.items())),
             "cpu_tensor_alignment": options.cpu_tensor_alignment,
             "hillclimb_max_iterations": options.hillclimb_max_iterations,
             "ignore_ops": list(options.ignore_ops),
         },
+        "memory": {area: asdict(use) for area, use in plan.memory.items()},
+        "operators": dict(plan.operators),
+        "stripes": plan.outcome.stripes,
+        "peak": {
+            "step": peak,
+            "name": plan.placement.schedule.steps[peak].name,
+            "sram_bytes": sram.live_bytes[peak],
+            "buffers": [
+                entry.buffer.name for entry in entries(plan.placement, sram) if entry.is_live(peak)
+            ],
+        },
+        "layers": [layer.as_json() for layer in layers or layers_of(plan)],
     }
+
+
+def findings_json(verdict: Verdict) -> dict[str, Any]:
+    """What the command adds to the report when it gates or explains."""
+    report: dict[str, Any] = {}
+    if verdict.comparison or verdict.plan.options.budgets:
+        changes = verdict.comparison.changes if verdict.comparison else ()
+        report["gate"] = {
+            "passed": not verdict.excesses,
+            "failures": [asdict(excess) for excess in verdict.excesses],
+            "changes": [asdict(change) for change in changes],
+            "notes": [*verdict.warnings, *verdict.notes],
+        }
+    if verdict.explanation:
+        report["explanation"] = asdict(verdict.explanation)
+    return report
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of reports and baselines."""
+    schema: dict[str, Any] = json.loads(Path(__file__).with_name("schema.json").read_bytes())
+    return schema
 
 
 def _performance(plan: Plan) -> dict[str, Any]:

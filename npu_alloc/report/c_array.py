@@ -44,11 +44,15 @@ const unsigned char {name}[{size}] {upper}_ATTRIBUTE = {{
 """
 
 
+def identifier(path: str) -> str:
+    """From a file's name, up to its first dot."""
+    stem = re.sub(r"[\W_]+", "_", PurePath(path).name.split(".")[0], flags=re.ASCII).strip("_")
+    return stem if stem[:1].isalpha() else f"model_{stem}".rstrip("_")
+
+
 def array_name(path: str) -> str:
     """model.cc holds model_tflite, as it would if it came from `xxd -i model.tflite`."""
-    stem = re.sub(r"\W", "_", PurePath(path).name.split(".")[0], flags=re.ASCII).strip("_")
-    stem = stem.removesuffix("_tflite")
-    return f"{stem if stem[:1].isalpha() else f'model_{stem}'.rstrip('_')}_tflite"
+    return f"{identifier(path).removesuffix('_tflite')}_tflite"
 
 
 def c_array(compiled: CompiledModel, name: str) -> str:

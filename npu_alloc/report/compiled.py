@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from ..records import CompiledModel, Verification
-from .text import WIDTH, counted, printable
+from .text import counted, printable, wrapped
 
 
 def compiled_summary(
@@ -24,7 +23,7 @@ def compiled_summary(
         if inexact := ", ".join(verification.inexact):
             line += f" but for {inexact}, within the documented bounds"
         lines.append(line)
-    lines = [part for line in lines for part in textwrap.wrap(line, WIDTH, subsequent_indent="  ")]
+    lines = [part for line in lines for part in wrapped(line)]
     lines += [f"Wrote {path}" for path in paths]
     return "\n" + "".join(f"{printable(line)}\n" for line in lines)
 

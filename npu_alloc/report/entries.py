@@ -9,8 +9,8 @@ from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 
 from ..allocators.problem import Buffer
-from ..records import Plan, Purpose, Region, Slot
-from .text import counted, dimensions
+from ..records import Placement, Plan, Purpose, Region, Slot
+from .text import counted, described
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,8 @@ class Entry:
     purpose: Purpose
     tensors: tuple[tuple[Tensor, Slot], ...]
     """What it holds: the tensors that own bytes in it, then the views of them."""
+    owners: tuple[int, ...]
+    """The ids of the former."""
 
     @property
     def end(self) -> int:
@@ -40,26 +42,30 @@ class Entry:
 
 
 def storage(tensor: Tensor, slot: Slot) -> str:
-    text = f"{tensor.dtype} {dimensions(tensor.shape)} {slot.layout.value}"
+    text = f"{described(tensor)} {slot.layout.value}"
     return f"{text}, {counted(slot.rolling_rows, 'row')}" if slot.rolling_rows else text
 
 
-def entries(plan: Plan, region: Region) -> list[Entry]:
-    program, ranges = plan.placement.schedule.program, region.ranges
+def entries(placement: Placement, region: Region) -> list[Entry]:
+    program, ranges = placement.schedule.program, region.ranges
     held: list[list[tuple[Tensor, Slot]]] = [[] for _ in ranges.problem.buffers]
     for tensor, owner in [*((t, t) for t in ranges.slots), *program.owners.items()]:
         if slot := ranges.slots.get(owner):
             held[slot.buffer].append((program.tensors[tensor], slot))
-    columns = ranges.problem.buffers, region.offsets, ranges.purposes, map(tuple, held)
-    return [Entry(*row) for row in zip(*columns, strict=True)]
+    owners: list[list[int]] = [[] for _ in held]
+    for tensor, slot in ranges.slots.items():
+        owners[slot.buffer].append(tensor)
+    columns = ranges.problem.buffers, region.offsets, ranges.purposes
+    rows = zip(*columns, map(tuple, held), map(tuple, owners), strict=True)
+    return [Entry(*row) for row in rows]
 
 
-def peak_step(plan: Plan, region: Region) -> int:
-    """The first step with the most live bytes; one that does real work, if there is a tie."""
-    steps = plan.placement.schedule.steps
+def peak_step(placement: Placement, region: Region | None = None) -> int:
+    """The first step with the most live bytes, by default of SRAM. Real work wins a tie."""
+    steps, live = placement.schedule.steps, (region or placement.sram).live_bytes
 
     def rank(step: int) -> tuple[int, bool]:
-        return region.live_bytes[step], steps[step].passes[0].operation.engine is not Engine.RUNTIME
+        return live[step], steps[step].passes[0].operation.engine is not Engine.RUNTIME
 
     return max(range(len(steps)), key=rank)
 

@@ -21,7 +21,7 @@ def schedule_table(plan: Plan, colour: bool) -> Iterator[str]:
     yield "Schedule. Live: all bytes in SRAM at that step. Own: the pass's inputs and outputs."
     titles = "Step, Engine, SRAM live, SRAM own, Pass, Stripes, Inputs, Output, Weight buffer"
     rows, styles, notes = [titles.split(", ")], [""], {}
-    peak = peak_step(plan, plan.placement.sram)
+    peak = peak_step(plan.placement)
     for number, step in enumerate(plan.placement.schedule.steps):
         live, engine = (
             f"{plan.placement.sram.live_bytes[number]:,}",

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator
 
 from ..records import Outcome, Plan, Region, Use
 from ..target.memory import Area, MemoryType
 from .entries import entries, peak_step
-from .text import WIDTH, counted, printable, shortened, table
+from .text import counted, printable, shortened, table, wrapped
 from .tradeoff import duration, plans_table
 
 _PEAK_BUFFERS = 5
@@ -36,7 +35,7 @@ def summary(plan: Plan) -> list[str]:
         lines += [*plans_table(plan), ""]
     lines += _totals(plan)
     for note in plan.notes:
-        lines += textwrap.wrap(f"Note: {printable(note)}", WIDTH, subsequent_indent="  ")
+        lines += wrapped(f"Note: {note}")
     return lines
 
 
@@ -75,11 +74,11 @@ def _capacity(used: int, capacity: int | None) -> str:
 
 
 def _peak(plan: Plan, region: Region) -> Iterator[str]:
-    step = peak_step(plan, region)
+    step = peak_step(plan.placement, region)
     name = shortened(plan.placement.schedule.steps[step].name, _NAME_WIDTH)
     area, live = region.ranges.area.value, region.live_bytes[step]
     yield f"{area} peaks at step {step}, {name}: {live:,} B live"
-    ranked = [entry for entry in entries(plan, region) if entry.is_live(step)]
+    ranked = [entry for entry in entries(plan.placement, region) if entry.is_live(step)]
     ranked.sort(key=lambda entry: -entry.buffer.size)
     shown = ranked if len(ranked) <= _PEAK_BUFFERS else ranked[: _PEAK_BUFFERS - 1]
     rows = [

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
+from tflite_frontend.graph import Tensor
+
 WIDTH = 100
+_GLUE = "\0"  # No printable text has one.
 
 
 def printable(text: str) -> str:
@@ -30,8 +35,24 @@ def dimensions(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
+def described(tensor: Tensor) -> str:
+    return f"{tensor.dtype} {dimensions(tensor.shape)}"
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def wrapped(text: str, first: str = "", others: str = "  ") -> list[str]:
+    """`first` and `others` start the lines. "16 B" and "ADD #3" each stay on one."""
+    lines = textwrap.wrap(
+        re.sub(r"(?<=\d) (?=B\b)| (?=#\d)", _GLUE, printable(text)),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=others,
+        break_on_hyphens=False,
+    )
+    return [line.replace(_GLUE, " ") for line in lines]
 
 
 def table(rows: Iterable[Sequence[str]], alignment: str) -> list[str]:

@@ -7,6 +7,7 @@ import io
 
 from ..records import CompiledModel
 from ..target.memory import Area
+from .text import printable
 
 _AREAS = {
     "sram": Area.SRAM,
@@ -33,10 +34,10 @@ def summary_csv(compiled: CompiledModel, network: str) -> str:
     }
     row = {
         "experiment": "default",
-        "network": network,
+        "network": _as_text(network),
         "accelerator_configuration": target.accelerator.name.title().replace("-", "_"),
-        "system_config": target.system_config,
-        "memory_mode": target.memory_mode,
+        "system_config": _as_text(target.system_config),
+        "memory_mode": _as_text(target.memory_mode),
         "core_clock": target.core_clock_hz,
         "arena_cache_size": (1 << target.accelerator.address_bits if cache is None else cache)
         / 1024,
@@ -49,3 +50,8 @@ def summary_csv(compiled: CompiledModel, network: str) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([row.keys(), row.values()])
     return text.getvalue()
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
+    return "'" * name.lstrip().startswith(("=", "+", "-", "@")) + printable(name)

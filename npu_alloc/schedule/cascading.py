@@ -21,16 +21,28 @@ _ROUNDS = 6
 
 def least_peak(run: Run, enough: int) -> int:
     """Or `enough`, if that is more: a peak that something else sets anyway."""
-    peaks = [enough]
-    for last in range(len(run.passes)):
-        best = max(peaks[last], run.bytes_needed(Cut(last, last)))
+    return tightest_step(run, range(len(run.passes)), enough)[0]
+
+
+def tightest_step(run: Run, part: range, enough: int) -> tuple[int, Cut | None]:
+    """The least peak of some of a run's passes, and the step that sets it unless `enough` does."""
+    peaks = {part.start: enough}
+    setters: dict[int, Cut | None] = {part.start: None}
+    for last in part:
+        first, best = last, max(peaks[last], run.bytes_needed(Cut(last, last)))
         sketches = run.sketches(last, best) if best > enough else ()
-        for bound, first in sorted((max(peaks[s.first], s.least_bytes), s.first) for s in sketches):
+        bounds = (
+            (max(peaks[s.first], s.least_bytes), s.first) for s in sketches if s.first in part
+        )
+        for bound, start in sorted(bounds):
             if bound >= best:
                 break
-            best = min(best, max(bound, run.least_bytes(first, last)))
-        peaks.append(best)
-    return peaks[-1]
+            if (size := max(bound, run.least_bytes(start, last))) < best:
+                first, best = start, size
+        peaks[last + 1] = best
+        setters[last + 1] = Cut(first, last) if best > peaks[first] else setters[first]
+    end = max(peaks)
+    return peaks[end], setters[end]
 
 
 @dataclass(slots=True)

@@ -112,6 +112,7 @@ class _Meter:
             work=work,
             block=self._block,
             kernels=self._parts.total(),
+            weight_bytes=self._prices.job.weight_bytes,
             macs=outputs * work.weights_per_channel,
             operations=outputs
             * work.window.taps

@@ -35,6 +35,11 @@ class Accelerator:
     """Whether our lowering is this hardware's. If not, every figure is an estimate."""
 
     @property
+    def can_have_dedicated_cache(self) -> bool:
+        """An Ethos-U55 can only read through its second port, so its arena must be in SRAM."""
+        return "Dedicated" in self.default_memory_mode
+
+    @property
     def core(self) -> Core:
         return _CORES[min(self.macs, 256)]
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 
 from ..errors import InputError, choose
 from ..files import PathLike
@@ -16,7 +17,7 @@ from .memory import Area, MemoryType, Timing, parse_area
 
 _PORTS = ("Axi0", "Axi1")
 _ROLES = ("const", "arena", "cache")
-_TIMING_KEYS = [field.name for field in fields(Timing)]
+_TIMING_KEYS = [key.name for key in fields(Timing)]
 _SYSTEM_KEYS = ["inherit", "core_clock", "axi0_port", "axi1_port"] + [
     f"{area}_{key}" for area in [*(area.value for area in Area), "Shram"] for key in _TIMING_KEYS
 ]
@@ -38,6 +39,7 @@ class Target:
     """In Sram_Only, where Vela's convention is to report them as OnChipFlash."""
     core_clock_hz: float
     timing: Mapping[Area, Timing]
+    files: Configuration = field(compare=False, repr=False)
 
     @property
     def has_dedicated_cache(self) -> bool:
@@ -67,6 +69,28 @@ def load_target(
     """Resolve the target from the values of Vela's flags of the same names."""
     accelerator = ACCELERATORS[choose(accelerator_config, ACCELERATORS, "accelerator")]
     files = Configuration([config] if isinstance(config, str | os.PathLike) else config)
+    return _resolve(accelerator, files, system_config, memory_mode, arena_cache_size)
+
+
+def other_memory_modes(target: Target) -> list[Target]:
+    """One for each other way in which its files and its system can lay the memories out."""
+    accelerator = target.accelerator
+    found = {(target.const_area, target.arena_area): target}
+    for name in target.files.names("Memory_Mode"):
+        with suppress(InputError):
+            other = _resolve(accelerator, target.files, target.system_config, name, None)
+            if accelerator.can_have_dedicated_cache or not other.has_dedicated_cache:
+                found.setdefault((other.const_area, other.arena_area), other)
+    return list(found.values())[1:]
+
+
+def _resolve(
+    accelerator: Accelerator,
+    files: Configuration,
+    system_config: str | None,
+    memory_mode: str | None,
+    arena_cache_size: int | str | None,
+) -> Target:
     system = files.section("System_Config", system_config, accelerator.default_system_config)
     mode = files.section("Memory_Mode", memory_mode, accelerator.default_memory_mode)
     system.refuse_misspellings(_SYSTEM_KEYS)
@@ -91,6 +115,7 @@ def load_target(
         constants_occupy_sram=in_sram,
         core_clock_hz=system.get("core_clock", _number, 1.0),
         timing=timing,
+        files=files,
     )
 
 
@@ -111,8 +136,7 @@ def _check_areas(system: Section, mode: Section, const: Area, arena: Area, cache
 
 def _timing(system: Section, area: Area) -> Timing:
     scale, *counts = (
-        system.get(f"{area.value}_{field.name}", _number, getattr(Timing(), field.name))
-        for field in fields(Timing)
+        system.get(f"{area.value}_{key}", _number, getattr(Timing(), key)) for key in _TIMING_KEYS
     )
     return Timing(scale, *map(int, counts))
 

@@ -67,10 +67,14 @@ class Configuration:
                     {key.lower(): _Entry(value, origin) for key, value in keys.items()}
                 )
 
+    def names(self, kind: str) -> list[str]:
+        prefix = f"{kind.lower()}."
+        return [t[len(prefix) :] for key, (t, _) in self._titles.items() if key.startswith(prefix)]
+
     def section(self, kind: str, name: str | None, default: str) -> Section:
         """With no name: the section called `default`, or else the only one of its kind."""
         prefix = f"{kind.lower()}."
-        names = [t[len(prefix) :] for key, (t, _) in self._titles.items() if key.startswith(prefix)]
+        names = self.names(kind)
         flag = "--" + kind.lower().replace("_", "-")
         files = ", ".join(self._paths)
         if not names:

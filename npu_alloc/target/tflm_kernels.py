@@ -101,6 +101,29 @@ _CUSTOM = _by_name(
     }
 )
 
+# The resolver's methods that are not "Add" and the operator's words.
+_METHODS = {
+    "BATCH_MATMUL": "BatchMatMul",
+    "CUMSUM": "CumSum",
+    "PADV2": "PadV2",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": "UnidirectionalSequenceLSTM",
+    "ethos-u": "EthosU",
+    "CIRCULAR_BUFFER": "CircularBuffer",
+    "TFLM_DECODE": "Decode",
+    "TFLite_Detection_PostProcess": "DetectionPostprocess",
+}
+
+
+def resolver_method(op: Operator) -> str | None:
+    """The method of MicroMutableOpResolver that registers it, if there is one."""
+    if op.kind == "CUSTOM":
+        words = op.label.removeprefix("Signal")
+        is_known = op.label in _CUSTOM
+    else:
+        words = op.kind.title().replace("_", "")
+        is_known = op.kind in _PLAIN or op.kind in _CONVERSIONS or op.kind in _OPERANDS
+    return f"Add{_METHODS.get(op.label, words)}" if is_known else None
+
 
 def missing_kernel(op: Operator, graph: Subgraph) -> str | None:
     """What completes "TFLite Micro has no kernel for ...", or None if it has one.

@@ -1,0 +1,54 @@
+"""The command's two streams: results on standard output, and all else on standard error."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+from typing import TextIO
+
+from ..errors import InputError
+from ..pipeline import Progress
+from ..report.text import printable
+
+_QUIET_SECONDS = 2
+
+
+def say(label: str, message: str, *details: str) -> None:
+    lines = [f"npu-alloc: {label}: {message}", *(f"  {line}" for line in details)]
+    print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
+
+
+def show(text: str) -> None:
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        # Python flushes once more on exit, which must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise InputError(
+            f"cannot write to standard output: {error.strerror}. Send it somewhere with room."
+        ) from error
+
+
+def takes_colour(stream: TextIO | None) -> bool:
+    is_wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return is_wanted and stream is not None and stream.isatty()
+
+
+def progress(args: argparse.Namespace) -> Progress:
+    """A run that verifies can be long, so it says now and then where it is, even unasked.
+    So does any run that someone is watching."""
+    start = last = time.perf_counter()
+    is_long = args.verify or (sys.stderr is not None and sys.stderr.isatty())
+
+    def tell(stage: str) -> None:
+        nonlocal last
+        now = time.perf_counter()
+        if args.verbose_progress or (is_long and now - last >= _QUIET_SECONDS):
+            last = now
+            say(f"{now - start:6.2f} s", stage)
+
+    return tell

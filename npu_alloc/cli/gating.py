@@ -1,0 +1,43 @@
+"""--baseline, --tolerance and --update-baseline, for all the models of a run."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..findings import Comparison
+from ..gate.baseline import read_baseline
+from ..gate.growth import OtherSettings, compare
+from ..gate.tolerance import parse_tolerance
+from ..records import Plan
+
+
+class Gate:
+    def __init__(self, args: argparse.Namespace) -> None:
+        """A bad baseline is refused here, before any planning."""
+        self._tolerance = parse_tolerance(args.tolerance)
+        self._refreshes = args.update_baseline
+        self._baseline = baseline = read_baseline(args.baseline, may_be_new=self._refreshes)
+        keys = (baseline.keys_of if self._refreshes else baseline.required_keys)(args.models)
+        self._keys = dict(zip(args.models, keys, strict=True))
+
+    def compare(self, plan: Plan) -> Comparison | None:
+        """In a refresh nothing fails, and what cannot be compared is simply replaced."""
+        key = self._keys[plan.model_path]
+        if key is None:
+            return None
+        try:
+            comparison = compare(plan, self._baseline, key, self._tolerance)
+        except OtherSettings:
+            if self._refreshes:
+                return None
+            raise
+        return replace(comparison, excesses=()) if self._refreshes else comparison
+
+    def refreshed(self, plans: Sequence[Plan]) -> bytes:
+        return self._baseline.refreshed(plans)
+
+    def others(self) -> list[str]:
+        """The baseline's models that the run does not name."""
+        return sorted(self._baseline.entries.keys() - self._keys.values() - {""})

@@ -1,0 +1,100 @@
+"""Reads the models, and then plans, compiles, gates and explains each.
+
+What only some flags need is imported where it is used, so that planning alone starts quickly.
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tflite_frontend import Model
+
+from ..findings import Comparison, Verdict
+from ..gate.budgets import budget_warnings, check_budgets
+from ..gate.names import short_names
+from ..options import Options
+from ..pipeline import Progress, load_model, plan_model, target_for
+from ..precompiled.contents import read_contents
+from ..records import CompiledModel, Outcome, Plan, Verification
+from ..target.description import Target
+from ..target.memory import Area
+from .outputs import Output, model_outputs
+
+if TYPE_CHECKING:
+    from .gating import Gate
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    path: str
+    name: str
+    model: Model
+    target: Target
+    outputs: Sequence[Output]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    job: Job
+    verdict: Verdict
+    compiled: CompiledModel | None
+    verification: Verification | None
+    front: tuple[Outcome, ...]
+    """For the page, which has it even without --sweep."""
+
+
+def read_jobs(args: argparse.Namespace) -> list[Job]:
+    jobs = []
+    for path, name in zip(args.models, short_names(args.models), strict=True):
+        _, model = load_model(path)
+        target = target_of(args, path, model, args.accelerator_config)
+        jobs.append(Job(path, name, model, target, model_outputs(args, path, target)))
+    return jobs
+
+
+def target_of(args: argparse.Namespace, path: str, model: Model, accelerator: str | None) -> Target:
+    flags = ("config", "system_config", "memory_mode", "arena_cache_size")
+    return target_for(path, model, accelerator, **{flag: getattr(args, flag) for flag in flags})
+
+
+def run_job(
+    job: Job, args: argparse.Namespace, options: Options, gate: Gate | None, tell: Progress
+) -> Result:
+    planner = partial(plan_model, job.path, job.model, job.target, tell=tell)
+    if args.html is not None and not read_contents(job.model):
+        options = replace(options, sweep=True)
+    compiled = verification = None
+    if job.outputs or args.verify:
+        from .building import build
+
+        compiled, verification = build(args, job.target, options, planner, tell)
+    swept = compiled.plan if compiled else planner(options)
+    plan = swept if args.sweep else replace(swept, front=())
+    comparison = gate.compare(plan) if gate else None
+    verdict = Verdict(
+        name=job.name,
+        plan=plan,
+        over_budget=tuple(check_budgets(plan)),
+        comparison=comparison,
+        warnings=_warnings(plan, comparison, verification),
+    )
+    if args.explain or args.html or any(e.area == Area.SRAM.value for e in verdict.excesses):
+        from ..explain import explanation_of
+
+        verdict = replace(verdict, explanation=explanation_of(plan, tell))
+    return Result(job, verdict, compiled, verification, swept.front)
+
+
+def _warnings(
+    plan: Plan, comparison: Comparison | None, verification: Verification | None
+) -> tuple[str, ...]:
+    return (
+        *plan.warnings,
+        *budget_warnings(plan),
+        *(comparison.warnings if comparison else ()),
+        *(verification.warnings if verification else ()),
+    )

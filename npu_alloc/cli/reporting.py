@@ -1,0 +1,100 @@
+"""Turns a run's results into what it prints and the reports that it writes.
+
+What only some flags need is imported where it is used, so that planning alone starts quickly.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from ..report import format_report
+from ..report.c_array import identifier
+from ..report.compiled import compiled_json, compiled_summary
+from ..report.text import printable
+from ..report.verdicts import verdict_table
+from .arguments import LISTINGS
+from .jobs import Result
+
+
+def text_report(
+    args: argparse.Namespace, results: Sequence[Result], written: Collection[str], colour: bool
+) -> str:
+    listings = {flag: getattr(args, flag) for flag in LISTINGS}
+    listings["memory_map"] &= not args.explain  # That has one of its own.
+    parts = []
+    for result in results:
+        text = format_report(result.verdict.plan, **listings, colour=colour)
+        if result.compiled:
+            paths = [output.path for output in result.job.outputs if output.path in written]
+            text += compiled_summary(result.compiled, result.verification, paths)
+        parts += [text, explanation_text(args, result)]
+    if args.baseline is not None or len(results) > 1:
+        parts.append(_joined(verdict_table([result.verdict for result in results])))
+    own = {output.path for result in results for output in result.job.outputs}
+    parts.append(_joined([f"Wrote {printable(path)}" for path in written if path not in own]))
+    return "\n".join(filter(None, parts))
+
+
+def explanation_text(args: argparse.Namespace, result: Result) -> str:
+    verdict = result.verdict
+    if not verdict.explanation or not (args.explain or verdict.excesses):
+        return ""
+    from ..report.explanation import full_explanation, short_explanation
+
+    form = full_explanation if args.explain else short_explanation
+    return _joined(form(verdict.plan, verdict.explanation))
+
+
+def reports(args: argparse.Namespace, results: Sequence[Result]) -> dict[str, str]:
+    """By path. These are written whether or not a gate fails."""
+    verdicts, texts = [result.verdict for result in results], {}
+    if args.json is not None:
+        texts[args.json] = json.dumps(_json(results), indent=2) + "\n"
+    if args.markdown is not None:
+        from ..report.markdown import markdown_report
+
+        texts[args.markdown] = markdown_report(verdicts)
+    if args.junit is not None:
+        from ..report.junit import junit_report
+
+        texts[args.junit] = junit_report(verdicts)
+    if args.html is not None:
+        from ..report.page import html_page
+
+        texts[args.html] = html_page(verdicts[0], results[0].front)
+    return texts
+
+
+def firmware_files(args: argparse.Namespace, results: Sequence[Result]) -> dict[str, bytes]:
+    files = {
+        output.path: output.contents(result.compiled)
+        for result in results
+        if result.compiled
+        for output in result.job.outputs
+    }
+    if args.header is not None:
+        from ..deployment import deployment_of
+        from ..report.c_header import c_header
+
+        plan, prefix = results[0].verdict.plan, identifier(args.header).upper()
+        files[args.header] = c_header(plan, deployment_of(plan), prefix).encode()
+    return files
+
+
+def _json(results: Sequence[Result]) -> dict[str, Any]:
+    from ..report.as_json import FORMAT, findings_json, json_report
+
+    models = {
+        result.verdict.name: json_report(result.verdict.plan)
+        | (compiled_json(result.compiled, result.verification) if result.compiled else {})
+        | findings_json(result.verdict)
+        for result in results
+    }
+    return {"format": FORMAT, "models": models} if len(results) > 1 else models.popitem()[1]
+
+
+def _joined(lines: Sequence[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)

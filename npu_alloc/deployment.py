@@ -1,0 +1,38 @@
+"""What a firmware must know of the file that a plan is written as. It needs no encoder."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from tflite_frontend.offline_plan import read_offline_plan
+
+from .backends.ethos_u.container import build_container
+from .compiling import check_has_backend, check_sizes_are_known
+from .findings import Deployment
+from .pipeline import blaming
+from .records import Plan
+from .target.tflm_arena import runtime_bytes
+
+
+def deployment_of(plan: Plan) -> Deployment:
+    check_sizes_are_known(plan)
+    placement, model = plan.placement, plan.model
+    if not plan.is_precompiled:
+        check_has_backend(plan.target)
+        with blaming(plan.model_name):
+            model = build_container(model, placement, plan.target, defaultdict(bytes), b"").model
+    main, offsets = model.subgraphs[0], read_offline_plan(model)
+    assert offsets is not None
+    inputs, outputs = (
+        tuple(
+            (main.tensors[index], offsets[index] if offsets[index] >= 0 else None) for index in ends
+        )
+        for ends in (main.inputs, main.outputs)
+    )
+    operators = {op.label: op for graph in model.subgraphs for op in graph.operators}
+    return Deployment(
+        runtime_bytes=runtime_bytes(model, placement.reserved(placement.arena)),
+        inputs=inputs,
+        outputs=outputs,
+        operators=tuple(operators[label] for label in sorted(operators)),
+    )

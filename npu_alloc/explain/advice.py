@@ -1,0 +1,92 @@
+"""Plans each idea, and keeps its figures. Nothing here is a guess.
+
+Each is judged by its smallest plan, because a plan for speed takes whatever SRAM it is allowed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..errors import InputError, VerificationError
+from ..findings import Advice
+from ..pipeline import Progress, smallest_plan
+from ..records import Placement, Plan
+from ..target.description import Target
+from ..target.memory import Area
+from .ideas import Idea, Ideas
+
+_PASSES_IN_ALL = 3000  # Of all trials together, so that a large model does not take minutes.
+_FEWEST_TRIALS, _MOST_TRIALS = 3, 24
+
+
+def advise(plan: Plan, tell: Progress) -> tuple[list[Advice], list[str]]:
+    """The advice, and notes on what was not tried."""
+    adviser = _Adviser(plan, tell)
+    found = [advice for idea in Ideas(plan, adviser.smallest) if (advice := adviser.weigh(idea))]
+    found.sort(key=lambda advice: -advice.saving)
+    return [*adviser.without_change(), *found], list(dict.fromkeys(adviser.notes))
+
+
+class _Adviser:
+    def __init__(self, plan: Plan, tell: Progress) -> None:
+        self._plan, self._tell = plan, tell
+        self._budget = plan.options.budget(Area.SRAM.value)
+        self.smallest, self._cycles = plan.placement, plan.outcome.cycles or 0
+        if plan.outcome.used != plan.ends[0].used:
+            self.smallest, self._cycles = smallest_plan(
+                plan.model_path, plan.model, plan.target, plan.options
+            )
+        passes = len(plan.placement.schedule.program.passes)
+        self._trials_left = min(max(_PASSES_IN_ALL // passes, _FEWEST_TRIALS), _MOST_TRIALS)
+        self.notes: list[str] = []
+
+    def without_change(self) -> Iterator[Advice]:
+        plan, size = self._plan, self.smallest.sram.size
+        if (saving := plan.placement.sram.size - size) > 0:
+            is_enough = (
+                plan.alternative.optimise == "Size"
+                and plan.alternative.used[Area.SRAM.value] == size
+            )
+            flags = "--optimise Size" + " and no budget but for SRAM" * (not is_enough)
+            text = f"Take the smallest plan, with {flags}"
+            yield Advice("optimise", text, size, saving, self._cycles, self._fits(size))
+
+    def weigh(self, idea: Idea) -> Advice | None:
+        """Its mildest step. Over budget, the mildest that fits, or the last that still gains."""
+        best = None
+        for trial in idea:
+            if not self._trials_left:
+                self.notes.append("Not every change was tried, as the model is slow to plan.")
+                break
+            self._trials_left -= 1
+            self._tell(f"planning again: {trial.text}")
+            try:
+                placement, cycles = smallest_plan(
+                    self._plan.model_path, trial.model, trial.target, trial.options
+                )
+            except InputError:  # The change is not one that this model allows.
+                break
+            except VerificationError as error:
+                self.notes.append(
+                    f'The plan for "{trial.text}" failed our own check ({error}). '
+                    "Please report this bug."
+                )
+                break
+            size = placement.sram.size
+            saving = _in_sram(self.smallest, self._plan.target) - _in_sram(placement, trial.target)
+            if trial.target.constants_occupy_sram:
+                saving = self.smallest.sram.size - size
+            if best and saving <= best.saving:
+                break
+            best = Advice(trial.kind, trial.text, size, saving, cycles, self._fits(size))
+            if best.fits is not False or saving <= 0:
+                break
+        return best
+
+    def _fits(self, size: int) -> bool | None:
+        return None if self._budget is None else size <= self._budget
+
+
+def _in_sram(placement: Placement, target: Target) -> int:
+    used = placement.used()
+    return used[Area.SRAM.value] + used[target.const_area.value] * target.constants_occupy_sram

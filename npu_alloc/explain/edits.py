@@ -1,0 +1,171 @@
+"""A model with other types or other operators, to plan and never to run.
+
+Scales and weights that it needs are made up. SRAM does not depend on their values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tflite_frontend.builder import GraphBuilder, quantized
+from tflite_frontend.graph import DataType, Model, Operator, Subgraph, Tensor
+from tflite_frontend.simplify import readers_of
+
+Chain = tuple[int, ...]
+"""The positions of operators, each of which alone reads the one before."""
+
+_QUANTISED = (DataType.INT8, DataType.UINT8, DataType.INT16)
+_BIAS_OPERAND = {"CONV_2D": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 2, "TRANSPOSE_CONV": 3}
+_SCALE = 1 / 32
+_FIXED_SCALING = {
+    "SOFTMAX": quantized(1 / 256, -128),
+    "LOGISTIC": quantized(1 / 256, -128),
+    "TANH": quantized(1 / 128),
+}
+
+
+def float_inputs(graph: Subgraph) -> list[int]:
+    """The QUANTIZE operators that alone read a float input."""
+    readers = readers_of(graph)
+    return [
+        readers[index][0]
+        for index in dict.fromkeys(graph.inputs)
+        if graph.tensors[index].dtype is DataType.FLOAT32 and index not in graph.outputs
+        if len(readers[index]) == 1 and _is_unary(graph.operators[readers[index][0]], "QUANTIZE")
+    ]
+
+
+def last_operators(graph: Subgraph, positions: Iterable[int]) -> list[int]:
+    """Of those operators, the ones that make only outputs of the model, which nothing reads."""
+    readers = readers_of(graph)
+    return [
+        at
+        for at in positions
+        if _sources(graph, at) and graph.operators[at].outputs
+        if all(
+            index in graph.outputs and not readers[index] for index in graph.operators[at].outputs
+        )
+    ]
+
+
+def without_first(model: Model, positions: Collection[int]) -> Model:
+    """What those operators made, the application now gives."""
+    graph = model.subgraphs[0]
+    results = {graph.operators[at].inputs[0]: graph.operators[at].outputs[0] for at in positions}
+    inputs = tuple(results.get(index, index) for index in graph.inputs)
+    return _with_main(model, replace(graph, inputs=inputs), positions)
+
+
+def without_last(model: Model, positions: Collection[int]) -> Model:
+    """What those operators read, the application now reads."""
+    graph = model.subgraphs[0]
+    sources = {
+        index: _sources(graph, at) for at in positions for index in graph.operators[at].outputs
+    }
+    outputs = dict.fromkeys(i for index in graph.outputs for i in sources.get(index, [index]))
+    return _with_main(model, replace(graph, outputs=tuple(outputs)), positions)
+
+
+def all_int8(model: Model) -> Model:
+    return replace(model, subgraphs=tuple(map(_all_int8, model.subgraphs)))
+
+
+def cpu_chains(graph: Subgraph, on_cpu: Collection[int]) -> list[Chain]:
+    """Those that go from one quantised tensor to another, as DEQUANTIZE, GELU, QUANTIZE does."""
+    readers, chains = readers_of(graph), []
+
+    def is_link(at: int) -> bool:
+        return at in on_cpu and len(_sources(graph, at)) == len(graph.operators[at].outputs) == 1
+
+    for start in filter(is_link, sorted(on_cpu)):
+        chain = [start]
+        while graph.tensors[_sources(graph, start)[0]].dtype in _QUANTISED:
+            (result,) = graph.operators[chain[-1]].outputs
+            if graph.tensors[result].dtype in _QUANTISED:
+                chains.append(tuple(chain))
+                break
+            if (
+                len(readers[result]) != 1
+                or result in graph.outputs
+                or not is_link(readers[result][0])
+            ):
+                break
+            chain.append(readers[result][0])
+    return chains
+
+
+def with_stand_ins(model: Model, chains: Sequence[Chain]) -> tuple[Model, str] | None:
+    """Each chain becomes the simplest NPU operator between its shapes. Also says which."""
+    graph, builder = model.subgraphs[0], GraphBuilder()
+    builder.tensors = list(graph.tensors)
+    operators, dropped, names = list(graph.operators), set[int](), []
+    for chain in chains:
+        source, result = _sources(graph, chain[0])[0], operators[chain[-1]].outputs
+        if name := _stand_in(builder, source, graph.tensors[result[0]]):
+            operators[chain[-1]] = replace(builder.operators[-1], outputs=result)
+            dropped.update(chain[:-1])
+            names.append(name)
+    graph = replace(graph, tensors=tuple(builder.tensors), operators=tuple(operators))
+    return (_with_main(model, graph, dropped), names[0]) if names else None
+
+
+def _stand_in(builder: GraphBuilder, source: int, result: Tensor) -> str | None:
+    before, after = builder.shape(source), result.shape
+    if before == after:
+        builder.apply("RELU", source)
+        return "a RELU"
+    if len(before) != 4 or len(after) != 4 or before[0] != after[0] or 0 in before + after:
+        return None
+    more = [new - old for old, new in zip(before, after, strict=True)]
+    if min(more) == more[3] == 0 and after[1] < 2 * before[1]:
+        builder.pad(source, [(n // 2, n - n // 2) for n in more])
+        return "a PAD"
+    strides = -(-before[1] // after[1]), -(-before[2] // after[2])
+    if builder.tensors[source].quantization is None:
+        return None
+    made = builder.conv(source, after[3], strides, strides)
+    return f"a {strides[0]}x{strides[1]} convolution" if builder.shape(made) == after else None
+
+
+def _all_int8(graph: Subgraph) -> Subgraph:
+    biases = {
+        op.inputs[number]
+        for op in graph.operators
+        if (number := _BIAS_OPERAND.get(op.kind, len(op.inputs))) < len(op.inputs)
+    }
+    scalings = {i: _FIXED_SCALING.get(op.kind) for op in graph.operators for i in op.outputs}
+
+    def converted(index: int, tensor: Tensor) -> Tensor:
+        if tensor.dtype is not DataType.FLOAT32 or tensor.is_sparse:
+            return tensor
+        dtype, scale, data = DataType.INT8, _SCALE, None
+        if index in biases:
+            dtype, scale = DataType.INT32, _SCALE**2
+        if tensor.data is not None:
+            data = np.ones(tensor.elements, dtype.numpy).tobytes()
+        scaling = scalings.get(index) or quantized(scale)
+        return replace(tensor, dtype=dtype, quantization=scaling, data=data)
+
+    operators = (
+        replace(op, kind="QUANTIZE", options={}) if _is_unary(op, "DEQUANTIZE") else op
+        for op in graph.operators
+    )
+    tensors = (converted(index, tensor) for index, tensor in enumerate(graph.tensors))
+    return replace(graph, tensors=tuple(tensors), operators=tuple(operators))
+
+
+def _is_unary(op: Operator, kind: str) -> bool:
+    return op.kind == kind and len(op.inputs) == len(op.outputs) == 1
+
+
+def _sources(graph: Subgraph, position: int) -> list[int]:
+    inputs = graph.operators[position].present_inputs
+    return [index for index in inputs if not graph.tensors[index].is_constant]
+
+
+def _with_main(model: Model, graph: Subgraph, dropped: Collection[int]) -> Model:
+    operators = tuple(op for at, op in enumerate(graph.operators) if at not in dropped)
+    return replace(model, subgraphs=(replace(graph, operators=operators), *model.subgraphs[1:]))

@@ -1,0 +1,128 @@
+"""Why the peak's cascade starts and ends where it does, and how high the other passes stand.
+
+The bytes of the cascades that were not chosen are worked out as the scheduler does it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tflite_frontend.operations import Engine
+from tflite_frontend.passes import Pass
+from tflite_frontend.striping import MAX_PASSES
+
+from ..findings import Height
+from ..liveness.lifetimes import Lifetimes
+from ..records import Placement, Plan
+from ..report.text import counted
+from ..schedule.cascading import tightest_step
+from ..schedule.runs import Cut, Occupation
+from ..schedule.stripes import UNLIMITED
+from ..target.memory import Area
+
+
+def next_peak(placement: Placement, step: int) -> Height | None:
+    """The runtime's own steps hold nothing that their neighbours do not."""
+    steps = zip(placement.schedule.steps, placement.sram.live_bytes, strict=True)
+    heights = [
+        Height(other.name, live)
+        for other, live in steps
+        if other is not placement.schedule.steps[step]
+        if other.passes[0].operation.engine is not Engine.RUNTIME
+    ]
+    return max(heights, key=lambda height: height.sram_bytes, default=None)
+
+
+class Extent:
+    def __init__(self, plan: Plan, step: int) -> None:
+        schedule = plan.placement.schedule
+        program, in_sram = schedule.program, plan.placement.sram.ranges.slots
+        lifetimes = Lifetimes(program, [(item,) for item in program.passes])
+        shares = plan.options.tensor_allocator != "LinearAlloc"
+        self._plan, self._step = plan, schedule.steps[step]
+        self._runs = Occupation(program, lifetimes, in_sram.__contains__, shares).runs()
+        self._run = next(run for run in self._runs if self._step.passes[0] in run.passes)
+        self._first = self._run.passes.index(self._step.passes[0])
+        self._last = self._first + len(self._step.passes) - 1
+        self._neighbours = schedule.steps[max(step - 1, 0) : step + 2]
+
+    def reasons(self) -> Iterator[str]:
+        step, run, first, last = self._step, self._run, self._first, self._last
+        if not run.has_stripes:
+            yield f"It is no cascade, so its tensors are whole: {self._obstacle(step.passes[0])}."
+            return
+        if step.stripes:
+            yield f"It runs in stripes of {counted(step.stripe_height or 0, 'row')}."
+        else:
+            yield "It runs whole, although it could be striped."
+        if first == 0:
+            start = self._obstacle(self._neighbours[0].passes[-1])
+        else:
+            sooner = [(s.first, last) for s in run.sketches(last, UNLIMITED) if s.first < first]
+            start = self._longer(sooner, run.passes[first - 1])
+        yield f"It starts at {step.passes[0].name}: {start}."
+        if last + 1 == len(run.passes):
+            end = self._obstacle(self._neighbours[-1].passes[0])
+        else:
+            ends = range(last + 1, min(first + MAX_PASSES, len(run.passes)))
+            later = [
+                (first, at)
+                for at in ends
+                if any(s.first == first for s in run.sketches(at, UNLIMITED))
+            ]
+            end = self._longer(later, run.passes[last + 1])
+        yield f"It ends at {step.passes[-1].name}: {end}."
+
+    def next_floor(self) -> Height | None:
+        floor = None
+        for run in self._runs:
+            count = len(run.passes)
+            parts = [range(self._first), range(self._last + 1, count)]
+            if run.passes[0].operation.engine is Engine.RUNTIME:
+                continue
+            for part in parts if run is self._run else [range(count)]:
+                size, cut = tightest_step(run, part, floor.sram_bytes if floor else 0)
+                if cut:
+                    names = dict.fromkeys(run.passes[at].name for at in (cut.first, cut.last))
+                    floor = Height(" to ".join(names), size)
+        return floor
+
+    def _obstacle(self, item: Pass) -> str:
+        """Why a pass can be in no cascade."""
+        engine, passes = item.operation.engine, self._plan.placement.schedule.program.passes
+        if item is passes[0]:
+            return "the application fills the model's inputs whole, before the run"
+        if item is passes[-1]:
+            return "the application reads the model's outputs whole, after the run"
+        if engine is Engine.RUNTIME:
+            return f"the runtime copies whole tensors where {item.name}"
+        if engine is Engine.CPU:
+            reason = next(op.reason for op in self._plan.cpu_operators if op.name == item.name)
+            return f"{item.name} runs on the CPU ({reason})"
+        return f"{item.name} cannot be cut into rows"
+
+    def _longer(self, choices: list[tuple[int, int]], neighbour: Pass) -> str:
+        """Why none of those longer cascades was taken."""
+        run, plan = self._run, self._plan
+        if not choices:
+            if len(self._step.passes) == MAX_PASSES:
+                return f"a cascade has {MAX_PASSES} passes at most"
+            return f"with {neighbour.name}, one pass would read a tensor that a later one writes"
+        least, first, last = min((run.least_bytes(*choice), *choice) for choice in choices)
+        best = (
+            f"from {run.passes[first].name}"
+            if first < self._first
+            else f"to {run.passes[last].name}"
+        )
+        if least > run.bytes_needed(Cut(self._first, self._last, self._step.stripe_height)):
+            return (
+                "each further pass keeps its rows live too, so a longer cascade would need "
+                f"{least:,} B at best ({best})"
+            )
+        sram = Area.SRAM.value
+        if plan.outcome.used[sram] > plan.ends[0].used[sram]:
+            return f"a longer one ({best}) could do with {least:,} B, but this plan buys speed"
+        return (
+            f"a longer one ({best}) could do with {least:,} B, but no smaller or faster plan "
+            "was found with it"
+        )

@@ -1,0 +1,108 @@
+"""What is live at a step: why each buffer is, and what its bytes are spent on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tflite_frontend.graph import Tensor
+from tflite_frontend.operations import Engine, frame_of
+from tflite_frontend.passes import Pass
+
+from ..findings import Composition, Holder
+from ..records import Placement, Plan, Purpose, Slot
+from ..report.entries import Entry, entries
+from ..report.text import counted
+from ..sizes import round_up
+from ..target.memory import BRICK_CHANNELS, Layout
+
+_REASONS = {
+    Purpose.WEIGHT_BUFFER: "weights, copied here to save time because there is room",
+    Purpose.VARIABLE: "state, kept from one run to the next",
+    Purpose.ARENA: "all that the compiled model asks for",
+}
+
+
+def holders(plan: Plan, step: int) -> tuple[Holder, ...]:
+    live = sorted(_live(plan.placement, step), key=lambda entry: -entry.buffer.size)
+    return tuple(
+        Holder(
+            entry.buffer.name,
+            entry.buffer.size,
+            entry.storage,
+            _REASONS.get(entry.purpose) or _reason(plan.placement, entry, step),
+        )
+        for entry in live
+    )
+
+
+def composition(placement: Placement, step: int) -> Composition:
+    sram, live = placement.sram, _live(placement, step)
+    data = weights = padding = rounding = gaps = top = 0
+    for entry in sorted(live, key=lambda entry: entry.offset):
+        size = entry.buffer.size
+        if entry.purpose is Purpose.WEIGHT_BUFFER:
+            weights += size
+        elif entry.purpose is Purpose.ARENA:
+            data += size
+        else:
+            owners = (placement.schedule.program.tensors[t] for t in entry.owners)
+            slots = (sram.ranges.slots[t] for t in entry.owners)
+            padded, plain = max(map(_bytes, owners, slots))
+            data, padding, rounding = (
+                data + plain,
+                padding + padded - plain,
+                rounding + size - padded,
+            )
+        if 0 < entry.offset - top < entry.buffer.alignment:
+            gaps += entry.offset - top
+        top = max(top, entry.end)
+    idle = sram.size - sram.live_bytes[step]
+    gaps = min(gaps, idle)
+    shared = sum(entry.buffer.size for entry in live) - sram.live_bytes[step]
+    return Composition(data, weights, padding, rounding + gaps, shared, idle - gaps)
+
+
+def _live(placement: Placement, step: int) -> list[Entry]:
+    return [entry for entry in entries(placement, placement.sram) if entry.is_live(step)]
+
+
+def _bytes(tensor: Tensor, slot: Slot) -> tuple[int, int]:
+    """With the spare channels of its last brick, and without."""
+    rows, columns, channels = frame_of(tensor.shape)
+    stored = round_up(channels, BRICK_CHANNELS) if slot.layout is Layout.NHCWB16 else channels
+    bits = (slot.rolling_rows or rows) * columns * tensor.dtype.bits
+    return round_up(bits * stored, 8) // 8, round_up(bits * channels, 8) // 8
+
+
+def _reason(placement: Placement, entry: Entry, step: int) -> str:
+    steps, tensor = placement.schedule.steps, entry.owners[0]
+    span = next(span for span in entry.buffer.lifetime if span.start <= step < span.stop)
+    uses = [(n, item) for n in range(span.start, span.stop) for item in steps[n].passes]
+    writers = [(n, p) for n, p in uses if any(v.tensor == tensor for v in p.operation.writes)]
+    readers = [(n, p) for n, p in uses if any(v.tensor == tensor for v in p.operation.reads)]
+    if not writers:
+        return f"read by {readers[-1][1].name}"
+    made_at, maker = writers[0]
+    if entry.purpose is Purpose.ROLLING:
+        turns = len(entry.owners) - 1
+        return f"rolls from {maker.name} to {_names([p for _, p in readers])}" + (
+            f"; {counted(turns, 'other tensor')} here too, in turn" * bool(turns)
+        )
+    origin = (
+        "a model input" if made_at == 0 else f"made {'here ' * (made_at == step)}by {maker.name}"
+    )
+    if not readers:
+        return f"{origin}, and never read"
+    read_at, reader = readers[-1]
+    if read_at == len(steps) - 1:
+        return f"{origin}, and kept as a model output"
+    if read_at == step:
+        where = " on the CPU" * (reader.operation.engine is Engine.CPU)
+        return f"{origin}, and whole when {reader.name} starts to read it{where}"
+    is_idle = all(n != step for n, _ in (*writers, *readers))
+    return f"{origin}, and {'waits, unused here,' if is_idle else 'kept whole'} for {reader.name}"
+
+
+def _names(passes: Sequence[Pass]) -> str:
+    names = [item.name for item in passes] or ["nothing"]
+    return " and ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"

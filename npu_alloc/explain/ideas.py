@@ -1,0 +1,245 @@
+"""The changes that are worth planning again, judging by what lies at the peak."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from tflite_frontend.graph import DataType, Model, Shape
+from tflite_frontend.passes import operator_name
+
+from ..options import Options
+from ..records import Placement, Plan
+from ..report.entries import entries, peak_step
+from ..report.text import dimensions, shortened
+from ..sizes import round_up
+from ..target.description import Target, other_memory_modes
+from ..target.memory import BRICK_CHANNELS, BUFFER_ALIGNMENT, Area, Layout
+from . import edits
+from .resizing import channel_groups, resized
+
+_WIDTHS = (Fraction(3, 4), Fraction(1, 2), Fraction(1, 4))
+_SIDES = (Fraction(7, 8), Fraction(3, 4), Fraction(1, 2))
+_LAYERS_TRIED = 3
+_SMALLEST_IMAGE = 16
+_NAME_WIDTH = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    kind: str
+    text: str
+    model: Model
+    target: Target
+    options: Options
+
+
+Idea = Iterable[Trial]
+"""One change, in steps from the mildest to the harshest."""
+
+
+class Ideas:
+    def __init__(self, plan: Plan, smallest: Placement) -> None:
+        self._plan, self._smallest = plan, smallest
+        self._model, self._graph = plan.model, plan.model.subgraphs[0]
+        step = peak_step(smallest)
+        live = [entry for entry in entries(smallest, smallest.sram) if entry.is_live(step)]
+        live.sort(key=lambda entry: -entry.buffer.size)
+        self._held = [t for entry in live for t in entry.owners if t < len(self._graph.tensors)]
+        """The main subgraph's tensors at the peak, the largest first."""
+        self._groups = channel_groups(self._graph)
+        names = {operator.name for operator in plan.cpu_operators}
+        positions = range(len(self._graph.operators))
+        self._on_cpu = {at for at in positions if self._title(at) in names}
+
+    def __iter__(self) -> Iterator[Idea]:
+        """The cheapest for the user first: flags, then the export, then the design."""
+        yield from ([trial] for trial in self._flags())
+        yield from ([trial] for trial in self._types())
+        yield from ([trial] for trial in self._cpu_operators())
+        yield from ([trial] for trial in self._memory_modes())
+        layers = {self._groups[t]: t for t in reversed(self._held) if t in self._groups}
+        tried = sorted(layers.values(), key=self._held.index)[:_LAYERS_TRIED]
+        yield from map(self._narrower, tried)
+        yield from map(self._whole_bricks, tried)
+        yield self._smaller_inputs()
+        if len(set(self._groups.values())) > len(tried[:1]):
+            yield self._all_narrower()
+
+    def _flags(self) -> Iterator[Trial]:
+        options = self._plan.options
+        others = {
+            f"Leave out --ignore-ops {','.join(options.ignore_ops)}": replace(
+                options, ignore_ops=()
+            ),
+            "Use --tensor-allocator HillClimb": replace(options, tensor_allocator="HillClimb"),
+            f"Use --cpu-tensor-alignment {BUFFER_ALIGNMENT}": replace(
+                options, cpu_tensor_alignment=BUFFER_ALIGNMENT
+            ),
+        }
+        for text, other in others.items():
+            if other != options:
+                yield Trial("option", text, self._model, self._plan.target, other)
+
+    def _types(self) -> Iterator[Trial]:
+        graph, operators = self._graph, self._graph.operators
+        floats = {t for t in self._held if graph.tensors[t].dtype is DataType.FLOAT32}
+        if first := edits.float_inputs(graph):
+            ends = [operators[at].present_inputs[0] for at in first]
+            dtype = graph.tensors[operators[first[0]].outputs[0]].dtype
+            text = f"Export with {dtype} in place of the float {self._listed('input', ends)}"
+            yield self._trial("float_input", text, edits.without_first(self._model, first))
+            floats -= set(ends)
+        last = edits.last_operators(
+            graph, (at for at in self._on_cpu if operators[at].kind == "DEQUANTIZE")
+        )
+        if floats & set(ends := [operators[at].outputs[0] for at in last]):
+            dtype = graph.tensors[operators[last[0]].present_inputs[0]].dtype
+            text = f"Export with {dtype} in place of the float {self._listed('output', ends)}"
+            yield self._trial("float_output", text, edits.without_last(self._model, last))
+        if floats - set(ends):
+            text = "Quantise every float tensor to int8"
+            yield self._trial("float_tensors", text, edits.all_int8(self._model))
+
+    def _cpu_operators(self) -> Iterator[Trial]:
+        """Those that touch a tensor at the peak, each with all that are like it."""
+        graph, operators = self._graph, self._graph.operators
+        near = {
+            at
+            for at in self._on_cpu
+            if not {*operators[at].present_inputs, *operators[at].outputs}.isdisjoint(self._held)
+        }
+        alike: dict[tuple[str, ...], list[edits.Chain]] = {}
+        for chain in edits.cpu_chains(graph, self._on_cpu):
+            alike.setdefault(tuple(operators[at].label for at in chain), []).append(chain)
+        for chains in alike.values():
+            chains.sort(key=near.isdisjoint)
+            if not near.isdisjoint(chains[0]) and (
+                found := edits.with_stand_ins(self._model, chains)
+            ):
+                text = (
+                    f"Replace {', '.join(map(self._title, chains[0]))}"
+                    f"{f' and {len(chains) - 1} more like it' * (len(chains) > 1)}, on the CPU, "
+                    f"with what the NPU can cascade (planned as {found[1]})"
+                )
+                yield self._trial("cpu_operator", text, found[0])
+        for at in edits.last_operators(graph, sorted(near)):
+            if operators[at].kind != "DEQUANTIZE" and len(operators) > 1:
+                text = f"Leave {self._title(at)} to the application, whose bytes are not counted"
+                yield self._trial("cpu_operator", text, edits.without_last(self._model, [at]))
+
+    def _memory_modes(self) -> Iterator[Trial]:
+        """A dedicated cache is made to meet a budget that is missed, or else to halve the SRAM."""
+        own, options, used = self._plan.target, self._plan.options, self._smallest.sram.size
+        budget = options.budget(Area.SRAM.value)
+        size = budget if budget is not None and budget < used else used // 2
+        size -= size % BUFFER_ALIGNMENT
+        for target in [own] if own.has_dedicated_cache else other_memory_modes(own):
+            flags = [f"--memory-mode {target.memory_mode}"] * (target is not own)
+            if target.has_dedicated_cache:
+                target = replace(target, arena_cache_size=size)
+                flags.append(f"--arena-cache-size {size}")
+                effect = f"which leaves the rest in {target.arena_area.value}"
+            elif own.constants_occupy_sram and not target.constants_occupy_sram:
+                effect = f"which moves the constants from SRAM to {target.const_area.value}"
+            else:
+                continue
+            text = f"Use {' '.join(flags)}, {effect}"
+            yield Trial("memory_mode", text, self._model, target, options)
+
+    def _narrower(self, tensor: int) -> Iterator[Trial]:
+        depth = self._graph.tensors[tensor].shape[-1]
+        for channels in dict.fromkeys(_share_of_depth(depth, share) for share in _WIDTHS):
+            text = f"Narrow {self._layer(tensor)} from {depth} to {channels} channels"
+            if channels < depth:
+                yield from self._resized(
+                    "wide_layer", text, {}, dict.fromkeys(self._groups[tensor], channels)
+                )
+
+    def _whole_bricks(self, tensor: int) -> Iterator[Trial]:
+        depth = self._graph.tensors[tensor].shape[-1]
+        channels, padded = depth - depth % BRICK_CHANNELS, round_up(depth, BRICK_CHANNELS)
+        is_padded = self._smallest.schedule.layout(tensor) is Layout.NHCWB16
+        text = (
+            f"Give {self._layer(tensor)} {channels} channels: the NPU's layout "
+            f"{'pads' if is_padded else 'would pad'} its {depth} to {padded}"
+        )
+        if 0 < channels < depth:
+            yield from self._resized(
+                "padded_channels", text, {}, dict.fromkeys(self._groups[tensor], channels)
+            )
+
+    def _all_narrower(self) -> Iterator[Trial]:
+        depths = {
+            at: self._graph.tensors[t].shape[-1]
+            for t, group in self._groups.items()
+            for at in group
+        }
+        for share in _WIDTHS:
+            channels = {at: _share_of_depth(depth, share) for at, depth in depths.items()}
+            text = f"Narrow every layer to about {float(share):.0%} of its channels"
+            yield from self._resized("wide_layer", text, {}, channels)
+
+    def _smaller_inputs(self) -> Iterator[Trial]:
+        tensors = self._graph.tensors
+        images = {
+            index: axes for index in self._graph.inputs if (axes := _sides(tensors[index].shape))
+        }
+        for share in _SIDES if images else ():
+            shapes = {
+                index: tuple(
+                    _share_of_side(n, share) if axis in axes else n
+                    for axis, n in enumerate(tensors[index].shape)
+                )
+                for index, axes in images.items()
+            }
+            first = next(iter(images))
+            text = (
+                f"Shrink the {self._listed('input', list(images))} from "
+                f"{dimensions(tensors[first].shape)} to {dimensions(shapes[first])}"
+            )
+            yield from self._resized("input_size", text, shapes, {})
+
+    def _resized(
+        self, kind: str, text: str, inputs: dict[int, Shape], channels: dict[int, int]
+    ) -> Iterator[Trial]:
+        if model := resized(self._model, inputs, channels):
+            yield self._trial(kind, text, model)
+
+    def _trial(self, kind: str, text: str, model: Model) -> Trial:
+        return Trial(kind, text, model, self._plan.target, self._plan.options)
+
+    def _title(self, position: int) -> str:
+        return operator_name(self._graph, 0, position)
+
+    def _layer(self, tensor: int) -> str:
+        """By the operator that sets its depth."""
+        first, *others = sorted(self._groups[tensor])
+        name = self._graph.tensors[self._graph.operators[first].outputs[0]].name
+        ties = f" and the {len(others)} tied to it" * bool(others)
+        return f"{self._title(first)} '{shortened(name, _NAME_WIDTH)}'{ties}"
+
+    def _listed(self, noun: str, tensors: list[int]) -> str:
+        name = shortened(self._graph.tensors[tensors[0]].name, _NAME_WIDTH)
+        return f"{noun} '{name}'" + f" and {len(tensors) - 1} more" * (len(tensors) > 1)
+
+
+def _share_of_depth(depth: int, share: Fraction) -> int:
+    """Rounded down to a number that designers use."""
+    channels = int(depth * share)
+    return max(channels - channels % (8 if depth >= 32 else 4 if depth >= 16 else 1), 1)
+
+
+def _share_of_side(side: int, share: Fraction) -> int:
+    """Rounded down to one that strides of two divide well: 224 gives 192, and 96 gives 80."""
+    unit = 1 << (side // 6).bit_length() - 1
+    return int(side * share) // unit * unit
+
+
+def _sides(shape: Shape) -> tuple[int, ...]:
+    """The axes of an image's rows and columns, whether its channels come first or last."""
+    if len(shape) != 4:
+        return ()
+    axes = (2, 3) if shape[1] <= 4 < min(shape[2:]) else (1, 2)
+    return axes if min(shape[axis] for axis in axes) >= _SMALLEST_IMAGE else ()

@@ -1,0 +1,154 @@
+"""What is found out about a finished plan. Plain records, which the reports format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tflite_frontend.graph import Operator, Tensor
+
+    from .layers import Layer
+    from .records import Plan
+
+CPU_OPERATORS = "CPU operators"
+
+
+@dataclass(frozen=True, slots=True)
+class Excess:
+    """A memory area that uses more bytes than it may, or too many "CPU operators"."""
+
+    area: str
+    used: int
+    limit: int
+    message: str
+    causes: tuple[str, ...] = ()
+    """The passes and tensors that are responsible, one in each line."""
+
+    def lines(self) -> list[str]:
+        return [self.message, *(f"  {cause}" for cause in self.causes)]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One figure, in the baseline and now."""
+
+    area: str
+    before: int
+    after: int
+    limit: int
+    exact: bool
+    """Both figures are."""
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """A plan beside its baseline."""
+
+    changes: tuple[Change, ...]
+    """One for each area, then one for "CPU operators"."""
+    layers: tuple[tuple[Layer | None, Layer | None], ...]
+    """Each layer that differs: as it was, and as it is."""
+    excesses: tuple[Excess, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Holder:
+    """A buffer that is live at the peak."""
+
+    name: str
+    size: int
+    storage: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Composition:
+    """The parts of the SRAM that a plan uses. With `shared` taken off, they add up to it."""
+
+    data: int
+    weight_buffers: int
+    layout_padding: int
+    alignment: int
+    shared: int
+    fragmentation: int
+
+
+@dataclass(frozen=True, slots=True)
+class Height:
+    """The bytes that are live in some passes."""
+
+    name: str
+    sram_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    """A change, and the smallest plan that was found with it."""
+
+    kind: str
+    text: str
+    sram_bytes: int
+    saving: int
+    """Against the smallest plan without it. Zero or less if it does not help."""
+    cycles: int
+    """An estimate."""
+    fits: bool | None
+    """Whether that meets the budget for SRAM, if there is one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    step: int
+    peak: Height
+    holders: tuple[Holder, ...]
+    """The largest first."""
+    composition: Composition
+    cascade: tuple[str, ...]
+    """Why the peak's cascade starts and ends where it does, or why there is none."""
+    next_peak: Height | None
+    """The highest of the other steps in this plan."""
+    next_floor: Height | None
+    """The same, if the other passes were cascaded for the least SRAM."""
+    advice: tuple[Advice, ...]
+    """The greatest saving first."""
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    """Of the file that a plan is written as."""
+
+    runtime_bytes: int
+    """An estimate of what TFLite Micro needs in the arena besides the planned bytes."""
+    inputs: tuple[tuple[Tensor, int | None], ...]
+    outputs: tuple[tuple[Tensor, int | None], ...]
+    """Each with its offset in the arena, if the plan gives it one."""
+    operators: tuple[Operator, ...]
+    """One of each kind."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """All that a run found out about one model."""
+
+    name: str
+    """The end of its path, as much as tells it from the run's other models."""
+    plan: Plan
+    over_budget: tuple[Excess, ...] = ()
+    comparison: Comparison | None = None
+    explanation: Explanation | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def excesses(self) -> tuple[Excess, ...]:
+        return self.over_budget + (self.comparison.excesses if self.comparison else ())
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.comparison.notes if self.comparison else ()

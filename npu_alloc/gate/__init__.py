@@ -1,0 +1,1 @@
+"""Holds a plan to its budgets and to a baseline."""

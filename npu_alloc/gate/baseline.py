@@ -1,0 +1,123 @@
+"""The baseline file: reading it, finding a model in it, and refreshing it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import InputError, nearest
+from ..files import PathLike, read_text
+from ..records import Plan
+from ..report.as_json import FORMAT, gated_report
+from .names import endings, short_names
+from .snapshot import Snapshot, read_snapshot, trimmed
+
+REFRESH = "--update-baseline"
+_REMEDY = f"Restore the file, or delete it and run with {REFRESH}."
+_OPEN_LEVELS = 3  # The file, its models, and each model.
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    name: str
+    entries: Mapping[str, Mapping[str, Any]]
+    """By model. Each has been read without fault."""
+
+    def snapshot(self, key: str) -> Snapshot:
+        return read_snapshot(self.entries[key])
+
+    def keys_of(self, paths: Sequence[str]) -> list[str | None]:
+        """The entry for each model. One that two models would share belongs to neither."""
+        keys = [
+            next((key for key in endings(path)[::-1] if key in self.entries), None)
+            for path in paths
+        ]
+        return [key if keys.count(key) == 1 else None for key in keys]
+
+    def required_keys(self, paths: Sequence[str]) -> list[str]:
+        """A lone model is compared with a lone entry, whatever each is called."""
+        if len(paths) == len(self.entries) == 1:
+            return list(self.entries)
+        keys = self.keys_of(paths)
+        for name, key in zip(short_names(paths), keys, strict=True):
+            if key is None:
+                guess = nearest(name, self.entries.keys() - keys)
+                raise InputError(
+                    f"{self.name}: it has no entry for {name}"
+                    f"{f' (the nearest is {guess})' if guess else ''}. Add it with {REFRESH}."
+                )
+        return [key for key in keys if key is not None]
+
+    def refreshed(self, plans: Sequence[Plan]) -> bytes:
+        """The file with those models' entries replaced or added. The other entries stay."""
+        paths = [plan.model_path for plan in plans]
+        entries = {key: trimmed(entry) for key, entry in self.entries.items() if key}
+        for plan, name, key in zip(plans, short_names(paths), self.keys_of(paths), strict=True):
+            entries[key or name] = trimmed(gated_report(plan))
+        document = {"format": FORMAT, "models": dict(sorted(entries.items()))}
+        return f"{_laid_out(document, 0)}\n".encode()
+
+
+def read_baseline(source: PathLike | Mapping[str, Any], may_be_new: bool = False) -> Baseline:
+    """From a baseline or a JSON report, or from the file of either."""
+    if isinstance(source, Mapping):
+        return _baseline(source, "the baseline")
+    name = os.fspath(source)
+    if name and not os.path.lexists(name):
+        if may_be_new:
+            return Baseline(name, {})
+        raise InputError(f"{name}: there is no such baseline. Check the path, or add {REFRESH}.")
+    text = read_text(name, "baseline")
+    if may_be_new and not text.strip():
+        return Baseline(name, {})
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = "it has the marks of a merge conflict" if "\n=======" in text else error
+        raise InputError(f"{name}: this is not JSON ({cause}). {_REMEDY}") from error
+    return _baseline(document, name)
+
+
+def _baseline(document: object, name: str) -> Baseline:
+    if not isinstance(document, Mapping) or type(document.get("format")) not in (int, float):
+        raise InputError(
+            f'{name}: it has no "format" number, so it is neither a baseline nor a report. '
+            f"Give the path of one, or a new path with {REFRESH}."
+        )
+    if document["format"] != FORMAT:
+        raise InputError(
+            f"{name}: its format is {document['format']}, and this version reads {FORMAT}. "
+            f"Upgrade npu-alloc, or delete the file and run with {REFRESH}."
+        )
+    is_report = "models" not in document
+    entries = {str(document.get("model", "")): dict(document)} if is_report else document["models"]
+    if not isinstance(entries, dict):
+        raise InputError(f'{name}: "models" is not an object. {_REMEDY}')
+    for key, entry in entries.items():
+        try:
+            read_snapshot(entry)
+        except InputError as error:
+            place = name if is_report else f"{name}, under {key}"
+            raise InputError(f"{place}: {error} {_REMEDY}") from None
+    return Baseline(name, entries)
+
+
+def _laid_out(value: object, level: int, key: str = "") -> str:
+    """One line for each area and each layer, so that a diff shows what changed and no more."""
+    if not value or not (level < _OPEN_LEVELS or key in ("memory", "layers")):
+        return json.dumps(value)
+    if isinstance(value, dict):
+        lines = [
+            f"{json.dumps(name)}: {_laid_out(item, level + 1, name)}"
+            for name, item in value.items()
+        ]
+    elif isinstance(value, list):
+        lines = [json.dumps(item) for item in value]
+    else:
+        return json.dumps(value)
+    start, end = "{}" if isinstance(value, dict) else "[]"
+    indent = "  " * level
+    return f"{start}\n" + ",\n".join(f"{indent}  {line}" for line in lines) + f"\n{indent}{end}"

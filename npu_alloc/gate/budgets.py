@@ -1,0 +1,77 @@
+"""Holds a plan to its budgets."""
+
+from __future__ import annotations
+
+from ..findings import Excess
+from ..records import Plan
+from ..report.entries import entries, peak_step
+from ..report.text import amount
+from ..target.memory import Area
+
+_LAYERS_SHOWN = 3
+
+
+def check_budgets(plan: Plan) -> list[Excess]:
+    """The areas that exceed the budgets in the plan's options. Empty if all fit."""
+    found = []
+    for area, use in plan.memory.items():
+        budget = plan.options.budget(area)
+        if budget is not None and use.used > budget:
+            message = (
+                f"{area} is over budget by {use.used - budget:,} B: it uses "
+                f"{amount(use.used, use.exact)} of {budget:,} B. {_remedy(plan, area, budget)}"
+            )
+            found.append(Excess(area, use.used, budget, message, _largest(plan, area)))
+    return found
+
+
+def budget_warnings(plan: Plan) -> list[str]:
+    """What users should hear of, although it fails nothing."""
+    found = []
+    sram, size = plan.memory[Area.SRAM.value], plan.target.arena_cache_size
+    if size is not None and sram.used > size:
+        found.append(
+            f"Sram uses {sram.used:,} B, which misses the arena cache size of {size:,} B by "
+            f"{sram.used - size:,} B. That size is only a target here; to fail on it, pass "
+            f"--max Sram={size}."
+        )
+    for area in plan.options.budgets.keys() - plan.memory.keys():
+        found.append(
+            f"--max {area} has no effect: this target uses only {' and '.join(plan.memory)}."
+        )
+    return sorted(found)
+
+
+def _largest(plan: Plan, area: str) -> tuple[str, ...]:
+    """Of the constants, if that area holds them."""
+    from ..layers import layers_of  # Planning alone should not pay for this import.
+
+    layers = layers_of(plan) if area == plan.target.const_area.value else []
+    return tuple(
+        f"The constants of {layer} take about {layer.constants:,} B"
+        for layer in sorted(layers, key=lambda layer: -layer.constants)[:_LAYERS_SHOWN]
+        if layer.constants
+    )
+
+
+def _remedy(plan: Plan, area: str, budget: int) -> str:
+    use = plan.memory[area]
+    if plan.is_precompiled:
+        return "The model is compiled already; plan the original to look for a smaller one."
+    if len(plan.options.budgets) > 1 and min(end.used[area] for end in plan.ends) <= budget:
+        return "No plan found that meets every budget: less SRAM takes more flash. Raise either."
+    if area != Area.SRAM.value:
+        return "No plan found that takes less. Raise the budget, or shrink the model."
+    if use.lower_bound <= budget:
+        is_default = plan.options.tensor_allocator == "HillClimb"
+        advice = "a higher --hillclimb-max-iterations" if is_default else "HillClimb"
+        return f"No plan found, though the lower bound is {use.lower_bound:,} B; try {advice}."
+    sram = plan.placement.sram
+    step = peak_step(plan.placement)
+    held = [entry.buffer for entry in entries(plan.placement, sram) if entry.is_live(step)]
+    largest = max(held, key=lambda buffer: buffer.size)
+    return (
+        f"No plan found; this is the smallest. {plan.placement.schedule.steps[step].name} holds it "
+        f"up, with {sram.live_bytes[step]:,} B live, of which {largest.name!r} takes "
+        f"{largest.size:,} B. Raise the budget to {use.used:,} B, or shrink the tensors there."
+    )

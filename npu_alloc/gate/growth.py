@@ -1,0 +1,162 @@
+"""Compares a plan with its baseline."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+from warnings import warn
+
+from ..errors import InputError
+from ..files import PathLike, check_writable, write_files
+from ..findings import CPU_OPERATORS, Change, Comparison, Excess
+from ..layers import layers_of
+from ..records import Plan
+from ..report.as_json import gated_report
+from ..report.text import amount
+from .baseline import REFRESH, Baseline, read_baseline
+from .causes import causes_of_growth, on_the_cpu
+from .matching import Pair, matched
+from .snapshot import Figure, Snapshot, read_snapshot
+from .tolerance import Tolerance, ToleranceLike, parse_tolerance
+
+_ACCEPT = f"If that is intended, run with {REFRESH}."
+_FLAGS = {
+    key: f"--{key.replace('_', '-')}"
+    for key in (
+        *("accelerator_config", "system_config", "memory_mode", "arena_cache_size", "optimise"),
+        *("tensor_allocator", "cpu_tensor_alignment", "hillclimb_max_iterations", "ignore_ops"),
+    )
+} | {"budgets": "--max"}
+
+
+class OtherSettings(InputError):
+    """The baseline was made for another target, or with other options."""
+
+
+def check_baseline(
+    plan: Plan, baseline: PathLike | Mapping[str, Any], tolerance: ToleranceLike = 0
+) -> list[Excess]:
+    """What has grown by more than `tolerance` since a baseline or a JSON report."""
+    stored = read_baseline(baseline)
+    (key,) = stored.required_keys([plan.model_path])
+    comparison = compare(plan, stored, key, parse_tolerance(tolerance))
+    for text in (*comparison.warnings, *comparison.notes):
+        warn(text, stacklevel=2)
+    return list(comparison.excesses)
+
+
+def update_baseline(path: PathLike, *plans: Plan) -> None:
+    """Store the plans in a baseline file, which is made if it is missing."""
+    check_writable(path)
+    write_files({os.fspath(path): read_baseline(path, may_be_new=True).refreshed(plans)})
+
+
+def compare(plan: Plan, baseline: Baseline, key: str, tolerance: Tolerance) -> Comparison:
+    layers = layers_of(plan)
+    old = baseline.snapshot(key)
+    new = replace(read_snapshot(gated_report(plan, layers)), layers=tuple(layers))
+    if differences := _differences(old.settings, new.settings):
+        raise OtherSettings(
+            f"{baseline.name}: {key or 'it'} was stored with {'; '.join(differences)}. "
+            f"Plan it as it was stored, or store it anew with {REFRESH}."
+        )
+    pairs = matched(old.layers, layers) if old.layers is not None else []
+    changes, excesses = [], []
+    for area in (area for area in new.memory if area in old.memory):
+        before, after, exact = _alike(old.memory[area], new.memory[area])
+        changes.append(change := Change(area, before, after, tolerance.limit(area, before), exact))
+        if after > change.limit:
+            causes = tuple(causes_of_growth(area, plan, old, new, pairs))
+            excesses.append(Excess(area, after, change.limit, _grown(change), causes))
+    if (count := old.cpu_operators) is not None:
+        changes.append(Change(CPU_OPERATORS, count, plan.operators["cpu"], count, True))
+        excesses += _fallen(plan, count, pairs)
+    return Comparison(
+        changes=tuple(changes),
+        layers=tuple(pair for pair in pairs if _differs(pair)),
+        excesses=tuple(excesses),
+        notes=tuple(_notes(plan, key, old, new)),
+        warnings=tuple(_warnings(old, new, tolerance)),
+    )
+
+
+def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
+    """The contents of a section are named only if all the flags agree."""
+    keys = [key for key, value in new.items() if old.get(key, value) != value]
+    return [
+        f"{_FLAGS.get(key, key)} {_spelt(old[key])}, not {_spelt(new[key])}"
+        for key in [key for key in keys if key in _FLAGS] or keys
+    ]
+
+
+def _spelt(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}={item}" for key, item in value.items()]
+    if isinstance(value, list):
+        return ",".join(map(str, value)) or "unset"
+    return "unset" if value is None else str(value)
+
+
+def _alike(old: Figure, new: Figure) -> tuple[int, int, bool]:
+    """If only one is exact, the estimate that it replaced stands in for it."""
+    if old.exact is None or old.exact == new.exact:
+        return old.used, new.used, bool(new.exact)
+    return old.estimate or old.used, new.estimate or new.used, False
+
+
+def _grown(change: Change) -> str:
+    before, grown = change.before, change.after - change.before
+    share = f" ({grown / before:.1%})" if before else ""
+    beyond = f", {change.after - change.limit:,} B beyond the tolerance" * (change.limit > before)
+    return (
+        f"{change.area} grew by {grown:,} B{share}{beyond}: from {before:,} B to "
+        f"{amount(change.after, change.exact)}. {_ACCEPT}"
+    )
+
+
+def _fallen(plan: Plan, before: int, pairs: Sequence[Pair]) -> Iterator[Excess]:
+    """Another operator's move to the NPU makes up for none."""
+    now = plan.operators["cpu"]
+    moved = sum(bool(old and new and new.on_cpu and not old.on_cpu) for old, new in pairs)
+    if count := max(now - before, moved):
+        message = (
+            f"{count} more operator{' is' if count == 1 else 's are'} off the NPU: the CPU runs "
+            f"{now}, and ran {before}. {_ACCEPT}"
+        )
+        yield Excess(CPU_OPERATORS, now, now - count, message, tuple(on_the_cpu(plan, pairs)))
+
+
+def _differs(pair: Pair) -> bool:
+    old, new = pair
+    return not old or not new or replace(old, name=new.name) != new
+
+
+def _notes(plan: Plan, key: str, old: Snapshot, new: Snapshot) -> Iterator[str]:
+    if old.version not in (None, new.version):
+        yield (
+            f"The baseline is from npu-alloc {old.version}, and this is {new.version}, so a "
+            "difference may come from the planner and not from the model."
+        )
+    if key and key.rpartition("/")[2] != plan.model_name:
+        yield f"{plan.model_name} is compared with the baseline's only model, {key}."
+
+
+def _warnings(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[str]:
+    for area, figure in new.memory.items():
+        before = old.memory.get(area)
+        if before is None:
+            yield f"The baseline has no figure for {area}, so that is not gated."
+        elif before.exact is None and not figure.exact:
+            yield f"{area} is an estimate here, and the baseline does not say if its own is one."
+        elif before.exact not in (None, figure.exact):
+            both = "the two estimates" if before.estimate or figure.estimate else "unlike figures"
+            yield (
+                f"{area} is {'exact' if figure.exact else 'an estimate'} here but not in the "
+                f"baseline, so {both} were compared. Flash is exact when a model is written or "
+                "verified; do that in both runs or in neither."
+            )
+    for name in tolerance.margins:
+        if name is not None and name not in new.memory:
+            yield f"--tolerance {name} has no effect: this target does not use {name}."

@@ -1,0 +1,134 @@
+"""What a baseline keeps of one model: some of the keys of its JSON report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..errors import InputError
+from ..findings import Height
+from ..layers import Layer
+from ..target.memory import parse_area
+
+T = TypeVar("T")
+
+_KEPT = ("version", "target", "options", "memory", "operators", "stripes", "peak", "layers")
+_FIGURES = ("used", "exact", "estimate")
+_KINDS: dict[type, str] = {
+    int: "a whole number of 0 or more",
+    str: "text",
+    bool: "true or false",
+    dict: "an object",
+    list: "a list",
+}
+_MOST = 1 << 63
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    used: int
+    exact: bool | None
+    estimate: int | None
+    """What `used` was estimated to be before the model was compiled."""
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """A report needs no more than its "memory", so all else may be missing."""
+
+    memory: Mapping[str, Figure]
+    version: str | None
+    settings: Mapping[str, object]
+    """The keys of "target" and "options". Timings are named as in an .ini file."""
+    cpu_operators: int | None
+    stripes: int | None
+    peak: Height | None
+    layers: tuple[Layer, ...] | None
+
+
+def trimmed(report: Mapping[str, Any]) -> dict[str, Any]:
+    """A sound report without what a baseline does not need."""
+    entry = {key: report[key] for key in _KEPT if report.get(key) is not None}
+    entry["memory"] = {
+        area: {key: figures[key] for key in _FIGURES if figures.get(key) is not None}
+        for area, figures in report["memory"].items()
+    }
+    if "peak" in entry:
+        entry["peak"] = {key: entry["peak"][key] for key in ("name", "sram_bytes")}
+    return entry
+
+
+def read_snapshot(entry: object) -> Snapshot:
+    """The `InputError` names the key at fault, and gives no remedy."""
+    root = _Object(entry, "")
+    areas, peak = root.child("memory"), root.child("peak")
+    if not areas or not areas.keys():
+        raise InputError('it has no "memory" figures.')
+    operators, layers = root.child("operators"), root.get("layers", list)
+    groups = (root.get(key, dict) or {} for key in ("target", "options"))
+    return Snapshot(
+        memory={
+            parse_area(key).value: _figure(_Object(areas.need(key, dict), f"memory.{key}."))
+            for key in areas.keys()  # noqa: SIM118
+        },
+        version=root.get("version", str),
+        settings={key: value for group in groups for key, value in _flattened(group)},
+        cpu_operators=operators.get("cpu", int) if operators else None,
+        stripes=root.get("stripes", int),
+        peak=Height(peak.need("name", str), peak.need("sram_bytes", int)) if peak else None,
+        layers=None if layers is None else tuple(map(_layer, range(len(layers)), layers)),
+    )
+
+
+class _Object:
+    def __init__(self, value: object, path: str) -> None:
+        if not isinstance(value, dict):
+            raise InputError(f"{path.rstrip('.') or 'it'} is not an object.")
+        self._value, self._path = value, path
+
+    def keys(self) -> list[str]:
+        return list(self._value)
+
+    def get(self, key: str, kind: type[T]) -> T | None:
+        return None if self._value.get(key) is None else self.need(key, kind)
+
+    def need(self, key: str, kind: type[T]) -> T:
+        value = self._value.get(key)
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if type(value) is not kind or (isinstance(value, int) and not 0 <= value < _MOST):
+            raise InputError(f"{self._path}{key} is not {_KINDS[kind]}.")
+        return value
+
+    def child(self, key: str) -> _Object | None:
+        value = self.get(key, dict)
+        return None if value is None else _Object(value, f"{self._path}{key}.")
+
+
+def _figure(figures: _Object) -> Figure:
+    used = figures.need("used", int)
+    return Figure(used, figures.get("exact", bool), figures.get("estimate", int))
+
+
+def _layer(number: int, value: object) -> Layer:
+    layer = _Object(value, f"layers[{number}].")
+    return Layer(
+        kind=layer.need("kind", str),
+        name=layer.need("name", str),
+        output=layer.need("output", str),
+        size=layer.need("size", int),
+        on_cpu=layer.get("on_cpu", bool) or False,
+        constants=layer.get("constants", int) or 0,
+        at_peak=layer.get("at_peak", int) or 0,
+    )
+
+
+def _flattened(group: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    for key, value in group.items():
+        if key == "timing" and isinstance(value, dict):
+            for area, keys in value.items():
+                named = keys.items() if isinstance(keys, dict) else ()
+                yield from ((f"{area}_{name}", number) for name, number in named)
+        else:
+            yield key, value

@@ -1,0 +1,51 @@
+"""The growth that is allowed over a baseline."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+from ..errors import InputError
+from ..sizes import parse_size
+from ..target.memory import parse_area
+
+ToleranceLike = int | str | Iterable[int | str] | Mapping[str, int | str]
+"""As in "1%", 512, ["1%", "Sram=0"] or {"Sram": "2KiB"}."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    margins: Mapping[str | None, int | Fraction]
+    """By area, or None for the others: a number of bytes, or a fraction of the baseline's."""
+
+    def limit(self, area: str, before: int) -> int:
+        margin = self.margins.get(area, self.margins.get(None, 0))
+        return before + (int(before * margin) if isinstance(margin, Fraction) else margin)
+
+
+def parse_tolerance(tolerance: ToleranceLike) -> Tolerance:
+    if isinstance(tolerance, Mapping):
+        tolerance = [f"{area}={margin}" for area, margin in tolerance.items()]
+    elif isinstance(tolerance, str) or not isinstance(tolerance, Iterable):
+        tolerance = [tolerance]
+    margins: dict[str | None, int | Fraction] = {}
+    for text in map(str, tolerance):
+        name, equals, margin = text.rpartition("=")
+        area = parse_area(name).value if equals else None
+        if area in margins:
+            raise InputError(f"the tolerance for {area or 'all areas'} is given twice. Keep one.")
+        margins[area] = _margin(margin)
+    return Tolerance(margins)
+
+
+def _margin(text: str) -> int | Fraction:
+    if match := re.fullmatch(r"\s*(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9})\s*%\s*", text):
+        return Fraction(match[1]) / 100
+    try:
+        return parse_size(text)
+    except InputError:
+        raise InputError(
+            f"{text!r} is not a tolerance. Write it like 1%, 0.5%, 512, 2KiB or Sram=1%."
+        ) from None

@@ -1,0 +1,47 @@
+"""--junit: a gate's result as a test suite for each model, with a test for each figure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from ..findings import Verdict
+from .explanation import short_explanation
+from .text import printable
+from .verdicts import COLUMNS, Row, rows_of
+
+
+def junit_report(verdicts: Sequence[Verdict]) -> str:
+    root = Element("testsuites", name="npu-alloc")
+    for verdict in verdicts:
+        suite = SubElement(root, "testsuite", name=printable(verdict.name))
+        suite.extend(_case(verdict, row) for row in rows_of(verdict))
+        if remarks := (*verdict.warnings, *verdict.notes):
+            SubElement(suite, "system-out").text = _text(remarks)
+    for group in (root, *root):
+        for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
+            group.set(attribute, str(len(group.findall(f".//{tag}"))))
+    for suite in root:
+        suite.set("skipped", str(len(suite.findall(".//skipped"))))
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, "us-ascii").decode()}\n'
+
+
+def _case(verdict: Verdict, row: Row) -> Element:
+    case = Element("testcase", classname=printable(verdict.name), name=row.area, time="0")
+    if row.excesses:
+        lines = [line for excess in row.excesses for line in excess.lines()]
+        if verdict.explanation and row.area == "Sram":
+            lines += ["", *short_explanation(verdict.plan, verdict.explanation)]
+        failure = SubElement(case, "failure", message=printable(lines[0]), type=row.cells[-1])
+        failure.text = _text(lines)
+    elif not row.is_gated:
+        SubElement(case, "skipped", message="It has no budget and no baseline.")
+    figures = (f"{column}: {cell}" for column, cell in zip(COLUMNS, row.cells, strict=True))
+    SubElement(case, "system-out").text = _text(figures)
+    return case
+
+
+def _text(lines: Iterable[str]) -> str:
+    """XML has no way to write most control characters, so they are spelt out."""
+    return "\n".join(map(printable, lines))

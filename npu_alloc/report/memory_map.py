@@ -1,0 +1,77 @@
+"""--memory-map: addresses over time, in a few lines of plain ASCII."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle, pairwise
+from string import ascii_lowercase, ascii_uppercase
+
+from ..records import Placement, Plan, Purpose, Region
+from .entries import Entry, entries, peak_step
+from .text import counted, shortened, table
+
+_ROWS, _COLUMNS = 12, 84
+_NAMED = 6
+_NAME_WIDTH = 56
+_FREE, _SHARED = ".", "#"
+_SYMBOLS = {Purpose.ROLLING: "~", Purpose.WEIGHT_BUFFER: "="}
+
+
+def memory_maps(plan: Plan) -> Iterator[str]:
+    for region in plan.placement.regions:
+        if region.size and not region.ranges.memory_type.is_permanent:
+            yield from _map(plan.placement, region)
+    yield f"a-z other tensors  ~ rolling buffers  = weights  {_SHARED} shared bytes  {_FREE} free"
+
+
+def _map(placement: Placement, region: Region) -> Iterator[str]:
+    listed, peak = entries(placement, region), peak_step(placement, region)
+    whole = [entry for entry in listed if entry.purpose not in _SYMBOLS]
+    named = sorted((e for e in whole if e.is_live(peak)), key=lambda e: -e.buffer.size)[:_NAMED]
+    symbols = {id(entry): _SYMBOLS.get(entry.purpose, "") for entry in listed}
+    symbols |= zip(map(id, whole), cycle(ascii_lowercase))
+    symbols |= zip(map(id, named), ascii_uppercase, strict=False)
+    height = -(-region.size // _ROWS)
+    steps = _steps_shown(placement, region, peak)
+    columns = {
+        step: _column(
+            [entry for entry in listed if entry.is_live(step)], symbols, height, region.size
+        )
+        for step in set(steps)
+    }
+    margin = len(f"{region.size:,}")
+    passes = counted(len(placement.schedule.program.passes), "pass")
+    yield f"Map of {region.ranges.area.value}: {passes} across, {height:,} B in each row"
+    for row in reversed(range(_ROWS)):
+        label = {_ROWS - 1: f"{region.size:,}", 0: "0"}.get(row, "")
+        yield f"{label:>{margin}} |{''.join(columns[step][row] for step in steps)}"
+    marks = "".join("^" if step == peak else "-" for step in steps)
+    yield f"{'peak':>{margin}} +{marks}"[-(margin + 2 + len(marks)) :]
+    rows = [
+        (symbols[id(entry)], f"{entry.buffer.size:,} B", shortened(entry.buffer.name, _NAME_WIDTH))
+        for entry in named
+    ]
+    yield from table(rows, "<><")
+
+
+def _steps_shown(placement: Placement, region: Region, peak: int) -> list[int]:
+    """One for each column. Of several that fall in one, the highest."""
+    steps = [n for n, step in enumerate(placement.schedule.steps) for _ in step.passes]
+    edges = (column * len(steps) // _COLUMNS for column in range(_COLUMNS + 1))
+    return [
+        max(steps[start : max(stop, start + 1)], key=lambda n: (region.live_bytes[n], n == peak))
+        for start, stop in pairwise(edges)
+    ]
+
+
+def _column(live: Sequence[Entry], symbols: Mapping[int, str], height: int, size: int) -> str:
+    """From the bottom up. A cell shows what takes the most of it."""
+    cells = [Counter[str]() for _ in range(_ROWS)]
+    edges = {*range(0, size, height), size, *(at for e in live for at in (e.offset, e.end))}
+    for start, stop in pairwise(sorted(edges)):
+        found = [symbols[id(entry)] for entry in live if entry.offset <= start < entry.end]
+        cells[start // height][_SHARED if found[1:] else found[0] if found else _FREE] += (
+            stop - start
+        )
+    return "".join(cell.most_common(1)[0][0] if cell else " " for cell in cells)

@@ -1,0 +1,62 @@
+"""The figures of a gate, as rows that the terminal, Markdown and JUnit reports all show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..findings import CPU_OPERATORS, Excess, Verdict
+from .text import table
+
+COLUMNS = ("Baseline", "Now", "Change", "Budget", "Result")
+LEGEND = "Sizes are bytes, and ~ marks an estimate."
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    area: str
+    cells: tuple[str, str, str, str, str]
+    """Under `COLUMNS`."""
+    excesses: tuple[Excess, ...]
+    is_gated: bool
+
+
+def rows_of(verdict: Verdict) -> Iterator[Row]:
+    plan = verdict.plan
+    changes = {c.area: c for c in verdict.comparison.changes} if verdict.comparison else {}
+    figures = {area: (use.used, use.exact) for area, use in plan.memory.items()}
+    for area, (used, exact) in (figures | {CPU_OPERATORS: (plan.operators["cpu"], True)}).items():
+        before = difference = "-"
+        change, budget = changes.get(area), plan.options.budget(area)
+        if change:
+            if budget is None:
+                used, exact = change.after, change.exact
+            before = _figure(change.before, change.exact)
+            difference = _difference(change.before, change.after, area != CPU_OPERATORS)
+        excesses = tuple(excess for excess in verdict.excesses if excess.area == area)
+        is_gated = change is not None or budget is not None
+        failures = ("over budget" if e in verdict.over_budget else "grown" for e in excesses)
+        result = ", ".join(failures) or ("ok" if is_gated else "not gated")
+        limit = "-" if budget is None else f"{budget:,}"
+        yield Row(
+            area, (before, _figure(used, exact), difference, limit, result), excesses, is_gated
+        )
+
+
+def verdict_table(verdicts: Sequence[Verdict]) -> list[str]:
+    rows = [("Model", "Figure", *COLUMNS)]
+    for verdict in verdicts:
+        for number, row in enumerate(rows_of(verdict)):
+            rows.append(("" if number else verdict.name, row.area, *row.cells))
+    return [*table(rows, "<<>>>><"), LEGEND]
+
+
+def _figure(size: int, exact: bool) -> str:
+    return f"{'' if exact else '~'}{size:,}"
+
+
+def _difference(before: int, after: int, with_share: bool) -> str:
+    if after == before:
+        return "0"
+    share = f" ({(after - before) / before:+.1%})" if before and with_share else ""
+    return f"{after - before:+,}{share}"

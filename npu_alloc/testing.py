@@ -1,0 +1,55 @@
+"""For users' own test suites."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tflite_frontend import Model
+
+from .errors import InputError
+from .explain import explanation_of
+from .files import PathLike
+from .gate.budgets import check_budgets
+from .gate.growth import check_baseline
+from .gate.tolerance import ToleranceLike
+from .options import Options
+from .pipeline import plan
+from .records import Plan
+from .report.explanation import short_explanation
+from .report.text import printable
+from .target.description import Target
+from .target.memory import Area
+
+
+def assert_fits(
+    model: PathLike | bytes | bytearray | memoryview | Model,
+    target: Target | str | None = None,
+    options: Options | None = None,
+    *,
+    budgets: Mapping[str, int | str] | None = None,
+    baseline: PathLike | Mapping[str, Any] | None = None,
+    tolerance: ToleranceLike = 0,
+) -> Plan:
+    """Plan a model. If it is over budget or has grown, raise `AssertionError` with the reasons."""
+    __tracebackhide__ = True  # pytest then points at the caller's line.
+    options = options or Options()
+    added = Options(budgets=budgets or {}).budgets
+    options = replace(options, budgets={**options.budgets, **added})
+    if not options.budgets and baseline is None:
+        raise InputError('there is nothing to assert. Give budgets={"Sram": SIZE}, or a baseline.')
+    result = plan(model, target, options)
+    if unused := sorted(options.budgets.keys() - result.memory.keys()):
+        raise InputError(
+            f"the budget for {unused[0]} could never fail, as this target does not use it. "
+            f"Give one for {' or '.join(result.memory)}."
+        )
+    excesses = check_budgets(result)
+    excesses += check_baseline(result, baseline, tolerance) if baseline is not None else []
+    if not excesses:
+        return result
+    lines = [line for excess in excesses for line in excess.lines()]
+    if any(excess.area == Area.SRAM.value for excess in excesses):
+        lines += ["", *short_explanation(result, explanation_of(result))]
+    raise AssertionError(f"{printable(result.model_name)}: " + "\n".join(map(printable, lines)))
