@@ -1,0 +1,51 @@
+"""--html: one page that holds its own styles, script and data, and may load nothing else."""
+
+from __future__ import annotations
+
+import json
+from base64 import b64encode
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+
+from ...findings import Verdict
+from ...records import Outcome
+from .drawing import drawing_data
+from .markup import Html, raw, tag
+from .sections import body_of
+
+_SCRIPTS = ("basics", "view", "plot", "map", "passes", "front", "table", "main")
+
+
+def html_page(verdict: Verdict, front: Sequence[Outcome]) -> str:
+    title = f"{verdict.plan.model_name} - npu-alloc"
+    return _document(title, body_of(verdict, front), drawing_data(verdict.plan, front))
+
+
+def _document(title: str, body: Html, data: object) -> str:
+    style = _asset("page.css")
+    script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
+    policy = f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}"
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=policy),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", title),
+        tag("style", raw(style)),
+    )
+    # Without a "<", no name can end the element.
+    values = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    scripts = (
+        tag("script", raw(values), type="application/json", id="data"),
+        tag("script", raw(script)),
+    )
+    return f"<!doctype html>\n{tag('html', head, tag('body', body, *scripts), lang='en').text}\n"
+
+
+def _asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"

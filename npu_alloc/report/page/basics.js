@@ -1,0 +1,63 @@
+// The data, and small helpers. Names only ever reach the page as text nodes or on a canvas.
+
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const formatter = new Intl.NumberFormat("en-US");
+const number = (value) => formatter.format(value);
+const bytes = (value) => `${number(value)} B`;
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+
+function element(name, properties, ...children) {
+  const node = Object.assign(document.createElement(name), properties);
+  node.append(...children);
+  return node;
+}
+
+// Converters' names differ at both ends, so the middle goes.
+function shortened(text, width) {
+  const keep = Math.floor((width - 1) / 2);
+  return text.length <= width ? text : `${text.slice(0, keep)}\u2026${text.slice(-keep)}`;
+}
+
+function passesOf([start, stop]) {
+  const [first, last] = [data.passes[start].name, data.passes[stop - 1].name];
+  return stop - start > 1 ? `${first} to ${last}` : first;
+}
+
+// A canvas takes no CSS variables, so the browser is asked what each stands for.
+const palette = {};
+
+function readPalette() {
+  const probe = document.body.appendChild(element("i"));
+  const names = "card ink faint rule band tensor live rolling weights state other cpu peak focus";
+  for (const name of names.split(" ")) {
+    probe.style.color = `var(--${name})`;
+    palette[name] = getComputedStyle(probe).color;
+  }
+  probe.remove();
+}
+
+function showTip(event, lines) {
+  const tip = byId("tip");
+  tip.hidden = !lines;
+  if (!lines) return;
+  tip.replaceChildren(...lines.map((line) => element("div", {}, shortened(line, 240))));
+  tip.style.left = tip.style.top = "0";
+  const { width, height } = tip.getBoundingClientRect();
+  const beside = (at, size, room) => Math.max(at + 14 + size < room ? at + 14 : at - 14 - size, 0);
+  tip.style.left = `${beside(event.clientX, width, document.documentElement.clientWidth)}px`;
+  tip.style.top = `${beside(event.clientY, height, innerHeight)}px`;
+}
+
+// `actions` is by key. The browser keeps its own shortcuts.
+function onKeys(node, actions) {
+  node.addEventListener("keydown", (event) => {
+    if (event.ctrlKey || event.metaKey || event.altKey || !actions[event.key]) return;
+    event.preventDefault();
+    actions[event.key](event);
+  });
+}
+
+function showKey(list, kinds) {
+  for (const item of list.children) item.hidden = !kinds.has(item.dataset.kind);
+}

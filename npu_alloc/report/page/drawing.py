@@ -1,0 +1,104 @@
+"""What the page's script draws, as plain values. Time is counted in passes, not in steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, product
+from typing import Any
+
+from ...records import Outcome, Placement, Plan, Purpose, Region
+from ...target.memory import Area
+from ..entries import Entry, entries, own_sram, peak_step, storage
+from ..text import printable
+
+_KINDS = {
+    Purpose.FEATURE_MAP: "tensor",
+    Purpose.ARENA: "tensor",
+    Purpose.ROLLING: "rolling",
+    Purpose.VARIABLE: "state",
+    Purpose.WEIGHT_BUFFER: "weights",
+    Purpose.WEIGHTS: "weights",
+}
+
+
+def drawing_data(plan: Plan, front: Sequence[Outcome]) -> dict[str, Any]:
+    placement, sram = plan.placement, Area.SRAM.value
+    steps = placement.schedule.steps
+    edges = [0, *accumulate(len(step.passes) for step in steps)]
+    regions = sorted(placement.regions, key=lambda region: region is not placement.sram)
+    limit = plan.memory[sram].capacity
+    return {
+        "passes": [
+            {
+                "name": printable(item.name),
+                "engine": item.operation.engine.value,
+                "step": number,
+                "own": own_sram(plan, item),
+            }
+            for number, step in enumerate(steps)
+            for item in step.passes
+        ],
+        "steps": [
+            {"start": edges[n], "stop": edges[n + 1], "live": live, "rows": step.stripe_height}
+            for n, (step, live) in enumerate(zip(steps, placement.sram.live_bytes, strict=True))
+        ],
+        "peak": peak_step(placement),
+        "limit": None
+        if limit is None
+        else {
+            "bytes": limit,
+            "name": "budget" if limit == plan.options.budget(sram) else "arena cache size",
+        },
+        "memories": [_memory(placement, region, edges) for region in regions],
+        "front": [_point(outcome) for outcome in front],
+        "plan": _point(plan.outcome),
+    }
+
+
+def _memory(placement: Placement, region: Region, edges: Sequence[int]) -> dict[str, Any]:
+    listed, ranges = entries(placement, region), region.ranges
+    return {
+        "name": f"{ranges.area.value} ({ranges.memory_type.value})",
+        "size": region.size,
+        "exact": not ranges.is_estimate,
+        "peak": None if ranges.memory_type.is_permanent else peak_step(placement, region),
+        "buffers": [_buffer(entry, edges) for entry in listed],
+        "shared": list(_shared(region, listed, edges)),
+    }
+
+
+def _buffer(entry: Entry, edges: Sequence[int]) -> dict[str, Any]:
+    return {
+        "name": printable(entry.buffer.name),
+        "purpose": entry.purpose.value,
+        "kind": _KINDS.get(entry.purpose, "other"),
+        "offset": entry.offset,
+        "size": entry.buffer.size,
+        "spans": [[edges[span.start], edges[span.stop]] for span in entry.buffer.lifetime],
+        "tensors": [[printable(t.name), storage(t, slot)] for t, slot in entry.tensors],
+    }
+
+
+def _shared(
+    region: Region, listed: Sequence[Entry], edges: Sequence[int]
+) -> Iterator[dict[str, Any]]:
+    """The verifier has seen to it that no other buffers are in one place at one time."""
+    pairs = (sorted((o.first, o.second)) for o in region.ranges.problem.overlaps)
+    for pair in dict.fromkeys(map(tuple, pairs)):
+        a, b = (listed[index] for index in pair)
+        low, high = max(a.offset, b.offset), min(a.end, b.end)
+        for one, other in product(a.buffer.lifetime, b.buffer.lifetime):
+            start, stop = max(one.start, other.start), min(one.stop, other.stop)
+            if low < high and start < stop:
+                span = [edges[start], edges[stop]]
+                yield {"buffers": pair, "span": span, "offset": low, "size": high - low}
+
+
+def _point(outcome: Outcome) -> dict[str, Any]:
+    others = {area: size for area, size in outcome.used.items() if area != Area.SRAM.value}
+    return {
+        "sram": outcome.used[Area.SRAM.value],
+        "cycles": outcome.cycles,
+        "stripes": outcome.stripes,
+        "others": others,
+    }

@@ -1,0 +1,71 @@
+// Bytes against cycles.
+
+function describePoint({ sram, cycles, stripes, others }) {
+  const slowdown = cycles / Math.max(data.front.at(-1).cycles, 1);
+  return [
+    `${bytes(sram)} of SRAM, ~${number(cycles)} cycles`,
+    `${slowdown.toFixed(2)} times the fastest plan's, in ${number(stripes)} stripes`,
+    ...Object.entries(others).map(([area, size]) => `${area} ~${bytes(size)}`),
+    `Take it with --optimise Performance --max Sram=${sram}`,
+  ];
+}
+
+function extentOf(values) {
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const margin = Math.max((high - low) * 0.08, 1);
+  return { start: Math.max(low - margin, 0), stop: high + margin };
+}
+
+function paintFront(plot, chosen) {
+  const points = [...data.front, data.plan];
+  const [across, up] = ["sram", "cycles"].map((key) => extentOf(points.map((p) => p[key])));
+  const place = (point) => [plot.x(point.sram), plot.y(point.cycles)];
+  const circle = (point, radius, colour, isFull) => {
+    const style = { fillStyle: palette[colour], strokeStyle: palette[colour], lineWidth: 2 };
+    const pen = Object.assign(plot.pen, style);
+    pen.beginPath();
+    pen.arc(...place(point), radius, 0, 2 * Math.PI);
+    if (isFull) pen.fill();
+    else pen.stroke();
+  };
+  plot.draw(across, up, (value) => [bytes(value), value], () => {
+    plot.caption("~cycles", MARGIN.left + plot.width - 4, MARGIN.top + 2, "faint", "right");
+    if (data.limit && across.start < data.limit.bytes && data.limit.bytes < across.stop) {
+      const x = plot.x(data.limit.bytes);
+      plot.line(x, MARGIN.top, x, MARGIN.top + plot.height, "peak", 1.5, [6, 4]);
+      const side = x > MARGIN.left + plot.width / 2 ? "right" : "left";
+      plot.caption(data.limit.name, x + (side === "left" ? 6 : -6), MARGIN.top + 18, "peak", side);
+    }
+    data.front.slice(1).forEach((point, n) => {
+      const [[x0, y0], [x1, y1]] = [place(data.front[n]), place(point)];
+      plot.line(x0, y0, x1, y0, "tensor", 2);
+      plot.line(x1, y0, x1, y1, "tensor", 2);
+    });
+    for (const point of data.front) circle(point, point === chosen ? 6 : 3.5, "focus", true);
+    circle(data.plan, 8, "ink", false);
+  });
+}
+
+function startFront(canvas) {
+  let chosen = null;
+  const plot = new Plot(canvas, () => paintFront(plot, chosen));
+  const nearest = (event) => {
+    const at = plot.at(event);
+    const distance = ({ sram, cycles }) =>
+      Math.hypot(plot.x(sram) - plot.x(at[0]), plot.y(cycles) - plot.y(at[1]));
+    return at && data.front.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+  };
+  const choose = (point) => {
+    if (!point) return;
+    chosen = point;
+    byId("point").textContent = describePoint(point).join(". ");
+    view.redraw();
+  };
+  canvas.addEventListener("pointermove", (event) => {
+    const point = nearest(event);
+    showTip(event, point && describePoint(point));
+  });
+  canvas.addEventListener("click", (event) => choose(nearest(event)));
+  const move = (by) => () => choose(data.front[chosen ? data.front.indexOf(chosen) + by : 0]);
+  onKeys(canvas, { ArrowLeft: move(-1), ArrowRight: move(1) });
+}

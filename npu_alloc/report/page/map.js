@@ -1,0 +1,174 @@
+// The map of addresses over time.
+
+const TENSORS_LISTED = 4;
+
+function describeBuffer(buffer) {
+  const { memory, offset, size, tensors } = buffer;
+  const lines = [
+    buffer.name,
+    `${buffer.purpose}, ${memory.exact ? "" : "~"}${bytes(size)} at ${number(offset)} in ${memory.name}`,
+    `Live: ${buffer.spans.map(passesOf).join("; ")}`,
+    ...tensors.slice(0, TENSORS_LISTED).map(([name, storage]) =>
+      name === buffer.name ? storage : `Also ${shortened(name, 50)}: ${storage}`),
+    ...buffer.shared.map(([other, part]) =>
+      `Shares ${bytes(part.size)} with ${shortened(other.name, 50)}`),
+  ];
+  const rest = tensors.length - TENSORS_LISTED;
+  return rest > 0 ? [...lines, `and ${number(rest)} more tensors`] : lines;
+}
+
+function hatching(pen) {
+  const tile = element("canvas", { width: 7, height: 7 });
+  const lines = Object.assign(tile.getContext("2d"), { strokeStyle: palette.ink, globalAlpha: 0.5 });
+  lines.moveTo(0, 7);
+  lines.lineTo(7, 0);
+  lines.stroke();
+  return pen.createPattern(tile, "repeat");
+}
+
+function paintMap(plot) {
+  const { memory, time, matches } = view;
+  const boxesOf = (buffer) =>
+    buffer.spans.map((span) => plot.box(span, buffer.offset, buffer.size)).filter(Boolean);
+  const column = (span) => plot.box(span, 0, memory.addresses.extent);
+  plot.draw(time, memory.addresses, passLabel, () => {
+    const labels = [];
+    for (const buffer of memory.buffers) {
+      plot.pen.globalAlpha = !matches || matches.has(buffer) ? 1 : 0.2;
+      for (const box of boxesOf(buffer)) {
+        plot.fill(box, buffer.kind);
+        if (box[2] > 3 && box[3] > 3) plot.outline(box, "card", 1);
+        if (box[2] > 56 && box[3] > 15) labels.push([buffer.name, box]);
+      }
+    }
+    plot.pen.globalAlpha = matches ? 0.4 : 1;
+    const hatch = hatching(plot.pen);
+    for (const { span, offset, size } of memory.shared) plot.fill(plot.box(span, offset, size), hatch);
+    plot.pen.globalAlpha = 1;
+    paintNames(plot, labels);
+    const peak = data.steps[memory.peak];
+    const top = peak && column([peak.start, peak.stop]);
+    if (top) plot.fill([top[0], MARGIN.top - 6, Math.max(top[2], 3), 3], "peak");
+    if (memory === data.memories[0] && data.limit) {
+      const { start, stop } = memory.addresses;
+      if (start < data.limit.bytes && data.limit.bytes <= stop) plot.level(data.limit.bytes, limitText());
+    }
+    if (view.pass !== null) plot.outline(column([view.pass, view.pass + 1]), "focus", 2);
+    for (const box of view.buffer ? boxesOf(view.buffer) : []) plot.outline(box, "ink", 2.5);
+  });
+}
+
+// Where buffers share bytes their names would too, so a name that would touch another is left out.
+function paintNames(plot, labels) {
+  const taken = [];
+  for (const [name, [x, y, width, height]] of labels.reverse()) {
+    let text = shortened(name, Math.floor(width / 6));
+    while (text.length > 4 && plot.pen.measureText(text).width > width - 8) {
+      text = shortened(name, text.length - 2);
+    }
+    const [middle, level] = [x + width / 2, y + height / 2];
+    const half = plot.pen.measureText(text).width / 2;
+    const touches = ([m, l, h]) => Math.abs(m - middle) < h + half + 4 && Math.abs(l - level) < 13;
+    if (taken.some(touches)) continue;
+    taken.push([middle, level, half]);
+    plot.text(text, middle, level, "ink", "center");
+  }
+}
+
+// Of those under the pointer, the smallest. One thinner than a pixel is as thick as it is drawn.
+function bufferAt(plot, event) {
+  const point = plot.at(event);
+  if (!point) return null;
+  const [time, address] = point;
+  const [wide, high] = [view.time.span / plot.width, view.memory.addresses.span / plot.height];
+  let best = null;
+  for (const buffer of view.memory.buffers) {
+    const { offset, size, spans } = buffer;
+    if (!size || address < offset || address >= offset + Math.max(size, 2 * high)) continue;
+    if (!spans.some(([start, stop]) => start <= time && time < Math.max(stop, start + wide))) continue;
+    if (!best || size < best.size) best = buffer;
+  }
+  return best;
+}
+
+// Left and right visit every buffer, in order of birth. Up and down stay among those live together.
+function neighbour(across, up) {
+  const { memory, buffer, time } = view;
+  const birth = (one) => one.spans[0][0];
+  const order = memory.buffers.toSorted((a, b) => birth(a) - birth(b) || a.offset - b.offset);
+  if (!buffer) return order.find((one) => one.spans.at(-1)[1] > time.start) ?? null;
+  const [start, stop] = buffer.spans[0];
+  const isBeside = (one) => one.spans.some((span) => span[0] < stop && start < span[1]);
+  const list = up ? order.filter(isBeside).sort((a, b) => a.offset - b.offset) : order;
+  return list[list.indexOf(buffer) + across + up] ?? buffer;
+}
+
+function listenToPointer(plot) {
+  const { canvas } = plot;
+  let grip = null;
+  canvas.addEventListener("pointerdown", (event) => {
+    grip = { shares: plot.shares(event), x: event.clientX, y: event.clientY, hasMoved: false };
+    canvas.setPointerCapture(event.pointerId);
+  });
+  canvas.addEventListener("pointermove", (event) => {
+    const buffer = grip ? null : bufferAt(plot, event);
+    showTip(event, buffer && describeBuffer(buffer));
+    if (!grip) return;
+    grip.hasMoved ||= Math.hypot(event.clientX - grip.x, event.clientY - grip.y) > 4;
+    if (!grip.hasMoved) return;
+    const shares = plot.shares(event);
+    view.pan(grip.shares[0] - shares[0], grip.shares[1] - shares[1]);
+    grip.shares = shares;
+  });
+  canvas.addEventListener("pointerup", (event) => {
+    if (grip && !grip.hasMoved) view.choose(bufferAt(plot, event));
+    grip = null;
+  });
+  canvas.addEventListener("pointercancel", () => (grip = null));
+  canvas.addEventListener("dblclick", (event) => view.zoom(2, ...plot.shares(event)));
+  const onWheel = (event) => {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    view.zoom(Math.exp(-clamp(event.deltaY, -50, 50) / 150), ...plot.shares(event));
+  };
+  canvas.addEventListener("wheel", onWheel, { passive: false });
+}
+
+const ZOOM_KEYS = {
+  "+": () => view.zoom(2),
+  "=": () => view.zoom(2),
+  "-": () => view.zoom(0.5),
+  0: () => view.zoom(0),
+  Escape: () => view.choose(null),
+};
+
+function startMap() {
+  const plot = new Plot(byId("map"), paintMap);
+  listenToPointer(plot);
+  const move = (across, up) => (event) =>
+    event.shiftKey ? view.pan(across / 4, up / 4) : view.choose(neighbour(across, up));
+  onKeys(plot.canvas, {
+    ...ZOOM_KEYS,
+    ArrowLeft: move(-1, 0),
+    ArrowRight: move(1, 0),
+    ArrowUp: move(0, 1),
+    ArrowDown: move(0, -1),
+    Enter: () => view.buffer && view.zoomTo(view.buffer),
+  });
+  for (const [name, key] of Object.entries({ in: "+", out: "-", all: "0" })) {
+    byId(`zoom-${name}`).addEventListener("click", ZOOM_KEYS[key]);
+  }
+
+  const buttons = data.memories.map((memory) => {
+    const onclick = () => Object.assign(view, { memory }).choose(null);
+    const size = `${memory.exact ? "" : "~"}${bytes(memory.size)}`;
+    return element("button", { onclick, title: size }, memory.name);
+  });
+  byId("memories").append(...buttons);
+  view.choosers.push(() => {
+    const { memory } = view;
+    buttons.forEach((button, n) => button.setAttribute("aria-pressed", data.memories[n] === memory));
+    const kinds = new Set(memory.buffers.map((buffer) => buffer.kind));
+    showKey(plot.canvas.nextElementSibling, memory.shared.length ? kinds.add("shared") : kinds);
+  });
+}

@@ -1,0 +1,105 @@
+// The table of tensors. It holds one page of rows at a time, so that a large model costs no more.
+
+const PAGE_ROWS = 15;
+const COLUMNS = [
+  { title: "Tensor", key: "name", width: 40 },
+  { title: "Stored as", key: "storage", width: 40 },
+  { title: "Memory", key: "area" },
+  { title: "Offset", key: "offset", isNumber: true },
+  { title: "Buffer's bytes", key: "size", isNumber: true },
+  { title: "First live", key: "first", by: "birth", width: 22 },
+];
+
+function rowsOf(buffer) {
+  const { memory, offset, size, spans, purpose } = buffer;
+  const [birth, area] = [spans[0][0], memory.name.split(" ")[0]];
+  const common = `${purpose} ${memory.name} ${spans.map(passesOf).join(" ")}`;
+  const tensors = buffer.tensors.length ? buffer.tensors : [[buffer.name, purpose]];
+  return tensors.map(([name, storage]) => ({
+    ...{ buffer, name, storage, area, offset, size, birth },
+    first: data.passes[birth].name,
+    text: `${name} ${storage} ${common}`.toLowerCase(),
+  }));
+}
+
+class Table {
+  constructor(node) {
+    this.body = node.tBodies[0];
+    this.all = data.memories.flatMap((memory) =>
+      memory.buffers.toSorted((a, b) => b.size - a.size).flatMap(rowsOf));
+    this.headings = COLUMNS.map((column) => {
+      const button = element("button", { onclick: () => this.sort(column) }, column.title);
+      return element("th", { className: column.isNumber ? "number" : "", scope: "col" }, button);
+    });
+    node.tHead.append(element("tr", {}, ...this.headings));
+    this.search();
+  }
+
+  sort(column) {
+    const heading = this.headings[COLUMNS.indexOf(column)];
+    const sign = heading.getAttribute("aria-sort") === "ascending" ? -1 : 1;
+    for (const other of this.headings) other.removeAttribute("aria-sort");
+    heading.setAttribute("aria-sort", sign > 0 ? "ascending" : "descending");
+    const key = column.by ?? column.key;
+    this.all.sort((a, b) => sign * ((a[key] > b[key]) - (a[key] < b[key])));
+    this.search();
+  }
+
+  search() {
+    const words = byId("search").value.toLowerCase().split(" ").filter(Boolean);
+    this.rows = this.all.filter((row) => words.every((word) => row.text.includes(word)));
+    view.matches = words.length ? new Set(this.rows.map((row) => row.buffer)) : null;
+    view.redraw();
+    this.turnTo(0);
+  }
+
+  turnTo(page) {
+    const { length } = this.rows;
+    const [start, stop] = [page * PAGE_ROWS, Math.min((page + 1) * PAGE_ROWS, length)];
+    this.page = page;
+    this.shown = this.rows.slice(start, stop);
+    this.body.replaceChildren(...this.shown.map((row) => this.line(row)));
+    const count = `${number(start + 1)} to ${number(stop)} of ${number(length)}`;
+    byId("count").textContent = length ? count : "Nothing matches";
+    byId("previous").disabled = start === 0;
+    byId("next").disabled = stop === length;
+    this.mark();
+  }
+
+  line(row) {
+    const cells = COLUMNS.map(({ key, isNumber, width }) => {
+      const guess = isNumber && !row.buffer.memory.exact ? "~" : "";
+      const text = isNumber ? guess + number(row[key]) : shortened(row[key], width ?? Infinity);
+      const content = key === "name" ? element("button", { title: row.name }, text || "(no name)") : text;
+      return element("td", { className: isNumber ? "number" : "" }, content);
+    });
+    const onclick = () => {
+      view.choose(row.buffer);
+      view.zoomTo(row.buffer);
+      byId("map").scrollIntoView({ block: "nearest" });
+    };
+    return element("tr", { onclick }, ...cells);
+  }
+
+  mark() {
+    this.shown.forEach((row, n) => {
+      this.body.rows[n].setAttribute("aria-current", row.buffer === view.buffer);
+    });
+  }
+
+  follow() {
+    const isChosen = (row) => row.buffer === view.buffer;
+    const index = this.shown.some(isChosen) ? -1 : this.rows.findIndex(isChosen);
+    if (index < 0) this.mark();
+    else this.turnTo(Math.floor(index / PAGE_ROWS));
+  }
+}
+
+function startTable() {
+  const table = new Table(byId("tensors"));
+  byId("search").addEventListener("input", () => table.search());
+  onKeys(byId("search"), { Enter: () => table.body.rows[0]?.click() });
+  byId("previous").addEventListener("click", () => table.turnTo(table.page - 1));
+  byId("next").addEventListener("click", () => table.turnTo(table.page + 1));
+  view.choosers.push(() => table.follow());
+}
