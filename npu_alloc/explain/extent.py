@@ -14,11 +14,13 @@ from tflite_frontend.striping import MAX_PASSES
 from ..findings import Height
 from ..liveness.lifetimes import Lifetimes
 from ..records import Placement, Plan
-from ..report.text import counted
+from ..report.text import counted, shortened
 from ..schedule.cascading import tightest_step
 from ..schedule.runs import Cut, Occupation
 from ..schedule.stripes import UNLIMITED
 from ..target.memory import Area
+
+_REASON_WIDTH = 140  # It may quote a converter's name for a tensor.
 
 
 def next_peak(placement: Placement, step: int) -> Height | None:
@@ -98,7 +100,7 @@ class Extent:
             return f"the runtime copies whole tensors where {item.name}"
         if engine is Engine.CPU:
             reason = next(op.reason for op in self._plan.cpu_operators if op.name == item.name)
-            return f"{item.name} runs on the CPU ({reason})"
+            return f"{item.name} runs on the CPU ({shortened(reason, _REASON_WIDTH)})"
         return f"{item.name} cannot be cut into rows"
 
     def _longer(self, choices: list[tuple[int, int]], neighbour: Pass) -> str:

@@ -152,14 +152,14 @@ class Ideas:
         depth = self._graph.tensors[tensor].shape[-1]
         for channels in dict.fromkeys(_share_of_depth(depth, share) for share in _WIDTHS):
             text = f"Narrow {self._layer(tensor)} from {depth} to {channels} channels"
-            if channels < depth:
+            if channels < depth and channels != _in_whole_bricks(depth):
                 yield from self._resized(
                     "wide_layer", text, {}, dict.fromkeys(self._groups[tensor], channels)
                 )
 
     def _whole_bricks(self, tensor: int) -> Iterator[Trial]:
         depth = self._graph.tensors[tensor].shape[-1]
-        channels, padded = depth - depth % BRICK_CHANNELS, round_up(depth, BRICK_CHANNELS)
+        channels, padded = _in_whole_bricks(depth), round_up(depth, BRICK_CHANNELS)
         is_padded = self._smallest.schedule.layout(tensor) is Layout.NHCWB16
         text = (
             f"Give {self._layer(tensor)} {channels} channels: the NPU's layout "
@@ -223,6 +223,10 @@ class Ideas:
     def _listed(self, noun: str, tensors: list[int]) -> str:
         name = shortened(self._graph.tensors[tensors[0]].name, _NAME_WIDTH)
         return f"{noun} '{name}'" + f" and {len(tensors) - 1} more" * (len(tensors) > 1)
+
+
+def _in_whole_bricks(depth: int) -> int:
+    return depth - depth % BRICK_CHANNELS
 
 
 def _share_of_depth(depth: int, share: Fraction) -> int:

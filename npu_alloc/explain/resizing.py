@@ -56,6 +56,8 @@ def channel_groups(graph: Subgraph) -> dict[int, frozenset[int]]:
                 leaders[leader(index)] = leader(result)
         else:
             fixed.add(result)
+        if op.kind in ("ARG_MAX", "ARG_MIN"):  # Its channels are the model's classes.
+            fixed.update(sources)
     groups: dict[int, set[int]] = {}
     for position, result in setters.items():
         groups.setdefault(leader(result), set()).add(position)

@@ -48,7 +48,8 @@ def working_ranges(
         size = max(storage_bytes(program.tensors[t], layouts[t], rolling.get(t)) for t in group)
         alignment = BUFFER_ALIGNMENT if tensor in private else cpu_alignment
         purpose = Purpose.VARIABLE if tensor in program.state else Purpose.FEATURE_MAP
-        buffer = Buffer(program.tensors[group[0]].name, size, spans, alignment)
+        name = program.tensors[group[0]].name or f"tensor {group[0]}"
+        buffer = Buffer(name, size, spans, alignment)
         index = home.add(buffer, Purpose.ROLLING if tensor in rolling else purpose)
         for t in group:
             home.slots[t] = Slot(home.memory_type, index, 0, layouts[t], rolling.get(t))

@@ -41,14 +41,11 @@ def c_header(plan: Plan, deployment: Deployment, prefix: str) -> str:
 def _arenas(plan: Plan, deployment: Deployment, prefix: str) -> Iterator[str]:
     placement, area = plan.placement, plan.target.arena_area.value
     use = plan.memory[area].types[MemoryType.SCRATCH.value]
-    alignment = max(
-        [BUFFER_ALIGNMENT, *(b.alignment for b in placement.arena.ranges.problem.buffers)]
-    )
     yield ""
     certainty = "exact" if use.exact else "an estimate"
     yield f"/* The tensor arena, in {area}. The planned bytes are {certainty}. */"
     yield f"#define {prefix}_ARENA_PLANNED_BYTES {use.used}u"
-    yield f"#define {prefix}_ARENA_ALIGNMENT {alignment}u"
+    yield f"#define {prefix}_ARENA_ALIGNMENT {plan.options.cpu_tensor_alignment}u"
     yield "/* An ESTIMATE, on the safe side, of TFLite Micro's own records and kernel scratch."
     yield " * It leaves out what a custom operator keeps. Check arena_used_bytes() on the board. */"
     yield f"#define {prefix}_ARENA_RUNTIME_BYTES_ESTIMATE {deployment.runtime_bytes}u"

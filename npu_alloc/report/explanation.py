@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ..findings import Advice, Composition, Explanation, Holder
+from ..findings import Advice, Composition, Explanation
 from ..records import Plan
 from ..target.memory import Area
 from .memory_map import memory_maps
@@ -17,7 +17,7 @@ _NAME_WIDTH = 44
 
 def full_explanation(plan: Plan, found: Explanation) -> list[str]:
     sections = [
-        [*wrapped(headline(plan, found)), *_holders(found.holders, _HOLDERS_IN_FULL)],
+        [*wrapped(headline(plan, found)), *_holders(found, _HOLDERS_IN_FULL)],
         ["Where the bytes go", *_composition(found.composition)],
         [line for text in (*found.cascade, *next_peaks(found)) for line in wrapped(text)],
         list(memory_maps(plan)),
@@ -33,7 +33,7 @@ def full_explanation(plan: Plan, found: Explanation) -> list[str]:
 def short_explanation(plan: Plan, found: Explanation) -> list[str]:
     return [
         *wrapped(headline(plan, found)),
-        *_holders(found.holders, _HOLDERS_IN_SHORT),
+        *_holders(found, _HOLDERS_IN_SHORT),
         *_advice(plan, found, _ADVICE_IN_SHORT),
         *(line for note in found.notes for line in wrapped(f"Note: {note}")),
         "--explain says more.",
@@ -76,6 +76,8 @@ def next_peaks(found: Explanation) -> Iterator[str]:
 
 
 def advice_heading(plan: Plan, found: Explanation) -> str:
+    if not found.advice:
+        return "None of the changes that npu-alloc can try applies to this peak."
     if not any(advice.saving > 0 for advice in found.advice):
         return "No change that was tried saves SRAM."
     sram = Area.SRAM.value
@@ -97,11 +99,14 @@ def in_vain(found: Explanation) -> Iterator[str]:
             yield f"Saves nothing: {advice.text}."
 
 
-def _holders(holders: Sequence[Holder], most: int) -> Iterator[str]:
+def _holders(found: Explanation, most: int) -> Iterator[str]:
+    holders = found.holders
     shown = holders if len(holders) <= most + 1 else holders[:most]
     rows = [(f"{h.size:,} B", f"{shortened(h.name, _NAME_WIDTH)}  {h.storage}") for h in shown]
     if rest := holders[len(shown) :]:
         rows.append((f"{sum(h.size for h in rest):,} B", f"in {counted(len(rest), 'more buffer')}"))
+    if shared := found.composition.shared:
+        rows.append((f"-{shared:,} B", "shared between them"))
     indent = " " * (max((len(size) for size, _ in rows), default=0) + 6)
     for number, line in enumerate(table(rows, "><")):
         yield f"  {line}"
@@ -116,7 +121,7 @@ def _composition(composition: Composition) -> list[str]:
 
 
 def _advice(plan: Plan, found: Explanation, most: int) -> Iterator[str]:
-    if not found.advice:
+    if plan.is_precompiled or not found.holders:
         return
     yield from wrapped(advice_heading(plan, found))
     shown = [advice for advice in found.advice if advice.saving > 0][:most]

@@ -19,6 +19,9 @@ function shortened(text, width) {
   return text.length <= width ? text : `${text.slice(0, keep)}\u2026${text.slice(-keep)}`;
 }
 
+// "ADD #3" of "ADD #3 + RELU [1/2 MUL]".
+const operatorOf = (index) => data.passes[index].name.replace(/( #[\d.]+) .*/, "$1");
+
 function passesOf([start, stop]) {
   const [first, last] = [data.passes[start].name, data.passes[stop - 1].name];
   return stop - start > 1 ? `${first} to ${last}` : first;

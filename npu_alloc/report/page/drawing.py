@@ -75,7 +75,10 @@ def _buffer(entry: Entry, edges: Sequence[int]) -> dict[str, Any]:
         "offset": entry.offset,
         "size": entry.buffer.size,
         "spans": [[edges[span.start], edges[span.stop]] for span in entry.buffer.lifetime],
-        "tensors": [[printable(t.name), storage(t, slot)] for t, slot in entry.tensors],
+        "tensors": [
+            [printable(tensor.name), storage(tensor, slot), entry.offset + slot.offset]
+            for tensor, slot in entry.tensors
+        ],
     }
 
 

@@ -22,11 +22,11 @@ class Plot {
     pen.scale(devicePixelRatio, devicePixelRatio);
     pen.font = "11px system-ui, sans-serif";
     pen.textBaseline = "middle";
-    for (const value of marks(up, this.height / 40)) {
+    for (const value of marks(up, this.height / 28)) {
       this.text(number(value), MARGIN.left - 6, this.y(value), "faint", "right");
       this.line(MARGIN.left, this.y(value), MARGIN.left + this.width, this.y(value), "rule");
     }
-    for (const value of marks(across, this.width / 130)) {
+    for (const value of marks(across, this.width / 140)) {
       const [text, at] = label(value) ?? [];
       if (!text) continue;
       const [x, half] = [this.x(at), pen.measureText(text).width / 2];
@@ -128,7 +128,7 @@ function marks({ start, stop }, count) {
 }
 
 function passLabel(index) {
-  return index < data.passes.length ? [shortened(data.passes[index].name, 19), index + 0.5] : null;
+  return index < data.passes.length ? [shortened(operatorOf(index), 21), index + 0.5] : null;
 }
 
 const limitText = () => `${data.limit.name}, ${bytes(data.limit.bytes)}`;

@@ -14,7 +14,7 @@ from ..verdicts import COLUMNS, LEGEND, rows_of
 from .markup import Content, Html, grid, tag
 
 _ROWS_OPEN = 8
-_NAME_WIDTH = 60
+_NAME_WIDTH = 44
 _KEY = {
     "tensor": "whole tensor",
     "rolling": "rolling buffer",
@@ -38,8 +38,8 @@ _KEYS = (
 
 def body_of(verdict: Verdict, front: Sequence[Outcome]) -> Html:
     plan, found = verdict.plan, verdict.explanation
-    left = [_map(), _tensors(), _difference(verdict, verdict.comparison)]
-    right = [*(_explanation(plan, found) if found else ()), _front(front), _notes(verdict)]
+    left = [_map(), _tensors(), _front(front), _difference(verdict, verdict.comparison)]
+    right = [*(_explanation(plan, found) if found else ()), _notes(verdict)]
     return tag(
         "main",
         _heading(plan),
@@ -75,7 +75,7 @@ def _figures(plan: Plan) -> Iterator[Html]:
         yield tile(area, f"{'' if use.exact else '~'}{use.used:,} B", remark)
     if (cycles := plan.outcome.cycles) is not None:
         yield tile(
-            "NPU cycles", f"~{cycles:,}", f"{cycles / plan.target.core_clock_hz * 1e3:,.2f} ms"
+            "NPU cycles", f"~{cycles:,}", f"~{cycles / plan.target.core_clock_hz * 1e3:,.2f} ms"
         )
     yield tile(
         "On the CPU",
@@ -164,7 +164,7 @@ def _explanation(plan: Plan, found: Explanation) -> Iterator[Html]:
         for a in found.advice
         if a.saving > 0
     )
-    if found.advice:
+    if not plan.is_precompiled:
         yield _section(
             "Advice",
             tag("p", advice_heading(plan, found), class_="faint"),

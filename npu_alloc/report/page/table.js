@@ -2,22 +2,23 @@
 
 const PAGE_ROWS = 15;
 const COLUMNS = [
-  { title: "Tensor", key: "name", width: 40 },
+  { title: "Tensor", key: "name", width: 36 },
   { title: "Stored as", key: "storage", width: 40 },
   { title: "Memory", key: "area" },
   { title: "Offset", key: "offset", isNumber: true },
   { title: "Buffer's bytes", key: "size", isNumber: true },
-  { title: "First live", key: "first", by: "birth", width: 22 },
+  { title: "Live", key: "live", by: "birth" },
 ];
 
 function rowsOf(buffer) {
-  const { memory, offset, size, spans, purpose } = buffer;
+  const { memory, size, spans, purpose } = buffer;
   const [birth, area] = [spans[0][0], memory.name.split(" ")[0]];
   const common = `${purpose} ${memory.name} ${spans.map(passesOf).join(" ")}`;
-  const tensors = buffer.tensors.length ? buffer.tensors : [[buffer.name, purpose]];
-  return tensors.map(([name, storage]) => ({
-    ...{ buffer, name, storage, area, offset, size, birth },
-    first: data.passes[birth].name,
+  const tensors = buffer.tensors.length ? buffer.tensors : [[buffer.name, purpose, buffer.offset]];
+  const ends = [birth, spans.at(-1)[1] - 1].map((n) => operatorOf(n).replace(/.* #/, "#"));
+  const live = spans[0][1] - birth === data.passes.length ? "always" : [...new Set(ends)].join(" to ");
+  return tensors.map(([name, storage, offset]) => ({
+    ...{ buffer, name, storage, area, offset, size, birth, live },
     text: `${name} ${storage} ${common}`.toLowerCase(),
   }));
 }
