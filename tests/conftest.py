@@ -1,5 +1,7 @@
+import json
 import os
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from npu_alloc import compile_model, verify_model
 from npu_alloc.cli import main
 from npu_alloc.reference import original
 from npu_alloc.reference.interpreters import LITERT, TFLITE_MICRO
+from tests.support.schema import faults
 from tflite_frontend import write_model
 
 settings.register_profile(
@@ -50,11 +53,20 @@ def save(tmp_path):
 
 @pytest.fixture
 def cli(capsys):
-    """Runs the command, and gives its exit status, standard output and standard error."""
+    """Runs the command, and gives its exit status, standard output and standard error.
+    The report and the baseline that it writes are held to the schema."""
 
     def run(*arguments):
-        status = main([str(argument) for argument in arguments])
-        return status, *capsys.readouterr()
+        arguments = [str(argument) for argument in arguments]
+        status = main(arguments)
+        out, err = capsys.readouterr()
+        values = dict(pairwise(arguments)) if status < 2 else {}
+        if path := values.get("--json"):
+            report = json.loads(out if path == "-" else Path(path).read_bytes())
+            assert faults(report, "reports" if "models" in report else "report") == []
+        if status == 0 and "--update-baseline" in arguments:
+            assert faults(json.loads(Path(values["--baseline"]).read_bytes()), "baseline") == []
+        return status, out, err
 
     return run
 

@@ -34,7 +34,8 @@ PLANNER = ["npu_alloc.schedule", "npu_alloc.liveness", "npu_alloc.allocators"]
         ("npu_alloc/target", PLANNER),
         ("npu_alloc/liveness", ["npu_alloc.schedule"]),
         ("npu_alloc/verify", [*PLANNER, "tflite_frontend.cascades", "tflite_frontend.operators"]),
-        ("npu_alloc/report", PLANNER),
+        ("npu_alloc/report", [*PLANNER, "npu_alloc.explain", "npu_alloc.gate"]),
+        ("npu_alloc/gate", [*PLANNER, "npu_alloc.explain"]),
         ("npu_alloc/backends", [*PLANNER, "npu_alloc.simulator"]),
         (
             "npu_alloc/simulator",

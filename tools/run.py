@@ -4,6 +4,7 @@ python3 tools/run.py example [npu-alloc flags]   build an example model and comp
 python3 tools/run.py test [pytest arguments]     run the tests
 python3 tools/run.py lint                        run ruff and mypy
 python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
+python3 tools/run.py page [BUFFERS]              time the HTML page in Chromium
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ JOBS = {
         "[verify]",
         ["-m compileall -q npu_alloc tflite_frontend", "tools/benchmark.py"],
     ),
+    "page": ("[test,verify]", ["tools/benchmark_page.py"]),
 }
 
 

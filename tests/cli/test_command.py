@@ -128,46 +128,6 @@ def test_a_budget_for_an_unused_area_warns(cli, model):
     assert "--max Dram has no effect" in cli(model, "--max", "Dram=1")[2]
 
 
-@pytest.mark.parametrize(
-    ("tolerance", "status"), [("0", 1), ("1%", 1), ("15%", 0), ("1023", 1), ("1KiB", 0)]
-)
-def test_growth_fails_beyond_the_tolerance(cli, model, tmp_path, tolerance, status):
-    report = report_of(cli, model)
-    report["memory"]["Sram"]["used"] -= 1024
-    (tmp_path / "old.json").write_text(json.dumps(report), "utf-16")
-    result = cli(model, "--baseline", tmp_path / "old.json", "--tolerance", tolerance)
-    assert result[0] == status
-    assert ("Sram grew by 1,024 B (14.3%)" in result[2]) == bool(status)
-
-
-def test_a_baseline_passes_the_same_or_a_smaller_model(cli, save, model, tmp_path):
-    baseline = tmp_path / "old.json"
-    assert cli(model, "--json", baseline)[0] == 0
-    assert cli(model, "--baseline", baseline)[::2] == (0, "")
-    assert cli(save(bottleneck(16), "small.tflite"), "--baseline", baseline)[0] == 0
-    status, _, err = cli(model, "--accelerator-config", "ethos-u65-256", "--baseline", baseline)
-    assert status == 1 and "Dram grew" in err and "made with accelerator_config" in err
-    _, _, err = cli(model, "--optimise", "Performance", "--baseline", baseline)
-    assert "made with optimise Size, not Performance." in err
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("", "not JSON"),
-        ("[]", 'no "format"'),
-        ('{"format": 2}', "Upgrade npu-alloc"),
-        ('{"format": 1, "memory": {}}', 'no "memory"'),
-        ('{"format": 1, "memory": {"Sram": {"used": "9"}}}', "not a number of bytes"),
-        ('{"format": 1, "memory": {"Ram": {"used": 9}}}', "unknown memory area"),
-    ],
-)
-def test_a_bad_baseline_is_refused(cli, model, tmp_path, text, cause):
-    (tmp_path / "old.json").write_text(text)
-    status, out, err = cli(model, "--baseline", tmp_path / "old.json")
-    assert (status, out) == (2, "") and "old.json" in err and cause in err
-
-
 @pytest.mark.parametrize("flag_first", [False, True])
 def test_no_name_compares_every_accelerator(cli, model, flag_first):
     status, out, _ = cli(*[model, "--accelerator-config"][:: -1 if flag_first else 1])

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from npu_alloc import compiling
-from npu_alloc.cli import command
+from npu_alloc import compiling, plan
+from npu_alloc.cli import console
 from npu_alloc.report.c_array import array_name
 from npu_alloc.target import estimates
 from tests.support.models import bottleneck
@@ -157,7 +157,7 @@ def test_a_mismatch_exits_with_3_and_writes_nothing(cli, model, monkeypatch):
 
 
 def test_a_long_verification_shows_progress(cli, model, monkeypatch):
-    monkeypatch.setattr(command, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(console, "_QUIET_SECONDS", 0)
     assert "simulating run 2 of 3" in cli(model, "--verify")[2]
     assert cli(model, "-o", "out.tflite", "--optimise", "Performance")[2] == ""
 
@@ -172,8 +172,7 @@ def test_writing_a_slow_plan_says_how_slow(cli, model):
 
 def test_a_file_that_outgrows_its_estimate_is_planned_again(cli, model, monkeypatch):
     monkeypatch.setattr(estimates, "FILE_BYTES", -2000)
-    report = json.loads(cli(model, *U55, "--json", "-")[1])
-    budget = report["memory"]["OffChipFlash"]["used"]
+    budget = plan(model, U55[1]).memory["OffChipFlash"].used
     assert cli(model, *U55, "-o", "out.tflite")[0] == 0 and os.path.getsize("out.tflite") > budget
     status, out, _ = cli(model, *U55, "-o", "out.tflite", "--max", f"OffChipFlash={budget}")
     assert status == 0 and os.path.getsize("out.tflite") <= budget and f"{budget:,} (" in out

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from npu_alloc import Options, json_report, load_target, plan
 from tests.support.operators import transposed_conv
+from tests.support.schema import faults
 from tflite_frontend import write_model
 from tflite_frontend.builder import GraphBuilder, quantized
 from tflite_frontend.graph import DataType
@@ -14,8 +15,10 @@ SRAM_ONLY = load_target("ethos-u55-128", memory_mode="Sram_Only")
 
 
 def planned(model, target="ethos-u55-128", **options):
-    """Plan through the file format, as a user would."""
-    return plan(write_model(model), target, Options(**options))
+    """Plan through the file format, as a user would. Every report is held to the schema."""
+    result = plan(write_model(model), target, Options(**options))
+    assert faults(json_report(result)) == []
+    return result
 
 
 def sram(result):
@@ -46,6 +49,19 @@ def bottleneck(size=32, channels=32):
     x = g.conv(g.input((1, size, size, 4), name="in"), channels, name="wide")
     x = g.conv(x, channels, depthwise=True, name="deep")
     return g.model(g.conv(x, 4, kernel=1, name="out"))
+
+
+def detector(wide=48, floats=False, prefix="", size=32):
+    """Its peak lies at "expand". `prefix` renames every tensor, as a re-export might."""
+    g = GraphBuilder(prefix or "main")
+    shape, image = (1, size, size, 3), f"{prefix}image"
+    x = g.input(shape, DataType.FLOAT32 if floats else DataType.INT8, name=image)
+    if floats:
+        x = g.apply("QUANTIZE", x, dtype=DataType.INT8, name=f"{prefix}quantised")
+    x = g.conv(x, wide, name=f"{prefix}expand")
+    x = g.conv(x, wide, depthwise=True, stride=2, name=f"{prefix}filter")
+    x = g.conv(x, 8, kernel=1, name=f"{prefix}project")
+    return g.model(g.conv(x, 4, stride=2, name=f"{prefix}scores"))
 
 
 def sliced_weights():

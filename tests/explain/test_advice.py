@@ -1,0 +1,100 @@
+"""Each figure in the advice is what the model then needs, built afresh with that change."""
+
+import pytest
+
+from npu_alloc import load_target
+from npu_alloc.explain import explanation_of
+from tests.support.models import SRAM_ONLY, detector, planned, sram
+from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.graph import DataType
+
+
+def check(kind, words, before, after):
+    found = explanation_of(before).advice
+    (advice,) = [advice for advice in found if advice.kind == kind and words in advice.text]
+    assert advice.sram_bytes == sram(after)
+    assert advice.saving == sram(before) - sram(after) > 0
+    return advice
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "before", "after"),
+    [
+        ("float_input", "int8 in place of the float input 'image'", {"floats": True}, {}),
+        ("wide_layer", "CONV_2D #0 'expand' from 64 to 48", {"wide": 64}, {}),
+        ("padded_channels", "CONV_2D #0 'expand' 48 channels", {"wide": 52}, {}),
+        ("input_size", "from 1x32x32x3 to 1x28x28x3", {}, {"size": 28}),
+    ],
+)
+def test_a_change_to_the_model(kind, words, before, after):
+    check(kind, words, planned(detector(**before)), planned(detector(**after)))
+
+
+def test_a_cpu_operator_that_splits_a_cascade():
+    def model(kind):
+        g = GraphBuilder()
+        x = g.apply(kind, g.conv(g.input((1, 32, 32, 4)), 32))
+        return planned(g.model(g.conv(x, 4)))
+
+    check("cpu_operator", "Replace Mine #1, on the CPU", model("Mine"), model("RELU"))
+
+
+def test_a_float_output():
+    def model(floats):
+        g = GraphBuilder()
+        x = g.conv(g.input((1, 16, 16, 1)), 8)
+        return planned(g.model(g.apply("DEQUANTIZE", x, dtype=DataType.FLOAT32) if floats else x))
+
+    check("float_output", "int8 in place", model(True), model(False))
+
+
+def test_a_residual_is_narrowed_on_both_sides():
+    def model(depth):
+        g = GraphBuilder()
+        x = g.conv(g.input((1, 16, 16, 1)), depth)
+        x = g.binary("ADD", x, g.conv(x, depth), fused_activation_function="NONE")
+        return planned(g.model(g.conv(x, 1)))
+
+    check("wide_layer", "and the 1 tied to it from 64 to 48", model(64), model(48))
+
+
+def test_classes_are_never_narrowed():
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 8, 8, 1)), 21)
+    x = g.apply("ARG_MAX", x, g.constant(3), shape=(1, 8, 8), dtype=DataType.INT32)
+    kinds = {advice.kind for advice in explanation_of(planned(g.model(x))).advice}
+    assert kinds == {"cpu_operator"}
+
+
+def test_another_memory_mode_meets_the_budget():
+    shared = load_target("ethos-u65-256", memory_mode="Shared_Sram")
+    cached = load_target("ethos-u65-256", memory_mode="Dedicated_Sram", arena_cache_size=4096)
+    plans = (
+        planned(detector(), t, budgets={"Sram": 4096}, optimise="Size") for t in (shared, cached)
+    )
+    words = "--memory-mode Dedicated_Sram --arena-cache-size 4096"
+    assert check("memory_mode", words, *plans).fits
+
+
+def test_constants_can_leave_the_sram():
+    result = planned(detector(), SRAM_ONLY)
+    (advice,) = [a for a in explanation_of(result).advice if a.kind == "memory_mode"]
+    assert advice.saving == result.memory["OnChipFlash"].used and "Shared_Sram" in advice.text
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "options"),
+    [
+        ("optimise", "--optimise Size", {"optimise": "Performance"}),
+        ("option", "--ignore-ops", {"ignore_ops": ["DEPTHWISE_CONV_2D"]}),
+        ("option", "HillClimb", {"tensor_allocator": "LinearAlloc"}),
+    ],
+)
+def test_a_change_of_flags(kind, words, options):
+    check(kind, words, planned(detector(), **options), planned(detector()))
+
+
+def test_over_budget_a_change_goes_as_far_as_it_must():
+    budgets = {"Sram": sram(planned(detector(wide=32)))}
+    before = planned(detector(wide=64), budgets=budgets)
+    assert check("wide_layer", "'expand' from 64 to 32", before, planned(detector(wide=32))).fits

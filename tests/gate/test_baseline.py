@@ -1,0 +1,196 @@
+import difflib
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+import npu_alloc
+from tests.support.models import bottleneck, detector, planned
+from tflite_frontend.builder import GraphBuilder
+
+GATE = ("--baseline", "sizes.json")
+STORE = (*GATE, "--update-baseline")
+FILE = Path("sizes.json")
+
+
+@pytest.fixture
+def model(save, cli, monkeypatch):
+    monkeypatch.chdir(save(bottleneck()).parent)
+    assert cli("model.tflite", *STORE)[0] == 0
+    return "model.tflite"
+
+
+def edit(change):
+    document = json.loads(FILE.read_text())
+    change(document["models"]["model.tflite"])
+    FILE.write_text(json.dumps(document), "utf-16")
+
+
+@pytest.mark.parametrize(
+    ("tolerances", "status"),
+    [
+        *[([size], 1) for size in ("0", "1%", "14.28%", "1023", "OffChipFlash=1M")],
+        *[([size], 0) for size in ("14.29%", "1KiB", "sram=15%")],
+        (["50%", "Sram=1023"], 1),
+        (["Sram=1K", "0"], 0),
+    ],
+)
+def test_growth_fails_beyond_the_tolerance(cli, model, tolerances, status):
+    edit(lambda entry: entry["memory"]["Sram"].update(used=8192 - 1024))
+    result = cli(model, *GATE, *(f"--tolerance={text}" for text in tolerances))
+    assert result[0] == status
+    assert ("Sram grew by 1,024 B (14.3%)" in result[2]) == bool(status)
+
+
+def test_a_report_is_a_baseline_and_a_smaller_model_passes(cli, save, model):
+    assert cli(model, "--json", "report.json")[0] == 0
+    assert cli(model, "--baseline", "report.json")[::2] == (0, "")
+    status, _, err = cli(save(bottleneck(16), "small.tflite"), "--baseline", "report.json")
+    assert status == 0 and "compared with the baseline's only model, model.tflite" in err
+    assert cli(save(bottleneck(48)), "--baseline", "report.json")[0] == 1
+
+
+def test_flash_that_grows_names_the_constants(cli, save, model):
+    status, _, err = cli(save(bottleneck(channels=64)), *GATE, "--tolerance", "Sram=1M")
+    assert status == 1 and "OffChipFlash grew" in err and "Sram grew" not in err
+    assert "The constants of CONV_2D #0 'wide' take about" in err
+
+
+def two_layers(*windows):
+    """The NPU cannot average a padded window of more than 8."""
+    g = GraphBuilder()
+    x = g.input((1, 8, 8, 16))
+    for number, kernel in enumerate(windows):
+        x = g.pool("AVERAGE_POOL_2D", x, kernel, 1, "SAME")
+        x = g.conv(x, 16 + number, name=f"layer_{number}")
+    return g.model(x)
+
+
+@pytest.mark.parametrize("stored", [(3, 3), (3, 9)])
+def test_an_operator_that_leaves_the_npu_fails_even_if_another_joins_it(cli, save, model, stored):
+    assert cli(save(two_layers(*stored)), *STORE)[0] == 0
+    status, _, err = cli(save(two_layers(9, 3)), *GATE, "--tolerance", "1M")
+    assert status == 1 and "1 more operator is off the NPU" in err
+    assert "AVERAGE_POOL_2D #0" in err and "ran on the NPU; now " in err
+
+
+@pytest.mark.parametrize(
+    ("flags", "difference"),
+    [
+        (["--accelerator-config", "ethos-u55-64"], "ethos-u55-256, not ethos-u55-64"),
+        (["--memory-mode", "Sram_Only"], "--memory-mode Shared_Sram, not Sram_Only"),
+        (["--optimise", "Performance"], "--optimise Size, not Performance"),
+        (["--ignore-ops", "ADD"], "--ignore-ops unset, not ADD"),
+        (["--max", "OffChipFlash=1K"], "--max unset, not OffChipFlash=1024"),
+    ],
+)
+def test_other_settings_are_refused_until_they_are_stored(cli, model, flags, difference):
+    status, out, err = cli(model, *GATE, *flags)
+    assert (status, out, err.count("\n")) == (2, "", 1) and difference in err
+    assert cli(model, *STORE, *flags)[0] == cli(model, *GATE, *flags)[0] or "--max" in flags
+
+
+def test_a_changed_section_of_the_same_name_is_refused(cli, model):
+    edit(lambda entry: entry["target"]["timing"]["OffChipFlash"].update(clock_scale=0.5))
+    status, _, err = cli(model, *GATE)
+    assert status == 2 and "OffChipFlash_clock_scale 0.5, not 0.125" in err
+
+
+def test_another_version_is_compared_with_a_note(cli, save, model):
+    edit(lambda entry: entry.update(version="0.0.1", from_the_future=1))
+    status, _, err = cli(save(bottleneck(48)), *GATE)
+    assert status == 1 and "note: The baseline is from npu-alloc 0.0.1" in err
+
+
+@pytest.mark.parametrize("writing", [(STORE,), (GATE,)])
+def test_an_estimate_is_compared_with_an_estimate_and_says_so(verified, cli, model, writing):
+    for flags in (STORE, GATE):
+        status, _, err = cli(model, *flags, *["-o", "out.tflite"] * (flags in writing))
+    assert status == 0 and "so the two estimates were compared" in err
+
+
+def test_a_bare_figure_is_not_silently_compared_with_an_estimate(cli, model):
+    FILE.write_text('{"format": 1, "memory": {"OffChipFlash": {"used": 99999, "exact": true}}}')
+    status, _, err = cli(model, *GATE)
+    assert status == 0 and "unlike figures were compared" in err and "no figure for Sram" in err
+
+
+def test_several_models_share_one_file(cli, save, model):
+    for folder in "ab":
+        os.mkdir(folder)
+        save(detector(), f"{folder}/net.tflite")
+    models = "a/net.tflite", "b/net.tflite"
+    status, _, err = cli(*models, *GATE)
+    assert status == 2 and "no entry for a/net.tflite" in err
+    assert cli(*models, *STORE)[0] == 0
+    assert list(json.loads(FILE.read_text())["models"]) == [*models, model]
+    save(detector(64), models[1])
+    status, out, err = cli(*models, *GATE, "--json", "-")
+    passed = {name: report["gate"]["passed"] for name, report in json.loads(out)["models"].items()}
+    assert (status, passed) == (1, {models[0]: True, models[1]: False})
+    assert "b/net.tflite: Sram grew" in err and f"also holds {model}" in err
+    os.chdir("a")
+    assert cli("net.tflite", "--baseline", "../sizes.json")[::2] == (0, "")
+
+
+def test_the_file_is_small_and_stable_and_its_diff_shows_the_change(cli, save, model):
+    texts = []
+    for version in (detector(), detector(), detector(floats=True)):
+        assert cli(save(version), *STORE)[0] == 0
+        texts.append(FILE.read_text())
+    assert texts[0] == texts[1] and len(texts[0]) < 2000 and os.getcwd() not in texts[0]
+    added = [line for line in difflib.ndiff(*map(str.splitlines, texts[1:])) if line[0] == "+"]
+    assert any("QUANTIZE" in line for line in added) and not any("scores" in x for x in added)
+
+
+def test_a_failed_gate_writes_its_reports_and_nothing_else(cli, model):
+    stored = FILE.read_bytes()
+    flags = "--max", "Sram=1K", "--header", "m.h", "--junit", "r.xml", "--markdown", "r.md"
+    status, _, err = cli(model, *STORE, *flags)
+    assert status == 1 and "the baseline was not written" in err and FILE.read_bytes() == stored
+    assert sorted(os.listdir()) == [model, "r.md", "r.xml", FILE.name]
+
+
+@pytest.mark.parametrize("flags", [GATE, STORE])
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("{", "not JSON"),
+        ("<<<<<<< ours\n=======\n>>>>>>> theirs\n", "merge conflict"),
+        ("[]", 'no "format"'),
+        ('{"format": 2}', "Upgrade npu-alloc"),
+        ('{"format": 1, "memory": {}}', 'no "memory"'),
+        ('{"format": 1, "models": []}', "not an object"),
+        ('{"format": 1, "memory": {"Sram": {"used": "9"}}}', "Sram.used is not a whole number"),
+        ('{"format": 1, "memory": {"Ram": {"used": 9}}}', "unknown memory area"),
+        ('{"format": 1, "memory": {"Sram": {"used": 9}}, "layers": [{}]}', "layers[0].kind"),
+    ],
+)
+def test_a_bad_baseline_is_refused_and_kept(cli, model, text, cause, flags):
+    FILE.write_text(text)
+    status, out, err = cli(model, *flags)
+    assert (status, out, err.count("\n")) == (2, "", 1) and FILE.name in err and cause in err
+    assert FILE.read_text() == text
+
+
+def test_the_api_gates_as_the_command_does(tmp_path):
+    path = tmp_path / "sizes.json"
+    npu_alloc.update_baseline(path, planned(detector()))
+    assert npu_alloc.check_baseline(planned(detector()), path) == []
+    (excess,) = npu_alloc.check_baseline(planned(detector(64)), path, {"OffChipFlash": "90%"})
+    assert excess.area == "Sram" and excess.used > excess.limit and "'expand'" in str(excess)
+
+
+def test_the_pytest_helper_fails_with_the_reasons(save, tmp_path):
+    model, path = save(detector(floats=True)), tmp_path / "sizes.json"
+    used = npu_alloc.plan(model).memory["Sram"].used
+    assert npu_alloc.assert_fits(model, budgets={"Sram": used}).memory["Sram"].used == used
+    with pytest.raises(AssertionError, match=r"(?s)over budget by 1 B.*float input 'image'"):
+        npu_alloc.assert_fits(model, budgets={"Sram": used - 1})
+    npu_alloc.update_baseline(path, npu_alloc.plan(save(detector())))
+    with pytest.raises(AssertionError, match="Sram grew"):
+        npu_alloc.assert_fits(save(detector(64)), baseline=path, tolerance="1%")
+    for budgets in (None, {"Dram": 1}):
+        with pytest.raises(npu_alloc.InputError):
+            npu_alloc.assert_fits(model, budgets=budgets)

@@ -1,0 +1,106 @@
+"""--header compiles, and its figures are those of the file that is written."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from npu_alloc import Options, compile_model, plan
+from npu_alloc.deployment import deployment_of
+from tests.support.models import detector
+from tests.support.names import AWKWARD, awkward_model
+from tests.support.runtime import allocates
+from tflite_frontend import read_model
+from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.offline_plan import read_offline_plan
+
+STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wundef", "-Wconversion", "-Werror")
+PROGRAM = r"""
+#include <stdio.h>
+#include "my-net.h"
+#include "my-net.h"
+static unsigned char arena[MY_NET_ARENA_BYTES_ESTIMATE];
+#ifdef __cplusplus
+struct Resolver {
+  void AddQuantize() { printf("QUANTIZE "); }
+  void AddEthosU() { printf("ethos-u "); }
+};
+#endif
+int main(void) {
+#ifdef __cplusplus
+  Resolver resolver;
+  MY_NET_REGISTER_OPERATORS(resolver);
+#else
+  printf("%s %s ", MY_NET_OPERATOR_0, MY_NET_OPERATOR_1);
+#endif
+  fwrite(MY_NET_INPUT_0_NAME, 1, sizeof MY_NET_INPUT_0_NAME - 1, stdout);
+  return arena[MY_NET_OUTPUT_0_OFFSET] + MY_NET_OPERATOR_COUNT - 2;
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def numbers(path):
+    found = re.findall(r"^#define M_(\w+) (\d+)u?\b", Path(path).read_text(), re.MULTILINE)
+    return {name: int(value) for name, value in found}
+
+
+@pytest.mark.parametrize(
+    "compiler",
+    ["cc -xc -std=c99", "cc -xc -std=c17", "c++ -xc++ -std=c++11", "c++ -xc++ -std=c++20"],
+)
+def test_it_compiles_without_a_warning_whatever_the_names(cli, save, compiler):
+    if not shutil.which(compiler.split()[0]):
+        pytest.skip(f"there is no {compiler.split()[0]}")
+    model = save(awkward_model(floats=True), "a#b é.tflite")
+    assert cli(model, "--header", "my-net.h")[0] == 0
+    Path("main.c").write_text(PROGRAM)
+    subprocess.run([*compiler.split(), *STRICT, "main.c", "-o", "main"], check=True)
+    assert subprocess.check_output(["./main"]).decode() == f"QUANTIZE ethos-u {AWKWARD}image"
+
+
+@pytest.mark.parametrize(
+    ("flags", "alignment"),
+    [([], 16), (["--cpu-tensor-alignment=128"], 128), (["--accelerator-config=ethos-u65-256"], 16)],
+)
+def test_it_agrees_with_the_written_model(verified, cli, save, flags, alignment):
+    model = save(detector(floats=True))
+    assert cli(model, *flags, "--header", "m.h")[0] == cli(model, *flags, "-o", "out")[0] == 0
+    header, written = numbers("m.h"), read_model(Path("out").read_bytes())
+    (graph,), offsets, memory = written.subgraphs, read_offline_plan(written), plan("out").memory
+    for role, (index,) in (("INPUT", graph.inputs), ("OUTPUT", graph.outputs)):
+        assert header[f"{role}_0_OFFSET"] == offsets[index]
+        assert header[f"{role}_0_BYTES"] == graph.tensors[index].size_bytes
+    used = {name: use.used for area in memory.values() for name, use in area.types.items()}
+    assert header["ARENA_PLANNED_BYTES"] == used["Scratch"]
+    assert header["CACHE_BYTES"] == used.get("Scratch_fast", 0)
+    assert header["ARENA_ALIGNMENT"] == alignment
+    assert cli("out", *flags, "--header", "m.h")[0] == 0 and numbers("m.h") == header
+
+
+def test_an_operator_with_no_kernel_is_counted_and_left_to_the_user(cli, save):
+    g = GraphBuilder()
+    assert cli(save(g.model(g.apply("Mine*/", g.input((4,))))), "--header", "m.h")[0] == 0
+    text = Path("m.h").read_text()
+    assert numbers("m.h")["OPERATOR_COUNT"] == 1
+    assert '"Mine\\052/" /* TFLite Micro has no kernel' in text and ".Add" not in text
+
+
+def test_the_runtime_can_do_with_the_estimate(verified, tflite_micro, real_model):
+    """The wheel has no NPU, so every operator stays on the CPU, where it needs the most."""
+    model = read_model(real_model.read_bytes())
+    kinds = {op.kind for graph in model.subgraphs for op in graph.operators}
+    if "CUSTOM" in kinds:
+        pytest.skip("the estimate leaves out what a custom operator keeps")
+    result = plan(model, options=Options(ignore_ops=kinds))
+    if result.warnings:
+        pytest.skip("TFLite Micro lacks one of its kernels")
+    data, planned = compile_model(result).data, result.memory["Sram"].used
+    assert allocates(data, planned + deployment_of(result).runtime_bytes)
+    assert not allocates(data, planned)
