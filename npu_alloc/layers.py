@@ -16,6 +16,7 @@ from .report.entries import entries, peak_step
 from .report.text import described, shortened
 
 INPUT, VARIABLE = "input", "variable"
+_PADS = ("PAD", "PADV2")
 _NAME_WIDTH = 64  # Converters join the names of all that they fuse.
 
 
@@ -37,6 +38,8 @@ class Layer:
     """The bytes of SRAM that it holds at the peak."""
     title: str = field(default="", compare=False)
     """As in "CONV_2D #3". It is not stored, as one new operator would change every line."""
+    is_folded: bool = field(default=False, compare=False)
+    """A pad that its reader does instead, so that its output takes no bytes. Nor is this stored."""
 
     def __str__(self) -> str:
         return f"{self.title or self.kind} '{self.name}'"
@@ -50,6 +53,8 @@ class Layer:
 def layers_of(plan: Plan) -> list[Layer]:
     held, constants = _held_at_peak(plan), _constants(plan)
     on_cpu = {operator.name for operator in plan.cpu_operators}
+    program = plan.placement.schedule.program
+    held_anywhere = {t for item in program.passes for t in item.operation.tensors}
     layers = []
     for number, graph in enumerate(plan.model.subgraphs):
         first = plan.model.first_tensor_id(number)
@@ -69,6 +74,7 @@ def layers_of(plan: Plan) -> list[Layer]:
                 constants=constants[number, position],
                 at_peak=held[number, position] + sum(held[first + index] for index in indices),
                 title=title,
+                is_folded=kind in _PADS and held_anywhere.isdisjoint(first + i for i in indices),
             )
             layers.append(layer)
     return layers
@@ -77,7 +83,7 @@ def layers_of(plan: Plan) -> list[Layer]:
 def main_operator(model: Model, item: Pass) -> int | None:
     """Of those that the pass does the work of, the one that it is named after."""
     operators = model.subgraphs[item.subgraph].operators
-    unfolded = (at for at in item.operators if operators[at].kind not in ("PAD", "PADV2"))
+    unfolded = (at for at in item.operators if operators[at].kind not in _PADS)
     return next(unfolded, item.operators[0] if item.operators else None)
 
 

@@ -74,7 +74,7 @@ def _larger(pairs: Sequence[Pair]) -> list[tuple[Layer | None, Layer]]:
         return not (was.at_peak or now.at_peak), was.size - now.size
 
     grown = ((was, now) for was, now in pairs if now and now.size > (was or _NOTHING).size)
-    return sorted(grown, key=rank)
+    return sorted((pair for pair in grown if not pair[1].is_folded), key=rank)
 
 
 def _in_constants(old: Snapshot, new: Snapshot, pairs: Sequence[Pair]) -> Iterator[str]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
+from itertools import accumulate
 
 from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import Engine
@@ -11,6 +13,8 @@ from tflite_frontend.passes import Pass
 from ..allocators.problem import Buffer
 from ..records import Placement, Plan, Purpose, Region, Slot
 from .text import counted, described
+
+_WIDEST_OPERATOR = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +72,18 @@ def peak_step(placement: Placement, region: Region | None = None) -> int:
         return live[step], steps[step].passes[0].operation.engine is not Engine.RUNTIME
 
     return max(range(len(steps)), key=rank)
+
+
+def time_axis(placement: Placement) -> list[float]:
+    """Where each pass starts in a map, and where the last ends. The many passes that one
+    operator can be lowered to are narrower, or they would crowd out the rest of the model."""
+    owners = [
+        (item.subgraph, item.operators) if item.operators else item
+        for step in placement.schedule.steps
+        for item in step.passes
+    ]
+    parts = Counter(owners)
+    return [0, *accumulate(min(1, _WIDEST_OPERATOR / parts[owner]) for owner in owners)]
 
 
 def own_sram(plan: Plan, item: Pass) -> int:

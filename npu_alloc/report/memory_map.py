@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle, pairwise
 from string import ascii_lowercase, ascii_uppercase
 
 from ..records import Placement, Plan, Purpose, Region
-from .entries import Entry, entries, peak_step
+from .entries import Entry, entries, peak_step, time_axis
 from .text import counted, shortened, table
 
 _ROWS, _COLUMNS = 12, 84
@@ -58,10 +59,11 @@ def _map(placement: Placement, region: Region) -> Iterator[str]:
 def _steps_shown(placement: Placement, region: Region, peak: int) -> list[int]:
     """One for each column. Of several that fall in one, the highest."""
     steps = [n for n, step in enumerate(placement.schedule.steps) for _ in step.passes]
-    edges = (column * len(steps) // _COLUMNS for column in range(_COLUMNS + 1))
+    axis = time_axis(placement)
+    edges = [bisect(axis, column * axis[-1] / _COLUMNS) - 1 for column in range(_COLUMNS)]
     return [
         max(steps[start : max(stop, start + 1)], key=lambda n: (region.live_bytes[n], n == peak))
-        for start, stop in pairwise(edges)
+        for start, stop in pairwise([*edges, len(steps)])
     ]
 
 

@@ -57,6 +57,17 @@ def test_flash_that_grows_names_the_constants(cli, save, model):
     assert "The constants of CONV_2D #0 'wide' take about" in err
 
 
+def test_a_pad_that_takes_no_bytes_is_not_blamed(cli, save, model):
+    def padded(depth):
+        g = GraphBuilder()
+        x = g.pad(g.conv(g.input((1, 8, 8, 1)), depth), [(0, 0), (1, 1), (1, 1), (0, 0)])
+        return save(g.model(g.conv(x, 1, padding="VALID")))
+
+    assert cli(padded(16), *STORE)[0] == 0
+    status, _, err = cli(padded(32), *GATE)
+    assert status == 1 and "CONV_2D #0" in err and "PAD" not in err
+
+
 def two_layers(*windows):
     """The NPU cannot average a padded window of more than 8."""
     g = GraphBuilder()

@@ -160,7 +160,7 @@ def test_the_table_is_searched_sorted_and_linked_to_the_map(visit, save):
     assert names(page) == [f"block_6{letter}/expand" for letter in "cba"]
     page.click("text=block_6b/expand")
     assert page.inner_text("#chosen").startswith("block_6b/expand")
-    assert colours(page, 0, 0) and page.evaluate("view.time.span") < 20
+    assert colours(page, 0, 0) and page.evaluate("view.time.span") <= 10
     page.fill("#search", "OffChipFlash")
     page.press("#search", "Enter")
     assert page.inner_text("#memories [aria-pressed=true]").startswith("OffChipFlash")

@@ -5,6 +5,7 @@ const data = JSON.parse(byId("data").textContent);
 const formatter = new Intl.NumberFormat("en-US");
 const number = (value) => formatter.format(value);
 const bytes = (value) => `${number(value)} B`;
+const mark = (memory) => (memory.exact ? "" : "~");
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 function element(name, properties, ...children) {
@@ -21,6 +22,11 @@ function shortened(text, width) {
 
 // "ADD #3" of "ADD #3 + RELU [1/2 MUL]".
 const operatorOf = (index) => data.passes[index].name.replace(/( #[\d.]+) .*/, "$1");
+
+// From a span of passes to the time axis, and back.
+const timeOf = (span) => span.map((index) => data.axis[index]);
+const passAt = (time) => data.axis.findLastIndex((start) => start <= time);
+const lifeOf = (buffer) => timeOf([buffer.spans[0][0], buffer.spans.at(-1)[1]]);
 
 function passesOf([start, stop]) {
   const [first, last] = [data.passes[start].name, data.passes[stop - 1].name];

@@ -1,4 +1,4 @@
-"""What the page's script draws, as plain values. Time is counted in passes, not in steps."""
+"""What the page's script draws, as plain values. A span is a half-open pair of passes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from ...records import Outcome, Placement, Plan, Purpose, Region
 from ...target.memory import Area
-from ..entries import Entry, entries, own_sram, peak_step, storage
+from ..entries import Entry, entries, own_sram, peak_step, storage, time_axis
 from ..text import printable
 
 _KINDS = {
@@ -42,6 +42,7 @@ def drawing_data(plan: Plan, front: Sequence[Outcome]) -> dict[str, Any]:
             {"start": edges[n], "stop": edges[n + 1], "live": live, "rows": step.stripe_height}
             for n, (step, live) in enumerate(zip(steps, placement.sram.live_bytes, strict=True))
         ],
+        "axis": [round(time, 5) for time in time_axis(placement)],
         "peak": peak_step(placement),
         "limit": None
         if limit is None

@@ -29,7 +29,7 @@ function paintFront(plot, chosen) {
     else pen.stroke();
   };
   plot.draw(across, up, (value) => [bytes(value), value], () => {
-    plot.caption("~cycles", MARGIN.left + plot.width - 4, MARGIN.top + 2, "faint", "right");
+    plot.corner("~cycles", "faint");
     if (data.limit && across.start < data.limit.bytes && data.limit.bytes < across.stop) {
       const x = plot.x(data.limit.bytes);
       plot.line(x, MARGIN.top, x, MARGIN.top + plot.height, "peak", 1.5, [6, 4]);

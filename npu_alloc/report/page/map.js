@@ -6,7 +6,7 @@ function describeBuffer(buffer) {
   const { memory, offset, size, tensors } = buffer;
   const lines = [
     buffer.name,
-    `${buffer.purpose}, ${memory.exact ? "" : "~"}${bytes(size)} at ${number(offset)} in ${memory.name}`,
+    `${buffer.purpose}, ${mark(memory)}${bytes(size)} at ${number(offset)} in ${memory.name}`,
     `Live: ${buffer.spans.map(passesOf).join("; ")}`,
     ...tensors.slice(0, TENSORS_LISTED).map(([name, storage]) =>
       name === buffer.name ? storage : `Also ${shortened(name, 50)}: ${storage}`),
@@ -19,7 +19,8 @@ function describeBuffer(buffer) {
 
 function hatching(pen) {
   const tile = element("canvas", { width: 7, height: 7 });
-  const lines = Object.assign(tile.getContext("2d"), { strokeStyle: palette.ink, globalAlpha: 0.5 });
+  const lines = tile.getContext("2d");
+  Object.assign(lines, { strokeStyle: palette.ink, globalAlpha: 0.5 });
   lines.moveTo(0, 7);
   lines.lineTo(7, 0);
   lines.stroke();
@@ -43,15 +44,15 @@ function paintMap(plot) {
     }
     plot.pen.globalAlpha = matches ? 0.4 : 1;
     const hatch = hatching(plot.pen);
-    for (const { span, offset, size } of memory.shared) plot.fill(plot.box(span, offset, size), hatch);
+    for (const part of memory.shared) plot.fill(plot.box(part.span, part.offset, part.size), hatch);
     plot.pen.globalAlpha = 1;
     paintNames(plot, labels);
     const peak = data.steps[memory.peak];
     const top = peak && column([peak.start, peak.stop]);
     if (top) plot.fill([top[0], MARGIN.top - 6, Math.max(top[2], 3), 3], "peak");
     if (memory === data.memories[0] && data.limit) {
-      const { start, stop } = memory.addresses;
-      if (start < data.limit.bytes && data.limit.bytes <= stop) plot.level(data.limit.bytes, limitText());
+      const [{ start, stop }, level] = [memory.addresses, data.limit.bytes];
+      if (start < level && level <= stop) plot.level(level, limitText());
     }
     if (view.pass !== null) plot.outline(column([view.pass, view.pass + 1]), "focus", 2);
     for (const box of view.buffer ? boxesOf(view.buffer) : []) plot.outline(box, "ink", 2.5);
@@ -81,11 +82,12 @@ function bufferAt(plot, event) {
   if (!point) return null;
   const [time, address] = point;
   const [wide, high] = [view.time.span / plot.width, view.memory.addresses.span / plot.height];
+  const isNow = ([start, stop]) => start <= time && time < Math.max(stop, start + wide);
   let best = null;
   for (const buffer of view.memory.buffers) {
     const { offset, size, spans } = buffer;
     if (!size || address < offset || address >= offset + Math.max(size, 2 * high)) continue;
-    if (!spans.some(([start, stop]) => start <= time && time < Math.max(stop, start + wide))) continue;
+    if (!spans.map(timeOf).some(isNow)) continue;
     if (!best || size < best.size) best = buffer;
   }
   return best;
@@ -96,7 +98,7 @@ function neighbour(across, up) {
   const { memory, buffer, time } = view;
   const birth = (one) => one.spans[0][0];
   const order = memory.buffers.toSorted((a, b) => birth(a) - birth(b) || a.offset - b.offset);
-  if (!buffer) return order.find((one) => one.spans.at(-1)[1] > time.start) ?? null;
+  if (!buffer) return order.find((one) => lifeOf(one)[1] > time.start) ?? null;
   const [start, stop] = buffer.spans[0];
   const isBeside = (one) => one.spans.some((span) => span[0] < stop && start < span[1]);
   const list = up ? order.filter(isBeside).sort((a, b) => a.offset - b.offset) : order;
@@ -161,13 +163,12 @@ function startMap() {
 
   const buttons = data.memories.map((memory) => {
     const onclick = () => Object.assign(view, { memory }).choose(null);
-    const size = `${memory.exact ? "" : "~"}${bytes(memory.size)}`;
-    return element("button", { onclick, title: size }, memory.name);
+    return element("button", { onclick, title: mark(memory) + bytes(memory.size) }, memory.name);
   });
   byId("memories").append(...buttons);
   view.choosers.push(() => {
     const { memory } = view;
-    buttons.forEach((button, n) => button.setAttribute("aria-pressed", data.memories[n] === memory));
+    data.memories.forEach((one, n) => buttons[n].setAttribute("aria-pressed", one === memory));
     const kinds = new Set(memory.buffers.map((buffer) => buffer.kind));
     showKey(plot.canvas.nextElementSibling, memory.shared.length ? kinds.add("shared") : kinds);
   });

@@ -22,38 +22,37 @@ function paintPasses(plot) {
   const isNear = data.limit && data.limit.bytes <= 4 * peak.live;
   const top = Math.max(peak.live, isNear ? data.limit.bytes : 0, 1) * 1.05;
   plot.draw(view.time, { start: 0, stop: top }, passLabel, () => {
-    const gap = plot.width / view.time.span > 5 ? 0.08 : 0;
-    for (const { start, stop, live } of data.steps) {
-      plot.fill(plot.box([start + gap, stop - gap], 0, live), "live");
-    }
+    const bar = (span, size) => {
+      const box = plot.box(span, 0, size);
+      return box && box[2] > 5 ? [box[0] + 0.75, box[1], box[2] - 1.5, box[3]] : box;
+    };
+    for (const { start, stop, live } of data.steps) plot.fill(bar([start, stop], live), "live");
     data.passes.forEach((pass, n) => {
-      plot.fill(plot.box([n + gap, n + 1 - gap], 0, pass.own), isOnCpu(pass) ? "cpu" : "tensor");
+      plot.fill(bar([n, n + 1], pass.own), isOnCpu(pass) ? "cpu" : "tensor");
     });
     for (const { start, stop, rows } of data.steps) {
-      const box = rows && plot.box([start + 2 * gap, stop - 2 * gap], 0, top);
+      const box = rows && bar([start, stop], top);
       if (box) plot.fill([box[0], plot.y(0) - 4, box[2], 4], "rolling");
     }
     const box = plot.box([peak.start, peak.stop], 0, peak.live);
     if (box) plot.fill([box[0], box[1] - 1, Math.max(box[2], 3), 3], "peak");
     if (isNear) plot.level(data.limit.bytes, limitText());
-    else if (data.limit) {
-      plot.caption(`${limitText()} \u2191`, MARGIN.left + plot.width - 4, MARGIN.top + 2, "peak", "right");
-    }
+    else if (data.limit) plot.corner(`${limitText()} \u2191`, "peak");
     if (view.pass !== null) plot.outline(plot.box([view.pass, view.pass + 1], 0, top), "focus", 2);
   });
 }
 
 function startPasses() {
   const plot = new Plot(byId("passes"), paintPasses);
-  const passAt = (event) => {
+  const pointedAt = (event) => {
     const point = plot.at(event);
-    return point && Math.floor(point[0]);
+    return point && passAt(point[0]);
   };
   plot.canvas.addEventListener("pointermove", (event) => {
-    const index = passAt(event);
+    const index = pointedAt(event);
     showTip(event, index === null ? null : describePass(index));
   });
-  plot.canvas.addEventListener("click", (event) => view.choose(null, passAt(event)));
+  plot.canvas.addEventListener("click", (event) => view.choose(null, pointedAt(event)));
   const move = (by) => () => {
     const index = view.pass === null ? data.steps[data.peak].start : view.pass + by;
     view.choose(null, clamp(index, 0, data.passes.length - 1));

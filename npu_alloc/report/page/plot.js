@@ -67,9 +67,11 @@ class Plot {
     return [this.across, this.up].map(({ start, stop }, n) => start + shares[n] * (stop - start));
   }
 
-  // The pixels of the part in sight, never fewer than one each way; or null.
-  box([start, stop], offset, size) {
+  // Of some bytes during a span of passes: the pixels of the part in sight,
+  // never fewer than one each way; or null.
+  box(span, offset, size) {
     const { across, up } = this;
+    const [start, stop] = timeOf(span);
     const [first, last] = [Math.max(start, across.start), Math.min(stop, across.stop)];
     const [low, high] = [Math.max(offset, up.start), Math.min(offset + size, up.stop)];
     if (first >= last || low >= high) return null;
@@ -110,6 +112,10 @@ class Plot {
     this.text(text, x, y, colour, side);
   }
 
+  corner(text, colour) {
+    this.caption(text, MARGIN.left + this.width - 4, MARGIN.top + 2, colour, "right");
+  }
+
   level(value, text) {
     const [y, right] = [this.y(value), MARGIN.left + this.width];
     this.line(MARGIN.left, y, right, y, "peak", 1.5, [6, 4]);
@@ -127,8 +133,11 @@ function marks({ start, stop }, count) {
   return Array.from({ length }, (_, n) => (first + n) * step);
 }
 
-function passLabel(index) {
-  return index < data.passes.length ? [shortened(operatorOf(index), 21), index + 0.5] : null;
+function passLabel(time) {
+  const index = passAt(time);
+  if (index === data.passes.length) return null;
+  const [start, stop] = timeOf([index, index + 1]);
+  return [shortened(operatorOf(index), 21), (start + stop) / 2];
 }
 
 const limitText = () => `${data.limit.name}, ${bytes(data.limit.bytes)}`;

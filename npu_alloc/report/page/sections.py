@@ -181,7 +181,8 @@ def _folded(summary: str, items: Sequence[Html]) -> Content:
 
 def _front(front: Sequence[Outcome]) -> Content:
     if len(front) < 2:
-        return None
+        text = "The smallest plan that was found is also the fastest."
+        return _section("Bytes against cycles", tag("p", text)) if front else None
     text = "Each point is a plan that no other beats in both. The ring is this plan."
     canvas = _canvas("front", "SRAM against cycles; the arrows go from plan to plan")
     told = tag("p", text, id="point", aria_live="polite", class_="faint")

@@ -16,7 +16,8 @@ function rowsOf(buffer) {
   const common = `${purpose} ${memory.name} ${spans.map(passesOf).join(" ")}`;
   const tensors = buffer.tensors.length ? buffer.tensors : [[buffer.name, purpose, buffer.offset]];
   const ends = [birth, spans.at(-1)[1] - 1].map((n) => operatorOf(n).replace(/.* #/, "#"));
-  const live = spans[0][1] - birth === data.passes.length ? "always" : [...new Set(ends)].join(" to ");
+  const isAlways = spans[0][1] - birth === data.passes.length;
+  const live = isAlways ? "always" : [...new Set(ends)].join(" to ");
   return tensors.map(([name, storage, offset]) => ({
     ...{ buffer, name, storage, area, offset, size, birth, live },
     text: `${name} ${storage} ${common}`.toLowerCase(),
@@ -68,10 +69,10 @@ class Table {
   }
 
   line(row) {
-    const cells = COLUMNS.map(({ key, isNumber, width }) => {
-      const guess = isNumber && !row.buffer.memory.exact ? "~" : "";
-      const text = isNumber ? guess + number(row[key]) : shortened(row[key], width ?? Infinity);
-      const content = key === "name" ? element("button", { title: row.name }, text || "(no name)") : text;
+    const cells = COLUMNS.map(({ key, isNumber, width = Infinity }) => {
+      const value = row[key] === "" ? "(none)" : row[key];
+      const text = isNumber ? mark(row.buffer.memory) + number(value) : shortened(value, width);
+      const content = key === "name" ? element("button", { title: row.name }, text) : text;
       return element("td", { className: isNumber ? "number" : "" }, content);
     });
     const onclick = () => {

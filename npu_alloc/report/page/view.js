@@ -47,7 +47,7 @@ for (const memory of data.memories) {
 
 const view = {
   memory: data.memories[0],
-  time: new Range(data.passes.length, 3),
+  time: new Range(data.axis.at(-1), 0.25),
   buffer: null,
   pass: null,
   matches: null, // The buffers that a search has found.
@@ -68,10 +68,10 @@ const view = {
     Object.assign(this, { buffer, pass });
     if (buffer) {
       this.memory = buffer.memory;
-      this.time.reveal(buffer.spans[0][0], buffer.spans.at(-1)[1]);
+      this.time.reveal(...lifeOf(buffer));
       this.memory.addresses.reveal(buffer.offset, buffer.offset + buffer.size);
     }
-    if (pass !== null) this.time.reveal(pass, pass + 1);
+    if (pass !== null) this.time.reveal(...timeOf([pass, pass + 1]));
     for (const chooser of this.choosers) chooser();
     this.redraw();
   },
@@ -89,8 +89,8 @@ const view = {
   },
 
   zoomTo(buffer) {
-    const [start, stop] = [buffer.spans[0][0], buffer.spans.at(-1)[1]];
-    const margin = Math.max(stop - start, 4);
+    const [start, stop] = lifeOf(buffer);
+    const margin = 2 * (stop - start);
     this.time.show(start - margin, stop + margin);
     buffer.memory.addresses.show(buffer.offset - 2 * buffer.size, buffer.offset + 3 * buffer.size);
     this.redraw();
