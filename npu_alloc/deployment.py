@@ -12,6 +12,7 @@ from .findings import Deployment
 from .pipeline import blaming
 from .records import Plan
 from .target.tflm_arena import runtime_bytes
+from .target.tflm_kernels import missing_kernel, resolver_method
 
 
 def deployment_of(plan: Plan) -> Deployment:
@@ -29,10 +30,12 @@ def deployment_of(plan: Plan) -> Deployment:
         )
         for ends in (main.inputs, main.outputs)
     )
-    operators = {op.label: op for graph in model.subgraphs for op in graph.operators}
+    every = [(op, graph) for graph in model.subgraphs for op in graph.operators]
+    methods = {op.label: resolver_method(op) for op, _ in every}
+    methods |= {op.label: None for op, graph in every if missing_kernel(op, graph)}
     return Deployment(
         runtime_bytes=runtime_bytes(model, placement.reserved(placement.arena)),
         inputs=inputs,
         outputs=outputs,
-        operators=tuple(operators[label] for label in sorted(operators)),
+        operators=tuple(sorted(methods.items())),
     )

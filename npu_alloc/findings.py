@@ -5,13 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from .target.memory import Area
+
 if TYPE_CHECKING:
-    from tflite_frontend.graph import Operator, Tensor
+    from tflite_frontend.graph import Tensor
 
     from .layers import Layer
     from .records import Plan
 
 CPU_OPERATORS = "CPU operators"
+SMALLEST_SRAM = "Smallest Sram"
+"""That of the smallest plan. A plan for speed takes what it may, which can hide growth."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +28,10 @@ class Excess:
     message: str
     causes: tuple[str, ...] = ()
     """The passes and tensors that are responsible, one in each line."""
+
+    @property
+    def is_in_sram(self) -> bool:
+        return self.area in (Area.SRAM.value, SMALLEST_SRAM)
 
     def lines(self) -> list[str]:
         return [self.message, *(f"  {cause}" for cause in self.causes)]
@@ -42,6 +50,7 @@ class Change:
     limit: int
     exact: bool
     """Both figures are."""
+    was_exact: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +58,13 @@ class Comparison:
     """A plan beside its baseline."""
 
     changes: tuple[Change, ...]
-    """One for each area, then one for "CPU operators"."""
+    """One for each area, for "Smallest Sram" if that is another figure, and for "CPU operators"."""
     layers: tuple[tuple[Layer | None, Layer | None], ...]
     """Each layer that differs: as it was, and as it is."""
     excesses: tuple[Excess, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    is_refresh: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,9 +124,9 @@ class Explanation:
     next_peak: Height | None
     """The highest of the other steps in this plan."""
     next_floor: Height | None
-    """The same, if the other passes were cascaded for the least SRAM."""
+    """The same, if they were cascaded for the least SRAM around the peak's own tensors."""
     advice: tuple[Advice, ...]
-    """The greatest saving first."""
+    """The smallest plan of the model as it is, then the least SRAM first."""
     notes: tuple[str, ...]
 
 
@@ -129,8 +139,8 @@ class Deployment:
     inputs: tuple[tuple[Tensor, int | None], ...]
     outputs: tuple[tuple[Tensor, int | None], ...]
     """Each with its offset in the arena, if the plan gives it one."""
-    operators: tuple[Operator, ...]
-    """One of each kind."""
+    operators: tuple[tuple[str, str | None], ...]
+    """Each kind, with the resolver's method for it if TFLite Micro's kernel can run them all."""
 
 
 @dataclass(frozen=True, slots=True)

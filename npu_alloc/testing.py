@@ -20,7 +20,6 @@ from .records import Plan
 from .report.explanation import short_explanation
 from .report.text import printable
 from .target.description import Target
-from .target.memory import Area
 
 
 def assert_fits(
@@ -34,7 +33,7 @@ def assert_fits(
 ) -> Plan:
     """Plan a model. If it is over budget or has grown, raise `AssertionError` with the reasons."""
     __tracebackhide__ = True  # pytest then points at the caller's line.
-    options = options or Options()
+    own = options = options or Options()
     added = Options(budgets=budgets or {}).budgets
     options = replace(options, budgets={**options.budgets, **added})
     if not options.budgets and baseline is None:
@@ -46,10 +45,13 @@ def assert_fits(
             f"Give one for {' or '.join(result.memory)}."
         )
     excesses = check_budgets(result)
-    excesses += check_baseline(result, baseline, tolerance) if baseline is not None else []
+    if baseline is not None:  # A budget would choose another plan than the one that was stored.
+        excesses += check_baseline(
+            plan(model, target, own) if added else result, baseline, tolerance
+        )
     if not excesses:
         return result
     lines = [line for excess in excesses for line in excess.lines()]
-    if any(excess.area == Area.SRAM.value for excess in excesses):
+    if any(excess.is_in_sram for excess in excesses):
         lines += ["", *short_explanation(result, explanation_of(result))]
     raise AssertionError(f"{printable(result.model_name)}: " + "\n".join(map(printable, lines)))

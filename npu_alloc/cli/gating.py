@@ -29,11 +29,11 @@ class Gate:
             return None
         try:
             comparison = compare(plan, self._baseline, key, self._tolerance)
-        except OtherSettings:
-            if self._refreshes:
-                return None
-            raise
-        return replace(comparison, excesses=()) if self._refreshes else comparison
+        except OtherSettings as error:
+            if not self._refreshes:
+                raise
+            comparison = Comparison((), (), (), (f"{error.difference}.",), ())
+        return replace(comparison, excesses=(), is_refresh=True) if self._refreshes else comparison
 
     def refreshed(self, plans: Sequence[Plan]) -> bytes:
         return self._baseline.refreshed(plans)

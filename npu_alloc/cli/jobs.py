@@ -21,7 +21,6 @@ from ..pipeline import Progress, load_model, plan_model, target_for
 from ..precompiled.contents import read_contents
 from ..records import CompiledModel, Outcome, Plan, Verification
 from ..target.description import Target
-from ..target.memory import Area
 from .outputs import Output, model_outputs
 
 if TYPE_CHECKING:
@@ -82,7 +81,7 @@ def run_job(
         comparison=comparison,
         warnings=_warnings(plan, comparison, verification),
     )
-    if args.explain or args.html or any(e.area == Area.SRAM.value for e in verdict.excesses):
+    if args.explain or args.html or any(e.is_in_sram for e in verdict.excesses):
         from ..explain import explanation_of
 
         verdict = replace(verdict, explanation=explanation_of(plan, tell))

@@ -6,6 +6,8 @@ Each is judged by its smallest plan, because a plan for speed takes whatever SRA
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
 
 from ..errors import InputError, VerificationError
 from ..findings import Advice
@@ -17,14 +19,41 @@ from .ideas import Idea, Ideas
 
 _PASSES_IN_ALL = 3000  # Of all trials together, so that a large model does not take minutes.
 _FEWEST_TRIALS, _MOST_TRIALS = 3, 24
+_SPILLS = (
+    "The cache is too small for all the feature maps, so its size sets the figure. A smaller "
+    "model would spill less rather than use less, so no change to the model was tried."
+)
 
 
 def advise(plan: Plan, tell: Progress) -> tuple[list[Advice], list[str]]:
     """The advice, and notes on what was not tried."""
     adviser = _Adviser(plan, tell)
-    found = [advice for idea in Ideas(plan, adviser.smallest) if (advice := adviser.weigh(idea))]
-    found.sort(key=lambda advice: -advice.saving)
-    return [*adviser.without_change(), *found], list(dict.fromkeys(adviser.notes))
+    ideas, spills = Ideas(plan, adviser.smallest), _spills(plan)
+    tried = chain(ideas.for_the_flags(), () if spills else ideas.for_the_model())
+    found = _without_repeats([advice for idea in tried if (advice := adviser.weigh(idea))])
+    found.sort(key=lambda advice: advice.sram_bytes)
+    notes = [*adviser.notes, *([_SPILLS] if spills else ideas.notes)]
+    return [*adviser.without_change(), *found], list(dict.fromkeys(notes))
+
+
+def _spills(plan: Plan) -> bool:
+    limit = plan.memory[Area.SRAM.value].capacity
+    if not plan.target.has_dedicated_cache or limit is None:
+        return False
+    target, options = replace(plan.target, arena_cache_size=None), replace(plan.options, budgets={})
+    return smallest_plan(plan.model_path, plan.model, target, options)[0].sram.size > limit
+
+
+def _without_repeats(found: list[Advice]) -> list[Advice]:
+    """Narrowing may come to whole bricks. Both float ends are named if that beats either alone,
+    and neither alone is then said to save nothing."""
+    padded = {(a.sram_bytes, a.cycles) for a in found if a.kind == "padded_channels"}
+    found = [a for a in found if a.kind != "wide_layer" or (a.sram_bytes, a.cycles) not in padded]
+    singles = [a for a in found if a.kind in ("float_input", "float_output")]
+    both = [a for a in found if a.kind == "float_ends"]
+    is_better = both and all(both[0].saving > a.saving for a in singles)
+    dropped = [a for a in singles if a.saving <= 0] if is_better else both
+    return [advice for advice in found if advice not in dropped]
 
 
 class _Adviser:

@@ -87,7 +87,12 @@ class Extent:
                 if cut:
                     names = dict.fromkeys(run.passes[at].name for at in (cut.first, cut.last))
                     floor = Height(" to ".join(names), size)
-        return floor
+        # Above the smallest plan, it would only be the price of the peak's own tensors.
+        return (
+            floor
+            if floor and floor.sram_bytes <= self._plan.ends[0].used[Area.SRAM.value]
+            else None
+        )
 
     def _obstacle(self, item: Pass) -> str:
         """Why a pass can be in no cascade."""
@@ -123,8 +128,8 @@ class Extent:
             )
         sram = Area.SRAM.value
         if plan.outcome.used[sram] > plan.ends[0].used[sram]:
-            return f"a longer one ({best}) could do with {least:,} B, but this plan buys speed"
+            return f"a longer cascade ({best}) could do with {least:,} B, but this plan buys speed"
         return (
-            f"a longer one ({best}) could do with {least:,} B, but no smaller or faster plan "
+            f"a longer cascade ({best}) could do with {least:,} B, but no smaller or faster plan "
             "was found with it"
         )

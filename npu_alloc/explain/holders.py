@@ -89,7 +89,9 @@ def _reason(placement: Placement, entry: Entry, step: int) -> str:
             f"; {counted(turns, 'other tensor')} here too, in turn" * bool(turns)
         )
     origin = (
-        "a model input" if made_at == 0 else f"made {'here ' * (made_at == step)}by {maker.name}"
+        "a model input"
+        if made_at == 0
+        else f"made {'here ' * (made_at == step)}by {_called(maker)}"
     )
     if not readers:
         return f"{origin}, and never read"
@@ -98,9 +100,16 @@ def _reason(placement: Placement, entry: Entry, step: int) -> str:
         return f"{origin}, and kept as a model output"
     if read_at == step:
         where = " on the CPU" * (reader.operation.engine is Engine.CPU)
-        return f"{origin}, and whole when {reader.name} starts to read it{where}"
+        return f"{origin}, and whole when {_called(reader)} starts to read it{where}"
     is_idle = all(n != step for n, _ in (*writers, *readers))
-    return f"{origin}, and {'waits, unused here,' if is_idle else 'kept whole'} for {reader.name}"
+    return (
+        f"{origin}, and {'waits, unused here,' if is_idle else 'kept whole'} for {_called(reader)}"
+    )
+
+
+def _called(item: Pass) -> str:
+    """The name of one of the runtime's steps is a sentence."""
+    return f"the copy where {item.name}" if item.operation.engine is Engine.RUNTIME else item.name
 
 
 def _names(passes: Sequence[Pass]) -> str:

@@ -52,13 +52,15 @@ class Ideas:
         names = {operator.name for operator in plan.cpu_operators}
         positions = range(len(self._graph.operators))
         self._on_cpu = {at for at in positions if self._title(at) in names}
+        self.notes = ["Only the main subgraph was changed."] * (len(plan.model.subgraphs) > 1)
 
-    def __iter__(self) -> Iterator[Idea]:
-        """The cheapest for the user first: flags, then the export, then the design."""
-        yield from ([trial] for trial in self._flags())
+    def for_the_flags(self) -> Iterator[Idea]:
+        return ([trial] for trial in (*self._flags(), *self._memory_modes()))
+
+    def for_the_model(self) -> Iterator[Idea]:
+        """The cheapest for the user first: the export, then the design."""
         yield from ([trial] for trial in self._types())
         yield from ([trial] for trial in self._cpu_operators())
-        yield from ([trial] for trial in self._memory_modes())
         layers = {self._groups[t]: t for t in reversed(self._held) if t in self._groups}
         tried = sorted(layers.values(), key=self._held.index)[:_LAYERS_TRIED]
         yield from map(self._narrower, tried)
@@ -98,6 +100,11 @@ class Ideas:
             dtype = graph.tensors[operators[last[0]].present_inputs[0]].dtype
             text = f"Export with {dtype} in place of the float {self._listed('output', ends)}"
             yield self._trial("float_output", text, edits.without_last(self._model, last))
+        if first and last:
+            text = "Export with quantised inputs and outputs, both, in place of the float ones"
+            rest = edits.without_first(self._model, first)
+            last = [at - sum(gone < at for gone in first) for at in last]
+            yield self._trial("float_ends", text, edits.without_last(rest, last))
         if floats - set(ends):
             text = "Quantise every float tensor to int8"
             yield self._trial("float_tensors", text, edits.all_int8(self._model))
@@ -142,7 +149,9 @@ class Ideas:
                 flags.append(f"--arena-cache-size {size}")
                 effect = f"which leaves the rest in {target.arena_area.value}"
             elif own.constants_occupy_sram and not target.constants_occupy_sram:
-                effect = f"which moves the constants from SRAM to {target.const_area.value}"
+                effect = (
+                    f"which moves the constants, not counted in Sram, to {target.const_area.value}"
+                )
             else:
                 continue
             text = f"Use {' '.join(flags)}, {effect}"
@@ -152,14 +161,14 @@ class Ideas:
         depth = self._graph.tensors[tensor].shape[-1]
         for channels in dict.fromkeys(_share_of_depth(depth, share) for share in _WIDTHS):
             text = f"Narrow {self._layer(tensor)} from {depth} to {channels} channels"
-            if channels < depth and channels != _in_whole_bricks(depth):
+            if channels < depth:
                 yield from self._resized(
                     "wide_layer", text, {}, dict.fromkeys(self._groups[tensor], channels)
                 )
 
     def _whole_bricks(self, tensor: int) -> Iterator[Trial]:
         depth = self._graph.tensors[tensor].shape[-1]
-        channels, padded = _in_whole_bricks(depth), round_up(depth, BRICK_CHANNELS)
+        channels, padded = depth - depth % BRICK_CHANNELS, round_up(depth, BRICK_CHANNELS)
         is_padded = self._smallest.schedule.layout(tensor) is Layout.NHCWB16
         text = (
             f"Give {self._layer(tensor)} {channels} channels: the NPU's layout "
@@ -206,6 +215,9 @@ class Ideas:
     ) -> Iterator[Trial]:
         if model := resized(self._model, inputs, channels):
             yield self._trial(kind, text, model)
+        else:
+            what = "Some smaller inputs" if inputs else "Some narrower layers"
+            self.notes.append(f"{what} were not tried, as an operator could not follow the shapes.")
 
     def _trial(self, kind: str, text: str, model: Model) -> Trial:
         return Trial(kind, text, model, self._plan.target, self._plan.options)
@@ -223,10 +235,6 @@ class Ideas:
     def _listed(self, noun: str, tensors: list[int]) -> str:
         name = shortened(self._graph.tensors[tensors[0]].name, _NAME_WIDTH)
         return f"{noun} '{name}'" + f" and {len(tensors) - 1} more" * (len(tensors) > 1)
-
-
-def _in_whole_bricks(depth: int) -> int:
-    return depth - depth % BRICK_CHANNELS
 
 
 def _share_of_depth(depth: int, share: Fraction) -> int:

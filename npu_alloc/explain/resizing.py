@@ -89,6 +89,8 @@ class _Resizer:
     ) -> None:
         self._graph, self._channels = graph, channels
         self._tensors = list(graph.tensors)
+        self._sizes: dict[Shape, Shape] = {}
+        """What images of some rows and columns have become. A resize is to meet one of those."""
         for index, shape in inputs.items():
             self._reshape(index, shape)
 
@@ -96,7 +98,12 @@ class _Resizer:
         operators = []
         for position, op in enumerate(self._graph.operators):
             self._op, self._wanted = op, self._channels.get(position)
-            if self._wanted or any(self._was(i) != self._is(i) for i in op.present_inputs):
+            is_drawn = op.kind in _RESIZES and self._was(op.outputs[0])[1:3] in self._sizes
+            if (
+                self._wanted
+                or is_drawn
+                or any(self._was(i) != self._is(i) for i in op.present_inputs)
+            ):
                 (result,) = op.outputs
                 self._reshape(result, self._rule()(self._was(result)))
             operators.append(self._op)
@@ -211,6 +218,7 @@ class _Resizer:
     def _resize(self, old: Shape) -> Shape:
         was, now = self._operand(0)
         size = tuple(old[axis] * now[axis] // max(was[axis], 1) for axis in (1, 2))
+        size = self._sizes.get(old[1:3], size)
         self._set(1, size)
         return (now[0], *size, now[3])
 
@@ -248,6 +256,8 @@ class _Resizer:
 
     def _reshape(self, index: int, shape: Shape) -> None:
         _require(min(shape, default=1) > 0)
+        if len(shape) == 4 and shape[1:3] != self._was(index)[1:3]:
+            self._sizes.setdefault(self._was(index)[1:3], shape[1:3])
         self._tensors[index] = replace(self._tensors[index], shape=shape, shape_signature=())
 
     def _cut(self, number: int, shape: Shape) -> None:

@@ -6,13 +6,14 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from posixpath import basename
 from typing import Any
 
 from ..errors import InputError, nearest
 from ..files import PathLike, read_text
 from ..records import Plan
 from ..report.as_json import FORMAT, gated_report
-from .names import endings, short_names
+from .names import endings, stored_names
 from .snapshot import Snapshot, read_snapshot, trimmed
 
 REFRESH = "--update-baseline"
@@ -25,37 +26,50 @@ class Baseline:
     name: str
     entries: Mapping[str, Mapping[str, Any]]
     """By model. Each has been read without fault."""
+    path: str | None = None
+    """Of a file that was written as a baseline. A report has only the names of files."""
 
     def snapshot(self, key: str) -> Snapshot:
         return read_snapshot(self.entries[key])
 
     def keys_of(self, paths: Sequence[str]) -> list[str | None]:
-        """The entry for each model. One that two models would share belongs to neither."""
-        keys = [
-            next((key for key in endings(path)[::-1] if key in self.entries), None)
-            for path in paths
+        """Each model's own entry: that of its stored name, or else of a longer end of its path."""
+        names = stored_names(paths, self.path)
+        others = self.entries.keys() - names
+        return [
+            name
+            if name in self.entries
+            else next(
+                (key for key in endings(path) if len(key) > len(name) and key in others), None
+            )
+            for path, name in zip(paths, names, strict=True)
         ]
-        return [key if keys.count(key) == 1 else None for key in keys]
 
     def required_keys(self, paths: Sequence[str]) -> list[str]:
-        """A lone model is compared with a lone entry, whatever each is called."""
+        """A model that has moved takes the one spare entry with its file name, and a lone model
+        takes a lone entry whatever each is called."""
         if len(paths) == len(self.entries) == 1:
             return list(self.entries)
         keys = self.keys_of(paths)
-        for name, key in zip(short_names(paths), keys, strict=True):
-            if key is None:
-                guess = nearest(name, self.entries.keys() - keys)
+        spare, found = self.entries.keys() - keys, []
+        for name, own in zip(stored_names(paths, self.path), keys, strict=True):
+            alike = [key for key in spare if basename(key) == basename(name)]
+            if own is None and len(alike) != 1:
+                guess = nearest(name, spare)
                 raise InputError(
                     f"{self.name}: it has no entry for {name}"
                     f"{f' (the nearest is {guess})' if guess else ''}. Add it with {REFRESH}."
                 )
-        return [key for key in keys if key is not None]
+            found.append(own or alike[0])
+            spare.discard(found[-1])
+        return found
 
     def refreshed(self, plans: Sequence[Plan]) -> bytes:
         """The file with those models' entries replaced or added. The other entries stay."""
         paths = [plan.model_path for plan in plans]
+        names = stored_names(paths, self.path)
         entries = {key: trimmed(entry) for key, entry in self.entries.items() if key}
-        for plan, name, key in zip(plans, short_names(paths), self.keys_of(paths), strict=True):
+        for plan, name, key in zip(plans, names, self.keys_of(paths), strict=True):
             entries[key or name] = trimmed(gated_report(plan))
         document = {"format": FORMAT, "models": dict(sorted(entries.items()))}
         return f"{_laid_out(document, 0)}\n".encode()
@@ -64,24 +78,24 @@ class Baseline:
 def read_baseline(source: PathLike | Mapping[str, Any], may_be_new: bool = False) -> Baseline:
     """From a baseline or a JSON report, or from the file of either."""
     if isinstance(source, Mapping):
-        return _baseline(source, "the baseline")
+        return _baseline(source, "the baseline", None)
     name = os.fspath(source)
     if name and not os.path.lexists(name):
         if may_be_new:
-            return Baseline(name, {})
+            return Baseline(name, {}, name)
         raise InputError(f"{name}: there is no such baseline. Check the path, or add {REFRESH}.")
     text = read_text(name, "baseline")
     if may_be_new and not text.strip():
-        return Baseline(name, {})
+        return Baseline(name, {}, name)
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:
         cause = "it has the marks of a merge conflict" if "\n=======" in text else error
         raise InputError(f"{name}: this is not JSON ({cause}). {_REMEDY}") from error
-    return _baseline(document, name)
+    return _baseline(document, name, name)
 
 
-def _baseline(document: object, name: str) -> Baseline:
+def _baseline(document: object, name: str, path: str | None) -> Baseline:
     if not isinstance(document, Mapping) or type(document.get("format")) not in (int, float):
         raise InputError(
             f'{name}: it has no "format" number, so it is neither a baseline nor a report. '
@@ -102,7 +116,8 @@ def _baseline(document: object, name: str) -> Baseline:
         except InputError as error:
             place = name if is_report else f"{name}, under {key}"
             raise InputError(f"{place}: {error} {_REMEDY}") from None
-    return Baseline(name, entries)
+    has_reports = any("format" in entry for entry in entries.values())
+    return Baseline(name, entries, None if has_reports else path)
 
 
 def _laid_out(value: object, level: int, key: str = "") -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from ..findings import SMALLEST_SRAM
 from ..layers import Layer
 from ..records import Plan
 from ..report.text import counted
@@ -21,6 +22,9 @@ def causes_of_growth(
 ) -> Iterator[str]:
     if old.layers is None:
         yield "The baseline lists no layers, so it cannot tell which of them grew."
+        return
+    if area == SMALLEST_SRAM:
+        yield from _capped([_reshaped(*pair) for pair in _larger(pairs)])
         return
     types = [MemoryType(name) for name in plan.memory[area].types]
     if area == Area.SRAM.value:
@@ -44,6 +48,11 @@ def on_the_cpu(plan: Plan, pairs: Sequence[Pair]) -> list[str]:
 
 
 def _in_sram(old: Snapshot, new: Snapshot, pairs: Sequence[Pair]) -> Iterator[str]:
+    if not new.is_smallest and (new.smallest_sram or 0) <= (old.smallest_sram or -1):
+        yield (
+            f"The model still fits in {new.smallest_sram:,} B: this plan spends more on speed. "
+            "To gate on the model alone, use --optimise Size."
+        )
     if old.peak and new.peak:
         before = "it had" if old.peak.name == new.peak.name else f"it was at {old.peak.name}, with"
         yield (
@@ -96,9 +105,15 @@ def _why_more(old: Layer | None, new: Layer) -> str:
         return "it is new"
     if old.on_cpu != new.on_cpu:
         return f"it now runs on the {'CPU, uncompressed' if new.on_cpu else 'NPU'}"
-    if old.output != new.output:
+    if _type_and_depth(old) != _type_and_depth(new):
         return f"its output was {old.output} and is {new.output}"
     return "its input or kernel is larger, or its weights compress less well"
+
+
+def _type_and_depth(layer: Layer) -> tuple[str, str]:
+    """Rows and columns make no difference to weights."""
+    dtype, _, shape = layer.output.partition(" ")
+    return dtype, shape.rpartition("x")[2]
 
 
 def _reshaped(old: Layer | None, new: Layer) -> str:

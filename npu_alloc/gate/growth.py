@@ -10,11 +10,12 @@ from warnings import warn
 
 from ..errors import InputError
 from ..files import PathLike, check_writable, write_files
-from ..findings import CPU_OPERATORS, Change, Comparison, Excess
+from ..findings import CPU_OPERATORS, SMALLEST_SRAM, Change, Comparison, Excess
 from ..layers import layers_of
 from ..records import Plan
 from ..report.as_json import gated_report
 from ..report.text import amount
+from ..target.memory import Area
 from .baseline import REFRESH, Baseline, read_baseline
 from .causes import causes_of_growth, on_the_cpu
 from .matching import Pair, matched
@@ -33,6 +34,12 @@ _FLAGS = {
 
 class OtherSettings(InputError):
     """The baseline was made for another target, or with other options."""
+
+    def __init__(self, name: str, difference: str) -> None:
+        super().__init__(
+            f"{name}: {difference}. Plan it as it was stored, or store it anew with {REFRESH}."
+        )
+        self.difference = difference
 
 
 def check_baseline(
@@ -57,36 +64,48 @@ def compare(plan: Plan, baseline: Baseline, key: str, tolerance: Tolerance) -> C
     layers = layers_of(plan)
     old = baseline.snapshot(key)
     new = replace(read_snapshot(gated_report(plan, layers)), layers=tuple(layers))
-    if differences := _differences(old.settings, new.settings):
+    if differences := _differences(plan, old, new):
         raise OtherSettings(
-            f"{baseline.name}: {key or 'it'} was stored with {'; '.join(differences)}. "
-            f"Plan it as it was stored, or store it anew with {REFRESH}."
+            baseline.name, f"{key or 'it'} was stored with {'; '.join(differences)}"
         )
     pairs = matched(old.layers, layers) if old.layers is not None else []
-    changes, excesses = [], []
-    for area in (area for area in new.memory if area in old.memory):
-        before, after, exact = _alike(old.memory[area], new.memory[area])
-        changes.append(change := Change(area, before, after, tolerance.limit(area, before), exact))
-        if after > change.limit:
-            causes = tuple(causes_of_growth(area, plan, old, new, pairs))
-            excesses.append(Excess(area, after, change.limit, _grown(change), causes))
+    changes, excesses = list(_changes(old, new, tolerance)), list[Excess]()
+    for change in (change for change in changes if change.after > change.limit):
+        is_told = change.area == SMALLEST_SRAM and any(e.is_in_sram for e in excesses)
+        causes = () if is_told else tuple(causes_of_growth(change.area, plan, old, new, pairs))
+        excesses.append(Excess(change.area, change.after, change.limit, _grown(change), causes))
     if (count := old.cpu_operators) is not None:
-        changes.append(Change(CPU_OPERATORS, count, plan.operators["cpu"], count, True))
+        changes.append(Change(CPU_OPERATORS, count, plan.operators["cpu"], count, True, True))
         excesses += _fallen(plan, count, pairs)
     return Comparison(
         changes=tuple(changes),
         layers=tuple(pair for pair in pairs if _differs(pair)),
         excesses=tuple(excesses),
-        notes=tuple(_notes(plan, key, old, new)),
+        notes=tuple(_notes(plan, baseline, key, old, new)),
         warnings=tuple(_warnings(old, new, tolerance)),
     )
 
 
-def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> list[str]:
-    """The contents of a section are named only if all the flags agree."""
-    keys = [key for key, value in new.items() if old.get(key, value) != value]
+def _changes(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[Change]:
+    for area in (area for area in new.memory if area in old.memory):
+        before, after, exact = _alike(old.memory[area], new.memory[area])
+        was_exact = exact or (bool(old.memory[area].exact) and before == old.memory[area].used)
+        yield Change(area, before, after, tolerance.limit(area, before), exact, was_exact)
+    if old.smallest_sram is not None and not (old.is_smallest and new.is_smallest):
+        sram, before = Area.SRAM.value, old.smallest_sram
+        limit, exact = tolerance.limit(sram, before), bool(new.memory[sram].exact)
+        yield Change(SMALLEST_SRAM, before, new.smallest_sram or 0, limit, exact, exact)
+
+
+def _differences(plan: Plan, old: Snapshot, new: Snapshot) -> list[str]:
+    """Budgets count where they can have chosen the plan. The contents of a section are named only
+    if all the flags agree."""
+    was, now = old.settings, dict(new.settings)
+    if old.is_smallest and new.is_smallest and not plan.target.has_dedicated_cache:
+        del now["budgets"]
+    keys = [key for key, value in now.items() if was.get(key, value) != value]
     return [
-        f"{_FLAGS.get(key, key)} {_spelt(old[key])}, not {_spelt(new[key])}"
+        f"{_FLAGS.get(key, key)} {_spelt(was[key])}, not {_spelt(now[key])}"
         for key in [key for key in keys if key in _FLAGS] or keys
     ]
 
@@ -110,8 +129,9 @@ def _grown(change: Change) -> str:
     before, grown = change.before, change.after - change.before
     share = f" ({grown / before:.1%})" if before else ""
     beyond = f", {change.after - change.limit:,} B beyond the tolerance" * (change.limit > before)
+    subject = "The smallest plan's Sram" if change.area == SMALLEST_SRAM else change.area
     return (
-        f"{change.area} grew by {grown:,} B{share}{beyond}: from {before:,} B to "
+        f"{subject} grew by {grown:,} B{share}{beyond}: from {before:,} B to "
         f"{amount(change.after, change.exact)}. {_ACCEPT}"
     )
 
@@ -133,14 +153,14 @@ def _differs(pair: Pair) -> bool:
     return not old or not new or replace(old, name=new.name) != new
 
 
-def _notes(plan: Plan, key: str, old: Snapshot, new: Snapshot) -> Iterator[str]:
+def _notes(plan: Plan, baseline: Baseline, key: str, old: Snapshot, new: Snapshot) -> Iterator[str]:
     if old.version not in (None, new.version):
         yield (
             f"The baseline is from npu-alloc {old.version}, and this is {new.version}, so a "
             "difference may come from the planner and not from the model."
         )
-    if key and key.rpartition("/")[2] != plan.model_name:
-        yield f"{plan.model_name} is compared with the baseline's only model, {key}."
+    if key and baseline.keys_of([plan.model_path]) != [key]:
+        yield f"{plan.model_path} has no entry of its own, so it is compared with {key}."
 
 
 def _warnings(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[str]:

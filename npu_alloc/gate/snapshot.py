@@ -9,11 +9,14 @@ from typing import Any, TypeVar
 from ..errors import InputError
 from ..findings import Height
 from ..layers import Layer
-from ..target.memory import parse_area
+from ..target.memory import Area, parse_area
 
 T = TypeVar("T")
 
-_KEPT = ("version", "target", "options", "memory", "operators", "stripes", "peak", "layers")
+_KEPT = (
+    *("version", "target", "options", "memory", "smallest"),
+    *("operators", "stripes", "peak", "layers"),
+)
 _FIGURES = ("used", "exact", "estimate")
 _KINDS: dict[type, str] = {
     int: "a whole number of 0 or more",
@@ -23,6 +26,7 @@ _KINDS: dict[type, str] = {
     list: "a list",
 }
 _MOST = 1 << 63
+_SRAM = Area.SRAM.value
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,7 @@ class Snapshot:
     """A report needs no more than its "memory", so all else may be missing."""
 
     memory: Mapping[str, Figure]
+    smallest_sram: int | None
     version: str | None
     settings: Mapping[str, object]
     """The keys of "target" and "options". Timings are named as in an .ini file."""
@@ -45,6 +50,10 @@ class Snapshot:
     stripes: int | None
     peak: Height | None
     layers: tuple[Layer, ...] | None
+
+    @property
+    def is_smallest(self) -> bool:
+        return _SRAM in self.memory and self.memory[_SRAM].used == self.smallest_sram
 
 
 def trimmed(report: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,6 +63,8 @@ def trimmed(report: Mapping[str, Any]) -> dict[str, Any]:
         area: {key: figures[key] for key in _FIGURES if figures.get(key) is not None}
         for area, figures in report["memory"].items()
     }
+    if "smallest" in entry:
+        entry["smallest"] = {"used": {_SRAM: entry["smallest"]["used"][_SRAM]}}
     if "peak" in entry:
         entry["peak"] = {key: entry["peak"][key] for key in ("name", "sram_bytes")}
     return entry
@@ -66,12 +77,16 @@ def read_snapshot(entry: object) -> Snapshot:
     if not areas or not areas.keys():
         raise InputError('it has no "memory" figures.')
     operators, layers = root.child("operators"), root.get("layers", list)
+    smallest = root.child("smallest")
     groups = (root.get(key, dict) or {} for key in ("target", "options"))
     return Snapshot(
         memory={
             parse_area(key).value: _figure(_Object(areas.need(key, dict), f"memory.{key}."))
             for key in areas.keys()  # noqa: SIM118
         },
+        smallest_sram=_Object(smallest.need("used", dict), "smallest.used.").need(_SRAM, int)
+        if smallest
+        else None,
         version=root.get("version", str),
         settings={key: value for group in groups for key, value in _flattened(group)},
         cpu_operators=operators.get("cpu", int) if operators else None,

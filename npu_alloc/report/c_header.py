@@ -9,7 +9,6 @@ from tflite_frontend.graph import Tensor
 from ..findings import Deployment
 from ..records import Plan
 from ..target.memory import BUFFER_ALIGNMENT, MemoryType
-from ..target.tflm_kernels import resolver_method
 from ..version import VERSION
 from .text import described
 
@@ -70,17 +69,18 @@ def _ends(role: str, tensors: Sequence[tuple[Tensor, int | None]]) -> Iterator[s
 
 def _operators(deployment: Deployment, prefix: str) -> Iterator[str]:
     operators = deployment.operators
-    methods = [resolver_method(op) for op in operators]
     yield ""
     yield "/* The operators to register. The count is the size of the MicroMutableOpResolver. */"
     yield f"#define {prefix}_OPERATOR_COUNT {len(operators)}"
-    for number, (op, method) in enumerate(zip(operators, methods, strict=True)):
-        remark = "" if method else " /* TFLite Micro has no kernel: register your own. */"
-        yield f"#define {prefix}_OPERATOR_{number} {_literal(op.label)}{remark}"
+    for number, (label, method) in enumerate(operators):
+        remark = (
+            "" if method else " /* TFLite Micro has no kernel for this use: register your own. */"
+        )
+        yield f"#define {prefix}_OPERATOR_{number} {_literal(label)}{remark}"
     yield f"#define {prefix}_REGISTER_OPERATORS(resolver) \\"
     yield "  do { \\"
     yield "    (void)(resolver); \\"
-    yield from (f"    (resolver).{method}(); \\" for method in methods if method)
+    yield from (f"    (resolver).{method}(); \\" for _, method in operators if method)
     yield "  } while (0)"
 
 

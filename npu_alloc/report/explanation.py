@@ -70,8 +70,8 @@ def next_peaks(found: Explanation) -> Iterator[str]:
         )
     if (floor := found.next_floor) and other and floor.sram_bytes < other.sram_bytes:
         yield (
-            "Other steps use what the peak leaves room for. Cascaded for the least SRAM, they "
-            f"would need {floor.sram_bytes:,} B, at {floor.name}."
+            "Other steps use what the peak leaves room for. Cascaded for the least SRAM around its "
+            f"tensors, they would need {floor.sram_bytes:,} B, at {floor.name}."
         )
 
 
@@ -89,8 +89,9 @@ def advice_heading(plan: Plan, found: Explanation) -> str:
 
 
 def result_of(advice: Advice) -> str:
-    verdict = {None: "", True: ", which fits", False: ", still over budget"}[advice.fits]
-    return f"{advice.sram_bytes:,} B{verdict}; an estimated {advice.cycles:,} cycles"
+    verdict = {None: "", True: ", within its budget", False: ", still over budget"}[advice.fits]
+    cycles = f"; an estimated {advice.cycles:,} NPU cycles" * bool(advice.cycles)
+    return f"{advice.sram_bytes:,} B of Sram{verdict}{cycles}"
 
 
 def in_vain(found: Explanation) -> Iterator[str]:

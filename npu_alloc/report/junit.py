@@ -31,12 +31,12 @@ def _case(verdict: Verdict, row: Row) -> Element:
     case = Element("testcase", classname=printable(verdict.name), name=row.area, time="0")
     if row.excesses:
         lines = [line for excess in row.excesses for line in excess.lines()]
-        if verdict.explanation and row.area == "Sram":
+        if verdict.explanation and row.excesses[0].is_in_sram:
             lines += ["", *short_explanation(verdict.plan, verdict.explanation)]
         failure = SubElement(case, "failure", message=printable(lines[0]), type=row.cells[-1])
         failure.text = _text(lines)
     elif not row.is_gated:
-        SubElement(case, "skipped", message="It has no budget and no baseline.")
+        SubElement(case, "skipped", message="No budget or baseline gates it.")
     figures = (f"{column}: {cell}" for column, cell in zip(COLUMNS, row.cells, strict=True))
     SubElement(case, "system-out").text = _text(figures)
     return case

@@ -41,14 +41,14 @@ def _map(placement: Placement, region: Region) -> Iterator[str]:
         )
         for step in set(steps)
     }
-    margin = len(f"{region.size:,}")
+    margin = max(len(f"{region.size:,}"), len("peak"))
     passes = counted(len(placement.schedule.program.passes), "pass")
     yield f"Map of {region.ranges.area.value}: {passes} across, {height:,} B in each row"
     for row in reversed(range(_ROWS)):
         label = {_ROWS - 1: f"{region.size:,}", 0: "0"}.get(row, "")
         yield f"{label:>{margin}} |{''.join(columns[step][row] for step in steps)}"
     marks = "".join("^" if step == peak else "-" for step in steps)
-    yield f"{'peak':>{margin}} +{marks}"[-(margin + 2 + len(marks)) :]
+    yield f"{'peak':>{margin}} +{marks}"
     rows = [
         (symbols[id(entry)], f"{entry.buffer.size:,} B", shortened(entry.buffer.name, _NAME_WIDTH))
         for entry in named

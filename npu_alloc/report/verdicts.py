@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..findings import CPU_OPERATORS, Excess, Verdict
+from ..findings import CPU_OPERATORS, SMALLEST_SRAM, Excess, Verdict
 from .text import table
 
 COLUMNS = ("Baseline", "Now", "Change", "Budget", "Result")
@@ -25,16 +25,19 @@ def rows_of(verdict: Verdict) -> Iterator[Row]:
     plan = verdict.plan
     changes = {c.area: c for c in verdict.comparison.changes} if verdict.comparison else {}
     figures = {area: (use.used, use.exact) for area, use in plan.memory.items()}
+    if smallest := changes.get(SMALLEST_SRAM):
+        figures[SMALLEST_SRAM] = smallest.after, smallest.exact
+    is_refresh = verdict.comparison and verdict.comparison.is_refresh
     for area, (used, exact) in (figures | {CPU_OPERATORS: (plan.operators["cpu"], True)}).items():
         before = difference = "-"
         change, budget = changes.get(area), plan.options.budget(area)
         if change:
-            if budget is None:
-                used, exact = change.after, change.exact
-            before = _figure(change.before, change.exact)
+            before = _figure(change.before, change.was_exact)
             difference = _difference(change.before, change.after, area != CPU_OPERATORS)
+            if change.after != used:
+                difference += f", as estimated at {change.after:,}"
         excesses = tuple(excess for excess in verdict.excesses if excess.area == area)
-        is_gated = change is not None or budget is not None
+        is_gated = budget is not None or (change is not None and not is_refresh)
         failures = ("over budget" if e in verdict.over_budget else "grown" for e in excesses)
         result = ", ".join(failures) or ("ok" if is_gated else "not gated")
         limit = "-" if budget is None else f"{budget:,}"

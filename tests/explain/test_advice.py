@@ -48,6 +48,38 @@ def test_a_float_output():
     check("float_output", "int8 in place", model(True), model(False))
 
 
+def test_two_float_ends_are_changed_together():
+    def model(floats):
+        g = GraphBuilder()
+        x = g.input((1, 32, 32, 3), DataType.FLOAT32 if floats else DataType.INT8)
+        x = g.conv(g.conv(g.apply("QUANTIZE", x, dtype=DataType.INT8) if floats else x, 16), 3)
+        return planned(g.model(g.apply("DEQUANTIZE", x, dtype=DataType.FLOAT32) if floats else x))
+
+    check("float_ends", "both", model(True), model(False))
+    assert not [a for a in explanation_of(model(True)).advice if "float" in a.kind and a.saving < 1]
+
+
+def test_a_smaller_input_passes_a_resize_of_a_global_pool():
+    def model(side):
+        g = GraphBuilder()
+        x = g.conv(g.input((1, side, side, 3)), 8)
+        size = g.constant([side, side])
+        y = g.apply("RESIZE_NEAREST_NEIGHBOR", g.mean(x, (1, 2)), size, shape=g.shape(x))
+        return planned(g.model(g.conv(g.concatenate([x, y], 3), 1)))
+
+    check("input_size", "to 1x28x28x3", model(32), model(28))
+
+
+def test_one_change_is_listed_once_and_what_is_not_tried_is_said():
+    texts = [advice.text for advice in explanation_of(planned(detector(24))).advice]
+    assert sum("'expand'" in text for text in texts) == 1
+    cache = load_target("ethos-u65-256", arena_cache_size=2048)
+    found = explanation_of(planned(detector(), cache))
+    assert {a.kind for a in found.advice} <= {"optimise", "memory_mode"} and "spill" in found.notes[
+        0
+    ]
+
+
 def test_a_residual_is_narrowed_on_both_sides():
     def model(depth):
         g = GraphBuilder()

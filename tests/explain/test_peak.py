@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_alloc import format_report, load_target
+from npu_alloc import format_report, json_report, load_target
 from npu_alloc.explain import explanation_of
 from npu_alloc.explain.holders import composition
 from npu_alloc.report.explanation import full_explanation, parts_of
@@ -82,7 +82,13 @@ def test_the_parts_add_up_and_every_change_can_be_planned(model, target, allocat
     found = explanation_of(result)
     assert min(astuple(found.composition)) >= 0
     assert sum(size for _, size, _ in parts_of(found.composition)) == sram(result)
-    assert sum(h.size for h in found.holders) - found.composition.shared == found.peak.sram_bytes
+    held = [
+        range(buffer["offset"], buffer["offset"] + buffer["size"])
+        for buffer in json_report(result)["buffers"]
+        if buffer["area"] == "Sram" and any(a <= found.step < b for a, b in buffer["lifetime"])
+    ]
+    assert found.composition.shared == sum(map(len, held)) - len(set().union(*held))
+    assert not found.next_floor or found.next_floor.sram_bytes <= result.ends[0].used["Sram"]
     assert not any("bug" in note for note in found.notes)
     assert max(map(len, full_explanation(result, found))) <= 100
 

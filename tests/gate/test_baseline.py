@@ -47,7 +47,7 @@ def test_a_report_is_a_baseline_and_a_smaller_model_passes(cli, save, model):
     assert cli(model, "--json", "report.json")[0] == 0
     assert cli(model, "--baseline", "report.json")[::2] == (0, "")
     status, _, err = cli(save(bottleneck(16), "small.tflite"), "--baseline", "report.json")
-    assert status == 0 and "compared with the baseline's only model, model.tflite" in err
+    assert status == 0 and "no entry of its own, so it is compared with model.tflite" in err
     assert cli(save(bottleneck(48)), "--baseline", "report.json")[0] == 1
 
 
@@ -93,13 +93,44 @@ def test_an_operator_that_leaves_the_npu_fails_even_if_another_joins_it(cli, sav
         (["--memory-mode", "Sram_Only"], "--memory-mode Shared_Sram, not Sram_Only"),
         (["--optimise", "Performance"], "--optimise Size, not Performance"),
         (["--ignore-ops", "ADD"], "--ignore-ops unset, not ADD"),
-        (["--max", "OffChipFlash=1K"], "--max unset, not OffChipFlash=1024"),
+        (["--max", "Sram=1M"], "--max unset, not Sram=1048576"),
     ],
 )
 def test_other_settings_are_refused_until_they_are_stored(cli, model, flags, difference):
     status, out, err = cli(model, *GATE, *flags)
     assert (status, out, err.count("\n")) == (2, "", 1) and difference in err
-    assert cli(model, *STORE, *flags)[0] == cli(model, *GATE, *flags)[0] or "--max" in flags
+    status, _, err = cli(model, *STORE, *flags)
+    assert status == 0 and difference in err and cli(model, *GATE, *flags)[0] == 0
+
+
+def test_a_budget_that_leaves_the_plan_as_it_was_is_no_other_setting(cli, model):
+    assert (
+        cli(model, *GATE, "--optimise", "Size", "--max", "Sram=8K", "--max", "OffChipFlash=1M")[0]
+        == 0
+    )
+
+
+def test_a_plan_for_speed_hides_no_growth_and_is_not_taken_for_any(cli, save, model):
+    flags = "--max", "Sram=64K", "--tolerance", "OffChipFlash=1M"
+    assert cli(save(detector()), *STORE, *flags)[0] == 0
+    status, out, err = cli(save(detector(64)), *GATE, *flags, "--json", "-")
+    (failure,) = json.loads(out)["gate"]["failures"]
+    assert (status, failure["area"]) == (1, "Smallest Sram") and "'expand' was" in err
+    assert cli(model, *STORE, *flags)[0] == 0
+    assert "this plan spends more on speed" in cli(save(detector()), *GATE, *flags)[2]
+
+
+def test_models_with_one_file_name_keep_their_own_entries(cli, save, model):
+    for folder, wide in (("a", 48), ("b", 64), ("c", 16)):
+        os.mkdir(folder)
+        save(detector(wide), f"{folder}/{model}")
+    for folder in "ab":
+        assert cli(f"{folder}/{model}", *STORE)[0] == 0
+    assert list(json.loads(FILE.read_text())["models"]) == [f"a/{model}", f"b/{model}", model]
+    assert cli(f"a/{model}", *GATE)[::2] == (0, "") and cli(f"c/{model}", *GATE)[0] == 2
+    os.rename("b", "moved")
+    status, _, err = cli(model, f"a/{model}", f"moved/{model}", *GATE)
+    assert status == 0 and f"compared with b/{model}" in err
 
 
 def test_a_changed_section_of_the_same_name_is_refused(cli, model):
@@ -200,6 +231,7 @@ def test_the_pytest_helper_fails_with_the_reasons(save, tmp_path):
     with pytest.raises(AssertionError, match=r"(?s)over budget by 1 B.*float input 'image'"):
         npu_alloc.assert_fits(model, budgets={"Sram": used - 1})
     npu_alloc.update_baseline(path, npu_alloc.plan(save(detector())))
+    assert npu_alloc.assert_fits(model, budgets={"Sram": "1M"}, baseline=path)
     with pytest.raises(AssertionError, match="Sram grew"):
         npu_alloc.assert_fits(save(detector(64)), baseline=path, tolerance="1%")
     for budgets in (None, {"Dram": 1}):

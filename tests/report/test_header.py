@@ -14,6 +14,7 @@ from tests.support.names import AWKWARD, awkward_model
 from tests.support.runtime import allocates
 from tflite_frontend import read_model
 from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.graph import DataType
 from tflite_frontend.offline_plan import read_offline_plan
 
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wundef", "-Wconversion", "-Werror")
@@ -86,9 +87,10 @@ def test_it_agrees_with_the_written_model(verified, cli, save, flags, alignment)
 
 def test_an_operator_with_no_kernel_is_counted_and_left_to_the_user(cli, save):
     g = GraphBuilder()
-    assert cli(save(g.model(g.apply("Mine*/", g.input((4,))))), "--header", "m.h")[0] == 0
+    x = g.apply("FLOOR_DIV", *[g.apply("Mine*/", g.input((4,), DataType.INT32))] * 2)
+    assert cli(save(g.model(x)), "--header", "m.h")[0] == 0
     text = Path("m.h").read_text()
-    assert numbers("m.h")["OPERATOR_COUNT"] == 1
+    assert numbers("m.h")["OPERATOR_COUNT"] == text.count("register your own") == 2
     assert '"Mine\\052/" /* TFLite Micro has no kernel' in text and ".Add" not in text
 
 

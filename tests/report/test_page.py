@@ -164,6 +164,8 @@ def test_the_table_is_searched_sorted_and_linked_to_the_map(visit, save):
     page.fill("#search", "OffChipFlash")
     page.press("#search", "Enter")
     assert page.inner_text("#memories [aria-pressed=true]").startswith("OffChipFlash")
+    page.fill("#search", "CONV_2D #2 sram")
+    assert set(names(page)) == {"image", "stem", "block_1a/depthwise", "block_1a/project"}
     page.fill("#search", "no such tensor")
     assert (names(page), page.inner_text("#count")) == ([], "Nothing matches")
 

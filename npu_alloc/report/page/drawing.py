@@ -63,12 +63,13 @@ def _memory(placement: Placement, region: Region, edges: Sequence[int]) -> dict[
         "size": region.size,
         "exact": not ranges.is_estimate,
         "peak": None if ranges.memory_type.is_permanent else peak_step(placement, region),
-        "buffers": [_buffer(entry, edges) for entry in listed],
+        "buffers": [_buffer(entry, edges, ranges.memory_type.is_permanent) for entry in listed],
         "shared": list(_shared(region, listed, edges)),
     }
 
 
-def _buffer(entry: Entry, edges: Sequence[int]) -> dict[str, Any]:
+def _buffer(entry: Entry, edges: Sequence[int], is_constant: bool) -> dict[str, Any]:
+    """A constant is encoded, so the type and shape that it had say nothing of its bytes."""
     return {
         "name": printable(entry.buffer.name),
         "purpose": entry.purpose.value,
@@ -79,6 +80,7 @@ def _buffer(entry: Entry, edges: Sequence[int]) -> dict[str, Any]:
         "tensors": [
             [printable(tensor.name), storage(tensor, slot), entry.offset + slot.offset]
             for tensor, slot in entry.tensors
+            if not is_constant
         ],
     }
 

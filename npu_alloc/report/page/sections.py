@@ -96,11 +96,15 @@ def _map() -> Html:
         tag("div", tag("div", id="memories"), tag("div", *tools), class_="tools"),
         _canvas("map", "Map of addresses over time", aria_describedby="keys"),
         _key(_KEY),
+        tag(
+            "div",
+            tag("p", id="chosen", aria_live="polite"),
+            tag("p", _KEYS, id="keys", class_="faint"),
+            id="details",
+        ),
         tag("h2", "SRAM for each pass"),
         _canvas("passes", "SRAM for each pass; the arrows go from pass to pass"),
         _key(_PASS_KEY),
-        tag("p", id="chosen", aria_live="polite"),
-        tag("p", _KEYS, id="keys", class_="faint"),
     )
 
 
@@ -114,7 +118,7 @@ def _key(kinds: dict[str, str]) -> Html:
 
 
 def _tensors() -> Html:
-    hint = "Search names, shapes and passes"
+    hint = "Search names, shapes or an operator: #5"
     search = tag("input", id="search", type="search", placeholder=hint, aria_label=hint)
     pages = (
         tag("span", id="count", aria_live="polite"),

@@ -1,9 +1,10 @@
 // The table of tensors. It holds one page of rows at a time, so that a large model costs no more.
 
 const PAGE_ROWS = 15;
+const NAME_WIDTH = 60;
 const COLUMNS = [
-  { title: "Tensor", key: "name", width: 36 },
-  { title: "Stored as", key: "storage", width: 40 },
+  { title: "Tensor", key: "name" },
+  { title: "Stored as", key: "storage" },
   { title: "Memory", key: "area" },
   { title: "Offset", key: "offset", isNumber: true },
   { title: "Buffer's bytes", key: "size", isNumber: true },
@@ -13,15 +14,28 @@ const COLUMNS = [
 function rowsOf(buffer) {
   const { memory, size, spans, purpose } = buffer;
   const [birth, area] = [spans[0][0], memory.name.split(" ")[0]];
-  const common = `${purpose} ${memory.name} ${spans.map(passesOf).join(" ")}`;
   const tensors = buffer.tensors.length ? buffer.tensors : [[buffer.name, purpose, buffer.offset]];
   const ends = [birth, spans.at(-1)[1] - 1].map((n) => operatorOf(n).replace(/.* #/, "#"));
   const isAlways = spans[0][1] - birth === data.passes.length;
   const live = isAlways ? "always" : [...new Set(ends)].join(" to ");
   return tensors.map(([name, storage, offset]) => ({
-    ...{ buffer, name, storage, area, offset, size, birth, live },
-    text: `${name} ${storage} ${common}`.toLowerCase(),
+    ...{ buffer, name, storage, area, offset, size, birth, live, isAlways },
+    text: `${name} ${storage} ${purpose} ${memory.name}`.toLowerCase(),
   }));
+}
+
+// In a converter's name, the end tells one layer from another.
+const ending = (text) => (text.length > NAME_WIDTH ? `\u2026${text.slice(1 - NAME_WIDTH)}` : text);
+
+// "#5" or "conv_2d #5" finds what is live in that operator, and its constants. Any other word is
+// looked for in a row's text.
+function testFor(word) {
+  const isNamed = (n) => ` ${operatorOf(n).toLowerCase()}`.endsWith(` ${word}`);
+  const passes = word.includes("#") ? [...data.passes.keys()].filter(isNamed) : [];
+  if (!passes.length) return (row) => row.text.includes(word);
+  const isLive = ([start, stop]) => passes.some((n) => start <= n && n < stop);
+  return (row) =>
+    `${row.text} `.includes(`${word} `) || (!row.isAlways && row.buffer.spans.some(isLive));
 }
 
 class Table {
@@ -48,30 +62,32 @@ class Table {
   }
 
   search() {
-    const words = byId("search").value.toLowerCase().split(" ").filter(Boolean);
-    this.rows = this.all.filter((row) => words.every((word) => row.text.includes(word)));
-    view.matches = words.length ? new Set(this.rows.map((row) => row.buffer)) : null;
+    const query = byId("search").value.toLowerCase();
+    const tests = (query.match(/(?:[a-z0-9_]+ )?#[\d.]+(?!\S)|\S+/g) ?? []).map(testFor);
+    this.rows = this.all.filter((row) => tests.every((test) => test(row)));
+    view.matches = tests.length ? new Set(this.rows.map((row) => row.buffer)) : null;
     view.redraw();
     this.turnTo(0);
   }
 
   turnTo(page) {
     const { length } = this.rows;
+    if (page < 0 || (page && page * PAGE_ROWS >= length)) return;
     const [start, stop] = [page * PAGE_ROWS, Math.min((page + 1) * PAGE_ROWS, length)];
     this.page = page;
     this.shown = this.rows.slice(start, stop);
     this.body.replaceChildren(...this.shown.map((row) => this.line(row)));
     const count = `${number(start + 1)} to ${number(stop)} of ${number(length)}`;
     byId("count").textContent = length ? count : "Nothing matches";
-    byId("previous").disabled = start === 0;
-    byId("next").disabled = stop === length;
+    byId("previous").setAttribute("aria-disabled", start === 0); // So that it keeps the focus.
+    byId("next").setAttribute("aria-disabled", stop === length);
     this.mark();
   }
 
   line(row) {
-    const cells = COLUMNS.map(({ key, isNumber, width = Infinity }) => {
+    const cells = COLUMNS.map(({ key, isNumber }) => {
       const value = row[key] === "" ? "(none)" : row[key];
-      const text = isNumber ? mark(row.buffer.memory) + number(value) : shortened(value, width);
+      const text = isNumber ? mark(row.buffer.memory) + number(value) : ending(value);
       const content = key === "name" ? element("button", { title: row.name }, text) : text;
       return element("td", { className: isNumber ? "number" : "" }, content);
     });
