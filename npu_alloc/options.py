@@ -61,5 +61,10 @@ class Options:
         for name, value in canonical.items():
             object.__setattr__(self, name, value)
 
+    @property
+    def reuses_bytes(self) -> bool:
+        """LinearAlloc is there to give each tensor bytes of its own."""
+        return self.tensor_allocator != "LinearAlloc"
+
     def budget(self, area: str) -> int | None:
         return int(self.budgets[area]) if area in self.budgets else None

@@ -134,6 +134,10 @@ class Subgraph:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
 
+    def sources(self, op: Operator) -> list[int]:
+        """Its inputs that are no constants."""
+        return [index for index in op.present_inputs if not self.tensors[index].is_constant]
+
 
 @dataclass(frozen=True, slots=True)
 class Signature:

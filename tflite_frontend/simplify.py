@@ -75,7 +75,7 @@ def find_shape_arithmetic(graph: Subgraph) -> frozenset[int]:
     shapes: set[int] = set()
     found = set()
     for position, op in enumerate(graph.operators):
-        operands = {index for index in op.present_inputs if not graph.tensors[index].is_constant}
+        operands = set(graph.sources(op))
         is_plain = not (op.custom_code or callees(op)) and state.isdisjoint(op.outputs)
         is_read = any(readers[index] for index in op.outputs)
         if is_plain and is_read and (op.kind == "SHAPE" or (operands and operands <= shapes)):

@@ -68,9 +68,9 @@ def check_paths(args: argparse.Namespace, outputs: Sequence[Output]) -> None:
                     f"{flag} would overwrite {source}, which this run reads. Give it another path."
                 )
         for other, earlier in paths[:number]:
-            if other == flag and _is_same(earlier, path):
-                raise InputError(f"two models would be written to {path}. Rename one of them.")
             if _is_same(earlier, path):
+                if other == flag:
+                    raise InputError(f"two models would be written to {path}. Rename one of them.")
                 raise InputError(f"{other} and {flag} both write {path}. Give each its own path.")
         check_writable(path, args.output_dir)
 

@@ -12,7 +12,7 @@ from itertools import chain
 from ..errors import InputError, VerificationError
 from ..findings import Advice
 from ..pipeline import Progress, smallest_plan
-from ..records import Placement, Plan
+from ..records import Plan
 from ..target.description import Target
 from ..target.memory import Area
 from .ideas import Idea, Ideas
@@ -102,9 +102,7 @@ class _Adviser:
                 )
                 break
             size = placement.sram.size
-            saving = _in_sram(self.smallest, self._plan.target) - _in_sram(placement, trial.target)
-            if trial.target.constants_occupy_sram:
-                saving = self.smallest.sram.size - size
+            saving = self.smallest.sram.size - size + self._constants_moved_out(trial.target)
             if best and saving <= best.saving:
                 break
             best = Advice(trial.kind, trial.text, size, saving, cycles, self._fits(size))
@@ -112,10 +110,12 @@ class _Adviser:
                 break
         return best
 
+    def _constants_moved_out(self, target: Target) -> int:
+        """Of the SRAM, where its figure does not count them."""
+        own = self._plan.target
+        if own.constants_occupy_sram and not target.constants_occupy_sram:
+            return self.smallest.used()[own.const_area.value]
+        return 0
+
     def _fits(self, size: int) -> bool | None:
         return None if self._budget is None else size <= self._budget
-
-
-def _in_sram(placement: Placement, target: Target) -> int:
-    used = placement.used()
-    return used[Area.SRAM.value] + used[target.const_area.value] * target.constants_occupy_sram

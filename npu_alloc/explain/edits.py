@@ -14,10 +14,11 @@ from tflite_frontend.builder import GraphBuilder, quantized
 from tflite_frontend.graph import DataType, Model, Operator, Subgraph, Tensor
 from tflite_frontend.simplify import readers_of
 
+from ..target.lowering.arithmetic import FEATURE_TYPES
+
 Chain = tuple[int, ...]
 """The positions of operators, each of which alone reads the one before."""
 
-_QUANTISED = (DataType.INT8, DataType.UINT8, DataType.INT16)
 _BIAS_OPERAND = {"CONV_2D": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 2, "TRANSPOSE_CONV": 3}
 _SCALE = 1 / 32
 _FIXED_SCALING = {
@@ -82,9 +83,9 @@ def cpu_chains(graph: Subgraph, on_cpu: Collection[int]) -> list[Chain]:
 
     for start in filter(is_link, sorted(on_cpu)):
         chain = [start]
-        while graph.tensors[_sources(graph, start)[0]].dtype in _QUANTISED:
+        while graph.tensors[_sources(graph, start)[0]].dtype in FEATURE_TYPES:
             (result,) = graph.operators[chain[-1]].outputs
-            if graph.tensors[result].dtype in _QUANTISED:
+            if graph.tensors[result].dtype in FEATURE_TYPES:
                 chains.append(tuple(chain))
                 break
             if (
@@ -162,8 +163,7 @@ def _is_unary(op: Operator, kind: str) -> bool:
 
 
 def _sources(graph: Subgraph, position: int) -> list[int]:
-    inputs = graph.operators[position].present_inputs
-    return [index for index in inputs if not graph.tensors[index].is_constant]
+    return graph.sources(graph.operators[position])
 
 
 def _with_main(model: Model, graph: Subgraph, dropped: Collection[int]) -> Model:

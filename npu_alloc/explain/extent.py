@@ -40,7 +40,7 @@ class Extent:
         schedule = plan.placement.schedule
         program, in_sram = schedule.program, plan.placement.sram.ranges.slots
         lifetimes = Lifetimes(program, [(item,) for item in program.passes])
-        shares = plan.options.tensor_allocator != "LinearAlloc"
+        shares = plan.options.reuses_bytes
         self._plan, self._step = plan, schedule.steps[step]
         self._runs = Occupation(program, lifetimes, in_sram.__contains__, shares).runs()
         self._run = next(run for run in self._runs if self._step.passes[0] in run.passes)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tflite_frontend.graph import Tensor
-from tflite_frontend.operations import Engine, frame_of
+from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 
 from ..findings import Composition, Holder
+from ..liveness.working import storage_bytes
 from ..records import Placement, Plan, Purpose, Slot
-from ..report.entries import Entry, entries
+from ..report.entries import Entry, largest_first, live_at
 from ..report.text import counted
-from ..sizes import round_up
-from ..target.memory import BRICK_CHANNELS, Layout
+from ..target.memory import Layout
 
 _REASONS = {
     Purpose.WEIGHT_BUFFER: "weights, copied here to save time because there is room",
@@ -23,7 +23,6 @@ _REASONS = {
 
 
 def holders(plan: Plan, step: int) -> tuple[Holder, ...]:
-    live = sorted(_live(plan.placement, step), key=lambda entry: -entry.buffer.size)
     return tuple(
         Holder(
             entry.buffer.name,
@@ -31,12 +30,12 @@ def holders(plan: Plan, step: int) -> tuple[Holder, ...]:
             entry.storage,
             _REASONS.get(entry.purpose) or _reason(plan.placement, entry, step),
         )
-        for entry in live
+        for entry in largest_first(live_at(plan.placement, step))
     )
 
 
 def composition(placement: Placement, step: int) -> Composition:
-    sram, live = placement.sram, _live(placement, step)
+    sram, live = placement.sram, live_at(placement, step)
     data = weights = padding = rounding = gaps = top = 0
     for entry in sorted(live, key=lambda entry: entry.offset):
         size = entry.buffer.size
@@ -48,11 +47,9 @@ def composition(placement: Placement, step: int) -> Composition:
             owners = (placement.schedule.program.tensors[t] for t in entry.owners)
             slots = (sram.ranges.slots[t] for t in entry.owners)
             padded, plain = max(map(_bytes, owners, slots))
-            data, padding, rounding = (
-                data + plain,
-                padding + padded - plain,
-                rounding + size - padded,
-            )
+            data += plain
+            padding += padded - plain
+            rounding += size - padded
         if 0 < entry.offset - top < entry.buffer.alignment:
             gaps += entry.offset - top
         top = max(top, entry.end)
@@ -62,16 +59,12 @@ def composition(placement: Placement, step: int) -> Composition:
     return Composition(data, weights, padding, rounding + gaps, shared, idle - gaps)
 
 
-def _live(placement: Placement, step: int) -> list[Entry]:
-    return [entry for entry in entries(placement, placement.sram) if entry.is_live(step)]
-
-
 def _bytes(tensor: Tensor, slot: Slot) -> tuple[int, int]:
     """With the spare channels of its last brick, and without."""
-    rows, columns, channels = frame_of(tensor.shape)
-    stored = round_up(channels, BRICK_CHANNELS) if slot.layout is Layout.NHCWB16 else channels
-    bits = (slot.rolling_rows or rows) * columns * tensor.dtype.bits
-    return round_up(bits * stored, 8) // 8, round_up(bits * channels, 8) // 8
+    return (
+        storage_bytes(tensor, slot.layout, slot.rolling_rows, multiple=1),
+        storage_bytes(tensor, Layout.NHWC, slot.rolling_rows, multiple=1),
+    )
 
 
 def _reason(placement: Placement, entry: Entry, step: int) -> str:

@@ -11,7 +11,7 @@ from tflite_frontend.passes import operator_name
 
 from ..options import Options
 from ..records import Placement, Plan
-from ..report.entries import entries, peak_step
+from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import dimensions, shortened
 from ..sizes import round_up
 from ..target.description import Target, other_memory_modes
@@ -43,9 +43,7 @@ class Ideas:
     def __init__(self, plan: Plan, smallest: Placement) -> None:
         self._plan, self._smallest = plan, smallest
         self._model, self._graph = plan.model, plan.model.subgraphs[0]
-        step = peak_step(smallest)
-        live = [entry for entry in entries(smallest, smallest.sram) if entry.is_live(step)]
-        live.sort(key=lambda entry: -entry.buffer.size)
+        live = largest_first(live_at(smallest, peak_step(smallest)))
         self._held = [t for entry in live for t in entry.owners if t < len(self._graph.tensors)]
         """The main subgraph's tensors at the peak, the largest first."""
         self._groups = channel_groups(self._graph)

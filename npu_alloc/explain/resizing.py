@@ -42,7 +42,7 @@ def channel_groups(graph: Subgraph) -> dict[int, frozenset[int]]:
             fixed.update(op.outputs)
             continue
         (result,) = op.outputs
-        sources = [index for index in op.present_inputs if not graph.tensors[index].is_constant]
+        sources = graph.sources(op)
         alike = [index for index in sources if depth(index) == depth(result)]
         is_spread = (
             op.kind == "DEPTHWISE_CONV_2D" and not alike and [*map(depth, sources)] == [(1,)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..findings import Excess
 from ..records import Plan
-from ..report.entries import entries, peak_step
+from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import amount
 from ..target.memory import Area
 
@@ -68,8 +68,7 @@ def _remedy(plan: Plan, area: str, budget: int) -> str:
         return f"No plan found, though the lower bound is {use.lower_bound:,} B; try {advice}."
     sram = plan.placement.sram
     step = peak_step(plan.placement)
-    held = [entry.buffer for entry in entries(plan.placement, sram) if entry.is_live(step)]
-    largest = max(held, key=lambda buffer: buffer.size)
+    largest = largest_first(live_at(plan.placement, step))[0].buffer
     return (
         f"No plan found; this is the smallest. {plan.placement.schedule.steps[step].name} holds it "
         f"up, with {sram.live_bytes[step]:,} B live, of which {largest.name!r} takes "

@@ -19,13 +19,16 @@ from .lifetimes import Lifetimes
 
 
 def storage_bytes(
-    tensor: Tensor, layout: Layout = Layout.NHWC, rolling_rows: int | None = None
+    tensor: Tensor,
+    layout: Layout = Layout.NHWC,
+    rolling_rows: int | None = None,
+    multiple: int = BUFFER_ALIGNMENT,
 ) -> int:
     rows, columns, channels = frame_of(tensor.shape)
     if layout is Layout.NHCWB16:
         channels = round_up(channels, BRICK_CHANNELS)
     bits = (rolling_rows or rows) * columns * channels * tensor.dtype.bits
-    return round_up(bits, 8 * BUFFER_ALIGNMENT) // 8
+    return round_up(bits, 8 * multiple) // 8
 
 
 def working_ranges(

@@ -12,7 +12,7 @@ from ..findings import Verdict
 from ..layers import Layer, layers_of
 from ..records import Plan, Region
 from ..version import VERSION
-from .entries import Entry, entries, own_sram, peak_step
+from .entries import Entry, entries, live_at, own_sram, peak_step
 from .performance import reduction
 
 FORMAT = 1
@@ -72,9 +72,7 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
             "step": peak,
             "name": plan.placement.schedule.steps[peak].name,
             "sram_bytes": sram.live_bytes[peak],
-            "buffers": [
-                entry.buffer.name for entry in entries(plan.placement, sram) if entry.is_live(peak)
-            ],
+            "buffers": [entry.buffer.name for entry in live_at(plan.placement, peak)],
         },
         "layers": [layer.as_json() for layer in layers or layers_of(plan)],
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -62,6 +63,15 @@ def entries(placement: Placement, region: Region) -> list[Entry]:
     columns = ranges.problem.buffers, region.offsets, ranges.purposes
     rows = zip(*columns, map(tuple, held), map(tuple, owners), strict=True)
     return [Entry(*row) for row in rows]
+
+
+def live_at(placement: Placement, step: int, region: Region | None = None) -> list[Entry]:
+    """By default in SRAM."""
+    return [entry for entry in entries(placement, region or placement.sram) if entry.is_live(step)]
+
+
+def largest_first(listed: Iterable[Entry]) -> list[Entry]:
+    return sorted(listed, key=lambda entry: -entry.buffer.size)
 
 
 def peak_step(placement: Placement, region: Region | None = None) -> int:

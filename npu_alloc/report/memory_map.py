@@ -9,7 +9,7 @@ from itertools import cycle, pairwise
 from string import ascii_lowercase, ascii_uppercase
 
 from ..records import Placement, Plan, Purpose, Region
-from .entries import Entry, entries, peak_step, time_axis
+from .entries import Entry, entries, largest_first, peak_step, time_axis
 from .text import counted, shortened, table
 
 _ROWS, _COLUMNS = 12, 84
@@ -29,7 +29,7 @@ def memory_maps(plan: Plan) -> Iterator[str]:
 def _map(placement: Placement, region: Region) -> Iterator[str]:
     listed, peak = entries(placement, region), peak_step(placement, region)
     whole = [entry for entry in listed if entry.purpose not in _SYMBOLS]
-    named = sorted((e for e in whole if e.is_live(peak)), key=lambda e: -e.buffer.size)[:_NAMED]
+    named = largest_first(entry for entry in whole if entry.is_live(peak))[:_NAMED]
     symbols = {id(entry): _SYMBOLS.get(entry.purpose, "") for entry in listed}
     symbols |= zip(map(id, whole), cycle(ascii_lowercase))
     symbols |= zip(map(id, named), ascii_uppercase, strict=False)

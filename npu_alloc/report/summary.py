@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..records import Outcome, Plan, Region, Use
 from ..target.memory import Area, MemoryType
-from .entries import entries, peak_step
+from .entries import largest_first, live_at, peak_step
 from .text import counted, printable, shortened, table, wrapped
 from .tradeoff import duration, plans_table
 
@@ -78,8 +78,7 @@ def _peak(plan: Plan, region: Region) -> Iterator[str]:
     name = shortened(plan.placement.schedule.steps[step].name, _NAME_WIDTH)
     area, live = region.ranges.area.value, region.live_bytes[step]
     yield f"{area} peaks at step {step}, {name}: {live:,} B live"
-    ranked = [entry for entry in entries(plan.placement, region) if entry.is_live(step)]
-    ranked.sort(key=lambda entry: -entry.buffer.size)
+    ranked = largest_first(live_at(plan.placement, step, region))
     shown = ranked if len(ranked) <= _PEAK_BUFFERS else ranked[: _PEAK_BUFFERS - 1]
     rows = [
         ("", f"{entry.buffer.size:,}", entry.storage, shortened(entry.buffer.name, _NAME_WIDTH))

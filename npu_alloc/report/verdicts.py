@@ -32,7 +32,7 @@ def rows_of(verdict: Verdict) -> Iterator[Row]:
         before = difference = "-"
         change, budget = changes.get(area), plan.options.budget(area)
         if change:
-            before = _figure(change.before, change.was_exact)
+            before = figure(change.before, change.was_exact)
             difference = _difference(change.before, change.after, area != CPU_OPERATORS)
             if change.after != used:
                 difference += f", as estimated at {change.after:,}"
@@ -42,7 +42,7 @@ def rows_of(verdict: Verdict) -> Iterator[Row]:
         result = ", ".join(failures) or ("ok" if is_gated else "not gated")
         limit = "-" if budget is None else f"{budget:,}"
         yield Row(
-            area, (before, _figure(used, exact), difference, limit, result), excesses, is_gated
+            area, (before, figure(used, exact), difference, limit, result), excesses, is_gated
         )
 
 
@@ -54,7 +54,7 @@ def verdict_table(verdicts: Sequence[Verdict]) -> list[str]:
     return [*table(rows, "<<>>>><"), LEGEND]
 
 
-def _figure(size: int, exact: bool) -> str:
+def figure(size: int, exact: bool) -> str:
     return f"{'' if exact else '~'}{size:,}"
 
 

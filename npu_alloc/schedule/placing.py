@@ -33,8 +33,7 @@ class Placer:
         self._options = options
         self.private = private
         """The tensors that only the NPU sees."""
-        self.reuses = options.tensor_allocator != "LinearAlloc"
-        """LinearAlloc is there to give each tensor bytes of its own."""
+        self.reuses = options.reuses_bytes
         self._solved: dict[tuple[Problem, Effort], Offsets] = {}
 
     def ranges(self, schedule: Schedule) -> list[LiveRanges]:

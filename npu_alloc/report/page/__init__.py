@@ -11,7 +11,7 @@ from pathlib import Path
 from ...findings import Verdict
 from ...records import Outcome
 from .drawing import drawing_data
-from .markup import Html, raw, tag
+from .markup import Html, tag
 from .sections import body_of
 
 _SCRIPTS = ("basics", "view", "plot", "map", "passes", "front", "table", "main")
@@ -32,13 +32,13 @@ def _document(title: str, body: Html, data: object) -> str:
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("title", title),
-        tag("style", raw(style)),
+        tag("style", Html(style)),
     )
     # Without a "<", no name can end the element.
     values = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     scripts = (
-        tag("script", raw(values), type="application/json", id="data"),
-        tag("script", raw(script)),
+        tag("script", Html(values), type="application/json", id="data"),
+        tag("script", Html(script)),
     )
     return f"<!doctype html>\n{tag('html', head, tag('body', body, *scripts), lang='en').text}\n"
 

@@ -38,7 +38,7 @@ const palette = {};
 
 function readPalette() {
   const probe = document.body.appendChild(element("i"));
-  const names = "card ink faint rule band tensor live rolling weights state other cpu peak focus";
+  const names = "card ink faint rule tensor live rolling weights state other cpu peak focus";
   for (const name of names.split(" ")) {
     probe.style.color = `var(--${name})`;
     palette[name] = getComputedStyle(probe).color;

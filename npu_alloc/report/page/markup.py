@@ -19,10 +19,6 @@ class Html:
 Content = Html | str | None
 
 
-def raw(text: str) -> Html:
-    return Html(text)
-
-
 def tag(element: str, /, *contents: Content, **attributes: str | None) -> Html:
     """An attribute is spelt like `class_` or `aria_label`. Whatever is None is left out."""
     listed = "".join(

@@ -10,7 +10,7 @@ from ...records import Outcome, Plan
 from ...version import VERSION
 from ..explanation import advice_heading, headline, in_vain, next_peaks, parts_of, result_of
 from ..text import counted, shortened
-from ..verdicts import COLUMNS, LEGEND, rows_of
+from ..verdicts import COLUMNS, LEGEND, figure, rows_of
 from .markup import Content, Html, grid, tag
 
 _ROWS_OPEN = 8
@@ -64,15 +64,15 @@ def _heading(plan: Plan) -> Html:
 
 
 def _figures(plan: Plan) -> Iterator[Html]:
-    def tile(name: str, figure: str, remark: str) -> Html:
-        return tag("div", tag("span", name), tag("strong", figure), tag("span", remark))
+    def tile(name: str, value: str, remark: str) -> Html:
+        return tag("div", tag("span", name), tag("strong", value), tag("span", remark))
 
     for area, use in plan.memory.items():
         remark = "exact" if use.exact else "an estimate"
         if use.capacity is not None:
             room = use.capacity - use.used
             remark = f"{abs(room):,} B {'under' if room >= 0 else 'over'} {use.capacity:,} B"
-        yield tile(area, f"{'' if use.exact else '~'}{use.used:,} B", remark)
+        yield tile(area, f"{figure(use.used, use.exact)} B", remark)
     if (cycles := plan.outcome.cycles) is not None:
         yield tile(
             "NPU cycles", f"~{cycles:,}", f"~{cycles / plan.target.core_clock_hz * 1e3:,.2f} ms"
