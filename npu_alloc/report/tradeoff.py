@@ -48,10 +48,10 @@ def slowdown(plan: Plan, outcome: Outcome) -> float:
     return max(outcome.cycles or 0, 1) / max(plan.ends[1].cycles or 0, 1)
 
 
-def duration(plan: Plan, cycles: int) -> str:
+def duration(plan: Plan, cycles: int, mark: str = "") -> str:
     """A system configuration need not give a clock."""
     hertz = plan.target.core_clock_hz
-    return f"{1000 * cycles / hertz:,.2f} ms" if hertz > 1 else "-"
+    return f"{mark}{1000 * cycles / hertz:,.2f} ms" if hertz > 1 else "-"
 
 
 def slowdown_note(plan: Plan) -> str | None:

@@ -222,6 +222,16 @@ def test_the_difference_from_a_baseline_and_awkward_names_are_text(visit, cli, s
     assert (page.locator("script").count(), page.locator("img, h1 *").count()) == (2, 0)
 
 
+def test_a_time_is_given_only_if_the_system_has_a_clock(visit, save, tmp_path):
+    model, ini = save(bottleneck()), tmp_path / "bare.ini"
+    page = visit(model)
+    cycles = page.report["performance"]["cycles"]
+    assert f"~{cycles:,}\n~{cycles / 500_000:.2f} ms" in page.inner_text(".figures")
+    ini.write_text("[System_Config.Bare]\naxi0_port=Sram\naxi1_port=OffChipFlash\n")
+    page = visit(model, "--config", "Arm/vela.ini", "--config", ini, "--system-config", "Bare")
+    assert " ms" not in page.inner_text(".figures")
+
+
 def test_a_real_model_gives_a_page_and_an_explanation(visit, real_model):
     page = visit(real_model, "--explain")
     sram, found = page.report["memory"]["Sram"]["used"], page.report["explanation"]

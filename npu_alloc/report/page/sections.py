@@ -10,6 +10,7 @@ from ...records import Outcome, Plan
 from ...version import VERSION
 from ..explanation import advice_heading, headline, in_vain, next_peaks, parts_of, result_of
 from ..text import counted, shortened
+from ..tradeoff import duration
 from ..verdicts import COLUMNS, LEGEND, figure, rows_of
 from .markup import Content, Html, grid, tag
 
@@ -74,9 +75,7 @@ def _figures(plan: Plan) -> Iterator[Html]:
             remark = f"{abs(room):,} B {'under' if room >= 0 else 'over'} {use.capacity:,} B"
         yield tile(area, f"{figure(use.used, use.exact)} B", remark)
     if (cycles := plan.outcome.cycles) is not None:
-        yield tile(
-            "NPU cycles", f"~{cycles:,}", f"~{cycles / plan.target.core_clock_hz * 1e3:,.2f} ms"
-        )
+        yield tile("NPU cycles", f"~{cycles:,}", duration(plan, cycles, "~"))
     yield tile(
         "On the CPU",
         counted(plan.operators["cpu"], "operator"),
