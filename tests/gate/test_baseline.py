@@ -216,6 +216,13 @@ def test_a_bad_baseline_is_refused_and_kept(cli, model, text, cause, flags):
     assert FILE.read_text() == text
 
 
+def test_an_empty_baseline_gates_nothing_but_can_be_filled(cli, model):
+    FILE.write_text("")
+    status, out, err = cli(model, *GATE)
+    assert (status, out) == (2, "") and FILE.name in err and "not JSON" in err
+    assert cli(model, *STORE)[0] == cli(model, *GATE)[0] == 0
+
+
 def test_the_api_gates_as_the_command_does(tmp_path):
     path = tmp_path / "sizes.json"
     npu_alloc.update_baseline(path, planned(detector()))
