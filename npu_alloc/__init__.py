@@ -6,16 +6,24 @@ Only the names in `__all__` are public; docs/python-api.md describes them.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .errors import InputError, NpuAllocError, VerificationError
+from .errors import DoesNotFitError, InputError, NpuAllocError, VerificationError
 from .version import VERSION as __version__
 
 __all__ = [
     "CompiledModel",
+    "Constraints",
+    "DoesNotFitError",
     "Excess",
+    "Feed",
     "InputError",
+    "Memory",
     "NpuAllocError",
     "Options",
     "Plan",
+    "Problem",
+    "Rule",
+    "SharedPlan",
+    "TensorInfo",
     "Verification",
     "VerificationError",
     "__version__",
@@ -28,13 +36,21 @@ __all__ = [
     "json_schema",
     "load_target",
     "plan",
+    "plan_shared",
+    "read_constraints",
     "update_baseline",
     "verify_model",
+    "verify_shared",
 ]
 
 # These load on first use, so that the command can configure NumPy before NumPy is imported.
 _MODULES = {
+    "Problem": "allocators.problem",
     "compile_model": "compiling",
+    **dict.fromkeys(
+        ("Constraints", "Feed", "Memory", "Rule", "TensorInfo"), "constraints.statements"
+    ),
+    "read_constraints": "constraints.toml_file",
     "Excess": "findings",
     "check_baseline": "gate.growth",
     "update_baseline": "gate.growth",
@@ -46,14 +62,20 @@ _MODULES = {
     "format_report": "report",
     "json_report": "report.as_json",
     "json_schema": "report.as_json",
+    "SharedPlan": "shared_records",
+    "plan_shared": "sharing",
     "assert_fits": "testing",
     "load_target": "target.description",
     "Verification": "records",
     "verify_model": "verifying",
+    "verify_shared": "verifying",
 }
 
 if TYPE_CHECKING:
+    from .allocators.problem import Problem
     from .compiling import compile_model
+    from .constraints.statements import Constraints, Feed, Memory, Rule, TensorInfo
+    from .constraints.toml_file import read_constraints
     from .findings import Excess
     from .gate.budgets import check_budgets
     from .gate.growth import check_baseline, update_baseline
@@ -62,9 +84,11 @@ if TYPE_CHECKING:
     from .records import CompiledModel, Plan, Verification
     from .report import format_report
     from .report.as_json import json_report, json_schema
+    from .shared_records import SharedPlan
+    from .sharing import plan_shared
     from .target.description import load_target
     from .testing import assert_fits
-    from .verifying import verify_model
+    from .verifying import verify_model, verify_shared
 else:
 
     def __getattr__(name: str) -> object:

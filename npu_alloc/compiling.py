@@ -12,6 +12,7 @@ from . import vela_adapter
 from .backends.ethos_u.container import Stretch, build_container, find_stretches, is_npu
 from .backends.ethos_u.emitter import Emitter
 from .backends.ethos_u.registers import with_our_registers
+from .carrying import check_file_can_carry
 from .errors import InputError, VerificationError
 from .figures import memory_figures, outcome, unsized_tensors
 from .pipeline import Progress, blaming
@@ -23,6 +24,7 @@ from .target.blocks import MAX_BLOCK_DEPENDENCY
 from .target.description import Target
 from .target.estimates import MAX_STREAM_BYTES
 from .target.memory import BUFFER_ALIGNMENT
+from .verify.lending import check_lending
 
 
 def compile_model(
@@ -56,16 +58,17 @@ def compile_model(
         payloads[stretch] = vela_adapter.driver_payload(target.accelerator, words)
     tell("building the file")
     with blaming(plan.model_name):
-        container = build_container(plan.model, placement, target, payloads, emitter.pool.data)
+        container = build_container(plan, payloads, emitter.pool.data)
         data = write_model(container.model)
 
     written = read_model(data)
     _check_arena(written, placement)
+    check_lending(written, plan, container.indices)
     contents = read_contents(written) or NOTHING
     constants = constant_regions(
         written, contents, target, len(schedule.steps), emitter.pool.contents
     )
-    working = [r for r in placement.regions if not r.ranges.memory_type.is_permanent]
+    working = placement.working
     placement = replace(placement, regions=(*working, *constants))
     memory = {
         area: use if plan.memory[area].exact else replace(use, estimate=plan.memory[area].used)
@@ -112,6 +115,7 @@ def _check_plan(plan: Plan) -> None:
             "again. Give the original model."
         )
     check_sizes_are_known(plan)
+    check_file_can_carry(plan)
 
 
 def check_sizes_are_known(plan: Plan) -> None:

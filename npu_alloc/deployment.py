@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
-from tflite_frontend.offline_plan import read_offline_plan
-
 from .backends.ethos_u.container import build_container
 from .compiling import check_has_backend, check_sizes_are_known
 from .findings import Deployment
@@ -21,21 +17,11 @@ def deployment_of(plan: Plan) -> Deployment:
     if not plan.is_precompiled:
         check_has_backend(plan.target)
         with blaming(plan.model_name):
-            model = build_container(model, placement, plan.target, defaultdict(bytes), b"").model
-    main, offsets = model.subgraphs[0], read_offline_plan(model)
-    assert offsets is not None
-    inputs, outputs = (
-        tuple(
-            (main.tensors[index], offsets[index] if offsets[index] >= 0 else None) for index in ends
-        )
-        for ends in (main.inputs, main.outputs)
-    )
+            model = build_container(plan).model
     every = [(op, graph) for graph in model.subgraphs for op in graph.operators]
     methods = {op.label: resolver_method(op) for op, _ in every}
     methods |= {op.label: None for op, graph in every if missing_kernel(op, graph)}
     return Deployment(
         runtime_bytes=runtime_bytes(model, placement.reserved(placement.arena)),
-        inputs=inputs,
-        outputs=outputs,
         operators=tuple(sorted(methods.items())),
     )

@@ -14,6 +14,10 @@ class InputError(NpuAllocError):
     """A file or an option cannot be used. The command exits with 2."""
 
 
+class DoesNotFitError(NpuAllocError):
+    """No plan was found within the sizes of the memories. The command exits with 1."""
+
+
 class VerificationError(NpuAllocError):
     """A plan failed our own check, which is a bug in npu-alloc. The command exits with 3."""
 

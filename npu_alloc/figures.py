@@ -7,7 +7,7 @@ from tflite_frontend.program import Program
 
 from .options import Options
 from .records import AreaUse, Outcome, Placement, Region, Use
-from .schedule.placing import capacity
+from .schedule.room import capacity
 from .target.description import Target
 from .target.memory import Area
 
@@ -21,10 +21,10 @@ def outcome(strategy: str, placement: Placement, cycles: int | None) -> Outcome:
 
 
 def memory_figures(placement: Placement, target: Target, options: Options) -> dict[str, AreaUse]:
-    memory = {}
+    memory, banks = {}, [region.ranges.bank for region in placement.working]
     for area in Area:
         types = {
-            region.ranges.memory_type.value: _use(region, placement)
+            region.ranges.bank.label: _use(region, placement)
             for region in placement.regions
             if region.ranges.area is area
         }
@@ -34,7 +34,7 @@ def memory_figures(placement: Placement, target: Target, options: Options) -> di
                 lower_bound=sum(use.lower_bound for use in uses),
                 exact=all(use.exact for use in uses),
                 without_reuse=sum(use.without_reuse for use in uses),
-                capacity=capacity(area, target, options),
+                capacity=capacity(area, banks, target, options),
                 types=types,
             )
     return memory

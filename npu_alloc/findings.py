@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING
 from .target.memory import Area
 
 if TYPE_CHECKING:
-    from tflite_frontend.graph import Tensor
-
     from .layers import Layer
     from .records import Plan
 
@@ -136,9 +134,6 @@ class Deployment:
 
     runtime_bytes: int
     """An estimate of what TFLite Micro needs in the arena besides the planned bytes."""
-    inputs: tuple[tuple[Tensor, int | None], ...]
-    outputs: tuple[tuple[Tensor, int | None], ...]
-    """Each with its offset in the arena, if the plan gives it one."""
     operators: tuple[tuple[str, str | None], ...]
     """Each kind, with the resolver's method for it if TFLite Micro's kernel can run them all."""
 

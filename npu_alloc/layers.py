@@ -10,10 +10,10 @@ from typing import Any
 from tflite_frontend.graph import Model, Subgraph, Tensor
 from tflite_frontend.passes import Pass, operator_name
 
-from .liveness.working import storage_bytes
 from .records import Plan
 from .report.entries import entries, peak_step
 from .report.text import described, shortened
+from .target.storage import storage_bytes
 
 INPUT, VARIABLE = "input", "variable"
 _PADS = ("PAD", "PADV2")

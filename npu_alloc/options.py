@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from tflite_frontend.schema import OPERATOR_CODES
 
 from .allocators import ALLOCATORS
-from .allocators.problem import DEFAULT_ITERATIONS
+from .allocators.problem import DEFAULT_ITERATIONS, Problem
+from .constraints.statements import Constraints
 from .errors import InputError, choose
+from .files import PathLike
 from .sizes import parse_size
-from .target.memory import BUFFER_ALIGNMENT, parse_area
+from .target.memory import BUFFER_ALIGNMENT, check_alignment, parse_area
 
 SIZE, PERFORMANCE = STRATEGIES = ("Size", "Performance")
-_MAX_ALIGNMENT = 65536
+NO_REUSE, DEAD_BYTES, REWRITES, CASCADES, OVERLAPS = LEVELS = range(5)
+"""Each optimisation level is named after what it adds."""
+
+OwnAllocator = Callable[[Problem], Iterable[int]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +30,7 @@ class Options:
 
     optimise: str | None = None
     """Size or Performance. None means Performance if SRAM has a limit or target, else Size."""
-    tensor_allocator: str = "HillClimb"
+    tensor_allocator: str | OwnAllocator = "HillClimb"
     budgets: Mapping[str, int | str] = field(default_factory=dict)
     """Memory area -> the most bytes that it may use, as with --max."""
     cpu_tensor_alignment: int = BUFFER_ALIGNMENT
@@ -33,13 +39,17 @@ class Options:
     """Kinds of operator to keep on the CPU, as in "SOFTMAX"."""
     sweep: bool = False
     """Find the plans between the smallest and the fastest too, for the reports to list."""
+    constraints: Constraints | PathLike | None = None
+    preserve_inputs: bool = False
+    optimisation_level: int = OVERLAPS
+    lanes: bool = True
 
     def __post_init__(self) -> None:
         alignment = parse_size(self.cpu_tensor_alignment)
-        if not BUFFER_ALIGNMENT <= alignment <= _MAX_ALIGNMENT or alignment & (alignment - 1):
+        check_alignment(alignment, BUFFER_ALIGNMENT, "the CPU tensor alignment")
+        if self.optimisation_level not in LEVELS:
             raise InputError(
-                f"the CPU tensor alignment is {alignment}. "
-                f"Give a power of two from {BUFFER_ALIGNMENT} to {_MAX_ALIGNMENT}."
+                f"the optimisation level is {self.optimisation_level!r}. Give 0 to {OVERLAPS}."
             )
         if self.hillclimb_max_iterations < 0:
             raise InputError("the HillClimb iteration limit is negative. Give 0 or more.")
@@ -51,7 +61,10 @@ class Options:
         advice = "Use the TFLite schema's names, such as CONV_2D."
         canonical = {
             "optimise": self.optimise and choose(self.optimise, STRATEGIES, "strategy"),
-            "tensor_allocator": choose(self.tensor_allocator, ALLOCATORS, "allocator"),
+            "tensor_allocator": self.tensor_allocator
+            if callable(self.tensor_allocator)
+            else choose(self.tensor_allocator, ALLOCATORS, "allocator"),
+            "constraints": _constraints(self.constraints),
             "cpu_tensor_alignment": alignment,
             "budgets": MappingProxyType(budgets),
             "ignore_ops": tuple(
@@ -62,9 +75,55 @@ class Options:
             object.__setattr__(self, name, value)
 
     @property
+    def stated(self) -> Constraints:
+        assert isinstance(self.constraints, Constraints)
+        return self.constraints
+
+    @property
+    def own_allocator(self) -> OwnAllocator | None:
+        allocator = self.tensor_allocator
+        return allocator if callable(allocator) and self.optimisation_level > NO_REUSE else None
+
+    @property
+    def allocator_name(self) -> str:
+        if own := self.own_allocator:
+            return str(getattr(own, "__name__", type(own).__name__))
+        return str(self.tensor_allocator) if self.optimisation_level > NO_REUSE else "LinearAlloc"
+
+    @property
     def reuses_bytes(self) -> bool:
         """LinearAlloc is there to give each tensor bytes of its own."""
-        return self.tensor_allocator != "LinearAlloc"
+        return bool(self.own_allocator) or self.allocator_name != "LinearAlloc"
+
+    @property
+    def searches(self) -> bool:
+        """Whether placing may go on to a search of its own where the allocator fails."""
+        return not self.own_allocator and self.allocator_name == "HillClimb"
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether buffers that are live together may share bytes."""
+        return self.optimisation_level >= OVERLAPS
+
+    @property
+    def cascades(self) -> bool:
+        """With running sums and staged weights."""
+        return self.optimisation_level >= CASCADES
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether passes may be moved, copies left out, and tensors laid out in bricks."""
+        return self.optimisation_level >= REWRITES
 
     def budget(self, area: str) -> int | None:
         return int(self.budgets[area]) if area in self.budgets else None
+
+
+def _constraints(given: Constraints | PathLike | None) -> Constraints:
+    if given is None or isinstance(given, Constraints):
+        return given or Constraints()
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"the constraints are {given!r}. Give a Constraints, or a file's path.")
+    from .constraints.toml_file import read_constraints  # Most runs need no TOML parser.
+
+    return read_constraints(given)

@@ -9,7 +9,8 @@ from typing import Any
 
 from tflite_frontend import Model, ModelError, read_model
 
-from .errors import InputError
+from .constraints.terms import Terms
+from .errors import DoesNotFitError, InputError
 from .figures import memory_figures, outcome
 from .files import PathLike, read_bytes
 from .limits import check_plannable
@@ -18,7 +19,7 @@ from .options import PERFORMANCE, SIZE, Options
 from .precompiled.contents import read_contents
 from .precompiled.inspection import inspect
 from .records import Outcome, Placement, Plan
-from .schedule.placing import capacity
+from .schedule.room import capacity
 from .schedule.scheduler import Proposal
 from .schedule.tradeoff import TradeOff
 from .target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
@@ -29,10 +30,11 @@ from .verify import verify
 from .verify.rewrites import check_rewrite
 
 Progress = Callable[[str], None]
+ModelSource = PathLike | bytes | bytearray | memoryview | Model
 
 
 def plan(
-    model: PathLike | bytes | bytearray | memoryview | Model,
+    model: ModelSource,
     target: Target | str | None = None,
     options: Options | None = None,
     *,
@@ -42,6 +44,7 @@ def plan(
 
     `target` comes from `load_target`, or is an accelerator's name. `progress` is told of each
     stage as it starts. A plan that misses a budget is still returned: see `check_budgets`.
+    One that the memories cannot hold is not: that raises `DoesNotFitError`.
     """
     tell = progress or (lambda stage: None)
     tell("reading the model")
@@ -51,7 +54,7 @@ def plan(
     return plan_model(name, model, target, options or Options(), tell)
 
 
-def load_model(source: PathLike | bytes | bytearray | memoryview | Model) -> tuple[str, Model]:
+def load_model(source: ModelSource) -> tuple[str, Model]:
     """The model, and what messages call it."""
     if isinstance(source, Model):
         return "model", source
@@ -83,6 +86,8 @@ def blaming(name: str) -> Iterator[None]:
         yield
     except ModelError as error:
         raise InputError(f"{name}: {error}") from error
+    except DoesNotFitError as error:
+        raise DoesNotFitError(f"{name}: {error}") from None
 
 
 def plan_model(name: str, model: Model, target: Target, options: Options, tell: Progress) -> Plan:
@@ -90,41 +95,63 @@ def plan_model(name: str, model: Model, target: Target, options: Options, tell: 
         check_plannable(model)
         if contents := read_contents(model):
             return inspect(name, model, contents, target, options)
-        return _plan(name, model, target, options, tell)
+        return plan_on_terms(
+            name, model, _terms(name, model, target, options), target, options, tell
+        )
 
 
 def smallest_plan(
     name: str, model: Model, target: Target, options: Options
 ) -> tuple[Placement, int]:
     """That plan alone, verified, with its cycles."""
+    terms = _terms(name, model, target, options)
     with blaming(name):
-        trade_off = TradeOff(lower_model(model, options.ignore_ops).program, target, options)
-        _verify(trade_off, [trade_off.smallest], target, options)
+        lowered = lower_model(model, options.ignore_ops, terms.fixed, terms.preserved)
+        trade_off = TradeOff(lowered.program, terms, target, options)
+        _verify(trade_off, [trade_off.smallest], terms, target, options)
     return trade_off.smallest.placement, trade_off.smallest.cycles
 
 
+def _terms(name: str, model: Model, target: Target, options: Options) -> Terms:
+    if not options.stated and not options.preserve_inputs:
+        return Terms(target.banks)
+    from .constraints.resolution import terms_alone  # Most runs should not pay for this import.
+
+    return terms_alone(name, model, target, options)
+
+
 def _verify(
-    trade_off: TradeOff, proposals: Sequence[Proposal], target: Target, options: Options
+    trade_off: TradeOff,
+    proposals: Sequence[Proposal],
+    terms: Terms,
+    target: Target,
+    options: Options,
 ) -> None:
     for program in {id(p.program): p.program for p in proposals}.values():
         check_rewrite(trade_off.original_of(program), program)
     for proposal in {id(p): p for p in proposals}.values():
-        verify(proposal.placement, target, options.cpu_tensor_alignment)
+        original = trade_off.original_of(proposal.program)
+        verify(proposal.placement, original, terms, target, options.cpu_tensor_alignment)
 
 
-def _plan(name: str, model: Model, target: Target, options: Options, tell: Progress) -> Plan:
+def plan_on_terms(
+    name: str, model: Model, terms: Terms, target: Target, options: Options, tell: Progress
+) -> Plan:
     tell("lowering operators and packing passes")
-    lowered = lower_model(model, options.ignore_ops)
+    lowered = lower_model(model, options.ignore_ops, terms.fixed, terms.preserved)
     tell("scheduling and placing")
-    trade_off = TradeOff(lowered.program, target, options)
+    trade_off = TradeOff(lowered.program, terms, target, options)
     strategies = trade_off.strategies()
-    has_limit = capacity(Area.SRAM, target, options) is not None
+    has_limit = capacity(Area.SRAM, terms.banks, target, options) is not None
     chosen = options.optimise or (PERFORMANCE if has_limit else SIZE)
     other = SIZE if chosen == PERFORMANCE else PERFORMANCE
+    lanes = None
+    if has_limit or chosen == PERFORMANCE:
+        strategies[PERFORMANCE], lanes = trade_off.with_lanes(strategies[PERFORMANCE])
     ends = trade_off.smallest, trade_off.within(trade_off.fastest.sram)
     front = trade_off.front() if options.sweep else []
     tell("verifying the plans")
-    _verify(trade_off, [*strategies.values(), *ends, *front], target, options)
+    _verify(trade_off, [*strategies.values(), *ends, *front], terms, target, options)
 
     def summed_up(strategy: str, proposal: Proposal) -> Outcome:
         return outcome(strategy, proposal.placement, proposal.cycles)
@@ -133,13 +160,14 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
     return Plan(
         memory=memory_figures(placement, target, options),
         operators={"npu": lowered.npu_operator_count, "cpu": len(lowered.cpu_operators)},
-        notes=tuple(notes(model, lowered, placement, target)),
+        notes=(*notes(model, lowered, placement, target), *terms.notes),
         warnings=missing_kernels(lowered.cpu_operators),
         model_path=name,
         model=model,
         is_precompiled=False,
         target=target,
         options=options,
+        terms=terms,
         placement=placement,
         cpu_operators=lowered.cpu_operators,
         outcome=summed_up(chosen, strategies[chosen]),
@@ -147,4 +175,5 @@ def _plan(name: str, model: Model, target: Target, options: Options, tell: Progr
         ends=(summed_up(SIZE, ends[0]), summed_up(PERFORMANCE, ends[1])),
         front=tuple(summed_up(PERFORMANCE if n else SIZE, p) for n, p in enumerate(front)),
         performance=strategies[chosen].performance,
+        lanes=lanes if chosen == PERFORMANCE else None,
     )

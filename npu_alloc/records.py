@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property, reduce
+from operator import add
 
 from tflite_frontend.cascades import CascadedPass
 from tflite_frontend.graph import Model
@@ -15,12 +17,13 @@ from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
 
 from .allocators.problem import Offsets, Problem
+from .constraints.terms import Terms
 from .options import Options
 from .target.blocks import Work
 from .target.cost.jobs import Pattern
 from .target.description import Target
 from .target.lowering.model import CpuOperator
-from .target.memory import Area, Layout, MemoryType
+from .target.memory import Area, Bank, Layout, MemoryType
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +35,10 @@ class Staging:
     """Slices of this many output channels take turns in the buffer's two halves."""
     is_early: bool = False
     """The buffer is live from the step before, so that the copy overlaps that step's work."""
+    in_lane: bool = False
+    """No kernel ever writes its addresses, and it is held through the next step."""
+    home: str | None = None
+    """Its bank, once that is chosen."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,8 +47,8 @@ class Schedule:
 
     program: Program
     steps: tuple[CascadedPass, ...]
-    cached: frozenset[int] = frozenset()
-    """Tensors that lie in a dedicated cache, not in the arena."""
+    homes: Mapping[int, str] = field(default_factory=dict)
+    """Each tensor's bank, once that is chosen among several."""
     bricked: frozenset[int] = frozenset()
     """Tensors that are laid out as NHCWB16."""
     staged: Mapping[Pass, Staging] = field(default_factory=dict)
@@ -55,6 +62,7 @@ class Purpose(Enum):
     ROLLING = "RollingBuffer"
     VARIABLE = "Variable"
     ARENA = "CompiledArena"
+    RESERVED = "Reserved"
     WEIGHT_BUFFER = "WeightBuffer"
     WEIGHTS = "Weights"
     SCALES = "Scales"
@@ -77,7 +85,6 @@ class Stored:
 class Slot:
     """Where a tensor is stored."""
 
-    memory_type: MemoryType
     buffer: int
     offset: int = 0
     """From the start of the buffer."""
@@ -87,17 +94,24 @@ class Slot:
 
 @dataclass(frozen=True, slots=True)
 class LiveRanges:
-    """What one memory type of one area must hold."""
+    """What one memory must hold."""
 
-    area: Area
-    memory_type: MemoryType
+    bank: Bank
     problem: Problem
     purposes: tuple[Purpose, ...]
     slots: Mapping[int, Slot]
-    """By tensor id. Views have none of their own, and nor do empty or unused tensors."""
+    """By tensor id. Views have none of their own, and nor do empty, unused or external tensors."""
     weight_buffers: Mapping[Pass, int] = field(default_factory=dict)
     """The buffer of each pass whose weights are staged."""
     is_estimate: bool = False
+
+    @property
+    def area(self) -> Area:
+        return self.bank.area
+
+    @property
+    def memory_type(self) -> MemoryType:
+        return self.bank.memory_type
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,25 +125,51 @@ class Region:
     live_bytes: tuple[int, ...]
     """The distinct bytes that are live at each step."""
 
+    @property
+    def overflow(self) -> int:
+        size = self.ranges.bank.size
+        return 0 if size is None else max(self.size - size, 0)
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class Placement:
     schedule: Schedule
     regions: tuple[Region, ...]
 
     @property
+    def working(self) -> list[Region]:
+        """Those that a run writes, from the most preferred to the least."""
+        return [region for region in self.regions if not region.ranges.memory_type.is_permanent]
+
+    @cached_property
     def sram(self) -> Region:
-        """The arena, or else the dedicated cache. There is always exactly one."""
-        return next(region for region in self.regions if region.ranges.area is Area.SRAM)
+        """All of it, with several banks laid end to end."""
+        return reduce(_end_to_end, (r for r in self.regions if r.ranges.area is Area.SRAM))
 
     @property
     def arena(self) -> Region:
-        return next(r for r in self.regions if r.ranges.memory_type is MemoryType.SCRATCH)
+        return next(region for region in self.regions if region.ranges.bank.is_arena)
+
+    @property
+    def cache_bytes(self) -> int:
+        return sum(region.size for region in self.regions if region.ranges.bank.is_cache)
+
+    @property
+    def overflow(self) -> int:
+        """The bytes beyond the banks' sizes. Only a trial has any."""
+        return sum(region.overflow for region in self.regions)
+
+    def find(self, tensor: int) -> tuple[Bank, int] | None:
+        """The bank and the offset of a tensor or a view that a run writes."""
+        for region in self.working:
+            if slot := region.ranges.slots.get(self.schedule.program.owners.get(tensor, tensor)):
+                return region.ranges.bank, region.offsets[slot.buffer] + slot.offset
+        return None
 
     def reserved(self, region: Region) -> int:
         """The bytes that a region needs. A dedicated cache is a tensor to TFLite Micro, which
         makes room for it in the arena although the driver then points the NPU elsewhere."""
-        return max(region.size, self.sram.size) if region is self.arena else region.size
+        return max(region.size, self.cache_bytes) if region is self.arena else region.size
 
     def used(self) -> dict[str, int]:
         """Bytes, by area name."""
@@ -137,6 +177,29 @@ class Placement:
         for region in self.regions:
             used[region.ranges.area.value] += self.reserved(region)
         return dict(used)
+
+
+def _end_to_end(low: Region, high: Region) -> Region:
+    first, second, count = low.ranges, high.ranges, len(low.offsets)
+    overlaps = (
+        replace(overlap, first=overlap.first + count, second=overlap.second + count)
+        for overlap in second.problem.overlaps
+    )
+    ranges = LiveRanges(
+        bank=Bank(Area.SRAM.value, Area.SRAM, MemoryType.BANK),
+        problem=Problem(
+            first.problem.buffers + second.problem.buffers, (*first.problem.overlaps, *overlaps)
+        ),
+        purposes=first.purposes + second.purposes,
+        slots={**first.slots}
+        | {t: replace(slot, buffer=slot.buffer + count) for t, slot in second.slots.items()},
+        weight_buffers={**first.weight_buffers}
+        | {item: index + count for item, index in second.weight_buffers.items()},
+        is_estimate=first.is_estimate,
+    )
+    offsets = (*low.offsets, *(low.size + offset for offset in high.offsets))
+    live = tuple(map(add, low.live_bytes, high.live_bytes))
+    return Region(ranges, offsets, low.size + high.size, low.lower_bound + high.lower_bound, live)
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +218,7 @@ class AreaUse(Use):
     """The figures of one memory area: the sums of those of its types."""
 
     capacity: int | None
-    """The tightest of its budget and, for SRAM, the arena cache size."""
+    """The tightest of its budget, the sizes of its memories and the arena cache size."""
     types: Mapping[str, Use]
     estimate: int | None = None
     """Once a model is compiled: the estimate that `used` has replaced, if it was one."""
@@ -223,6 +286,16 @@ class Performance:
         return sum(flow.moved for cost in self.passes for flow in cost.flows if flow.area is area)
 
 
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    """What it takes to keep the buffers that DMA fills apart. The fields are JSON keys."""
+
+    used: bool
+    extra_bytes: int
+    cycles_saved: int
+    """An estimate."""
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Plan:
     """A verified plan. `memory`, `operators`, `notes` and `warnings` are public, and no more."""
@@ -240,6 +313,7 @@ class Plan:
     """The model was compiled already, so the placement is the file's own."""
     target: Target
     options: Options
+    terms: Terms
     placement: Placement
     cpu_operators: tuple[CpuOperator, ...]
     outcome: Outcome
@@ -251,6 +325,8 @@ class Plan:
     """If it was asked for: the plans that no other beats in both SRAM and cycles."""
     performance: Performance | None
     """None for a compiled model, which has no passes."""
+    lanes: Lanes | None = None
+    """For a plan for speed that stages weights."""
 
     @property
     def model_name(self) -> str:
@@ -303,3 +379,5 @@ class Verification:
     arena_touched: int
     cache_touched: int
     """The end of the highest byte that the runs wrote in each, or 0 for a cache that is none."""
+    preserved: int
+    """How many preserved tensors were found intact after each run."""

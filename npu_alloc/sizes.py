@@ -15,6 +15,11 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
+def least(*sizes: int | None) -> int | None:
+    """Of limits, where None is no limit."""
+    return min((size for size in sizes if size is not None), default=None)
+
+
 def parse_size(size: int | str) -> int:
     """Read 262144, 0x40000, 256KiB or 256K. As in Vela, KB too means 1,024 bytes."""
     if match := _SIZE.fullmatch(str(size).strip().lower()):

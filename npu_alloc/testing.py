@@ -6,16 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tflite_frontend import Model
-
-from .errors import InputError
+from .errors import DoesNotFitError, InputError
 from .explain import explanation_of
 from .files import PathLike
 from .gate.budgets import check_budgets
 from .gate.growth import check_baseline
 from .gate.tolerance import ToleranceLike
 from .options import Options
-from .pipeline import plan
+from .pipeline import ModelSource, plan
 from .records import Plan
 from .report.explanation import short_explanation
 from .report.text import printable
@@ -23,7 +21,7 @@ from .target.description import Target
 
 
 def assert_fits(
-    model: PathLike | bytes | bytearray | memoryview | Model,
+    model: ModelSource,
     target: Target | str | None = None,
     options: Options | None = None,
     *,
@@ -36,9 +34,12 @@ def assert_fits(
     own = options = options or Options()
     added = Options(budgets=budgets or {}).budgets
     options = replace(options, budgets={**options.budgets, **added})
-    if not options.budgets and baseline is None:
+    if not (options.budgets or options.stated) and baseline is None:
         raise InputError('there is nothing to assert. Give budgets={"Sram": SIZE}, or a baseline.')
-    result = plan(model, target, options)
+    try:
+        result = plan(model, target, options)
+    except DoesNotFitError as error:
+        raise AssertionError(printable(str(error))) from None
     if unused := sorted(options.budgets.keys() - result.memory.keys()):
         raise InputError(
             f"the budget for {unused[0]} could never fail, as this target does not use it. "

@@ -1,30 +1,24 @@
-"""Runs a compiled model on the simulator, and holds it to the original pass by pass."""
+"""Runs compiled models on the simulator, and holds each to its original pass by pass."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from tflite_frontend import read_model
-from tflite_frontend.graph import Model, Operator
-from tflite_frontend.passes import operator_name
+from tflite_frontend.graph import Model
 
+from .comparing import Comparer
 from .errors import InputError, VerificationError
 from .pipeline import Progress
 from .records import CompiledModel, Verification
-from .reference.bounds import bound
 from .reference.interpreters import TFLITE_MICRO, Arrays, Interpreter
-from .reference.original import installed_interpreters, run_original
+from .reference.original import Expected, installed_interpreters, run_original
 from .sandbox import CallFailed
-from .simulator import Observer, Simulator
+from .shared_records import Link, SharedPlan
+from .simulator import Board, Simulator, Span
 from .target.tflm_kernels import missing_kernel
 
-Array = NDArray[Any]
 DEFAULT_RUNS = 3
-_KERNELS_BETWEEN_REPORTS = 100
 
 
 def verify_model(
@@ -38,37 +32,152 @@ def verify_model(
 
     The runs follow one another, so that damaged state shows. It needs the extra `verify`.
     """
+    return _in_turn([compiled], (), runs, seed, progress or (lambda stage: None))[0]
+
+
+def verify_shared(
+    shared: SharedPlan,
+    compiled: Sequence[CompiledModel],
+    *,
+    runs: int = DEFAULT_RUNS,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> list[Verification]:
+    """The same for the models of a shared arena, which take turns in one simulated memory."""
+    if [id(model.plan.terms) for model in compiled] != [id(plan.terms) for plan in shared.plans]:
+        raise InputError("the models are not those of the shared plan. Compile its plans in order.")
+    return _in_turn(compiled, shared.links, runs, seed, progress or (lambda stage: None))
+
+
+def _in_turn(
+    compiled: Sequence[CompiledModel], links: Sequence[Link], runs: int, seed: int, tell: Progress
+) -> list[Verification]:
     if runs < 1 or seed < 0:
         raise InputError("verifying needs 1 run or more, and a seed of 0 or more.")
-    tell, plan = progress or (lambda stage: None), compiled.plan
+    files = [read_model(model.data) for model in compiled]
+    board, runners = Board(files, seed), list[_Runner]()
+    for number, (model, file) in enumerate(zip(compiled, files, strict=True)):
+        fed = {
+            link.input: [tensors[link.output] for tensors in runners[link.source].expected.tensors]
+            for link in links
+            if link.target == number
+        }
+        tell("running the original on the reference kernels")
+        runners.append(_Runner(model, file, board, _expected(model, runs, seed, fed), fed, tell))
+    for run in range(runs):
+        for runner in runners:
+            runner.run(run)
+            for other in runners:
+                other.check_left_alone(runner)
+    return [runner.verification() for runner in runners]
+
+
+def _expected(compiled: CompiledModel, runs: int, seed: int, fed: Mapping[int, Arrays]) -> Expected:
     on_npu = {
         (origin.source.subgraph, position)
         for origins in compiled.origins.values()
         for origin in origins
         for position in origin.source.operators
     }
-    tell("running the original on the reference kernels")
     try:
-        expected = run_original(plan.model, on_npu, runs, seed)
+        return run_original(compiled.plan.model, on_npu, runs, seed, fed)
     except InputError as error:
-        raise InputError(f"{plan.model_name}: {error}") from None
-    reference = expected.interpreter
-    cpu = _Cpu(reference)
-    simulator = Simulator(read_model(compiled.data), cpu.run, seed)
-    comparer = _Comparer(compiled, reference.name, tell)
-    outputs = plan.model.subgraphs[0].outputs
-    for run, (inputs, tensors) in enumerate(zip(expected.inputs, expected.tensors, strict=True), 1):
-        comparer.start(f"run {run} of {runs}", tensors)
+        raise InputError(f"{compiled.plan.model_name}: {error}") from None
+
+
+class _Runner:
+    """One model's share of the runs."""
+
+    def __init__(
+        self,
+        compiled: CompiledModel,
+        file: Model,
+        board: Board,
+        expected: Expected,
+        fed: Collection[int],
+        tell: Progress,
+    ) -> None:
+        self.expected = expected
+        self._plan, self._board, self._fed = compiled.plan, board, fed
+        self._cpu = _Cpu(expected.interpreter)
+        self._simulator = Simulator(file, self._cpu.run, board)
+        self._comparer = Comparer(compiled, expected.interpreter.name, tell)
+        self._preserved = dict(self._spans(self._plan.terms.preserved))
+        self._reserved = {
+            Span(bank.is_cache, span.start, span.stop): f"what {span.origin} reserves"
+            for bank in self._plan.terms.banks
+            for span in bank.reserved
+            if not bank.is_further
+        }
+        self._lasting: dict[Span, tuple[int, bytes]] = {}
+
+    def run(self, run: int) -> None:
+        main, inputs = self._plan.model.subgraphs[0], self.expected.inputs[run]
+        given = dict(zip(main.inputs, inputs, strict=True))
+        tensors = given | self.expected.tensors[run]
+        self._comparer.start(
+            f"run {run + 1} of {len(self.expected.inputs)}", self.expected.tensors[run]
+        )
+        before = {span: self._board.read(span) for span in self._reserved}
+        spared = [*self._reserved, *(span for span in self._preserved.values() if span.is_fast)]
         try:
-            results = simulator.invoke(inputs, comparer)
+            results = self._simulator.invoke(
+                [None if index in self._fed else given[index] for index in main.inputs],
+                self._comparer,
+                spared,
+            )
         except CallFailed as error:
+            name = self.expected.interpreter.name
             raise VerificationError(
-                "CPU operator", f"{reference.name} runs the original, but here says: {error}"
+                "CPU operator", f"{name} runs the original, but here says: {error}"
             ) from None
-        for index, values in zip(outputs, results, strict=True):
-            comparer.compare("the end of the run", index, values.ravel(), slice(None))
-    found = tuple(comparer.inexact), tuple(cpu.warnings.values())
-    return Verification(reference.name, runs, len(comparer.seen), *found, *simulator.touched)
+        for index, values in zip(main.outputs, results, strict=True):
+            self._comparer.compare("the end of the run", index, values.ravel(), slice(None))
+        for span, data in before.items():
+            if self._board.read(span) != data:
+                raise VerificationError("reserved", f"the run changes {self._reserved[span]}")
+        state = self._plan.placement.schedule.program.state
+        for tensor, span in self._preserved.items():
+            is_known = tensor in tensors and tensor not in state
+            if is_known and self._board.read(span) != tensors[tensor].tobytes():
+                raise VerificationError("preserved", f"{self._name(tensor)} is not intact")
+        fed = {span for _, span in self._spans(self._fed)}  # Its maker renews it.
+        self._lasting = {
+            span: (tensor, self._board.read(span))
+            for tensor, span in (*self._spans(state), *self._preserved.items())
+            if span not in fed
+        }
+
+    def check_left_alone(self, other: _Runner) -> None:
+        for span, (tensor, data) in self._lasting.items():
+            if self._board.read(span) != data:
+                raise VerificationError(
+                    "shared arena", f"{other._plan.model_name} changes {self._name(tensor)}"
+                )
+
+    def verification(self) -> Verification:
+        arena, cache = self._simulator.touched
+        return Verification(
+            reference=self.expected.interpreter.name,
+            runs=len(self.expected.inputs),
+            tensors=len(self._comparer.seen),
+            inexact=tuple(self._comparer.inexact),
+            warnings=tuple(self._cpu.warnings.values()),
+            arena_touched=arena,
+            cache_touched=cache,
+            preserved=len(self._preserved),
+        )
+
+    def _spans(self, tensors: Iterable[int]) -> Iterator[tuple[int, Span]]:
+        placement = self._plan.placement
+        for tensor in tensors:
+            if place := placement.find(tensor):
+                size = placement.schedule.program.tensors[tensor].size_bytes
+                yield tensor, Span(place[0].is_cache, place[1], place[1] + size)
+
+    def _name(self, tensor: int) -> str:
+        name = self._plan.placement.schedule.program.tensors[tensor].name
+        return f"{name!r} of {self._plan.model_name}"
 
 
 class _Cpu:
@@ -93,96 +202,3 @@ class _Cpu:
                     "kernel of your own, or export the model without it."
                 )
         return self._reference.run(model, runs)
-
-
-class _Comparer(Observer):
-    """Only the main subgraph's tensors can be compared: a reference does not keep a callee's."""
-
-    def __init__(self, compiled: CompiledModel, reference: str, tell: Progress) -> None:
-        self.seen: set[int] = set()
-        self.inexact: dict[str, None] = {}
-        self._compiled = compiled
-        self._graph = compiled.plan.model.subgraphs[0]
-        self._redirected = compiled.plan.placement.schedule.program.redirected
-        self._reference = reference
-        self._tell = tell
-        self._kernels = sum(map(len, compiled.origins.values()))
-        self._run, self._done = "", 0
-        self._tensors: dict[int, Array] = {}
-
-    def start(self, run: str, tensors: dict[int, Array]) -> None:
-        self._run, self._tensors, self._done = run, tensors, 0
-        self._tell(f"simulating {run}")
-
-    def name(self, operator: tuple[int, int], kernel: int) -> str:
-        origins = self._compiled.origins[operator]
-        return origins[min(kernel, len(origins) - 1)].source.name
-
-    def kernel(self, operator: tuple[int, int], number: int, values: Array) -> Array:
-        origins = self._compiled.origins[operator]
-        if number >= len(origins):
-            raise VerificationError("command stream", f"it has over {len(origins)} kernels")
-        self._done += 1
-        if self._done % _KERNELS_BETWEEN_REPORTS == 0 and self._done < self._kernels:
-            self._tell(f"simulating {self._run}: {self._done / self._kernels:.0%}")
-        item, rows, channels = (
-            origins[number].source,
-            origins[number].rows,
-            origins[number].channels,
-        )
-        view = self._redirected.get(item)
-        if view is None or view.tensor not in self._tensors:
-            view = item.operation.writes[0]
-        if item.subgraph or view.tensor not in self._tensors:
-            return values
-        y, x, c = np.ix_(rows, range(view.shape[1]), channels)
-        index = view.offset + y * view.row_stride + x * view.column_stride + c
-        operators = (self._graph.operators[position] for position in item.operators)
-        allowed = max(bound(op, self._graph, self._reference) for op in operators)
-        # The run goes on with the reference's values, so that a known difference does not grow.
-        return self.compare(item.name, view.tensor, values, index, allowed)
-
-    def operand(self, operator: tuple[int, int], position: int, values: Array) -> None:
-        if found := self._original(operator):
-            name, op = found
-            if (tensor := op.inputs[position]) in self._tensors and tensor is not None:
-                self.compare(f"the input of {name}", tensor, values.ravel(), slice(None))
-
-    def result(self, operator: tuple[int, int], position: int, values: Array) -> Array:
-        if found := self._original(operator):
-            name, op = found
-            if (tensor := op.outputs[position]) in self._tensors:
-                if op.custom_code:  # Some leave a part of their output as they found it.
-                    return self._tensors[tensor]
-                self.compare(name, tensor, values.ravel(), slice(None))
-        return values
-
-    def _original(self, operator: tuple[int, int]) -> tuple[str, Operator] | None:
-        position = self._compiled.cpu_positions.get(operator)
-        if operator[0] or position is None:
-            return None
-        return operator_name(self._graph, 0, position), self._graph.operators[position]
-
-    def compare(self, name: str, tensor: int, values: Array, index: Any, allowed: int = 0) -> Array:
-        """Gives what the reference has at `index` of the flattened tensor."""
-        self.seen.add(tensor)
-        record, everything = self._graph.tensors[tensor], self._tensors[tensor].ravel()
-        wanted: Array = everything[index]
-        if (values.shape, values.dtype) != (wanted.shape, wanted.dtype):
-            raise VerificationError(
-                "mismatch", f"{name} makes {values.dtype} {list(values.shape)} of {record.name!r}"
-            )
-        if np.array_equal(values, wanted, equal_nan=values.dtype.kind in "fc"):
-            return wanted
-        errors = np.nan_to_num(np.abs(values.astype(complex) - wanted), nan=np.inf)
-        if errors.max() <= allowed:
-            self.inexact[name] = None
-            return wanted
-        worst = int(errors.argmax())
-        element = np.arange(everything.size)[index].flat[worst]
-        raise VerificationError(
-            "mismatch",
-            f"{name} is the first to differ from {self._reference}. In {self._run}, element "
-            f"{element} of {record.name!r} is {values.flat[worst]}, not {wanted.flat[worst]}; "
-            f"{np.count_nonzero(errors):,} of the {errors.size:,} values made with it differ",
-        )

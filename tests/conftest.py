@@ -61,7 +61,7 @@ def cli(capsys):
         status = main(arguments)
         out, err = capsys.readouterr()
         values = dict(pairwise(arguments)) if status < 2 else {}
-        if path := values.get("--json"):
+        if (path := values.get("--json")) and "no plan found that fits the memories" not in err:
             report = json.loads(out if path == "-" else Path(path).read_bytes())
             assert faults(report, "reports" if "models" in report else "report") == []
         if status == 0 and "--update-baseline" in arguments:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import npu_alloc
 import tflite_frontend
 from npu_alloc.reference.bounds import LITERT_BOUNDS
 from npu_alloc.target.lowering.rules import RULES
-from tools.build_example import example_model
+from tools.build_example import decision_model, example_model
 
 ROOT = Path(__file__).parent.parent
 
@@ -28,6 +29,26 @@ def with_a_model(save, monkeypatch):
 def test_the_commands_run(verified, with_a_model, cli, name):
     commands = re.findall(r"^npu-alloc (model.*)", page(name), re.MULTILINE)
     assert {cli(*shlex.split(command, comments=True))[0] for command in commands} == {0}
+
+
+def test_the_worked_board_does_what_the_manual_says(verified, save, cli, monkeypatch):
+    folder = save(example_model(), "example.tflite").parent
+    monkeypatch.chdir(folder)
+    Path("build").mkdir()
+    save(example_model(), "build/example.tflite"), save(decision_model(), "build/decide.tflite")
+    shutil.copytree(ROOT / "docs", "docs")
+    text = page("docs/constraints.md")
+    assert page("docs/board.toml") in text
+    commands = re.findall(r"^npu-alloc (build.*)", text.replace("\\\n", ""), re.MULTILINE)
+    shared, banks = (cli(*shlex.split(command)) for command in commands)
+    assert shared[0] == banks[0] == 0
+    for block, (_, out, _) in zip(
+        re.findall(r"```text\n(.*?)```", text, re.DOTALL), (shared, banks), strict=False
+    ):
+        assert block in out
+    assert Path("build/decide_vela.tflite").exists() and "SRAM1" in Path("build/plan.h").read_text()
+    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(example, {})
 
 
 def test_the_readme_shows_what_the_example_prints(verified, with_a_model, save, cli):

@@ -59,6 +59,12 @@ class CascadedPass:
         return first if len(self.passes) == 1 else f"{first} to {last}"
 
     @property
+    def is_idle(self) -> bool:
+        """A view on the NPU, for which nothing runs."""
+        operation = self.passes[0].operation
+        return operation.engine is Engine.NPU and not operation.writes
+
+    @property
     def kernels(self) -> Sequence[Stripe]:
         """What the NPU runs: the stripes, or all the rows of a whole pass at once."""
         operations = [item.operation for item in self.passes]

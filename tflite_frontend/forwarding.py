@@ -30,9 +30,13 @@ from .views import across
 
 IsPlainCopy = Callable[[Operation], bool]
 """The target's rule: whether an operation is an NPU copy that leaves every value as it is."""
+MayMerge = Callable[[int, int], bool]
+"""The user's rule: whether the first tensor may vanish into the second."""
 
 
-def forwarded(program: Program, is_plain_copy: IsPlainCopy) -> Program:
+def forwarded(
+    program: Program, is_plain_copy: IsPlainCopy, may_merge: MayMerge | None = None
+) -> Program:
     """The same object if no copy can go. Passes keep their names and their order."""
     copies = [
         [at for at, item in enumerate(body) if is_plain_copy(item.operation)]
@@ -44,7 +48,7 @@ def forwarded(program: Program, is_plain_copy: IsPlainCopy) -> Program:
     bodies, redirected = list(program.bodies), dict(program.redirected)
     for number, found in enumerate(copies):
         if found:
-            folder = _Folder(Dataflow(program, number, borders), found)
+            folder = _Folder(Dataflow(program, number, borders), found, may_merge)
             folder.fold_reads()
             folder.fold_writes()
             bodies[number] = tuple(folder.passes(redirected))
@@ -65,8 +69,9 @@ class _Fold:
 
 
 class _Folder:
-    def __init__(self, flow: Dataflow, copies: Iterable[int]) -> None:
+    def __init__(self, flow: Dataflow, copies: Iterable[int], may_merge: MayMerge | None) -> None:
         self._flow = flow
+        self._may_merge = may_merge
         self._operations = {at: item.operation for at, item in enumerate(flow.passes)}
         self._copies = {at: self._operations[at] for at in copies}  # As they were lowered.
         self._footprint = Footprint(flow, self._copies)
@@ -146,6 +151,8 @@ class _Folder:
         move: Callable[[View], View | None],
     ) -> _Fold | None:
         if tensor in self._seen or tensor in homes:
+            return None
+        if self._may_merge and not all(self._may_merge(tensor, home) for home in homes):
             return None
         users = self._users[tensor]
         moves = {}

@@ -91,6 +91,10 @@ class Tensor:
         """The size when stored densely."""
         return (self.elements * self.dtype.bits + 7) // 8
 
+    def label(self, tensor_id: int) -> str:
+        """What users call it. Some converters strip the names."""
+        return self.name or f"tensor {tensor_id}"
+
     def values(self) -> NDArray[Any]:
         """A read-only array of a dense constant's data."""
         assert self.data is not None and not self.is_sparse

@@ -42,13 +42,18 @@ class Program:
 
 
 def build_timeline(
-    model: Model, passes: Sequence[Sequence[Pass]], owners: Mapping[int, int]
+    model: Model,
+    passes: Sequence[Sequence[Pass]],
+    owners: Mapping[int, int],
+    preserved: Sequence[int] = (),
 ) -> tuple[Pass, ...]:
-    """Start from subgraph 0. Any subgraph that nothing calls follows as a run of its own."""
+    """Start from subgraph 0, which hands its `preserved` tensors over with its outputs. Any
+    subgraph that nothing calls follows as a run of its own."""
     timeline = _Timeline(model, passes, owners)
     called = {c for graph in model.subgraphs for op in graph.operators for c in callees(op)}
-    for index in range(len(model.subgraphs)):
-        if index == 0 or index not in called:
+    timeline.add_entry_point(0, preserved)
+    for index in range(1, len(model.subgraphs)):
+        if index not in called:
             timeline.add_entry_point(index)
     for index in sorted(called - {item.subgraph for item in timeline.passes}):
         timeline.add_entry_point(index)  # Only a recursion is out of reach, and this names it.
@@ -90,12 +95,14 @@ class _Timeline:
         self._callers: list[int] = []
         self.passes: list[Pass] = []
 
-    def add_entry_point(self, index: int) -> None:
+    def add_entry_point(self, index: int, preserved: Sequence[int] = ()) -> None:
         graph = self._model.subgraphs[index]
         suffix = f" of subgraph {index}" if index else ""
         self._hand_over(f"inputs{suffix}", index, (), self._views(index, graph.inputs))
         self._add_body(index)
-        self._hand_over(f"outputs{suffix}", index, self._views(index, graph.outputs), ())
+        self._hand_over(
+            f"outputs{suffix}", index, self._views(index, (*graph.outputs, *preserved)), ()
+        )
 
     def _add_body(self, index: int) -> None:
         if index in self._callers:

@@ -1,4 +1,5 @@
 """Writes an example: an int8 MobileNetV2-style classifier for 96x96 images, with random weights.
+Beside it goes decide.tflite, which takes its scores and some sound, for trying a shared arena.
 
 Usage: python tools/build_example.py [PATH]
 """
@@ -9,7 +10,7 @@ import sys
 from pathlib import Path
 
 from tflite_frontend import Model, write_model
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.builder import GraphBuilder, quantized
 
 # Expansion, output channels, repeats, and the stride of the first repeat.
 _STAGES = ((1, 8, 1, 1), (6, 8, 2, 2), (6, 16, 3, 2), (6, 24, 4, 2), (6, 32, 3, 1), (6, 56, 3, 2))
@@ -40,8 +41,19 @@ def example_model() -> Model:
     return g.model(g.softmax(g.fully_connected(x, 10, name="logits"), name="scores"))
 
 
+def decision_model() -> Model:
+    g = GraphBuilder(seed=1)
+    scores = g.input((1, 10), quantization=quantized(1 / 256, -128), name="scores")
+    x = g.conv(g.input((1, 49, 40, 1), name="sound"), 32, activation="RELU6", name="listen")
+    x = g.conv(x, 16, stride=2, activation="RELU6", name="condense")
+    heard = g.fully_connected(g.reshape(g.mean(x, (1, 2)), (1, 16)), 3, name="heard")
+    seen = g.fully_connected(scores, 3, name="seen")
+    return g.model(g.binary("ADD", heard, seen, name="decision", fused_activation_function="NONE"))
+
+
 if __name__ == "__main__":
     path = Path(sys.argv[1] if len(sys.argv) > 1 else "build/example.tflite")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(write_model(example_model()))
-    print(f"Wrote {path}")
+    for file, model in (path.with_name("decide.tflite"), decision_model()), (path, example_model()):
+        file.write_bytes(write_model(model))
+        print(f"Wrote {file}")

@@ -1,8 +1,8 @@
 """First fit: take buffers in some order and give each the lowest offset that is allowed.
 
-Buffers that may lie at exactly one offset (in place, or equal constants) are tied into a
-group beforehand and placed as one, so the sharing always happens. Each pair of groups that
-are live together then has some forbidden differences between their offsets.
+Buffers that are tied make a group, which is placed as one. So do those that may lie at exactly
+one offset (in place, or equal constants), so that the sharing always happens. Each pair of groups
+that are live together then has some forbidden differences between their offsets.
 
 The pairs are listed, so the cost grows with the square of the number of buffers live at once.
 """
@@ -14,13 +14,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..sizes import round_up
-from .problem import Offsets, Problem
+from .problem import Interval, Offsets, Problem
 
 
 @dataclass(frozen=True, slots=True)
 class Group:
     members: tuple[int, ...]
     size: int
+    """From the group's offset to its highest end. A tied member may start below the offset."""
     alignment: int
     fixed_offset: int | None
     start: int
@@ -38,24 +39,74 @@ def lowest_free(forbidden: Iterable[tuple[int, int]], alignment: int, start: int
     return offset
 
 
+def free_starts(
+    forbidden: Iterable[tuple[int, int]], alignment: int, highest: int
+) -> list[tuple[int, int]]:
+    """The first and the last aligned offset of each gap between the intervals, up to `highest`."""
+    gaps, start = [], 0
+    for low, high in [*sorted(forbidden), (highest + 1, highest + 1)]:
+        first, last = round_up(start, alignment), min(low - 1, highest) // alignment * alignment
+        if first <= last:
+            gaps.append((first, last))
+        start = max(start, high)
+    return gaps
+
+
+def shifts_of(problem: Problem) -> list[int]:
+    """For each buffer, how far it lies from the one that it is tied to, or 0."""
+    shifts = [0] * len(problem.buffers)
+    for tie in problem.ties:
+        shifts[tie.buffer] = tie.distance
+    return shifts
+
+
+def barred_starts(
+    problem: Problem, members: Iterable[int], shifts: Sequence[int], taken: Sequence[Interval]
+) -> list[tuple[int, int]]:
+    """The offsets of a group at which a member would meet those bytes, or start below 0."""
+    barred = []
+    for member in members:
+        shift, size = shifts[member], problem.buffers[member].size
+        barred += [(span.start - size + 1 - shift, span.stop - shift) for span in taken if size]
+        barred += [(0, -shift)] * (shift < 0)
+    return barred
+
+
+def tied_groups(problem: Problem) -> dict[int, list[int]]:
+    """For each buffer that is tied or is a source: the source, then all that are tied to it."""
+    groups: dict[int, list[int]] = {}
+    for tie in problem.ties:
+        groups[tie.buffer] = groups.setdefault(tie.source, [tie.source])
+        groups[tie.source].append(tie.buffer)
+    return groups
+
+
 class FirstFit:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, joins: bool = True) -> None:
+        """Unless it `joins` them, buffers that may lie at one offset are placed one by one."""
         self._problem = problem
         forbidden = _forbidden_differences(problem)
-        self.groups = [_group(problem, members) for members in _tie(problem, forbidden)]
+        self._shifts = shifts = shifts_of(problem)
+        self.groups = [
+            _group(problem, members, shifts) for members in _members(problem, forbidden, joins)
+        ]
         group_of = {member: g for g, group in enumerate(self.groups) for member in group.members}
         # For each group: (other, low, high) forbids offset - offset(other) in [low, high).
         self._rules = [
             sorted(
                 {
-                    (group_of[other], low, high)
+                    (group_of[other], low + shift, high + shift)
                     for member in group.members
                     for other, intervals in forbidden[member].items()
                     if group_of[other] != g
+                    for shift in [shifts[other] - shifts[member]]
                     for low, high in intervals
                 }
             )
             for g, group in enumerate(self.groups)
+        ]
+        self._barred = [
+            barred_starts(problem, group.members, shifts, problem.blocked) for group in self.groups
         ]
         self.neighbours = [list(dict.fromkeys(rule[0] for rule in rules)) for rules in self._rules]
 
@@ -74,15 +125,14 @@ class FirstFit:
     def forbidden(self, g: int, at: Sequence[int]) -> list[tuple[int, int]]:
         """The intervals in which a group cannot start, given those that are placed."""
         taken = [(at[n] + lo, at[n] + hi) for n, lo, hi in self._rules[g] if at[n] >= 0]
-        size = self.groups[g].size
-        return taken + [(b.start - size + 1, b.stop) for b in self._problem.blocked]
+        return taken + self._barred[g]
 
     def offsets(self, placed: Sequence[int]) -> Offsets:
         """The offset of each buffer. An empty one is in no group, and takes no space."""
         offsets = [buffer.fixed_offset or 0 for buffer in self._problem.buffers]
         for group, offset in zip(self.groups, placed, strict=True):
             for member in group.members:
-                offsets[member] = offset
+                offsets[member] = offset + self._shifts[member]
         return tuple(offsets)
 
 
@@ -124,16 +174,17 @@ def _forbidden_differences(problem: Problem) -> _Forbidden:
     return forbidden
 
 
-def _tie(problem: Problem, forbidden: _Forbidden) -> list[list[int]]:
-    buffers = problem.buffers
-    groups = {index: [index] for index, buffer in enumerate(buffers) if buffer.size}
+def _members(problem: Problem, forbidden: _Forbidden, joins: bool) -> list[list[int]]:
+    buffers, tied = problem.buffers, tied_groups(problem)
+    groups = {index: [index] for index, buffer in enumerate(buffers) if buffer.size} | tied
     pairs = [(o.first, o.second) for o in problem.overlaps if o.least == o.most == 0]
     originals: dict[int, int] = {}
     for index, buffer in enumerate(buffers):
         if buffer.content is not None:
             pairs.append((originals.setdefault(buffer.content, index), index))
-    for pair in pairs:
-        if not all(index in groups and buffers[index].fixed_offset is None for index in pair):
+    free = {index for index in groups if buffers[index].fixed_offset is None} - tied.keys()
+    for pair in pairs if joins else ():
+        if not free.issuperset(pair):
             continue
         small, large = sorted((groups[index] for index in pair), key=len)
         if small is not large and not any(
@@ -147,11 +198,11 @@ def _tie(problem: Problem, forbidden: _Forbidden) -> list[list[int]]:
     return [members for index, members in groups.items() if members[0] == index]
 
 
-def _group(problem: Problem, members: list[int]) -> Group:
+def _group(problem: Problem, members: list[int], shifts: Sequence[int]) -> Group:
     buffers = [problem.buffers[member] for member in members]
     return Group(
         members=tuple(members),
-        size=max(buffer.size for buffer in buffers),
+        size=max(shifts[member] + problem.buffers[member].size for member in members),
         alignment=math.lcm(*(buffer.alignment for buffer in buffers)),
         fixed_offset=buffers[0].fixed_offset,
         start=min(buffer.lifetime[0].start for buffer in buffers),

@@ -28,7 +28,8 @@ _LONGEST_WALK = 3
 
 def allocate_hill_climb(problem: Problem, effort: Effort) -> Offsets:
     fit = FirstFit(problem)
-    bound = lower_bound(problem)
+    ends = ((group.fixed_offset or 0) + group.size for group in fit.groups)
+    bound = max([lower_bound(problem), *ends])
     limit = effort.memory_limit
     generator = random.Random(0)
 

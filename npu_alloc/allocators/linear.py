@@ -1,31 +1,49 @@
-"""LinearAlloc: one buffer after another. Nothing is reused, but equal constants are stored once."""
+"""LinearAlloc: one buffer after another. Nothing is reused, but equal constants are stored once.
+
+A buffer goes into the first hole that is large enough, among fixed buffers and blocked bytes.
+"""
 
 from __future__ import annotations
 
-from .first_fit import lowest_free
-from .problem import Effort, Offsets, Problem
+import math
+
+from .first_fit import barred_starts, lowest_free, shifts_of, tied_groups
+from .problem import Effort, Interval, Offsets, Problem
 
 
 def allocate_linear(problem: Problem, effort: Effort) -> Offsets:
-    taken = [(interval.start, interval.stop) for interval in problem.blocked]
-    taken += [
-        (buffer.fixed_offset, buffer.fixed_offset + buffer.size)
-        for buffer in problem.buffers
-        if buffer.fixed_offset is not None and buffer.size
-    ]
+    buffers, shifts, tied = problem.buffers, shifts_of(problem), tied_groups(problem)
+    offsets = {
+        index: buffer.fixed_offset or 0
+        for index, buffer in enumerate(buffers)
+        if buffer.fixed_offset is not None or not (buffer.size or index in tied)
+    }
+    taken = list(problem.blocked)
+    for index, offset in offsets.items():
+        _take(taken, offset, buffers[index].size, 1)
     stored: dict[int | None, int] = {}
-    offsets = []
-    top = 0
-    for buffer in problem.buffers:
-        if buffer.fixed_offset is not None or not buffer.size:
-            offset = buffer.fixed_offset or 0
-        elif buffer.content in stored and stored[buffer.content] % buffer.alignment == 0:
-            offset = stored[buffer.content]
-        else:
-            forbidden = ((start - buffer.size + 1, stop) for start, stop in taken)
-            offset = lowest_free(forbidden, buffer.alignment, top)
-            top = offset + buffer.size
-            if buffer.content is not None:
-                stored[buffer.content] = offset
-        offsets.append(offset)
-    return tuple(offsets)
+    for index, buffer in enumerate(buffers):
+        if index in offsets:
+            continue
+        twin = None if index in tied else stored.get(buffer.content)
+        if twin is not None and twin % buffer.alignment == 0:
+            offsets[index] = twin
+            continue
+        members = tied.get(index, [index])
+        alignment = math.lcm(*(buffers[member].alignment for member in members))
+        start = lowest_free(barred_starts(problem, members, shifts, taken), alignment)
+        for member in members:
+            offsets[member] = start + shifts[member]
+            _take(taken, offsets[member], buffers[member].size, alignment)
+        if buffer.content is not None:
+            stored[buffer.content] = offsets[index]
+    return tuple(offsets[index] for index in range(len(buffers)))
+
+
+def _take(taken: list[Interval], start: int, size: int, alignment: int) -> None:
+    """Bytes that follow the last ones join them, so the list stays short. A hole that
+    alignment leaves between the two is given up."""
+    if taken and size > 0 and 0 <= start - taken[-1].stop < alignment:
+        taken[-1] = Interval(taken[-1].start, start + size)
+    elif size > 0:
+        taken.append(Interval(start, start + size))

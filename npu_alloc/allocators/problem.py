@@ -49,6 +49,16 @@ class Overlap:
 
 
 @dataclass(frozen=True, slots=True)
+class Tie:
+    """offset(buffer) = offset(source) + distance. Neither has a fixed offset, a source is tied
+    to nothing itself, and the distance is a multiple of the buffer's alignment."""
+
+    buffer: int
+    source: int
+    distance: int
+
+
+@dataclass(frozen=True, slots=True)
 class Problem:
     buffers: tuple[Buffer, ...]
     overlaps: tuple[Overlap, ...] = ()
@@ -56,6 +66,7 @@ class Problem:
     blocked: tuple[Interval, ...] = ()
     """Bytes that no buffer may use."""
     capacity: int | None = None
+    ties: tuple[Tie, ...] = ()
 
     def top(self, offsets: Offsets) -> int:
         """The bytes that a placement needs."""

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections import Counter
 
 from ..sizes import round_up
-from .first_fit import FirstFit, Group, lowest_free
+from .first_fit import FirstFit, Group, free_starts, lowest_free
 
 _TRIES_FOR_EACH_OBSTACLE = 300
 _GROUPS_RECONSIDERED = 64
@@ -64,12 +64,7 @@ def _choices(
 ) -> list[int]:
     """The best last. `spare` bytes of brief buffers will need room at the group's last step."""
     top, alignment = capacity - group.size, group.alignment
-    gaps, start = [], 0
-    for low, high in [*sorted(forbidden), (top + 1, top + 1)]:
-        first, last = round_up(start, alignment), min(low - 1, top) // alignment * alignment
-        if first <= last:
-            gaps.append((first, last))
-        start = max(start, high)
+    gaps = free_starts(forbidden, alignment, top)
     if _is_brief(group):
         return [min(gaps, key=lambda gap: gap[1] - gap[0])[0]] if gaps else []
     inset = round_up(spare, alignment), (top - spare) // alignment * alignment

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..errors import InputError, nearest
-from ..options import Options
+from ..options import LEVELS, Options
 from ..sizes import parse_size
 from ..target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
 from ..target.blocks import MAX_BLOCK_DEPENDENCY
@@ -29,10 +29,11 @@ _EPILOG = """examples:
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --explain --html report.html
   npu-alloc *.tflite --accelerator-config ethos-u55-128 --baseline sizes.json --update-baseline
   npu-alloc *.tflite --accelerator-config ethos-u55-128 --baseline sizes.json --tolerance 1%
+  npu-alloc a.tflite b.tflite --shared-arena --constraints board.toml --output-dir out
   npu-alloc model.tflite --accelerator-config            (compare all accelerators)
 
 A SIZE is written like 262144, 0x40000, 256KiB or 256K.
-Exit status: 0 done, 1 over budget or grown, 2 bad input or usage, 3 our own check failed."""
+Exit status: 0 done, 1 too large or grown, 2 bad input or usage, 3 our own check failed."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -60,6 +61,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     ):
         if value and args.baseline is None:
             parser.error(f"{flag} needs --baseline")
+    if args.shared_arena and len(set(args.models)) < max(len(args.models), 2):
+        parser.error("--shared-arena needs two models or more, each given once")
     if args.verbose_all:
         vars(args).update(dict.fromkeys(LISTINGS, True))
     return args
@@ -80,6 +83,10 @@ def options_of(args: argparse.Namespace) -> Options:
         hillclimb_max_iterations=args.hillclimb_max_iterations,
         ignore_ops=[kind for text in args.ignore_ops for kind in text.split(",") if kind.strip()],
         sweep=args.sweep,
+        constraints=args.constraints,
+        preserve_inputs=args.preserve_inputs,
+        optimisation_level=args.optimisation_level,
+        lanes=not args.no_lanes,
     )
 
 
@@ -93,11 +100,15 @@ def _parser() -> _Parser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "models", nargs="*", metavar="MODEL.tflite", help="the models, each to be planned by itself"
+        "models",
+        nargs="*",
+        metavar="MODEL.tflite",
+        help="the models; see --shared-arena for several",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     _add_target(parser)
     _add_planning(parser)
+    _add_board(parser)
     _add_writing(parser)
     _add_reports(parser)
     _add_gates(parser)
@@ -165,6 +176,36 @@ def _add_planning(parser: _Parser) -> None:
         default=[],
         metavar="OP[,OP]",
         help="keep these kinds of operator on the CPU, as in SOFTMAX,MEAN",
+    )
+    add(
+        "--optimisation-level",
+        type=int,
+        choices=LEVELS,
+        default=Options.optimisation_level,
+        metavar=f"0..{LEVELS[-1]}",
+        help="for hunting a memory fault: 3 lets no live buffers overlap, 2 has no cascades or "
+        "weight buffers either, 1 keeps the file's order, copies and layouts, and 0 reuses no "
+        "bytes. Default: %(default)s",
+    )
+    add(
+        "--no-lanes",
+        action="store_true",
+        help="in a plan for speed, spend no spare SRAM on keeping DMA's buffers apart",
+    )
+
+
+def _add_board(parser: _Parser) -> None:
+    add = parser.add_argument_group("the board").add_argument
+    add(
+        "--constraints",
+        metavar="FILE.toml",
+        help="its memories, and rules that pin, bar, preserve or pad tensors",
+    )
+    add("--preserve-inputs", action="store_true", help="leave the inputs intact after a run")
+    add(
+        "--shared-arena",
+        action="store_true",
+        help="the models run one after another, in the order given, in one arena",
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..compiling import check_can_compile, compile_model
@@ -11,9 +11,31 @@ from ..gate.budgets import check_budgets
 from ..options import Options
 from ..pipeline import Progress
 from ..records import CompiledModel, Plan, Verification
+from ..shared_records import SharedPlan
 from ..target.description import Target
 
 _SECOND_TRIES = 3
+
+
+def check_can_build(args: argparse.Namespace, target: Target) -> None:
+    """A missing extra or an unsuitable target is reported before any planning."""
+    check_can_compile(target, args.max_block_dependency)
+    if args.verify:
+        from ..reference.original import installed_interpreters
+
+        installed_interpreters()
+
+
+def build_together(
+    args: argparse.Namespace, shared: SharedPlan, tell: Progress
+) -> Sequence[tuple[CompiledModel | None, Verification | None]]:
+    limit = args.max_block_dependency
+    compiled = [compile_model(p, max_block_dependency=limit, progress=tell) for p in shared.plans]
+    if not args.verify:
+        return [(model, None) for model in compiled]
+    from ..verifying import verify_shared
+
+    return list(zip(compiled, verify_shared(shared, compiled, progress=tell), strict=True))
 
 
 def build(
@@ -23,13 +45,8 @@ def build(
     planner: Callable[[Options], Plan],
     tell: Progress,
 ) -> tuple[CompiledModel, Verification | None]:
-    """A missing extra or an unsuitable target is reported before any planning."""
     limit = args.max_block_dependency
-    check_can_compile(target, limit)
-    if args.verify:
-        from ..reference.original import installed_interpreters
-
-        installed_interpreters()
+    check_can_build(args, target)
 
     def compiled_for(aims: Options) -> tuple[Plan, CompiledModel]:
         plan = replace(planner(aims), options=options)

@@ -8,7 +8,7 @@ import json
 import sys
 from collections.abc import Sequence
 
-from ..errors import InputError, VerificationError
+from ..errors import DoesNotFitError, InputError, VerificationError
 from ..files import write_files
 from ..pipeline import blaming, load_model, plan_model
 from ..precompiled.contents import NOTHING, read_contents
@@ -18,7 +18,7 @@ from ..target.accelerators import ACCELERATORS
 from . import vela_flags
 from .arguments import COMPARE, LISTINGS, options_of, parse_arguments
 from .console import progress, say, show, takes_colour
-from .jobs import Result, read_jobs, run_job, target_of
+from .jobs import Result, read_jobs, run_each, run_together, target_of
 from .outputs import PRINTABLE_REPORTS, STANDARD_OUTPUT, check_paths
 from .reporting import explanation_text, firmware_files, reports, text_report
 
@@ -27,7 +27,7 @@ _PIPE_CLOSED = 141  # As a shell reports the signal.
 _NEED_ONE_MODEL = ("output", "c_array", "header", "html")
 _NEED_ONE_ACCELERATOR = (
     *(*_NEED_ONE_MODEL, *PRINTABLE_REPORTS, *LISTINGS),
-    *("output_dir", "verify", "max", "baseline", "sweep", "explain"),
+    *("output_dir", "verify", "max", "baseline", "sweep", "explain", "shared_arena"),
 )
 
 
@@ -45,6 +45,9 @@ def run(argv: Sequence[str] | None) -> int:
     except InputError as error:
         say("error", str(error))
         return BAD_INPUT
+    except DoesNotFitError as error:
+        say("failed", str(error))
+        return OVER
     except VerificationError as error:
         say("error", f"our own result failed its check ({error}). Please report this bug.")
         return OUR_FAULT
@@ -53,7 +56,8 @@ def run(argv: Sequence[str] | None) -> int:
 
 
 def _plan(args: argparse.Namespace) -> int:
-    if len(args.models) > 1 and (flag := _first_given(args, _NEED_ONE_MODEL)):
+    single = [flag for flag in _NEED_ONE_MODEL if flag != "header" or not args.shared_arena]
+    if len(args.models) > 1 and (flag := _first_given(args, single)):
         raise InputError(
             f"{flag} is for one model, and {len(args.models)} are given. Run the command for "
             f"each{', or use --output-dir' * (flag == '--output')}."
@@ -66,22 +70,23 @@ def _plan(args: argparse.Namespace) -> int:
         from .gating import Gate  # Planning alone should not pay for this import.
 
         gate = Gate(args)
-    results = [run_job(job, args, options, gate, tell) for job in jobs]
+    run = (run_together if args.shared_arena else run_each)(jobs, args, options, gate, tell)
+    results = run.results
     has_failed = any(result.verdict.excesses for result in results)
 
     # A build tool would take a new file for a success, so a failed gate leaves the old one.
-    files = {} if has_failed else firmware_files(args, results)
+    files = {} if has_failed else firmware_files(args, run)
     if gate and args.update_baseline and not has_failed:
         files[args.baseline] = gate.refreshed([result.verdict.plan for result in results])
-    texts = reports(args, results)
+    texts = reports(args, run)
     printed = texts.pop(STANDARD_OUTPUT, None)
     files |= {path: text.encode() for path, text in texts.items()}
     write_files(files, args.output_dir if files else None)
     if printed is None:
-        show(text_report(args, results, files, takes_colour(sys.stdout)))
+        show(text_report(args, run, files, takes_colour(sys.stdout)))
     else:
         if _first_given(args, (*LISTINGS, "explain")):
-            sys.stderr.write(text_report(args, results, files, takes_colour(sys.stderr)))
+            sys.stderr.write(text_report(args, run, files, takes_colour(sys.stderr)))
         else:
             sys.stderr.writelines(explanation_text(args, result) for result in results)
         show(printed)
@@ -127,7 +132,7 @@ def _on_every_accelerator(args: argparse.Namespace, path: str) -> str:
         try:
             target = target_of(args, path, model, accelerator)
             plans.append(plan_model(path, model, target, options, tell))
-        except InputError as error:
+        except (InputError, DoesNotFitError) as error:
             refused[accelerator] = error
     if not plans:
         raise next(iter(refused.values()))

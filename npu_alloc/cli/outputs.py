@@ -54,7 +54,7 @@ def check_paths(args: argparse.Namespace, outputs: Sequence[Output]) -> None:
     paths += [
         (flag, path) for flag, path in named.items() if path is not None and flag not in printed
     ]
-    inputs = [*args.models, *args.config]
+    inputs = [*args.models, *args.config, *filter(None, [args.constraints])]
     if args.update_baseline:
         paths.append(("--update-baseline", args.baseline))
     elif args.baseline:

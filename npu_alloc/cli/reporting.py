@@ -16,23 +16,27 @@ from ..report.compiled import compiled_json, compiled_summary
 from ..report.text import printable
 from ..report.verdicts import verdict_table
 from .arguments import LISTINGS
-from .jobs import Result
+from .jobs import Result, Run
 
 
-def text_report(
-    args: argparse.Namespace, results: Sequence[Result], written: Collection[str], colour: bool
-) -> str:
+def text_report(args: argparse.Namespace, run: Run, written: Collection[str], colour: bool) -> str:
     listings = {flag: getattr(args, flag) for flag in LISTINGS}
     listings["memory_map"] &= not args.explain  # That has one of its own.
-    parts = []
+    results, parts = run.results, []
     for result in results:
         text = format_report(result.verdict.plan, **listings, colour=colour)
         if result.compiled:
             paths = [output.path for output in result.job.outputs if output.path in written]
             text += compiled_summary(result.compiled, result.verification, paths)
         parts += [text, explanation_text(args, result)]
-    if args.baseline is not None or len(results) > 1:
+    is_listed = args.max if run.shared else len(results) > 1
+    if args.baseline is not None or is_listed:
         parts.append(_joined(verdict_table([result.verdict for result in results])))
+    if run.shared:
+        from ..report.shared import shared_summary
+
+        checked = ["Verified with the models taking turns in one simulated memory."] * args.verify
+        parts.append(_joined([*shared_summary(run.shared), *checked]))
     own = {output.path for result in results for output in result.job.outputs}
     parts.append(_joined([f"Wrote {printable(path)}" for path in written if path not in own]))
     return "\n".join(filter(None, parts))
@@ -48,11 +52,11 @@ def explanation_text(args: argparse.Namespace, result: Result) -> str:
     return _joined(form(verdict.plan, verdict.explanation))
 
 
-def reports(args: argparse.Namespace, results: Sequence[Result]) -> dict[str, str]:
+def reports(args: argparse.Namespace, run: Run) -> dict[str, str]:
     """By path. These are written whether or not a gate fails."""
-    verdicts, texts = [result.verdict for result in results], {}
+    verdicts, texts = [result.verdict for result in run.results], {}
     if args.json is not None:
-        texts[args.json] = json.dumps(_json(results), indent=2) + "\n"
+        texts[args.json] = json.dumps(_json(run), indent=2) + "\n"
     if args.markdown is not None:
         from ..report.markdown import markdown_report
 
@@ -64,36 +68,44 @@ def reports(args: argparse.Namespace, results: Sequence[Result]) -> dict[str, st
     if args.html is not None:
         from ..report.page import html_page
 
-        texts[args.html] = html_page(verdicts[0], results[0].front)
+        texts[args.html] = html_page(verdicts[0], run.results[0].front)
     return texts
 
 
-def firmware_files(args: argparse.Namespace, results: Sequence[Result]) -> dict[str, bytes]:
+def firmware_files(args: argparse.Namespace, run: Run) -> dict[str, bytes]:
     files = {
         output.path: output.contents(result.compiled)
-        for result in results
+        for result in run.results
         if result.compiled
         for output in result.job.outputs
     }
     if args.header is not None:
         from ..deployment import deployment_of
-        from ..report.c_header import c_header
+        from ..report.c_header import c_header, shared_header
 
-        plan, prefix = results[0].verdict.plan, identifier(args.header).upper()
-        files[args.header] = c_header(plan, deployment_of(plan), prefix).encode()
+        plans, prefix = [r.verdict.plan for r in run.results], identifier(args.header).upper()
+        deployments = list(map(deployment_of, plans))
+        files[args.header] = (
+            shared_header(run.shared, deployments, prefix)
+            if run.shared
+            else c_header(plans[0], deployments[0], prefix)
+        ).encode()
     return files
 
 
-def _json(results: Sequence[Result]) -> dict[str, Any]:
+def _json(run: Run) -> dict[str, Any]:
     from ..report.as_json import FORMAT, findings_json, json_report
+    from ..report.shared import shared_json
 
     models = {
         result.verdict.name: json_report(result.verdict.plan)
         | (compiled_json(result.compiled, result.verification) if result.compiled else {})
         | findings_json(result.verdict)
-        for result in results
+        for result in run.results
     }
-    return {"format": FORMAT, "models": models} if len(results) > 1 else models.popitem()[1]
+    if len(run.results) == 1:
+        return models.popitem()[1]
+    return {"format": FORMAT, **(shared_json(run.shared) if run.shared else {}), "models": models}
 
 
 def _joined(lines: Sequence[str]) -> str:

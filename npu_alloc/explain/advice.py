@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from ..errors import InputError, VerificationError
+from ..errors import DoesNotFitError, InputError, VerificationError
 from ..findings import Advice
 from ..pipeline import Progress, smallest_plan
 from ..records import Plan
@@ -27,6 +27,8 @@ _SPILLS = (
 
 def advise(plan: Plan, tell: Progress) -> tuple[list[Advice], list[str]]:
     """The advice, and notes on what was not tried."""
+    if plan.terms.room is not None:
+        return [], ["For advice, plan the model by itself, without --shared-arena."]
     adviser = _Adviser(plan, tell)
     ideas, spills = Ideas(plan, adviser.smallest), _spills(plan)
     tried = chain(ideas.for_the_flags(), () if spills else ideas.for_the_model())
@@ -93,7 +95,7 @@ class _Adviser:
                 placement, cycles = smallest_plan(
                     self._plan.model_path, trial.model, trial.target, trial.options
                 )
-            except InputError:  # The change is not one that this model allows.
+            except (InputError, DoesNotFitError):  # The model or the constraints do not allow it.
                 break
             except VerificationError as error:
                 self.notes.append(

@@ -12,7 +12,7 @@ from tflite_frontend.passes import Pass
 from tflite_frontend.striping import MAX_PASSES
 
 from ..findings import Height
-from ..liveness.lifetimes import Lifetimes
+from ..liveness.demands import Demands
 from ..records import Placement, Plan
 from ..report.text import counted, shortened
 from ..schedule.cascading import tightest_step
@@ -39,10 +39,9 @@ class Extent:
     def __init__(self, plan: Plan, step: int) -> None:
         schedule = plan.placement.schedule
         program, in_sram = schedule.program, plan.placement.sram.ranges.slots
-        lifetimes = Lifetimes(program, [(item,) for item in program.passes])
-        shares = plan.options.reuses_bytes
-        self._plan, self._step = plan, schedule.steps[step]
-        self._runs = Occupation(program, lifetimes, in_sram.__contains__, shares).runs()
+        demands = Demands(program, plan.terms, plan.options)
+        self._plan, self._step, self._apart = plan, schedule.steps[step], demands.apart
+        self._runs = Occupation(demands, in_sram.__contains__).runs()
         self._run = next(run for run in self._runs if self._step.passes[0] in run.passes)
         self._first = self._run.passes.index(self._step.passes[0])
         self._last = self._first + len(self._step.passes) - 1
@@ -106,7 +105,14 @@ class Extent:
         if engine is Engine.CPU:
             reason = next(op.reason for op in self._plan.cpu_operators if op.name == item.name)
             return f"{item.name} runs on the CPU ({shortened(reason, _REASON_WIDTH)})"
+        if not self._plan.options.cascades:
+            return "the optimisation level allows no cascades"
         return f"{item.name} cannot be cut into rows"
+
+    def _is_held_apart(self, neighbour: Pass) -> bool:
+        passes = self._plan.placement.schedule.program.passes
+        places = [passes.index(item) for item in (neighbour, *self._step.passes)]
+        return any(min(places) <= last and first <= max(places) for last, first in self._apart)
 
     def _longer(self, choices: list[tuple[int, int]], neighbour: Pass) -> str:
         """Why none of those longer cascades was taken."""
@@ -114,6 +120,8 @@ class Extent:
         if not choices:
             if len(self._step.passes) == MAX_PASSES:
                 return f"a cascade has {MAX_PASSES} passes at most"
+            if self._is_held_apart(neighbour):
+                return f"with {neighbour.name}, two tensors that rules put in one place would meet"
             return f"with {neighbour.name}, one pass would read a tensor that a later one writes"
         least, first, last = min((run.least_bytes(*choice), *choice) for choice in choices)
         best = (

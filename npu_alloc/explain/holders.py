@@ -9,16 +9,17 @@ from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 
 from ..findings import Composition, Holder
-from ..liveness.working import storage_bytes
 from ..records import Placement, Plan, Purpose, Slot
 from ..report.entries import Entry, largest_first, live_at
 from ..report.text import counted
 from ..target.memory import Layout
+from ..target.storage import storage_bytes
 
 _REASONS = {
     Purpose.WEIGHT_BUFFER: "weights, copied here to save time because there is room",
     Purpose.VARIABLE: "state, kept from one run to the next",
     Purpose.ARENA: "all that the compiled model asks for",
+    Purpose.RESERVED: "reserved, so the run must leave it alone",
 }
 
 
@@ -28,7 +29,7 @@ def holders(plan: Plan, step: int) -> tuple[Holder, ...]:
             entry.buffer.name,
             entry.buffer.size,
             entry.storage,
-            _REASONS.get(entry.purpose) or _reason(plan.placement, entry, step),
+            _REASONS.get(entry.purpose) or _reason(plan, entry, step),
         )
         for entry in largest_first(live_at(plan.placement, step))
     )
@@ -41,7 +42,7 @@ def composition(placement: Placement, step: int) -> Composition:
         size = entry.buffer.size
         if entry.purpose is Purpose.WEIGHT_BUFFER:
             weights += size
-        elif entry.purpose is Purpose.ARENA:
+        elif entry.purpose in (Purpose.ARENA, Purpose.RESERVED):
             data += size
         else:
             owners = (placement.schedule.program.tensors[t] for t in entry.owners)
@@ -67,8 +68,9 @@ def _bytes(tensor: Tensor, slot: Slot) -> tuple[int, int]:
     )
 
 
-def _reason(placement: Placement, entry: Entry, step: int) -> str:
-    steps, tensor = placement.schedule.steps, entry.owners[0]
+def _reason(plan: Plan, entry: Entry, step: int) -> str:
+    schedule, tensor = plan.placement.schedule, entry.owners[0]
+    steps, claims = schedule.steps, plan.terms.claims_in(schedule.program)
     span = next(span for span in entry.buffer.lifetime if span.start <= step < span.stop)
     uses = [(n, item) for n in range(span.start, span.stop) for item in steps[n].passes]
     writers = [(n, p) for n, p in uses if any(v.tensor == tensor for v in p.operation.writes)]
@@ -89,6 +91,8 @@ def _reason(placement: Placement, entry: Entry, step: int) -> str:
     if not readers:
         return f"{origin}, and never read"
     read_at, reader = readers[-1]
+    if rule := next((c.rule for c in claims if c.tensor == tensor and c.rule.preserve), None):
+        return f"{origin}, and preserved by {rule.origin}"
     if read_at == len(steps) - 1:
         return f"{origin}, and kept as a model output"
     if read_at == step:

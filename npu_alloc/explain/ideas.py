@@ -9,7 +9,7 @@ from fractions import Fraction
 from tflite_frontend.graph import DataType, Model, Shape
 from tflite_frontend.passes import operator_name
 
-from ..options import Options
+from ..options import OVERLAPS, Options
 from ..records import Placement, Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import dimensions, shortened
@@ -74,6 +74,8 @@ class Ideas:
                 options, ignore_ops=()
             ),
             "Use --tensor-allocator HillClimb": replace(options, tensor_allocator="HillClimb"),
+            f"Use --optimisation-level {OVERLAPS}": replace(options, optimisation_level=OVERLAPS),
+            "Leave out --preserve-inputs": replace(options, preserve_inputs=False),
             f"Use --cpu-tensor-alignment {BUFFER_ALIGNMENT}": replace(
                 options, cpu_tensor_alignment=BUFFER_ALIGNMENT
             ),

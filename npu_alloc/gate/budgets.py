@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from ..findings import Excess
+from ..options import NO_REUSE
 from ..records import Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import amount
 from ..target.memory import Area
 
+if TYPE_CHECKING:
+    from ..shared_records import SharedPlan
+
 _LAYERS_SHOWN = 3
 
 
-def check_budgets(plan: Plan) -> list[Excess]:
+def check_budgets(plan: Plan | SharedPlan) -> list[Excess]:
     """The areas that exceed the budgets in the plan's options. Empty if all fit."""
+    if not isinstance(plan, Plan):
+        return [excess for one in plan.plans for excess in check_budgets(one)] + over_together(plan)
     found = []
     for area, use in plan.memory.items():
         budget = plan.options.budget(area)
@@ -25,15 +33,32 @@ def check_budgets(plan: Plan) -> list[Excess]:
     return found
 
 
+def over_together(shared: SharedPlan) -> list[Excess]:
+    """The budgets that each model of a shared arena meets, but not all of them together."""
+    found = []
+    for area, use in shared.memory.items():
+        budget = shared.plans[0].options.budget(area)
+        if (
+            budget is not None
+            and max(p.memory[area].used for p in shared.plans) <= budget < use.used
+        ):
+            message = (
+                f"{area} is over budget by {use.used - budget:,} B: the models together use "
+                f"{amount(use.used, use.exact)} of {budget:,} B. Raise the budget, or shrink one."
+            )
+            found.append(Excess(area, use.used, budget, message))
+    return found
+
+
 def budget_warnings(plan: Plan) -> list[str]:
     """What users should hear of, although it fails nothing."""
     found = []
-    sram, size = plan.memory[Area.SRAM.value], plan.target.arena_cache_size
-    if size is not None and sram.used > size:
+    arena, size = plan.placement.arena, plan.target.arena_cache_size
+    if size is not None and arena.ranges.area is Area.SRAM and arena.size > size:
         found.append(
-            f"Sram uses {sram.used:,} B, which misses the arena cache size of {size:,} B by "
-            f"{sram.used - size:,} B. That size is only a target here; to fail on it, pass "
-            f"--max Sram={size}."
+            f"{arena.ranges.bank.title} uses {arena.size:,} B, which misses the arena cache size "
+            f"of {size:,} B by {arena.size - size:,} B. That size is only a target here; to fail "
+            f"on it, pass --max Sram={size}."
         )
     for area in plan.options.budgets.keys() - plan.memory.keys():
         found.append(
@@ -63,8 +88,11 @@ def _remedy(plan: Plan, area: str, budget: int) -> str:
     if area != Area.SRAM.value:
         return "No plan found that takes less. Raise the budget, or shrink the model."
     if use.lower_bound <= budget:
-        is_default = plan.options.tensor_allocator == "HillClimb"
-        advice = "a higher --hillclimb-max-iterations" if is_default else "HillClimb"
+        advice = "a higher --hillclimb-max-iterations" if plan.options.searches else "HillClimb"
+        advice += " at a higher --optimisation-level" * (
+            plan.options.optimisation_level == NO_REUSE
+        )
+        advice += ", or fewer constraints" * bool(plan.options.stated)
         return f"No plan found, though the lower bound is {use.lower_bound:,} B; try {advice}."
     sram = plan.placement.sram
     step = peak_step(plan.placement)

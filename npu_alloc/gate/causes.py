@@ -8,7 +8,7 @@ from ..findings import SMALLEST_SRAM
 from ..layers import Layer
 from ..records import Plan
 from ..report.text import counted
-from ..target.memory import Area, MemoryType
+from ..target.memory import Area
 from .matching import Pair
 from .snapshot import Snapshot
 
@@ -26,10 +26,10 @@ def causes_of_growth(
     if area == SMALLEST_SRAM:
         yield from _capped([_reshaped(*pair) for pair in _larger(pairs)])
         return
-    types = [MemoryType(name) for name in plan.memory[area].types]
+    types = {r.ranges.memory_type for r in plan.placement.regions if r.ranges.area.value == area}
     if area == Area.SRAM.value:
         yield from _in_sram(old, new, pairs)
-    elif MemoryType.SCRATCH in types:
+    elif not all(kind.is_permanent for kind in types):
         yield from _capped([_reshaped(*pair) for pair in _larger(pairs)])
     if any(kind.is_permanent for kind in types):
         yield from _in_constants(old, new, pairs)

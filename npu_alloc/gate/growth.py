@@ -28,8 +28,9 @@ _FLAGS = {
     for key in (
         *("accelerator_config", "system_config", "memory_mode", "arena_cache_size", "optimise"),
         *("tensor_allocator", "cpu_tensor_alignment", "hillclimb_max_iterations", "ignore_ops"),
+        *("constraints", "preserve_inputs", "optimisation_level", "shared_arena"),
     )
-} | {"budgets": "--max"}
+} | {"budgets": "--max", "lanes": "lanes"}
 
 
 class OtherSettings(InputError):
@@ -111,6 +112,8 @@ def _differences(plan: Plan, old: Snapshot, new: Snapshot) -> list[str]:
 
 
 def _spelt(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
     if isinstance(value, dict):
         value = [f"{key}={item}" for key, item in value.items()]
     if isinstance(value, list):

@@ -1,1 +1,1 @@
-"""Cascaded passes -> live ranges -> one `Problem` for each memory area and type."""
+"""Cascaded passes -> live ranges -> one `Problem` for each memory."""

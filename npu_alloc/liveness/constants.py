@@ -23,8 +23,8 @@ def constant_ranges(
     costs = {cost.source: cost for cost in performance.passes}  # A subgraph is stored once.
     tensors = schedule.program.tensors
     always = (Interval(0, len(schedule.steps)),)
-    npu = Collector(target, MemoryType.PERMANENT_NPU)
-    cpu = Collector(target, MemoryType.PERMANENT_CPU)
+    npu = Collector(target.bank_of(MemoryType.PERMANENT_NPU))
+    cpu = Collector(target.bank_of(MemoryType.PERMANENT_CPU))
     contents: dict[Hashable, tuple[int, int]] = {}
 
     for item in schedule.program.passes:
@@ -43,7 +43,7 @@ def constant_ranges(
                 contents[key] = len(contents), round_up(size, BUFFER_ALIGNMENT)
             content, size = contents[key]
             buffer = Buffer(tensors[tensor].name, size, always, BUFFER_ALIGNMENT, content=content)
-            home.slots[tensor] = Slot(home.memory_type, home.add(buffer, purpose))
+            home.slots[tensor] = Slot(home.add(buffer, purpose))
 
     commands = sum(cost.stored(Purpose.COMMANDS) for cost in costs.values())
     if size := round_up(commands, BUFFER_ALIGNMENT):

@@ -45,16 +45,16 @@ class Lifetimes:
         return (tensor, step) in self._ends
 
     def takeover(
-        self, item: Pass, step: int, is_cached: Callable[[int], bool]
+        self, item: Pass, step: int, affinity: Callable[[int, int], int]
     ) -> tuple[int, int] | None:
-        """The output of a pass that runs whole, and a dying input that it may overwrite."""
+        """The output of a pass that runs whole, and a dying input that it may overwrite: the
+        one with which it has the most `affinity`, if that is above 0."""
         writes = item.operation.writes
         if not writes or not self.starts_at(output := writes[0].tensor, step):
             return None
-        for source in overwritable_inputs(item.operation, self._program.tensors):
-            if self.ends_at(source, step) and is_cached(source) == is_cached(output):
-                return output, source
-        return None
+        sources = overwritable_inputs(item.operation, self._program.tensors)
+        ranks = {t: affinity(output, t) for t in sources if self.ends_at(t, step)}
+        return (output, max(ranks, key=ranks.__getitem__)) if any(ranks.values()) else None
 
 
 def private_to_npu(program: Program, lifetimes: Lifetimes) -> frozenset[int]:

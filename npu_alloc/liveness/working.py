@@ -1,89 +1,154 @@
-"""Live ranges of the memory that is written at run time: the arena and any dedicated cache."""
+"""Live ranges of the memories that are written at run time."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from tflite_frontend.cascades import Growth
-from tflite_frontend.graph import Tensor
-from tflite_frontend.operations import frame_of
+from tflite_frontend.passes import Pass
 
-from ..allocators.problem import Buffer, Interval, Overlap
+from ..allocators.pool import Space, part_of
+from ..allocators.problem import Buffer, Interval, Overlap, Tie
 from ..records import LiveRanges, Purpose, Schedule, Slot
-from ..sizes import round_up
 from ..target.description import Target
-from ..target.memory import BRICK_CHANNELS, BUFFER_ALIGNMENT, Layout, MemoryType
+from ..target.memory import BUFFER_ALIGNMENT, Bank
+from ..target.storage import storage_bytes
 from .collector import Collector
+from .demands import Demands, merged
 from .lifetimes import Lifetimes
 
 
-def storage_bytes(
-    tensor: Tensor,
-    layout: Layout = Layout.NHWC,
-    rolling_rows: int | None = None,
-    multiple: int = BUFFER_ALIGNMENT,
-) -> int:
-    rows, columns, channels = frame_of(tensor.shape)
-    if layout is Layout.NHCWB16:
-        channels = round_up(channels, BRICK_CHANNELS)
-    bits = (rolling_rows or rows) * columns * channels * tensor.dtype.bits
-    return round_up(bits, 8 * multiple) // 8
+class Working:
+    """All of a schedule's buffers, as if there were one memory: first the arena's reserved
+    bytes, then the tensors, and last the weights."""
+
+    def __init__(self, schedule: Schedule, demands: Demands, target: Target) -> None:
+        self._schedule, self._demands, self._target = schedule, demands, target
+        self._places = {bank.name: place for place, bank in enumerate(demands.banks)}
+        self._collector = Collector(next(bank for bank in demands.banks if bank.is_arena))
+        self.choices: list[tuple[int, ...]] = []
+        """For each buffer, the banks that may hold it: one, if the schedule has chosen."""
+        lifetimes = Lifetimes(schedule.program, [step.passes for step in schedule.steps])
+        self._add_reserved()
+        self._add_tensors(lifetimes)
+        self._add_overlaps(lifetimes)
+        self._add_weights()
+        self.together = self._collector.finish(not target.accelerator.is_modelled)
+
+    def by_bank(self) -> list[LiveRanges]:
+        """For a schedule that has chosen every buffer's bank."""
+        found, whole = [], self.together
+        for place, bank in enumerate(self._demands.banks):
+            members = [index for index, choices in enumerate(self.choices) if choices[0] == place]
+            new = {old: index for index, old in enumerate(members)}
+            slots = whole.slots
+            if len(members) < len(self.choices):
+                slots = {
+                    t: replace(s, buffer=new[s.buffer]) for t, s in slots.items() if s.buffer in new
+                }
+            found.append(
+                LiveRanges(
+                    bank=bank,
+                    problem=part_of(whole.problem, space_of(bank), members),
+                    purposes=tuple(whole.purposes[index] for index in members),
+                    slots=slots,
+                    weight_buffers={p: new[n] for p, n in whole.weight_buffers.items() if n in new},
+                    is_estimate=whole.is_estimate,
+                )
+            )
+        return found
+
+    def _add(
+        self, buffer: Buffer, purpose: Purpose, choices: tuple[int, ...], home: str | None
+    ) -> int:
+        self.choices.append(choices if home is None else (self._places[home],))
+        return self._collector.add(buffer, purpose)
+
+    def _add_reserved(self) -> None:
+        arena, always = self._collector.bank, (Interval(0, len(self._schedule.steps)),)
+        for span in merged(arena.reserved):
+            buffer = Buffer(span.name, span.stop - span.start, always, fixed_offset=span.start)
+            self._add(buffer, Purpose.RESERVED, (), arena.name)
+
+    def _add_tensors(self, lifetimes: Lifetimes) -> None:
+        schedule, demands, slots = self._schedule, self._demands, self._collector.slots
+        program, homes = schedule.program, demands.homes
+        rolling = {t: rows for step in schedule.steps for t, rows in step.rolling_rows.items()}
+        sharers = {t: group for step in schedule.steps for group in step.sharing for t in group}
+
+        def size(t: int) -> int:
+            form = schedule.layout(t), rolling.get(t)
+            return storage_bytes(program.tensors[t], *form, padding=demands.padding[t])
+
+        for tensor, spans in lifetimes.spans.items():
+            if tensor in slots or not homes[tensor]:
+                continue
+            group = [t for t in sharers.get(tensor, [tensor]) if homes[t] == homes[tensor]]
+            name = program.tensors[group[0]].label(group[0])
+            alignment, pin = demands.alignment(tensor), demands.pins.get(tensor)
+            buffer = Buffer(name, max(map(size, group)), spans, alignment, pin)
+            purpose = Purpose.VARIABLE if tensor in program.state else Purpose.FEATURE_MAP
+            purpose = Purpose.ROLLING if tensor in rolling else purpose
+            index = self._add(buffer, purpose, homes[tensor], schedule.homes.get(tensor))
+            slots.update((t, Slot(index, 0, schedule.layout(t), rolling.get(t))) for t in group)
+        self._collector.ties += [
+            Tie(slots[tensor].buffer, slots[source].buffer, distance)
+            for tensor, (source, distance) in demands.ties.items()
+            if tensor != source
+        ]
+
+    def _add_overlaps(self, lifetimes: Lifetimes) -> None:
+        slots, overlaps = self._collector.slots, self._collector.overlaps
+        for number, step in enumerate(self._schedule.steps):
+            if step.growth:
+                overlaps[overlap_of(step.growth, slots)] = None
+            if not step.stripes and (
+                pair := lifetimes.takeover(step.passes[0], number, self._demands.affinity)
+            ):
+                overlaps[Overlap(*(slots[tensor].buffer for tensor in pair))] = None
+
+    def _add_weights(self) -> None:
+        schedule, banks = self._schedule, self._demands.banks
+        choices = tuple(place for place, bank in enumerate(banks) if bank.takes_weights)
+        spans: dict[Pass, list[Interval]] = defaultdict(list)
+        for item, span in _weight_spans(schedule):
+            spans[item].append(span)
+        for item, staging in schedule.staged.items():
+            name = f"weights of {item.name}"
+            buffer = Buffer(name, staging.size, _joined(spans[item]), BUFFER_ALIGNMENT)
+            index = self._add(buffer, Purpose.WEIGHT_BUFFER, choices, staging.home)
+            self._collector.weight_buffers[item] = index
 
 
-def working_ranges(
-    schedule: Schedule, target: Target, private: frozenset[int], cpu_alignment: int
-) -> list[LiveRanges]:
-    """`private` are the tensors that only the NPU sees."""
-    program = schedule.program
-    arena = Collector(target, MemoryType.SCRATCH)
-    cache = Collector(target, MemoryType.SCRATCH_FAST)
-    lifetimes = Lifetimes(program, [step.passes for step in schedule.steps])
-    rolling = {t: rows for step in schedule.steps for t, rows in step.rolling_rows.items()}
-    sharers = {t: group for step in schedule.steps for group in step.sharing for t in group}
-    for tensor, spans in lifetimes.spans.items():
-        is_cached = tensor in schedule.cached
-        home = cache if is_cached else arena
-        if tensor in home.slots:
-            continue
-        group = [t for t in sharers.get(tensor, [tensor]) if (t in schedule.cached) == is_cached]
-        layouts = {t: schedule.layout(t) for t in group}
-        size = max(storage_bytes(program.tensors[t], layouts[t], rolling.get(t)) for t in group)
-        alignment = BUFFER_ALIGNMENT if tensor in private else cpu_alignment
-        purpose = Purpose.VARIABLE if tensor in program.state else Purpose.FEATURE_MAP
-        name = program.tensors[group[0]].name or f"tensor {group[0]}"
-        buffer = Buffer(name, size, spans, alignment)
-        index = home.add(buffer, Purpose.ROLLING if tensor in rolling else purpose)
-        for t in group:
-            home.slots[t] = Slot(home.memory_type, index, 0, layouts[t], rolling.get(t))
-
-    for number, step in enumerate(schedule.steps):
-        for home in (arena, cache):
-            if step.growth and (overlap := overlap_of(step.growth, home.slots)):
-                home.overlaps[overlap] = None
-        is_cached_now = schedule.cached.__contains__
-        if not step.stripes and (pair := lifetimes.takeover(step.passes[0], number, is_cached_now)):
-            home = cache if pair[0] in schedule.cached else arena
-            home.overlaps[Overlap(*(home.slots[tensor].buffer for tensor in pair))] = None
-    _add_weight_buffers(schedule, cache if target.has_dedicated_cache else arena)
-    homes = [arena, cache] if target.has_dedicated_cache else [arena]
-    return [home.finish(is_estimate=not target.accelerator.is_modelled) for home in homes]
+def space_of(bank: Bank) -> Space:
+    """The arena's reserved bytes are buffers instead, as its size must cover them."""
+    spans = () if bank.is_arena else merged(bank.reserved)
+    blocked = tuple(Interval(span.start, span.stop) for span in spans)
+    return Space(bank.size, bank.alignment if bank.alignment > BUFFER_ALIGNMENT else 1, blocked)
 
 
-def overlap_of(growth: Growth, slots: Mapping[int, Slot]) -> Overlap | None:
-    """None unless both its tensors are in this memory."""
-    if growth.output not in slots or growth.source not in slots:
-        return None
+def overlap_of(growth: Growth, slots: Mapping[int, Slot]) -> Overlap:
     buffers = slots[growth.output].buffer, slots[growth.source].buffer
     return Overlap(*buffers, growth.least, growth.most)
 
 
-def _add_weight_buffers(schedule: Schedule, sram: Collector) -> None:
-    spans = defaultdict(list)
-    for number, step in enumerate(schedule.steps if schedule.staged else ()):
+def _weight_spans(schedule: Schedule) -> Iterator[tuple[Pass, Interval]]:
+    """A buffer in a lane is held through the next step that gives the NPU work."""
+    steps = schedule.steps
+    for number, step in enumerate(steps if schedule.staged else ()):
         for item in schedule.staged.keys() & step.passes:
-            spans[item].append(Interval(number - schedule.staged[item].is_early, number + 1))
-    for item, staging in schedule.staged.items():
-        name = f"weights of {item.name}"
-        buffer = Buffer(name, staging.size, tuple(spans[item]), BUFFER_ALIGNMENT)
-        sram.weight_buffers[item] = sram.add(buffer, Purpose.WEIGHT_BUFFER)
+            staging, stop = schedule.staged[item], number + 1
+            if staging.in_lane:
+                later = (n for n in range(stop, len(steps)) if not steps[n].is_idle)
+                stop = next(later) + 1
+            yield item, Interval(number - staging.is_early, stop)
+
+
+def _joined(spans: Sequence[Interval]) -> tuple[Interval, ...]:
+    joined = list(spans[:1])
+    for span in spans[1:]:
+        start = joined.pop().start if span.start < joined[-1].stop else span.start
+        joined.append(Interval(start, span.stop))
+    return tuple(joined)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from tflite_frontend.errors import ModelError
 from tflite_frontend.graph import Model
 
+from ..constraints.terms import Terms
 from ..errors import VerificationError
 from ..figures import memory_figures, outcome
 from ..notes import missing_kernels, notes_on_sizes
@@ -14,15 +15,20 @@ from ..options import SIZE, Options
 from ..records import Plan
 from ..target.description import Target
 from ..target.lowering.model import cpu_operator
-from ..target.memory import MemoryType
 from .contents import Contents, is_ethos_u
 from .placement import file_placement
 from .soundness import check_soundness
 
+COMPILED_ALREADY = (
+    "it is compiled already, so its tensors cannot be moved to meet constraints or to share an "
+    "arena. Give the original model."
+)
 _REASON = "the compiler that made this file left it on the CPU"
 
 
 def inspect(name: str, model: Model, contents: Contents, target: Target, options: Options) -> Plan:
+    if options.stated or options.preserve_inputs:
+        raise ModelError(COMPILED_ALREADY)
     _check_target(contents, target)
     placement = file_placement(model, contents, target)
     check_soundness(placement.schedule.program, contents)
@@ -45,6 +51,7 @@ def inspect(name: str, model: Model, contents: Contents, target: Target, options
         is_precompiled=True,
         target=target,
         options=options,
+        terms=Terms(target.banks),
         placement=placement,
         cpu_operators=on_cpu,
         outcome=result,
@@ -71,8 +78,8 @@ def _check_target(contents: Contents, target: Target) -> None:
             f"{target.accelerator.name}. Pass --accelerator-config {contents.accelerator}, or "
             "give the original model."
         )
-    fast, cache = contents.fast_bytes or 0, target.capacity_of(MemoryType.SCRATCH_FAST)
-    if target.has_dedicated_cache and fast > cache:
+    fast, cache = contents.fast_bytes or 0, target.arena_cache_size
+    if target.has_dedicated_cache and cache is not None and fast > cache:
         raise ModelError(
             f"it was compiled for {fast:,} B of fast scratch, but the cache has {cache:,} B. "
             "Give the target that it was compiled for, or the original model."

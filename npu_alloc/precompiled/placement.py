@@ -15,12 +15,12 @@ from ..allocators.greedy import allocate_greedy
 from ..allocators.problem import Buffer, Effort, Interval
 from ..liveness.collector import Collector
 from ..liveness.lifetimes import Lifetimes
-from ..liveness.working import storage_bytes
 from ..records import Placement, Purpose, Region, Schedule, Slot, Stored
 from ..schedule.placing import placed
 from ..sizes import round_up
 from ..target.description import Target
 from ..target.memory import BUFFER_ALIGNMENT, MemoryType
+from ..target.storage import storage_bytes
 from .contents import Contents, is_ethos_u
 
 
@@ -58,7 +58,7 @@ def constant_regions(
 def _one_after_another(
     contents: Sequence[Stored], memory_type: MemoryType, target: Target, steps: int
 ) -> Region:
-    collector = Collector(target, memory_type)
+    collector = Collector(target.bank_of(memory_type))
     offsets = [0]
     for stored in contents:
         collector.add(Buffer(stored.name, stored.size, (Interval(0, steps),)), stored.purpose)
@@ -100,17 +100,17 @@ def _arena(schedule: Schedule, contents: Contents, target: Target) -> Region:
     The runtime places the other tensors above it, but for variables, which it keeps elsewhere.
     """
     program, steps = schedule.program, len(schedule.steps)
-    tensors, arena = program.tensors, Collector(target, MemoryType.SCRATCH)
+    tensors, arena = program.tensors, Collector(target.bank_of(MemoryType.SCRATCH))
     if contents.offsets:
         size = max(at + storage_bytes(tensors[t]) for t, at in contents.offsets.items())
         whole = Buffer("arena of the compiled model", size, (Interval(0, steps),), fixed_offset=0)
         index = arena.add(whole, Purpose.ARENA)
-        arena.slots = {t: Slot(arena.memory_type, index, at) for t, at in contents.offsets.items()}
+        arena.slots = {t: Slot(index, at) for t, at in contents.offsets.items()}
     lifetimes = Lifetimes(program, [step.passes for step in schedule.steps])
     unplanned = [t for t in lifetimes.spans if t not in arena.slots and not tensors[t].is_variable]
     for tensor in unplanned:
         size, spans = storage_bytes(tensors[tensor]), lifetimes.spans[tensor]
         index = arena.add(Buffer(tensors[tensor].name, size, spans), Purpose.FEATURE_MAP)
-        arena.slots[tensor] = Slot(arena.memory_type, index)
+        arena.slots[tensor] = Slot(index)
     ranges = arena.finish(is_estimate=bool(unplanned))
     return placed(ranges, allocate_greedy(ranges.problem, Effort()), steps)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,9 +40,14 @@ def installed_interpreters() -> list[Interpreter]:
 
 
 def run_original(
-    model: Model, on_npu: Collection[tuple[int, int]], runs: int, seed: int
+    model: Model,
+    on_npu: Collection[tuple[int, int]],
+    runs: int,
+    seed: int,
+    given: Mapping[int, Arrays] | None = None,
 ) -> Expected:
-    """`on_npu` are operators, by subgraph and position. Raises `InputError` if nothing can."""
+    """`on_npu` are operators, by subgraph and position. Inputs are random, but for those whose
+    values in each run are `given`. Raises `InputError` if nothing can run it."""
     main = model.subgraphs[0]
     generator = np.random.default_rng(seed)
     for tensor in (main.tensors[index] for index in main.inputs + main.outputs):
@@ -52,7 +57,12 @@ def run_original(
                 "Leave out --verify."
             )
     inputs: list[Arrays] = [
-        [_random(main.tensors[index], generator, run) for index in main.inputs]
+        [
+            given[index][run].reshape(main.tensors[index].shape)
+            if given and index in given
+            else _random(main.tensors[index], generator, run)
+            for index in main.inputs
+        ]
         for run in range(runs)
     ]
     made = [index for op in main.operators for index in op.outputs]

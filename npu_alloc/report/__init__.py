@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ..records import Plan
 from .allocation import allocation_tables
@@ -12,9 +13,12 @@ from .performance import performance_tables
 from .schedule import cpu_operator_list, schedule_table
 from .summary import summary
 
+if TYPE_CHECKING:
+    from ..shared_records import SharedPlan
+
 
 def format_report(
-    plan: Plan,
+    plan: Plan | SharedPlan,
     *,
     verbose_schedule: bool = False,
     verbose_allocation: bool = False,
@@ -32,4 +36,10 @@ def format_report(
         (memory_map, memory_maps),
         (True, summary),
     )
-    return "\n\n".join("\n".join(section(plan)) for wanted, section in sections if wanted) + "\n"
+    plans = [plan] if isinstance(plan, Plan) else plan.plans
+    parts = [section(one) for one in plans for wanted, section in sections if wanted]
+    if not isinstance(plan, Plan):
+        from .shared import shared_summary  # One model should not pay for this import.
+
+        parts.append(shared_summary(plan))
+    return "\n\n".join(map("\n".join, parts)) + "\n"

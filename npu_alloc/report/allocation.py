@@ -16,7 +16,7 @@ def allocation_tables(plan: Plan) -> Iterator[str]:
     for area, use in plan.memory.items():
         for region in plan.placement.regions:
             if region.ranges.area.value == area:
-                kind = region.ranges.memory_type.value
+                kind = region.ranges.bank.label
                 caveat = "" if use.types[kind].exact else " (sizes are estimates)"
                 yield "#" * 80
                 yield f"Tensor Allocation for {area}, {kind}{caveat}"

@@ -5,23 +5,32 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from ..constraints.statements import Constraints
 from ..findings import Verdict
 from ..layers import Layer, layers_of
 from ..records import Plan, Region
+from ..shared_records import SharedPlan
 from ..version import VERSION
+from .board import board_json
 from .entries import Entry, entries, live_at, own_sram, peak_step
 from .performance import reduction
+from .shared import shared_json
 
 FORMAT = 1
 
 
-def json_report(plan: Plan) -> dict[str, Any]:
+def json_report(plan: Plan | SharedPlan) -> dict[str, Any]:
     """The full report, as plain values that `json.dumps` takes."""
+    if isinstance(plan, SharedPlan):
+        models = dict(zip(plan.names, map(json_report, plan.plans), strict=True))
+        return {"format": FORMAT, **shared_json(plan), "models": models}
     return {
         **gated_report(plan),
+        **board_json(plan),
         "cpu_operators": [asdict(operator) for operator in plan.cpu_operators],
         "alternative": asdict(plan.alternative),
         "fastest": asdict(plan.ends[1]),
@@ -58,11 +67,16 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
         },
         "options": {
             "optimise": plan.outcome.optimise,
-            "tensor_allocator": options.tensor_allocator,
+            "tensor_allocator": options.allocator_name,
             "budgets": dict(sorted(options.budgets.items())),
             "cpu_tensor_alignment": options.cpu_tensor_alignment,
             "hillclimb_max_iterations": options.hillclimb_max_iterations,
             "ignore_ops": list(options.ignore_ops),
+            "constraints": _digest(options.stated),
+            "preserve_inputs": options.preserve_inputs,
+            "optimisation_level": options.optimisation_level,
+            "lanes": options.lanes,
+            "shared_arena": plan.terms.room is not None,
         },
         "memory": {area: asdict(use) for area, use in plan.memory.items()},
         "operators": dict(plan.operators),
@@ -98,6 +112,22 @@ def json_schema() -> dict[str, Any]:
     """The JSON Schema of reports and baselines."""
     schema: dict[str, Any] = json.loads(Path(__file__).with_name("schema.json").read_bytes())
     return schema
+
+
+def _digest(constraints: Constraints) -> str | None:
+    """Of what they say, wherever and however that is written. A function counts by its name."""
+    names = [getattr(f, "__name__", type(f).__name__) for f in constraints.functions]
+    stated = [
+        {
+            key: value
+            for key, value in vars(item).items()
+            if value not in (None, ()) and key != "origin"
+        }
+        for items in (constraints.memories, constraints.rules, constraints.feeds)
+        for item in items
+    ]
+    text = json.dumps([stated, names], sort_keys=True)
+    return sha256(text.encode()).hexdigest()[:12] if constraints else None
 
 
 def _performance(plan: Plan) -> dict[str, Any]:
@@ -157,6 +187,7 @@ def _buffer(region: Region, entry: Entry) -> dict[str, Any]:
         "name": entry.buffer.name,
         "area": region.ranges.area.value,
         "type": region.ranges.memory_type.value,
+        "memory": region.ranges.bank.name,
         "purpose": entry.purpose.value,
         "offset": entry.offset,
         "size": entry.buffer.size,

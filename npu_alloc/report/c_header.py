@@ -1,15 +1,24 @@
-"""--header: a plan's sizes, offsets and operators, as macros for C and C++."""
+"""--header: a plan's sizes, offsets and operators, as macros for C and C++.
+
+The user's names for tensors and files stand only in string literals, never in a comment or, unless
+they are made safe, in an identifier.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tflite_frontend.graph import Tensor
+from tflite_frontend.offline_plan import read_offline_plan
 
 from ..findings import Deployment
 from ..records import Plan
-from ..target.memory import BUFFER_ALIGNMENT, MemoryType
+from ..shared_records import SharedPlan
+from ..target.memory import BUFFER_ALIGNMENT, Bank, Layout
+from ..target.storage import storage_bytes
 from ..version import VERSION
+from .board import Spot, spots_of
+from .c_array import identifier
+from .entries import storage
 from .text import described
 
 _LONGEST_STRING = 4095  # That every C99 compiler must take.
@@ -17,58 +26,126 @@ _PLAIN = frozenset(range(0x20, 0x7F)) - frozenset(b'"\\?*')
 
 
 def c_header(plan: Plan, deployment: Deployment, prefix: str) -> str:
-    """The user's names stand only in string literals, never in a comment or an identifier."""
+    placement = plan.placement
+    sizes = [(region.ranges.bank, placement.reserved(region)) for region in placement.working]
+    lines = [
+        f"#define {prefix}_SOURCE {_literal(plan.model_name)}",
+        *_memories(plan, sizes, deployment.runtime_bytes, prefix),
+        *_tensors(plan, prefix),
+        *_operators(deployment.operators, prefix),
+    ]
+    return _framed(plan, lines, prefix)
+
+
+def shared_header(shared: SharedPlan, deployments: Sequence[Deployment], prefix: str) -> str:
+    """The memories and the operators once for all, and then each model's tensors."""
+    sizes = [(bank, use.used) for bank, use in shared.banks]
+    runtime = sum(deployment.runtime_bytes for deployment in deployments)
+    methods: dict[str, str | None] = {}
+    for label, method in (pair for found in deployments for pair in found.operators):
+        methods[label] = methods.get(label, method) and method
+    lines = [
+        *_memories(shared.plans[0], sizes, runtime, prefix),
+        *_operators(sorted(methods.items()), prefix),
+    ]
+    names = [identifier(name).upper() for name in shared.names]
+    for number, plan in enumerate(shared.plans):
+        own = f"{prefix}_{names[number]}" + f"_{number}" * (names.count(names[number]) > 1)
+        lines += ["", f"#define {own}_SOURCE {_literal(plan.model_name)}"]
+        lines += _tensors(plan, own)
+    return _framed(shared.plans[0], lines[1:], prefix)
+
+
+def _framed(plan: Plan, body: Iterable[str], prefix: str) -> str:
     lines = [
         f"/* Written by npu-alloc {VERSION} for {plan.target.accelerator.name}. Do not edit.",
         " * It holds only for the model that is compiled with the same flags. */",
         f"#ifndef {prefix}_NPU_ALLOC_H",
         f"#define {prefix}_NPU_ALLOC_H",
         "",
-        f"#define {prefix}_SOURCE {_literal(plan.model_name)}",
-        *_arenas(plan, deployment, prefix),
-        "",
-        "/* Offsets are from the start of the arena. An output may lie over an input. */",
-        *_ends(f"{prefix}_INPUT", deployment.inputs),
-        *_ends(f"{prefix}_OUTPUT", deployment.outputs),
-        *_operators(deployment, prefix),
+        *body,
         "",
         "#endif",
     ]
     return "".join(f"{line}\n" for line in lines)
 
 
-def _arenas(plan: Plan, deployment: Deployment, prefix: str) -> Iterator[str]:
-    placement, area = plan.placement, plan.target.arena_area.value
-    use = plan.memory[area].types[MemoryType.SCRATCH.value]
+def _memories(
+    plan: Plan, sizes: Sequence[tuple[Bank, int]], runtime_bytes: int, prefix: str
+) -> Iterator[str]:
+    arena, planned = next(pair for pair in sizes if pair[0].is_arena)
+    alignment = plan.options.cpu_tensor_alignment
     yield ""
-    certainty = "exact" if use.exact else "an estimate"
-    yield f"/* The tensor arena, in {area}. The planned bytes are {certainty}. */"
-    yield f"#define {prefix}_ARENA_PLANNED_BYTES {use.used}u"
-    yield f"#define {prefix}_ARENA_ALIGNMENT {plan.options.cpu_tensor_alignment}u"
+    certainty = "exact" if plan.memory[arena.area.value].types[arena.label].exact else "an estimate"
+    yield f"/* The tensor arena, in {arena.title}. The planned bytes are {certainty}. */"
+    yield f"#define {prefix}_ARENA_PLANNED_BYTES {planned}u"
+    yield f"#define {prefix}_ARENA_ALIGNMENT {max(alignment, arena.alignment)}u"
     yield "/* An ESTIMATE, on the safe side, of TFLite Micro's own records and kernel scratch."
     yield " * It leaves out what a custom operator keeps. Check arena_used_bytes() on the board. */"
-    yield f"#define {prefix}_ARENA_RUNTIME_BYTES_ESTIMATE {deployment.runtime_bytes}u"
+    yield f"#define {prefix}_ARENA_RUNTIME_BYTES_ESTIMATE {runtime_bytes}u"
     yield f"#define {prefix}_ARENA_BYTES_ESTIMATE \\"
     yield f"  ({prefix}_ARENA_PLANNED_BYTES + {prefix}_ARENA_RUNTIME_BYTES_ESTIMATE)"
     yield ""
     yield "/* The NPU's dedicated cache, in Sram, for ethosu_init. It is exact, and 0 for none. */"
-    yield f"#define {prefix}_CACHE_BYTES {placement.sram.size * plan.target.has_dedicated_cache}u"
-    yield f"#define {prefix}_CACHE_ALIGNMENT {BUFFER_ALIGNMENT}u"
+    caches = ((size, bank.alignment) for bank, size in sizes if bank.is_cache)
+    size, multiple = next(caches, (0, BUFFER_ALIGNMENT))
+    yield f"#define {prefix}_CACHE_BYTES {size}u"
+    yield f"#define {prefix}_CACHE_ALIGNMENT {multiple}u"
+    for bank, size in (pair for pair in sizes if pair[0].is_further):
+        yield ""
+        yield f"/* A further memory, in {bank.area.value}. Stock TFLite Micro cannot use it. */"
+        start = f"#define {prefix}_MEMORY_{bank.name.upper()}"
+        yield f"{start}_BYTES {size}u"
+        yield f"{start}_ALIGNMENT {max(alignment, bank.alignment)}u"
 
 
-def _ends(role: str, tensors: Sequence[tuple[Tensor, int | None]]) -> Iterator[str]:
-    yield f"#define {role}_COUNT {len(tensors)}"
-    for number, (tensor, offset) in enumerate(tensors):
-        start = f"#define {role}_{number}"
+def _tensors(plan: Plan, prefix: str) -> Iterator[str]:
+    main, spots = plan.model.subgraphs[0], spots_of(plan)
+    further = (r.ranges.slots for r in plan.placement.working if r.ranges.bank.is_further)
+    yield ""
+    yield "/* Offsets are from the start of the arena, or of the MEMORY where one is named."
+    yield " * An output may lie over an input that is not preserved. */"
+    yield from _listed(plan, f"{prefix}_INPUT", main.inputs, spots)
+    yield from _listed(plan, f"{prefix}_OUTPUT", main.outputs, spots)
+    if others := sorted(set(spots).union(*further) - {*main.inputs, *main.outputs}):
+        yield ""
+        yield "/* The other tensors that rules fix or preserve, or that lie in a further memory. */"
+        yield from _listed(plan, f"{prefix}_TENSOR", others, spots)
+
+
+def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]) -> Iterator[str]:
+    placement, program = plan.placement, plan.placement.schedule.program
+    slots = {tensor: slot for r in placement.working for tensor, slot in r.ranges.slots.items()}
+    external = {program.owners.get(t, t): spot for t, spot in spots.items() if not spot.memory}
+    offsets = read_offline_plan(plan.model) if plan.is_precompiled else None
+    unplanned = {index for index, offset in enumerate(offsets or ()) if offset < 0}
+    yield f"#define {role}_COUNT {len(ids)}"
+    for number, index in enumerate(ids):
+        start, tensor = f"#define {role}_{number}", program.tensors[index]
+        owner, place = program.owners.get(index, index), placement.find(index)
+        place = place if index not in unplanned else None
+        size, form = tensor.size_bytes, described(tensor)
+        if (slot := slots.get(owner)) and (slot.rolling_rows or slot.layout is not Layout.NHWC):
+            size, form = (
+                storage_bytes(tensor, slot.layout, slot.rolling_rows),
+                storage(tensor, slot),
+            )
         yield f"{start}_NAME {_literal(tensor.name)}"
-        yield f"{start}_BYTES {tensor.size_bytes}u /* {described(tensor)} */"
-        yield (
-            "/* The plan gives it no offset. */" if offset is None else f"{start}_OFFSET {offset}u"
-        )
+        yield f"{start}_BYTES {size}u /* {form} */"
+        if place and not place[0].is_arena:
+            yield f"{start}_MEMORY {_literal(place[0].name)}"
+        if place:
+            yield f"{start}_OFFSET {place[1]}u"
+        elif owner in external:
+            yield f"{start}_EXTERNAL 1 /* The application owns it. */"
+            yield f"{start}_PADDING {external[owner].padding}u"
+        else:
+            yield "/* The plan gives it no offset. */"
+        if index in spots and spots[index].preserved:
+            yield f"{start}_PRESERVED 1"
 
 
-def _operators(deployment: Deployment, prefix: str) -> Iterator[str]:
-    operators = deployment.operators
+def _operators(operators: Sequence[tuple[str, str | None]], prefix: str) -> Iterator[str]:
     yield ""
     yield "/* The operators to register. The count is the size of the MicroMutableOpResolver. */"
     yield f"#define {prefix}_OPERATOR_COUNT {len(operators)}"

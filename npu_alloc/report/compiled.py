@@ -22,6 +22,8 @@ def compiled_summary(
         )
         if inexact := ", ".join(verification.inexact):
             line += f" but for {inexact}, within the documented bounds"
+        if verification.preserved:
+            line += f"; {counted(verification.preserved, 'preserved tensor')} intact"
         lines.append(line)
     lines = [part for line in lines for part in wrapped(line)]
     lines += [f"Wrote {path}" for path in paths]

@@ -43,7 +43,7 @@ def _map(placement: Placement, region: Region) -> Iterator[str]:
     }
     margin = max(len(f"{region.size:,}"), len("peak"))
     passes = counted(len(placement.schedule.program.passes), "pass")
-    yield f"Map of {region.ranges.area.value}: {passes} across, {height:,} B in each row"
+    yield f"Map of {region.ranges.bank.title}: {passes} across, {height:,} B in each row"
     for row in reversed(range(_ROWS)):
         label = {_ROWS - 1: f"{region.size:,}", 0: "0"}.get(row, "")
         yield f"{label:>{margin}} |{''.join(columns[step][row] for step in steps)}"

@@ -71,7 +71,7 @@ def _data(plan: Plan, item: Pass) -> tuple[str, str, str]:
     if staging := schedule.staged.get(item):
         weights = f"{staging.size:,} B"
         weights += f", slices of {staging.slice_channels}" * bool(staging.slice_channels)
-        weights += ", filled early" * staging.is_early
+        weights += ", filled early" * staging.is_early + ", in a lane" * staging.in_lane
     return ", ".join(inputs), output, weights
 
 

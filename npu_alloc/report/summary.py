@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ..options import OVERLAPS
 from ..records import Outcome, Plan, Region, Use
-from ..target.memory import Area, MemoryType
+from ..target.memory import Area
+from .board import board_lines
 from .entries import largest_first, live_at, peak_step
 from .text import counted, printable, shortened, table, wrapped
 from .tradeoff import duration, plans_table
@@ -25,14 +27,18 @@ def summary(plan: Plan) -> list[str]:
     else:
         method = (
             f"Optimised for {plan.outcome.optimise} with {_cascades(plan.outcome)}; "
-            f"placed by {plan.options.tensor_allocator}; verified"
+            f"placed by {printable(plan.options.allocator_name)}; verified"
         )
+        if (level := plan.options.optimisation_level) < OVERLAPS:
+            method += f"; level {level} of {OVERLAPS}"
     lines = [printable(heading), method, "", *_memory_table(plan), ""]
     for region in plan.placement.regions:
         if region.size and not region.ranges.memory_type.is_permanent:
             lines += [*_peak(plan, region), ""]
     if not plan.is_precompiled and plan.outcome.cycles:
         lines += [*plans_table(plan), ""]
+    if remarks := list(board_lines(plan)):
+        lines += [*remarks, ""]
     lines += _totals(plan)
     for note in plan.notes:
         lines += wrapped(f"Note: {note}")
@@ -49,7 +55,13 @@ def _memory_table(plan: Plan) -> list[str]:
     rows = [("Memory, in bytes", "Used", "Capacity", "Lower bound", "Saved by reuse", "")]
     for name, use in plan.memory.items():
         rows.append(_row(name, use, _capacity(use.used, use.capacity)))
-        rows += [_row(f"  {kind}", share, "") for kind, share in use.types.items()]
+        for bank in (r.ranges.bank for r in plan.placement.regions if r.ranges.area.value == name):
+            share, label = use.types[bank.label], bank.label
+            if bank.origin and not bank.is_further:
+                label += f" ({bank.name})"
+            rows.append(
+                _row(f"  {label}", share, _capacity(share.used, bank.size) * bool(bank.origin))
+            )
     return table(rows, "<>>>><")
 
 
@@ -76,7 +88,7 @@ def _capacity(used: int, capacity: int | None) -> str:
 def _peak(plan: Plan, region: Region) -> Iterator[str]:
     step = peak_step(plan.placement, region)
     name = shortened(plan.placement.schedule.steps[step].name, _NAME_WIDTH)
-    area, live = region.ranges.area.value, region.live_bytes[step]
+    area, live = region.ranges.bank.title, region.live_bytes[step]
     yield f"{area} peaks at step {step}, {name}: {live:,} B live"
     ranked = largest_first(live_at(plan.placement, step, region))
     shown = ranked if len(ranked) <= _PEAK_BUFFERS else ranked[: _PEAK_BUFFERS - 1]
@@ -104,7 +116,7 @@ def _totals(plan: Plan) -> Iterator[str]:
     )
     sram = plan.memory[Area.SRAM.value]
     line = f"Total SRAM used {sram.used / 1024:.2f} KiB" + ("" if sram.exact else " (estimate)")
-    if plan.placement.sram.ranges.memory_type is MemoryType.SCRATCH:
+    if plan.placement.arena.ranges.area is Area.SRAM:
         line += "; the runtime's own records and kernel scratch come on top"
     yield line
     if plan.is_precompiled and (cycles := plan.outcome.cycles):

@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 
 from ..records import Region
 from ..sizes import round_up
-from ..target.memory import BUFFER_ALIGNMENT
 
 
 class Gaps:
     def __init__(self, region: Region, ceiling: int) -> None:
-        self._ceiling = ceiling
+        bank = region.ranges.bank
+        self.bank = bank
+        self.ceiling = ceiling if bank.size is None else min(ceiling, bank.size)
+        self._blocked = [(span.start, span.stop) for span in region.ranges.problem.blocked]
         self._taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for buffer, start in zip(region.ranges.problem.buffers, region.offsets, strict=True):
             self._hold(buffer.steps(), start, buffer.size)
@@ -42,9 +44,9 @@ class Gaps:
             self._taken[step].append((start, start + size))
 
     def _free(self, steps: Iterable[int]) -> Iterator[tuple[int, int]]:
-        taken = sorted(pair for step in steps for pair in self._taken[step])
+        taken = sorted([*self._blocked, *(pair for step in steps for pair in self._taken[step])])
         top = 0
-        for start, stop in (*taken, (self._ceiling, self._ceiling)):
-            if (room := min(start, self._ceiling) - top) > 0:
+        for start, stop in (*taken, (self.ceiling, self.ceiling)):
+            if (room := min(start, self.ceiling) - top) > 0:
                 yield top, room
-            top = max(top, round_up(stop, BUFFER_ALIGNMENT))
+            top = max(top, round_up(stop, self.bank.alignment))

@@ -7,24 +7,25 @@ from dataclasses import replace
 from fractions import Fraction
 
 from tflite_frontend.operations import frame_of
-from tflite_frontend.program import Program
 
-from ..liveness.working import storage_bytes
+from ..liveness.demands import Demands
 from ..records import Placement, Region
 from ..sizes import round_up
 from ..target.memory import BRICK_CHANNELS, Layout
+from ..target.storage import storage_bytes
 from .gaps import Gaps
 from .placing import Placer
 
 _MOST_PADDING = Fraction(1, 2)  # The spare lanes cross the bus too.
 
 
-def brick_padding(program: Program, private: frozenset[int]) -> dict[int, Fraction]:
+def brick_padding(demands: Demands) -> dict[int, Fraction]:
     """The tensors that can be laid out in bricks -> the share by which that makes them grow.
 
     Bricks can be addressed only as a box of rows, columns and channels that starts on one.
     """
-    legal = set(private)
+    program = demands.program
+    legal = set(demands.private - demands.fixed if demands.options.rewrites else ())
     for item in program.passes:
         operation = item.operation
         if operation.kind == "SUM_OVER_DEPTH":
@@ -41,6 +42,8 @@ def brick_padding(program: Program, private: frozenset[int]) -> dict[int, Fracti
 def with_bricks(placement: Placement, placer: Placer, padding: dict[int, Fraction]) -> Placement:
     """A tensor that would grow must have its buffer to itself, and find a gap to move to."""
     schedule, bricked, everything = placement.schedule, set(), []
+    options, extra = placer.demands.options, placer.demands.padding
+    may_move = options.reuses_bytes and not options.own_allocator
     for region in placement.regions:
         ranges, offsets = region.ranges, list(region.offsets)
         overlaps, gaps = ranges.problem.overlaps, Gaps(region, region.size)
@@ -48,12 +51,14 @@ def with_bricks(placement: Placement, placer: Placer, padding: dict[int, Fractio
         holders = Counter(slot.buffer for slot in ranges.slots.values())
         for tensors in _in_place_together(region):
             slot, record = ranges.slots[tensors[0]], schedule.program.tensors[tensors[0]]
-            can_move = placer.reuses and holders[slot.buffer] == 1 and slot.buffer not in shared
+            can_move = may_move and holders[slot.buffer] == 1 and slot.buffer not in shared
             if all(padding.get(tensor) == 0 for tensor in tensors):
                 bricked.update(tensors)
             elif can_move and padding.get(tensors[0], 1) <= _MOST_PADDING:
                 buffer = ranges.problem.buffers[slot.buffer]
-                size = storage_bytes(record, Layout.NHCWB16, slot.rolling_rows)
+                size = storage_bytes(
+                    record, Layout.NHCWB16, slot.rolling_rows, padding=extra[tensors[0]]
+                )
                 start = gaps.move(buffer.steps(), offsets[slot.buffer], buffer.size, size)
                 if start is not None:
                     offsets[slot.buffer] = start

@@ -94,7 +94,8 @@ class _Meter:
             job, busy = self._priced(part)
             if self._staging and copies:
                 # Unless the buffer was free already, it may hold what the kernel before uses.
-                is_free = number or self._staging.is_early or stripe != self._step.kernels[0]
+                is_apart = self._staging.is_early or self._staging.in_lane
+                is_free = number or is_apart or stripe != self._step.kernels[0]
                 timeline.wait_for_kernels(1 if is_free else 0)
                 copy = transfer_busy(job.weight_bytes, target.const_area, Area.SRAM, target)
                 timeline.transfer(copy)

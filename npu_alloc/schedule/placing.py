@@ -2,43 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from tflite_frontend.cascades import CascadedPass
 
-from ..allocators import ALLOCATORS
 from ..allocators.bounds import live_bytes, lower_bound
 from ..allocators.linear import allocate_linear
-from ..allocators.problem import Effort, Offsets, Problem
+from ..allocators.pool import Pool, Space, Spread
+from ..allocators.problem import Effort, Offsets, Overlap, Problem
+from ..allocators.spilling import spread
 from ..liveness.constants import constant_ranges
-from ..liveness.working import overlap_of, working_ranges
-from ..options import Options
+from ..liveness.demands import Demands
+from ..liveness.working import Working, overlap_of, space_of
 from ..records import LiveRanges, Performance, Placement, Region, Schedule
 from ..target.description import Target
 from ..target.memory import Area
+from .room import aim_for, shares_of
+from .solving import Solver
 
-_ORDINARY_SIZE = 400  # Of a problem: the steps for which its buffers are live, in all.
-
-
-def capacity(area: Area, target: Target, options: Options) -> int | None:
-    """The tightest of the area's budget and, for SRAM, the arena cache size."""
-    limits = options.budget(area.value), target.arena_cache_size if area is Area.SRAM else None
-    return min((limit for limit in limits if limit is not None), default=None)
+Traffic = Callable[[Schedule, LiveRanges], Sequence[int]]
+"""The bytes that a run moves for each of those buffers."""
 
 
 class Placer:
-    def __init__(self, target: Target, options: Options, private: frozenset[int]) -> None:
+    def __init__(self, target: Target, demands: Demands, traffic: Traffic) -> None:
+        self.demands = demands
+        self._solver = Solver(demands.options)
         self._target = target
-        self._options = options
-        self.private = private
-        """The tensors that only the NPU sees."""
-        self.reuses = options.reuses_bytes
-        self._solved: dict[tuple[Problem, Effort], Offsets] = {}
+        self._traffic = traffic
 
     def ranges(self, schedule: Schedule) -> list[LiveRanges]:
-        alignment = self._options.cpu_tensor_alignment
-        return working_ranges(schedule, self._target, self.private, alignment)
+        return Working(schedule, self.demands, self._target).by_bank()
 
     def place(
         self,
@@ -46,43 +42,59 @@ class Placer:
         goal: int | None = None,
         twins: Mapping[CascadedPass, CascadedPass] | None = None,
         is_quick: bool = False,
+        spills: bool = False,
     ) -> Placement:
-        """Place the arena and the cache. The search tries hard for `goal` bytes of SRAM.
+        """The search tries hard for `goal` bytes of SRAM. If it `spills`, what does not fit in
+        those goes to DRAM. A bank can be left with more than it holds.
 
         A step whose output grows downwards over its input moves the data down in memory, and a
         chain of them would drift. So a step may have a twin that runs from the bottom row up
         and moves the data up. The allocator is allowed both, and its offsets decide.
         """
-        everything, solutions = self.ranges(schedule), []
-        turned = {}
-        for ranges in everything:
-            upward = {
-                step: overlap
-                for step, twin in (twins or {}).items()
-                if twin.growth and (overlap := overlap_of(twin.growth, ranges.slots))
-            }
-            problem = ranges.problem
-            problem = replace(problem, overlaps=(*problem.overlaps, *upward.values()))
-            limit = capacity(ranges.area, self._target, self._options)
-            limit = goal if goal is not None and ranges.area is Area.SRAM else limit
-            iterations = 0 if is_quick else self._iterations(problem)
-            offsets = self._solve(problem, Effort(iterations, limit))
-            solutions.append(offsets)
-            for step, overlap in upward.items():
-                difference = offsets[overlap.first] - offsets[overlap.second]
-                if twins and step.growth and step.growth.most < difference < overlap.most:
-                    turned[step] = twins[step]
-        if turned:
-            schedule = replace(schedule, steps=tuple(turned.get(s, s) for s in schedule.steps))
-            everything = self.ranges(schedule)
-        steps = len(schedule.steps)
-        pairs = zip(everything, solutions, strict=True)
-        return Placement(schedule, tuple(placed(*pair, steps) for pair in pairs))
+        banks, options = self.demands.banks, self.demands.options
+        working = Working(schedule, self.demands, self._target)
+        ranges = working.together
+        upward = {
+            step: overlap_of(twin.growth, ranges.slots)
+            for step, twin in (twins or {}).items()
+            if twin.growth
+        }
+        problem = replace(ranges.problem, overlaps=(*ranges.problem.overlaps, *upward.values()))
+        pool = self._pool(working, problem, spills)
+        if spills and goal is not None:
+            pool = shares_of(goal, pool, banks)
+
+        def solve(space: int, part: Problem) -> Offsets:
+            if space == len(banks):
+                return (0,) * len(part.buffers)
+            aim = aim_for(banks[space], pool.spaces[space].size, goal, self._target, options)
+            return self._solver.solve(part, aim, is_quick)
+
+        def placed_by(costs: Callable[[], Sequence[int]]) -> Placement:
+            found = spread(pool, cache(costs), solve, options.reuses_bytes)
+            steps = tuple(_turned(schedule.steps, twins or {}, upward, found))
+            if len(banks) == 1 and steps == schedule.steps:
+                return self._placement(schedule, working.by_bank(), [found.offsets])
+            return self._settled(replace(schedule, steps=steps), ranges, found)
+
+        best = placed_by(lambda: self._traffic(schedule, ranges))
+        is_over = best.overflow or (goal is not None and best.sram.size > goal)
+        if is_over and not spills and sum(bank.area is Area.SRAM for bank in banks) > 1:
+            # What costs the least traffic is seldom what takes the fewest bytes.
+            return min(best, placed_by(lambda: [b.size for b in problem.buffers]), key=bulk)
+        return best
+
+    def search(self, schedule: Schedule) -> Placement | None:
+        """Within the size of every bank, at whatever cost in bytes and traffic."""
+        from ..allocators.backtracking import search  # Few plans come to this.
+
+        working = Working(schedule, self.demands, self._target)
+        found = search(self._pool(working, working.together.problem, spills=True))
+        return found and self._settled(schedule, working.together, found)
 
     def amended(self, schedule: Schedule, offsets: Sequence[Offsets]) -> Placement:
-        """For offsets that are known: one tuple for each region."""
-        pairs = zip(self.ranges(schedule), offsets, strict=True)
-        return Placement(schedule, tuple(placed(*pair, len(schedule.steps)) for pair in pairs))
+        """For offsets that are known: one tuple for each bank."""
+        return self._placement(schedule, self.ranges(schedule), offsets)
 
     def with_constants(self, placement: Placement, performance: Performance) -> Placement:
         """Constants are never dead, so LinearAlloc places them whichever allocator is chosen."""
@@ -93,16 +105,64 @@ class Placer:
         )
         return replace(placement, regions=placement.regions + regions)
 
-    def _iterations(self, problem: Problem) -> int:
-        """Fewer for a large problem, because each places every buffer again."""
-        size = sum(span.stop - span.start for buffer in problem.buffers for span in buffer.lifetime)
-        return self._options.hillclimb_max_iterations * _ORDINARY_SIZE // max(size, _ORDINARY_SIZE)
+    def _pool(self, working: Working, problem: Problem, spills: bool) -> Pool:
+        """Among several banks, one more space stands for weights that are not staged after all."""
+        banks, choices = self.demands.banks, working.choices
+        spaces = tuple(map(space_of, banks))
+        if len(banks) == 1:
+            return Pool(problem, spaces, tuple(choices))
+        if not spills:
+            choices = [
+                tuple(
+                    n for n in own if banks[n].area is Area.SRAM or banks[own[0]].area is Area.DRAM
+                )
+                for own in choices
+            ]
+        if spills or sum(bank.area is Area.SRAM for bank in banks) > 1:
+            weights = set(working.together.weight_buffers.values())
+            choices = [(*own, len(banks)) if n in weights else own for n, own in enumerate(choices)]
+        return Pool(problem, (*spaces, Space()), tuple(choices))
 
-    def _solve(self, problem: Problem, effort: Effort) -> Offsets:
-        if (problem, effort) not in self._solved:
-            allocate = ALLOCATORS[self._options.tensor_allocator]
-            self._solved[problem, effort] = allocate(problem, effort)
-        return self._solved[problem, effort]
+    def _settled(self, schedule: Schedule, ranges: LiveRanges, found: Spread) -> Placement:
+        names = [bank.name for bank in self.demands.banks]
+        homes = {tensor: names[found.homes[slot.buffer]] for tensor, slot in ranges.slots.items()}
+        staged = {
+            item: replace(schedule.staged[item], home=names[found.homes[index]])
+            for item, index in ranges.weight_buffers.items()
+            if found.homes[index] < len(names)
+        }
+        offsets = [
+            tuple(offset for home, offset in zip(*found, strict=True) if home == place)
+            for place in range(len(names))
+        ]
+        return self.amended(replace(schedule, homes=homes, staged=staged), offsets)
+
+    def _placement(
+        self, schedule: Schedule, ranges: Sequence[LiveRanges], offsets: Sequence[Offsets]
+    ) -> Placement:
+        pairs = zip(ranges, offsets, strict=True)
+        return Placement(schedule, tuple(placed(*pair, len(schedule.steps)) for pair in pairs))
+
+
+def bulk(placement: Placement) -> tuple[int, int]:
+    """The less, the better."""
+    return placement.overflow, placement.sram.size
+
+
+def _turned(
+    steps: Iterable[CascadedPass],
+    twins: Mapping[CascadedPass, CascadedPass],
+    upward: Mapping[CascadedPass, Overlap],
+    found: Spread,
+) -> Iterator[CascadedPass]:
+    """Each step, or its twin if the offsets are those that only the twin allows."""
+    for step in steps:
+        if step.growth and (overlap := upward.get(step)):
+            difference = found.offsets[overlap.first] - found.offsets[overlap.second]
+            is_together = found.homes[overlap.first] == found.homes[overlap.second]
+            if is_together and step.growth.most < difference < overlap.most:
+                step = twins[step]
+        yield step
 
 
 def placed(ranges: LiveRanges, offsets: Offsets, steps: int) -> Region:

@@ -16,13 +16,11 @@ from typing import NamedTuple
 
 from tflite_frontend.cascades import CascadedPass, Growth
 from tflite_frontend.passes import Pass
-from tflite_frontend.program import Program
 from tflite_frontend.rows import Reach, can_stripe
 from tflite_frontend.striping import MAX_PASSES, MAX_STRIPES_PER_PASS, Link, Striping
 
 from ..allocators.problem import Interval
-from ..liveness.lifetimes import Lifetimes
-from ..liveness.working import storage_bytes
+from ..liveness.demands import Demands
 from ..sizes import round_up
 from ..target.memory import BUFFER_ALIGNMENT
 
@@ -53,15 +51,13 @@ class Cut(NamedTuple):
 class Occupation:
     """The bytes of SRAM at each pass, if nothing is cascaded or shared, and all is NHWC."""
 
-    def __init__(
-        self, program: Program, lifetimes: Lifetimes, in_sram: Callable[[int], bool], shares: bool
-    ) -> None:
-        """Unless it `shares`, no two tensors of a cascade are given the same bytes."""
-        self.program = program
-        self.lifetimes = lifetimes
-        self.in_sram = in_sram
-        self.shares = shares
-        self.sizes = {t: storage_bytes(program.tensors[t]) * in_sram(t) for t in lifetimes.spans}
+    def __init__(self, demands: Demands, in_sram: Callable[[int], bool]) -> None:
+        self.demands = demands
+        self.program = program = demands.program
+        self.lifetimes = lifetimes = demands.lifetimes
+        self.shares = demands.options.overlaps and demands.options.reuses_bytes
+        """Whether two tensors of a cascade may be given the same bytes."""
+        self.sizes = {t: demands.size(t) * in_sram(t) for t in lifetimes.spans}
         born: Counter[int] = Counter()
         freed: Counter[int] = Counter()
         for tensor, spans in lifetimes.spans.items():
@@ -69,8 +65,14 @@ class Occupation:
                 born[span.start] += self.sizes[tensor]
                 freed[span.stop] += self.sizes[tensor]
         steps = range(len(program.passes))
-        self.live = list(accumulate(born[n] - freed[n] for n in steps))
+        reserved = demands.reserved_sram
+        self.live = [reserved + live for live in accumulate(born[n] - freed[n] for n in steps)]
         self.born_by = list(accumulate(born[n] for n in steps))
+        earliest = [0] * len(steps)
+        for last, first in demands.apart:
+            earliest[first] = max(earliest[first], last + 1)
+        self.earliest = list(accumulate(earliest, max))
+        """For each pass, the first at which a cascade that ends with it may start."""
 
     @cached_property
     def most_stripes(self) -> int:
@@ -86,7 +88,8 @@ class Occupation:
         """A subgraph is compiled once, so if several places call it, its runs are priced at the
         call during which the most is live."""
         passes = self.program.passes
-        can = [can_stripe(item.operation, self.program.tensors) for item in passes]
+        cascades = self.demands.options.cascades
+        can = [cascades and can_stripe(item.operation, self.program.tensors) for item in passes]
         cuts = [0, *(n for n in range(1, len(can)) if not (can[n - 1] and can[n])), len(can)]
         tightest: dict[Pass, tuple[int, int]] = {}
         for start, stop in pairwise(cuts):
@@ -200,6 +203,7 @@ class Run:
             for item in self.passes
         ]
         rigid = {reach.tensor for found in reaches for reach in found if not reach.is_row_wise}
+        rigid |= self._occupation.demands.fixed
         births = {t: None if t in rigid else life[0] for t, life in self._lives.items()}
         return [
             Link(item, write, tuple(reads), births[write.tensor] == at)
@@ -208,8 +212,8 @@ class Run:
 
     def _whole(self, at: int) -> int:
         occupation, step = self._occupation, self._start + at
-        pair = occupation.lifetimes.takeover(self.passes[at], step, occupation.in_sram)
-        return occupation.live[step] - (occupation.sizes[pair[0]] if pair else 0)
+        pair = occupation.lifetimes.takeover(self.passes[at], step, occupation.demands.affinity)
+        return occupation.live[step] - min((occupation.sizes[t] for t in pair or ()), default=0)
 
     def _all_whole(self, first: int, last: int) -> int:
         live, born_by = self._occupation.live, self._occupation.born_by
@@ -224,7 +228,8 @@ class Run:
         written: set[int] = set()
         sources: dict[int, int] = {}
         saved = kept = turns = output = slope = 0
-        for first in range(last, max(last - MAX_PASSES, -1), -1):
+        earliest = self._occupation.earliest[self._start + last] - self._start
+        for first in range(last, max(last - MAX_PASSES, earliest - 1, -1), -1):
             link = self._links[first]
             tensor = link.write.tensor
             written.add(tensor)
@@ -267,7 +272,9 @@ class Run:
         sizes, striping = self._occupation.sizes, self._striping(cut, False)
         total = self._all_whole(cut.first, cut.last)
         for size, tensors in striping.buffers(cut.last + 1 - cut.first, self._occupation.shares):
-            total += round_up(size, BUFFER_ALIGNMENT) - sum(sizes[tensor] for tensor in tensors)
+            if whole := sum(sizes[tensor] for tensor in tensors):
+                size += max(self._occupation.demands.padding[tensor] for tensor in tensors)
+                total += round_up(size, BUFFER_ALIGNMENT) - whole
         growth = self._growth(cut, striping)
         return total - (growth.shared if growth else 0)
 
@@ -285,6 +292,7 @@ class Run:
         choices = (
             striping.growth(len(links), output, source, BUFFER_ALIGNMENT)
             for source in sorted(sources, key=lambda t: -sizes[t])[:_SOURCES_TRIED]
+            if self._occupation.demands.affinity(output, source)
         )
         return max(filter(None, choices), key=lambda growth: growth.shared, default=None)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from tflite_frontend.cascades import CascadedPass
@@ -13,20 +14,21 @@ from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
 
-from ..liveness.lifetimes import Lifetimes, private_to_npu
-from ..options import Options
-from ..records import Performance, Placement, Schedule, Staging
+from ..liveness.demands import Demands
+from ..records import LiveRanges, Performance, Placement, Schedule, Staging
 from ..target.cost.cycles import WEIGHT_CHARGE, transfer_cycles
 from ..target.cost.passes import CostModel, Home, Prices
 from ..target.memory import Area, Layout
 from .cascading import choose_cuts, least_peak
+from .lanes import with_lanes
 from .layout import brick_padding, with_bricks
 from .performance import measure
-from .placing import Placer
+from .placing import Placer, bulk
+from .room import usable_sram
 from .runs import Cut, Occupation, Run
-from .spilling import fit_cache
 from .staging import with_staged_weights
 from .stripes import UNLIMITED, Choice, StepPricer
+from .traffic import traffic_of
 
 _TRIES = 6
 
@@ -38,6 +40,8 @@ class Proposal:
     placement: Placement
     performance: Performance
     charge: float
+    spilled: int
+    """The traffic that goes to a less preferred bank of SRAM, which the cycles do not show."""
 
     @property
     def program(self) -> Program:
@@ -46,6 +50,10 @@ class Proposal:
     @property
     def sram(self) -> int:
         return self.placement.sram.size
+
+    @property
+    def overflow(self) -> int:
+        return self.placement.overflow
 
     @property
     def cycles(self) -> int:
@@ -65,25 +73,28 @@ class _Draft:
 
 
 class Scheduler:
-    def __init__(self, program: Program, model: CostModel, options: Options) -> None:
-        self.program = program
+    def __init__(self, demands: Demands, model: CostModel) -> None:
+        self.program = demands.program
+        self._demands = demands
         self._model = model
-        target = model.target
-        lifetimes = Lifetimes(program, [(item,) for item in program.passes])
-        private = private_to_npu(program, lifetimes)
-        self._placer = Placer(target, options, private)
-        self._stages = self._placer.reuses and not target.constants_occupy_sram
-        self._padding = brick_padding(program, private)
-        dedicated = target.has_dedicated_cache
-        self._cacheable = private if dedicated else frozenset()
-        in_sram = private.__contains__ if dedicated else lambda _: True
-        self._runs = Occupation(program, lifetimes, in_sram, self._placer.reuses).runs()
+        target, options, banks = model.target, demands.options, demands.banks
+        self._placer = Placer(target, demands, self._traffic)
+        has_room = any(bank.takes_weights for bank in banks) and not target.constants_occupy_sram
+        self._stages = has_room and options.cascades and options.reuses_bytes
+        self._padding = brick_padding(demands)
+        self._can_spill = any(
+            len({banks[place].area for place in homes}) > 1 for homes in set(demands.homes.values())
+        )
+        self._sram_sizes = usable_sram(demands)
+        self.room = min(sum(self._sram_sizes), UNLIMITED)
+        """The most SRAM that the banks could give it."""
+        self._runs = Occupation(demands, demands.in_sram).runs()
         self._drafts: dict[tuple[int, int], _Draft] = {}
         self._twins: dict[CascadedPass, CascadedPass | None] = {}
-        self._priced: dict[Pass, tuple[object, Prices]] = {}
+        self._known: dict[Pass, tuple[object, Prices]] = {}
         rigid = (run for run in self._runs if not run.has_stripes)
-        self.rigid_peak = max(run.bytes_needed(Cut(0, 0)) for run in rigid)
-        """Of the passes that cannot be striped, which is a quick lower bound on `floor`."""
+        self.rigid_peak = max(demands.pinned_sram, *(run.bytes_needed(Cut(0, 0)) for run in rigid))
+        """Of the pins and the passes that cannot be striped: a quick lower bound on `floor`."""
 
     @cached_property
     def floor(self) -> int:
@@ -104,17 +115,34 @@ class Scheduler:
         """The fastest found within the goal, or else the smallest. Weight buffers only fill
         gaps, unless it `spends` all that the goal allows."""
         placement = self._fit_arena(goal)
-        if self._cacheable and placement.sram.size > goal:
+        if self._can_spill and (placement.sram.size > goal or placement.overflow):
             return self.spill(goal, goal, stripes=True)
         return self._finish(placement, goal * spends)
 
     def spill(self, goal: int, kept: int, stripes: bool) -> Proposal:
-        """Fit a dedicated cache by moving tensors to the arena until they take `kept` bytes of it,
-        with or without cascades first. The rest of the goal is for weights."""
+        """Move tensors to DRAM until they take `kept` bytes of SRAM, with or without cascades
+        first. The rest of the goal is for weights."""
         limits = (self._reachable(goal), goal) if stripes else (UNLIMITED, UNLIMITED)
         draft = self._first_draft(*limits)
-        placement = fit_cache(draft.schedule, self._placer, self._twins_of(draft), kept)
+        twins = self._twins_of(draft)
+        placement = self._placer.place(draft.schedule, kept, twins, is_quick=True, spills=True)
         return self._finish(placement, goal)
+
+    def last_resorts(self) -> Iterator[Proposal]:
+        """For when all else overflows a bank: the smallest schedule and the plainest, placed with
+        every effort."""
+        steps = {item: CascadedPass((item,)) for item in self.program.passes}
+        plainest = Schedule(self.program, tuple(steps[item] for item in self.program.passes))
+        smallest = replace(self._first_draft(self.floor, self.floor).schedule, staged={})
+        for schedule in (smallest, plainest) if self._demands.options.cascades else (plainest,):
+            placement = self._placer.place(schedule, spills=True)
+            if placement.overflow and self._demands.options.searches:
+                placement = self._placer.search(schedule) or placement
+            yield self._finish(placement, 0)
+
+    def in_lanes(self, proposal: Proposal) -> Proposal:
+        """The same schedule. It may overflow a bank."""
+        return self._priced(with_lanes(proposal.placement, self._placer))
 
     def _reachable(self, goal: int) -> int:
         """No schedule exists below the floor, which is slow to find and not always needed."""
@@ -122,34 +150,41 @@ class Scheduler:
 
     def _fit_arena(self, goal: int) -> Placement:
         """Placing can take more than the live bytes. If so, the steps around the trouble get a
-        smaller allowance, and the search is repeated."""
+        smaller allowance, and the search is repeated.
+
+        Several banks take the sum of their peaks, which need not come at one step. So there it is
+        also tried to keep every step that can be kept to the preferred banks.
+        """
         goal = self._reachable(goal)
-        draft = self._first_draft(goal, goal)
-        allowances: dict[Pass, int] = {}
         trials: list[tuple[Placement, _Draft]] = []
-        for _ in range(_TRIES):
-            placement = self._placer.place(draft.schedule, goal, self._twins_of(draft), True)
-            if placement.sram.size <= goal:
-                return placement
-            trials.append((placement, draft))
-            for step, allowance in self._tighter(draft, placement, goal):
-                for item in step.passes:
-                    allowances[item] = min(allowance, allowances.get(item, goal))
-            draft = self._draft(goal, goal, allowances)
-            if draft.schedule == trials[-1][1].schedule:
-                break
-        best, draft = min(trials, key=lambda trial: trial[0].sram.size)
+        firsts = [size for size in accumulate(self._sram_sizes[:-1]) if 0 < size < goal]
+        for usual in (goal, *firsts[-1:]):
+            draft, allowances = self._first_draft(goal, usual), dict[Pass, int]()
+            for _ in range(_TRIES):
+                placement = self._placer.place(draft.schedule, goal, self._twins_of(draft), True)
+                if placement.sram.size <= goal and not placement.overflow:
+                    return placement
+                trials.append((placement, draft))
+                for step, allowance in self._tighter(draft, placement, goal):
+                    for item in step.passes:
+                        allowances[item] = min(allowance, allowances.get(item, usual))
+                draft = self._draft(goal, usual, allowances)
+                if draft.schedule == trials[-1][1].schedule:
+                    break
+        best, draft = min(trials, key=lambda trial: bulk(trial[0]))
         searched = self._placer.place(draft.schedule, twins=self._twins_of(draft))
-        return min(best, searched, key=lambda placement: placement.sram.size)
+        return min(best, searched, key=bulk)
 
     def _tighter(
         self, draft: _Draft, placement: Placement, goal: int
     ) -> Iterator[tuple[CascadedPass, int]]:
         sram = placement.sram
-        for buffer, start in zip(sram.ranges.problem.buffers, sram.offsets, strict=True):
-            if (excess := start + buffer.size - goal) > 0:
-                first = buffer.lifetime[0].start
-                yield draft.schedule.steps[first], sram.live_bytes[first] - excess
+        sizes = [(r, r.size - r.overflow) for r in placement.regions if r.overflow]
+        for region, limit in (sram, goal), *sizes:
+            for buffer, start in zip(region.ranges.problem.buffers, region.offsets, strict=True):
+                if (excess := start + buffer.size - limit) > 0:
+                    first = buffer.lifetime[0].start
+                    yield draft.schedule.steps[first], sram.live_bytes[first] - excess
 
     def _first_draft(self, limit: int, allowance: int) -> _Draft:
         if (limit, allowance) not in self._drafts:
@@ -168,7 +203,7 @@ class Scheduler:
                     staged[item] = Staging(self._likely_prices[item].buffer_bytes)
         by_first = {step.passes[0]: step for step in origins}
         steps = tuple(by_first[item] for item in self.program.passes if item in by_first)
-        schedule = Schedule(self.program, steps, self._cacheable, staged=staged)
+        schedule = Schedule(self.program, steps, staged=staged)
         return _Draft(schedule, origins)
 
     def _twins_of(self, draft: _Draft) -> dict[CascadedPass, CascadedPass]:
@@ -179,21 +214,32 @@ class Scheduler:
 
     def _finish(self, placement: Placement, ceiling: int) -> Proposal:
         size = placement.sram.size
-        if self._stages:
-            prices = self._prices(self._home(placement.schedule.cached, self._free_bricks))
+        if self._stages and not placement.overflow:
+            prices = self._prices(self._home(placement.schedule.homes, self._free_bricks))
             placement = with_staged_weights(placement, self._placer, prices, max(size, ceiling))
         if placement.sram.size > max(size, placement.sram.lower_bound):
             tidied = self._placer.place(placement.schedule, placement.sram.size, is_quick=True)
-            placement = min(placement, tidied, key=lambda choice: choice.sram.size)
-        placement = with_bricks(placement, self._placer, self._padding)
-        home = self._home(placement.schedule.cached, placement.schedule.bricked)
+            placement = min(placement, tidied, key=bulk)
+        return self._priced(with_bricks(placement, self._placer, self._padding))
+
+    def _priced(self, placement: Placement) -> Proposal:
+        home = self._home(placement.schedule.homes, placement.schedule.bricked)
         performance = measure(placement.schedule, self._model, self._prices(home), home)
         target = self._model.target
         fetching = transfer_cycles(
             performance.traffic(target.const_area), target.const_area, target
         )
         charge = performance.cycles + WEIGHT_CHARGE * fetching
-        return Proposal(self._placer.with_constants(placement, performance), performance, charge)
+        spilled = self._spilled(placement) if len(self._sram_sizes) > 1 else 0
+        placement = self._placer.with_constants(placement, performance)
+        return Proposal(placement, performance, charge, spilled)
+
+    def _spilled(self, placement: Placement) -> int:
+        ranges, homes = placement.sram.ranges, placement.schedule.homes
+        banks, choices = self._demands.banks, self._demands.homes
+        moved = {s.buffer for t, s in ranges.slots.items() if homes[t] != banks[choices[t][0]].name}
+        traffic = self._traffic(placement.schedule, ranges)
+        return sum(traffic[index] for index in moved)
 
     @cached_property
     def _free_bricks(self) -> frozenset[int]:
@@ -202,21 +248,29 @@ class Scheduler:
     @cached_property
     def _likely_prices(self) -> dict[Pass, Prices]:
         """Before anything is spilled, and with bricks wherever they cost no bytes."""
-        return self._prices(self._home(self._cacheable, self._free_bricks))
+        return self._prices(self._home({}, self._free_bricks))
 
-    def _home(self, cached: frozenset[int], bricked: frozenset[int]) -> Home:
-        arena = self._model.target.arena_area
-        return lambda tensor: (
-            Area.SRAM if tensor in cached else arena,
-            Layout.NHCWB16 if tensor in bricked else Layout.NHWC,
-        )
+    def _traffic(self, schedule: Schedule, ranges: LiveRanges) -> list[int]:
+        return traffic_of(schedule, ranges, self._likely_prices)
+
+    def _home(self, homes: Mapping[int, str], bricked: frozenset[int]) -> Home:
+        """An external tensor is taken to lie in the same kind of memory as the arena."""
+        banks, choices = self._demands.banks, self._demands.homes
+        areas, arena = {bank.name: bank.area for bank in banks}, self._model.target.arena_area
+
+        def home(tensor: int) -> tuple[Area, Layout]:
+            first = banks[choices[tensor][0]].area if choices.get(tensor) else arena
+            area = areas[homes[tensor]] if tensor in homes else first
+            return area, Layout.NHCWB16 if tensor in bricked else Layout.NHWC
+
+        return home
 
     def _prices(self, home: Home) -> dict[Pass, Prices]:
         for item in self.program.passes:
             operation = item.operation
             if operation.engine is Engine.NPU and operation.writes:
                 homes = [home(view.tensor) for view in operation.reads + operation.writes]
-                if item not in self._priced or self._priced[item][0] != homes:
+                if item not in self._known or self._known[item][0] != homes:
                     prices = self._model.prices(operation, self.program.tensors, home)
-                    self._priced[item] = homes, prices
-        return {item: prices for item, (_, prices) in self._priced.items()}
+                    self._known[item] = homes, prices
+        return {item: prices for item, (_, prices) in self._known.items()}

@@ -22,17 +22,29 @@ from .placing import Placer
 def with_staged_weights(
     placement: Placement, placer: Placer, prices: Mapping[Pass, Prices], ceiling: int
 ) -> Placement:
-    """No buffer reaches above `ceiling`."""
-    schedule, sram = placement.schedule, placement.sram
+    """The banks of SRAM together take no more than `ceiling`. The preferred ones grow first."""
+    schedule, spare = placement.schedule, ceiling - placement.sram.size
     numbers: dict[CascadedPass, list[int]] = defaultdict(list)
     for number, step in enumerate(schedule.steps):
         numbers[step].append(number)
-    gaps, staged, offsets = Gaps(sram, ceiling), dict(schedule.staged), list(sram.offsets)
+    staged, offsets = (
+        dict(schedule.staged),
+        {r.ranges.bank: list(r.offsets) for r in placement.regions},
+    )
+    banks = []
+    for region in (region for region in placement.regions if region.ranges.bank.takes_weights):
+        banks.append(Gaps(region, region.size + spare))
+        spare -= max(banks[-1].ceiling - region.size, 0)
 
     def stage(item: Pass, steps: list[int], staging: Staging) -> None:
-        if (start := gaps.take(steps, staging.size)) is not None:
-            staged[item] = staging
-            offsets.append(start)
+        for gaps in banks:
+            if (start := gaps.take(steps, staging.size)) is not None:
+                staged[item] = replace(staging, home=gaps.bank.name)
+                offsets[gaps.bank].append(start)
+                return
+
+    def largest(steps: list[int]) -> int:
+        return max(gaps.largest(steps) for gaps in banks)
 
     idle = 0.0
     for step, steps in numbers.items():
@@ -42,8 +54,8 @@ def with_staged_weights(
                 stage(item, steps, Staging(prices[item].buffer_bytes))
         elif price := prices.get(item):
             longer = [*(number - 1 for number in steps), *steps]
-            late = price.best_way(gaps.largest(steps) if price.buffer_bytes else 0)
-            early = price.best_way(gaps.largest(longer), hidden) if hidden else late
+            late = price.best_way(largest(steps) if price.buffer_bytes else 0)
+            early = price.best_way(largest(longer), hidden) if hidden else late
             is_early = hidden > 0 and early.charge - min(early.lead_in, hidden) < late.charge
             way = early if is_early else late
             if way.buffer_bytes:
@@ -52,8 +64,7 @@ def with_staged_weights(
             idle = way.idle
     if len(staged) == len(schedule.staged):
         return placement
-    everything = [tuple(offsets) if r is sram else r.offsets for r in placement.regions]
-    return placer.amended(replace(schedule, staged=staged), everything)
+    return placer.amended(replace(schedule, staged=staged), list(map(tuple, offsets.values())))
 
 
 def _by_gain(

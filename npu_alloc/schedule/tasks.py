@@ -13,7 +13,7 @@ from tflite_frontend.cascades import overwritable_inputs
 from tflite_frontend.dataflow import Dataflow
 from tflite_frontend.operations import Engine
 
-from ..liveness.working import storage_bytes
+from ..target.storage import storage_bytes
 
 
 @dataclass(frozen=True, slots=True, eq=False)

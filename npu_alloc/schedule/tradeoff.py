@@ -7,11 +7,16 @@ running sums. None always wins, so each has a scheduler, and the best for a goal
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from tflite_frontend.program import Program
 
+from ..constraints.terms import Terms
+from ..errors import InputError
+from ..liveness.demands import Demands
 from ..options import PERFORMANCE, SIZE, Options
+from ..records import Lanes
 from ..sizes import round_up
 from ..target.cost.passes import CostModel
 from ..target.description import Target
@@ -19,56 +24,83 @@ from ..target.lowering.accumulation import with_running_sums
 from ..target.lowering.plain_copies import without_plain_copies
 from ..target.memory import BUFFER_ALIGNMENT, Area
 from .ordering import reordered
-from .placing import capacity
+from .room import capacity, does_not_fit
 from .scheduler import Proposal, Scheduler
 from .stripes import UNLIMITED
 
 _GOALS_IN_A_SWEEP = 16
 _AIMS_FOR_A_GOAL = 4
+_HALVINGS = 4
 _NEAR_THE_FORECAST = 1.02
 
 
 class TradeOff:
-    def __init__(self, program: Program, target: Target, options: Options) -> None:
+    def __init__(self, program: Program, terms: Terms, target: Target, options: Options) -> None:
         self._model = CostModel(target)
+        self._terms = terms
         self._options = options
         self._schedulers: list[Scheduler] = []
         self._originals: dict[int, Program] = {}
         self._add_forms(program)
         # A tensor well below the floor would not lower it by rolling.
-        summed = with_running_sums(program, self._floor() // 4)
+        summed = with_running_sums(program, self._floor() // 4) if options.cascades else program
         if summed is not program:
-            self._add_forms(summed)
-        limit = capacity(Area.SRAM, target, options)
+            with suppress(InputError):  # A rule may leave its temporaries no memory.
+                self._add_forms(summed)
+        limit = capacity(Area.SRAM, terms.banks, target, options)
         self._limit = UNLIMITED if limit is None else limit
-        self._is_dedicated = target.has_dedicated_cache
+        self._spills = any(bank.area is Area.DRAM for bank in terms.banks)
         self._tried: dict[int, list[Proposal]] = {}
 
     @cached_property
     def smallest(self) -> Proposal:
-        """The least SRAM, then the fewest cycles. A dedicated cache can be of any size, so there
-        it is the fastest within the least that could hold all the NPU's own tensors."""
+        """The least SRAM, then the fewest cycles. With DRAM to spill to, any SRAM would do, so
+        there it is the fastest within the least that could hold all the tensors that prefer it.
+
+        Raises `DoesNotFitError` if no plan is found within the sizes of the banks.
+        """
         floor = self._floor()
-        if self._is_dedicated:
-            found = [_best(self._tries(min(floor, self._limit))), self.fastest]
+        if self._spills:
+            found = [_best(self._tries(min(floor, self._limit))), self._roomiest]
         else:
             found = [self._quickest(floor).fit(floor, spends=False)]
-            if found[0].sram > floor:  # An allocator can be unlucky with one schedule.
+            if (
+                found[0].sram > floor or found[0].overflow
+            ):  # An allocator can be unlucky with one schedule.
                 rival = self._quickest(found[0].sram - 1, found[0])
-                found += [rival.fit(floor, spends=False), self.fastest]
-        return min(found, key=lambda proposal: (proposal.sram, proposal.cycles))
+                found += [rival.fit(floor, spends=False), self._roomiest]
+        resorts = (proposal for s in self._schedulers for proposal in s.last_resorts())
+        while all(proposal.overflow for proposal in found) and (resort := next(resorts, None)):
+            found.append(resort)
+        best = min(found, key=lambda proposal: (proposal.overflow, proposal.sram, proposal.cycles))
+        if best.overflow:
+            raise does_not_fit(best.placement, self._options)
+        return best
 
     @cached_property
     def fastest(self) -> Proposal:
-        """With all the SRAM that it can use. A dedicated cache has no more than its size."""
-        return _best(self._tries(self._limit if self._is_dedicated else UNLIMITED))
+        """With all the SRAM that it can use and the banks have."""
+        return self.smallest if self._roomiest.overflow else self._roomiest
+
+    @cached_property
+    def _roomiest(self) -> Proposal:
+        """Banks can seldom be filled to the last byte at every step, so where a plan overflows
+        one, the search halves its way down to a goal that does not."""
+        low, high = self._floor(), max(scheduler.room for scheduler in self._schedulers)
+        found = list(self._tries(min(self._limit, high) if self._spills else high))
+        high = min(high, max(proposal.sram for proposal in found))
+        for _ in range(_HALVINGS if _best(found).overflow else 0):
+            goal = round_up((low + high) // 2, BUFFER_ALIGNMENT)
+            found.append(_best(self._tries(goal)))
+            low, high = (low, goal) if found[-1].overflow else (goal, high)
+        return _best(found)
 
     def within(self, goal: int) -> Proposal:
         """The fewest cycles, then the least SRAM. If nothing fits, the smallest."""
         found = [self.fastest, self.smallest]
         if self.smallest.sram < goal < self.fastest.sram:
             found += self._tries(goal)
-        return _best([proposal for proposal in found if proposal.sram <= goal] or [self.smallest])
+        return _best([p for p in found if p.sram <= goal and not p.overflow] or [self.smallest])
 
     def front(self) -> list[Proposal]:
         """From the smallest to the fastest. Each is what a budget of its own SRAM gives."""
@@ -81,13 +113,27 @@ class TradeOff:
 
     def strategies(self) -> dict[str, Proposal]:
         """Stripes and slices take flash, so a budget for that can rule out either end."""
-        small, fast = self.smallest, self.within(self._limit)
+        room = min(self._terms.room or 0, self._limit)
+        small = self.within(room) if room > self.smallest.sram else self.smallest
+        fast = self.within(self._limit)
         if self._excess(small) or self._excess(fast):
             found = [p for goal in self._goals() if goal < self._limit for p in self._tries(goal)]
-            able = [small, fast, *(p for p in found if p.sram <= self._limit)]
+            able = [small, fast, *(p for p in found if p.sram <= self._limit and not p.overflow)]
             small = min(able, key=lambda p: (self._excess(p), p.sram, p.cycles))
             fast = min(able, key=lambda p: (self._excess(p), p.cycles, p.sram))
         return {SIZE: small, PERFORMANCE: fast}
+
+    def with_lanes(self, proposal: Proposal) -> tuple[Proposal, Lanes | None]:
+        """They are taken if a budget leaves room for them, and they are no slower. Without one
+        there are no spare bytes, as a plan for speed is then the smallest of the fastest."""
+        if not proposal.placement.schedule.staged or not self._options.lanes:
+            return proposal, None
+        scheduler = next(s for s in self._schedulers if s.program is proposal.program)
+        other = scheduler.in_lanes(proposal)
+        extra, saved = other.sram - proposal.sram, proposal.cycles - other.cycles
+        has_room = other.sram <= self._limit < UNLIMITED and not other.overflow
+        is_used = has_room and saved >= 0 and self._excess(other) <= self._excess(proposal)
+        return other if is_used else proposal, Lanes(is_used, extra, saved)
 
     def original_of(self, program: Program) -> Program:
         """As it was before any pass was moved or any copy left out."""
@@ -108,7 +154,7 @@ class TradeOff:
         """A schedule that fills its goal can leave the allocator no gaps for weights, and be
         slower than forecast. Then those that need a little less are tried as well."""
         unstriped = self._quickest(UNLIMITED)
-        if self._is_dedicated and goal < unstriped.forecast(UNLIMITED).peak:
+        if self._spills and goal < unstriped.forecast(UNLIMITED).peak:
             # Stripes can cost more than DRAM does, and weights can gain more than a tensor.
             # A forecast knows nothing of spills, so the form with the fewest kernels is tried too.
             for scheduler in dict.fromkeys((unstriped, self._schedulers[0])):
@@ -121,20 +167,32 @@ class TradeOff:
             scheduler = self._quickest(aim)
             proposal, forecast = scheduler.fit(aim, spends=True), scheduler.forecast(aim)
             yield proposal
-            is_as_forecast = proposal.charge <= forecast.charge * _NEAR_THE_FORECAST
-            aim = forecast.peak - BUFFER_ALIGNMENT
-            if is_as_forecast or goal == UNLIMITED or aim < self._floor():
+            is_done = goal == UNLIMITED or proposal.charge <= forecast.charge * _NEAR_THE_FORECAST
+            aim = forecast.peak - max(proposal.overflow, BUFFER_ALIGNMENT)
+            if (is_done and not proposal.overflow) or aim < self._floor():
                 return
 
     def _add_forms(self, original: Program) -> None:
-        """The rewritten ones come first, to win ties: they have fewer kernels or operators."""
-        plainer = without_plain_copies(original)
-        forms = [reordered(plainer), plainer]
-        forms += [] if plainer is original else [reordered(original), original]
-        for form in forms:
-            if id(form) not in self._originals:
-                self._originals[id(form)] = original
-                self._schedulers.append(Scheduler(form, self._model, self._options))
+        """The rewritten ones come first, to win ties: they have fewer kernels or operators.
+
+        Pins may hold in only some of them. If in none, the original's contradiction is raised.
+        """
+        forms = [original]
+        if self._options.rewrites:
+            plainer = without_plain_copies(original, self._terms.may_merge(original))
+            forms[:0] = [reordered(plainer), plainer]
+            forms[2:2] = [] if plainer is original else [reordered(original)]
+        distinct, errors = {id(form): form for form in forms}, {}
+        for form in distinct.values():
+            try:
+                demands = Demands(form, self._terms, self._options)
+            except InputError as error:
+                errors[id(form)] = error
+                continue
+            self._originals[id(form)] = original
+            self._schedulers.append(Scheduler(demands, self._model))
+        if len(errors) == len(distinct):
+            raise errors[id(original)]
 
     def _excess(self, proposal: Proposal) -> int:
         """Over the budgets for memories other than SRAM."""
@@ -160,7 +218,7 @@ class TradeOff:
 
 
 def _best(proposals: Iterable[Proposal]) -> Proposal:
-    return min(proposals, key=lambda proposal: (proposal.cycles, proposal.sram))
+    return min(proposals, key=lambda p: (p.overflow, p.cycles, p.spilled, p.sram))
 
 
 def _unbeaten(proposals: Iterable[Proposal]) -> list[Proposal]:

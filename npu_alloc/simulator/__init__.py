@@ -4,6 +4,7 @@ It shares no logic with the planner or the emitter, and its tests calibrate it o
 Whatever real hardware could get wrong raises `VerificationError`.
 """
 
+from .board import Board, Span
 from .runtime import Observer, Simulator
 
-__all__ = ["Observer", "Simulator"]
+__all__ = ["Board", "Observer", "Simulator", "Span"]

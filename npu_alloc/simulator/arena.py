@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -23,83 +23,118 @@ _CALLEE_OPTIONS = (
     "body_subgraph_index",
     "init_subgraph_index",
 )
+_WITHOUT_SCRATCH = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST")
 
 
 def is_npu(op: Operator) -> bool:
     return op.custom_code == "ethos-u"
 
 
-class Arena:
-    """The planned bytes come first in memory. Everything else gets bytes of its own."""
+def takes_scratch(op: Operator) -> bool:
+    """Whether its kernel may be given bytes that no live tensor holds."""
+    return op.kind not in _WITHOUT_SCRATCH
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+
+def gaps(taken: Iterable[tuple[int, int]], size: int) -> Iterator[tuple[int, int]]:
+    """The bytes below `size` that none of those starts and stops take in."""
+    at = 0
+    for start, stop in [*sorted(taken), (size, size)]:
+        if min(start, size) > at:
+            yield at, min(start, size)
+        at = max(at, stop)
+
+
+class Layout:
+    """The planned bytes come first in memory, and all models share them and the fast scratch.
+    Everything else gets bytes of its own."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self.total = 0
+        self.head = self.reserve("the arena", max(map(_head_bytes, models)))
+        self.fast = self.reserve("the fast scratch", max(map(_fast_bytes, models)))
+        self.shram = self.reserve("SHRAM", SHRAM_BYTES)
+
+    def reserve(self, name: str, size: int, is_writable: bool = True) -> Region:
+        region = Region(name, self.total, size, is_writable)
+        self.total += _rounded(size)
+        return region
+
+
+class Arena:
+    def __init__(self, model: Model, layout: Layout) -> None:
+        self._model, self._layout = model, layout
         self._tensors = {
             (number, index): tensor
             for number, graph in enumerate(model.subgraphs)
             for index, tensor in enumerate(graph.tensors)
         }
-        self.offsets = {
-            key: offset
-            for (key, tensor), offset in zip(self._tensors.items(), _offsets(model), strict=True)
-            if offset >= 0 and tensor.size_bytes and not tensor.is_constant
-        }
-        ends = (at + self._tensors[key].size_bytes for key, at in self.offsets.items())
-        self.total = 0
-        self.head = self._reserve("the arena", _rounded(max(ends, default=0)))
-        self.shram = self._reserve("SHRAM", SHRAM_BYTES)
+        pairs = zip(self._tensors, _offsets(model), strict=True)
+        self.offsets = {key: offset for key, offset in pairs if offset >= 0}
+        self.head = layout.head.part("the arena", 0, _head_bytes(model))
+        self.fast = layout.fast.part("the fast scratch", 0, _fast_bytes(model))
+        self.shram = layout.shram
         self.places = {key: self._place(key) for key in self._tensors}
-        # A driver that is given fast memory points region 2 at it, wherever the tensor lies.
-        ends_of_npu = [
-            [(number, index) for index in op.present_inputs[2:4]]
+        self.scratch = {
+            (number, index)
             for number, graph in enumerate(model.subgraphs)
             for op in filter(is_npu, graph.operators)
-        ]
-        self.scratch = {key for pair in ends_of_npu for key in pair}
-        sizes = [self.places[pair[-1]].size for pair in ends_of_npu if len(set(pair)) == 2]
-        self.fast = self._reserve("the fast scratch", max(sizes, default=0))
-        self._first: dict[Key, int] = {}
+            for index in op.present_inputs[2:4]
+        }
+        self.born: dict[Key, int] = {}
         self._last: dict[Key, int] = {}
-        self._times: dict[Key, list[int]] = defaultdict(list)
+        self.times: dict[Key, list[int]] = defaultdict(list)
+        """When each operator runs."""
         self._walk(0, 0)
+
+    def is_idle(self, number: int, op: Operator) -> bool:
+        """A RESHAPE onto itself of bytes that nothing in the model makes. It keeps them live."""
+        if op.kind != "RESHAPE" or not op.present_inputs or not op.outputs:
+            return False
+        source, result = (number, op.present_inputs[0]), (number, op.outputs[0])
+        is_made = source in self.born or self._tensors[source].is_variable
+        return not is_made and self.offsets.get(source, -1) == self.offsets.get(result)
 
     def unproduced(self) -> Iterator[Key]:
         """Variables, and tensors that are read but never written: a model's state."""
+        read = {
+            (number, index)
+            for number, graph in enumerate(self._model.subgraphs)
+            for indices in (
+                graph.outputs,
+                *(op.present_inputs for op in graph.operators if not self.is_idle(number, op)),
+            )
+            for index in indices
+        }
         for key, tensor in self._tensors.items():
-            is_state = tensor.is_variable or (key in self._last and key not in self._first)
+            is_state = tensor.is_variable or (key in read and key not in self.born)
             if is_state and tensor.size_bytes and not (tensor.is_constant or key in self.scratch):
                 yield key
 
     def free_during(self, operator: Key) -> Iterator[Footprint]:
         """The planned bytes that the runtime may hand to that operator's kernel as scratch."""
-        times = self._times[operator]
-        return self.outside(
+        for start, stop in self.gaps_at(*self.times[operator]):
+            yield Footprint(self.head, start, stop - start)
+
+    def gaps_at(self, *times: int) -> Iterator[tuple[int, int]]:
+        """The planned bytes that hold no tensor that is live at one of those times."""
+        live = (
             key
             for key, last in self._last.items()
-            if any(self._first.get(key, -1) <= time <= last for time in times)
+            if any(self.born.get(key, -1) <= time <= last for time in times)
         )
+        return gaps(self.extents(live), self.head.size)
 
-    def outside(self, tensors: Iterator[Key]) -> Iterator[Footprint]:
-        spans = [
-            (self.offsets[key], self.places[key].size) for key in tensors if key in self.offsets
-        ]
-        at = 0
-        for start, size in [*sorted(spans), (self.head.size, 0)]:
-            if start > at:
-                yield Footprint(self.head, at, start - at)
-            at = max(at, start + size)
-
-    def _reserve(self, name: str, size: int, is_writable: bool = True) -> Region:
-        region = Region(name, self.total, size, is_writable)
-        self.total += _rounded(size)
-        return region
+    def extents(self, tensors: Iterable[Key]) -> Iterator[tuple[int, int]]:
+        """Of those that are planned."""
+        for key in (key for key in tensors if key in self.offsets):
+            yield self.offsets[key], self.offsets[key] + self.places[key].size
 
     def _place(self, key: Key) -> Region:
         tensor = self._tensors[key]
         name = f"tensor {tensor.name!r}"
         if key in self.offsets:
             return self.head.part(name, self.offsets[key], tensor.size_bytes)
-        return self._reserve(name, tensor.size_bytes, not tensor.is_constant)
+        return self._layout.reserve(name, tensor.size_bytes, not tensor.is_constant)
 
     def _walk(self, number: int, time: int) -> int:
         """Number the operators as the runtime does, with a callee's at each of its calls."""
@@ -107,7 +142,7 @@ class Arena:
         self._note(number, graph.inputs, graph.inputs, time)
         for position, op in enumerate(graph.operators):
             time += 1
-            self._times[number, position].append(time)
+            self.times[number, position].append(time)
             self._note(number, op.outputs, (), time)
             for option in _CALLEE_OPTIONS:
                 if option in op.options:
@@ -118,7 +153,7 @@ class Arena:
 
     def _note(self, number: int, born: tuple[int, ...], used: tuple[int, ...], time: int) -> None:
         for index in born:
-            self._first.setdefault((number, index), time)
+            self.born.setdefault((number, index), time)
         self._last.update(((number, index), time) for index in used)
 
 
@@ -126,7 +161,24 @@ def _rounded(size: int) -> int:
     return size + -size % 16
 
 
+def _head_bytes(model: Model) -> int:
+    pairs = zip(model.tensors_by_id(), _offsets(model), strict=True)
+    return _rounded(max((at + tensor.size_bytes for tensor, at in pairs if at >= 0), default=0))
+
+
+def _fast_bytes(model: Model) -> int:
+    """A driver that is given fast memory points region 2 at it, wherever the tensor lies."""
+    sizes = (
+        graph.tensors[op.present_inputs[3]].size_bytes
+        for graph in model.subgraphs
+        for op in filter(is_npu, graph.operators)
+        if len(set(op.present_inputs[2:4])) == 2
+    )
+    return max(sizes, default=0)
+
+
 def _offsets(model: Model) -> list[int]:
+    """-1 for each tensor that takes no planned bytes."""
     count = sum(len(graph.tensors) for graph in model.subgraphs)
     offsets = [-1] * count
     for name, data in model.metadata:
@@ -135,4 +187,5 @@ def _offsets(model: Model) -> list[int]:
             if words[2:3] != [count] or len(words) < 3 + count:
                 raise VerificationError("offline plan", f"it does not list all {count} tensors")
             offsets = words[3 : 3 + count]
-    return offsets
+    pairs = zip(model.tensors_by_id(), offsets, strict=True)
+    return [at if tensor.size_bytes and not tensor.is_constant else -1 for tensor, at in pairs]

@@ -82,6 +82,10 @@ class Memory:
             )
         return np.array(self._bytes.view(unit)[index]).view(dtype)
 
+    def peek(self, place: Footprint) -> bytes:
+        """One piece, whether or not it was written."""
+        return self._bytes[place.low : place.high].tobytes()
+
     def write(self, place: Footprint, values: NDArray[Any]) -> None:
         if not place.region.is_writable:
             raise VerificationError("bounds", f"{place} are written, but are constant")

@@ -14,8 +14,9 @@ from tflite_frontend.graph import DataType, Model, Operator, Subgraph
 from tflite_frontend.offline_plan import with_offline_plan
 
 from ..errors import VerificationError
-from .arena import Arena, Key, is_npu
-from .memory import Footprint, Memory
+from .arena import Key, is_npu, takes_scratch
+from .board import Board, Span
+from .memory import Footprint
 from .npu import Npu, StreamFault
 from .weights import WeightDecoder
 
@@ -25,8 +26,6 @@ CpuKernels = Callable[[Model, Sequence[Sequence[Array]]], Sequence[Sequence[Arra
 
 _REGIONS = 8
 _NPU_OPTIONS = b"\x01\x04\x01"
-# Their kernels ask the runtime for no scratch. Any other may be given bytes that no tensor holds.
-_WITHOUT_SCRATCH = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST")
 
 
 class Observer:
@@ -48,11 +47,12 @@ class Observer:
 
 
 class Simulator:
-    def __init__(self, model: Model, cpu: CpuKernels, seed: int = 0) -> None:
+    def __init__(self, model: Model, cpu: CpuKernels, board: Board | None = None) -> None:
         self._model = model
         self._cpu = cpu
-        self._arena = Arena(model)
-        self._memory = Memory(self._arena.total, seed)
+        self._board = board or Board([model])
+        self._arena, self._memory = self._board.arenas[id(model)], self._board.memory
+        self._spared: Sequence[Span] = ()
         self._decoder = WeightDecoder()
         self._observer = Observer()
         self._called_once: set[int] = set()
@@ -76,19 +76,29 @@ class Simulator:
         head, fast = map(self._memory.highest_touched, (self._arena.head, self._arena.fast))
         return head, fast
 
-    def invoke(self, inputs: Sequence[Array], observer: Observer | None = None) -> list[Array]:
-        """Only state survives from one run to the next."""
-        self._observer = observer or Observer()
-        for place in self._arena.outside(iter(self._state)):
-            self._memory.spoil(place)
+    def invoke(
+        self,
+        inputs: Sequence[Array | None],
+        observer: Observer | None = None,
+        spared: Sequence[Span] = (),
+    ) -> list[Array]:
+        """Between runs, the application is taken to use every byte but the state and those that
+        are `spared`. An input that is None lies in its place already."""
+        self._observer, self._spared = observer or Observer(), spared
+        pairs = zip(self._model.subgraphs[0].inputs, inputs, strict=True)
+        kept = [*self._state, *((0, index) for index, values in pairs if values is None)]
+        self._board.spoil(False, [*spared, *(Span(False, *at) for at in self._arena.extents(kept))])
         return self._call(0, inputs)
 
-    def _call(self, number: int, inputs: Sequence[Array]) -> list[Array]:
+    def _call(self, number: int, inputs: Sequence[Array | None]) -> list[Array]:
         graph = self._model.subgraphs[number]
         for index, values in zip(graph.inputs, inputs, strict=True):
-            self._set((number, index), values)
+            if values is not None:
+                self._set((number, index), values)
         for position, op in enumerate(graph.operators):
-            if op.kind not in _WITHOUT_SCRATCH:
+            if self._arena.is_idle(number, op):
+                continue
+            if takes_scratch(op):
                 for place in self._arena.free_during((number, position)):
                     self._memory.spoil(place)
             if is_npu(op):
@@ -112,8 +122,7 @@ class Simulator:
             raise VerificationError("alignment", "an ethos-u operator has an unaligned tensor")
         if operands[1] != operands[2]:
             regions[2] = self._arena.fast.part("the fast scratch", 0, regions[2].size)
-            if regions[2].size:  # The driver may lend it to another model between operators.
-                self._memory.spoil(Footprint(regions[2], 0, regions[2].size))
+            self._board.spoil(True, self._spared)  # The driver may lend it between operators.
         payload = tensors[stream].data or b""
         npu = Npu(payload, self._memory, regions, self._arena.shram, self._decoder)
         try:

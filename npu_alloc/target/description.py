@@ -13,7 +13,7 @@ from ..files import PathLike
 from ..sizes import parse_size
 from .accelerators import ACCELERATORS, DEFAULT_ACCELERATOR, Accelerator
 from .ini import Configuration, Section
-from .memory import Area, MemoryType, Timing, parse_area
+from .memory import ARENA, CACHE, Area, Bank, MemoryType, Timing, parse_area
 
 _PORTS = ("Axi0", "Axi1")
 _ROLES = ("const", "arena", "cache")
@@ -46,16 +46,18 @@ class Target:
         """Whether SRAM belongs to the NPU alone. This goes by ports, never by the mode's name."""
         return self.arena_area is not Area.SRAM
 
-    def area_of(self, memory_type: MemoryType) -> Area:
-        if memory_type.is_permanent:
-            return self.const_area
-        return self.arena_area if memory_type is MemoryType.SCRATCH else Area.SRAM
+    @property
+    def banks(self) -> tuple[Bank, ...]:
+        """The memories that a run writes if no constraints say otherwise, the preferred first."""
+        cache = [MemoryType.SCRATCH_FAST] * self.has_dedicated_cache
+        return tuple(map(self.bank_of, [*cache, MemoryType.SCRATCH]))
 
-    def capacity_of(self, memory_type: MemoryType) -> int:
-        """The bytes that a region of this type can never exceed."""
-        if memory_type is MemoryType.SCRATCH_FAST and self.arena_cache_size is not None:
-            return self.arena_cache_size
-        return 1 << self.accelerator.address_bits
+    def bank_of(self, memory_type: MemoryType) -> Bank:
+        if memory_type.is_permanent:
+            return Bank(memory_type.value, self.const_area, memory_type, alignment=1)
+        if memory_type is MemoryType.SCRATCH:
+            return Bank(ARENA, self.arena_area, memory_type)
+        return Bank(CACHE, Area.SRAM, memory_type, self.arena_cache_size)
 
 
 def load_target(

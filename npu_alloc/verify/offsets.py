@@ -27,24 +27,30 @@ def check_offsets(problem: Problem, offsets: Offsets) -> None:
         for blocked in problem.blocked:
             if max(start, blocked.start) < min(stop, blocked.stop):
                 raise VerificationError("blocked range", f"{where}, in {blocked}")
+    for tie in problem.ties:
+        if (distance := offsets[tie.buffer] - offsets[tie.source]) != tie.distance:
+            name, source = (problem.buffers[index].name for index in (tie.buffer, tie.source))
+            raise VerificationError(
+                "tie", f"{name!r} lies {distance} B after {source!r}, not {tie.distance} B"
+            )
     _check_overlaps(problem, offsets)
 
 
 def check_region(region: Region, target: Target) -> None:
     """The figures that reports print are those of the placement."""
-    problem, memory_type = region.ranges.problem, region.ranges.memory_type
+    problem, name = region.ranges.problem, region.ranges.bank.label
     ends = [at + b.size for b, at in zip(problem.buffers, region.offsets, strict=True) if b.size]
     top = max(ends, default=0)
     if top != region.size:
-        raise VerificationError("size", f"{memory_type.value} takes {top} B, not {region.size} B")
-    if top > (capacity := target.capacity_of(memory_type)):
-        raise VerificationError("capacity", f"{memory_type.value} takes {top} B of {capacity} B")
+        raise VerificationError("size", f"{name} takes {top} B, not {region.size} B")
+    if top > (capacity := 1 << target.accelerator.address_bits):
+        raise VerificationError("capacity", f"{name} takes {top} B of {capacity} B")
     live = _distinct_live_bytes(problem, len(region.live_bytes))
     bound = max(live + [buffer.size for buffer in problem.buffers])
     if bound != region.lower_bound or tuple(live) != region.live_bytes:
         raise VerificationError(
             "lower bound",
-            f"the live bytes of {memory_type.value}, which peak at {bound}, are not as reported "
+            f"the live bytes of {name}, which peak at {bound}, are not as reported "
             f"with the bound {region.lower_bound}",
         )
 

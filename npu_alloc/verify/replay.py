@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -27,8 +27,8 @@ _CPU_IN_PLACE = {
 _FLOAT_TO_INT8 = DataType.FLOAT32, DataType.INT8
 
 
-def replay(placement: Placement) -> None:
-    _Replay(placement).run()
+def replay(placement: Placement, preserved: Sequence[int]) -> None:
+    _Replay(placement).run(preserved)
 
 
 class _Replay:
@@ -37,9 +37,10 @@ class _Replay:
         self._shadow = Shadow(placement)
         self._added: dict[Pass, list[int]] = {}
 
-    def run(self) -> None:
+    def run(self, preserved: Sequence[int]) -> None:
         state = self._whole(sorted(self._schedule.program.state))
         self._store(state)
+        *_, last = (step for step in self._schedule.steps if not step.passes[0].subgraph)
         for step in self._schedule.steps:
             for stripe in step.stripes:
                 self._run_rows(step.passes[stripe.position], stripe.start, stripe.stop)
@@ -50,6 +51,8 @@ class _Replay:
                     self._run_whole(item)
             for item in self._added:
                 raise VerificationError("stripes", f"{item.name} does not add each row once")
+            if step is last:
+                self._expect(self._whole(preserved), "the application")
         self._expect(state, "the next run")
 
     def _run_rows(self, item: Pass, start: int, stop: int) -> None:

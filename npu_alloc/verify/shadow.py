@@ -1,4 +1,4 @@
-"""Shadow memory: for each byte of the arena and the cache, a tag that says whose data it holds.
+"""Shadow memory: for each byte that a run may write, a tag that says whose data it holds.
 
 A tensor's address fixes which element a byte is, except in a rolling buffer, where it also
 depends on the lap. So one tag for each tensor and lap tells every value from every other.
@@ -35,11 +35,7 @@ class Access:
 class Shadow:
     def __init__(self, placement: Placement) -> None:
         self.homes = homes(placement, permanent=False)
-        self._memory = {
-            region.ranges.memory_type: np.zeros(region.size, np.uint32)
-            for region in placement.regions
-            if not region.ranges.memory_type.is_permanent
-        }
+        self._memory = {r.ranges.bank.name: np.zeros(r.size, np.uint32) for r in placement.working}
         self._tags: dict[tuple[int, int], int] = {}
 
     def describe(self, tag: int) -> str:
@@ -52,7 +48,7 @@ class Shadow:
         return f"{part}{home.tensor.name!r}"
 
     def whole(self, tensor: int) -> list[Access]:
-        """Nothing for a tensor that has no working memory: a constant, or an empty one."""
+        """Nothing for a tensor that is constant, empty or external."""
         home = self.homes.get(tensor)
         return [self._access(tensor, 0, 0, (home.size_bytes,), (1,))] if home else []
 
@@ -106,11 +102,11 @@ class Shadow:
             raise VerificationError(
                 "bounds", f"bytes {offset} to {last} lie outside {home.tensor.name!r}"
             )
-        memory = self._memory[home.slot.memory_type]
+        memory = self._memory[home.bank.name]
         address, cell = home.address + offset, memory.itemsize
         cells = np.ndarray(shape, memory.dtype, memory, address * cell, [s * cell for s in strides])
         steps = tuple(stride for n, stride in zip(shape, strides, strict=True) if n > 1)
-        pattern = (home.slot.memory_type, home.slot.layout, address, shape, steps)
+        pattern = (home.bank.name, home.slot.layout, address, shape, steps)
         tag = self._tags.setdefault((tensor, lap), len(self._tags) + 1)
         return Access(tensor, tag, pattern, cells)
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import Engine
 
 from ..allocators.problem import Buffer
+from ..constraints.terms import Claim
 from ..errors import VerificationError
 from ..records import Placement, Slot
-from ..target.memory import Layout, MemoryType
+from ..target.memory import Bank, Layout
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +22,7 @@ class Home:
     """A tensor's storage, with its geometry worked out afresh."""
 
     tensor: Tensor
+    bank: Bank
     slot: Slot
     buffer: Buffer
     address: int
@@ -48,6 +51,7 @@ def homes(placement: Placement, permanent: bool) -> dict[int, Home]:
     return {
         tensor: Home(
             placement.schedule.program.tensors[tensor],
+            region.ranges.bank,
             slot,
             region.ranges.problem.buffers[slot.buffer],
             region.offsets[slot.buffer] + slot.offset,
@@ -58,7 +62,7 @@ def homes(placement: Placement, permanent: bool) -> dict[int, Home]:
     }
 
 
-def check_storage(placement: Placement, cpu_alignment: int) -> None:
+def check_storage(placement: Placement, claims: Sequence[Claim], cpu_alignment: int) -> None:
     schedule = placement.schedule
     program = schedule.program
     if tuple(item for step in schedule.steps for item in step.passes) != program.passes:
@@ -75,23 +79,28 @@ def check_storage(placement: Placement, cpu_alignment: int) -> None:
     working, constants = homes(placement, permanent=False), homes(placement, permanent=True)
     _check_twins(constants)
     _check_weight_buffers(placement)
-    needs: Counter[tuple[MemoryType, int]] = Counter()
-    for sharer in working.values():
-        key = sharer.slot.memory_type, sharer.slot.buffer
-        needs[key] = max(needs[key], sharer.slot.offset + sharer.size_bytes)
+    external = {claim.tensor for claim in claims if claim.rule.external}
+    sent = {claim.rule.memory for claim in claims}
+    padding: Counter[int] = Counter()
+    for claim in claims:
+        padding[claim.tensor] = max(padding[claim.tensor], int(claim.rule.padding or 0))
+    needs: Counter[tuple[str, int]] = Counter()
+    for tensor, sharer in working.items():
+        key = sharer.bank.name, sharer.slot.buffer
+        needs[key] = max(needs[key], sharer.slot.offset + sharer.size_bytes + padding[tensor])
     for tensor, steps in uses.items():
         record = program.tensors[tensor]
         home = (constants if record.is_constant else working).get(tensor)
         if home is None:
-            if record.size_bytes:
+            if record.size_bytes and tensor not in external:
                 raise VerificationError("storage", f"{record.name!r} is used but has no buffer")
         elif not record.is_constant:
             if tensor in program.state:
                 steps = {0, len(schedule.steps) - 1, *steps}
-            _check_extent(home, needs[home.slot.memory_type, home.slot.buffer], steps)
+            _check_extent(home, needs[home.bank.name, home.slot.buffer], steps)
             spans = home.buffer.lifetime
             if any(runtime_steps[span.start] != runtime_steps[span.stop] for span in spans):
-                _check_visible(home, cpu_alignment)
+                _check_visible(home, cpu_alignment, home.bank.name in sent)
 
 
 def _check_extent(home: Home, need: int, steps: set[int]) -> None:
@@ -111,10 +120,11 @@ def _check_extent(home: Home, need: int, steps: set[int]) -> None:
         )
 
 
-def _check_visible(home: Home, alignment: int) -> None:
-    """The runtime sees a tensor that is live outside a stretch of NPU work."""
+def _check_visible(home: Home, alignment: int, is_sent: bool) -> None:
+    """The runtime sees a tensor that is live outside a stretch of NPU work. Only a rule can send
+    one to the NPU's cache."""
     name, slot = home.tensor.name, home.slot
-    if slot.memory_type is not MemoryType.SCRATCH or slot.rolling_rows:
+    if (home.bank.is_cache and not is_sent) or slot.rolling_rows:
         raise VerificationError("memory", f"the CPU sees {name!r}, which is not whole in the arena")
     if slot.layout is not Layout.NHWC:
         raise VerificationError("layout", f"the CPU sees {name!r}, which is {slot.layout.value}")
@@ -147,9 +157,9 @@ def _check_weight_buffers(placement: Placement) -> None:
 
 
 def _check_twins(constants: dict[int, Home]) -> None:
-    stored: dict[tuple[MemoryType, int], Tensor] = {}
+    stored: dict[tuple[str, int], Tensor] = {}
     for home in constants.values():
-        first = stored.setdefault((home.slot.memory_type, home.address), home.tensor)
+        first = stored.setdefault((home.bank.name, home.address), home.tensor)
         if first.data != home.tensor.data:
             raise VerificationError(
                 "constants", f"{first.name!r} and {home.tensor.name!r} differ but share bytes"

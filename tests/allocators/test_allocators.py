@@ -8,7 +8,7 @@ from npu_alloc import VerificationError
 from npu_alloc.allocators import ALLOCATORS, hill_climb
 from npu_alloc.allocators.bounds import lower_bound
 from npu_alloc.allocators.first_fit import FirstFit
-from npu_alloc.allocators.problem import Buffer, Effort, Interval, Overlap, Problem
+from npu_alloc.allocators.problem import Buffer, Effort, Interval, Overlap, Problem, Tie
 from npu_alloc.verify.offsets import check_offsets
 
 
@@ -37,7 +37,11 @@ def problems(draw, most_buffers=12, largest=40):
             least, extra = draw(st.just((0, 0)) | st.tuples(st.integers(-9, 9), st.integers(0, 9)))
             overlaps.append(Overlap(draw(st.integers(0, second - 1)), second, least, least + extra))
     blocked = draw(st.sampled_from([(), (Interval(2, 5),)]))
-    return Problem(tuple(buffers), tuple(overlaps), blocked)
+    ties = []
+    if len(buffers) > 2 and buffers[1].size and buffers[2].size and draw(st.booleans()):
+        distance = draw(st.sampled_from([-1, 1])) * 4 * draw(st.integers(largest // 4, largest))
+        ties = [Tie(2, 1, distance)]
+    return Problem(tuple(buffers), tuple(overlaps), blocked, ties=tuple(ties))
 
 
 @given(problems())

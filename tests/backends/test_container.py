@@ -8,11 +8,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from npu_alloc import InputError, VerificationError, compile_model, load_target, plan, verify_model
+from npu_alloc import (
+    InputError,
+    VerificationError,
+    compile_model,
+    compiling,
+    load_target,
+    plan,
+    verify_model,
+)
 from npu_alloc.backends.ethos_u import container
-from tests.support.models import bottleneck, planned, sram
+from tests.support.models import bottleneck, planned, sram, stateful
 from tflite_frontend import read_model
-from tflite_frontend.builder import GraphBuilder, quantized
+from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.graph import DataType, Signature
 from tflite_frontend.offline_plan import read_offline_plan, with_offline_plan
 
@@ -108,18 +116,6 @@ def test_a_view_between_cpu_operators_needs_no_reshape_kernel():
     assert sram(plan(compiled.data)) == sram(compiled.plan)
 
 
-def stateful():
-    """An SVDF's state, and after it a kernel that asks the runtime for scratch."""
-    g = GraphBuilder()
-    x = g.input((1, 8), FLOAT)
-    state = g.tensor((1, 16 * 4), FLOAT, is_variable=True, name="state")
-    generator = np.random.RandomState(0)
-    weights = [g.constant(generator.normal(size=s), FLOAT) for s in ((16, 8), (16, 4), (16,))]
-    y = g.apply("SVDF", x, *weights, state, shape=(1, 16), rank=1)
-    y = g.apply("QUANTIZE", y, dtype=DataType.INT8, quantization=quantized(0.25))
-    return g.model(g.mean(g.reshape(y, (1, 2, 1, 8)), (1, 2), quantization=quantized(0.125)))
-
-
 def test_state_is_kept_from_later_kernels_on_the_real_runtime(tflite_micro, monkeypatch):
     runs = [[np.random.RandomState(n).normal(size=(1, 8)).astype("f4")] for n in range(4)]
     expected = np.array(tflite_micro.run(stateful(), runs))
@@ -127,7 +123,10 @@ def test_state_is_kept_from_later_kernels_on_the_real_runtime(tflite_micro, monk
     assert labels(guarded)[-2:] == ["MEAN", "RESHAPE"]
     assert np.array_equal(tflite_micro.run(guarded, runs), expected)
 
-    monkeypatch.setattr(container._SubgraphBuilder, "hold_state", lambda self: None)
+    monkeypatch.setattr(container._SubgraphBuilder, "hold", lambda self: None)
+    with pytest.raises(VerificationError, match="kernel scratch: TFLite Micro may lend 'state'"):
+        compile_model(planned(stateful(), ignore_ops=["MEAN"]))
+    monkeypatch.setattr(compiling, "check_lending", lambda *_: None)
     bare = compile_model(planned(stateful(), ignore_ops=["MEAN"]))
     assert not np.array_equal(tflite_micro.run(read_model(bare.data), runs), expected)
     with pytest.raises(VerificationError, match=r"unwritten.*'state'"):

@@ -2,7 +2,9 @@
 
 import pytest
 
-from npu_alloc.liveness.lifetimes import Lifetimes
+from npu_alloc import Options, load_target
+from npu_alloc.constraints.terms import Terms
+from npu_alloc.liveness.demands import Demands
 from npu_alloc.schedule.runs import Cut, Occupation
 from npu_alloc.target.lowering.model import lower_model
 from tests.support.operators import resize, transposed_conv
@@ -13,8 +15,8 @@ from tflite_frontend.builder import GraphBuilder
 def whole_run(g, *outputs, height=1):
     """All the model's passes as one cascade."""
     program = lower_model(g.model(*outputs)).program
-    lifetimes = Lifetimes(program, [(item,) for item in program.passes])
-    _, run, _ = Occupation(program, lifetimes, lambda _: True, shares=True).runs()
+    demands = Demands(program, Terms(load_target().banks), Options())
+    _, run, _ = Occupation(demands, demands.in_sram).runs()
     return run, Cut(0, len(run.passes) - 1, height)
 
 

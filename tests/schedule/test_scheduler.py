@@ -6,10 +6,11 @@ from hypothesis import given
 
 from npu_alloc import Options, check_budgets, json_report, load_target
 from npu_alloc.allocators.bounds import lower_bound
-from npu_alloc.liveness.lifetimes import Lifetimes, private_to_npu
+from npu_alloc.constraints.terms import Terms
+from npu_alloc.liveness.demands import Demands
+from npu_alloc.liveness.working import Working
 from npu_alloc.records import Purpose, Schedule
 from npu_alloc.schedule.cascading import least_peak
-from npu_alloc.schedule.placing import Placer
 from npu_alloc.schedule.runs import Cut, Occupation
 from npu_alloc.target.cost import passes
 from npu_alloc.target.cost.cycles import best_blocks
@@ -81,8 +82,8 @@ def cascades_of(run, last):
 def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
     """With no bounds to prune it. The winner's bytes are then counted again from its buffers."""
     program = lower_model(model).program
-    lifetimes = Lifetimes(program, [(item,) for item in program.passes])
-    runs, steps = Occupation(program, lifetimes, lambda _: True, shares=True).runs(), []
+    demands = Demands(program, Terms(SRAM_ONLY.banks), Options())
+    runs, steps = Occupation(demands, demands.in_sram).runs(), []
     for run in runs:
         best = [(0, [])]
         for last in range(len(run.passes)):
@@ -93,8 +94,7 @@ def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
             best.append(min(choices, key=lambda choice: choice[0]))
         assert least_peak(run, 0) == best[-1][0]
         steps += map(run.step, best[-1][1])
-    placer = Placer(SRAM_ONLY, Options(), private_to_npu(program, lifetimes))
-    (arena,) = placer.ranges(Schedule(program, tuple(steps)))
+    arena = Working(Schedule(program, tuple(steps)), demands, SRAM_ONLY).together
     assert lower_bound(arena.problem) == max(least_peak(run, 0) for run in runs)
 
 

@@ -1,5 +1,6 @@
 """Small models, and ways to look into a plan."""
 
+import numpy as np
 from hypothesis import strategies as st
 
 from npu_alloc import Options, json_report, load_target, plan
@@ -70,6 +71,20 @@ def sliced_weights():
     x = g.conv(g.input((1, 48, 48, 1)), 16, kernel=1)
     x = g.conv(g.conv(x, 16, kernel=1), 24, stride=3)
     return g.model(g.conv(g.conv(x, 192), 1, kernel=1))
+
+
+def stateful():
+    """An SVDF's state, and after it a kernel that asks the runtime for scratch."""
+    g = GraphBuilder()
+    x = g.input((1, 8), DataType.FLOAT32)
+    state = g.tensor((1, 16 * 4), DataType.FLOAT32, is_variable=True, name="state")
+    generator = np.random.RandomState(0)
+    weights = [
+        g.constant(generator.normal(size=s), DataType.FLOAT32) for s in ((16, 8), (16, 4), (16,))
+    ]
+    y = g.apply("SVDF", x, *weights, state, shape=(1, 16), rank=1)
+    y = g.apply("QUANTIZE", y, dtype=DataType.INT8, quantization=quantized(0.25))
+    return g.model(g.mean(g.reshape(y, (1, 2, 1, 8)), (1, 2), quantization=quantized(0.125)))
 
 
 @st.composite

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from npu_alloc import VerificationError, load_target
+from npu_alloc import VerificationError
 from npu_alloc.allocators.bounds import live_bytes, lower_bound
 from npu_alloc.allocators.problem import Buffer, Interval, Overlap, Problem
 from npu_alloc.target.memory import Layout, MemoryType
@@ -26,7 +26,7 @@ class Tampered:
         (self.region,) = [
             r for r in self.plan.placement.regions if r.ranges.memory_type is memory_type
         ]
-        problem = self.region.ranges.problem
+        problem, self.bank = self.region.ranges.problem, self.region.ranges.bank
         self.buffers, self.overlaps = list(problem.buffers), list(problem.overlaps)
         self.offsets, self.slots = list(self.region.offsets), dict(self.region.ranges.slots)
         self.check()
@@ -54,7 +54,7 @@ class Tampered:
         problem = Problem(tuple(self.buffers), tuple(self.overlaps))
         region = replace(
             self.region,
-            ranges=replace(self.region.ranges, problem=problem, slots=self.slots),
+            ranges=replace(self.region.ranges, bank=self.bank, problem=problem, slots=self.slots),
             offsets=tuple(self.offsets),
             size=problem.top(self.offsets),
             lower_bound=lower_bound(problem),
@@ -65,7 +65,8 @@ class Tampered:
             for r in self.plan.placement.regions
         ]
         placement = replace(self.plan.placement, schedule=self.schedule, regions=tuple(regions))
-        verify(placement, target or self.plan.target, cpu_alignment)
+        program, terms = self.plan.placement.schedule.program, self.plan.terms
+        verify(placement, program, terms, target or self.plan.target, cpu_alignment)
 
     def fails(self, check, evidence="", **arguments):
         with pytest.raises(VerificationError) as caught:
@@ -97,7 +98,12 @@ def test_cpu_alignment_is_worked_out_from_the_passes(cascaded):
 
 def test_capacity():
     plan = Tampered(bottleneck(), MemoryType.SCRATCH_FAST, target="ethos-u65-256")
-    plan.fails("capacity", target=load_target("ethos-u65-256", arena_cache_size=4096))
+    bank = replace(plan.region.ranges.bank, size=4096)
+    plan.plan = replace(
+        plan.plan, terms=replace(plan.plan.terms, banks=(bank, plan.plan.terms.arena))
+    )
+    plan.bank = bank
+    plan.fails("capacity", "of 4096 B")
 
 
 def test_overlap_names_both_buffers(cascaded):

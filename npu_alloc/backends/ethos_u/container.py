@@ -13,8 +13,8 @@ from tflite_frontend.operations import Engine
 from tflite_frontend.operators import traits
 from tflite_frontend.passes import Pass
 
-from ...records import Placement
-from ...target.description import Target
+from ...records import Plan, Purpose
+from ...sizes import round_up
 from ...target.memory import BUFFER_ALIGNMENT
 from ...version import VERSION
 
@@ -30,6 +30,8 @@ class Container:
     """By the subgraph and position of their ethos-u operators."""
     originals: dict[tuple[int, int], int]
     """Likewise, each CPU operator's position in the original subgraph."""
+    indices: dict[int, int]
+    """The id of each tensor that it lists -> its index in its new subgraph."""
 
 
 @dataclass(slots=True)
@@ -53,26 +55,25 @@ def is_npu(stretch: Stretch) -> bool:
 
 
 def build_container(
-    original: Model,
-    placement: Placement,
-    target: Target,
-    payloads: Mapping[Stretch, bytes],
-    constants: bytes,
+    plan: Plan, payloads: Mapping[Stretch, bytes] | None = None, constants: bytes = b""
 ) -> Container:
+    """With no `payloads`, the streams are empty."""
+    original, placement = plan.model, plan.placement
     stretches, originals = {}, {}
     builders = []
     for number, body in enumerate(placement.schedule.program.bodies):
-        builder = _SubgraphBuilder(original, number, placement, target, constants)
+        builder = _SubgraphBuilder(plan, number, constants)
         parts = find_stretches(body)
         for position, (part, ends) in enumerate(zip(parts, builder.ends(parts), strict=True)):
             if is_npu(part):
-                builder.add_stream(ends, payloads[part])
+                builder.add_stream(ends, payloads[part] if payloads else b"")
                 stretches[number, position] = part
             else:
                 builder.add_operator(part[0].operators[0])
                 originals[number, position] = part[0].operators[0]
         builders.append(builder)
-    builders[0].hold_state()
+    builders[0].hold()
+    builders[0].span_arena()
     signatures = tuple(_signature(entry, builders) for entry in original.signatures)
     model = replace(
         original,
@@ -81,27 +82,30 @@ def build_container(
         description=f"{original.description} Compiled by npu-alloc {VERSION}.".strip(),
     )
     offsets = [offset for builder in builders for offset in builder.offsets]
-    return Container(with_offline_plan(model, offsets), stretches, originals)
+    indices = {t: index for builder in builders for t, index in builder.indices.items()}
+    return Container(with_offline_plan(model, offsets), stretches, originals, indices)
 
 
 class _SubgraphBuilder:
     """Takes in a tensor when something first names it, so those that nothing uses are dropped."""
 
-    def __init__(
-        self, original: Model, number: int, placement: Placement, target: Target, constants: bytes
-    ) -> None:
+    def __init__(self, plan: Plan, number: int, constants: bytes) -> None:
+        original, placement = plan.model, plan.placement
         self.graph = original.subgraphs[number]
         self.first_id = original.first_tensor_id(number)
         self.offsets: list[int] = []
         self._program = placement.schedule.program
         self._placement = placement
-        self._target = target
+        self._target = plan.target
         self._constants = constants
         self._tensors: list[Tensor] = []
-        self._indices: dict[int, int] = {}
+        self.indices: dict[int, int] = {}
         self._unfinished: dict[int, int] = {}
         self._operators: list[Operator] = []
         self._shared: tuple[int, ...] = ()
+        owners = {self._program.owners.get(tensor, tensor) for tensor in plan.terms.preserved}
+        lasting = sorted(owners - self._program.state) if not number else []
+        self._preserved = [tensor for tensor in lasting if self._offset(tensor) is not None]
         self._inputs, self._outputs = self._own(self.graph.inputs), self._own(self.graph.outputs)
 
     def finish(self) -> Subgraph:
@@ -110,19 +114,20 @@ class _SubgraphBuilder:
 
     def index_of(self, tensor: int) -> int:
         """From a tensor's id to its index in the new subgraph."""
-        if tensor not in self._indices:
+        if tensor not in self.indices:
             record = self._program.tensors[tensor]
             offset = self._offset(tensor)
             if offset is None:
                 # An LSTM's intermediates hold no data, but the runtime would find them room.
                 offset = 0 if self._program.needs_arena(tensor) else -1
-            self._indices[tensor] = self._add(record, offset)
-        return self._indices[tensor]
+            self.indices[tensor] = self._add(record, offset)
+        return self.indices[tensor]
 
     def ends(self, parts: Sequence[Stretch]) -> list[_Ends]:
         """What each stretch needs, and what it makes that is used after it, views included."""
         on_cpu = [self.graph.operators[part[0].operators[0]] for part in parts if not is_npu(part)]
         seen = {*self.graph.outputs, *(index for op in on_cpu for index in op.present_inputs)}
+        seen.update(self._preserved)
         made = {index for op in on_cpu for index in op.outputs}
         owners = self._program.owners
         makers: dict[int, int] = {}
@@ -178,35 +183,52 @@ class _SubgraphBuilder:
             )
         )
 
-    def hold_state(self) -> None:
-        """Keep the runtime from lending a variable's bytes to a kernel as scratch.
+    def hold(self) -> None:
+        """Keep the runtime from lending lasting bytes to a kernel as scratch.
 
-        It takes a tensor to be dead after its last reader. The scratch tensor covers the whole
-        arena until the last ethos-u operator. Beyond that, a RESHAPE onto itself at the very
-        end reads the variable's bytes, and does no work.
+        It takes a tensor to be dead after its last reader, and knows nothing of reserved bytes.
+        The scratch tensor covers the whole arena until the last ethos-u operator. Beyond that, a
+        RESHAPE onto itself at the very end reads those bytes, and does no work.
         """
-        risky = [
-            position
-            for position, op in enumerate(self._operators)
-            if traits(op.kind).may_take_scratch
-        ]
+        risky = [at for at, op in enumerate(self._operators) if traits(op.kind).may_take_scratch]
         rest = self._operators[risky[-1] :] if risky else []
         if not rest or (self._shared and self._shared[1] in rest[0].inputs):
             return
-        held = {index for op in rest for index in op.present_inputs} | set(self._outputs)
+        held = {i for op in rest for i in op.present_inputs + op.outputs} | set(self._outputs)
         for tensor in sorted(self._program.state):
-            offset = self._offset(tensor)
-            if offset is not None and self._indices.get(tensor) not in held:
-                record = self._program.tensors[tensor]
-                shape = (record.size_bytes,)
-                source, result = (
-                    self._add(Tensor(f"{record.name}/{label}", shape, DataType.INT8), offset)
-                    for label in ("bytes", "kept")
-                )
-                options = {"new_shape": shape}
-                self._operators.append(
-                    Operator("RESHAPE", (source,), (result,), options, "ReshapeOptions")
-                )
+            offset, record = self._offset(tensor), self._program.tensors[tensor]
+            if offset is not None and self.indices.get(tensor) not in held:
+                self._hold_bytes(record.name, offset, record.size_bytes)
+        for tensor in self._preserved:
+            if self.index_of(tensor) not in held:
+                self._read_in_place(self.index_of(tensor))
+        arena, spans = self._placement.arena, list[range]()
+        for buffer, purpose in zip(
+            arena.ranges.problem.buffers, arena.ranges.purposes, strict=True
+        ):
+            if purpose is Purpose.RESERVED and (start := buffer.fixed_offset) is not None:
+                first = spans.pop().start if spans and spans[-1].stop == start else start
+                spans.append(range(first, start + buffer.size))
+        for span in spans:
+            self._hold_bytes(f"reserved_{span.start}", span.start, len(span))
+
+    def span_arena(self) -> None:
+        """Where no tensor ends at its top, one that nothing uses makes the runtime take it all."""
+        arena = self._placement.arena
+        tensors, slots = self._program.tensors, arena.ranges.slots
+        ends = (arena.offsets[slot.buffer] + tensors[t].size_bytes for t, slot in slots.items())
+        if not self._shared and round_up(max(ends, default=0), BUFFER_ALIGNMENT) < arena.size:
+            self._add(Tensor("arena", (arena.size,), DataType.UINT8), 0)
+
+    def _hold_bytes(self, name: str, offset: int, size: int) -> None:
+        """A tensor that nothing makes is live from the start."""
+        self._read_in_place(self._add(Tensor(f"{name}/bytes", (size,), DataType.INT8), offset))
+
+    def _read_in_place(self, source: int) -> None:
+        record = self._tensors[source]
+        kept = Tensor(f"{record.name}/kept", (record.elements,), record.dtype, record.quantization)
+        result, options = self._add(kept, self.offsets[source]), {"new_shape": kept.shape}
+        self._operators.append(Operator("RESHAPE", (source,), (result,), options, "ReshapeOptions"))
 
     def _output(self, tensor: int, is_unfinished: bool) -> int:
         """A tensor of the file has one maker, so until its last the bytes go by other names."""
@@ -239,7 +261,7 @@ class _SubgraphBuilder:
         scratch = add("scratch", self._placement.arena.size)
         if not self._target.has_dedicated_cache:
             return read_only, scratch, scratch
-        return read_only, scratch, add("scratch_fast", self._placement.sram.size)
+        return read_only, scratch, add("scratch_fast", self._placement.cache_bytes)
 
     def _own(self, indices: Iterable[int]) -> tuple[int, ...]:
         return tuple(self.index_of(self.first_id + index) for index in indices)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
 from typing import Any
 
-from ...records import Outcome, Placement, Plan, Purpose, Region
+from ...records import Outcome, Plan, Purpose, Region
 from ...target.memory import Area
 from ..entries import Entry, entries, own_sram, peak_step, storage, time_axis
 from ..text import printable
@@ -22,11 +22,10 @@ _KINDS = {
 
 
 def drawing_data(plan: Plan, front: Sequence[Outcome]) -> dict[str, Any]:
-    placement, sram = plan.placement, Area.SRAM.value
+    placement = plan.placement
     steps = placement.schedule.steps
     edges = [0, *accumulate(len(step.passes) for step in steps)]
-    regions = sorted(placement.regions, key=lambda region: region is not placement.sram)
-    limit = plan.memory[sram].capacity
+    regions = sorted(placement.regions, key=lambda region: region.ranges.area is not Area.SRAM)
     return {
         "passes": [
             {
@@ -44,22 +43,33 @@ def drawing_data(plan: Plan, front: Sequence[Outcome]) -> dict[str, Any]:
         ],
         "axis": [round(time, 5) for time in time_axis(placement)],
         "peak": peak_step(placement),
-        "limit": None
-        if limit is None
-        else {
-            "bytes": limit,
-            "name": "budget" if limit == plan.options.budget(sram) else "arena cache size",
-        },
-        "memories": [_memory(placement, region, edges) for region in regions],
+        "limit": _limit(plan, placement.sram),
+        "memories": [_memory(plan, region, edges) for region in regions],
         "front": [_point(outcome) for outcome in front],
         "plan": _point(plan.outcome),
     }
 
 
-def _memory(placement: Placement, region: Region, edges: Sequence[int]) -> dict[str, Any]:
+def _limit(plan: Plan, region: Region) -> dict[str, Any] | None:
+    """The line that is drawn across a map. That of all SRAM holds if it is in one piece."""
+    if region is not plan.placement.sram:
+        size = region.ranges.bank.size
+        return None if size is None else {"bytes": size, "name": "size"}
+    if (limit := plan.memory[Area.SRAM.value].capacity) is None:
+        return None
+    names = {
+        plan.target.arena_cache_size: "arena cache size",
+        plan.options.budget(Area.SRAM.value): "budget",
+    }
+    return {"bytes": limit, "name": names.get(limit, "size")}
+
+
+def _memory(plan: Plan, region: Region, edges: Sequence[int]) -> dict[str, Any]:
+    placement, bank = plan.placement, region.ranges.bank
     listed, ranges = entries(placement, region), region.ranges
     return {
-        "name": f"{ranges.area.value} ({ranges.memory_type.value})",
+        "name": f"{bank.area.value} ({bank.name if bank.origin else bank.label})",
+        "limit": _limit(plan, region),
         "size": region.size,
         "exact": not ranges.is_estimate,
         "peak": None if ranges.memory_type.is_permanent else peak_step(placement, region),

@@ -50,9 +50,9 @@ function paintMap(plot) {
     const peak = data.steps[memory.peak];
     const top = peak && column([peak.start, peak.stop]);
     if (top) plot.fill([top[0], MARGIN.top - 6, Math.max(top[2], 3), 3], "peak");
-    if (memory === data.memories[0] && data.limit) {
-      const [{ start, stop }, level] = [memory.addresses, data.limit.bytes];
-      if (start < level && level <= stop) plot.level(level, limitText());
+    if (memory.limit) {
+      const [{ start, stop }, level] = [memory.addresses, memory.limit.bytes];
+      if (start < level && level <= stop) plot.level(level, limitText(memory.limit));
     }
     if (view.pass !== null) plot.outline(column([view.pass, view.pass + 1]), "focus", 2);
     for (const box of view.buffer ? boxesOf(view.buffer) : []) plot.outline(box, "ink", 2.5);

@@ -140,4 +140,4 @@ function passLabel(time) {
   return [shortened(operatorOf(index), 21), (start + stop) / 2];
 }
 
-const limitText = () => `${data.limit.name}, ${bytes(data.limit.bytes)}`;
+const limitText = (limit = data.limit) => `${limit.name}, ${bytes(limit.bytes)}`;

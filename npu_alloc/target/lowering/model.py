@@ -51,15 +51,22 @@ class LoweredModel:
     cpu_operators: tuple[CpuOperator, ...]
 
 
-def lower_model(model: Model, ignored: Collection[str] = ()) -> LoweredModel:
+def lower_model(
+    model: Model,
+    ignored: Collection[str] = (),
+    stored: Collection[int] = (),
+    preserved: Sequence[int] = (),
+) -> LoweredModel:
+    """The `stored` tensors must reach memory, and the `preserved` ones outlast the run too."""
     tensors = model.tensors_by_id()
     parts = [
-        _SubgraphLowering(model, index, tensors, ignored) for index in range(len(model.subgraphs))
+        _SubgraphLowering(model, index, tensors, ignored, stored)
+        for index in range(len(model.subgraphs))
     ]
     bodies = [part.run() for part in parts]
     owners = {view: owner for part in parts for view, owner in part.owners.items()}
     state = frozenset(part.first_id + index for part in parts for index in part.state)
-    timeline = build_timeline(model, bodies, owners)
+    timeline = build_timeline(model, bodies, owners, [t for t in preserved if t not in state])
     program = Program(tuple(tensors), timeline, tuple(bodies), owners, state)
     on_cpu = tuple(operator for part in parts for operator in part.cpu_operators())
     total = sum(len(graph.operators) for graph in model.subgraphs)
@@ -68,7 +75,12 @@ def lower_model(model: Model, ignored: Collection[str] = ()) -> LoweredModel:
 
 class _SubgraphLowering:
     def __init__(
-        self, model: Model, index: int, tensors: list[Tensor], ignored: Collection[str]
+        self,
+        model: Model,
+        index: int,
+        tensors: list[Tensor],
+        ignored: Collection[str],
+        stored: Collection[int],
     ) -> None:
         self._graph = model.subgraphs[index]
         self._index = index
@@ -80,6 +92,7 @@ class _SubgraphLowering:
         self.first_id = first = model.first_tensor_id(index)
         self.owners = {first + view: first + owner for view, owner in self._views.items()}
         self.state = find_state(self._graph)
+        self._stored = {self.owners.get(tensor, tensor) for tensor in stored}
 
     def run(self) -> tuple[Pass, ...]:
         pads = [pad for pad in find_foldable_pads(self._graph) if self._can_fold(pad)]
@@ -92,7 +105,7 @@ class _SubgraphLowering:
             elif position not in self._lowered:
                 self._lower(position, folded.get(position))
         self._place_views(views)
-        outputs = {view.tensor for view in self._whole(self._graph.outputs)}
+        outputs = {view.tensor for view in self._whole(self._graph.outputs)} | self._stored
         self._drop_shape_arithmetic(outputs)
         rule = partial(fuse, self._tensors)
         return pack_passes(self._graph, self._index, self._lowered, self._tensors, outputs, rule)
@@ -120,6 +133,8 @@ class _SubgraphLowering:
         return context
 
     def _can_fold(self, pad: FoldedPad) -> bool:
+        if self.first_id + self._graph.operators[pad.operator].outputs[0] in self._stored:
+            return False
         try:
             self._context(pad.operator)
             for reader in pad.readers:

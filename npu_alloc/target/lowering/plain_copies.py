@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from tflite_frontend.forwarding import forwarded
+from tflite_frontend.forwarding import MayMerge, forwarded
 from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import Engine, Operation
 from tflite_frontend.program import Program
@@ -13,9 +13,9 @@ from tflite_frontend.program import Program
 from .arithmetic import Arithmetic, Rescale, limits_of
 
 
-def without_plain_copies(program: Program) -> Program:
+def without_plain_copies(program: Program, may_merge: MayMerge | None = None) -> Program:
     """The same object if no copy can go."""
-    return forwarded(program, partial(is_plain_copy, program.tensors))
+    return forwarded(program, partial(is_plain_copy, program.tensors), may_merge)
 
 
 def is_plain_copy(tensors: Sequence[Tensor], operation: Operation) -> bool:

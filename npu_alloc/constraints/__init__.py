@@ -1,0 +1,1 @@
+"""What users say of their board and their tensors, and what that asks of one model."""

@@ -1,0 +1,89 @@
+"""Joins the memories that users describe with those that the target has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..errors import InputError
+from ..sizes import least
+from ..target.description import Target
+from ..target.memory import (
+    ARENA,
+    BUFFER_ALIGNMENT,
+    CACHE,
+    ENGINES,
+    Area,
+    Bank,
+    MemoryType,
+    Reserved,
+)
+from .statements import Memory, listed
+
+
+def banks_of(memories: Sequence[Memory], target: Target) -> tuple[Bank, ...]:
+    """In order of preference. Where none is given, SRAM comes before DRAM."""
+    _check_names(memories)
+    own = {bank.name: bank for bank in target.banks}
+    roles = {memory.role for memory in memories}
+    ranked = [(memory.preference, _bank(memory, own, target)) for memory in memories]
+    ranked[:0] = [(None, bank) for role, bank in own.items() if role not in roles]
+    ranked.sort(key=lambda p: (math.inf if p[0] is None else p[0], p[1].area is not Area.SRAM))
+    arena = next(bank for _, bank in ranked if bank.is_arena)
+    # TFLite Micro makes room for the cache in the arena too.
+    return tuple(
+        replace(bank, size=least(bank.size, arena.size)) if bank.is_cache else bank
+        for _, bank in ranked
+    )
+
+
+def _check_names(memories: Sequence[Memory]) -> None:
+    seen: dict[str, Memory] = {}
+    for memory in memories:
+        for key in filter(None, {memory.name.lower(), memory.role}):
+            if (other := seen.setdefault(key, memory)) is not memory:
+                raise InputError(
+                    f"{other.origin} and {memory.origin} both describe "
+                    f"{f'the {key}' if key in (ARENA, CACHE) else memory.name}. Remove one."
+                )
+    further = [memory for memory in memories if not memory.role]
+    if further and ARENA not in seen:
+        raise InputError(
+            f"{further[0].origin}: none of the memories is the tensor arena. "
+            f'Add role = "{ARENA}" to the one that TFLite Micro is given.'
+        )
+
+
+def _bank(memory: Memory, own: dict[str, Bank], target: Target) -> Bank:
+    if memory.role and memory.role not in own:
+        raise InputError(
+            f"{memory.origin}: {memory.name} is the NPU's dedicated cache, but "
+            f"{target.memory_mode} has none. Make it an ordinary memory, or use --memory-mode "
+            "Dedicated_Sram."
+        )
+    area = Area(memory.area or Area.SRAM.value)
+    bank = own[memory.role] if memory.role else Bank(memory.name, area, MemoryType.BANK)
+    if memory.area and bank.area is not area:
+        raise InputError(
+            f"{memory.origin}: {memory.name} is in {area.value}, but {target.memory_mode} has the "
+            f"{memory.role} in {bank.area.value}. Leave out its area, or use another --memory-mode."
+        )
+    engines = tuple(e for e in ENGINES if e in listed(memory.engines or ENGINES))
+    if bank.area not in target.timing and "NPU" in engines:
+        raise InputError(
+            f"{memory.origin}: the NPU has no port to {area.value} in {target.system_config}. "
+            f'Give {memory.name} engines = ["CPU"], or use another --system-config.'
+        )
+    return replace(
+        bank,
+        name=memory.name,
+        size=least(bank.size, None if memory.size is None else int(memory.size)),
+        alignment=max(int(memory.alignment or 0), BUFFER_ALIGNMENT),
+        engines=engines,
+        reserved=tuple(
+            Reserved(int(start), int(stop), "reserved", memory.origin)
+            for start, stop in memory.reserved
+        ),
+        origin=memory.origin,
+    )

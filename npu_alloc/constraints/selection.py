@@ -1,0 +1,209 @@
+"""Finds the tensors that each rule is about."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+
+from tflite_frontend.graph import Model
+from tflite_frontend.passes import operator_name
+from tflite_frontend.simplify import find_state
+
+from ..errors import InputError, choose
+from ..target.memory import ARENA, CACHE, Bank
+from .statements import INPUT, OUTPUT, SELECTORS, STATE, Rule, TensorInfo, listed
+from .terms import Claim
+
+_SUGGESTIONS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A tensor that takes working memory."""
+
+    id: int
+    info: TensorInfo
+    subgraph: int
+    position: int | None
+    """Of the operator that makes it."""
+
+
+class Catalogue:
+    def __init__(self, path: str, model: Model) -> None:
+        self.path, self.model = path, model
+        self.name = os.path.basename(path)
+        self.candidates = {found.id: found for found in self._candidates()}
+        self._named: dict[str, list[Candidate]] = defaultdict(list)
+        for candidate in self.candidates.values():
+            self._named[candidate.info.name].append(candidate)
+
+    def is_called(self, name: str) -> bool:
+        """By the end of its path, with or without the suffix."""
+        path, name = (f"/{text}".replace("\\", "/").lower() for text in (self.path, name))
+        return path.endswith(name) or os.path.splitext(path)[0].endswith(name)
+
+    def matching(self, rule: Rule) -> list[Candidate]:
+        found: Iterable[Candidate] = self.candidates.values()
+        if rule.name is not None:
+            found = (c for name in listed(rule.name) for c in self._named.get(name, ()))
+        for key in SELECTORS:
+            if wanted := listed(getattr(rule, key)):
+                found = [c for c in found if any(_matches(key, word, c.info) for word in wanted)]
+        return list(found)
+
+    def claims(self, rule: Rule) -> Iterator[Claim]:
+        found = self.matching(rule)
+        source = self._source(rule) if found else None
+        for candidate in found:
+            _check_applies(rule, candidate)
+            yield Claim(candidate.id, rule, source)
+
+    def _source(self, rule: Rule) -> int | None:
+        if rule.relative_to is None:
+            return None
+        found = self._named.get(rule.relative_to, [])
+        if not found:
+            raise _unmatched(rule, "name", rule.relative_to, [self])
+        if len(found) > 1:
+            raise InputError(
+                f"{rule.origin}: {len(found)} tensors of {self.name} are called "
+                f"{rule.relative_to!r}. Place it relative to another, or give both an offset."
+            )
+        return found[0].id
+
+    def _candidates(self) -> Iterator[Candidate]:
+        for number, graph in enumerate(self.model.subgraphs):
+            makers = {index: at for at, op in enumerate(graph.operators) for index in op.outputs}
+            first, roles = self.model.first_tensor_id(number), {STATE: set(find_state(graph))}
+            if not number:
+                roles = {INPUT: set(graph.inputs), OUTPUT: set(graph.outputs), **roles}
+            for index in sorted({*graph.inputs, *makers, *roles[STATE]}):
+                tensor, at = graph.tensors[index], makers.get(index)
+                if tensor.size_bytes and not tensor.is_constant:
+                    info = TensorInfo(
+                        model=self.name,
+                        name=tensor.label(first + index),
+                        shape=tensor.shape,
+                        dtype=str(tensor.dtype),
+                        size=tensor.size_bytes,
+                        roles=tuple(role for role, members in roles.items() if index in members),
+                        operator=None if at is None else operator_name(graph, number, at),
+                    )
+                    yield Candidate(first + index, info, number, at)
+
+
+def with_proper_names(rule: Rule, banks: Sequence[Bank]) -> Rule:
+    """Memories as their banks spell them. The arena and the cache go by their roles too."""
+    names = {bank.name: bank.name for bank in banks}
+    for bank in (bank for bank in banks if not bank.is_further):
+        if (role := ARENA if bank.is_arena else CACHE) != bank.name.lower():
+            names[role] = bank.name
+    try:
+        memory, avoid = (
+            tuple(names[choose(name, names, "memory")] for name in listed(given))
+            for given in (rule.memory, rule.avoid)
+        )
+    except InputError as error:
+        raise InputError(f"{rule.origin}: {error}") from None
+    return replace(rule, memory=memory[0] if memory else None, avoid=avoid or None)
+
+
+def check_matches(rule: Rule, catalogues: Sequence[Catalogue]) -> None:
+    """Each name, pattern, role and operator of the rule must match in one of the models."""
+    for key in SELECTORS:
+        for word in listed(getattr(rule, key)):
+            alone = Rule(**{key: word}, padding=0, origin=rule.origin)  # type: ignore[arg-type]
+            if not any(catalogue.matching(alone) for catalogue in catalogues):
+                raise _unmatched(rule, key, word, catalogues)
+    if not any(catalogue.matching(rule) for catalogue in catalogues):
+        keys = " and ".join(key for key in SELECTORS if getattr(rule, key) is not None)
+        raise InputError(
+            f"{rule.origin}: no one tensor matches the rule's {keys}. To choose the tensors that "
+            "match any of them, write a rule for each."
+        )
+
+
+def blankets_of(
+    claims: Iterable[Claim], candidates: Mapping[int, Candidate]
+) -> dict[tuple[int, int], tuple[Rule, ...]]:
+    """A rule for a class of tensors covers the temporaries of the operators that make them."""
+    found: dict[tuple[int, int], tuple[Rule, ...]] = defaultdict(tuple)
+    for claim in claims:
+        rule, candidate = claim.rule, candidates[claim.tensor]
+        if candidate.position is not None and not (rule.fixes or rule.name or rule.role):
+            found[candidate.subgraph, candidate.position] += (rule,)
+    return dict(found)
+
+
+def _matches(key: str, word: str, info: TensorInfo) -> bool:
+    if key == "pattern":
+        return _fits(word, info.name)
+    if key == "operator":
+        spelt = (info.operator or "").lower()
+        return bool(spelt) and word.strip().lower() in (spelt, spelt.rpartition(" #")[0])
+    return word == info.name if key == "name" else word in info.roles
+
+
+def _fits(pattern: str, name: str) -> bool:
+    """Only * and ? are special, as converters' names have brackets. It never backtracks."""
+    first, *others = (re.escape(piece).replace(r"\?", ".") for piece in pattern.split("*"))
+    at = 0
+    for number, piece in enumerate((first, *others)):
+        piece = r"\A" * (not number) + piece + r"\Z" * (number == len(others))
+        if not (found := re.compile(piece, re.DOTALL).search(name, at)):
+            return False
+        at = found.end()
+    return True
+
+
+def _check_applies(rule: Rule, candidate: Candidate) -> None:
+    info = candidate.info
+    if rule.external and {INPUT, OUTPUT}.isdisjoint(info.roles):
+        fault = "is no input or output of the model, so it cannot be external"
+    elif rule.external and STATE in info.roles:
+        fault = "is a variable, so it cannot be external"
+    elif rule.preserve and candidate.subgraph and STATE not in info.roles:
+        fault = (
+            f"is in subgraph {candidate.subgraph}, which need not run, so it cannot be preserved"
+        )
+    else:
+        return
+    raise InputError(f"{rule.origin}: {info.name!r} {fault}. Narrow the rule.")
+
+
+def _unmatched(rule: Rule, key: str, word: str, catalogues: Sequence[Catalogue]) -> InputError:
+    models = " or ".join(catalogue.name for catalogue in catalogues)
+    start = f"{rule.origin}: no tensor of {models}"
+    infos = [c.info for catalogue in catalogues for c in catalogue.candidates.values()]
+    if key == "role":
+        return InputError(f"{start} has the role {word}. Remove the rule.")
+    if key == "operator":
+        names = [info.operator for info in infos if info.operator]
+        names = names if "#" in word else [name.rpartition(" #")[0] for name in names]
+        return InputError(f"{start} is made by {word!r}. {_nearest(word, names)}")
+    for tensor in (t for catalogue in catalogues for t in catalogue.model.tensors_by_id()):
+        if tensor.name == word:
+            cause = "is a constant, which stays in the model's file"
+            return InputError(
+                f"{rule.origin}: {word!r} {cause if tensor.is_constant else 'is empty or unused'}. "
+                "Rules are for the tensors that a run writes: choose one of those."
+            )
+    names = [info.name for info in infos]
+    if key == "name":
+        hint = " For wildcards, use pattern." * ("*" in word)
+        return InputError(f"{start} is called {word!r}. {_nearest(word, names)}{hint}")
+    return InputError(f"{start} matches the pattern {word!r}. {_nearest(word, names)}")
+
+
+def _nearest(word: str, names: Iterable[str]) -> str:
+    """Converters' names are long, so one that holds the word comes before one that is like it."""
+    spelt = {name.lower(): name for name in names}
+    core = word.lower().replace("*", "")
+    found = sorted((name for name in spelt if core in name), key=len)
+    found += get_close_matches(core, spelt, _SUGGESTIONS, 0)
+    shown = [repr(spelt[name]) for name in dict.fromkeys(found)][:_SUGGESTIONS]
+    return f"The nearest: {', '.join(shown)}." if shown else "Remove the rule."

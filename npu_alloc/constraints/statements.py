@@ -1,0 +1,186 @@
+"""The constraints as users state them. docs/constraints.md describes each field.
+
+Every statement has an `origin`, the file and line that messages name it by.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from ..errors import InputError
+from ..target.memory import ARENA, CACHE, ENGINES, Area, MemoryType, check_alignment
+from . import values
+from .values import one_of, settle, several
+
+INPUT, OUTPUT, STATE = ROLES = "input", "output", "state"
+EXTERNAL = "external"
+SELECTORS = "name", "pattern", "role", "operator"
+_EFFECTS = "memory", "offset", "avoid", "relative_to", "preserve", "external", "padding"
+_TAKEN = {EXTERNAL, *(kind.value.lower() for kind in MemoryType)}
+
+Names = str | Sequence[str]
+Size = int | str
+
+
+def listed(names: Names | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A memory of the board."""
+
+    name: str
+    size: Size | None = field(default=None, kw_only=True)
+    role: str | None = field(default=None, kw_only=True)
+    area: str | None = field(default=None, kw_only=True)
+    alignment: Size | None = field(default=None, kw_only=True)
+    preference: int | None = field(default=None, kw_only=True)
+    engines: Names | None = field(default=None, kw_only=True)
+    reserved: Sequence[tuple[Size, Size]] = field(default=(), kw_only=True)
+    origin: str = field(default="", kw_only=True, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        readers: dict[str, values.Reader] = {
+            "name": _memory_name,
+            "size": values.size,
+            "role": one_of((ARENA, CACHE), "role"),
+            "area": one_of((Area.SRAM.value, Area.DRAM.value), "area"),
+            "alignment": _alignment,
+            "preference": values.whole_number,
+            "engines": several(one_of(ENGINES, "engine")),
+            "reserved": values.ranges,
+        }
+        settle(self, readers)
+        if (own := self.name.lower()) in (ARENA, CACHE):
+            if self.role not in (None, own):
+                raise InputError(f"{self.origin}: {self.name} is not the {own}. Rename it.")
+            object.__setattr__(self, "role", own)
+        for _, stop in self.reserved:
+            if self.size is not None and int(stop) > int(self.size):
+                raise InputError(
+                    f"{self.origin}: a reserved range ends at {stop:,}, beyond the {self.size:,} B "
+                    f"of {self.name}. Count from the start of the memory."
+                )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """What is asked of the tensors that all its selectors match."""
+
+    name: Names | None = None
+    pattern: Names | None = None
+    role: Names | None = None
+    operator: Names | None = None
+    model: str | None = None
+    memory: str | None = None
+    offset: Size | None = None
+    avoid: Names | None = None
+    relative_to: str | None = None
+    preserve: bool | None = None
+    external: bool | None = None
+    padding: Size | None = None
+    origin: str = field(default="", compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        readers: dict[str, values.Reader] = {
+            **dict.fromkeys(("name", "pattern", "operator", "avoid"), several(values.text)),
+            **dict.fromkeys(("model", "memory", "relative_to"), values.text),
+            **dict.fromkeys(("preserve", "external"), values.flag),
+            "role": several(one_of(ROLES, "role")),
+            "offset": values.offset if self.relative_to is None else values.distance,
+            "padding": values.offset,
+        }
+        settle(self, readers)
+        for keys, fault in ((SELECTORS, "chooses no tensors"), (_EFFECTS, "asks for nothing")):
+            if all(getattr(self, key) is None for key in keys):
+                raise InputError(f"{self.origin}: the rule {fault}. Add one of: {', '.join(keys)}.")
+
+    @property
+    def pin(self) -> int | None:
+        """The offset in its memory, if it gives one."""
+        return None if self.offset is None or self.relative_to is not None else int(self.offset)
+
+    @property
+    def fixes(self) -> bool:
+        """Whether its tensors must be stored whole, as the model has them."""
+        is_placed = self.offset is not None or self.relative_to is not None
+        return bool(is_placed or self.preserve or self.external)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Feed:
+    """One model's output is a later model's input, in the same bytes."""
+
+    from_model: str
+    to_model: str
+    output: str | None = None
+    input: str | None = None
+    origin: str = field(default="", compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        settle(self, dict.fromkeys(("from_model", "to_model", "output", "input"), values.text))
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    """What a function that makes rules is told of a tensor."""
+
+    model: str
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    size: int
+    roles: tuple[str, ...]
+    operator: str | None
+    """The one that makes it, as in "CONV_2D #3"."""
+
+
+RuleMaker = Callable[[Sequence[TensorInfo]], Iterable[Rule]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constraints:
+    """A board's memories, and the rules for the tensors of the models that run on it."""
+
+    memories: Sequence[Memory] = ()
+    rules: Sequence[Rule] = ()
+    feeds: Sequence[Feed] = ()
+    functions: Sequence[RuleMaker] = ()
+
+    def __post_init__(self) -> None:
+        for key, kind in (
+            ("memories", Memory),
+            ("rules", Rule),
+            ("feeds", Feed),
+            ("functions", None),
+        ):
+            given = getattr(self, key)
+            items = tuple(given) if isinstance(given, Iterable) else (given,)
+            for item in items:
+                if not (isinstance(item, kind) if kind else callable(item)):
+                    wanted = kind.__name__ if kind else "function"
+                    raise InputError(f"{key} holds {item!r}. Give a list, each a {wanted}.")
+            object.__setattr__(self, key, items)
+
+    def __bool__(self) -> bool:
+        return any((self.memories, self.rules, self.feeds, self.functions))
+
+
+def _memory_name(value: object) -> str:
+    name = values.text(value)
+    if not re.fullmatch(r"[A-Za-z]\w{0,31}", name, re.ASCII):
+        raise InputError(
+            f"{name!r} cannot be part of a C macro. Use up to 32 letters, digits and "
+            "underscores, with a letter first."
+        )
+    if name.lower() in _TAKEN:
+        raise InputError(f"reports use {name!r} for something else. Choose another name.")
+    return name
+
+
+def _alignment(value: object) -> int:
+    check_alignment(values.size(value), 1, "it")
+    return values.size(value)

@@ -1,0 +1,101 @@
+"""Reads the values in a statement, which come from TOML or from a caller, in any type."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any, TypeVar
+
+from ..errors import InputError, choose
+from ..sizes import parse_size
+
+T = TypeVar("T")
+Reader = Callable[[Any], object]
+
+FARTHEST = 1 << 28
+"""Offsets stay below this. One that does not is surely an address."""
+_FRAMES_TO_THE_CALLER = 3  # This module's, __post_init__ and __init__.
+
+
+def settle(statement: Any, readers: Mapping[str, Reader]) -> None:
+    """Give a frozen record its origin, and put each field that is set into its one form."""
+    if not statement.origin:
+        frame = inspect.currentframe()
+        for _ in range(_FRAMES_TO_THE_CALLER):
+            frame = frame and frame.f_back
+        origin = f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "the constraints"
+        object.__setattr__(statement, "origin", origin)
+    for key, read in readers.items():
+        if (value := getattr(statement, key)) is not None:
+            try:
+                object.__setattr__(statement, key, read(value))
+            except InputError as error:
+                raise InputError(f"{statement.origin}: {key}: {error}") from None
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{value!r} is not text. Write it in quotes.")
+    return value
+
+
+def flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{value!r} is neither true nor false. Write one of those, unquoted.")
+    return value
+
+
+def whole_number(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputError(f"{value!r} is not a whole number. Write it like 1, unquoted.")
+    return int(value)
+
+
+def size(value: Any) -> int:
+    return parse_size(value)
+
+
+def offset(value: object) -> int:
+    if (found := size(value)) >= FARTHEST:
+        raise InputError(
+            f"{found:#x} is beyond the limit of {FARTHEST >> 20} MiB. Count from the start of the "
+            "memory, not from address 0."
+        )
+    return found
+
+
+def distance(value: object) -> int:
+    spelt = str(value).strip()
+    return -offset(spelt[1:]) if spelt.startswith("-") else offset(value)
+
+
+def one_of(choices: Iterable[str], what: str) -> Callable[[object], str]:
+    return lambda value: choose(text(value), choices, what)
+
+
+def several(read: Callable[[Any], T]) -> Callable[[object], tuple[T, ...]]:
+    """One value stands for a list of one."""
+
+    def read_all(value: Any) -> tuple[T, ...]:
+        is_list = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+        values = tuple(map(read, value if is_list else [value]))
+        if not values:
+            raise InputError("the list is empty. Fill it, or leave the key out.")
+        return values
+
+    return read_all
+
+
+def ranges(value: object) -> tuple[tuple[int, int], ...]:
+    form = 'Write it like [[0, 256], ["60K", "64K"]]: the start and the end of each range.'
+    if not isinstance(value, list | tuple):
+        raise InputError(f"{value!r} is not a list. {form}")
+    found = []
+    for pair in value:
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            raise InputError(f"{pair!r} is not a range. {form}")
+        found.append((offset(pair[0]), offset(pair[1])))
+        if found[-1][0] >= found[-1][1]:
+            raise InputError(f"{list(pair)} does not end after it starts. {form}")
+    return tuple(found)

@@ -1,0 +1,98 @@
+"""What the reports say of memories, rules and lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..records import Plan
+from ..target.memory import Area, Bank
+from .text import shortened, wrapped
+
+_LISTED = 3
+_NAME_WIDTH = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Spot:
+    """A tensor that a rule fixes, preserves or leaves to the application. These are JSON keys."""
+
+    name: str
+    size: int
+    padding: int
+    memory: str | None
+    offset: int | None
+    """Both are None for an external tensor."""
+    preserved: bool
+
+
+def spots_of(plan: Plan) -> dict[int, Spot]:
+    """By tensor id."""
+    program, preserved = plan.placement.schedule.program, set(plan.terms.preserved)
+    padding: dict[int, int] = {}
+    for claim in plan.terms.claims_in(program):
+        padding[claim.tensor] = max(padding.get(claim.tensor, 0), int(claim.rule.padding or 0))
+    spots = {}
+    for tensor in sorted(plan.terms.fixed):
+        record, place = program.tensors[tensor], plan.placement.find(tensor)
+        extra = padding.get(program.owners.get(tensor, tensor), 0)
+        memory, offset = (place[0].name, place[1]) if place else (None, None)
+        is_preserved = tensor in preserved
+        spots[tensor] = Spot(
+            record.label(tensor), record.size_bytes, extra, memory, offset, is_preserved
+        )
+    return spots
+
+
+def board_json(plan: Plan) -> dict[str, Any]:
+    placement = plan.placement
+    return {
+        "memories": [
+            bank_json(region.ranges.bank)
+            | {
+                "used": placement.reserved(region),
+                "reserved": [asdict(span) for span in region.ranges.bank.reserved],
+            }
+            for region in placement.working
+        ],
+        "placed": [asdict(spot) for spot in spots_of(plan).values()],
+        "lanes": plan.lanes and asdict(plan.lanes),
+    }
+
+
+def bank_json(bank: Bank) -> dict[str, Any]:
+    return {
+        "name": bank.name,
+        "area": bank.area.value,
+        "type": bank.memory_type.value,
+        "size": bank.size,
+        "alignment": bank.alignment,
+        "engines": list(bank.engines),
+    }
+
+
+def board_lines(plan: Plan) -> Iterator[str]:
+    spots = spots_of(plan).values()
+    for title, found in (
+        ("Preserved", [spot for spot in spots if spot.preserved and spot.memory]),
+        ("External, and not counted", [spot for spot in spots if not spot.memory]),
+    ):
+        if found:
+            rest = f"; {len(found) - _LISTED} more in --json" * (len(found) > _LISTED)
+            yield from wrapped(f"{title}: {'; '.join(map(_described, found[:_LISTED]))}{rest}")
+    if lanes := plan.lanes:
+        size = f"{abs(lanes.extra_bytes):,} B {'less' if lanes.extra_bytes < 0 else 'more'} SRAM"
+        cycles = f"~{abs(lanes.cycles_saved):,} cycles"
+        gain = f"{'add' if lanes.cycles_saved < 0 else 'save'} {cycles}"
+        if lanes.used:
+            yield f"Lanes keep DMA's buffers apart: they take {size} and {gain} (see --no-lanes)"
+        else:
+            has_limit = plan.memory[Area.SRAM.value].capacity is not None
+            state = "No lanes for DMA's buffers" if has_limit else "Lanes need --max Sram=SIZE"
+            yield f"{state}: they would take {size} and {gain}"
+
+
+def _described(spot: Spot) -> str:
+    where = f" at offset {spot.offset:,} of {spot.memory}" if spot.memory else ""
+    return f"'{shortened(spot.name, _NAME_WIDTH)}', {spot.size:,} B{where}"

@@ -1,0 +1,84 @@
+"""What the reports add for a shared arena."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from ..shared_records import Link, SharedPlan
+from .board import bank_json
+from .text import printable, shortened, table
+from .verdicts import figure
+
+_KEPT_SHOWN = 8
+_NAME_WIDTH = 36
+
+
+def shared_summary(shared: SharedPlan) -> list[str]:
+    names = shared.names
+    rows = [["Memory, in bytes", "Shared", "Separate", "Saved"]]
+    for bank, use in shared.banks:
+        saved = use.separate - use.used
+        share = f" ({saved / use.separate:.0%})" if saved else ""
+        sizes = (figure(size, use.exact) for size in (use.used, use.separate))
+        rows.append([f"{bank.name} ({bank.area.value})", *sizes, f"{saved:,}{share}"])
+    lines = [printable(f"Shared arena, for {', then '.join(names)}"), "", *table(rows, "<>>>"), ""]
+    kept = [
+        (
+            "",
+            f"{k.size:,} B",
+            f"at {k.offset:,} of {k.memory}",
+            k.reason,
+            _named(k.name, names[k.model]),
+        )
+        for k in shared.kept[:_KEPT_SHOWN]
+    ]
+    if rest := shared.kept[_KEPT_SHOWN:]:
+        kept.append(("", f"{sum(k.size for k in rest):,} B", f"in {len(rest)} more", "", ""))
+    if kept:
+        lines += ["Kept while the other models run:", *table(kept, "<><<<"), ""]
+    if feeds := [_feed(shared, link) for link in shared.links]:
+        lines.append("Fed with no copy:")
+        for feed in feeds:
+            ends = (
+                _named(feed["output"], feed["from_model"]),
+                _named(feed["input"], feed["to_model"]),
+            )
+            lines.append(f"  {' -> '.join(ends)}, at {feed['offset']:,} of {feed['memory']}")
+        lines.append("")
+    once = ", and the reserved bytes once" * bool(shared.reserved)
+    return [*lines, f"Separate is each model planned by itself with the same flags{once}."]
+
+
+def shared_json(shared: SharedPlan) -> dict[str, Any]:
+    """The keys beside "models"."""
+    return {
+        "memory": {area: asdict(use) for area, use in shared.memory.items()},
+        "operators": {
+            engine: sum(plan.operators[engine] for plan in shared.plans)
+            for engine in ("npu", "cpu")
+        },
+        "shared_arena": {
+            "memories": [bank_json(bank) | asdict(use) for bank, use in shared.banks],
+            "kept": [asdict(kept) | {"model": shared.names[kept.model]} for kept in shared.kept],
+            "feeds": [_feed(shared, link) for link in shared.links],
+        },
+    }
+
+
+def _feed(shared: SharedPlan, link: Link) -> dict[str, Any]:
+    source, target = shared.plans[link.source], shared.plans[link.target]
+    place = source.placement.find(link.output)
+    assert place
+    return {
+        "from_model": shared.names[link.source],
+        "output": source.model.subgraphs[0].tensors[link.output].name,
+        "to_model": shared.names[link.target],
+        "input": target.model.subgraphs[0].tensors[link.input].name,
+        "memory": place[0].name,
+        "offset": place[1],
+    }
+
+
+def _named(tensor: str, model: str) -> str:
+    return f"'{shortened(tensor, _NAME_WIDTH)}' of {printable(model)}"

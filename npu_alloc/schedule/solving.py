@@ -1,0 +1,51 @@
+"""Calls the allocator that the options name, ours or the user's, once for each problem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from numbers import Integral
+
+from ..allocators import ALLOCATORS
+from ..allocators.problem import Effort, Offsets, Problem
+from ..errors import VerificationError
+from ..options import Options, OwnAllocator
+from ..verify.offsets import check_offsets
+
+_ORDINARY_SIZE = 400  # Of a problem: the steps for which its buffers are live, in all.
+
+
+class Solver:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._solved: dict[tuple[Problem, Effort], Offsets] = {}
+
+    def solve(self, problem: Problem, aim: int | None, is_quick: bool) -> Offsets:
+        """The offsets may reach beyond `aim`."""
+        effort = Effort(0 if is_quick else self._iterations(problem), aim)
+        if (problem, effort) not in self._solved:
+            if own := self._options.own_allocator:
+                offsets = self._checked(own, problem, aim) if problem.buffers else ()
+            else:
+                offsets = ALLOCATORS[self._options.allocator_name](problem, effort)
+            self._solved[problem, effort] = offsets
+        return self._solved[problem, effort]
+
+    def _iterations(self, problem: Problem) -> int:
+        """Fewer for a large problem, because each places every buffer again."""
+        size = sum(span.stop - span.start for buffer in problem.buffers for span in buffer.lifetime)
+        return self._options.hillclimb_max_iterations * _ORDINARY_SIZE // max(size, _ORDINARY_SIZE)
+
+    def _checked(self, allocate: OwnAllocator, problem: Problem, aim: int | None) -> Offsets:
+        """At once, as the search would go wrong on a bad trial long before the verifier saw it."""
+        given = allocate(replace(problem, capacity=aim))
+        try:
+            offsets = tuple(given) if isinstance(given, Iterable) else (given,)
+            for offset in offsets:
+                if not isinstance(offset, Integral):
+                    raise VerificationError("offsets", f"{offset!r} is not a whole number")
+            check_offsets(problem, offsets := tuple(map(int, offsets)))
+        except VerificationError as error:
+            name = self._options.allocator_name
+            raise VerificationError(error.check, f"{error.evidence}, as {name} placed it") from None
+        return offsets

@@ -1,0 +1,99 @@
+"""The plans of a shared arena, as plain records, and their figures together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .records import Plan
+from .target.memory import Area, Bank, MemoryType
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A feed. Models go by their places in the running order, and tensors by their ids."""
+
+    source: int
+    output: int
+    target: int
+    input: int
+    origin: str
+
+
+@dataclass(frozen=True, slots=True)
+class Kept:
+    """A tensor of a shared arena that the other models leave alone."""
+
+    model: int
+    name: str
+    reason: str
+    memory: str
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class SharedUse:
+    """The figures of one area, for all the models of a shared arena. The fields are JSON keys."""
+
+    used: int
+    lower_bound: int
+    exact: bool
+    separate: int
+    """What they take if each is planned by itself, and has an arena of its own."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class SharedPlan:
+    """Verified plans that take turns in one arena. `plans` and `memory` are public, and no more."""
+
+    plans: tuple[Plan, ...]
+    names: tuple[str, ...]
+    """As much of each model's path as tells it from the others."""
+    alone: tuple[Plan, ...]
+    links: tuple[Link, ...]
+    kept: tuple[Kept, ...]
+    reserved: int
+    """The arena's reserved bytes, which the plans in `alone` leave out."""
+
+    @property
+    def banks(self) -> list[tuple[Bank, SharedUse]]:
+        """A dedicated cache is the driver's, so models with separate arenas share that too."""
+        found = []
+        for place, bank in enumerate(self.alone[0].terms.banks):
+            ours, apart = (
+                [plan.placement.reserved(plan.placement.working[place]) for plan in plans]
+                for plans in (self.plans, self.alone)
+            )
+            uses = [plan.memory[bank.area.value].types[bank.label] for plan in self.plans]
+            bound, exact = max(use.lower_bound for use in uses), all(use.exact for use in uses)
+            separate = max(apart) if bank.is_cache else sum(apart) + self.reserved * bank.is_arena
+            found.append((bank, SharedUse(max(ours), bound, exact, separate)))
+        return found
+
+    @property
+    def memory(self) -> dict[str, SharedUse]:
+        """By area name. Each model has constants of its own, which count alike in both figures."""
+        parts = [(bank.area.value, use) for bank, use in self.banks]
+        for plan in self.plans:
+            area = plan.target.const_area.value
+            uses = (plan.memory[area].types[kind.value] for kind in MemoryType if kind.is_permanent)
+            parts += [(area, SharedUse(u.used, u.lower_bound, u.exact, u.used)) for u in uses]
+        return {
+            area: SharedUse(
+                used=sum(use.used for use in uses),
+                lower_bound=sum(use.lower_bound for use in uses),
+                exact=all(use.exact for use in uses),
+                separate=sum(use.separate for use in uses),
+            )
+            for area in self.plans[0].memory
+            for uses in [[use for name, use in parts if name == area]]
+        }
+
+    @property
+    def working_bytes(self) -> tuple[int, int]:
+        """In SRAM, and in all."""
+        return self.memory[Area.SRAM.value].used, sum(use.used for _, use in self.banks)
+
+    def __repr__(self) -> str:
+        used = ", ".join(f"{area} {use.used} B" for area, use in self.memory.items())
+        return f"<SharedPlan for {', '.join(self.names)}: {used}>"

@@ -1,0 +1,130 @@
+"""Plans models that take turns in one arena.
+
+Each is first planned by itself, which gives the figures to beat. Then whatever must outlast a
+run gets its place, and each model is planned again with its own share of that pinned and the
+others' reserved. The largest goes first, and the others may use its room to run faster.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from tflite_frontend import Model
+
+from ..constraints.resolution import terms_together
+from ..constraints.selection import Catalogue
+from ..constraints.terms import Terms
+from ..errors import DoesNotFitError, InputError
+from ..gate.names import short_names
+from ..limits import check_plannable
+from ..liveness.demands import merged
+from ..options import Options
+from ..pipeline import ModelSource, Progress, blaming, load_model, plan_on_terms, target_for
+from ..precompiled.contents import read_contents
+from ..precompiled.inspection import COMPILED_ALREADY
+from ..records import Plan
+from ..shared_records import Link, SharedPlan
+from ..target.description import Target
+from ..target.memory import Area
+from ..verify.sharing import check_sharing
+from .commons import Commons
+from .links import links_of
+
+
+def plan_shared(
+    models: Iterable[ModelSource] | Mapping[str, ModelSource],
+    target: Target | str | None = None,
+    options: Options | None = None,
+    *,
+    progress: Progress | None = None,
+) -> SharedPlan:
+    """Plan and verify models that run one after another, in that order, in one arena.
+
+    Constraints call a model by its path or, if `models` is a mapping, by its key.
+    """
+    tell = progress or (lambda stage: None)
+    tell("reading the models")
+    if isinstance(models, Mapping):
+        named = [(name, load_model(source)[1]) for name, source in models.items()]
+    else:
+        is_one = isinstance(models, str | bytes) or not isinstance(models, Iterable)
+        named = [] if is_one else list(map(load_model, models))
+        named = [
+            (f"model_{n}" if name == "model" else name, m) for n, (name, m) in enumerate(named)
+        ]
+    if len(named) < 2:
+        raise InputError("a shared arena is for two models or more. Give them in running order.")
+    if not isinstance(target, Target):
+        target = target_for(*named[0], target)
+    return plan_together(named, target, options or Options(), tell)
+
+
+def plan_together(
+    named: Sequence[tuple[str, Model]], target: Target, options: Options, tell: Progress
+) -> SharedPlan:
+    for name, model in named:
+        with blaming(name):
+            check_plannable(model)
+            if read_contents(model):
+                raise InputError(f"{name}: {COMPILED_ALREADY}")
+    names = tuple(short_names([name for name, _ in named]))
+    catalogues = [Catalogue(name, model) for name, model in named]
+    links = links_of(options.stated.feeds, catalogues)
+
+    def planned(number: int, terms: Terms) -> Plan:
+        name, model = named[number]
+        with blaming(name):
+            return plan_on_terms(name, model, terms, target, options, tell)
+
+    # Reserved bytes exist once on the board, so they must not swell every separate arena.
+    stated = terms_together(catalogues, target, options)
+    alone = [planned(number, _unreserved(terms)) for number, terms in enumerate(stated)]
+
+    reserved = sum(span.stop - span.start for span in merged(stated[0].arena.reserved))
+
+    def together(commons: Commons) -> SharedPlan:
+        plans: dict[int, Plan] = {}
+        has_one_sram = sum(bank.area is Area.SRAM for bank in alone[0].terms.banks) == 1
+        for number in _outwards(commons.needs(), commons.loose):
+            room = max((plan.placement.sram.size for plan in plans.values()), default=0)
+            plans[number] = planned(
+                number, replace(commons.terms[number], room=room * has_one_sram)
+            )
+            commons.follow(number, plans[number])
+        ordered = tuple(plans[number] for number in range(len(named)))
+        return SharedPlan(ordered, names, tuple(alone), links, tuple(commons.kept), reserved)
+
+    # A fed tensor can lie wherever one of its models likes, which may not suit the other.
+    found, commons = [], Commons(alone, stated, links, lets_loose=True)
+    try:
+        found.append(together(commons))
+    except (InputError, DoesNotFitError):
+        if not commons.loose:
+            raise
+    if commons.loose:
+        try:
+            found.append(together(Commons(alone, stated, links, lets_loose=False)))
+        except (InputError, DoesNotFitError):
+            if not found:
+                raise
+    best = min(found, key=lambda shared: shared.working_bytes)
+    check_sharing(best)
+    return best
+
+
+def _unreserved(terms: Terms) -> Terms:
+    banks = (replace(bank, reserved=()) if bank.is_arena else bank for bank in terms.banks)
+    return replace(terms, banks=tuple(banks))
+
+
+def _outwards(needs: Sequence[int], links: Iterable[Link]) -> Iterator[int]:
+    """The largest model first. Each then has a planned neighbour on one side at most."""
+    joined = {(link.source, link.target) for link in links}
+    left = sorted(range(len(needs)), key=lambda number: -needs[number])
+    done: list[int] = []
+    while left:
+        near = (n for n in left if any((n, m) in joined or (m, n) in joined for m in done))
+        done.append(next(near, left[0]))
+        left.remove(done[-1])
+        yield done[-1]

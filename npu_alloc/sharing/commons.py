@@ -1,0 +1,185 @@
+"""Places what the models of a shared arena have in common, and adds that to their terms.
+
+State and preserved tensors are stacked from the bottom of their memory, so that each model has
+the rest in one piece. So is a fed tensor, unless it is *loose*: it goes straight to the next
+model, and lies wherever the first of the two to be planned puts it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..allocators.first_fit import lowest_free
+from ..constraints.statements import Rule
+from ..constraints.terms import Claim, Terms, contradiction
+from ..liveness.demands import Demands, merged
+from ..records import Plan
+from ..shared_records import Kept, Link
+from ..target.memory import Reserved
+
+_FLAG = "--shared-arena"
+
+
+class Member(NamedTuple):
+    model: int
+    tensor: int
+    """It owns its bytes."""
+
+
+class Commons:
+    def __init__(
+        self, alone: Sequence[Plan], terms: Sequence[Terms], links: Sequence[Link], lets_loose: bool
+    ) -> None:
+        self.terms = list(terms)
+        self.kept: list[Kept] = []
+        self.loose: list[Link] = []
+        self._alone = alone
+        self._demands = [self._demands_of(number) for number in range(len(alone))]
+        self._taken = [[(s.start, s.stop) for s in merged(b.reserved)] for b in self.terms[0].banks]
+        for demands in self._demands:
+            for tensor, start in demands.pins.items():
+                self._taken[demands.homes[tensor][0]].append((start, start + demands.size(tensor)))
+        self._lasting = dict(self._lasting_tensors())
+        for members, own in self._classes(links):
+            self._refuse_external(members, own)
+            is_loose = lets_loose and len(own) == 1 and own[0].target == own[0].source + 1
+            if is_loose and not any(m in self._lasting or self._is_fixed(m) for m in members):
+                self._let_loose(members, own[0])
+            else:
+                self._keep(members, own)
+
+    def needs(self) -> list[int]:
+        """About how many bytes each model will take."""
+        return [
+            plan.placement.sram.size
+            + sum(s.stop - s.start for b in terms.banks for s in b.reserved)
+            for plan, terms in zip(self._alone, self.terms, strict=True)
+        ]
+
+    def follow(self, model: int, plan: Plan) -> None:
+        """Pin the other end of each loose feed of a model that has been planned."""
+        for link in self.loose:
+            ends = self._ends(link)
+            for own, other in (ends, ends[::-1]):
+                if own.model == model and (place := plan.placement.find(own.tensor)):
+                    self._ask(other, link.origin, memory=place[0].name, offset=place[1])
+
+    def _lasting_tensors(self) -> Iterator[tuple[Member, str]]:
+        """The largest model's come last, next to the room that it needs most."""
+        models = sorted(range(len(self._alone)), key=lambda n: self._alone[n].placement.sram.size)
+        for model in models:
+            demands = self._demands[model]
+            program = demands.program
+            found = dict.fromkeys(sorted(program.state), "state")
+            for tensor in self.terms[model].preserved:
+                found.setdefault(program.owners.get(tensor, tensor), "preserved")
+            yield from ((Member(model, t), why) for t, why in found.items() if demands.homes.get(t))
+
+    def _classes(self, links: Sequence[Link]) -> list[tuple[list[Member], list[Link]]]:
+        """Tensors that lie at one address, with the feeds that say so."""
+        classes: dict[Member, tuple[list[Member], list[Link]]] = {}
+        for link in sorted(links, key=lambda link: link.source):
+            output, given = self._ends(link)
+            members, own = classes[given] = classes.setdefault(output, ([output], []))
+            members.append(given)
+            own.append(link)
+        for member in self._lasting:
+            classes.setdefault(member, ([member], []))
+        return [found for member, found in classes.items() if found[0][0] == member]
+
+    def _ends(self, link: Link) -> tuple[Member, Member]:
+        output, given = (
+            Member(model, self._demands[model].program.owners.get(tensor, tensor))
+            for model, tensor in ((link.source, link.output), (link.target, link.input))
+        )
+        return output, given
+
+    def _let_loose(self, members: Sequence[Member], link: Link) -> None:
+        self.loose.append(link)
+        banks, homes = self.terms[0].banks, self._homes(members)
+        if avoid := [bank.name for place, bank in enumerate(banks) if place not in homes]:
+            for member in members:
+                self._ask(member, link.origin, avoid=avoid)
+
+    def _keep(self, members: Sequence[Member], links: Sequence[Link]) -> None:
+        size = max(self._demands[model].size(tensor) for model, tensor in members)
+        home, start = self._place(members, size)
+        bank, origin = self.terms[0].banks[home], links[0].origin if links else _FLAG
+        reasons = [self._lasting[member] for member in members if member in self._lasting]
+        name, first = self._name(members[0]), members[0].model
+        pins = (rule.origin for m in members for rule in self._rules(m) if rule.offset is not None)
+        label = f"{name!r} of {self._alone[first].model_name}"
+        span = Reserved(start, start + size, label, next(pins, origin))
+        last = max(member.model for member in members)
+        for member in members:
+            is_needed_later = member.model != first and bool(reasons or member.model < last)
+            self._ask(member, origin, memory=bank.name, offset=start, preserve=is_needed_later)
+            if member.tensor in self._demands[member.model].ties:
+                self._demands[member.model] = self._demands_of(member.model)
+        for model in set(range(len(self.terms))) - {member.model for member in members}:
+            banks = list(self.terms[model].banks)
+            banks[home] = replace(banks[home], reserved=(*banks[home].reserved, span))
+            self.terms[model] = replace(self.terms[model], banks=tuple(banks))
+        self.kept.append(Kept(first, name, next(iter(reasons), "fed"), bank.name, start, size))
+
+    def _place(self, members: Sequence[Member], size: int) -> tuple[int, int]:
+        """Where a rule has it, or else as low as it goes, together with all that is tied to it."""
+        low, high, alignment, phase = 0, size, 1, 0
+        for model, tensor in members:
+            demands = self._demands[model]
+            if tensor in demands.pins:
+                return demands.homes[tensor][0], demands.pins[tensor]
+            source, own = demands.ties.get(tensor, (tensor, 0))
+            if demands.alignment(source) > alignment:
+                alignment, phase = demands.alignment(source), own
+            for other, distance in ((t, at) for t, (s, at) in demands.ties.items() if s == source):
+                low, high = (
+                    min(low, distance - own),
+                    max(high, distance - own + demands.size(other)),
+                )
+        choices = []
+        for home in self._homes(members):
+            bank = self.terms[0].banks[home]
+            taken = [(a - high + 1 - phase, b - low - phase) for a, b in self._taken[home]]
+            start = phase + lowest_free(taken, max(alignment, bank.alignment), -low - phase)
+            choices.append((bank.size is not None and start + high > bank.size, home, start))
+        first = self._alone[members[0].model].placement.find(members[0].tensor)
+        names = [bank.name for bank in self.terms[0].banks]
+        own = names.index(first[0].name) if first else 0
+        _, home, start = min(choices, key=lambda choice: (choice[0], choice[1] < own))
+        self._taken[home].append((start + low, start + high))
+        return home, start
+
+    def _homes(self, members: Sequence[Member]) -> list[int]:
+        """Those that suit all. If none does, planning with the first's will name the cause."""
+        each = [self._demands[model].homes[tensor] for model, tensor in members]
+        return [home for home in each[0] if all(home in homes for homes in each)] or list(each[0])
+
+    def _refuse_external(self, members: Sequence[Member], links: Sequence[Link]) -> None:
+        for member in members:
+            for rule in (rule for rule in self._rules(member) if rule.external):
+                raise contradiction(
+                    f"{rule.origin} leaves {self._name(member)!r} to the application",
+                    f"{links[0].origin} gives it a place in the arena",
+                )
+
+    def _is_fixed(self, member: Member) -> bool:
+        demands = self._demands[member.model]
+        return member.tensor in demands.pins or member.tensor in demands.ties
+
+    def _ask(self, member: Member, origin: str, **effects: Any) -> None:
+        claim = Claim(member.tensor, Rule(name=self._name(member), origin=origin, **effects))
+        terms = self.terms[member.model]
+        self.terms[member.model] = replace(terms, claims=(*terms.claims, claim))
+
+    def _rules(self, member: Member) -> list[Rule]:
+        return self._demands[member.model].rules[member.tensor]
+
+    def _name(self, member: Member) -> str:
+        return self._demands[member.model].program.tensors[member.tensor].label(member.tensor)
+
+    def _demands_of(self, model: int) -> Demands:
+        plan = self._alone[model]
+        return Demands(plan.placement.schedule.program, self.terms[model], plan.options)

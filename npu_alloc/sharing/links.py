@@ -1,0 +1,79 @@
+"""Finds the two tensors of each feed, and checks that one can stand for the other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tflite_frontend.graph import Tensor
+
+from ..constraints.resolution import model_called
+from ..constraints.selection import Catalogue
+from ..constraints.statements import INPUT, OUTPUT, Feed
+from ..constraints.terms import contradiction
+from ..errors import InputError, choose
+from ..report.text import described
+from ..shared_records import Link
+
+
+def links_of(feeds: Sequence[Feed], catalogues: Sequence[Catalogue]) -> tuple[Link, ...]:
+    links: dict[tuple[int, int], Link] = {}
+    for feed in feeds:
+        link = _link(feed, catalogues)
+        other = links.setdefault((link.target, link.input), link)
+        if (other.source, other.output) != (link.source, link.output):
+            name = catalogues[link.target].candidates[link.input].info.name
+            raise contradiction(
+                f"{other.origin} feeds {name!r} from one output", f"{link.origin} from another"
+            )
+    return tuple(links.values())
+
+
+def _link(feed: Feed, catalogues: Sequence[Catalogue]) -> Link:
+    source, target = (
+        model_called(name, catalogues, feed.origin) for name in (feed.from_model, feed.to_model)
+    )
+    if source >= target:
+        raise InputError(
+            f"{feed.origin}: {catalogues[source].name} does not run before "
+            f"{catalogues[target].name}. Give the models in the order in which they run."
+        )
+    output = _end(feed, catalogues[source], OUTPUT, feed.output)
+    given = _end(feed, catalogues[target], INPUT, feed.input)
+    made = catalogues[source].model.subgraphs[0].tensors[output]
+    taken = catalogues[target].model.subgraphs[0].tensors[given]
+    if (made.dtype, made.elements, _scaling(made)) != (
+        taken.dtype,
+        taken.elements,
+        _scaling(taken),
+    ):
+        raise InputError(
+            f"{feed.origin}: {made.name!r} is {described(made)}{_scaling(made)}, but "
+            f"{taken.name!r} is {described(taken)}{_scaling(taken)}, so the same bytes cannot be "
+            "both. Export them alike, or convert the values in the application."
+        )
+    return Link(source, output, target, given, feed.origin)
+
+
+def _end(feed: Feed, catalogue: Catalogue, role: str, name: str | None) -> int:
+    ends = {c.info.name: c.id for c in catalogue.candidates.values() if role in c.info.roles}
+    if name is None and len(ends) == 1:
+        return next(iter(ends.values()))
+    if name is None:
+        raise InputError(
+            f"{feed.origin}: {catalogue.name} has {len(ends)} {role}s. "
+            f"Say which is meant, with {role} = {next(iter(ends), 'NAME')!r} or another."
+        )
+    try:
+        return ends[choose(name, ends, role)]
+    except InputError as error:
+        raise InputError(f"{feed.origin}: {error}") from None
+
+
+def _scaling(tensor: Tensor) -> str:
+    found = tensor.quantization
+    if not found or not found.scales:
+        return ""
+    scales, zeros = (
+        ", ".join(f"{n:.9g}" for n in each) for each in (found.scales, found.zero_points)
+    )
+    return f" with scale {scales} and zero point {zeros}"

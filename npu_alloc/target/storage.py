@@ -1,0 +1,23 @@
+"""The bytes that a tensor is stored in."""
+
+from __future__ import annotations
+
+from tflite_frontend.graph import Tensor
+from tflite_frontend.operations import frame_of
+
+from ..sizes import round_up
+from .memory import BRICK_CHANNELS, BUFFER_ALIGNMENT, Layout
+
+
+def storage_bytes(
+    tensor: Tensor,
+    layout: Layout = Layout.NHWC,
+    rolling_rows: int | None = None,
+    multiple: int = BUFFER_ALIGNMENT,
+    padding: int = 0,
+) -> int:
+    rows, columns, channels = frame_of(tensor.shape)
+    if layout is Layout.NHCWB16:
+        channels = round_up(channels, BRICK_CHANNELS)
+    bits = (rolling_rows or rows) * columns * channels * tensor.dtype.bits
+    return round_up(bits + 8 * padding, 8 * multiple) // 8
