@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from .backends.ethos_u.container import build_container
-from .constraints.statements import listed
 from .errors import InputError
+from .liveness.demands import Demands
 from .options import SIZE
 from .pipeline import blaming
 from .records import Plan, Region
@@ -25,21 +26,25 @@ def check_file_can_carry(plan: Plan) -> None:
 
 def _causes(plan: Plan) -> Iterator[str]:
     program, placement = plan.placement.schedule.program, plan.placement
-    claims = list(plan.terms.claims_in(program))
-    for claim in claims:
-        start, name = claim.rule.origin, repr(program.tensors[claim.tensor].name)
-        place = placement.find(claim.tensor)
-        if claim.rule.external:
-            yield (
-                f"{start} makes {name} external, but TFLite Micro keeps inputs and outputs in its "
-                f"arena. Pin it there instead, {_OTHER_FORMS}."
-            )
-        elif place and place[0].is_further and claim.rule.memory:
-            yield _further(f"{start} pins {name} to {place[0].name}", "Change that rule")
-        elif place and place[0].is_further and plan.terms.arena.name in listed(claim.rule.avoid):
-            what = f"{start} bars {name} from the arena, so it lies in {place[0].name}"
-            yield _further(what, "Change that rule")
-    yield from (_unasked(plan, r) for r in placement.working if r.ranges.bank.is_further and r.size)
+    stated = replace(plan.terms, claims=tuple(c for c in plan.terms.claims if not c.is_derived))
+    claims = list(stated.claims_in(program))
+
+    def name(tensor: int) -> str:
+        return repr(program.tensors[tensor].label(tensor))
+
+    for claim in (claim for claim in claims if claim.rule.external):
+        yield (
+            f"{claim.rule.origin} makes {name(claim.tensor)} external, but TFLite Micro keeps "
+            f"inputs and outputs in its arena. Pin it there instead, {_OTHER_FORMS}."
+        )
+    further = [region for region in placement.working if region.ranges.bank.is_further]
+    if further := [region for region in further if region.size]:
+        admissions = Demands(program, stated, plan.options).admissions
+        for ranges, tensor in ((r.ranges, t) for r in further for t in r.ranges.slots):
+            if clauses := admissions[tensor].out_of_arena:
+                what = f"{ranges.bank.name} holds {name(tensor)}, as {'; '.join(clauses)}"
+                yield _further(what, "Change that")
+        yield _unasked(plan, further[0])
     cached = [
         c for c in claims if c.rule.memory and (at := placement.find(c.tensor)) and at[0].is_cache
     ]
@@ -50,9 +55,8 @@ def _causes(plan: Plan) -> Iterator[str]:
             owner = program.owners.get(tensor, tensor)
             rule = min(cached, key=lambda claim: claim.tensor != owner).rule
             yield (
-                f"{rule.origin} puts {program.tensors[tensor].name!r} in {place[0].name}, but "
-                "TFLite Micro handles that tensor, and keeps all of those in its arena. Change "
-                f"that rule, {_OTHER_FORMS}."
+                f"{rule.origin} puts {name(tensor)} in {place[0].name}, but TFLite Micro handles "
+                f"that tensor, and keeps all of those in its arena. Change that, {_OTHER_FORMS}."
             )
 
 
@@ -60,12 +64,8 @@ def _unasked(plan: Plan, region: Region) -> str:
     bank, arena, banks = region.ranges.bank, plan.terms.arena, plan.terms.banks
     held = f"{bank.name} holds {region.ranges.problem.buffers[0].name!r}"
     if banks.index(bank) < banks.index(arena):
-        return _further(
-            f"{held}, as {bank.origin} prefers it to {arena.name}", "Remove that memory"
-        )
-    if not set(bank.engines) <= set(arena.engines):
-        what = f"{held}, as {arena.origin} lets only the {arena.engines[0]} reach {arena.name}"
-        return _further(what, "Give the arena to both engines")
+        what = f"{held}, as {bank.origin} prefers it to {arena.name}"
+        return _further(what, "Remove that memory")
     remedy = "Enlarge the arena, remove that memory"
     remedy += ", try --optimise Size" * (plan.outcome.optimise != SIZE)
     return _further(f"{held}, as {arena.origin} leaves no room in {arena.name}", remedy)
@@ -73,6 +73,6 @@ def _unasked(plan: Plan, region: Region) -> str:
 
 def _further(what: str, remedy: str) -> str:
     return (
-        f"{what}, but the file can address only the arena and the NPU's cache. "
+        f"{what}. The file can address only the arena and the NPU's cache. "
         f"{remedy}, {_OTHER_FORMS}."
     )

@@ -29,6 +29,9 @@ def notes(
             f"The arena's tensors take {placement.arena.size:,} B, but TFLite Micro makes it as "
             f"large as the cache, {size:,} B, although those bytes lie in SRAM."
         )
+    for bank in (region.ranges.bank for region in placement.working):
+        if bank.origin and bank.sized_by != bank.origin and bank.size is not None:
+            yield f"Only {bank.size:,} B of {bank.name} can be used: {bank.sized_by} sets that."
     for ranges in (region.ranges for region in placement.regions):
         for buffer, purpose in zip(ranges.problem.buffers, ranges.purposes, strict=True):
             if purpose is Purpose.COMMANDS and buffer.size >= MAX_STREAM_BYTES:

@@ -140,7 +140,10 @@ def plan_on_terms(
     tell("lowering operators and packing passes")
     lowered = lower_model(model, options.ignore_ops, terms.fixed, terms.preserved)
     tell("scheduling and placing")
-    trade_off = TradeOff(lowered.program, terms, target, options)
+    try:
+        trade_off = TradeOff(lowered.program, terms, target, options)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
     strategies = trade_off.strategies()
     has_limit = capacity(Area.SRAM, terms.banks, target, options) is not None
     chosen = options.optimise or (PERFORMANCE if has_limit else SIZE)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 from tflite_frontend import read_model
 from tflite_frontend.graph import Model
@@ -58,7 +61,7 @@ def _in_turn(
     board, runners = Board(files, seed), list[_Runner]()
     for number, (model, file) in enumerate(zip(compiled, files, strict=True)):
         fed = {
-            link.input: [tensors[link.output] for tensors in runners[link.source].expected.tensors]
+            link.input: [runners[link.source].values(run)[link.output] for run in range(runs)]
             for link in links
             if link.target == number
         }
@@ -97,7 +100,7 @@ class _Runner:
         fed: Collection[int],
         tell: Progress,
     ) -> None:
-        self.expected = expected
+        self._expected = expected
         self._plan, self._board, self._fed = compiled.plan, board, fed
         self._cpu = _Cpu(expected.interpreter)
         self._simulator = Simulator(file, self._cpu.run, board)
@@ -111,23 +114,26 @@ class _Runner:
         }
         self._lasting: dict[Span, tuple[int, bytes]] = {}
 
+    def values(self, run: int) -> dict[int, NDArray[Any]]:
+        """What the reference has in each tensor of the main subgraph."""
+        inputs = zip(self._plan.model.subgraphs[0].inputs, self._expected.inputs[run], strict=True)
+        return dict(inputs) | self._expected.tensors[run]
+
     def run(self, run: int) -> None:
-        main, inputs = self._plan.model.subgraphs[0], self.expected.inputs[run]
-        given = dict(zip(main.inputs, inputs, strict=True))
-        tensors = given | self.expected.tensors[run]
+        main, tensors = self._plan.model.subgraphs[0], self.values(run)
         self._comparer.start(
-            f"run {run + 1} of {len(self.expected.inputs)}", self.expected.tensors[run]
+            f"run {run + 1} of {len(self._expected.inputs)}", self._expected.tensors[run]
         )
         before = {span: self._board.read(span) for span in self._reserved}
         spared = [*self._reserved, *(span for span in self._preserved.values() if span.is_fast)]
         try:
             results = self._simulator.invoke(
-                [None if index in self._fed else given[index] for index in main.inputs],
+                [None if index in self._fed else tensors[index] for index in main.inputs],
                 self._comparer,
                 spared,
             )
         except CallFailed as error:
-            name = self.expected.interpreter.name
+            name = self._expected.interpreter.name
             raise VerificationError(
                 "CPU operator", f"{name} runs the original, but here says: {error}"
             ) from None
@@ -158,8 +164,8 @@ class _Runner:
     def verification(self) -> Verification:
         arena, cache = self._simulator.touched
         return Verification(
-            reference=self.expected.interpreter.name,
-            runs=len(self.expected.inputs),
+            reference=self._expected.interpreter.name,
+            runs=len(self._expected.inputs),
             tensors=len(self._comparer.seen),
             inexact=tuple(self._comparer.inexact),
             warnings=tuple(self._cpu.warnings.values()),

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..errors import InputError
-from ..sizes import least
 from ..target.description import Target
 from ..target.memory import (
     ARENA,
@@ -31,11 +30,13 @@ def banks_of(memories: Sequence[Memory], target: Target) -> tuple[Bank, ...]:
     ranked[:0] = [(None, bank) for role, bank in own.items() if role not in roles]
     ranked.sort(key=lambda p: (math.inf if p[0] is None else p[0], p[1].area is not Area.SRAM))
     arena = next(bank for _, bank in ranked if bank.is_arena)
-    # TFLite Micro makes room for the cache in the arena too.
-    return tuple(
-        replace(bank, size=least(bank.size, arena.size)) if bank.is_cache else bank
-        for _, bank in ranked
-    )
+    cause = f"{arena.sized_by}, as TFLite Micro needs an arena as large as the cache,"
+    return tuple(_limited(b, arena.size, cause) if b.is_cache else b for _, b in ranked)
+
+
+def _limited(bank: Bank, size: int | None, cause: str) -> Bank:
+    is_tighter = size is not None and (bank.size is None or size < bank.size)
+    return replace(bank, size=size, sized_by=cause) if is_tighter else bank
 
 
 def _check_names(memories: Sequence[Memory]) -> None:
@@ -76,9 +77,8 @@ def _bank(memory: Memory, own: dict[str, Bank], target: Target) -> Bank:
             f'Give {memory.name} engines = ["CPU"], or use another --system-config.'
         )
     return replace(
-        bank,
+        _limited(bank, None if memory.size is None else int(memory.size), memory.origin),
         name=memory.name,
-        size=least(bank.size, None if memory.size is None else int(memory.size)),
         alignment=max(int(memory.alignment or 0), BUFFER_ALIGNMENT),
         engines=engines,
         reserved=tuple(

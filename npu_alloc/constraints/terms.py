@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tflite_frontend.program import Program
 
@@ -21,6 +21,8 @@ class Claim:
     rule: Rule
     source: int | None = None
     """What the rule's `relative_to` names."""
+    is_derived: bool = False
+    """The planner has added it, to share an arena."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ class Terms:
         owners = program.owners
         for claim in self.claims:
             source = None if claim.source is None else owners.get(claim.source, claim.source)
-            yield Claim(owners.get(claim.tensor, claim.tensor), claim.rule, source)
+            yield replace(claim, tensor=owners.get(claim.tensor, claim.tensor), source=source)
         made = {
             view.tensor: (item.subgraph, position)
             for item in (program.passes if self.blankets else ())

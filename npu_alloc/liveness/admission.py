@@ -38,6 +38,8 @@ class Admission(NamedTuple):
     """If it is pinned: the offset from which its members' distances count."""
     pin: tuple[Applicant, Rule] | None
     """One rule that pins it there, with the member that the rule is for."""
+    out_of_arena: Clauses
+    """What keeps it out of the arena, if anything does."""
 
 
 def pinning(applicant: Applicant, rule: Rule, bank: Bank | None = None) -> str:
@@ -77,7 +79,10 @@ class Admitter:
         homes = [self._banks.index(b) for b, o in zip(banks, objections, strict=True) if o is None]
         if not homes:
             raise contradiction(*causes, *(c for found in objections for c in found or ()))
-        return Admission(tuple(homes), base, pin)
+        barred = next(
+            (o or [] for b, o in zip(banks, objections, strict=True) if b.is_arena), causes
+        )
+        return Admission(tuple(homes), base, pin, barred)
 
     def _both(self, first: tuple[Applicant, Rule], second: tuple[Applicant, Rule]) -> Clauses:
         return [pinning(*first), *self._link(first[0], second[0]), pinning(*second)]
@@ -140,7 +145,7 @@ def _at(bank: Bank, member: Applicant, start: int) -> Iterator[str]:
         yield f"{_size(bank)}, and {where}"
     for span in bank.reserved:
         if span.start < stop and start < span.stop:
-            purpose = "" if span.name == "reserved" else f" for {span.name}"
+            purpose = "" if span.name == "reserved" else f" for {span.name!r}"
             yield (
                 f"{span.origin} reserves bytes {span.start:,} to {span.stop:,} of {bank.name}"
                 f"{purpose}, and {where}"
@@ -154,7 +159,7 @@ def _alignment(bank: Bank, member: Applicant) -> str:
 
 
 def _size(bank: Bank) -> str:
-    return f"{bank.origin or 'the arena cache size'} gives {bank.name} {bank.size:,} B"
+    return f"{bank.sized_by} gives {bank.name} {bank.size:,} B"
 
 
 def _padded(member: Applicant) -> str:

@@ -35,7 +35,7 @@ class Demands:
         self.ties: dict[int, tuple[int, int]] = {}
         """Each member of a group that is not pinned -> its strictest member, and the distance."""
         self.rules: dict[int, list[Rule]] = defaultdict(list)
-        self._pinned: dict[int, Admission] = {}
+        self.admissions: dict[int, Admission] = {}
         claims = [c for c in terms.claims_in(program) if c.tensor in self.lifetimes.spans]
         for claim in claims:
             self.rules[claim.tensor].append(claim.rule)
@@ -108,9 +108,9 @@ class Demands:
                 continue
             admission = admitter.admit(members)
             self.homes |= dict.fromkeys(group, admission.homes)
+            self.admissions |= dict.fromkeys(group, admission)
             if admission.base is not None:
                 self.pins |= {t: admission.base + distance for t, distance in group.items()}
-                self._pinned |= dict.fromkeys(group, admission)
             elif len(group) > 1:
                 source = max(group, key=self.alignment)
                 self.ties |= {t: (source, at - group[source]) for t, at in group.items()}
@@ -187,7 +187,7 @@ class Demands:
             yield from self._chains.between(first, second)
             return
         for tensor in (first, second):
-            admission = self._pinned[tensor]
+            admission = self.admissions[tensor]
             assert admission.pin
             yield pinning(*admission.pin, self.banks[admission.homes[0]])
             yield from self._chains.between(admission.pin[0].tensor, tensor)

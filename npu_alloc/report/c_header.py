@@ -130,7 +130,7 @@ def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]
                 storage_bytes(tensor, slot.layout, slot.rolling_rows),
                 storage(tensor, slot),
             )
-        yield f"{start}_NAME {_literal(tensor.name)}"
+        yield f"{start}_NAME {_literal(tensor.label(index))}"
         yield f"{start}_BYTES {size}u /* {form} */"
         if place and not place[0].is_arena:
             yield f"{start}_MEMORY {_literal(place[0].name)}"

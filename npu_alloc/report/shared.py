@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from ..shared_records import Link, SharedPlan
+from ..shared_records import Link, SharedPlan, SharedUse
 from .board import bank_json
 from .text import printable, shortened, table
 from .verdicts import figure
@@ -17,11 +17,11 @@ _NAME_WIDTH = 36
 def shared_summary(shared: SharedPlan) -> list[str]:
     names = shared.names
     rows = [["Memory, in bytes", "Shared", "Separate", "Saved"]]
-    for bank, use in shared.banks:
-        saved = use.separate - use.used
-        share = f" ({saved / use.separate:.0%})" if saved else ""
-        sizes = (figure(size, use.exact) for size in (use.used, use.separate))
-        rows.append([f"{bank.name} ({bank.area.value})", *sizes, f"{saved:,}{share}"])
+    for area, total in shared.memory.items():
+        uses = [(bank.name, use) for bank, use in shared.banks if bank.area.value == area]
+        rows += [_row(f"{name} ({area})", use) for name, use in uses]
+        if len(uses) > 1 and area != shared.plans[0].target.const_area.value:
+            rows.append(_row(f"All of {area}", total))
     lines = [printable(f"Shared arena, for {', then '.join(names)}"), "", *table(rows, "<>>>"), ""]
     kept = [
         (
@@ -66,15 +66,21 @@ def shared_json(shared: SharedPlan) -> dict[str, Any]:
     }
 
 
+def _row(name: str, use: SharedUse) -> list[str]:
+    saved = use.separate - use.used
+    share = f" ({saved / use.separate:.0%})" if saved > 0 else ""
+    return [name, figure(use.used, use.exact), figure(use.separate, use.exact), f"{saved:,}{share}"]
+
+
 def _feed(shared: SharedPlan, link: Link) -> dict[str, Any]:
     source, target = shared.plans[link.source], shared.plans[link.target]
     place = source.placement.find(link.output)
     assert place
     return {
         "from_model": shared.names[link.source],
-        "output": source.model.subgraphs[0].tensors[link.output].name,
+        "output": source.model.subgraphs[0].tensors[link.output].label(link.output),
         "to_model": shared.names[link.target],
-        "input": target.model.subgraphs[0].tensors[link.input].name,
+        "input": target.model.subgraphs[0].tensors[link.input].label(link.input),
         "memory": place[0].name,
         "offset": place[1],
     }

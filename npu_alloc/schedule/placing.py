@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -72,7 +73,7 @@ class Placer:
 
         def placed_by(costs: Callable[[], Sequence[int]]) -> Placement:
             found = spread(pool, cache(costs), solve, options.reuses_bytes)
-            steps = tuple(_turned(schedule.steps, twins or {}, upward, found))
+            steps = tuple(_turned(schedule.steps, twins or {}, upward, problem, found))
             if len(banks) == 1 and steps == schedule.steps:
                 return self._placement(schedule, working.by_bank(), [found.offsets])
             return self._settled(replace(schedule, steps=steps), ranges, found)
@@ -111,6 +112,11 @@ class Placer:
         spaces = tuple(map(space_of, banks))
         if len(banks) == 1:
             return Pool(problem, spaces, tuple(choices))
+        tied = {index for tie in problem.ties for index in (tie.buffer, tie.source)}
+        choices = [
+            own if index in tied else _large_enough(own, spaces, buffer.size)
+            for index, (own, buffer) in enumerate(zip(choices, problem.buffers, strict=True))
+        ]
         if not spills:
             choices = [
                 tuple(
@@ -149,10 +155,17 @@ def bulk(placement: Placement) -> tuple[int, int]:
     return placement.overflow, placement.sram.size
 
 
+def _large_enough(choices: tuple[int, ...], spaces: Sequence[Space], size: int) -> tuple[int, ...]:
+    """Or else the largest, which is then the one that a refusal names."""
+    rooms = {place: math.inf if (room := spaces[place].size) is None else room for place in choices}
+    return tuple(p for p in choices if rooms[p] >= size) or (max(choices, key=rooms.__getitem__),)
+
+
 def _turned(
     steps: Iterable[CascadedPass],
     twins: Mapping[CascadedPass, CascadedPass],
     upward: Mapping[CascadedPass, Overlap],
+    problem: Problem,
     found: Spread,
 ) -> Iterator[CascadedPass]:
     """Each step, or its twin if the offsets are those that only the twin allows."""
@@ -160,7 +173,7 @@ def _turned(
         if step.growth and (overlap := upward.get(step)):
             difference = found.offsets[overlap.first] - found.offsets[overlap.second]
             is_together = found.homes[overlap.first] == found.homes[overlap.second]
-            if is_together and step.growth.most < difference < overlap.most:
+            if is_together and step.growth.most < difference < problem.buffers[overlap.second].size:
                 step = twins[step]
         yield step
 

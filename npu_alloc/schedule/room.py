@@ -76,12 +76,15 @@ def does_not_fit(placement: Placement, options: Options) -> DoesNotFitError:
     step = live.index(max(live))
     held = [buffer for buffer in region.ranges.problem.buffers if step in buffer.steps()]
     largest = max(held, key=lambda buffer: buffer.size)
-    remedies = ["Enlarge it", "let some of its tensors lie elsewhere"]
+    remedies = [
+        "Raise that size",
+        "add a memory or loosen a rule, so that tensors can lie elsewhere",
+    ]
     if not (options.searches and options.overlaps):
         remedies.append("use HillClimb at the highest optimisation level")
     return DoesNotFitError(
-        f"no plan found that fits the memories. {bank.name} has {bank.size:,} B "
-        f"({bank.origin or 'the arena cache size'}), and the nearest plan needs {region.size:,} B "
+        f"no plan found that fits the memories: {bank.sized_by} gives {bank.name} "
+        f"{bank.size:,} B, and the nearest plan needs {region.size:,} B "
         f"of it. The most is live at {placement.schedule.steps[step].name}: {live[step]:,} B, of "
         f"which {largest.name!r} takes {largest.size:,} B. "
         f"{', '.join(remedies[:-1])}, or {remedies[-1]}."

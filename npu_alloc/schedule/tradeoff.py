@@ -131,7 +131,8 @@ class TradeOff:
         scheduler = next(s for s in self._schedulers if s.program is proposal.program)
         other = scheduler.in_lanes(proposal)
         extra, saved = other.sram - proposal.sram, proposal.cycles - other.cycles
-        has_room = other.sram <= self._limit < UNLIMITED and not other.overflow
+        is_free = extra == saved == 0
+        has_room = (is_free or other.sram <= self._limit < UNLIMITED) and not other.overflow
         is_used = has_room and saved >= 0 and self._excess(other) <= self._excess(proposal)
         return other if is_used else proposal, Lanes(is_used, extra, saved)
 

@@ -15,7 +15,7 @@ from tflite_frontend import Model
 from ..constraints.resolution import terms_together
 from ..constraints.selection import Catalogue
 from ..constraints.terms import Terms
-from ..errors import DoesNotFitError, InputError
+from ..errors import DoesNotFitError, InputError, NpuAllocError
 from ..gate.names import short_names
 from ..limits import check_plannable
 from ..liveness.demands import merged
@@ -29,7 +29,10 @@ from ..target.description import Target
 from ..target.memory import Area
 from ..verify.sharing import check_sharing
 from .commons import Commons
-from .links import links_of
+from .links import common_inputs, links_of
+
+_SPILLED_SHARES = 0, 0.25, 0.5, 1
+"""Of the kept bytes: how many are sent to a later memory, tried in turn until all models fit."""
 
 
 def plan_shared(
@@ -80,7 +83,7 @@ def plan_together(
     # Reserved bytes exist once on the board, so they must not swell every separate arena.
     stated = terms_together(catalogues, target, options)
     alone = [planned(number, _unreserved(terms)) for number, terms in enumerate(stated)]
-
+    links += common_inputs(alone, links)
     reserved = sum(span.stop - span.start for span in merged(stated[0].arena.reserved))
 
     def together(commons: Commons) -> SharedPlan:
@@ -95,22 +98,25 @@ def plan_together(
         ordered = tuple(plans[number] for number in range(len(named)))
         return SharedPlan(ordered, names, tuple(alone), links, tuple(commons.kept), reserved)
 
-    # A fed tensor can lie wherever one of its models likes, which may not suit the other.
-    found, commons = [], Commons(alone, stated, links, lets_loose=True)
-    try:
-        found.append(together(commons))
-    except (InputError, DoesNotFitError):
-        if not commons.loose:
-            raise
-    if commons.loose:
-        try:
-            found.append(together(Commons(alone, stated, links, lets_loose=False)))
-        except (InputError, DoesNotFitError):
-            if not found:
-                raise
-    best = min(found, key=lambda shared: shared.working_bytes)
-    check_sharing(best)
-    return best
+    failures: list[NpuAllocError] = []
+    for share in _SPILLED_SHARES if len(stated[0].banks) > 1 else _SPILLED_SHARES[:1]:
+        # A fed tensor can lie wherever one of its models likes, which may not suit the other.
+        found, variants = [], [Commons(alone, stated, links, share, lets_loose=True)]
+        if variants[0].loose:
+            variants.append(Commons(alone, stated, links, share, lets_loose=False))
+        for commons in variants:
+            try:
+                found.append(together(commons))
+            except (InputError, DoesNotFitError) as error:
+                failure = error
+        if found:
+            best = min(found, key=lambda shared: shared.working_bytes)
+            check_sharing(best)
+            return best
+        failures.append(failure)
+        if isinstance(failure, InputError):
+            break
+    raise failures[0]
 
 
 def _unreserved(terms: Terms) -> Terms:

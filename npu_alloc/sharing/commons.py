@@ -7,6 +7,7 @@ model, and lies wherever the first of the two to be planned puts it.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -30,7 +31,12 @@ class Member(NamedTuple):
 
 class Commons:
     def __init__(
-        self, alone: Sequence[Plan], terms: Sequence[Terms], links: Sequence[Link], lets_loose: bool
+        self,
+        alone: Sequence[Plan],
+        terms: Sequence[Terms],
+        links: Sequence[Link],
+        spilled_share: float,
+        lets_loose: bool,
     ) -> None:
         self.terms = list(terms)
         self.kept: list[Kept] = []
@@ -42,7 +48,9 @@ class Commons:
             for tensor, start in demands.pins.items():
                 self._taken[demands.homes[tensor][0]].append((start, start + demands.size(tensor)))
         self._lasting = dict(self._lasting_tensors())
-        for members, own in self._classes(links):
+        classes = self._classes(links)
+        self._spilled = set(self._least_used([members for members, _ in classes], spilled_share))
+        for members, own in classes:
             self._refuse_external(members, own)
             is_loose = lets_loose and len(own) == 1 and own[0].target == own[0].source + 1
             if is_loose and not any(m in self._lasting or self._is_fixed(m) for m in members):
@@ -77,6 +85,22 @@ class Commons:
                 found.setdefault(program.owners.get(tensor, tensor), "preserved")
             yield from ((Member(model, t), why) for t, why in found.items() if demands.homes.get(t))
 
+    def _least_used(self, classes: Sequence[Sequence[Member]], share: float) -> Iterator[Member]:
+        """The first member of each, for that share of the bytes which have a choice of memory."""
+        uses = Counter(
+            Member(model, tensor)
+            for model, demands in enumerate(self._demands if share else ())
+            for item in demands.program.passes
+            for tensor in item.operation.tensors
+        )
+        free = [members for members in classes if len(self._homes(members)) > 1]
+        sizes = {first: self._demands[first.model].size(first.tensor) for first, *_ in free}
+        left = share * sum(sizes.values())
+        for first, *_ in sorted(free, key=lambda members: sum(uses[m] for m in members)):
+            if left > 0:
+                left -= sizes[first]
+                yield first
+
     def _classes(self, links: Sequence[Link]) -> list[tuple[list[Member], list[Link]]]:
         """Tensors that lie at one address, with the feeds that say so."""
         classes: dict[Member, tuple[list[Member], list[Link]]] = {}
@@ -110,13 +134,19 @@ class Commons:
         reasons = [self._lasting[member] for member in members if member in self._lasting]
         name, first = self._name(members[0]), members[0].model
         pins = (rule.origin for m in members for rule in self._rules(m) if rule.offset is not None)
-        label = f"{name!r} of {self._alone[first].model_name}"
+        label = f"{name} of {self._alone[first].model_name}"
         span = Reserved(start, start + size, label, next(pins, origin))
         last = max(member.model for member in members)
         for member in members:
-            is_needed_later = member.model != first and bool(reasons or member.model < last)
-            self._ask(member, origin, memory=bank.name, offset=start, preserve=is_needed_later)
-            if member.tensor in self._demands[member.model].ties:
+            demands = self._demands[member.model]
+            is_input = any(
+                v.tensor == member.tensor for v in demands.program.passes[0].operation.writes
+            )
+            if links and is_input and (reasons or member.model < last):
+                self._ask(member, origin, preserve=True)
+            if (demands.homes[member.tensor], demands.pins.get(member.tensor)) != ((home,), start):
+                self._ask(member, origin, memory=bank.name, offset=start)
+            if member.tensor in demands.ties:
                 self._demands[member.model] = self._demands_of(member.model)
         for model in set(range(len(self.terms))) - {member.model for member in members}:
             banks = list(self.terms[model].banks)
@@ -147,7 +177,7 @@ class Commons:
             choices.append((bank.size is not None and start + high > bank.size, home, start))
         first = self._alone[members[0].model].placement.find(members[0].tensor)
         names = [bank.name for bank in self.terms[0].banks]
-        own = names.index(first[0].name) if first else 0
+        own = (names.index(first[0].name) if first else 0) + (members[0] in self._spilled)
         _, home, start = min(choices, key=lambda choice: (choice[0], choice[1] < own))
         self._taken[home].append((start + low, start + high))
         return home, start
@@ -170,7 +200,9 @@ class Commons:
         return member.tensor in demands.pins or member.tensor in demands.ties
 
     def _ask(self, member: Member, origin: str, **effects: Any) -> None:
-        claim = Claim(member.tensor, Rule(name=self._name(member), origin=origin, **effects))
+        claim = Claim(
+            member.tensor, Rule(name=self._name(member), origin=origin, **effects), is_derived=True
+        )
         terms = self.terms[member.model]
         self.terms[member.model] = replace(terms, claims=(*terms.claims, claim))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from tflite_frontend.graph import Tensor
@@ -11,6 +12,7 @@ from ..constraints.selection import Catalogue
 from ..constraints.statements import INPUT, OUTPUT, Feed
 from ..constraints.terms import contradiction
 from ..errors import InputError, choose
+from ..records import Plan
 from ..report.text import described
 from ..shared_records import Link
 
@@ -19,6 +21,17 @@ def links_of(feeds: Sequence[Feed], catalogues: Sequence[Catalogue]) -> tuple[Li
     links: dict[tuple[int, int], Link] = {}
     for feed in feeds:
         link = _link(feed, catalogues)
+        for other in links.values():
+            is_alike = (other.source, other.output, other.target) == (
+                link.source,
+                link.output,
+                link.target,
+            )
+            if is_alike and other.input != link.input:
+                raise contradiction(
+                    f"{other.origin} feeds one input of {catalogues[link.target].name}",
+                    f"{link.origin} feeds another from the same bytes, which the two cannot share",
+                )
         other = links.setdefault((link.target, link.input), link)
         if (other.source, other.output) != (link.source, link.output):
             name = catalogues[link.target].candidates[link.input].info.name
@@ -26,6 +39,28 @@ def links_of(feeds: Sequence[Feed], catalogues: Sequence[Catalogue]) -> tuple[Li
                 f"{other.origin} feeds {name!r} from one output", f"{link.origin} from another"
             )
     return tuple(links.values())
+
+
+def common_inputs(alone: Sequence[Plan], links: Sequence[Link]) -> tuple[Link, ...]:
+    """Inputs that rules pin to one place are one buffer if any of them is preserved, as a
+    camera's frame is. So the first model's input feeds the others'."""
+    fed = {(link.target, link.input) for link in links}
+    sharers = defaultdict(list)
+    for number, plan in enumerate(alone):
+        graph, pins = (
+            plan.model.subgraphs[0],
+            {c.tensor: c.rule for c in plan.terms.claims if c.rule.pin is not None},
+        )
+        for index in (i for i in graph.inputs if i in pins and (number, i) not in fed):
+            tensor = graph.tensors[index]
+            key = plan.placement.find(index), tensor.dtype, tensor.elements
+            sharers[key].append((number, index, pins[index].origin))
+    return tuple(
+        Link(group[0][0], group[0][1], *other)
+        for group in sharers.values()
+        if any(index in alone[number].terms.preserved for number, index, _ in group)
+        for other in group[1:]
+    )
 
 
 def _link(feed: Feed, catalogues: Sequence[Catalogue]) -> Link:

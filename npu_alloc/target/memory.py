@@ -68,6 +68,8 @@ class Bank:
     reserved: tuple[Reserved, ...] = ()
     origin: str = ""
     """The line that describes it, if the constraints do."""
+    sized_by: str = "the arena cache size"
+    """What sets its size."""
 
     @property
     def is_arena(self) -> bool:

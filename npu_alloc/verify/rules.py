@@ -16,7 +16,7 @@ from ..constraints.terms import Claim, Terms
 from ..errors import VerificationError
 from ..records import Placement, Purpose, Region
 from ..target.memory import Area, Layout
-from .storage import Home, homes
+from .storage import Home, homes, sent_to
 
 
 def check_banks(placement: Placement, terms: Terms) -> None:
@@ -41,13 +41,13 @@ def check_claims(placement: Placement, claims: Sequence[Claim], original: Progra
     program, found = placement.schedule.program, homes(placement, permanent=False)
     heirs = _heirs(original, program) if claims else {}
     external = {claim.tensor for claim in claims if claim.rule.external}
-    named = {claim.tensor for claim in claims if claim.rule.memory}
+    sent = sent_to(claims)
     for claim in claims:
         if claim.tensor in external:
             if claim.tensor in found:
                 _fail(claim.rule, f"{found[claim.tensor].tensor.name!r} has a buffer")
         elif claim.rule.fixes:
-            _check_fixed(claim, found, named, program)
+            _check_fixed(claim, found, sent[claim.tensor], program)
         for home in (found[t] for t in (claim.tensor, *heirs.get(claim.tensor, ())) if t in found):
             rule = claim.rule
             if rule.memory not in (None, home.bank.name) or home.bank.name in listed(rule.avoid):
@@ -99,9 +99,7 @@ def _extents(region: Region) -> Iterator[tuple[str, Purpose, int, int]]:
         yield buffer.name, purpose, start, start + buffer.size
 
 
-def _check_fixed(
-    claim: Claim, found: Mapping[int, Home], named: set[int], program: Program
-) -> None:
+def _check_fixed(claim: Claim, found: Mapping[int, Home], sent: set[str], program: Program) -> None:
     rule = claim.rule
     for tensor in (t for t in (claim.tensor, claim.source) if t is not None):
         home = found.get(tensor)
@@ -113,10 +111,10 @@ def _check_fixed(
         source = found[claim.source]
         if (home.bank, home.address) != (source.bank, source.address + int(rule.offset or 0)):
             _fail(rule, f"{where}, and its source at {source.address} of {source.bank.name}")
-    elif rule.offset is not None:
-        is_sent = any(found[t].bank is home.bank for t in named & found.keys())
-        if home.address != rule.offset or not (home.bank.is_arena or is_sent):
-            _fail(rule, where)
+    elif rule.offset is not None and (
+        home.address != rule.offset or not (home.bank.is_arena or home.bank.name in sent)
+    ):
+        _fail(rule, where)
 
 
 def _heirs(original: Program, program: Program) -> dict[int, set[int]]:

@@ -62,6 +62,18 @@ def homes(placement: Placement, permanent: bool) -> dict[int, Home]:
     }
 
 
+def sent_to(claims: Sequence[Claim]) -> dict[int, set[str]]:
+    """The memories that rules name for each tensor, or for any that it is placed relative to."""
+    sent: dict[int, set[str]] = defaultdict(set)
+    for claim in (claim for claim in claims if claim.rule.memory):
+        sent[claim.tensor].add(str(claim.rule.memory))
+    pairs = [(claim.tensor, claim.source) for claim in claims if claim.source is not None]
+    while unequal := [(a, b) for a, b in pairs if sent[a] != sent[b]]:
+        for a, b in unequal:
+            sent[a] = sent[b] = sent[a] | sent[b]
+    return sent
+
+
 def check_storage(placement: Placement, claims: Sequence[Claim], cpu_alignment: int) -> None:
     schedule = placement.schedule
     program = schedule.program
@@ -80,7 +92,7 @@ def check_storage(placement: Placement, claims: Sequence[Claim], cpu_alignment: 
     _check_twins(constants)
     _check_weight_buffers(placement)
     external = {claim.tensor for claim in claims if claim.rule.external}
-    sent = {claim.rule.memory for claim in claims}
+    sent = sent_to(claims)
     padding: Counter[int] = Counter()
     for claim in claims:
         padding[claim.tensor] = max(padding[claim.tensor], int(claim.rule.padding or 0))
@@ -100,7 +112,7 @@ def check_storage(placement: Placement, claims: Sequence[Claim], cpu_alignment: 
             _check_extent(home, needs[home.bank.name, home.slot.buffer], steps)
             spans = home.buffer.lifetime
             if any(runtime_steps[span.start] != runtime_steps[span.stop] for span in spans):
-                _check_visible(home, cpu_alignment, home.bank.name in sent)
+                _check_visible(home, cpu_alignment, home.bank.name in sent[tensor])
 
 
 def _check_extent(home: Home, need: int, steps: set[int]) -> None:

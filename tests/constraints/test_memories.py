@@ -99,13 +99,29 @@ def test_dram_takes_what_a_budget_leaves_no_room_for():
 
 def test_a_model_that_fits_nowhere_fails_the_build(refused):
     error = refused("\n[memory.arena]\nsize = 2048", status=1)
-    assert "model.tflite: no plan found" in error and "arena has 2,048 B (board.toml:2)" in error
+    assert "model.tflite: no plan found" in error and "board.toml:2 gives arena 2,048 B" in error
     assert f"needs {sram(planned(detector())):,} B" in error
     constraints = Constraints(memories=[Memory("arena", size=2048)])
     with pytest.raises(DoesNotFitError):
         planned(detector(), constraints=constraints)
     with pytest.raises(AssertionError, match="no plan found"):
         assert_fits(detector(), options=Options(constraints=constraints))
+
+
+def test_the_refusal_names_the_memory_that_came_nearest(refused):
+    error = refused("[memory.arena]\nsize = 3000\n[memory.B]\nsize = 2000", status=1)
+    assert "board.toml:1 gives arena 3,000 B" in error
+
+
+def test_an_arena_that_limits_the_cache_is_named_as_the_cause(board, refused):
+    text, u65 = (
+        "[memory.arena]\nsize = '8K'\n[memory.cache]\n",
+        ("--accelerator-config", "ethos-u65-256"),
+    )
+    cause = "board.toml:1, as TFLite Micro needs an arena as large as the cache,"
+    pin = "[[rule]]\nname = 'project'\nmemory = 'cache'\noffset = '16K'"
+    assert f"{cause} gives cache 8,192 B" in refused(text + pin, *u65)
+    assert cause in board(text, *u65, "--json", "-")[1]
 
 
 BANKS = "[memory.arena]\n[memory.B]\n[[rule]]\nname = 'image'\n"
@@ -115,11 +131,21 @@ BANKS = "[memory.arena]\n[memory.B]\n[[rule]]\nname = 'image'\n"
     ("text", "flags", "cause"),
     [
         (BANKS + "memory = 'B'", [], "board.toml:3 pins 'image' to B"),
-        (BANKS + "avoid = 'arena'", [], "board.toml:3 bars 'image' from the arena"),
+        (BANKS + "avoid = 'arena'", [], "board.toml:3 bars 'image' from arena"),
         (BANKS + "external = true", [], "board.toml:3 makes 'image' external"),
         ("[memory.B]\n[memory.arena]", [], "board.toml:1 prefers it to arena"),
         ("[memory.arena]\nsize = 1024\n[memory.B]", [], "board.toml:1 leaves no room in arena"),
-        ("[memory.arena]\nengines = 'CPU'\n[memory.B]", [], "lets only the CPU reach arena"),
+        (
+            "[memory.arena]\nengines = 'CPU'\n[memory.B]",
+            [],
+            "board.toml:1 keeps the NPU out of arena",
+        ),
+        (
+            "[memory.arena]\nalignment = 1024\n[memory.B]\n"
+            "[[rule]]\nname = 'scores'\nrelative_to = 'image'\noffset = 4112",
+            [],
+            "board.toml:4 puts 'scores' 4,112 B after the start of 'image'; board.toml:1 needs",
+        ),
         (
             "[[rule]]\nname = 'image'\nmemory = 'cache'",
             ["--accelerator-config", "ethos-u65-256"],

@@ -11,6 +11,7 @@ from npu_alloc import (
     DoesNotFitError,
     InputError,
     Memory,
+    Rule,
     compile_model,
     json_report,
     load_target,
@@ -67,24 +68,36 @@ def networks_with_rules(draw, banks):
     ends = [graph.tensors[index].name for index in graph.inputs + graph.outputs]
     found = draw(banks)
     stated = draw(rules(names, ends, [memory.name for memory in found], unit=2048))
+    classes = {"pattern": "*"}, {"role": "input"}, {"operator": graph.operators[0].kind}
+    for selector in draw(st.lists(st.sampled_from(classes), max_size=1)):
+        stated.append(Rule(**selector, padding=draw(st.sampled_from([16, 40]))))
     return model, found, stated
 
 
 def test_real_networks_keep_the_rules_in_any_banks():
     seen = Counter()
 
-    @given(networks_with_rules(memories(unit=2048, most=12)), st.sampled_from(ALLOCATORS))
-    def check(case, allocator):
+    @given(
+        networks_with_rules(memories(unit=2048, most=12)),
+        st.sampled_from(ALLOCATORS),
+        st.sampled_from([16, 64]),
+    )
+    def check(case, allocator, alignment):
         model, banks, stated = case
         try:
             constraints = Constraints(memories=banks, rules=stated)
-            result = planned(model, constraints=constraints, tensor_allocator=allocator)
+            result = planned(
+                model,
+                constraints=constraints,
+                tensor_allocator=allocator,
+                cpu_tensor_alignment=alignment,
+            )
         except (InputError, DoesNotFitError):
             return
         used = {memory["name"]: memory["used"] for memory in json_report(result)["memories"]}
         assert all(used[memory.name] <= memory.size for memory in banks)
         found = places(result)
-        for rule in stated:
+        for rule in (rule for rule in stated if rule.name):
             memory, offset = found.get(rule.name[0], (None, None))
             assert memory not in (rule.avoid or ()) and rule.pin in (None, offset)
             assert memory is None or rule.memory in (None, memory)

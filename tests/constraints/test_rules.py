@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from npu_alloc import Constraints, Memory, Rule, compile_model, json_report, load_target
+from npu_alloc.deployment import deployment_of
+from npu_alloc.report.c_header import c_header
 from tests.support.boards import places
 from tests.support.models import ALLOCATORS, buffer_of, detector, pass_names, planned, sram
 from tflite_frontend.builder import GraphBuilder
@@ -42,7 +44,9 @@ def test_brackets_in_a_pattern_stand_for_themselves_and_a_nameless_tensor_goes_b
     model = g.model(g.conv(g.input((1, 4, 4, 4), name="x[0]"), 4))
     assert places(ruled(Rule(pattern="x[0]*", offset=640), model=model))["x[0]"][1] == 640
     object.__setattr__(model.subgraphs[0].tensors[0], "name", "")
-    assert places(ruled(Rule(name="tensor 0", offset=640), model=model))[""][1] == 640
+    result = ruled(Rule(name="tensor 0", offset=640), model=model)
+    assert 'M_INPUT_0_NAME "tensor 0"' in c_header(result, deployment_of(result), "M")
+    assert places(result)[""][1] == 640
 
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
@@ -120,6 +124,17 @@ def test_padding_follows_each_buffer_and_is_in_the_arena_that_the_file_asks_for(
         for name in places(plain):
             assert buffer_of(padded, name)["size"] == buffer_of(plain, name)["size"] + 32
         assert sram(padded) == sram(plain) + 64 and verified(padded).inexact == ()
+
+
+@pytest.mark.parametrize("alignment", [32, 64, 128])
+@pytest.mark.parametrize("padding", [16, 48])
+def test_an_output_that_grows_over_padding_runs_the_right_way(alignment, padding):
+    for width in range(5, 13):
+        g = GraphBuilder()
+        x = g.conv(g.input((1, 8, width, 3), name="in"), 1, kernel=1)
+        rule = Rule(name="in", padding=padding), Rule(name="in", offset=0)
+        result = ruled(*rule, model=g.model(x), cpu_tensor_alignment=alignment)
+        assert buffer_of(result, "in")["size"] >= 24 * width + padding
 
 
 def test_an_external_tensor_takes_no_bytes_and_is_in_the_json_and_the_header(board):

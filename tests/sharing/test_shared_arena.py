@@ -1,6 +1,7 @@
 """Models that take turns in one arena."""
 
 import json
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -202,7 +203,7 @@ def other_scale():
                     Rule(name="in", offset=64, origin="second"),
                 ]
             },
-            "second pins 'in' .* but first reserves bytes 0 to 3,072 of arena for 'image' of a",
+            "second pins 'in' .* but first reserves bytes 0 to 3,072 of arena for 'image of a'",
         ),
     ],
 )
@@ -220,6 +221,31 @@ def test_kept_tensors_spill_when_their_memory_is_full_and_budgets_are_for_all():
     assert "the models together use" in check_budgets(tight)[0].message
     with pytest.raises(DoesNotFitError):
         together(stateful(), stateful(), memories=[Memory("arena", size=512)])
+
+
+def test_kept_tensors_make_way_for_a_model_that_needs_their_room():
+    memories = [Memory("arena", size=sram(planned(detector()))), Memory("TCM", engines="CPU")]
+    shared = together(stateful(), detector(), memories=memories, options={"optimise": "Size"})
+    assert [kept.memory for kept in shared.kept] == ["TCM"]
+    assert re.search(r"TCM \(Sram\) +256 +0 +-256\nAll of Sram ", format_report(shared))
+    with pytest.raises(InputError, match=r"TCM holds 'state', as .* leaves no room in arena"):
+        compile_model(shared.plans[0])
+
+
+@pytest.mark.parametrize("preserver", [None, "a", "c"])
+def test_models_can_read_one_camera_frame(verified, preserver):
+    stated = [Rule(name="image", offset=1024), Rule(name="image", preserve=True, model=preserver)]
+    shared = together(detector(), stage(), detector(wide=16), rules=stated)
+    assert [(kept.name, kept.offset) for kept in shared.kept] == [("image", 1024)]
+    assert [result.preserved for result in run_in_turn(shared)] == [1, 0, 1]
+
+
+def test_one_output_cannot_be_two_inputs():
+    g = GraphBuilder()
+    both = [g.input((1, 8, 8, 4), name=name) for name in "xy"]
+    feeds = [replace(FEED, input=name, origin=f"feed {name}") for name in "xy"]
+    with pytest.raises(InputError, match="feed x feeds one input of b, but feed y feeds another"):
+        together(stage(), g.model(g.concatenate(both, 3)), feeds=feeds)
 
 
 def test_the_command_writes_every_model_and_one_header(verified, cli, save, monkeypatch):

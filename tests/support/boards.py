@@ -75,6 +75,7 @@ def rules(draw, names, ends, banks, unit=UNIT):
     kinds = [
         {"name": name, "memory": bank},
         {"name": name, "memory": bank, "offset": st.integers(0, 3).map(lambda n: n * unit)},
+        {"name": name, "offset": st.integers(0, 3).map(lambda n: n * unit)},
         {"name": name, "avoid": bank},
         {"name": name, "relative_to": name, "offset": st.integers(-4, 4).map(lambda n: n * unit)},
         {"name": name, "preserve": st.just(True)},
@@ -120,7 +121,7 @@ class Puzzle:
     def allows(self, n, place):
         own = self.rules[n]
         if any(rule.external for rule in own) or place is None:
-            is_free = not any(rule.memory for rule in own)
+            is_free = not any(rule.memory or rule.pin is not None for rule in own)
             return place is None and is_free and any(rule.external for rule in own)
         memory, start = self.memories[place[0]], place[1]
         engines = self.chain.engines(n) | {"CPU" for rule in own if rule.preserve}
@@ -133,6 +134,7 @@ class Puzzle:
             )
             and all(rule.memory in (None, memory.name) for rule in own)
             and all(rule.pin in (None, start) for rule in own)
+            and (memory.name == "arena" or self.sent(n) or all(rule.pin is None for rule in own))
             and all(memory.name not in (rule.avoid or ()) for rule in own)
         )
 
@@ -148,6 +150,19 @@ class Puzzle:
         distance = places[b][1] - places[a][1]
         in_place = b == a + 1 == self.last_step(a) and self.chain.kinds[a] == "LOGISTIC"
         return distance >= self.size(a) or -distance >= self.size(b) or (in_place and not distance)
+
+    def sent(self, n):
+        """An offset alone is in the arena, unless a rule names a memory for the tensor's group."""
+        links = [
+            {a, int(r.relative_to[1:])}
+            for a, own in enumerate(self.rules)
+            for r in own
+            if r.relative_to
+        ]
+        group = {n}
+        for _ in links:
+            group = group.union(*(link for link in links if link & group))
+        return any(rule.memory for member in group for rule in self.rules[member])
 
     def is_solved_by(self, places):
         return all(self.allows(*pair) for pair in enumerate(places)) and all(

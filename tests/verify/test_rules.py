@@ -65,6 +65,17 @@ def test_a_memory_that_is_misused(free, keys, check):
         held_to(free, memories=[Memory("arena", **keys), Memory("B")])
 
 
+def test_one_tensors_memory_is_no_excuse_for_anothers():
+    sent = Rule(name="image", memory="B", offset=0), Rule(name="scores", memory="B")
+    result = planned(detector(), constraints=Constraints(memories=BANKS, rules=sent))
+    with pytest.raises(VerificationError, match="rule: 'image' lies at 0 of B"):
+        held_to(result, rules=[Rule(name="image", offset=0), sent[1]])
+    sent = [Rule(name=name, memory="cache") for name in ("image", "filter")]
+    result = planned(detector(), "ethos-u65-256", constraints=Constraints(rules=sent))
+    with pytest.raises(VerificationError, match="memory: the CPU sees 'image'"):
+        held_to(result, memories=(), rules=sent[1:])
+
+
 def test_values_that_went_to_a_barred_memory_when_their_copy_was_left_out():
     g = GraphBuilder()
     x = g.input((1, 8, 8, 4))

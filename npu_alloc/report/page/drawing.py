@@ -69,6 +69,7 @@ def _memory(plan: Plan, region: Region, edges: Sequence[int]) -> dict[str, Any]:
     listed, ranges = entries(placement, region), region.ranges
     return {
         "name": f"{bank.area.value} ({bank.name if bank.origin else bank.label})",
+        "title": bank.title,
         "limit": _limit(plan, region),
         "size": region.size,
         "exact": not ranges.is_estimate,

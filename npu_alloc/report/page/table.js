@@ -13,7 +13,7 @@ const COLUMNS = [
 
 function rowsOf(buffer) {
   const { memory, size, spans, purpose } = buffer;
-  const [birth, area] = [spans[0][0], memory.name.split(" ")[0]];
+  const [birth, area] = [spans[0][0], memory.title];
   const tensors = buffer.tensors.length ? buffer.tensors : [[buffer.name, purpose, buffer.offset]];
   const ends = [birth, spans.at(-1)[1] - 1].map((n) => operatorOf(n).replace(/.* #/, "#"));
   const isAlways = spans[0][1] - birth === data.passes.length;
