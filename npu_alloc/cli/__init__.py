@@ -1,18 +1,27 @@
 """The `npu-alloc` command."""
 
+import gc
 import os
 from collections.abc import Sequence
 
 _INTERRUPTED = 130  # As a shell reports the signal.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Planning does no linear algebra, and the threads that NumPy would start for it spin
     # for longer than a small model takes to plan.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Nor does it make many cycles of references, so looking for them is mostly wasted time.
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *usual[1:])
     try:
         from .command import run
 
         return run(argv)
     except KeyboardInterrupt:
         return _INTERRUPTED
+    finally:
+        gc.set_threshold(*usual)
+        if argv is None:
+            gc.freeze()  # The process is about to end, and need not search all its objects first.
