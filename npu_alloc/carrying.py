@@ -37,8 +37,7 @@ def _causes(plan: Plan) -> Iterator[str]:
             f"{claim.rule.origin} makes {name(claim.tensor)} external, but TFLite Micro keeps "
             f"inputs and outputs in its arena. Pin it there instead, {_OTHER_FORMS}."
         )
-    further = [region for region in placement.working if region.ranges.bank.is_further]
-    if further := [region for region in further if region.size]:
+    if further := [r for r in placement.working if r.ranges.bank.is_further and r.size]:
         admissions = Demands(program, stated, plan.options).admissions
         for ranges, tensor in ((r.ranges, t) for r in further for t in r.ranges.slots):
             if clauses := admissions[tensor].out_of_arena:
@@ -52,7 +51,7 @@ def _causes(plan: Plan) -> Iterator[str]:
         listed_in_file = build_container(plan).indices if cached else {}
     for tensor in listed_in_file:
         if (place := placement.find(tensor)) and place[0].is_cache:
-            owner = program.owners.get(tensor, tensor)
+            owner = program.owner(tensor)
             rule = min(cached, key=lambda claim: claim.tensor != owner).rule
             yield (
                 f"{rule.origin} puts {name(tensor)} in {place[0].name}, but TFLite Micro handles "

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -28,6 +29,15 @@ class VerificationError(NpuAllocError):
 
     def __str__(self) -> str:
         return f"{self.check}: {self.evidence}"
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put the place in front of the message of an `InputError` from within."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any
 from tflite_frontend import Model, ModelError, read_model
 
 from .constraints.terms import Terms
-from .errors import DoesNotFitError, InputError
+from .errors import DoesNotFitError, InputError, located
 from .figures import memory_figures, outcome
 from .files import PathLike, read_bytes
 from .limits import check_plannable
@@ -140,10 +140,8 @@ def plan_on_terms(
     tell("lowering operators and packing passes")
     lowered = lower_model(model, options.ignore_ops, terms.fixed, terms.preserved)
     tell("scheduling and placing")
-    try:
+    with located(name):
         trade_off = TradeOff(lowered.program, terms, target, options)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None
     strategies = trade_off.strategies()
     has_limit = capacity(Area.SRAM, terms.banks, target, options) is not None
     chosen = options.optimise or (PERFORMANCE if has_limit else SIZE)

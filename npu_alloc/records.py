@@ -162,7 +162,7 @@ class Placement:
     def find(self, tensor: int) -> tuple[Bank, int] | None:
         """The bank and the offset of a tensor or a view that a run writes."""
         for region in self.working:
-            if slot := region.ranges.slots.get(self.schedule.program.owners.get(tensor, tensor)):
+            if slot := region.ranges.slots.get(self.schedule.program.owner(tensor)):
                 return region.ranges.bank, region.offsets[slot.buffer] + slot.offset
         return None
 

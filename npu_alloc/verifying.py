@@ -11,7 +11,7 @@ from tflite_frontend import read_model
 from tflite_frontend.graph import Model
 
 from .comparing import Comparer
-from .errors import InputError, VerificationError
+from .errors import InputError, VerificationError, located
 from .pipeline import Progress
 from .records import CompiledModel, Verification
 from .reference.interpreters import TFLITE_MICRO, Arrays, Interpreter
@@ -82,10 +82,8 @@ def _expected(compiled: CompiledModel, runs: int, seed: int, fed: Mapping[int, A
         for origin in origins
         for position in origin.source.operators
     }
-    try:
+    with located(compiled.plan.model_name):
         return run_original(compiled.plan.model, on_npu, runs, seed, fed)
-    except InputError as error:
-        raise InputError(f"{compiled.plan.model_name}: {error}") from None
 
 
 class _Runner:

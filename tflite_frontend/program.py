@@ -37,6 +37,9 @@ class Program:
     redirected: Mapping[Pass, View] = field(default_factory=dict)
     """A pass that was made to write elsewhere -> where the model has those values."""
 
+    def owner(self, tensor: int) -> int:
+        return self.owners.get(tensor, tensor)
+
     def needs_arena(self, tensor: int) -> bool:
         return not self.tensors[tensor].is_constant and self.tensors[tensor].size_bytes > 0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 DEFAULT_ITERATIONS = 5000
@@ -20,6 +21,17 @@ class Interval:
     def __post_init__(self) -> None:
         if not 0 <= self.start < self.stop:
             raise ValueError(f"need 0 <= start < stop, got [{self.start}, {self.stop})")
+
+
+def union(spans: Iterable[Interval]) -> tuple[Interval, ...]:
+    """In order. Those that overlap or touch become one."""
+    joined: list[Interval] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if joined and span.start <= joined[-1].stop:
+            joined[-1] = Interval(joined[-1].start, max(joined[-1].stop, span.stop))
+        else:
+            joined.append(span)
+    return tuple(joined)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tflite_frontend.graph import Model
 
-from ..errors import InputError, choose
+from ..errors import InputError, choose, located
 from ..options import Options
 from ..target.description import Target
 from .memories import banks_of
@@ -54,10 +54,8 @@ def model_called(name: str, catalogues: Sequence[Catalogue], origin: str) -> int
     if len(found) > 1:
         raise InputError(f"{origin}: {len(found)} models are called {name}. Add its folder.")
     names = [catalogue.name for catalogue in catalogues]
-    try:
+    with located(origin):
         return found[0] if found else names.index(choose(name, names, "model"))
-    except InputError as error:
-        raise InputError(f"{origin}: {error}") from None
 
 
 def _terms(

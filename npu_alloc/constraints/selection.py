@@ -13,7 +13,7 @@ from tflite_frontend.graph import Model
 from tflite_frontend.passes import operator_name
 from tflite_frontend.simplify import find_state
 
-from ..errors import InputError, choose
+from ..errors import InputError, choose, located
 from ..target.memory import ARENA, CACHE, Bank
 from .statements import INPUT, OUTPUT, SELECTORS, STATE, Rule, TensorInfo, listed
 from .terms import Claim
@@ -102,13 +102,11 @@ def with_proper_names(rule: Rule, banks: Sequence[Bank]) -> Rule:
     for bank in (bank for bank in banks if not bank.is_further):
         if (role := ARENA if bank.is_arena else CACHE) != bank.name.lower():
             names[role] = bank.name
-    try:
+    with located(rule.origin):
         memory, avoid = (
             tuple(names[choose(name, names, "memory")] for name in listed(given))
             for given in (rule.memory, rule.avoid)
         )
-    except InputError as error:
-        raise InputError(f"{rule.origin}: {error}") from None
     return replace(rule, memory=memory[0] if memory else None, avoid=avoid or None)
 
 

@@ -7,18 +7,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 from ..errors import InputError
+from ..sizes import parse_size
 from ..target.memory import ARENA, CACHE, ENGINES, Area, MemoryType, check_alignment
 from . import values
 from .values import one_of, settle, several
 
 INPUT, OUTPUT, STATE = ROLES = "input", "output", "state"
-EXTERNAL = "external"
 SELECTORS = "name", "pattern", "role", "operator"
 _EFFECTS = "memory", "offset", "avoid", "relative_to", "preserve", "external", "padding"
-_TAKEN = {EXTERNAL, *(kind.value.lower() for kind in MemoryType)}
+_TAKEN = {"external", *(kind.value.lower() for kind in MemoryType)}
 
 Names = str | Sequence[str]
 Size = int | str
@@ -33,19 +34,20 @@ class Memory:
     """A memory of the board."""
 
     name: str
-    size: Size | None = field(default=None, kw_only=True)
-    role: str | None = field(default=None, kw_only=True)
-    area: str | None = field(default=None, kw_only=True)
-    alignment: Size | None = field(default=None, kw_only=True)
-    preference: int | None = field(default=None, kw_only=True)
-    engines: Names | None = field(default=None, kw_only=True)
-    reserved: Sequence[tuple[Size, Size]] = field(default=(), kw_only=True)
-    origin: str = field(default="", kw_only=True, compare=False, repr=False)
+    _: KW_ONLY
+    size: Size | None = None
+    role: str | None = None
+    area: str | None = None
+    alignment: Size | None = None
+    preference: int | None = None
+    engines: Names | None = None
+    reserved: Sequence[tuple[Size, Size]] = ()
+    origin: str = field(default="", compare=False, repr=False)
 
     def __post_init__(self) -> None:
         readers: dict[str, values.Reader] = {
             "name": _memory_name,
-            "size": values.size,
+            "size": parse_size,
             "role": one_of((ARENA, CACHE), "role"),
             "area": one_of((Area.SRAM.value, Area.DRAM.value), "area"),
             "alignment": _alignment,
@@ -181,6 +183,7 @@ def _memory_name(value: object) -> str:
     return name
 
 
-def _alignment(value: object) -> int:
-    check_alignment(values.size(value), 1, "it")
-    return values.size(value)
+def _alignment(value: Any) -> int:
+    alignment = parse_size(value)
+    check_alignment(alignment, 1, "it")
+    return alignment

@@ -53,10 +53,9 @@ class Terms:
 
     def claims_in(self, program: Program) -> Iterator[Claim]:
         """On the tensors that own the bytes, and on the program's temporaries."""
-        owners = program.owners
         for claim in self.claims:
-            source = None if claim.source is None else owners.get(claim.source, claim.source)
-            yield replace(claim, tensor=owners.get(claim.tensor, claim.tensor), source=source)
+            source = None if claim.source is None else program.owner(claim.source)
+            yield replace(claim, tensor=program.owner(claim.tensor), source=source)
         made = {
             view.tensor: (item.subgraph, position)
             for item in (program.passes if self.blankets else ())
@@ -69,7 +68,7 @@ class Terms:
 
     def may_merge(self, program: Program) -> Callable[[int, int], bool]:
         """Whether a tensor's values may lie in another's bytes instead of its own."""
-        fixed = {program.owners.get(tensor, tensor) for tensor in self.fixed}
+        fixed = {program.owner(tensor) for tensor in self.fixed}
         rules: dict[int, set[Rule]] = defaultdict(set)
         for claim in self.claims_in(program):
             if claim.rule.memory or claim.rule.avoid:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import MISSING, fields
 from typing import Any, TypeVar
 
-from ..errors import InputError, choose
+from ..errors import InputError, choose, located
 from ..files import PathLike, read_text
 from .statements import Constraints, Feed, Memory, Rule
 
@@ -109,10 +109,8 @@ def _keys(table: Mapping[str, Any], known: Iterable[str], origin: str) -> dict[s
     known = list(known)
     for key, value in table.items():
         if key != _LINE:
-            try:
+            with located(origin):
                 proper = choose(key.replace("-", "_"), known, "key")
-            except InputError as error:
-                raise InputError(f"{origin}: {error}") from None
             if proper in found:
                 raise InputError(f"{origin}: {proper} is spelt in two ways. Keep to one.")
             found[proper] = value

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import Any, TypeVar
 
-from ..errors import InputError, choose
+from ..errors import InputError, choose, located
 from ..sizes import parse_size
 
 T = TypeVar("T")
@@ -28,10 +28,8 @@ def settle(statement: Any, readers: Mapping[str, Reader]) -> None:
         object.__setattr__(statement, "origin", origin)
     for key, read in readers.items():
         if (value := getattr(statement, key)) is not None:
-            try:
+            with located(f"{statement.origin}: {key}"):
                 object.__setattr__(statement, key, read(value))
-            except InputError as error:
-                raise InputError(f"{statement.origin}: {key}: {error}") from None
 
 
 def text(value: object) -> str:
@@ -52,12 +50,8 @@ def whole_number(value: object) -> int:
     return int(value)
 
 
-def size(value: Any) -> int:
-    return parse_size(value)
-
-
-def offset(value: object) -> int:
-    if (found := size(value)) >= FARTHEST:
+def offset(value: Any) -> int:
+    if (found := parse_size(value)) >= FARTHEST:
         raise InputError(
             f"{found:#x} is beyond the limit of {FARTHEST >> 20} MiB. Count from the start of the "
             "memory, not from address 0."

@@ -27,7 +27,7 @@ class Demands:
         self.program, self.banks, self.options = program, terms.banks, options
         self.lifetimes = Lifetimes(program, [(item,) for item in program.passes])
         self.private = private_to_npu(program, self.lifetimes)
-        self.fixed = {program.owners.get(tensor, tensor) for tensor in terms.fixed}
+        self.fixed = {program.owner(tensor) for tensor in terms.fixed}
         self.homes: dict[int, tuple[int, ...]] = {}
         """The banks that may hold each tensor, by their places. An external one has none."""
         self.padding: dict[int, int] = defaultdict(int)

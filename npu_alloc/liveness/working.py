@@ -25,7 +25,7 @@ class Working:
     bytes, then the tensors, and last the weights."""
 
     def __init__(self, schedule: Schedule, demands: Demands, target: Target) -> None:
-        self._schedule, self._demands, self._target = schedule, demands, target
+        self._schedule, self._demands = schedule, demands
         self._places = {bank.name: place for place, bank in enumerate(demands.banks)}
         self._collector = Collector(next(bank for bank in demands.banks if bank.is_arena))
         self.choices: list[tuple[int, ...]] = []

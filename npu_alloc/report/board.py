@@ -36,7 +36,7 @@ def spots_of(plan: Plan) -> dict[int, Spot]:
     spots = {}
     for tensor in sorted(plan.terms.fixed):
         record, place = program.tensors[tensor], plan.placement.find(tensor)
-        extra = padding.get(program.owners.get(tensor, tensor), 0)
+        extra = padding.get(program.owner(tensor), 0)
         memory, offset = (place[0].name, place[1]) if place else (None, None)
         is_preserved = tensor in preserved
         spots[tensor] = Spot(

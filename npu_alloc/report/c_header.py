@@ -116,13 +116,13 @@ def _tensors(plan: Plan, prefix: str) -> Iterator[str]:
 def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]) -> Iterator[str]:
     placement, program = plan.placement, plan.placement.schedule.program
     slots = {tensor: slot for r in placement.working for tensor, slot in r.ranges.slots.items()}
-    external = {program.owners.get(t, t): spot for t, spot in spots.items() if not spot.memory}
+    external = {program.owner(t): spot for t, spot in spots.items() if not spot.memory}
     offsets = read_offline_plan(plan.model) if plan.is_precompiled else None
     unplanned = {index for index, offset in enumerate(offsets or ()) if offset < 0}
     yield f"#define {role}_COUNT {len(ids)}"
     for number, index in enumerate(ids):
         start, tensor = f"#define {role}_{number}", program.tensors[index]
-        owner, place = program.owners.get(index, index), placement.find(index)
+        owner, place = program.owner(index), placement.find(index)
         place = place if index not in unplanned else None
         size, form = tensor.size_bytes, described(tensor)
         if (slot := slots.get(owner)) and (slot.rolling_rows or slot.layout is not Layout.NHWC):

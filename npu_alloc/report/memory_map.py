@@ -20,8 +20,8 @@ _SYMBOLS = {Purpose.ROLLING: "~", Purpose.WEIGHT_BUFFER: "="}
 
 
 def memory_maps(plan: Plan) -> Iterator[str]:
-    for region in plan.placement.regions:
-        if region.size and not region.ranges.memory_type.is_permanent:
+    for region in plan.placement.working:
+        if region.size:
             yield from _map(plan.placement, region)
     yield f"a-z other tensors  ~ rolling buffers  = weights  {_SHARED} shared bytes  {_FREE} free"
 

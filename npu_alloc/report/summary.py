@@ -32,8 +32,8 @@ def summary(plan: Plan) -> list[str]:
         if (level := plan.options.optimisation_level) < OVERLAPS:
             method += f"; level {level} of {OVERLAPS}"
     lines = [printable(heading), method, "", *_memory_table(plan), ""]
-    for region in plan.placement.regions:
-        if region.size and not region.ranges.memory_type.is_permanent:
+    for region in plan.placement.working:
+        if region.size:
             lines += [*_peak(plan, region), ""]
     if not plan.is_precompiled and plan.outcome.cycles:
         lines += [*plans_table(plan), ""]

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ..allocators.hill_climb import allocate_hill_climb
 from ..allocators.pool import Space, part_of
-from ..allocators.problem import Effort, Interval, Offsets
+from ..allocators.problem import Effort, Interval, Offsets, union
 from ..records import LiveRanges, Placement, Region
 from .placing import Placer
 
@@ -34,11 +34,7 @@ def _offsets(before: Region, ranges: LiveRanges) -> Offsets:
         return before.offsets
     problem, count = ranges.problem, len(before.offsets) - len(ranges.weight_buffers)
     pairs = zip(problem.buffers[:count], before.offsets, strict=False)
-    taken: list[Interval] = []
-    for start, stop in sorted((start, start + buffer.size) for buffer, start in pairs):
-        if taken and start <= taken[-1].stop:
-            start, stop = taken[-1].start, max(stop, taken.pop().stop)
-        taken.append(Interval(start, stop))
+    taken = union(Interval(start, start + buffer.size) for buffer, start in pairs if buffer.size)
     space = Space(blocked=(*problem.blocked, *taken))
     lane = part_of(problem, space, range(count, len(problem.buffers)))
     return (*before.offsets[:count], *allocate_hill_climb(lane, Effort(max_iterations=0)))

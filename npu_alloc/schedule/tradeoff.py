@@ -64,9 +64,8 @@ class TradeOff:
             found = [_best(self._tries(min(floor, self._limit))), self._roomiest]
         else:
             found = [self._quickest(floor).fit(floor, spends=False)]
-            if (
-                found[0].sram > floor or found[0].overflow
-            ):  # An allocator can be unlucky with one schedule.
+            # An allocator can be unlucky with one schedule.
+            if found[0].sram > floor or found[0].overflow:
                 rival = self._quickest(found[0].sram - 1, found[0])
                 found += [rival.fit(floor, spends=False), self._roomiest]
         resorts = (proposal for s in self._schedulers for proposal in s.last_resorts())

@@ -82,7 +82,7 @@ class Commons:
             program = demands.program
             found = dict.fromkeys(sorted(program.state), "state")
             for tensor in self.terms[model].preserved:
-                found.setdefault(program.owners.get(tensor, tensor), "preserved")
+                found.setdefault(program.owner(tensor), "preserved")
             yield from ((Member(model, t), why) for t, why in found.items() if demands.homes.get(t))
 
     def _least_used(self, classes: Sequence[Sequence[Member]], share: float) -> Iterator[Member]:
@@ -115,7 +115,7 @@ class Commons:
 
     def _ends(self, link: Link) -> tuple[Member, Member]:
         output, given = (
-            Member(model, self._demands[model].program.owners.get(tensor, tensor))
+            Member(model, self._demands[model].program.owner(tensor))
             for model, tensor in ((link.source, link.output), (link.target, link.input))
         )
         return output, given

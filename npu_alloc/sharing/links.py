@@ -11,7 +11,7 @@ from ..constraints.resolution import model_called
 from ..constraints.selection import Catalogue
 from ..constraints.statements import INPUT, OUTPUT, Feed
 from ..constraints.terms import contradiction
-from ..errors import InputError, choose
+from ..errors import InputError, choose, located
 from ..records import Plan
 from ..report.text import described
 from ..shared_records import Link
@@ -98,10 +98,8 @@ def _end(feed: Feed, catalogue: Catalogue, role: str, name: str | None) -> int:
             f"{feed.origin}: {catalogue.name} has {len(ends)} {role}s. "
             f"Say which is meant, with {role} = {next(iter(ends), 'NAME')!r} or another."
         )
-    try:
+    with located(feed.origin):
         return ends[choose(name, ends, role)]
-    except InputError as error:
-        raise InputError(f"{feed.origin}: {error}") from None
 
 
 def _scaling(tensor: Tensor) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ..errors import InputError, choose, nearest
+from ..errors import InputError, choose, located, nearest
 from ..files import PathLike, read_text
 from .builtin_config import BUILTIN_PATH, builtin_sections
 
@@ -36,10 +36,8 @@ class Section:
         entry = self.entries.get(key.lower())
         if entry is None:
             return default
-        try:
+        with located(f"{entry.origin} {key}"):
             return parse(entry.value)
-        except InputError as error:
-            raise InputError(f"{entry.origin} {key}: {error}") from None
 
     def refuse_misspellings(self, known: Iterable[str]) -> None:
         """Vela ignores unknown keys, and so do we, unless one looks like a slip of the hand."""
@@ -83,10 +81,8 @@ class Configuration:
             if prefix + default.lower() not in self._sections and len(names) > 1:
                 raise InputError(f"{files}: pass {flag} with one of: {', '.join(names)}.")
             name = names[0] if len(names) == 1 else default
-        try:
+        with located(files):
             name = choose(name or "", names, flag[2:].replace("-", " "), self._advice())
-        except InputError as error:
-            raise InputError(f"{files}: {error}") from None
         key = prefix + name.lower()
         return Section(name, self._titles[key][1], self._inherit(key))
 

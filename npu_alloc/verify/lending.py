@@ -42,6 +42,6 @@ def _lasting(plan: Plan, indices: Mapping[int, int]) -> Iterator[tuple[str, int,
         yield f"the bytes that {span.origin} reserves", span.start, span.stop, None
     for tensor in sorted({*program.state, *plan.terms.preserved}):
         if (place := plan.placement.find(tensor)) and place[0].is_arena:
-            record, owner = program.tensors[tensor], program.owners.get(tensor, tensor)
+            record, owner = program.tensors[tensor], program.owner(tensor)
             index = None if tensor in program.state else indices.get(owner)
             yield repr(record.name), place[1], place[1] + record.size_bytes, index

@@ -14,9 +14,8 @@ _Place = tuple[str, int]
 def check_sharing(shared: SharedPlan) -> None:
     """Each plan has been held to its own reserved ranges, so it is enough that those cover it."""
     plans = shared.plans
-    fed: dict[
-        tuple[int, _Place], int
-    ] = {}  # A model and its input -> the model that first made it.
+    # A model and its input -> the model that first made it.
+    fed: dict[tuple[int, _Place], int] = {}
     for link in sorted(shared.links, key=lambda link: link.source):
         made, taken = (
             _place(plans[link.source], link.output),

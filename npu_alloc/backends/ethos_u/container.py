@@ -13,6 +13,7 @@ from tflite_frontend.operations import Engine
 from tflite_frontend.operators import traits
 from tflite_frontend.passes import Pass
 
+from ...allocators.problem import Interval, union
 from ...records import Plan, Purpose
 from ...sizes import round_up
 from ...target.memory import BUFFER_ALIGNMENT
@@ -103,7 +104,7 @@ class _SubgraphBuilder:
         self._unfinished: dict[int, int] = {}
         self._operators: list[Operator] = []
         self._shared: tuple[int, ...] = ()
-        owners = {self._program.owners.get(tensor, tensor) for tensor in plan.terms.preserved}
+        owners = {self._program.owner(tensor) for tensor in plan.terms.preserved}
         lasting = sorted(owners - self._program.state) if not number else []
         self._preserved = [tensor for tensor in lasting if self._offset(tensor) is not None]
         self._inputs, self._outputs = self._own(self.graph.inputs), self._own(self.graph.outputs)
@@ -129,7 +130,6 @@ class _SubgraphBuilder:
         seen = {*self.graph.outputs, *(index for op in on_cpu for index in op.present_inputs)}
         seen.update(self._preserved)
         made = {index for op in on_cpu for index in op.outputs}
-        owners = self._program.owners
         makers: dict[int, int] = {}
         ends = [_Ends() for _ in parts]
         for position, part in filter(lambda pair: is_npu(pair[1]), enumerate(parts)):
@@ -146,7 +146,7 @@ class _SubgraphBuilder:
                 written = [target.tensor for target in item.operation.writes] or [view]
                 makers.update(dict.fromkeys(written, position))
         for tensor in sorted(self.first_id + index for index in seen - made):
-            maker = makers.get(tensor, makers.get(owners.get(tensor, tensor)))
+            maker = makers.get(tensor, makers.get(self._program.owner(tensor)))
             if maker is not None:
                 ends[maker].outputs.append(tensor)
         return ends
@@ -202,15 +202,14 @@ class _SubgraphBuilder:
         for tensor in self._preserved:
             if self.index_of(tensor) not in held:
                 self._read_in_place(self.index_of(tensor))
-        arena, spans = self._placement.arena, list[range]()
-        for buffer, purpose in zip(
-            arena.ranges.problem.buffers, arena.ranges.purposes, strict=True
+        arena = self._placement.arena
+        columns = arena.ranges.problem.buffers, arena.ranges.purposes, arena.offsets
+        for span in union(
+            Interval(start, start + buffer.size)
+            for buffer, purpose, start in zip(*columns, strict=True)
+            if purpose is Purpose.RESERVED
         ):
-            if purpose is Purpose.RESERVED and (start := buffer.fixed_offset) is not None:
-                first = spans.pop().start if spans and spans[-1].stop == start else start
-                spans.append(range(first, start + buffer.size))
-        for span in spans:
-            self._hold_bytes(f"reserved_{span.start}", span.start, len(span))
+            self._hold_bytes(f"reserved_{span.start}", span.start, span.stop - span.start)
 
     def span_arena(self) -> None:
         """Where no tensor ends at its top, one that nothing uses makes the runtime take it all."""
@@ -268,7 +267,7 @@ class _SubgraphBuilder:
 
     def _offset(self, tensor: int) -> int | None:
         arena = self._placement.arena
-        slot = arena.ranges.slots.get(self._program.owners.get(tensor, tensor))
+        slot = arena.ranges.slots.get(self._program.owner(tensor))
         return None if slot is None else arena.offsets[slot.buffer] + slot.offset
 
     def _add(self, tensor: Tensor, offset: int) -> int:
