@@ -68,8 +68,7 @@ def compile_model(
     constants = constant_regions(
         written, contents, target, len(schedule.steps), emitter.pool.contents
     )
-    working = placement.working
-    placement = replace(placement, regions=(*working, *constants))
+    placement = replace(placement, regions=(*placement.working, *constants))
     memory = {
         area: use if plan.memory[area].exact else replace(use, estimate=plan.memory[area].used)
         for area, use in memory_figures(placement, target, plan.options).items()

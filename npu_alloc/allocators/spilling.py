@@ -74,11 +74,10 @@ class _Crowd:
     def placed_beyond(self, size: int, offsets: Offsets) -> NDArray[np.int64]:
         """How far each buffer sticks out, at the step of its life with the most live bytes."""
         live, excess = self.live_beyond(size), np.zeros(self._steps, np.int64)
+        movable = {step for party in self._parties for n in party for step in self._lives[n]}
         for buffer, start, life in zip(self._problem.buffers, offsets, self._lives, strict=True):
             if buffer.size and start + buffer.size > size:
-                movers = (index for party in self._parties for index in party)
-                shared = {step for index in movers for step in self._lives[index]} & set(life)
-                step = max(sorted(shared) or life, key=live.__getitem__)
+                step = max(sorted(movable.intersection(life)) or life, key=live.__getitem__)
                 excess[step] = max(excess[step], start + buffer.size - size)
         return excess
 

@@ -17,7 +17,7 @@ from ..target.description import Target
 _SECOND_TRIES = 3
 
 
-def check_can_build(args: argparse.Namespace, target: Target) -> None:
+def _check_can_build(args: argparse.Namespace, target: Target) -> None:
     """A missing extra or an unsuitable target is reported before any planning."""
     check_can_compile(target, args.max_block_dependency)
     if args.verify:
@@ -27,15 +27,18 @@ def check_can_build(args: argparse.Namespace, target: Target) -> None:
 
 
 def build_together(
-    args: argparse.Namespace, shared: SharedPlan, tell: Progress
-) -> Sequence[tuple[CompiledModel | None, Verification | None]]:
-    limit = args.max_block_dependency
+    args: argparse.Namespace, target: Target, planner: Callable[[], SharedPlan], tell: Progress
+) -> tuple[SharedPlan, Sequence[tuple[CompiledModel | None, Verification | None]]]:
+    """The shared plan has the figures of the written files."""
+    _check_can_build(args, target)
+    shared, limit = planner(), args.max_block_dependency
     compiled = [compile_model(p, max_block_dependency=limit, progress=tell) for p in shared.plans]
+    shared = replace(shared, plans=tuple(model.plan for model in compiled))
     if not args.verify:
-        return [(model, None) for model in compiled]
+        return shared, [(model, None) for model in compiled]
     from ..verifying import verify_shared
 
-    return list(zip(compiled, verify_shared(shared, compiled, progress=tell), strict=True))
+    return shared, list(zip(compiled, verify_shared(shared, compiled, progress=tell), strict=True))
 
 
 def build(
@@ -46,7 +49,7 @@ def build(
     tell: Progress,
 ) -> tuple[CompiledModel, Verification | None]:
     limit = args.max_block_dependency
-    check_can_build(args, target)
+    _check_can_build(args, target)
 
     def compiled_for(aims: Options) -> tuple[Plan, CompiledModel]:
         plan = replace(planner(aims), options=options)

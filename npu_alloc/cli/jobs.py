@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from tflite_frontend import Model
 
-from ..findings import Comparison, Verdict
+from ..findings import Comparison, Excess, Verdict
 from ..gate.budgets import budget_warnings, check_budgets, over_together
 from ..gate.names import short_names
 from ..options import Options
@@ -43,7 +43,7 @@ class Result:
     verdict: Verdict
     compiled: CompiledModel | None
     verification: Verification | None
-    front: tuple[Outcome, ...] = ()
+    front: tuple[Outcome, ...]
     """For the page, which has it even without --sweep."""
 
 
@@ -85,9 +85,8 @@ def run_each(
 
             compiled, verification = build(args, job.target, options, planner, tell)
         plan = compiled.plan if compiled else planner(options)
-        results.append(
-            _judged(Result(job, Verdict(job.name, plan), compiled, verification), args, gate, tell)
-        )
+        verdict = _judged(job, plan, verification, args, gate, tell)
+        results.append(Result(job, verdict, compiled, verification, plan.front))
     return Run(results)
 
 
@@ -99,40 +98,47 @@ def run_together(
     tell: Progress,
 ) -> Run:
     from ..sharing import plan_together
-    from .building import build_together, check_can_build
 
-    target, builds = jobs[0].target, jobs[0].outputs or args.verify
-    if builds:
-        check_can_build(args, target)
-    shared = plan_together([(job.path, job.model) for job in jobs], target, options, tell)
-    built = build_together(args, shared, tell) if builds else [(None, None)] * len(jobs)
-    plans = (c.plan if c else plan for (c, _), plan in zip(built, shared.plans, strict=True))
-    shared = replace(shared, plans=tuple(plans))
-    verdicts = [Verdict(job.name, plan) for job, plan in zip(jobs, shared.plans, strict=True)]
-    verdicts[-1] = replace(verdicts[-1], over_budget=tuple(over_together(shared)))
-    results = (
-        Result(job, verdict, *pair)
-        for job, verdict, pair in zip(jobs, verdicts, built, strict=True)
-    )
-    return Run([_judged(result, args, gate, tell) for result in results], shared)
+    target, models = jobs[0].target, [(job.path, job.model) for job in jobs]
+    planner = partial(plan_together, models, target, options, tell)
+    if jobs[0].outputs or args.verify:
+        from .building import build_together
+
+        shared, built = build_together(args, target, planner, tell)
+    else:
+        shared, built = planner(), [(None, None)] * len(jobs)
+    results = []
+    for job, plan, (compiled, verification) in zip(jobs, shared.plans, built, strict=True):
+        together = over_together(shared) if job is jobs[-1] else []
+        verdict = _judged(job, plan, verification, args, gate, tell, together)
+        results.append(Result(job, verdict, compiled, verification, plan.front))
+    return Run(results, shared)
 
 
-def _judged(result: Result, args: argparse.Namespace, gate: Gate | None, tell: Progress) -> Result:
-    swept = result.verdict.plan
+def _judged(
+    job: Job,
+    swept: Plan,
+    verification: Verification | None,
+    args: argparse.Namespace,
+    gate: Gate | None,
+    tell: Progress,
+    together: Sequence[Excess] = (),
+) -> Verdict:
+    """`together` are the budgets that only the models of a shared arena together exceed."""
     plan = swept if args.sweep else replace(swept, front=())
     comparison = gate.compare(plan) if gate else None
-    verdict = replace(
-        result.verdict,
+    verdict = Verdict(
+        name=job.name,
         plan=plan,
-        over_budget=(*check_budgets(plan), *result.verdict.over_budget),
+        over_budget=(*check_budgets(plan), *together),
         comparison=comparison,
-        warnings=_warnings(plan, comparison, result.verification),
+        warnings=_warnings(plan, comparison, verification),
     )
     if args.explain or args.html or any(e.is_in_sram for e in verdict.excesses):
         from ..explain import explanation_of
 
         verdict = replace(verdict, explanation=explanation_of(plan, tell))
-    return replace(result, verdict=verdict, front=swept.front)
+    return verdict
 
 
 def _warnings(

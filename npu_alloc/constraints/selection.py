@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 
 from tflite_frontend.graph import Model
 from tflite_frontend.passes import operator_name
@@ -112,10 +112,10 @@ def with_proper_names(rule: Rule, banks: Sequence[Bank]) -> Rule:
 
 def check_matches(rule: Rule, catalogues: Sequence[Catalogue]) -> None:
     """Each name, pattern, role and operator of the rule must match in one of the models."""
+    infos = [c.info for catalogue in catalogues for c in catalogue.candidates.values()]
     for key in SELECTORS:
         for word in listed(getattr(rule, key)):
-            alone = Rule(**{key: word}, padding=0, origin=rule.origin)  # type: ignore[arg-type]
-            if not any(catalogue.matching(alone) for catalogue in catalogues):
+            if not any(_matches(key, word, info) for info in infos):
                 raise _unmatched(rule, key, word, catalogues)
     if not any(catalogue.matching(rule) for catalogue in catalogues):
         keys = " and ".join(key for key in SELECTORS if getattr(rule, key) is not None)
@@ -139,23 +139,12 @@ def blankets_of(
 
 def _matches(key: str, word: str, info: TensorInfo) -> bool:
     if key == "pattern":
-        return _fits(word, info.name)
+        # Only * and ? are special, as converters' names have brackets.
+        return fnmatchcase(info.name, word.replace("[", "[[]"))
     if key == "operator":
         spelt = (info.operator or "").lower()
         return bool(spelt) and word.strip().lower() in (spelt, spelt.rpartition(" #")[0])
     return word == info.name if key == "name" else word in info.roles
-
-
-def _fits(pattern: str, name: str) -> bool:
-    """Only * and ? are special, as converters' names have brackets. It never backtracks."""
-    first, *others = (re.escape(piece).replace(r"\?", ".") for piece in pattern.split("*"))
-    at = 0
-    for number, piece in enumerate((first, *others)):
-        piece = r"\A" * (not number) + piece + r"\Z" * (number == len(others))
-        if not (found := re.compile(piece, re.DOTALL).search(name, at)):
-            return False
-        at = found.end()
-    return True
 
 
 def _check_applies(rule: Rule, candidate: Candidate) -> None:

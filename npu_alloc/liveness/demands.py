@@ -16,7 +16,7 @@ from ..constraints.statements import Rule
 from ..constraints.terms import Terms, contradiction
 from ..options import Options
 from ..sizes import round_up
-from ..target.memory import BUFFER_ALIGNMENT, Area, Reserved
+from ..target.memory import BUFFER_ALIGNMENT, Area, Bank, Reserved
 from ..target.storage import storage_bytes
 from .admission import Admission, Admitter, Applicant, pinning
 from .lifetimes import Lifetimes, private_to_npu
@@ -71,7 +71,7 @@ class Demands:
     def reserved_sram(self) -> int:
         """The arena's figure counts its reserved bytes, as the file must ask for them."""
         arenas = (bank for bank in self.banks if bank.is_arena and bank.area is Area.SRAM)
-        return sum(span.stop - span.start for bank in arenas for span in merged(bank.reserved))
+        return sum(map(reserved_bytes, arenas))
 
     @property
     def pinned_sram(self) -> int:
@@ -204,6 +204,10 @@ def merged(spans: Iterable[Reserved]) -> list[Reserved]:
             start, stop = span.start, max(stop, span.stop)
         found.append(Reserved(start, stop, span.name, span.origin))
     return found
+
+
+def reserved_bytes(bank: Bank) -> int:
+    return sum(span.stop - span.start for span in merged(bank.reserved))
 
 
 def _users(program: Program) -> dict[int, dict[str, str]]:

@@ -13,7 +13,7 @@ from ..allocators.hill_climb import allocate_hill_climb
 from ..allocators.pool import Space, part_of
 from ..allocators.problem import Effort, Interval, Offsets, union
 from ..records import LiveRanges, Placement, Region
-from .placing import Placer
+from .placing import Placer, placement_of
 
 
 def with_lanes(placement: Placement, placer: Placer) -> Placement:
@@ -24,8 +24,9 @@ def with_lanes(placement: Placement, placer: Placer) -> Placement:
         for item, staging in schedule.staged.items()
     }
     schedule = replace(schedule, staged=staged)
-    pairs = zip(placement.working, placer.ranges(schedule), strict=True)
-    return placer.amended(schedule, [_offsets(*pair) for pair in pairs])
+    ranges = placer.ranges(schedule)
+    pairs = zip(placement.working, ranges, strict=True)
+    return placement_of(schedule, ranges, [_offsets(*pair) for pair in pairs])
 
 
 def _offsets(before: Region, ranges: LiveRanges) -> Offsets:

@@ -10,6 +10,7 @@ from functools import cache
 from tflite_frontend.cascades import CascadedPass
 
 from ..allocators.bounds import live_bytes, lower_bound
+from ..allocators.first_fit import tied_groups
 from ..allocators.linear import allocate_linear
 from ..allocators.pool import Pool, Space, Spread
 from ..allocators.problem import Effort, Offsets, Overlap, Problem
@@ -33,6 +34,7 @@ class Placer:
         self._solver = Solver(demands.options)
         self._target = target
         self._traffic = traffic
+        self._has_several_srams = sum(bank.area is Area.SRAM for bank in demands.banks) > 1
 
     def ranges(self, schedule: Schedule) -> list[LiveRanges]:
         return Working(schedule, self.demands, self._target).by_bank()
@@ -75,12 +77,12 @@ class Placer:
             found = spread(pool, cache(costs), solve, options.reuses_bytes)
             steps = tuple(_turned(schedule.steps, twins or {}, upward, problem, found))
             if len(banks) == 1 and steps == schedule.steps:
-                return self._placement(schedule, working.by_bank(), [found.offsets])
+                return placement_of(schedule, working.by_bank(), [found.offsets])
             return self._settled(replace(schedule, steps=steps), ranges, found)
 
         best = placed_by(lambda: self._traffic(schedule, ranges))
         is_over = best.overflow or (goal is not None and best.sram.size > goal)
-        if is_over and not spills and sum(bank.area is Area.SRAM for bank in banks) > 1:
+        if is_over and not spills and self._has_several_srams:
             # What costs the least traffic is seldom what takes the fewest bytes.
             return min(best, placed_by(lambda: [b.size for b in problem.buffers]), key=bulk)
         return best
@@ -95,7 +97,7 @@ class Placer:
 
     def amended(self, schedule: Schedule, offsets: Sequence[Offsets]) -> Placement:
         """For offsets that are known: one tuple for each bank."""
-        return self._placement(schedule, self.ranges(schedule), offsets)
+        return placement_of(schedule, self.ranges(schedule), offsets)
 
     def with_constants(self, placement: Placement, performance: Performance) -> Placement:
         """Constants are never dead, so LinearAlloc places them whichever allocator is chosen."""
@@ -112,7 +114,7 @@ class Placer:
         spaces = tuple(map(space_of, banks))
         if len(banks) == 1:
             return Pool(problem, spaces, tuple(choices))
-        tied = {index for tie in problem.ties for index in (tie.buffer, tie.source)}
+        tied = tied_groups(problem)
         choices = [
             own if index in tied else _large_enough(own, spaces, buffer.size)
             for index, (own, buffer) in enumerate(zip(choices, problem.buffers, strict=True))
@@ -124,7 +126,7 @@ class Placer:
                 )
                 for own in choices
             ]
-        if spills or sum(bank.area is Area.SRAM for bank in banks) > 1:
+        if spills or self._has_several_srams:
             weights = set(working.together.weight_buffers.values())
             choices = [(*own, len(banks)) if n in weights else own for n, own in enumerate(choices)]
         return Pool(problem, (*spaces, Space()), tuple(choices))
@@ -143,11 +145,12 @@ class Placer:
         ]
         return self.amended(replace(schedule, homes=homes, staged=staged), offsets)
 
-    def _placement(
-        self, schedule: Schedule, ranges: Sequence[LiveRanges], offsets: Sequence[Offsets]
-    ) -> Placement:
-        pairs = zip(ranges, offsets, strict=True)
-        return Placement(schedule, tuple(placed(*pair, len(schedule.steps)) for pair in pairs))
+
+def placement_of(
+    schedule: Schedule, ranges: Sequence[LiveRanges], offsets: Sequence[Offsets]
+) -> Placement:
+    pairs = zip(ranges, offsets, strict=True)
+    return Placement(schedule, tuple(placed(*pair, len(schedule.steps)) for pair in pairs))
 
 
 def bulk(placement: Placement) -> tuple[int, int]:

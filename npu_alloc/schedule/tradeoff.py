@@ -180,8 +180,8 @@ class TradeOff:
         forms = [original]
         if self._options.rewrites:
             plainer = without_plain_copies(original, self._terms.may_merge(original))
-            forms[:0] = [reordered(plainer), plainer]
-            forms[2:2] = [] if plainer is original else [reordered(original)]
+            forms = [reordered(plainer), plainer]
+            forms += [] if plainer is original else [reordered(original), original]
         distinct, errors = {id(form): form for form in forms}, {}
         for form in distinct.values():
             try:

@@ -18,7 +18,7 @@ from ..constraints.terms import Terms
 from ..errors import DoesNotFitError, InputError, NpuAllocError
 from ..gate.names import short_names
 from ..limits import check_plannable
-from ..liveness.demands import merged
+from ..liveness.demands import reserved_bytes
 from ..options import Options
 from ..pipeline import ModelSource, Progress, blaming, load_model, plan_on_terms, target_for
 from ..precompiled.contents import read_contents
@@ -84,7 +84,7 @@ def plan_together(
     stated = terms_together(catalogues, target, options)
     alone = [planned(number, _unreserved(terms)) for number, terms in enumerate(stated)]
     links += common_inputs(alone, links)
-    reserved = sum(span.stop - span.start for span in merged(stated[0].arena.reserved))
+    reserved = reserved_bytes(stated[0].arena)
 
     def together(commons: Commons) -> SharedPlan:
         plans: dict[int, Plan] = {}
