@@ -10,23 +10,30 @@ from .errors import DoesNotFitError, InputError, NpuAllocError, VerificationErro
 from .version import VERSION as __version__
 
 __all__ = [
+    "Buffer",
     "CompiledModel",
     "Constraints",
     "DoesNotFitError",
     "Excess",
     "Feed",
     "InputError",
+    "Interval",
     "Memory",
     "NpuAllocError",
     "Options",
+    "Overlap",
     "Plan",
     "Problem",
     "Rule",
     "SharedPlan",
+    "Solution",
     "TensorInfo",
+    "Tie",
     "Verification",
     "VerificationError",
+    "Window",
     "__version__",
+    "allocate",
     "assert_fits",
     "check_baseline",
     "check_budgets",
@@ -38,14 +45,18 @@ __all__ = [
     "plan",
     "plan_shared",
     "read_constraints",
+    "read_problem",
     "update_baseline",
     "verify_model",
     "verify_shared",
+    "write_problem",
 ]
 
 # These load on first use, so that the command can configure NumPy before NumPy is imported.
 _MODULES = {
-    "Problem": "allocators.problem",
+    **dict.fromkeys(
+        ("Buffer", "Interval", "Overlap", "Problem", "Tie", "Window"), "allocators.problem"
+    ),
     "compile_model": "compiling",
     **dict.fromkeys(
         ("Constraints", "Feed", "Memory", "Rule", "TensorInfo"), "constraints.statements"
@@ -57,6 +68,10 @@ _MODULES = {
     "check_budgets": "gate.budgets",
     "Options": "options",
     "plan": "pipeline",
+    "read_problem": "problems.reading",
+    "Solution": "problems.solution",
+    "allocate": "problems.solving",
+    "write_problem": "problems.writing",
     "CompiledModel": "records",
     "Plan": "records",
     "format_report": "report",
@@ -72,7 +87,7 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
-    from .allocators.problem import Problem
+    from .allocators.problem import Buffer, Interval, Overlap, Problem, Tie, Window
     from .compiling import compile_model
     from .constraints.statements import Constraints, Feed, Memory, Rule, TensorInfo
     from .constraints.toml_file import read_constraints
@@ -81,6 +96,10 @@ if TYPE_CHECKING:
     from .gate.growth import check_baseline, update_baseline
     from .options import Options
     from .pipeline import plan
+    from .problems.reading import read_problem
+    from .problems.solution import Solution
+    from .problems.solving import allocate
+    from .problems.writing import write_problem
     from .records import CompiledModel, Plan, Verification
     from .report import format_report
     from .report.as_json import json_report, json_schema

@@ -9,8 +9,8 @@ from types import MappingProxyType
 
 from tflite_frontend.schema import OPERATOR_CODES
 
-from .allocators import ALLOCATORS
-from .allocators.problem import DEFAULT_ITERATIONS, Problem
+from .allocators import EXACT, HILL_CLIMB, allocator_named, check_limits
+from .allocators.problem import DEFAULT_ITERATIONS, DEFAULT_WORK, Problem
 from .constraints.statements import Constraints
 from .errors import InputError, choose
 from .files import PathLike
@@ -30,11 +30,14 @@ class Options:
 
     optimise: str | None = None
     """Size or Performance. None means Performance if SRAM has a limit or target, else Size."""
-    tensor_allocator: str | OwnAllocator = "HillClimb"
+    tensor_allocator: str | OwnAllocator = HILL_CLIMB
     budgets: Mapping[str, int | str] = field(default_factory=dict)
     """Memory area -> the most bytes that it may use, as with --max."""
     cpu_tensor_alignment: int = BUFFER_ALIGNMENT
     hillclimb_max_iterations: int = DEFAULT_ITERATIONS
+    exact_max_work: float = DEFAULT_WORK
+    time_limit: float | None = None
+    """In seconds, for the allocator's searches in one plan."""
     ignore_ops: Sequence[str] = ()
     """Kinds of operator to keep on the CPU, as in "SOFTMAX"."""
     sweep: bool = False
@@ -51,8 +54,7 @@ class Options:
             raise InputError(
                 f"the optimisation level is {self.optimisation_level!r}. Give 0 to {OVERLAPS}."
             )
-        if self.hillclimb_max_iterations < 0:
-            raise InputError("the HillClimb iteration limit is negative. Give 0 or more.")
+        check_limits(self.hillclimb_max_iterations, self.exact_max_work, self.time_limit)
         budgets: dict[str, int] = {}
         for name, size in self.budgets.items():
             area = parse_area(name).value
@@ -63,7 +65,7 @@ class Options:
             "optimise": self.optimise and choose(self.optimise, STRATEGIES, "strategy"),
             "tensor_allocator": self.tensor_allocator
             if callable(self.tensor_allocator)
-            else choose(self.tensor_allocator, ALLOCATORS, "allocator"),
+            else allocator_named(self.tensor_allocator),
             "constraints": _constraints(self.constraints),
             "cpu_tensor_alignment": alignment,
             "budgets": MappingProxyType(budgets),
@@ -98,7 +100,11 @@ class Options:
     @property
     def searches(self) -> bool:
         """Whether placing may go on to a search of its own where the allocator fails."""
-        return not self.own_allocator and self.allocator_name == "HillClimb"
+        return not self.own_allocator and self.allocator_name in (HILL_CLIMB, EXACT)
+
+    @property
+    def proves(self) -> bool:
+        return not self.own_allocator and self.allocator_name == EXACT
 
     @property
     def overlaps(self) -> bool:

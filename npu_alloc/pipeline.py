@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from tflite_frontend import Model, ModelError, read_model
 
+from .allocators.watch import watching
 from .constraints.terms import Terms
 from .errors import DoesNotFitError, InputError, located
 from .figures import memory_figures, outcome
@@ -22,6 +24,7 @@ from .records import Outcome, Placement, Plan
 from .schedule.room import capacity
 from .schedule.scheduler import Proposal
 from .schedule.tradeoff import TradeOff
+from .shortfalls import search_notes
 from .target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
 from .target.description import Target, load_target
 from .target.lowering.model import lower_model
@@ -105,7 +108,7 @@ def smallest_plan(
 ) -> tuple[Placement, int]:
     """That plan alone, verified, with its cycles."""
     terms = _terms(name, model, target, options)
-    with blaming(name):
+    with blaming(name), watching(options.time_limit, None):
         lowered = lower_model(model, options.ignore_ops, terms.fixed, terms.preserved)
         trade_off = TradeOff(lowered.program, terms, target, options)
         _verify(trade_off, [trade_off.smallest], terms, target, options)
@@ -135,6 +138,15 @@ def _verify(
 
 
 def plan_on_terms(
+    name: str, model: Model, terms: Terms, target: Target, options: Options, tell: Progress
+) -> Plan:
+    with watching(options.time_limit, tell) as watch:
+        found = _plan(name, model, terms, target, options, tell)
+    cut_short = search_notes(found.placement, options, watch.stopped_by)
+    return replace(found, notes=(*found.notes, *cut_short))
+
+
+def _plan(
     name: str, model: Model, terms: Terms, target: Target, options: Options, tell: Progress
 ) -> Plan:
     tell("lowering operators and packing passes")

@@ -124,6 +124,12 @@ class Region:
     lower_bound: int
     live_bytes: tuple[int, ...]
     """The distinct bytes that are live at each step."""
+    proved: int = 0
+    """The allocator proved that no placement of these ranges is smaller."""
+
+    @property
+    def at_least(self) -> int:
+        return max(self.lower_bound, self.proved)
 
     @property
     def overflow(self) -> int:
@@ -199,7 +205,8 @@ def _end_to_end(low: Region, high: Region) -> Region:
     )
     offsets = (*low.offsets, *(low.size + offset for offset in high.offsets))
     live = tuple(map(add, low.live_bytes, high.live_bytes))
-    return Region(ranges, offsets, low.size + high.size, low.lower_bound + high.lower_bound, live)
+    bound, proved = low.lower_bound + high.lower_bound, low.at_least + high.at_least
+    return Region(ranges, offsets, low.size + high.size, bound, live, proved)
 
 
 @dataclass(frozen=True, slots=True)
@@ -298,7 +305,7 @@ class Lanes:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Plan:
-    """A verified plan. `memory`, `operators`, `notes` and `warnings` are public, and no more."""
+    """A verified plan. `memory`, `operators`, `notes`, `warnings` and `problems` are public."""
 
     memory: Mapping[str, AreaUse]
     """By area name. "Sram" is always there."""
@@ -327,6 +334,12 @@ class Plan:
     """None for a compiled model, which has no passes."""
     lanes: Lanes | None = None
     """For a plan for speed that stages weights."""
+
+    @property
+    def problems(self) -> dict[str, Problem]:
+        """What the allocator solved in each memory that a run writes, with the arena's first."""
+        regions = sorted(self.placement.working, key=lambda r: not r.ranges.bank.is_arena)
+        return {region.ranges.bank.name: region.ranges.problem for region in regions}
 
     @property
     def model_name(self) -> str:

@@ -29,6 +29,7 @@ def pytest_generate_tests(metafunc):
     """Real models and vendors' files are not in the repository; a variable names their folder."""
     for name, variable, pattern in (
         ("real_model", "NPU_ALLOC_MODELS", "*.tflite"),
+        ("real_problem", "NPU_ALLOC_PROBLEMS", "*.csv"),
         ("vendor_config", "NPU_ALLOC_CONFIGS", "*.ini"),
     ):
         if name not in metafunc.fixturenames:
@@ -63,7 +64,8 @@ def cli(capsys):
         values = dict(pairwise(arguments)) if status < 2 else {}
         if (path := values.get("--json")) and "no plan found that fits the memories" not in err:
             report = json.loads(out if path == "-" else Path(path).read_bytes())
-            assert faults(report, "reports" if "models" in report else "report") == []
+            kind = "solution" if "problem" in report else "report"
+            assert faults(report, "reports" if "models" in report else kind) == []
         if status == 0 and "--update-baseline" in arguments:
             assert faults(json.loads(Path(values["--baseline"]).read_bytes()), "baseline") == []
         return status, out, err
@@ -81,6 +83,11 @@ def verified():
         return verify_model(compile_model(plan, **options), runs=runs)
 
     return verified
+
+
+@pytest.fixture(scope="session")
+def ortools():
+    pytest.importorskip("ortools", reason="the extra for Exact is not installed")
 
 
 @pytest.fixture

@@ -61,6 +61,7 @@ def test_package_keeps_to_its_side(package, barred):
     ("library", "adapter"),
     [
         ("ethosu", "vela_adapter.py"),
+        ("ortools", "allocators/cp_sat.py"),
         ("tflite_micro", "reference/interpreters.py"),
         ("ai_edge_litert", "reference/interpreters.py"),
     ],

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .first_fit import FirstFit, free_starts
+from .first_fit import FirstFit
+from .groups import Grouping
+from .intervals import free_starts
 from .pool import Pool, Space, Spread
 
 MOST_BUFFERS = 200
@@ -30,7 +32,7 @@ class _Search:
         self._pool, self._ends_only = pool, ends_only
         everything = range(len(pool.choices))
         spaces = range(len(pool.spaces))
-        self._fits = [FirstFit(pool.part(space, everything), joins=False) for space in spaces]
+        self._fits = [FirstFit(Grouping(pool.part(n, everything), joins=False)) for n in spaces]
         self._groups = self._fits[0].groups
         self._sizes = [self._size(space) for space in pool.spaces]
         self._at = [[-1] * len(self._groups) for _ in spaces]
@@ -46,7 +48,7 @@ class _Search:
             ):
                 for member in group.members:
                     homes[member] = space
-        offsets = [fit.offsets(at) for fit, at in zip(self._fits, self._at, strict=True)]
+        offsets = [fit.grouping.offsets(at) for fit, at in zip(self._fits, self._at, strict=True)]
         return Spread(tuple(homes), tuple(offsets[home][n] for n, home in enumerate(homes)))
 
     def _place(self, left: list[int]) -> bool:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .first_fit import FirstFit, Group
+from .first_fit import first_fit
+from .groups import Group, Grouping
 from .problem import Effort, Offsets, Problem
 
 
@@ -13,5 +14,5 @@ def largest_first(groups: Sequence[Group]) -> list[int]:
 
 
 def allocate_greedy(problem: Problem, effort: Effort) -> Offsets:
-    fit = FirstFit(problem)
-    return fit.offsets(fit.place(largest_first(fit.groups)))
+    grouping = Grouping(problem)
+    return grouping.offsets(first_fit(grouping).place(largest_first(grouping.groups)))

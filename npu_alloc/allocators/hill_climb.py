@@ -1,86 +1,106 @@
-"""HillClimb: a search over first-fit orders, starting from the best of a few, one of which
-comes from placing buffers at both ends of the memory.
+"""HillClimb: takes the best of some quick placements, and lets two searches improve it.
 
-Each iteration picks a group that reaches above the lower bound, walks a few steps through
-its neighbours, and moves the group that it arrives at to a neighbour's place in the order.
-The peak alone is too flat a guide, so a move is kept if it does not raise the sum of all
-the excess over the bound. That also lets separate tight spots improve one at a time.
+`box_search` is much the stronger, but sees only rectangles. `order_search` can use gaps, windows,
+permitted overlaps and the holes that alignment leaves. Where a problem has any of those, the two
+take turns of equal cost.
 
-It stops at the lower bound, at the iteration limit, or after `PATIENCE` iterations with no
-gain, unless it is above a memory limit that the bound allows. Every iteration places all
-groups again, so it is slow on problems with many thousands of buffers.
+It stops at the lower bound, within the problem's capacity, or at the iteration limit. Each search
+also gives up after a while with no gain, unless it is above a limit that the bound allows.
 """
 
 from __future__ import annotations
 
-import random
-from collections.abc import Sequence
+import math
 
-from .bounds import lower_bound
-from .first_fit import FirstFit
-from .greedy import largest_first
+import numpy as np
+
+from .groups import Grouping
+from .order_search import OrderSearch
 from .problem import Effort, Offsets, Problem
-from .two_ended import place_two_ended
+from .record import Record, Search
+from .watch import current_watch
 
-PATIENCE = 400
-_LONGEST_WALK = 3
-
-
-def allocate_hill_climb(problem: Problem, effort: Effort) -> Offsets:
-    fit = FirstFit(problem)
-    ends = ((group.fixed_offset or 0) + group.size for group in fit.groups)
-    bound = max([lower_bound(problem), *ends])
-    limit = effort.memory_limit
-    generator = random.Random(0)
-
-    def pick(choices: Sequence[int]) -> int:
-        # Only random() is promised to give the same stream in every version of Python.
-        return choices[int(generator.random() * len(choices))]
-
-    def excess(placed: list[int]) -> list[int]:
-        return [max(at + g.size - bound, 0) for g, at in zip(fit.groups, placed, strict=True)]
-
-    def score(placed: list[int]) -> tuple[int, int]:
-        over = excess(placed)
-        return max(over, default=0), sum(over)
-
-    order = min(_starting_orders(fit), key=lambda start: score(fit.place(start)))
-    best = current = fit.place(order)
-    for capacity in dict.fromkeys((bound, limit)):
-        if capacity is not None and bound <= capacity < bound + score(best)[0]:
-            swept = place_two_ended(fit, capacity)
-            rising = sorted(range(len(swept)), key=swept.__getitem__)
-            if score(settled := fit.place(rising)) < score(current):
-                order, current = rising, settled
-            best = min(best, current, swept, key=score)
-    best_score, current_score = score(best), score(current)
-    stale = 0
-    for _ in range(effort.max_iterations):
-        must_improve = limit is not None and bound <= limit < bound + best_score[0]
-        if not best_score[0] or (stale >= PATIENCE and not must_improve):
-            break
-        stale += 1
-        mover = pick([g for g, over in enumerate(excess(current)) if over])
-        for _ in range(pick(range(_LONGEST_WALK + 1))):
-            mover = pick(fit.neighbours[mover] or [mover])
-        place = order.index(pick(fit.neighbours[mover] or [mover]))
-        trial_order = [g for g in order if g != mover]
-        trial_order.insert(place, mover)
-        trial = fit.place(trial_order)
-        trial_score = score(trial)
-        if trial_score[1] <= current_score[1]:
-            order, current, current_score = trial_order, trial, trial_score
-        if trial_score < best_score:
-            best, best_score, stale = trial, trial_score, 0
-    return fit.offsets(best)
+MANY_GROUPS = 1500
+_MOST_SEARCHED_WHOLE = 5000
 
 
-def _starting_orders(fit: FirstFit) -> list[list[int]]:
-    groups = fit.groups
-    by_size = largest_first(groups)
-    return [
-        by_size,
-        sorted(by_size, key=lambda g: groups[g].start - groups[g].stop),
-        sorted(by_size, key=lambda g: (groups[g].start - groups[g].stop) * groups[g].size),
-        sorted(by_size, key=lambda g: groups[g].start),
-    ]
+def allocate_hill_climb(problem: Problem, effort: Effort, share_of_time: float = 1) -> Offsets:
+    """With no iterations it gives the best of the first-fit orders, and ignores the clock."""
+    record = Record(grouping := Grouping(problem), effort)
+    if len(grouping.groups) > MANY_GROUPS and effort.max_iterations != 0:
+        _climb_large(record, effort, share_of_time)
+    else:
+        orders = OrderSearch(record)
+        orders.start()
+        if not record.is_done and effort.max_iterations != 0:
+            with current_watch().search(record.standing, share_of_time):
+                _take_turns(_searches(record, orders), record, effort)
+    assert record.placed is not None
+    return grouping.offsets(record.placed)
+
+
+def _searches(record: Record, orders: OrderSearch) -> list[Search]:
+    from .box_search import search_whole  # Most models should not pay for these imports.
+    from .boxes import Boxing
+
+    boxing = Boxing(record.grouping)
+    boxes, is_plain = boxing.boxes, boxing.is_faithful
+
+    def offer(bottoms: list[int]) -> None:
+        record.offer(placed := boxing.placed(bottoms))
+        if not is_plain:
+            orders.settle(placed)
+
+    forms = [boxes] if (evened := boxes.evened()) is boxes else [boxes, evened]
+    searches = [search_whole(form, record, offer) for form in forms if len(boxes)]
+    return searches if is_plain else [*searches, orders.climb()]
+
+
+def _climb_large(record: Record, effort: Effort, share_of_time: float) -> None:
+    """Here even one placement takes seconds, so the likeliest come first."""
+    from .box_search import core_from_the_bottom, search_patches, search_whole
+    from .boxes import Boxing
+    from .lowest_floor import place_lowest_floor_first
+    from .tlsf import replay
+
+    boxing = Boxing(record.grouping)
+    boxes = boxing.boxes
+
+    latest = np.zeros(len(boxes), np.int64)  # What the patches mend.
+
+    def offer(bottoms: list[int]) -> None:
+        latest[:] = bottoms
+        record.offer(boxing.placed(bottoms))
+
+    offer(replay(boxes))  # At once, so that the clock or Ctrl-C has something to keep.
+    if record.is_done or not len(boxes):
+        return
+    with current_watch().search(record.standing, share_of_time):
+        offer(place_lowest_floor_first(boxes))
+        if record.is_done:
+            return
+        orders = OrderSearch(record)
+        if core := core_from_the_bottom(boxes, record.goal):
+            orders.start_with([boxing.groups[box] for box in core])
+        orders.start()
+        searches = [search_patches(boxes, latest, record, offer)]
+        if len(boxes) <= _MOST_SEARCHED_WHOLE:
+            searches.append(search_whole(boxes.evened(), record, offer))
+        if boxing.is_faithful and record.placed:
+            offer(record.placed)
+        else:
+            searches.append(orders.climb())
+        _take_turns(searches, record, effort)
+
+
+def _take_turns(searches: list[Search], record: Record, effort: Effort) -> None:
+    watch, spent = current_watch(), dict.fromkeys(searches, 0.0)
+    left = math.inf if effort.max_iterations is None else effort.max_iterations
+    while spent and left > 0 and not record.is_done:
+        watch.look()
+        search = min(spent, key=spent.__getitem__)
+        if (cost := next(search, None)) is None:
+            del spent[search]
+        else:
+            spent[search] += cost
+            left -= cost

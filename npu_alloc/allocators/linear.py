@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import math
 
-from .first_fit import barred_starts, lowest_free, shifts_of, tied_groups
+from .groups import barred_starts, shifts_of, tied_groups
+from .intervals import lowest_free
 from .problem import Effort, Interval, Offsets, Problem
 
 
@@ -35,7 +36,7 @@ def allocate_linear(problem: Problem, effort: Effort) -> Offsets:
         for member in members:
             offsets[member] = start + shifts[member]
             _take(taken, offsets[member], buffers[member].size, alignment)
-        if buffer.content is not None:
+        if buffer.content is not None and index not in tied:
             stored[buffer.content] = offsets[index]
     return tuple(offsets[index] for index in range(len(buffers)))
 

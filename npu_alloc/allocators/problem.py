@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 DEFAULT_ITERATIONS = 5000
+DEFAULT_WORK = 5
+_PLACINGS_BY_DEFAULT = 600_000
 
 Offsets = tuple[int, ...]
 """One for each buffer of a problem, in its order."""
@@ -35,6 +38,14 @@ def union(spans: Iterable[Interval]) -> tuple[Interval, ...]:
 
 
 @dataclass(frozen=True, slots=True)
+class Window:
+    """For these steps of its lifetime, a buffer holds only these of its own bytes."""
+
+    steps: Interval
+    held: Interval
+
+
+@dataclass(frozen=True, slots=True)
 class Buffer:
     name: str
     size: int
@@ -44,6 +55,8 @@ class Buffer:
     fixed_offset: int | None = None
     content: int | None = None
     """Read-only buffers with the same number hold the same bytes, and may lie at one offset."""
+    windows: tuple[Window, ...] = ()
+    """In order, each within one span of the lifetime. Not for a buffer with a content."""
 
     def steps(self) -> list[int]:
         return [step for span in self.lifetime for step in range(span.start, span.stop)]
@@ -74,10 +87,11 @@ class Tie:
 class Problem:
     buffers: tuple[Buffer, ...]
     overlaps: tuple[Overlap, ...] = ()
-    """Several for one pair, with the same buffer first, are alternatives."""
+    """Several for one pair are alternatives."""
     blocked: tuple[Interval, ...] = ()
     """Bytes that no buffer may use."""
     capacity: int | None = None
+    """Any placement within it will do."""
     ties: tuple[Tie, ...] = ()
 
     def top(self, offsets: Offsets) -> int:
@@ -90,6 +104,22 @@ class Problem:
 class Effort:
     """How long a search goes on. It counts iterations, so that results do not vary by machine."""
 
-    max_iterations: int = DEFAULT_ITERATIONS
+    max_iterations: int | None = DEFAULT_ITERATIONS
+    """In one, a search places about as many buffers as there are. None leaves it to the clock."""
     memory_limit: int | None = None
     """The search does not give up early while it is above this."""
+    max_work: float | None = DEFAULT_WORK
+    """For the exact search, in its solver's deterministic seconds."""
+
+
+def default_iterations(problem: Problem) -> int:
+    """Fewer for a large problem, so that a search takes seconds whatever its size."""
+    return min(DEFAULT_ITERATIONS, _PLACINGS_BY_DEFAULT // (len(problem.buffers) + 1) + 1)
+
+
+class Answer(NamedTuple):
+    """It may be beyond the problem's capacity."""
+
+    offsets: Offsets
+    at_least: int = 0
+    """The allocator proved that no placement is smaller."""

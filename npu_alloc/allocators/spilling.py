@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .bounds import live_bytes
-from .first_fit import tied_groups
+from .groups import tied_groups
 from .pool import Pool, Spread
 from .problem import Offsets, Problem
 

@@ -13,7 +13,10 @@ from __future__ import annotations
 from collections import Counter
 
 from ..sizes import round_up
-from .first_fit import FirstFit, Group, free_starts, lowest_free
+from .first_fit import FirstFit
+from .groups import Group
+from .intervals import free_starts, lowest_free
+from .watch import current_watch
 
 _TRIES_FOR_EACH_OBSTACLE = 300
 _GROUPS_RECONSIDERED = 64
@@ -21,7 +24,7 @@ _GROUPS_RECONSIDERED = 64
 
 def place_two_ended(fit: FirstFit, capacity: int) -> list[int]:
     """The offset of each group."""
-    groups, at = fit.groups, fit.unplaced()
+    groups, at = fit.groups, fit.grouping.unplaced()
     order = sorted(
         (g for g in range(len(groups)) if at[g] < 0),
         key=lambda g: (groups[g].start, _is_brief(groups[g]), -groups[g].size),
@@ -32,11 +35,13 @@ def place_two_ended(fit: FirstFit, capacity: int) -> list[int]:
     untried: list[list[int]] = []  # For each group that is placed, in order: its other offsets.
     obstacle = settled = tries = 0
     before: list[int] = []
+    watch = current_watch()
 
     while len(untried) < len(order):
         depth, g = len(untried), order[len(untried)]
         choices = _choices(groups[g], fit.forbidden(g, at), capacity, brief[groups[g].stop - 1])
         tries += 1
+        watch.look()
         if not choices and depth >= obstacle and (depth > obstacle or not before):
             settled = max(settled, depth - _GROUPS_RECONSIDERED)
             obstacle, tries, before = depth, 0, [at[n] for n in order[settled:depth]]

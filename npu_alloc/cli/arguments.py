@@ -20,6 +20,11 @@ LISTINGS = (
 )
 """The flags that --verbose-all stands for, which are also arguments of `format_report`."""
 COMPARE = object()
+_LIMITS = ("hillclimb_max_iterations", "exact_max_work")
+_FOR_A_PROBLEM = (
+    *("models", "tensor_allocator", *_LIMITS, "time_limit", "capacity", "check", "output"),
+    *("json", "html", "verify", "verbose_allocation", "verbose_all", "verbose_progress"),
+)
 
 _EPILOG = """examples:
   npu-alloc model.tflite --accelerator-config ethos-u55-128
@@ -31,6 +36,8 @@ _EPILOG = """examples:
   npu-alloc *.tflite --accelerator-config ethos-u55-128 --baseline sizes.json --tolerance 1%
   npu-alloc a.tflite b.tflite --shared-arena --constraints board.toml --output-dir out
   npu-alloc model.tflite --accelerator-config            (compare all accelerators)
+  npu-alloc problem.csv --capacity 1MiB -o solution.csv  (place anyone's buffers)
+  npu-alloc problem.csv --check solution.csv
 
 A SIZE is written like 262144, 0x40000, 256KiB or 256K.
 Exit status: 0 done, 1 too large or grown, 2 bad input or usage, 3 our own check failed."""
@@ -42,7 +49,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    """`accelerator_config` is `COMPARE` if the flag came with no name."""
+    """`accelerator_config` is `COMPARE` if the flag came with no name. `is_problem` is added."""
     parser = _parser()
     args, unknown = parser.parse_known_intermixed_args(argv)
     if unknown:
@@ -55,6 +62,13 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         args.models, args.accelerator_config = [name], COMPARE  # The bare flag stood first.
     if not args.models and not args.print_schema:
         parser.error("give a model, as in: npu-alloc model.tflite --accelerator-config NAME")
+    args.is_problem = any(path.lower().endswith(".csv") for path in args.models)
+    if args.is_problem:
+        _check_problem_flags(parser, args)
+    elif args.check is not None:
+        parser.error("--check is for a PROBLEM.csv; for a model, use --verify")
+    elif args.capacity is not None:
+        args.max = [*args.max, f"Sram={args.capacity}"]
     for flag, value in (
         ("--tolerance", args.tolerance),
         ("--update-baseline", args.update_baseline),
@@ -66,6 +80,16 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     if args.verbose_all:
         vars(args).update(dict.fromkeys(LISTINGS, True))
     return args
+
+
+def _check_problem_flags(parser: _Parser, args: argparse.Namespace) -> None:
+    if len(args.models) > 1:
+        parser.error("give one problem, and nothing beside it; --check takes its solution")
+    for name, default in vars(parser.parse_args([])).items():
+        if name not in _FOR_A_PROBLEM and getattr(args, name) != default:
+            remedy = "use --capacity" if name in ("max", "arena_cache_size") else "leave it out"
+            flag = f"--{name.replace('_', '-')}"
+            parser.error(f"{flag} is for a model, and {args.models[0]} is a problem; {remedy}")
 
 
 def options_of(args: argparse.Namespace) -> Options:
@@ -80,7 +104,8 @@ def options_of(args: argparse.Namespace) -> Options:
         tensor_allocator=args.tensor_allocator,
         budgets=budgets,
         cpu_tensor_alignment=args.cpu_tensor_alignment,
-        hillclimb_max_iterations=args.hillclimb_max_iterations,
+        time_limit=args.time_limit,
+        **{name: getattr(args, name) for name in _LIMITS if getattr(args, name) is not None},
         ignore_ops=[kind for text in args.ignore_ops for kind in text.split(",") if kind.strip()],
         sweep=args.sweep,
         constraints=args.constraints,
@@ -93,7 +118,8 @@ def options_of(args: argparse.Namespace) -> Options:
 def _parser() -> _Parser:
     parser = _Parser(
         prog="npu-alloc",
-        usage="%(prog)s MODEL.tflite... [--accelerator-config NAME] [options]",
+        usage="%(prog)s MODEL.tflite... [--accelerator-config NAME] [options]\n"
+        "       %(prog)s PROBLEM.csv [--capacity SIZE] [-o SOLUTION.csv] [options]",
         description="Plan where every tensor of a TFLite model lives on an Ethos-U NPU,\n"
         "and write the model for TFLite Micro.",
         epilog=_EPILOG,
@@ -103,13 +129,14 @@ def _parser() -> _Parser:
         "models",
         nargs="*",
         metavar="MODEL.tflite",
-        help="the models; see --shared-arena for several",
+        help="the models (see --shared-arena for several), or one placement problem as a .csv file",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     _add_target(parser)
     _add_planning(parser)
     _add_board(parser)
     _add_writing(parser)
+    _add_problems(parser)
     _add_reports(parser)
     _add_gates(parser)
     vela_flags.add_to(parser)
@@ -154,14 +181,28 @@ def _add_planning(parser: _Parser) -> None:
         "--tensor-allocator",
         default=Options.tensor_allocator,
         metavar="NAME",
-        help="HillClimb (the default), Greedy or LinearAlloc",
+        help="HillClimb (the default), Greedy, LinearAlloc, TLSF, or Exact, which can prove that "
+        "nothing smaller exists",
     )
     add(
         "--hillclimb-max-iterations",
         type=int,
-        default=Options.hillclimb_max_iterations,
         metavar="N",
-        help="default: %(default)s",
+        help=f"default: {Options.hillclimb_max_iterations}, or fewer for a large problem",
+    )
+    add(
+        "--exact-max-work",
+        type=float,
+        metavar="N",
+        help="Exact's repeatable limit, in units of several seconds. "
+        f"Default: {Options.exact_max_work}",
+    )
+    add(
+        "--time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="end the allocator's searches then, and keep the best. For a PROBLEM.csv it takes "
+        "the place of those two defaults",
     )
     add(
         "--cpu-tensor-alignment",
@@ -211,7 +252,12 @@ def _add_board(parser: _Parser) -> None:
 
 def _add_writing(parser: _Parser) -> None:
     add = parser.add_argument_group("writing a model (Ethos-U55 and U65)").add_argument
-    add("-o", "--output", metavar="PATH", help="write the compiled .tflite file")
+    add(
+        "-o",
+        "--output",
+        metavar="PATH",
+        help="write the compiled .tflite file, or a problem's solution",
+    )
     add(
         "--output-dir",
         metavar="DIR",
@@ -237,6 +283,12 @@ def _add_writing(parser: _Parser) -> None:
         metavar=f"0..{MAX_BLOCK_DEPENDENCY}",
         help="how far independent operations may overlap; 0 for not at all. Default: %(default)s",
     )
+
+
+def _add_problems(parser: _Parser) -> None:
+    add = parser.add_argument_group("placement problems, in MiniMalloc's CSV format").add_argument
+    add("--export-problem", metavar="PATH", help="write the problem of a model's arena")
+    add("--check", metavar="SOLUTION.csv", help="place nothing, and check that file's offsets")
 
 
 def _add_reports(parser: _Parser) -> None:
@@ -268,6 +320,11 @@ def _add_gates(parser: _Parser) -> None:
         default=[],
         metavar="AREA=SIZE",
         help="a hard budget for Sram, Dram, OnChipFlash or OffChipFlash; may be repeated",
+    )
+    add(
+        "--capacity",
+        metavar="SIZE",
+        help="the bytes that a problem must fit in; for a model, the same as --max Sram=SIZE",
     )
     add(
         "--baseline",

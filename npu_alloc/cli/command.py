@@ -8,6 +8,7 @@ import json
 import sys
 from collections.abc import Sequence
 
+from ..allocators.watch import keeping_the_best
 from ..errors import DoesNotFitError, InputError, VerificationError
 from ..files import write_files
 from ..pipeline import blaming, load_model, plan_model
@@ -24,10 +25,10 @@ from .reporting import explanation_text, firmware_files, reports, text_report
 
 DONE, OVER, BAD_INPUT, OUR_FAULT = range(4)
 _PIPE_CLOSED = 141  # As a shell reports the signal.
-_NEED_ONE_MODEL = ("output", "c_array", "header", "html")
+_NEED_ONE_MODEL = ("output", "c_array", "header", "html", "export_problem")
 _NEED_ONE_ACCELERATOR = (
     *(*_NEED_ONE_MODEL, *PRINTABLE_REPORTS, *LISTINGS),
-    *("output_dir", "verify", "max", "baseline", "sweep", "explain", "shared_arena"),
+    *("output_dir", "verify", "capacity", "max", "baseline", "sweep", "explain", "shared_arena"),
 )
 
 
@@ -41,7 +42,12 @@ def run(argv: Sequence[str] | None) -> int:
             say("note", note)
         if args.print_schema:
             return _print_schema()
-        return _compare(args) if args.accelerator_config is COMPARE else _plan(args)
+        with keeping_the_best():
+            if args.is_problem:
+                from .solving import solve_file  # Planning should not pay for this import.
+
+                return DONE if solve_file(args) else OVER
+            return _compare(args) if args.accelerator_config is COMPARE else _plan(args)
     except InputError as error:
         say("error", str(error))
         return BAD_INPUT
@@ -65,7 +71,7 @@ def _plan(args: argparse.Namespace) -> int:
     options, tell, gate = options_of(args), progress(args), None
     tell("reading the model")
     jobs = read_jobs(args)
-    check_paths(args, [output for job in jobs for output in job.outputs])
+    check_paths(args, [(output.flag, output.path) for job in jobs for output in job.outputs])
     if args.baseline is not None:
         from .gating import Gate  # Planning alone should not pay for this import.
 

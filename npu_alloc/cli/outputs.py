@@ -44,17 +44,18 @@ def model_outputs(args: argparse.Namespace, model: str, target: Target) -> list[
     return outputs
 
 
-def check_paths(args: argparse.Namespace, outputs: Sequence[Output]) -> None:
-    """Of those, and of every report."""
+def check_paths(args: argparse.Namespace, outputs: Sequence[tuple[str, str]]) -> None:
+    """Of those, each with its flag, and of every report."""
     named = {f"--{name}": getattr(args, name) for name in (*PRINTABLE_REPORTS, "html", "header")}
+    named["--export-problem"] = args.export_problem
     printed = [f"--{name}" for name in PRINTABLE_REPORTS if getattr(args, name) == STANDARD_OUTPUT]
     if len(printed) > 1:
         raise InputError(f"{' and '.join(printed)} cannot share standard output. Give them files.")
-    paths = [(output.flag, output.path) for output in outputs]
+    paths = list(outputs)
     paths += [
         (flag, path) for flag, path in named.items() if path is not None and flag not in printed
     ]
-    inputs = [*args.models, *args.config, *filter(None, [args.constraints])]
+    inputs = [*args.models, *args.config, *filter(None, [args.constraints, args.check])]
     if args.update_baseline:
         paths.append(("--update-baseline", args.baseline))
     elif args.baseline:

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from ..records import Plan
 from ..report import format_report
 from ..report.c_array import identifier
 from ..report.compiled import compiled_json, compiled_summary
@@ -69,6 +71,22 @@ def reports(args: argparse.Namespace, run: Run) -> dict[str, str]:
         from ..report.page import html_page
 
         texts[args.html] = html_page(verdicts[0], run.results[0].front)
+    if args.export_problem is not None:
+        texts |= _problems(args.export_problem, verdicts[0].plan)
+    return texts
+
+
+def _problems(path: str, plan: Plan) -> dict[str, str]:
+    """The arena's goes to the path, and other memories' beside it. The hints are our offsets."""
+    from ..problems.writing import csv_text, sheet_of
+
+    stem, extension = os.path.splitext(path)
+    texts = {}
+    for region in plan.placement.working:
+        bank, problem = region.ranges.bank, region.ranges.problem
+        if bank.is_arena or problem.buffers:
+            own = path if bank.is_arena else f"{stem}.{identifier(bank.name)}{extension}"
+            texts[own] = csv_text(sheet_of(problem, region.offsets))
     return texts
 
 

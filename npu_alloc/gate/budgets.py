@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..findings import Excess
-from ..options import NO_REUSE
 from ..records import Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import amount
+from ..shortfalls import unplaced
 from ..target.memory import Area
 
 if TYPE_CHECKING:
@@ -87,14 +87,10 @@ def _remedy(plan: Plan, area: str, budget: int) -> str:
         return "No plan found that meets every budget: less SRAM takes more flash. Raise either."
     if area != Area.SRAM.value:
         return "No plan found that takes less. Raise the budget, or shrink the model."
+    sram, options = plan.placement.sram, plan.options
     if use.lower_bound <= budget:
-        advice = "a higher --hillclimb-max-iterations" if plan.options.searches else "HillClimb"
-        advice += " at a higher --optimisation-level" * (
-            plan.options.optimisation_level == NO_REUSE
-        )
-        advice += ", or fewer constraints" * bool(plan.options.stated)
-        return f"No plan found, though the lower bound is {use.lower_bound:,} B; try {advice}."
-    sram = plan.placement.sram
+        others = ", or use fewer constraints" * bool(options.stated)
+        return f"No plan found, though {unplaced(sram, budget, options)}{others}."
     step = peak_step(plan.placement)
     largest = largest_first(live_at(plan.placement, step))[0].buffer
     return (

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
+from ..allocators.problem import Buffer
 from ..records import Plan, Region
 from .entries import entries
 from .text import printable
@@ -24,25 +28,33 @@ def allocation_tables(plan: Plan) -> Iterator[str]:
 
 
 def _table(plan: Plan, region: Region) -> Iterator[str]:
-    """As in Vela, times include both ends. Memory Usage is the most live in the row's life."""
+    rows = [(e.buffer, e.offset, e.purpose.value) for e in entries(plan.placement, region)]
+    return classic_table(rows, list(enumerate(region.live_bytes)), region.lower_bound, region.size)
+
+
+def classic_table(
+    placed: Iterable[tuple[Buffer, int, str]], live: Sequence[tuple[int, int]], bound: int, top: int
+) -> Iterator[str]:
+    """Of buffers with their offsets and purposes. `live` has the bytes from each step on.
+
+    As in Vela, times include both ends. Memory Usage is the most live in the row's life.
+    """
     yield _ROW.format(*_COLUMNS.split(", "))
-    rows = [
-        (span, entry) for entry in entries(plan.placement, region) for span in entry.buffer.lifetime
-    ]
-    usage = {span: max(region.live_bytes[span.start : span.stop]) for span in {s for s, _ in rows}}
-    for span, entry in sorted(rows, key=lambda row: (row[0].start, row[0].stop, row[1].offset)):
+    rows = [(span, *row) for row in placed for span in row[0].lifetime]
+    steps, sizes = [step for step, _ in live], np.array([size for _, size in live], np.int64)
+    for span, buffer, offset, purpose in sorted(rows, key=lambda r: (r[0].start, r[0].stop, r[2])):
+        during = sizes[bisect_right(steps, span.start) - 1 : bisect_left(steps, span.stop)]
         yield _ROW.format(
             span.start,
             span.stop - 1,
-            hex(entry.offset),
-            hex(entry.end),
-            entry.buffer.size,
-            usage[span],
-            entry.purpose.value,
-            printable(entry.buffer.name),
+            hex(offset),
+            hex(offset + buffer.size),
+            buffer.size,
+            during.max(),
+            purpose,
+            printable(buffer.name),
         )
-    bound, overhead = region.lower_bound, region.size - region.lower_bound
-    for label, size in (("Peak Tensor Size: ", bound), ("Peak Memory Usage:", region.size)):
+    for label, size in (("Peak Tensor Size: ", bound), ("Peak Memory Usage:", top)):
         yield f"Allocation {label} {size:9} ({size:#10x}) Bytes {size / 1024:8.2f} KiB"
-    percent = 100 * overhead / max(bound, 1)
-    yield f"Allocation Overhead:          {overhead:9} Bytes ({percent:.2f} %)"
+    percent = 100 * (top - bound) / max(bound, 1)
+    yield f"Allocation Overhead:          {top - bound:9} Bytes ({percent:.2f} %)"

@@ -10,7 +10,7 @@ from functools import cache
 from tflite_frontend.cascades import CascadedPass
 
 from ..allocators.bounds import live_bytes, lower_bound
-from ..allocators.first_fit import tied_groups
+from ..allocators.groups import tied_groups
 from ..allocators.linear import allocate_linear
 from ..allocators.pool import Pool, Space, Spread
 from ..allocators.problem import Effort, Offsets, Overlap, Problem
@@ -71,7 +71,7 @@ class Placer:
             if space == len(banks):
                 return (0,) * len(part.buffers)
             aim = aim_for(banks[space], pool.spaces[space].size, goal, self._target, options)
-            return self._solver.solve(part, aim, is_quick)
+            return self._solver.solve(part, aim, is_quick).offsets
 
         def placed_by(costs: Callable[[], Sequence[int]]) -> Placement:
             found = spread(pool, cache(costs), solve, options.reuses_bytes)
@@ -94,6 +94,18 @@ class Placer:
         working = Working(schedule, self.demands, self._target)
         found = search(self._pool(working, working.together.problem, spills=True))
         return found and self._settled(schedule, working.together, found)
+
+    def proved(self, placement: Placement) -> Placement:
+        """The same schedule. Each bank that is above its lower bound is solved again, for the
+        last bytes or for the proof that there are none."""
+        regions = []
+        for region in placement.regions:
+            if region.size > region.lower_bound:
+                offsets, at_least = self._solver.solve(region.ranges.problem, None, False)
+                better = placed(region.ranges, offsets, len(placement.schedule.steps))
+                region = replace(better if better.size < region.size else region, proved=at_least)
+            regions.append(region)
+        return replace(placement, regions=tuple(regions))
 
     def amended(self, schedule: Schedule, offsets: Sequence[Offsets]) -> Placement:
         """For offsets that are known: one tuple for each bank."""

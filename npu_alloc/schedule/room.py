@@ -12,6 +12,7 @@ from ..liveness.demands import Demands
 from ..liveness.working import space_of
 from ..options import Options
 from ..records import Placement
+from ..shortfalls import unplaced
 from ..sizes import least
 from ..target.description import Target
 from ..target.memory import Area, Bank
@@ -82,12 +83,15 @@ def does_not_fit(placement: Placement, options: Options) -> DoesNotFitError:
     ]
     if not (options.searches and options.overlaps):
         remedies.append("use HillClimb at the highest optimisation level")
+    why = ""
+    if bank.size is not None and region.lower_bound <= bank.size:
+        why = f" For that schedule {unplaced(region, bank.size, options)}."
     return DoesNotFitError(
         f"no plan found that fits the memories: {bank.sized_by} gives {bank.name} "
         f"{bank.size:,} B, and the nearest plan needs {region.size:,} B "
         f"of it. The most is live at {placement.schedule.steps[step].name}: {live[step]:,} B, of "
         f"which {largest.name!r} takes {largest.size:,} B. "
-        f"{', '.join(remedies[:-1])}, or {remedies[-1]}."
+        f"{', '.join(remedies[:-1])}, or {remedies[-1]}.{why}"
     )
 
 

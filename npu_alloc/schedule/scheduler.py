@@ -220,7 +220,10 @@ class Scheduler:
         if placement.sram.size > max(size, placement.sram.lower_bound):
             tidied = self._placer.place(placement.schedule, placement.sram.size, is_quick=True)
             placement = min(placement, tidied, key=bulk)
-        return self._priced(with_bricks(placement, self._placer, self._padding))
+        placement = with_bricks(placement, self._placer, self._padding)
+        if self._demands.options.proves:
+            placement = self._placer.proved(placement)
+        return self._priced(placement)
 
     def _priced(self, placement: Placement) -> Proposal:
         home = self._home(placement.schedule.homes, placement.schedule.bricked)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Integral
 
-from ..allocators import ALLOCATORS
-from ..allocators.problem import Effort, Offsets, Problem
+from ..allocators import ALLOCATORS, HILL_CLIMB
+from ..allocators.problem import Answer, Effort, Offsets, Problem
 from ..errors import VerificationError
 from ..options import Options, OwnAllocator
 from ..verify.offsets import check_offsets
@@ -18,18 +18,20 @@ _ORDINARY_SIZE = 400  # Of a problem: the steps for which its buffers are live, 
 class Solver:
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._solved: dict[tuple[Problem, Effort], Offsets] = {}
+        self._solved: dict[tuple[Problem, Effort, str], Answer] = {}
 
-    def solve(self, problem: Problem, aim: int | None, is_quick: bool) -> Offsets:
-        """The offsets may reach beyond `aim`."""
-        effort = Effort(0 if is_quick else self._iterations(problem), aim)
-        if (problem, effort) not in self._solved:
-            if own := self._options.own_allocator:
-                offsets = self._checked(own, problem, aim) if problem.buffers else ()
+    def solve(self, problem: Problem, aim: int | None, is_quick: bool) -> Answer:
+        """The offsets may reach beyond `aim`. Exact leaves quick trials to HillClimb."""
+        options = self._options
+        name = HILL_CLIMB if is_quick and options.proves else options.allocator_name
+        effort = Effort(0 if is_quick else self._iterations(problem), aim, options.exact_max_work)
+        if (key := (problem, effort, name)) not in self._solved:
+            if own := options.own_allocator:
+                answer = Answer(self._checked(own, problem, aim) if problem.buffers else ())
             else:
-                offsets = ALLOCATORS[self._options.allocator_name](problem, effort)
-            self._solved[problem, effort] = offsets
-        return self._solved[problem, effort]
+                answer = ALLOCATORS[name](problem, effort)
+            self._solved[key] = answer
+        return self._solved[key]
 
     def _iterations(self, problem: Problem) -> int:
         """Fewer for a large problem, because each places every buffer again."""

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..allocators.first_fit import lowest_free
+from ..allocators.intervals import lowest_free
 from ..constraints.statements import Rule
 from ..constraints.terms import Claim, Terms, contradiction
 from ..liveness.demands import Demands, merged

@@ -5,8 +5,9 @@ from __future__ import annotations
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 
-from ..allocators.problem import Offsets, Problem
+from ..allocators.problem import Buffer, Offsets, Problem
 from ..errors import VerificationError
 from ..records import Region
 from ..target.description import Target
@@ -15,6 +16,9 @@ from ..target.description import Target
 def check_offsets(problem: Problem, offsets: Offsets) -> None:
     if len(offsets) != len(problem.buffers):
         raise VerificationError("offsets", f"{len(offsets)} for {len(problem.buffers)} buffers")
+    blocked = sorted(problem.blocked, key=lambda span: span.start)
+    lows = [span.start for span in blocked]
+    reach = list(accumulate((span.stop for span in blocked), max))
     for buffer, start in zip(problem.buffers, offsets, strict=True):
         stop = start + buffer.size
         where = f"{buffer.name!r} lies at [{start}, {stop})"
@@ -24,9 +28,9 @@ def check_offsets(problem: Problem, offsets: Offsets) -> None:
             raise VerificationError("fixed offset", f"{where}, not at {buffer.fixed_offset}")
         if buffer.size and problem.capacity is not None and stop > problem.capacity:
             raise VerificationError("capacity", f"{where}, beyond {problem.capacity}")
-        for blocked in problem.blocked:
-            if max(start, blocked.start) < min(stop, blocked.stop):
-                raise VerificationError("blocked range", f"{where}, in {blocked}")
+        if buffer.size and (begun := bisect_left(lows, stop)) and reach[begun - 1] > start:
+            span = max(blocked[:begun], key=lambda span: span.stop)
+            raise VerificationError("blocked range", f"{where}, in [{span.start}, {span.stop})")
     for tie in problem.ties:
         if (distance := offsets[tie.buffer] - offsets[tie.source]) != tie.distance:
             name, source = (problem.buffers[index].name for index in (tie.buffer, tie.source))
@@ -45,7 +49,12 @@ def check_region(region: Region, target: Target) -> None:
         raise VerificationError("size", f"{name} takes {top} B, not {region.size} B")
     if top > (capacity := 1 << target.accelerator.address_bits):
         raise VerificationError("capacity", f"{name} takes {top} B of {capacity} B")
-    live = _distinct_live_bytes(problem, len(region.live_bytes))
+    if region.proved > top:
+        raise VerificationError("lower bound", f"{top} B hold {name}, not {region.proved} B")
+    changes, live = _distinct_live_bytes(problem), [0]
+    for step in range(max(len(region.live_bytes), max(changes, default=0))):
+        live.append(changes.get(step, live[-1]))
+    del live[0]
     bound = max(live + [buffer.size for buffer in problem.buffers])
     if bound != region.lower_bound or tuple(live) != region.live_bytes:
         raise VerificationError(
@@ -55,48 +64,85 @@ def check_region(region: Region, target: Target) -> None:
         )
 
 
-def _events(problem: Problem) -> Iterator[tuple[int, bool, int]]:
+def check_bound(problem: Problem, reported: int) -> None:
+    totals = _distinct_live_bytes(problem).values()
+    bound = max([0, *totals, *(buffer.size for buffer in problem.buffers)])
+    if bound != reported:
+        raise VerificationError("lower bound", f"the live bytes peak at {bound}, not {reported}")
+
+
+def _events(problem: Problem) -> list[tuple[int, bool, int]]:
     """(step, whether the buffer begins, buffer), with the ends of a step before its beginnings."""
     events = []
     for index, buffer in enumerate(problem.buffers):
         for span in buffer.lifetime if buffer.size else ():
             events += [(span.start, True, index), (span.stop, False, index)]
-    return iter(sorted(events))
+    return sorted(events)
+
+
+def _holdings(buffer: Buffer) -> Iterator[tuple[int, int, int, int]]:
+    """(first step, the step after the last, first byte, the byte after the last)."""
+    edges = sorted(edge for w in buffer.windows for edge in (w.steps.start, w.steps.stop))
+    narrowed = {window.steps.start: window.held for window in buffer.windows}
+    for span in buffer.lifetime if buffer.size else ():
+        within = edges[bisect_left(edges, span.start) : bisect_left(edges, span.stop)]
+        for start, stop in pairwise(dict.fromkeys((span.start, *within, span.stop))):
+            held = narrowed.get(start)
+            yield (start, stop, held.start, held.stop) if held else (start, stop, 0, buffer.size)
 
 
 def _check_overlaps(problem: Problem, offsets: Offsets) -> None:
+    """Sweeps through time. What is live lies in layers, each sorted and free of overlaps, so
+    all that a newcomer meets is found by bisection."""
     buffers = problem.buffers
-    permits: dict[tuple[int, int], list[range]] = defaultdict(list)
+    permits: dict[tuple[int, int], list[range]] = {}
     for o in problem.overlaps:
-        permits[o.first, o.second].append(range(o.least, o.most + 1))
-    largest = max((buffer.size for buffer in buffers), default=0)
-    live: list[tuple[int, int]] = []  # (offset, buffer), in order.
-    for step, begins, a in _events(problem):
+        permits.setdefault((o.first, o.second), []).append(range(o.least, o.most + 1))
+
+    def check_meeting(step: int, a: int, b: int) -> None:
+        difference = offsets[a] - offsets[b]
+        is_twin = buffers[a].content is not None and buffers[a].content == buffers[b].content
+        if not (
+            (is_twin and difference == 0)
+            or any(difference in permit for permit in permits.get((a, b), ()))
+            or any(-difference in permit for permit in permits.get((b, a), ()))
+        ):
+            raise VerificationError(
+                "overlap",
+                f"at step {step}, {buffers[a].name!r} ({buffers[a].size} B at {offsets[a]}) "
+                f"meets {buffers[b].name!r} ({buffers[b].size} B at {offsets[b]})",
+            )
+
+    events = []
+    for index, (buffer, offset) in enumerate(zip(buffers, offsets, strict=True)):
+        for start, stop, low, high in _holdings(buffer):
+            held = offset + low, offset + high, index
+            events += [(start, True, held), (stop, False, held)]
+    layers: list[list[tuple[int, int, int]]] = [[]]
+    layer_of: dict[int, list[tuple[int, int, int]]] = {}
+    for step, begins, held in sorted(events):
+        low, high, index = held
         if not begins:
-            del live[bisect_left(live, (offsets[a], a))]
+            del layer_of[index][bisect_left(layer_of[index], held)]
             continue
-        low = bisect_left(live, (offsets[a] - largest + 1, 0))
-        high = bisect_left(live, (offsets[a] + buffers[a].size, 0))
-        for start, b in live[low:high]:
-            difference = offsets[a] - start
-            is_twin = buffers[a].content is not None and buffers[a].content == buffers[b].content
-            if not (
-                difference >= buffers[b].size
-                or (is_twin and difference == 0)
-                or any(difference in permit for permit in permits[a, b])
-                or any(-difference in permit for permit in permits[b, a])
-            ):
-                raise VerificationError(
-                    "overlap",
-                    f"at step {step}, {buffers[a].name!r} ({buffers[a].size} B at {offsets[a]}) "
-                    f"meets {buffers[b].name!r} ({buffers[b].size} B at {start})",
-                )
-        insort(live, (offsets[a], a))
+        home = None
+        for layer in layers:
+            above = below = bisect_left(layer, (high,))
+            while below and layer[below - 1][1] > low:
+                below -= 1
+                check_meeting(step, index, layer[below][2])
+            if home is None and below == above:
+                home = layer
+        if home is None:
+            layers.append(home := [])
+        insort(home, held)
+        layer_of[index] = home
 
 
-def _distinct_live_bytes(problem: Problem, steps: int) -> list[int]:
+def _distinct_live_bytes(problem: Problem) -> dict[int, int]:
+    """From each step on at which they may change, in order."""
     buffers = problem.buffers
-    partners: list[dict[int, int]] = [{} for _ in buffers]
+    partners: dict[int, dict[int, int]] = defaultdict(dict)
     for overlap in problem.overlaps:
         first, second = buffers[overlap.first].size, buffers[overlap.second].size
         ends = [overlap.least, overlap.most] + [0] * (overlap.least <= 0 <= overlap.most)
@@ -105,14 +151,18 @@ def _distinct_live_bytes(problem: Problem, steps: int) -> list[int]:
         partners[overlap.first][overlap.second] = partners[overlap.second][overlap.first] = shared
     live: set[int] = set()
     copies: Counter[int | None] = Counter()
-    totals: list[int] = []
-    total = 0
+    changes: Counter[int] = Counter()
     for step, begins, index in _events(problem):
-        totals += [total] * (step - len(totals))
         sign, content = (1 if begins else -1), buffers[index].content
         live ^= {index}
         copies[content] += sign
         if content is None or copies[content] == begins:
-            total += sign * buffers[index].size
-        total -= sign * sum(shared for other, shared in partners[index].items() if other in live)
-    return totals + [0] * (steps - len(totals))
+            changes[step] += sign * buffers[index].size
+        if index in partners:
+            changes[step] -= sign * sum(n for other, n in partners[index].items() if other in live)
+    for buffer in (buffer for buffer in buffers if buffer.windows):
+        for start, stop, low, high in _holdings(buffer):
+            changes[start] -= buffer.size - (high - low)
+            changes[stop] += buffer.size - (high - low)
+    steps = sorted(changes)
+    return dict(zip(steps, accumulate(changes[step] for step in steps), strict=True))

@@ -1,66 +1,45 @@
-from itertools import product
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npu_alloc import VerificationError
-from npu_alloc.allocators import ALLOCATORS, hill_climb
+from npu_alloc import Buffer, Interval, Overlap, Problem, Tie, Window
+from npu_alloc.allocators import ALLOCATORS
+from npu_alloc.allocators.array_fit import ArrayFit
 from npu_alloc.allocators.bounds import lower_bound
-from npu_alloc.allocators.first_fit import FirstFit
-from npu_alloc.allocators.problem import Buffer, Effort, Interval, Overlap, Problem, Tie
-from npu_alloc.verify.offsets import check_offsets
+from npu_alloc.allocators.first_fit import FirstFit, first_fit
+from npu_alloc.allocators.groups import Grouping
+from npu_alloc.allocators.problem import Effort
+from npu_alloc.verify.offsets import check_bound, check_offsets
+from tests.support.problems import buffer, fits_by_brute_force, is_valid, problem_of, problems
 
-
-def buffer(size, start, stop, **fields):
-    return Buffer(f"{size}@{start}", size, (Interval(start, stop),), **fields)
+HEURISTICS = [name for name in ALLOCATORS if name != "Exact"]
 
 
 def top(name, problem, **effort):
-    offsets = ALLOCATORS[name](problem, Effort(**effort))
+    offsets = ALLOCATORS[name](problem, Effort(**effort)).offsets
     check_offsets(problem, offsets)
     return problem.top(offsets)
 
 
-@st.composite
-def problems(draw, most_buffers=12, largest=40):
-    buffers = []
-    for index in range(draw(st.integers(0, most_buffers))):
-        times = sorted(draw(st.sets(st.integers(0, 9), min_size=2, max_size=4)))
-        lifetime = tuple(map(Interval, times[::2], times[1::2]))
-        is_pinned = index == 0 and draw(st.booleans())
-        size, alignment = draw(st.integers(0, largest)), draw(st.sampled_from([1, 1, 2, 4]))
-        buffers.append(Buffer(str(index), size, lifetime, alignment, 8 if is_pinned else None))
-    overlaps = []
-    for second in range(1, len(buffers)):
-        if draw(st.booleans()):
-            least, extra = draw(st.just((0, 0)) | st.tuples(st.integers(-9, 9), st.integers(0, 9)))
-            overlaps.append(Overlap(draw(st.integers(0, second - 1)), second, least, least + extra))
-    blocked = draw(st.sampled_from([(), (Interval(2, 5),)]))
-    ties = []
-    if len(buffers) > 2 and buffers[1].size and buffers[2].size and draw(st.booleans()):
-        distance = draw(st.sampled_from([-1, 1])) * 4 * draw(st.integers(largest // 4, largest))
-        ties = [Tie(2, 1, distance)]
-    return Problem(tuple(buffers), tuple(overlaps), blocked, ties=tuple(ties))
-
-
 @given(problems())
 def test_every_allocator_keeps_every_rule(problem):
-    tops = {name: top(name, problem, max_iterations=50) for name in ALLOCATORS}
+    found = {name: ALLOCATORS[name](problem, Effort(50)).offsets for name in HEURISTICS}
+    assert all(is_valid(problem, offsets) for offsets in found.values())
+    tops = {name: problem.top(offsets) for name, offsets in found.items()}
     assert lower_bound(problem) <= min(tops.values())
     assert tops["HillClimb"] <= tops["Greedy"]
 
 
-@given(problems(most_buffers=3, largest=4))
+@given(problems(most_buffers=4, largest=4))
 def test_no_placement_at_all_is_below_the_lower_bound(problem):
     bound = lower_bound(problem)
-    for offsets in product(range(bound), repeat=len(problem.buffers)):
-        if problem.top(offsets) < bound:
-            with pytest.raises(VerificationError):
-                check_offsets(problem, offsets)
+    check_bound(problem, bound)
+    assert not bound or not fits_by_brute_force(problem, bound - 1)
 
 
-@pytest.mark.parametrize("name", ALLOCATORS)
+@pytest.mark.parametrize("name", HEURISTICS)
 def test_empty_problems_and_buffers_take_no_space(name):
     assert top(name, Problem(())) == 0
     assert (
@@ -68,7 +47,9 @@ def test_empty_problems_and_buffers_take_no_space(name):
     )
 
 
-@pytest.mark.parametrize(("name", "size"), [("HillClimb", 8), ("Greedy", 8), ("LinearAlloc", 24)])
+@pytest.mark.parametrize(
+    ("name", "size"), [("HillClimb", 8), ("Greedy", 8), ("TLSF", 8), ("LinearAlloc", 24)]
+)
 def test_a_chain_in_place_shares_one_offset_unless_nothing_is_reused(name, size):
     buffers = buffer(8, 0, 2), buffer(8, 1, 3), buffer(8, 2, 4)
     problem = Problem(buffers, (Overlap(1, 0), Overlap(2, 1)))
@@ -97,45 +78,72 @@ def test_a_chain_of_layers_with_scratch_is_placed_at_its_bound_with_no_search(la
     assert top("HillClimb", problem, max_iterations=0) == lower_bound(problem)
 
 
-@pytest.mark.parametrize("name", ALLOCATORS)
+@pytest.mark.parametrize("name", HEURISTICS)
 def test_equal_constants_are_stored_once(name):
     problem = Problem(tuple(buffer(16, 0, 5, content=content) for content in (7, 8, 7, 7)))
     assert lower_bound(problem) == top(name, problem) == 32
 
 
-# No starting order packs these at their bound of 10.
-_ROWS = [(1, 0, 3), (1, 1, 4), (4, 3, 5), (5, 3, 4), (3, 4, 7), (5, 5, 6)]
-_AWKWARD = Problem(tuple(buffer(*row) for row in _ROWS))
-# The bound is 2, but alignment makes every placement take 17.
-_HOPELESS = Problem((buffer(1, 0, 1, alignment=16),) * 2)
+def test_a_constant_is_not_stored_with_a_twin_whose_bytes_a_tie_shares():
+    buffers = buffer(2, 1, 2, content=2), buffer(1, 0, 1), buffer(2, 0, 1, content=2)
+    assert top("LinearAlloc", Problem(buffers, ties=(Tie(1, 0, 0),))) == 4
 
 
-@pytest.fixture
-def trials(monkeypatch):
-    """Counts the orders that are tried after those that the search starts from."""
-
-    def count(problem, **effort):
-        calls = []
-        place = FirstFit.place
-        with monkeypatch.context() as patch:
-            patch.setattr(FirstFit, "place", lambda *args: calls.append(1) or place(*args))
-            top("HillClimb", problem, **{**effort, "max_iterations": 0})
-            start = len(calls)
-            top("HillClimb", problem, **effort)
-        return len(calls) - 2 * start
-
-    return count
+@given(problems(), st.randoms(use_true_random=False))
+def test_first_fit_gives_the_same_with_arrays_as_with_lists(problem, generator):
+    grouping = Grouping(problem)
+    order = generator.sample(range(len(grouping.groups)), len(grouping.groups))
+    listed, swept = FirstFit(grouping), ArrayFit(grouping)
+    assert listed.place(order) == swept.place(order)
+    assert all(set(listed.neighbours(g)) <= set(swept.neighbours(g)) for g in order)
 
 
-def test_hill_climb_reaches_the_bound_and_stops_there(trials, monkeypatch):
-    monkeypatch.setattr(hill_climb, "place_two_ended", lambda fit, _: fit.place(range(6)))
-    assert top("HillClimb", _AWKWARD, max_iterations=0) > lower_bound(_AWKWARD)
-    assert top("HillClimb", _AWKWARD) == lower_bound(_AWKWARD)
-    assert 0 < trials(_AWKWARD) < hill_climb.PATIENCE
+def test_pairs_are_listed_only_where_they_are_few():
+    chain = problem_of(*((8, n, n + 2) for n in range(500)))
+    crowd = problem_of(*((8, n, 500) for n in range(500)))
+    assert isinstance(first_fit(Grouping(chain)), FirstFit)
+    assert isinstance(first_fit(Grouping(crowd)), ArrayFit)
 
 
-def test_hill_climb_keeps_to_its_limits(trials):
-    assert trials(_HOPELESS, max_iterations=7) == 7
-    assert trials(_HOPELESS, max_iterations=900, memory_limit=17) == hill_climb.PATIENCE
-    assert trials(_HOPELESS, max_iterations=900, memory_limit=16) == 900
-    assert trials(_HOPELESS, max_iterations=900, memory_limit=1) == hill_climb.PATIENCE
+@pytest.mark.parametrize("name", ["HillClimb", "Greedy"])
+def test_gaps_and_windows_are_used(name):
+    resting = Buffer("resting", 8, (Interval(0, 1), Interval(2, 3)))
+    assert top(name, Problem((resting, buffer(8, 1, 2)))) == 8
+    shrinking = buffer(8, 0, 3, windows=(Window(Interval(1, 2), Interval(0, 2)),))
+    assert top(name, Problem((shrinking, buffer(6, 1, 2)))) == 8
+
+
+@pytest.mark.parametrize("name", HEURISTICS)
+def test_a_buffer_that_is_never_live_still_lies_within_the_top(name):
+    assert top(name, Problem((Buffer("idle", 9, ()),))) == 9
+
+
+@pytest.mark.parametrize("size", [1, 33, 1000, 4097, (1 << 40) + 1])
+def test_tlsf_takes_a_hole_that_fits_exactly(size):
+    problem = problem_of((size, 0, 1), (1, 0, 3), (size, 1, 3))
+    assert top("TLSF", problem) == size + 1
+
+
+def test_tlsf_finds_the_exact_hole_among_many_of_its_class():
+    sizes = range(4096 + 60, 4096, -1)
+    rows = [row for n, size in enumerate(sizes) for row in ((size, n, 99), (1, n, 101))]
+    problem = problem_of(*rows, *((size, 99, 101) for size in sizes))
+    assert top("TLSF", problem) == lower_bound(problem)
+
+
+def test_tlsf_joins_a_hole_with_both_neighbours():
+    problem = problem_of((4, 0, 1), (3, 0, 2), (2, 0, 1), (1, 0, 3), (9, 2, 3))
+    assert top("TLSF", problem) == 10
+
+
+def test_tlsf_keeps_off_a_pin_that_starts_later_and_uses_its_bytes_before():
+    pin = buffer(8, 2, 3, fixed_offset=0)
+    assert top("TLSF", Problem((buffer(8, 0, 3), pin))) == 16
+    assert top("TLSF", Problem((buffer(8, 0, 2), pin))) == 8
+
+
+@pytest.mark.parametrize("name", HEURISTICS)
+def test_figures_beyond_53_bits_stay_exact(name):
+    huge, late = (1 << 58) + 1, 1 << 62
+    problem = problem_of((huge, late, late + 2), (huge + 2, late + 1, late + 3))
+    assert top(name, replace(problem, blocked=(Interval(0, 1),))) == 2 * huge + 3

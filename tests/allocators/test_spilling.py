@@ -23,7 +23,7 @@ def pool_of(rows, *sizes, ties=()):
 
 def spilled(pool, traffic, allocator="HillClimb"):
     def solve(space, problem):
-        return ALLOCATORS[allocator](problem, Effort(memory_limit=pool.spaces[space].size))
+        return ALLOCATORS[allocator](problem, Effort(memory_limit=pool.spaces[space].size)).offsets
 
     found = spread(pool, lambda: traffic, solve, allocator != "LinearAlloc")
     assert is_sound(pool, *found)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from npu_alloc import allocators
+from npu_alloc.allocators.problem import Answer
 from tests.support.models import bottleneck
 from tools.build_example import example_model
 
@@ -183,7 +184,7 @@ def test_a_bad_model_is_named(cli, model, data, cause):
 
 
 def test_a_faulty_allocator_is_caught_and_nothing_is_written(cli, model, tmp_path, monkeypatch):
-    monkeypatch.setitem(allocators.ALLOCATORS, "Greedy", lambda p, _: (0,) * len(p.buffers))
+    monkeypatch.setitem(allocators.ALLOCATORS, "Greedy", lambda p, _: Answer((0,) * len(p.buffers)))
     status, out, err = cli(model, "--tensor-allocator", "Greedy", "--json", tmp_path / "r.json")
     assert (status, out) == (3, "") and "overlap" in err
     assert not (tmp_path / "r.json").exists()

@@ -246,3 +246,21 @@ def test_a_real_model_gives_a_page_and_an_explanation(visit, real_model):
     for width in (1400, 400):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_problem_is_drawn_on_its_own_steps_with_its_windows(visit, tmp_path):
+    (path := tmp_path / "p.csv").write_text(
+        "id,lower,upper,size,gaps,offset,blocked,content\n"
+        f'"{MARKUP.replace(chr(34), "")}",1000,1100,80,1050-1075@0:20,20\n'
+        "guest,1050,1075,30,,\nvectors,0,1,20,,0,1\nidle,1010,1020,5,1010-1020\n"
+        "twin,1080,1090,1,,,,1\ncopy,1085,1088,1,,,,1\nempty,1001,1002,0\n"
+    )
+    page = visit(path, "--capacity", "90")
+    assert "cannot fit in 90 B" in page.inner_text(".failure")
+    assert "fixed buffer, 80 B at 20" in tip(page, 0.25, 0.9)
+    assert "steps [1000, 1100)" in tip(page, 0.6, 0.3) and tip(page, 0.6, 0.9) is None
+    assert tip(page, 0.6, 0.55).startswith("guest") and tip(page, 0.3, 0.1).startswith("blocked")
+    assert colours(page, 0.6, 0.5, size=4) == {colour_of(page, "tensor")}
+    assert tip(page, 0.6, 0.3, "passes").split("\n") == ["steps [1050, 1075)", "50 B live"]
+    page.fill("#search", "#1086")
+    assert names(page)[1:] == ["blocked", "twin", "copy"]

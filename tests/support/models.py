@@ -10,7 +10,7 @@ from tflite_frontend import write_model
 from tflite_frontend.builder import GraphBuilder, quantized
 from tflite_frontend.graph import DataType
 
-ALLOCATORS = ("HillClimb", "Greedy", "LinearAlloc")
+ALLOCATORS = ("HillClimb", "Greedy", "LinearAlloc", "TLSF")
 SRAM_ONLY = load_target("ethos-u55-128", memory_mode="Sram_Only")
 """It stages no weights, so its SRAM holds feature maps alone."""
 

@@ -17,7 +17,7 @@ def _closed(schema):
 _DEFINITIONS = _closed(json_schema()["$defs"])
 _VALIDATORS = {
     form: jsonschema_rs.validator_for({"$ref": f"#/$defs/{form}", "$defs": _DEFINITIONS})
-    for form in ("report", "reports", "baseline")
+    for form in ("report", "reports", "baseline", "solution")
 }
 
 

@@ -9,17 +9,23 @@ from hashlib import sha256
 from pathlib import Path
 
 from ...findings import Verdict
+from ...problems.solution import Solution
 from ...records import Outcome
 from .drawing import drawing_data
 from .markup import Html, tag
 from .sections import body_of
+from .solution import solution_body, solution_data
 
-_SCRIPTS = ("basics", "view", "plot", "map", "passes", "front", "table", "main")
+_SCRIPTS = ("basics", "time", "view", "plot", "map", "passes", "front", "table", "main")
 
 
 def html_page(verdict: Verdict, front: Sequence[Outcome]) -> str:
     title = f"{verdict.plan.model_name} - npu-alloc"
     return _document(title, body_of(verdict, front), drawing_data(verdict.plan, front))
+
+
+def solution_page(name: str, solution: Solution) -> str:
+    return _document(f"{name} - npu-alloc", solution_body(name, solution), solution_data(solution))
 
 
 def _document(title: str, body: Html, data: object) -> str:

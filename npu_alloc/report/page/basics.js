@@ -20,26 +20,13 @@ function shortened(text, width) {
   return text.length <= width ? text : `${text.slice(0, keep)}\u2026${text.slice(-keep)}`;
 }
 
-// "ADD #3" of "ADD #3 + RELU [1/2 MUL]".
-const operatorOf = (index) => data.passes[index].name.replace(/( #[\d.]+) .*/, "$1");
-
-// From a span of passes to the time axis, and back.
-const timeOf = (span) => span.map((index) => data.axis[index]);
-const passAt = (time) => data.axis.findLastIndex((start) => start <= time);
-const lifeOf = (buffer) => timeOf([buffer.spans[0][0], buffer.spans.at(-1)[1]]);
-
-function passesOf([start, stop]) {
-  const [first, last] = [data.passes[start].name, data.passes[stop - 1].name];
-  return stop - start > 1 ? `${first} to ${last}` : first;
-}
-
 // A canvas takes no CSS variables, so the browser is asked what each stands for.
 const palette = {};
 
 function readPalette() {
   const probe = document.body.appendChild(element("i"));
-  const names = "card ink faint rule tensor live rolling weights state other cpu peak focus";
-  for (const name of names.split(" ")) {
+  const colours = "card ink faint rule tensor live rolling weights state other cpu peak focus";
+  for (const name of colours.split(" ")) {
     probe.style.color = `var(--${name})`;
     palette[name] = getComputedStyle(probe).color;
   }

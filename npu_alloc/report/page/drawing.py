@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, product
 from typing import Any
 
+from ...allocators.problem import Offsets, Problem
 from ...records import Outcome, Plan, Purpose, Region
 from ...target.memory import Area
 from ..entries import Entry, entries, own_sram, peak_step, storage, time_axis
@@ -75,7 +76,7 @@ def _memory(plan: Plan, region: Region, edges: Sequence[int]) -> dict[str, Any]:
         "exact": not ranges.is_estimate,
         "peak": None if ranges.memory_type.is_permanent else peak_step(placement, region),
         "buffers": [_buffer(entry, edges, ranges.memory_type.is_permanent) for entry in listed],
-        "shared": list(_shared(region, listed, edges)),
+        "shared": list(shared_parts(ranges.problem, region.offsets, edges)),
     }
 
 
@@ -96,15 +97,15 @@ def _buffer(entry: Entry, edges: Sequence[int], is_constant: bool) -> dict[str, 
     }
 
 
-def _shared(
-    region: Region, listed: Sequence[Entry], edges: Sequence[int]
+def shared_parts(
+    problem: Problem, offsets: Offsets, edges: Sequence[int] | Mapping[int, int]
 ) -> Iterator[dict[str, Any]]:
     """The verifier has seen to it that no other buffers are in one place at one time."""
-    pairs = (sorted((o.first, o.second)) for o in region.ranges.problem.overlaps)
+    pairs = (sorted((o.first, o.second)) for o in problem.overlaps)
     for pair in dict.fromkeys(map(tuple, pairs)):
-        a, b = (listed[index] for index in pair)
-        low, high = max(a.offset, b.offset), min(a.end, b.end)
-        for one, other in product(a.buffer.lifetime, b.buffer.lifetime):
+        low = max(offsets[index] for index in pair)
+        high = min(offsets[index] + problem.buffers[index].size for index in pair)
+        for one, other in product(*(problem.buffers[index].lifetime for index in pair)):
             start, stop = max(one.start, other.start), min(one.stop, other.stop)
             if low < high and start < stop:
                 span = [edges[start], edges[stop]]

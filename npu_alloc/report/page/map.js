@@ -4,10 +4,11 @@ const TENSORS_LISTED = 4;
 
 function describeBuffer(buffer) {
   const { memory, offset, size, tensors } = buffer;
+  const within = isProblem ? "" : ` in ${memory.name}`;
   const lines = [
     buffer.name,
-    `${buffer.purpose}, ${mark(memory)}${bytes(size)} at ${number(offset)} in ${memory.name}`,
-    `Live: ${buffer.spans.map(passesOf).join("; ")}`,
+    `${buffer.purpose}, ${mark(memory)}${bytes(size)} at ${number(offset)}${within}`,
+    `Live: ${buffer.spans.map(names.long).join("; ")}`,
     ...tensors.slice(0, TENSORS_LISTED).map(([name, storage]) =>
       name === buffer.name ? storage : `Also ${shortened(name, 50)}: ${storage}`),
     ...buffer.shared.map(([other, part]) =>
@@ -15,6 +16,19 @@ function describeBuffer(buffer) {
   ];
   const rest = tensors.length - TENSORS_LISTED;
   return rest > 0 ? [...lines, `and ${number(rest)} more tensors`] : lines;
+}
+
+// Its rectangles, each a span, an offset and a size. In a window it holds only some of its bytes.
+function partsOf({ spans, windows, offset, size }) {
+  if (!windows) return spans.map((span) => [span, offset, size]);
+  return spans.flatMap(([start, stop]) => {
+    const parts = [];
+    for (const [first, last, low, held] of windows.filter(([n]) => start <= n && n < stop)) {
+      parts.push([[start, first], offset, size], [[first, last], offset + low, held]);
+      start = last;
+    }
+    return [...parts, [[start, stop], offset, size]];
+  });
 }
 
 function hatching(pen) {
@@ -30,9 +44,9 @@ function hatching(pen) {
 function paintMap(plot) {
   const { memory, time, matches } = view;
   const boxesOf = (buffer) =>
-    buffer.spans.map((span) => plot.box(span, buffer.offset, buffer.size)).filter(Boolean);
+    partsOf(buffer).map((part) => plot.box(...part)).filter(Boolean);
   const column = (span) => plot.box(span, 0, memory.addresses.extent);
-  plot.draw(time, memory.addresses, passLabel, () => {
+  plot.draw(time, memory.addresses, names.label, () => {
     const labels = [];
     for (const buffer of memory.buffers) {
       plot.pen.globalAlpha = !matches || matches.has(buffer) ? 1 : 0.2;
@@ -83,11 +97,12 @@ function bufferAt(plot, event) {
   const [time, address] = point;
   const [wide, high] = [view.time.span / plot.width, view.memory.addresses.span / plot.height];
   const isNow = ([start, stop]) => start <= time && time < Math.max(stop, start + wide);
+  const isHere = (offset, size) => offset <= address && address < offset + Math.max(size, 2 * high);
   let best = null;
   for (const buffer of view.memory.buffers) {
-    const { offset, size, spans } = buffer;
-    if (!size || address < offset || address >= offset + Math.max(size, 2 * high)) continue;
-    if (!spans.map(timeOf).some(isNow)) continue;
+    const { size } = buffer;
+    if (!size || !isHere(buffer.offset, size)) continue;
+    if (!partsOf(buffer).some(([span, ...held]) => isNow(timeOf(span)) && isHere(...held))) continue;
     if (!best || size < best.size) best = buffer;
   }
   return best;
@@ -165,7 +180,7 @@ function startMap() {
     const onclick = () => Object.assign(view, { memory }).choose(null);
     return element("button", { onclick, title: mark(memory) + bytes(memory.size) }, memory.name);
   });
-  byId("memories").append(...buttons);
+  if (!isProblem) byId("memories").append(...buttons);
   view.choosers.push(() => {
     const { memory } = view;
     data.memories.forEach((one, n) => buttons[n].setAttribute("aria-pressed", one === memory));

@@ -8,10 +8,10 @@ function describePass(index) {
   const over = data.limit ? step.live - data.limit.bytes : 0;
   const rows = `${step.rows} row${step.rows > 1 ? "s" : ""}`;
   return [
-    `${pass.name}${isOnCpu(pass) ? ", on the CPU" : ""}`,
+    `${names.long([index, index + 1])}${isOnCpu(pass) ? ", on the CPU" : ""}`,
     `${bytes(step.live)} live${pass.step === data.peak ? ", the peak" : ""}`,
-    `${bytes(pass.own)} in its own inputs and outputs`,
-    step.rows && `In stripes of ${rows}: ${passesOf([step.start, step.stop])}`,
+    !isProblem && `${bytes(pass.own)} in its own inputs and outputs`,
+    step.rows && `In stripes of ${rows}: ${names.long([step.start, step.stop])}`,
     over > 0 && `${bytes(over)} over the ${data.limit.name}`,
   ].filter(Boolean);
 }
@@ -21,14 +21,14 @@ function paintPasses(plot) {
   // A limit far above the peak would flatten the bars, so it is then only named.
   const isNear = data.limit && data.limit.bytes <= 4 * peak.live;
   const top = Math.max(peak.live, isNear ? data.limit.bytes : 0, 1) * 1.05;
-  plot.draw(view.time, { start: 0, stop: top }, passLabel, () => {
+  plot.draw(view.time, { start: 0, stop: top }, names.label, () => {
     const bar = (span, size) => {
       const box = plot.box(span, 0, size);
       return box && box[2] > 5 ? [box[0] + 0.75, box[1], box[2] - 1.5, box[3]] : box;
     };
     for (const { start, stop, live } of data.steps) plot.fill(bar([start, stop], live), "live");
     data.passes.forEach((pass, n) => {
-      plot.fill(bar([n, n + 1], pass.own), isOnCpu(pass) ? "cpu" : "tensor");
+      plot.fill(bar([n, n + 1], pass.own ?? 0), isOnCpu(pass) ? "cpu" : "tensor");
     });
     for (const { start, stop, rows } of data.steps) {
       const box = rows && bar([start, stop], top);

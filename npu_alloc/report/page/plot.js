@@ -1,6 +1,7 @@
 // A canvas with two axes. Each is a `start` and a `stop`.
 
-const MARGIN = { left: 74, right: 10, top: 10, bottom: 22 };
+const LONGEST_MARK = number(Math.max(...data.memories.map((memory) => memory.size))).length;
+const MARGIN = { left: Math.max(74, 6.6 * LONGEST_MARK), right: 10, top: 10, bottom: 22 };
 
 class Plot {
   constructor(canvas, paint) {
@@ -131,13 +132,6 @@ function marks({ start, stop }, count) {
   const first = Math.ceil(start / step);
   const length = Math.floor(stop / step) - first + 1;
   return Array.from({ length }, (_, n) => (first + n) * step);
-}
-
-function passLabel(time) {
-  const index = passAt(time);
-  if (index === data.passes.length) return null;
-  const [start, stop] = timeOf([index, index + 1]);
-  return [shortened(operatorOf(index), 21), (start + stop) / 2];
 }
 
 const limitText = (limit = data.limit) => `${limit.name}, ${bytes(limit.bytes)}`;

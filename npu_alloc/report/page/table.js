@@ -3,9 +3,13 @@
 const PAGE_ROWS = 15;
 const NAME_WIDTH = 60;
 const COLUMNS = [
-  { title: "Tensor", key: "name" },
-  { title: "Stored as", key: "storage" },
-  { title: "Memory", key: "area" },
+  ...(isProblem
+    ? [{ title: "Id", key: "name" }]
+    : [
+        { title: "Tensor", key: "name" },
+        { title: "Stored as", key: "storage" },
+        { title: "Memory", key: "area" },
+      ]),
   { title: "Offset", key: "offset", isNumber: true },
   { title: "Buffer's bytes", key: "size", isNumber: true },
   { title: "Live", key: "live", by: "birth" },
@@ -15,12 +19,11 @@ function rowsOf(buffer) {
   const { memory, size, spans, purpose } = buffer;
   const [birth, area] = [spans[0][0], memory.title];
   const tensors = buffer.tensors.length ? buffer.tensors : [[buffer.name, purpose, buffer.offset]];
-  const ends = [birth, spans.at(-1)[1] - 1].map((n) => operatorOf(n).replace(/.* #/, "#"));
-  const isAlways = spans[0][1] - birth === data.passes.length;
-  const live = isAlways ? "always" : [...new Set(ends)].join(" to ");
+  const isAlways = !isProblem && spans[0][1] - birth === data.passes.length;
+  const live = isAlways ? "always" : names.short([birth, spans.at(-1)[1]]);
   return tensors.map(([name, storage, offset]) => ({
     ...{ buffer, name, storage, area, offset, size, birth, live, isAlways },
-    text: `${name} ${storage} ${purpose} ${memory.name}`.toLowerCase(),
+    text: (isProblem ? name : `${name} ${storage} ${purpose} ${memory.name}`).toLowerCase(),
   }));
 }
 
@@ -30,8 +33,7 @@ const ending = (text) => (text.length > NAME_WIDTH ? `\u2026${text.slice(1 - NAM
 // "#5" or "conv_2d #5" finds what is live in that operator, and its constants. Any other word is
 // looked for in a row's text.
 function testFor(word) {
-  const isNamed = (n) => ` ${operatorOf(n).toLowerCase()}`.endsWith(` ${word}`);
-  const passes = word.includes("#") ? [...data.passes.keys()].filter(isNamed) : [];
+  const passes = word.includes("#") ? names.find(word) : [];
   if (!passes.length) return (row) => row.text.includes(word);
   const isLive = ([start, stop]) => passes.some((n) => start <= n && n < stop);
   return (row) =>

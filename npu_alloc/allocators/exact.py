@@ -1,0 +1,44 @@
+"""Exact: starts from HillClimb's placement, and has a constraint solver better it or prove it best.
+
+With a capacity it looks for any placement within that, or proves that there is none. Without one
+it minimises. When its work runs out, it gives the best that it has, and the bound proved so far.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from importlib.util import find_spec
+
+from ..errors import InputError
+from .bounds import least_top
+from .hill_climb import allocate_hill_climb
+from .problem import Answer, Effort, Problem, default_iterations
+from .record import Proof
+from .watch import current_watch
+
+
+def require_solver() -> None:
+    if find_spec("ortools") is None:
+        raise InputError(
+            "the Exact allocator needs OR-Tools, which is not installed. Use HillClimb, or in a "
+            'checkout of npu-alloc, run: pip install ".[exact]"'
+        )
+
+
+def allocate_exact(problem: Problem, effort: Effort) -> Answer:
+    if effort.max_iterations is None:
+        effort = replace(effort, max_iterations=default_iterations(problem))
+    best = Answer(allocate_hill_climb(problem, effort, share_of_time=0.5), least_top(problem))
+    top, capacity = problem.top(best.offsets), problem.capacity
+    if top <= max(best.at_least, capacity or 0) or (
+        capacity is not None and capacity < best.at_least
+    ):
+        return best
+    proof, watch = Proof(problem, best), current_watch()
+    with watch.search(proof.standing):
+        watch.look()
+        from .cp_sat import Solver  # It is slow to import, and many problems never need it.
+
+        if cause := Solver(problem, proof).solve(effort.max_work):
+            watch.note(cause)
+    return proof.best

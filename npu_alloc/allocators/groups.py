@@ -1,0 +1,177 @@
+"""Gathers the buffers that are placed as one, and says which offsets two buffers rule out.
+
+Buffers that are tied make a group. So do those that may lie at exactly one offset (in place, or
+equal constants), so that the sharing always happens. That can cost bytes, so only a heuristic
+joins them.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .intervals import without
+from .problem import Buffer, Interval, Offsets, Problem
+
+Piece = tuple[int, int, int, int]
+"""For the steps [start, stop), a buffer holds its own bytes [low, high)."""
+
+
+class Group(NamedTuple):
+    members: tuple[int, ...]
+    size: int
+    """From the group's offset to its highest end. A tied member may start below the offset."""
+    alignment: int
+    fixed_offset: int | None
+    start: int
+    stop: int
+
+
+def pieces_of(buffer: Buffer) -> list[Piece]:
+    pieces: list[Piece] = []
+    windows = list(reversed(buffer.windows))
+    for span in buffer.lifetime if buffer.size else ():
+        start = span.start
+        while windows and windows[-1].steps.start < span.stop:
+            steps, held = windows[-1].steps, windows.pop().held
+            if start < steps.start:
+                pieces.append((start, steps.start, 0, buffer.size))
+            pieces.append((steps.start, steps.stop, held.start, held.stop))
+            start = steps.stop
+        if start < span.stop:
+            pieces.append((start, span.stop, 0, buffer.size))
+    return pieces
+
+
+def shifts_of(problem: Problem) -> list[int]:
+    """For each buffer, how far it lies from the one that it is tied to, or 0."""
+    shifts = [0] * len(problem.buffers)
+    for tie in problem.ties:
+        shifts[tie.buffer] = tie.distance
+    return shifts
+
+
+def barred_starts(
+    problem: Problem, members: Iterable[int], shifts: Sequence[int], taken: Sequence[Interval]
+) -> list[tuple[int, int]]:
+    """The offsets of a group at which a member would meet those bytes, or start below 0."""
+    barred = []
+    for member in members:
+        shift, size = shifts[member], problem.buffers[member].size
+        barred += [(span.start - size + 1 - shift, span.stop - shift) for span in taken if size]
+        barred += [(0, -shift)] * (shift < 0)
+    return barred
+
+
+def tied_groups(problem: Problem) -> dict[int, list[int]]:
+    """For each buffer that is tied or is a source: the source, then all that are tied to it."""
+    groups: dict[int, list[int]] = {}
+    for tie in problem.ties:
+        groups[tie.buffer] = groups.setdefault(tie.source, [tie.source])
+        groups[tie.source].append(tie.buffer)
+    return groups
+
+
+class Grouping:
+    def __init__(self, problem: Problem, joins: bool = True) -> None:
+        """Unless it `joins` them, buffers that may lie at one offset are placed one by one."""
+        self.problem = problem
+        self.shifts = shifts_of(problem)
+        self.pieces = [pieces_of(buffer) for buffer in problem.buffers]
+        self.permits: dict[int, dict[int, list[tuple[int, int]]]] = {}
+        """[a][b] lists the ranges in which offset(a) - offset(b) may lie although they meet."""
+        for o in problem.overlaps:
+            self.permits.setdefault(o.first, {}).setdefault(o.second, []).append((o.least, o.most))
+            mirrored = -o.most, -o.least
+            self.permits.setdefault(o.second, {}).setdefault(o.first, []).append(mirrored)
+        self.groups = [self._group(members) for members in self._members(joins)]
+
+    def allowed(self, a: int, b: int) -> list[tuple[int, int]]:
+        """The permits of a pair, in order, with the one that equal contents give."""
+        ranges = self.permits[a].get(b, []) if a in self.permits else []
+        content = self.problem.buffers[a].content
+        is_equal = content is not None and content == self.problem.buffers[b].content
+        return sorted(ranges + [(0, 0)] * is_equal) if ranges or is_equal else ranges
+
+    def forbidden_differences(self, a: int, b: int) -> list[tuple[int, int]]:
+        """The intervals in which offset(a) - offset(b) must not lie."""
+        return [
+            interval
+            for start, stop, low, high in self.pieces[a]
+            for other_start, other_stop, other_low, other_high in self.pieces[b]
+            if start < other_stop and other_start < stop
+            for interval in without(other_low - high + 1, other_high - low, self.allowed(a, b))
+        ]
+
+    def barred(self, g: int) -> list[tuple[int, int]]:
+        """The intervals in which a group cannot start, whatever else is placed."""
+        problem = self.problem
+        return barred_starts(problem, self.groups[g].members, self.shifts, problem.blocked)
+
+    def unplaced(self) -> list[int]:
+        """-1 for each group, but for those with a fixed offset."""
+        return [-1 if group.fixed_offset is None else group.fixed_offset for group in self.groups]
+
+    def top(self, placed: Sequence[int]) -> int:
+        pairs = zip(self.groups, placed, strict=True)
+        return max((offset + group.size for group, offset in pairs), default=0)
+
+    def offsets(self, placed: Sequence[int]) -> Offsets:
+        """The offset of each buffer. An empty one is in no group, and takes no space."""
+        offsets = [buffer.fixed_offset or 0 for buffer in self.problem.buffers]
+        for group, offset in zip(self.groups, placed, strict=True):
+            for member in group.members:
+                offsets[member] = offset + self.shifts[member]
+        return tuple(offsets)
+
+    def _members(self, joins: bool) -> list[list[int]]:
+        buffers, tied = self.problem.buffers, tied_groups(self.problem)
+        groups = {index: [index] for index, buffer in enumerate(buffers) if buffer.size} | tied
+        pairs = [(o.first, o.second) for o in self.problem.overlaps if o.least == o.most == 0]
+        originals: dict[int, int] = {}
+        for index, buffer in enumerate(buffers):
+            if buffer.content is not None:
+                pairs.append((originals.setdefault(buffer.content, index), index))
+        # For each group, by its first member: (last stop, member), in order.
+        endings: dict[int, list[tuple[int, int]]] = {}
+        for pair in pairs if joins else ():
+            if any(
+                n in tied or not self.pieces[n] or buffers[n].fixed_offset is not None for n in pair
+            ):
+                continue
+            small, large = sorted((groups[index] for index in pair), key=len)
+            ends = endings.setdefault(large[0], [(self.pieces[large[0]][-1][1], large[0])])
+            if small is not large and not any(self._clashes(member, ends) for member in small):
+                large.extend(small)
+                for member in small:
+                    groups[member] = large
+                    insort(ends, (self.pieces[member][-1][1], member))
+        return [members for index, members in groups.items() if members[0] == index]
+
+    def _clashes(self, member: int, ends: list[tuple[int, int]]) -> bool:
+        """Whether it cannot lie at the offset of those. A long chain need not be read whole."""
+        later = ends[bisect_left(ends, (self.pieces[member][0][0] + 1, 0)) :]
+        return any(
+            low <= 0 < high
+            for _, other in later
+            for low, high in self.forbidden_differences(member, other)
+        )
+
+    def _group(self, members: list[int]) -> Group:
+        buffers = self.problem.buffers
+        if len(members) == 1 and (pieces := self.pieces[members[0]]):
+            own = buffers[members[0]]
+            start, stop = pieces[0][0], pieces[-1][1]
+            return Group(tuple(members), own.size, own.alignment, own.fixed_offset, start, stop)
+        spans = [span for member in members for span in buffers[member].lifetime]
+        ends = (self.shifts[n] + buffers[n].size for n in members if buffers[n].size)
+        return Group(
+            members=tuple(members),
+            size=max(ends, default=0),
+            alignment=math.lcm(*(buffers[member].alignment for member in members)),
+            fixed_offset=buffers[members[0]].fixed_offset,
+            start=min((span.start for span in spans), default=0),
+            stop=max((span.stop for span in spans), default=1),
+        )

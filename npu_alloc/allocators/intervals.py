@@ -1,0 +1,40 @@
+"""Finds room between intervals of forbidden offsets. Each is (low, high), without `high`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..sizes import round_up
+
+
+def lowest_free(forbidden: Iterable[tuple[int, int]], alignment: int, start: int = 0) -> int:
+    """The lowest aligned offset from `start` up that lies in none of the intervals."""
+    offset = round_up(start, alignment)
+    for low, high in sorted(forbidden):
+        if offset < low:
+            break
+        if offset < high:
+            offset = round_up(high, alignment)
+    return offset
+
+
+def free_starts(
+    forbidden: Iterable[tuple[int, int]], alignment: int, highest: int
+) -> list[tuple[int, int]]:
+    """The first and the last aligned offset of each gap between the intervals, up to `highest`."""
+    gaps, start = [], 0
+    for low, high in [*sorted(forbidden), (highest + 1, highest + 1)]:
+        first, last = round_up(start, alignment), min(low - 1, highest) // alignment * alignment
+        if first <= last:
+            gaps.append((first, last))
+        start = max(start, high)
+    return gaps
+
+
+def without(low: int, high: int, allowed: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """What is left of an interval. The `allowed` ranges are in order, and include both ends."""
+    left = []
+    for least, most in allowed:
+        left.append((low, min(least, high)))
+        low = max(most + 1, low)
+    return [(start, stop) for start, stop in (*left, (low, high)) if start < stop]

@@ -1,0 +1,1 @@
+"""Placement problems that come from outside, with no model: their files, checks and solving."""

@@ -1,0 +1,190 @@
+"""Reads problems and solutions in MiniMalloc's CSV format, with the columns that we add to it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from ..allocators.problem import Buffer, Interval, Overlap, Problem, Tie, Window, union
+from ..errors import InputError, located, nearest
+from ..files import PathLike
+from .sheet import Sheet
+from .table import Row, Table, integer
+from .validation import buffer_fault, check_problem
+
+_REQUIRED = ("id", "lower", "upper", "size")
+_OPTIONAL = ("alignment", "hint", "gaps", "offset", "overlaps", "tie", "content", "blocked")
+_SPELLINGS = {
+    **{column: column for column in (*_REQUIRED, *_OPTIONAL)},
+    **{"buffer": "id", "buffer_id": "id", "begin": "lower", "start": "lower", "end": "upper"},
+}
+_TEXTS = ("id", "overlaps", "tie")
+_NUMBER = r"(0[xX][0-9a-fA-F]+|\d+)"
+_GAP = re.compile(rf"{_NUMBER}-{_NUMBER}(?:@{_NUMBER}:{_NUMBER})?")
+_OVERLAP = re.compile(r"@(-?\d+):(-?\d+)(?:\s+|$)")
+_TIE = re.compile(r"(.+)@(-?\d+)")
+
+
+def read_problem(path: PathLike) -> Problem:
+    """Read a CSV file. An `offset` fixes its buffer."""
+    return read_sheet(path).problem
+
+
+def read_sheet(path: PathLike) -> Sheet:
+    table = Table(path, "problem", _SPELLINGS, _REQUIRED, _TEXTS)
+    is_inclusive = table.headings["upper"] == "end"
+    buffers: list[Buffer] = []
+    spans, hints, blocked = [], [], []
+    related: list[tuple[int, int, Row]] = []
+    lines: dict[str, int] = {}
+    for line, row in table.rows():
+        try:
+            span, buffer = _buffer(row, is_inclusive)
+            _claim(lines, buffer.name, line)
+            if "blocked" in row and integer(row["blocked"], "blocked"):
+                blocked += _blocked(buffer)
+                continue
+            hint = integer(row["hint"], "hint") if "hint" in row else -1
+        except InputError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+        if "overlaps" in row or "tie" in row:
+            related.append((line, len(buffers), row))
+        buffers.append(buffer)
+        spans.append(span)
+        hints.append(hint if hint >= 0 else None)
+    places = {buffer.name: index for index, buffer in enumerate(buffers)}
+    overlaps: list[Overlap] = []
+    ties = []
+    for line, index, row in related:
+        with located(f"{path}, line {line}"):
+            overlaps += _overlaps(row.get("overlaps", ""), index, places)
+            ties += [_tie(row["tie"], index, places)] if "tie" in row else []
+    problem = Problem(tuple(buffers), tuple(overlaps), union(blocked), None, tuple(ties))
+    with located(str(path)):
+        check_problem(problem)
+    return Sheet(problem, tuple(spans), tuple(hints), tuple(_misspelt(path, table)))
+
+
+def with_solution(sheet: Sheet, path: PathLike) -> Sheet:
+    """With every buffer fixed where that file has it. Only its ids and offsets are read."""
+    offsets: dict[str, int] = {}
+    lines: dict[str, int] = {}
+    for line, row in Table(path, "solution", _SPELLINGS, ("id", "offset"), _TEXTS).rows():
+        with located(f"{path}, line {line}"):
+            if not integer(row.get("blocked", "0"), "blocked"):
+                _claim(lines, name := _cell(row, "id"), line)
+                offsets[name] = integer(_cell(row, "offset"), "offset")
+    buffers = []
+    with located(str(path)):
+        for buffer in sheet.problem.buffers:
+            if (offset := offsets.pop(buffer.name, None)) is None:
+                raise InputError(f"{buffer.name!r} is missing. Give a row for every buffer.")
+            if buffer.fixed_offset not in (None, offset):
+                raise InputError(
+                    f"{buffer.name!r} lies at {offset}, but the problem fixes it at "
+                    f"{buffer.fixed_offset}. Move it there."
+                )
+            buffers.append(replace(buffer, fixed_offset=offset))
+        for name in offsets:
+            raise InputError(f"the problem has no buffer {name!r}. Check that the files match.")
+        check_problem(problem := replace(sheet.problem, buffers=tuple(buffers)))
+    return replace(sheet, problem=problem)
+
+
+def _cell(row: Row, column: str) -> str:
+    if column not in row:
+        raise InputError(f"{column} is empty. Fill it in, or take the row out.")
+    return row[column]
+
+
+def _claim(lines: dict[str, int], name: str, line: int) -> None:
+    if lines.setdefault(name, line) != line:
+        raise InputError(f"the id {name!r} is on line {lines[name]} too. Give each row its own.")
+
+
+def _buffer(row: Row, is_inclusive: bool) -> tuple[Interval, Buffer]:
+    name = _cell(row, "id")
+    lower, upper = integer(_cell(row, "lower"), "lower"), integer(_cell(row, "upper"), "upper")
+    if lower < 0:
+        raise InputError(f"{name!r} starts at {lower}. Shift all times, so that none is negative.")
+    if upper + is_inclusive <= lower:
+        remedy = "Give the earlier time first."
+        if upper == lower:
+            remedy = "The column upper is exclusive; name it end if it holds the last live step."
+        raise InputError(f"{name!r} lives from {lower} to {upper}, which is never. {remedy}")
+    span = Interval(lower, upper + is_inclusive)
+    lifetime, windows = _gaps(row["gaps"], span, is_inclusive) if "gaps" in row else ((span,), ())
+    buffer = Buffer(
+        name,
+        integer(_cell(row, "size"), "size"),
+        lifetime,
+        integer(row["alignment"], "alignment") if "alignment" in row else 1,
+        integer(row["offset"], "offset") if "offset" in row else None,
+        integer(row["content"], "content") if "content" in row else None,
+        windows,
+    )
+    if fault := buffer_fault(buffer):
+        raise InputError(f"{name!r}: {fault}")
+    return span, buffer
+
+
+def _gaps(
+    cell: str, span: Interval, is_inclusive: bool
+) -> tuple[tuple[Interval, ...], tuple[Window, ...]]:
+    gaps = []
+    for text in cell.split():
+        if not (match := _GAP.fullmatch(text)):
+            raise InputError(f"the gap {text!r} cannot be read. Write it like 5-9 or 5-9@0:64.")
+        start, stop, low, high = (integer(number or "0", "a gap") for number in match.groups())
+        if start > stop or low > high:
+            raise InputError(f"the gap {text!r} runs backwards. Put the smaller number first.")
+        gaps.append((start, stop + is_inclusive, low, high, text))
+    lifetime, windows, live_from, free_from = [], [], span.start, span.start
+    for start, stop, low, high, text in sorted(gap for gap in gaps if gap[0] < gap[1]):
+        if start < free_from or stop > span.stop:
+            raise InputError(
+                f"the gap {text!r} meets another or leaves the buffer's life. Shorten it."
+            )
+        if low < high:
+            windows.append(Window(Interval(start, stop), Interval(low, high)))
+        else:
+            lifetime.append((live_from, start))
+            live_from = stop
+        free_from = stop
+    lifetime.append((live_from, span.stop))
+    return tuple(Interval(start, stop) for start, stop in lifetime if start < stop), tuple(windows)
+
+
+def _blocked(row: Buffer) -> list[Interval]:
+    if row.fixed_offset is None:
+        raise InputError(f"{row.name!r} is blocked, but has no offset. Say where it starts.")
+    return [Interval(row.fixed_offset, row.fixed_offset + row.size)] if row.size else []
+
+
+def _overlaps(cell: str, index: int, places: Mapping[str, int]) -> Iterator[Overlap]:
+    *parts, rest = _OVERLAP.split(cell)
+    if rest:
+        raise InputError(f"the overlap {rest!r} cannot be read. Write it like input@-64:0.")
+    for name, *ends in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        yield Overlap(index, _place(name, places), *(integer(end, "an overlap") for end in ends))
+
+
+def _tie(cell: str, index: int, places: Mapping[str, int]) -> Tie:
+    if not (match := _TIE.fullmatch(cell)):
+        raise InputError(f"the tie {cell!r} cannot be read. Write it like input@64.")
+    return Tie(index, _place(match[1], places), integer(match[2], "a tie"))
+
+
+def _place(name: str, places: Mapping[str, int]) -> int:
+    if name not in places:
+        raise InputError(f"no buffer has the id {name!r}. Name one that the file has.")
+    return places[name]
+
+
+def _misspelt(path: PathLike, table: Table) -> Iterator[str]:
+    """The format ignores unknown columns, which would quietly lose a constraint."""
+    unused = [column for column in _OPTIONAL if column not in table.headings]
+    for heading in table.unknown:
+        if guess := nearest(heading, unused, 0.7):
+            yield f"{path}: the column {heading!r} is ignored. Did you mean {guess}?"

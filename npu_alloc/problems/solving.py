@@ -1,0 +1,79 @@
+"""Buffers in, verified offsets out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..allocators import ALLOCATORS, HILL_CLIMB, allocator_named, check_limits
+from ..allocators.bounds import least_top, live_bytes_by_change, lower_bound
+from ..allocators.problem import DEFAULT_WORK, Answer, Effort, Problem, default_iterations
+from ..allocators.watch import watching
+from ..errors import VerificationError
+from ..sizes import parse_size
+from ..verify.offsets import check_bound, check_offsets
+from .solution import GIVEN, Solution
+from .validation import Buffers, as_problem, with_ties_pinned
+
+
+def allocate(
+    problem: Problem | Buffers,
+    allocator: str = HILL_CLIMB,
+    *,
+    capacity: int | str | None = None,
+    time_limit: float | None = None,
+    max_iterations: int | None = None,
+    max_work: float | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Solution:
+    """Place a `Problem`, or a list of `Buffer` records or of (size, start, stop).
+
+    A search ends at the lower bound or within the capacity. Otherwise it has a budget of steps,
+    so that its result is repeatable, or `time_limit` seconds in place of that. A solution that
+    misses the capacity is still returned: see `Solution.fits`.
+    """
+    problem = as_problem(problem)
+    if capacity is not None:
+        problem = replace(problem, capacity=parse_size(capacity))
+    return solve(problem, allocator, time_limit, max_iterations, max_work, progress)
+
+
+def solve(
+    problem: Problem,
+    allocator: str,
+    time_limit: float | None,
+    max_iterations: int | None,
+    max_work: float | None,
+    progress: Callable[[str], None] | None,
+) -> Solution:
+    """For a problem that has been checked."""
+    name = allocator_named(allocator)
+    check_limits(max_iterations, max_work, time_limit)
+    if time_limit is None:
+        max_iterations = default_iterations(problem) if max_iterations is None else max_iterations
+        max_work = DEFAULT_WORK if max_work is None else max_work
+    pinned = with_ties_pinned(problem)
+    fixed = tuple(b.fixed_offset for b in pinned.buffers if b.fixed_offset is not None)
+    with watching(time_limit, progress) as watch:
+        if fixed and len(fixed) == len(problem.buffers):
+            # What is proved should be of the buffers, as other offsets might be better.
+            name, answer = GIVEN, Answer(fixed)
+        else:
+            answer = ALLOCATORS[name](pinned, Effort(max_iterations, None, max_work))
+    size, bound = problem.top(answer.offsets), lower_bound(problem)
+    at_least = bound if name == GIVEN else max(answer.at_least, least_top(pinned))
+    check_offsets(replace(problem, capacity=None), answer.offsets)
+    check_bound(problem, bound)
+    if at_least > size:
+        raise VerificationError("lower bound", f"{size} B were enough, not {at_least} B")
+    is_settled = size <= max(at_least, problem.capacity or 0)
+    return Solution(
+        problem=problem,
+        offsets=answer.offsets,
+        size=size,
+        lower_bound=bound,
+        at_least=at_least,
+        allocator=name,
+        stopped_by=None if is_settled else watch.stopped_by,
+        live_bytes=tuple(live_bytes_by_change(problem)),
+    )

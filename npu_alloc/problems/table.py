@@ -1,0 +1,129 @@
+"""Reads a CSV file as people really save them, into named cells. It knows nothing of buffers."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+from ..errors import InputError, nearest
+from ..files import PathLike, read_text
+from ..sizes import parse_size
+
+_DELIMITERS = ",;\t"
+_LINES_ABOVE_A_HEADER = 50
+_COMMENT = re.compile(r"(?:^|\s)#")
+_WHOLE = re.compile(r"([+-]?\d+)\.0{1,2}")  # With three noughts, it could be a thousand.
+
+Row = dict[str, str]
+"""By column. An empty cell is left out."""
+
+
+class Table:
+    def __init__(
+        self,
+        path: PathLike,
+        what: str,
+        spellings: Mapping[str, str],
+        required: Sequence[str],
+        texts: Sequence[str],
+    ) -> None:
+        """`spellings` maps each heading to its column. The `texts` are those that hold names."""
+        self._path, self._spellings, self._required, self._texts = path, spellings, required, texts
+        text = read_text(path, what)
+        if "\0" in text:
+            raise InputError(f"{path}: the {what} is not a text file. Save it as CSV.")
+        self._lines = list(io.StringIO(f"{text}\n", newline=None))
+        self._above, self._delimiter, cells = self._find_header()
+        self._width = len(cells)
+        self.headings: dict[str, str] = {}
+        """For each column that the file has, how it spells it."""
+        self._places: dict[str, int] = {}
+        self.unknown = [cell for cell in cells if cell and cell not in spellings]
+        for place, cell in enumerate(cells):
+            if (column := spellings.get(cell)) in self.headings:
+                raise InputError(
+                    f"{path}: the columns {self.headings[column]!r} and {cell!r} say the same. "
+                    "Keep one of them."
+                )
+            if column:
+                self.headings[column], self._places[column] = cell, place
+
+    def rows(self) -> Iterator[tuple[int, Row]]:
+        """Each with the number of its line. Empty rows and comments are left out."""
+        for number, line in enumerate(self._lines[self._above + 1 :], self._above + 2):
+            cells = self._quoted(line, number) if '"' in line else line.split(self._delimiter)
+            if "#" in line:
+                cells = self._without_comment(cells)
+            if any(cell.strip() for cell in cells[self._width :]):
+                raise InputError(
+                    f"{self._path}, line {number}: the row has {len(cells)} cells, and the header "
+                    f"{self._width}. Write numbers without separators, and quote other text."
+                )
+            row = {
+                column: cell
+                for column, place in self._places.items()
+                if place < len(cells) and (cell := cells[place].strip())
+            }
+            if row:
+                yield number, row
+
+    def _quoted(self, line: str, number: int) -> list[str]:
+        """A cell ends with its line, so that a stray mark cannot swallow the rows after it."""
+        for text in line, _COMMENT.split(line)[0] + "\n":
+            with suppress(csv.Error):
+                reader = csv.reader([text], delimiter=self._delimiter, skipinitialspace=True)
+                cells = next(reader, [])
+                if not any("\n" in cell for cell in cells):
+                    return cells
+        raise InputError(
+            f"{self._path}, line {number}: a cell does not end. Check its quotation marks."
+        )
+
+    def _without_comment(self, cells: list[str]) -> list[str]:
+        """A name may have a # in it, and start with one if the row has its numbers."""
+        texts = [place for column, place in self._places.items() if column in self._texts]
+        if cells and cells[0].lstrip().startswith("#"):
+            numbers = [self._places[c] for c in self._required if c not in self._texts]
+            is_row = all(n < len(cells) and cells[n].strip()[:1].isdigit() for n in numbers)
+            if not is_row or cells[0].lstrip().startswith("# "):
+                return []
+        for place, cell in enumerate(cells):
+            is_known = place in self._places.values() or place >= self._width - 1
+            if is_known and place not in texts and (comment := _COMMENT.search(cell)):
+                return [*cells[:place], cell[: comment.start()]]
+        return cells
+
+    def _find_header(self) -> tuple[int, str, list[str]]:
+        best: tuple[list[str], list[str]] = (list(self._required), [])
+        for number, line in enumerate(self._lines[:_LINES_ABOVE_A_HEADER]):
+            line = _COMMENT.split(line.lstrip("# "))[0]
+            for delimiter in _DELIMITERS:
+                cells = [cell.strip().strip('"').strip().lower() for cell in line.split(delimiter)]
+                found = {self._spellings.get(cell) for cell in cells}
+                missing = [column for column in self._required if column not in found]
+                if not missing:
+                    return number, delimiter, cells
+                best = min(best, (missing, cells), key=lambda pair: len(pair[0]))
+        missing, cells = best
+        cause = "the file is empty" if not "".join(self._lines).strip() else "there is no header"
+        if cells:
+            cause = f"the header has no column {missing[0]!r}"
+            if guess := nearest(missing[0], [c for c in cells if c not in self._spellings]):
+                cause += f" (is that {guess!r}?)"
+        raise InputError(f"{self._path}: {cause}. Begin with the line {','.join(self._required)}.")
+
+
+def integer(text: str, column: str) -> int:
+    """Decimal or hexadecimal, and a size may have a unit."""
+    with suppress(ValueError):
+        return int(text)
+    if match := _WHOLE.fullmatch(text):
+        return integer(match[1], column)
+    if text[-1].isalpha() or text[:2].lower() == "0x":
+        with suppress(InputError):
+            return parse_size(text)
+    shown = text if len(text) <= 40 else f"{text[:37]}..."
+    raise InputError(f"{column} is {shown!r}. Give a whole number, with no separators or exponent.")

@@ -1,0 +1,45 @@
+"""What to tell users where a placement is above its lower bound, or a search was cut short."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from .allocators.watch import INTERRUPT, TIME_LIMIT
+from .options import NO_REUSE, Options
+from .records import Placement, Region
+
+
+def search_notes(placement: Placement, options: Options, stopped_by: str | None) -> Iterator[str]:
+    if stopped_by in (TIME_LIMIT, INTERRUPT):
+        yield f"The {stopped_by} cut a search short, so another run may give another plan."
+    has_lanes = any(staging.in_lane for staging in placement.schedule.staged.values())
+    for region in placement.working if options.proves else ():
+        title, size = region.ranges.bank.title, region.size
+        if region.at_least == size > region.lower_bound:
+            yield f"Exact proved that this schedule needs all {size:,} B of {title}."
+        elif size > region.lower_bound and has_lanes:
+            yield f"{title} is above its lower bound to keep lanes apart; --no-lanes has none."
+        elif size > region.lower_bound:
+            yield (
+                f"Exact stopped with a gap of {size - region.at_least:,} B in {title}: this "
+                f"schedule needs at least {region.at_least:,} B."
+            )
+
+
+def unplaced(region: Region, limit: int, options: Options) -> str:
+    """For a limit that the live bytes allow, and the placement misses: why, and what to do."""
+    bound = f"the lower bound is {region.lower_bound:,} B"
+    if options.optimisation_level == NO_REUSE:
+        return f"{bound}; try a higher --optimisation-level"
+    if region.at_least > limit:
+        return (
+            f"{bound}: Exact proved that this schedule cannot fit in less than "
+            f"{region.at_least:,} B. Raise the limit"
+        )
+    if options.proves:
+        return f"{bound}, and Exact did not finish. Raise --exact-max-work"
+    sooner = "" if options.searches else "HillClimb, or "
+    return (
+        f"{bound}: {options.allocator_name} is a heuristic. Try {sooner}"
+        "--tensor-allocator Exact, which fits this schedule or proves that it cannot"
+    )

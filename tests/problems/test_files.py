@@ -1,0 +1,179 @@
+"""The CSV format: what is read, what is refused, and what is written."""
+
+import codecs
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from npu_alloc import (
+    Buffer,
+    InputError,
+    Interval,
+    Overlap,
+    Problem,
+    Tie,
+    Window,
+    allocate,
+    read_problem,
+    write_problem,
+)
+from npu_alloc.problems.reading import read_sheet
+from npu_alloc.problems.writing import csv_text
+from tests.support.problems import buffer, problems
+
+HEADER = "id,lower,upper,size"
+PLAIN = f"{HEADER}\na,0,2,1024\nb,1,3,16\n"
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("problems") / "problem.csv"
+
+
+@pytest.fixture(scope="module")
+def read(path):
+    def read(text):
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_problem(path)
+
+    return read
+
+
+def test_every_column_is_read(read):
+    problem = read(
+        f"{HEADER},alignment,hint,gaps,offset,overlaps,tie,content,blocked,colour\n"
+        "a,0,12,64,16,-1,2-4 4-6@8:24,32,,,,0,red\n"
+        "the b,1,3,8,,40,,,a@-8:0 a@56:60,,,,\n"
+        "c,3,4,8,,,,,the b@0:0,the b@-16,7\n"
+        "vectors,0,1,16,,,,0,,,,1\n"
+    )
+    window = Window(Interval(4, 6), Interval(8, 24))
+    assert problem == Problem(
+        (
+            Buffer("a", 64, (Interval(0, 2), Interval(4, 12)), 16, 32, windows=(window,)),
+            Buffer("the b", 8, (Interval(1, 3),)),
+            Buffer("c", 8, (Interval(3, 4),), content=7),
+        ),
+        (Overlap(1, 0, -8, 0), Overlap(1, 0, 56, 60), Overlap(2, 1, 0, 0)),
+        (Interval(0, 16),),
+        ties=(Tie(2, 1, -16),),
+    )
+
+
+def test_an_end_is_inclusive_and_so_are_its_gaps(read):
+    inclusive = read("buffer_id,begin,end,size,gaps\na,0,9,4,2-2 5-6@0:1\nb,3,3,1\n")
+    assert inclusive == read(f"{HEADER},gaps\na,0,10,4,2-3 5-7@0:1\nb,3,4,1\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "size,buffer,upper,start\n1024,a,2,0\n16,b,3,1",
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace(",", ";"),
+        PLAIN.replace(",", "\t"),
+        PLAIN.replace(",", " , "),
+        PLAIN.replace(HEADER, "ID,Lower,UPPER,Size"),
+        PLAIN.replace(HEADER, '"id","lower","upper","size"').replace("a,0", '"a","0"'),
+        PLAIN.replace("1024", "0x400").replace("16", "16.0"),
+        PLAIN.replace("1024", "1KiB"),
+        PLAIN.replace("\n", ",,\n\n,,,\n"),
+        f"Buffers of a model, by size\n\n{PLAIN}",
+        f"sep=,\n# made by hand\n{PLAIN}# the end\n",
+        f'# {HEADER}\na,0,2,1024 # big, early\n#c,is,left,out\n# c,1,2,3\n#,"\nb,1,3,16,# x\n',
+        f",{HEADER}\n0,a,0,2,1024\n1,b,1,3,16\n",
+        codecs.BOM_UTF8 + PLAIN.encode(),
+        PLAIN.encode("utf-16"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(read, text):
+    assert read(text) == read(PLAIN)
+
+
+def test_an_id_is_any_text(read):
+    problem = read(f'{HEADER}\n#1,0,1,1\nadd #2,0,1,1\n"a,b",0,1,1\n\u00e9,0,1,1\n')
+    assert [own.name for own in problem.buffers] == ["#1", "add #2", "a,b", "\u00e9"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "the file is empty"),
+        (b"TFL3\0\0\0", "not a text file"),
+        ("a,0,1,4\n", "there is no header"),
+        ("id,lower,upper,sise\n", r"no column 'size' \(is that 'sise'\?\)"),
+        (f"{HEADER},end\n", "'upper' and 'end' say the same"),
+        (f"{HEADER},size\n", "'size' and 'size' say the same"),
+        (f"{PLAIN}a,0,1,1\n", "line 4: the id 'a' is on line 2 too"),
+        (f"{HEADER}\na,0,1\n", "line 2: size is empty"),
+        (f"{HEADER}\na,0,1,1,024\n", "5 cells, and the header 4"),
+        (f'{HEADER}\n"a,0,1,1\nb,0,1,1\n', "line 2: .*quotation marks"),
+        (f"{HEADER}\na,0,1,1E+09\n", "size is '1E\\+09'"),
+        ("id;lower;upper;size\na;0;1;1.000\n", "size is '1.000'"),
+        (f"{HEADER}\na,0,1,-1\n", "the size is -1"),
+        (f"{HEADER}\na,-1,1,1\n", "starts at -1"),
+        (f"{HEADER}\na,3,3,1\n", "upper is exclusive"),
+        (f"{HEADER}\na,3,2,1\n", "earlier time first"),
+        (f"{HEADER}\na,0,{1 << 63},1\n", "64 bits"),
+        (f"{HEADER}\na,0,1,{1 << 63}\n", "2\\^62"),
+        (f"{HEADER},alignment\na,0,1,1,0\n", "the alignment is 0"),
+        (f"{HEADER},alignment,offset\na,0,1,1,4,2\n", "a multiple of 4"),
+        (f"{HEADER},offset\na,0,1,4,0\nb,0,1,4,3\n", "'b' .* meets 'a'"),
+        (f"{HEADER},gaps\na,0,5,4,1..2\n", "Write it like 5-9"),
+        (f"{HEADER},gaps\na,0,5,4,3-2\n", "runs backwards"),
+        (f"{HEADER},gaps\na,0,5,4,1-3 2-4\n", "meets another"),
+        (f"{HEADER},gaps\na,0,5,4,4-6\n", "leaves the buffer's life"),
+        (f"{HEADER},gaps\na,0,5,4,1-2@0:5\n", "Narrow the window"),
+        (f"{HEADER},overlaps\na,0,5,4,b\n", "Write it like input@"),
+        (f"{HEADER},overlaps\na,0,5,4,b@0:0\n", "no buffer has the id 'b'"),
+        (f"{HEADER},overlaps\na,0,5,4,a@0:0\n", "names itself"),
+        (f"{HEADER},tie\na,0,5,4,b@8\nb,0,5,4,a@-8\n", "chain of ties"),
+        (f"{HEADER},tie\na,0,5,4,b@2\nb,0,5,4\n", "'a' .* meets 'b'"),
+        (f"{HEADER},content\na,0,5,4,1\nb,0,5,5,1\n", "differ in size"),
+        (f"{HEADER},blocked\na,0,5,4,1\n", "has no offset"),
+        (f"{HEADER},blocked,offset\na,0,1,4,1,0\nb,7,8,1,0,3\n", "blocked range"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_name_and_the_cause(read, path, text, cause):
+    with pytest.raises(InputError, match=cause) as refusal:
+        read(text)
+    assert str(refusal.value).startswith(str(path)) and "\n" not in str(refusal.value)
+
+
+@given(st.lists(st.text('01-@:" #,;x\n.', max_size=6), min_size=1, max_size=12))
+def test_any_row_is_placed_or_refused(read, cells):
+    try:
+        problem = read(f"{HEADER},gaps,offset,overlaps,tie\n1,0,9,8\n0,0,{','.join(cells)}")
+    except InputError:
+        return
+    assert allocate(problem).size >= 8
+
+
+@given(problems())
+def test_a_problem_and_its_solution_come_back_as_they_were_written(read, path, problem):
+    write_problem(problem, path)
+    again = read_problem(path)
+    assert replace(again, overlaps=()) == replace(problem, overlaps=())
+    assert sorted(map(repr, again.overlaps)) == sorted(map(repr, problem.overlaps))
+    offsets = allocate(problem, max_iterations=0).offsets
+    assert allocate(read(csv_text(read_sheet(path), offsets))).offsets == offsets
+
+
+def test_a_solution_has_minimallocs_columns_in_its_order(read, path):
+    read("gaps,hint,size,end,start,id,alignment,note\n0-1 4-5@0:2,8,4,9,0,b,,x\n,-1,2,3,3,a,2\n")
+    assert csv_text(read_sheet(path), (0, 4)) == (
+        f"{HEADER},alignment,hint,gaps,offset\nb,0,10,4,1,8,0-2 4-6@0:2,0\na,3,4,2,2,-1,,4\n"
+    )
+    read(f"{HEADER},alignment,hint,gaps\na,0,1,4,1,-1,\n")
+    assert csv_text(read_sheet(path), (0,)) == f"{HEADER},offset\na,0,1,4,0\n"
+
+
+def test_names_become_distinct_ids_that_need_no_quoting(path):
+    names = ["a b", "a,b", "a_b~2", "", '#"@\n', "blocked"]
+    buffers = tuple(replace(buffer(1, 0, 1), name=name) for name in names)
+    write_problem(Problem(buffers, blocked=(Interval(0, 1),)), path)
+    ids = [line.split(",")[0] for line in path.read_text().splitlines()[1:]]
+    assert ids == ["a_b", "a_b~2", "a_b~2~2", "_", "____", "blocked", "blocked~2"]
