@@ -4,6 +4,7 @@ python3 tools/run.py example [npu-alloc flags]   build an example model and comp
 python3 tools/run.py test [pytest arguments]     run the tests
 python3 tools/run.py lint                        run ruff and mypy
 python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
+python3 tools/run.py allocators PROBLEMS MODELS  compare the allocators with their peers
 python3 tools/run.py page [BUFFERS]              time the HTML page in Chromium
 """
 
@@ -29,13 +30,14 @@ JOBS = {
             f"-m npu_alloc {EXAMPLE} --accelerator-config ethos-u55-128 -o {COMPILED}",
         ],
     ),
-    "test": ("[test,verify]", ["-m pytest --numprocesses=auto --dist=worksteal"]),
+    "test": ("[test,verify,exact]", ["-m pytest --numprocesses=auto --dist=worksteal"]),
     "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
     # pip compiles Vela's bytecode, but not that of an editable install such as ours.
     "benchmark": (
         "[verify]",
         ["-m compileall -q npu_alloc tflite_frontend", "tools/benchmark.py"],
     ),
+    "allocators": ("[ethos-u,exact,peers]", ["-m tools.allocators"]),
     "page": ("[test,verify]", ["tools/benchmark_page.py"]),
 }
 
