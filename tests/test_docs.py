@@ -51,6 +51,16 @@ def test_the_worked_board_does_what_the_manual_says(verified, save, cli, monkeyp
         exec(example, {})
 
 
+def test_the_page_on_problems_does_what_it_says(with_a_model, cli, ortools):
+    text = page("docs/problems.md")
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL))
+    Path("problem.csv").write_text(blocks["csv"])
+    commands = re.findall(r"^npu-alloc (.*)", text, re.MULTILINE)
+    printed = [cli(*shlex.split(command)) for command in commands]
+    assert {status for status, _, _ in printed} == {0} and printed[0][1] == blocks["text"]
+    exec(blocks["python"], {})
+
+
 def test_the_readme_shows_what_the_example_prints(verified, with_a_model, save, cli):
     Path("build").mkdir()
     model = save(example_model(), "build/example.tflite")

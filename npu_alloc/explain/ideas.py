@@ -73,7 +73,9 @@ class Ideas:
             f"Leave out --ignore-ops {','.join(options.ignore_ops)}": replace(
                 options, ignore_ops=()
             ),
-            "Use --tensor-allocator HillClimb": replace(options, tensor_allocator="HillClimb"),
+            "Use --tensor-allocator HillClimb": options
+            if options.proves
+            else replace(options, tensor_allocator="HillClimb"),
             f"Use --optimisation-level {OVERLAPS}": replace(options, optimisation_level=OVERLAPS),
             "Leave out --preserve-inputs": replace(options, preserve_inputs=False),
             f"Use --cpu-tensor-alignment {BUFFER_ALIGNMENT}": replace(

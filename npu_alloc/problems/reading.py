@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..allocators.problem import Buffer, Interval, Overlap, Problem, Tie, Window, union
@@ -63,7 +63,8 @@ def read_sheet(path: PathLike) -> Sheet:
     problem = Problem(tuple(buffers), tuple(overlaps), union(blocked), None, tuple(ties))
     with located(str(path)):
         check_problem(problem)
-    return Sheet(problem, tuple(spans), tuple(hints), tuple(_misspelt(path, table)))
+    warnings = (f"{path}: {doubt}" for doubt in _doubts(table, buffers))
+    return Sheet(problem, tuple(spans), tuple(hints), tuple(warnings))
 
 
 def with_solution(sheet: Sheet, path: PathLike) -> Sheet:
@@ -182,9 +183,11 @@ def _place(name: str, places: Mapping[str, int]) -> int:
     return places[name]
 
 
-def _misspelt(path: PathLike, table: Table) -> Iterator[str]:
-    """The format ignores unknown columns, which would quietly lose a constraint."""
+def _doubts(table: Table, buffers: Sequence[Buffer]) -> Iterator[str]:
+    """What is valid, but unlikely to be meant."""
+    if buffers and buffers[-1].name.lower().rstrip("s:") in ("total", "grand total"):
+        yield f"the last row, {buffers[-1].name!r}, is placed as a buffer. Take it out if it is none."
     unused = [column for column in _OPTIONAL if column not in table.headings]
     for heading in table.unknown:
         if guess := nearest(heading, unused, 0.7):
-            yield f"{path}: the column {heading!r} is ignored. Did you mean {guess}?"
+            yield f"the column {heading!r} is ignored. Did you mean {guess}?"

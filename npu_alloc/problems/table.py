@@ -15,6 +15,8 @@ from ..sizes import parse_size
 _DELIMITERS = ",;\t"
 _LINES_ABOVE_A_HEADER = 50
 _COMMENT = re.compile(r"(?:^|\s)#")
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z0-9/]+[!?]|#N/A|##+")
+_SCIENTIFIC = re.compile(r"(\d)\.?(\d{0,30})[eE]\+?(\d{1,2})")
 _WHOLE = re.compile(r"([+-]?\d+)\.0{1,2}")  # With three noughts, it could be a thousand.
 
 Row = dict[str, str]
@@ -92,6 +94,8 @@ class Table:
                 return []
         for place, cell in enumerate(cells):
             is_known = place in self._places.values() or place >= self._width - 1
+            if place < self._width and _SPREADSHEET_ERROR.fullmatch(cell.strip()):
+                continue
             if is_known and place not in texts and (comment := _COMMENT.search(cell)):
                 return [*cells[:place], cell[: comment.start()]]
         return cells
@@ -122,8 +126,14 @@ def integer(text: str, column: str) -> int:
         return int(text)
     if match := _WHOLE.fullmatch(text):
         return integer(match[1], column)
+    if match := _SCIENTIFIC.fullmatch(text):
+        digits, length = match[1] + match[2], int(match[3]) + 1
+        if len(digits) < length:
+            raise InputError(f"{column} is {text!r}, which may be rounded. Save every digit.")
+        if not digits[length:].strip("0"):
+            return int(digits[:length])
     if text[-1].isalpha() or text[:2].lower() == "0x":
         with suppress(InputError):
             return parse_size(text)
     shown = text if len(text) <= 40 else f"{text[:37]}..."
-    raise InputError(f"{column} is {shown!r}. Give a whole number, with no separators or exponent.")
+    raise InputError(f"{column} is {shown!r}. Give a whole number, with no separators.")

@@ -124,10 +124,10 @@ def test_a_wrong_command_gets_one_line(cli, arguments, cause):
     assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
 
 
-def test_a_misspelt_column_is_pointed_out(cli, folder):
-    (folder / "p.csv").write_text(f"{HEADER},aligment,note\na,0,1,1,16,x\n")
+def test_a_misspelt_column_and_a_row_of_totals_are_pointed_out(cli, folder):
+    (folder / "p.csv").write_text(f"{HEADER},aligment,note\na,0,1,1,16,x\nTotal,0,1,1\n")
     status, _, err = cli("p.csv")
-    assert (status, err.count("\n")) == (0, 1) and "Did you mean alignment?" in err
+    assert (status, err.count("\n")) == (0, 2) and "Did you mean alignment?" in err
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it needs a terminal and signals")
