@@ -54,6 +54,8 @@ class Options:
             raise InputError(
                 f"the optimisation level is {self.optimisation_level!r}. Give 0 to {OVERLAPS}."
             )
+        if None in (self.hillclimb_max_iterations, self.exact_max_work):
+            raise InputError("a limit of the allocator is None. Give a number, or leave it out.")
         check_limits(self.hillclimb_max_iterations, self.exact_max_work, self.time_limit)
         budgets: dict[str, int] = {}
         for name, size in self.budgets.items():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from tflite_frontend import Model, ModelError, read_model
@@ -140,10 +139,8 @@ def _verify(
 def plan_on_terms(
     name: str, model: Model, terms: Terms, target: Target, options: Options, tell: Progress
 ) -> Plan:
-    with watching(options.time_limit, tell) as watch:
-        found = _plan(name, model, terms, target, options, tell)
-    cut_short = search_notes(found.placement, options, watch.stopped_by)
-    return replace(found, notes=(*found.notes, *cut_short))
+    with watching(options.time_limit, tell):
+        return _plan(name, model, terms, target, options, tell)
 
 
 def _plan(
@@ -158,7 +155,7 @@ def _plan(
     has_limit = capacity(Area.SRAM, terms.banks, target, options) is not None
     chosen = options.optimise or (PERFORMANCE if has_limit else SIZE)
     other = SIZE if chosen == PERFORMANCE else PERFORMANCE
-    lanes = None
+    solved, lanes = strategies[chosen].placement, None
     if has_limit or chosen == PERFORMANCE:
         strategies[PERFORMANCE], lanes = trade_off.with_lanes(strategies[PERFORMANCE])
     ends = trade_off.smallest, trade_off.within(trade_off.fastest.sram)
@@ -170,10 +167,11 @@ def _plan(
         return outcome(strategy, proposal.placement, proposal.cycles)
 
     placement = strategies[chosen].placement
+    on_the_search = search_notes(solved, options, gets_lanes=placement is not solved)
     return Plan(
         memory=memory_figures(placement, target, options),
         operators={"npu": lowered.npu_operator_count, "cpu": len(lowered.cpu_operators)},
-        notes=(*notes(model, lowered, placement, target), *terms.notes),
+        notes=(*notes(model, lowered, placement, target), *terms.notes, *on_the_search),
         warnings=missing_kernels(lowered.cpu_operators),
         model_path=name,
         model=model,

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from .allocators.watch import INTERRUPT, TIME_LIMIT
+from .allocators.watch import INTERRUPT, TIME_LIMIT, current_watch
 from .options import NO_REUSE, Options
 from .records import Placement, Region
 
 
-def search_notes(placement: Placement, options: Options, stopped_by: str | None) -> Iterator[str]:
-    if stopped_by in (TIME_LIMIT, INTERRUPT):
-        yield f"The {stopped_by} cut a search short, so another run may give another plan."
-    has_lanes = any(staging.in_lane for staging in placement.schedule.staged.values())
+def search_notes(placement: Placement, options: Options, gets_lanes: bool) -> Iterator[str]:
+    """Of the placement as it was before any lanes, which are in no problem that Exact solves."""
+    if (cause := current_watch().stopped_by) in (TIME_LIMIT, INTERRUPT):
+        yield f"The {cause} cut a search short, so another run may give another plan."
+    schedule = "this schedule, without its lanes," if gets_lanes else "this schedule"
     for region in placement.working if options.proves else ():
         title, size = region.ranges.bank.title, region.size
         if region.at_least == size > region.lower_bound:
-            yield f"Exact proved that this schedule needs all {size:,} B of {title}."
-        elif size > region.lower_bound and has_lanes:
-            yield f"{title} is above its lower bound to keep lanes apart; --no-lanes has none."
+            yield f"Exact proved that {schedule} needs all {size:,} B of {title}."
         elif size > region.lower_bound:
             yield (
-                f"Exact stopped with a gap of {size - region.at_least:,} B in {title}: this "
-                f"schedule needs at least {region.at_least:,} B."
+                f"Exact stopped with a gap of {size - region.at_least:,} B in {title}: {schedule} "
+                f"needs at least {region.at_least:,} B."
             )
 
 
@@ -37,7 +36,8 @@ def unplaced(region: Region, limit: int, options: Options) -> str:
             f"{region.at_least:,} B. Raise the limit"
         )
     if options.proves:
-        return f"{bound}, and Exact did not finish. Raise --exact-max-work"
+        clock = " and --time-limit" * (options.time_limit is not None)
+        return f"{bound}, and Exact did not finish. Raise --exact-max-work{clock}"
     sooner = "" if options.searches else "HillClimb, or "
     return (
         f"{bound}: {options.allocator_name} is a heuristic. Try {sooner}"

@@ -1,6 +1,5 @@
 """Problem -> offsets. An allocator never sees an operator, and changes nothing."""
 
-import math
 from collections.abc import Callable
 from numbers import Integral, Real
 
@@ -13,6 +12,7 @@ from .problem import Answer, Effort, Offsets, Problem
 
 Allocator = Callable[[Problem, Effort], Answer]
 HILL_CLIMB, EXACT = "HillClimb", "Exact"
+_ENDLESS = 10**15
 
 
 def _heuristic(allocate: Callable[[Problem, Effort], Offsets]) -> Allocator:
@@ -48,5 +48,6 @@ def check_limits(iterations: object, work: object, seconds: object) -> None:
         ("the work limit of Exact", work, Real),
         ("the time limit", seconds, Real),
     ):
-        if limit is not None and not (isinstance(limit, kind) and 0 <= float(limit) < math.inf):
-            raise InputError(f"{what} is {limit!r}. Give a number, 0 or more.")
+        if limit is not None and not (isinstance(limit, kind) and 0 <= limit < _ENDLESS):  # type: ignore[operator]
+            number = "whole number" if kind is Integral else "number"
+            raise InputError(f"{what} is {limit!r:.40}. Give a {number}, 0 or more, below 10^15.")

@@ -37,10 +37,8 @@ class ArrayFit:
         for *piece, g in table.tolist():
             self._pieces[g].append(piece)
         self._group_of = {member: g for *_, member, g in rows}
-        self._twins: dict[int | None, list[int]] = {}
-        for member in self._group_of:
-            self._twins.setdefault(buffers[member].content, []).append(member)
-        self._twins.pop(None, None)
+        numbers: dict[int | None, int] = {None: 0}
+        self._contents = np.array([numbers.setdefault(b.content, len(numbers)) for b in buffers])
 
     def place(self, order: Iterable[int]) -> list[int]:
         grouping, watch = self._grouping, current_watch()
@@ -69,9 +67,11 @@ class ArrayFit:
         grouping, listed = self._grouping, self._grouping.barred(g)
         lows, highs = [], []
         for start, stop, low, high, a in self._pieces[g]:
-            bottoms, tops, owners = shelf.live(start, stop)
-            if partners := [b for b in self._partners(a) if at[self._group_of[b]] >= 0]:
-                is_plain = ~np.isin(shelf.owners(owners), partners)
+            bottoms, tops, rows = shelf.live(start, stop)
+            partners = []
+            if a in grouping.permits or self._contents[a]:
+                partners = self._partners(a, met := shelf.owners(rows))
+                is_plain = ~np.isin(met, partners)
                 bottoms, tops = bottoms[is_plain], tops[is_plain]
             for b in partners:
                 base = at[self._group_of[b]] + grouping.shifts[b] - grouping.shifts[a]
@@ -85,9 +85,11 @@ class ArrayFit:
         rising = all_lows.argsort(kind="stable")
         return all_lows[rising], np.concatenate([*highs, more[:, 1]])[rising]
 
-    def _partners(self, a: int) -> list[int]:
-        twins = self._twins.get(self._grouping.problem.buffers[a].content, ())
-        return [b for b in (*self._grouping.permits.get(a, ()), *twins) if b in self._group_of]
+    def _partners(self, a: int, met: Integers) -> list[int]:
+        """Of the buffers that it meets, those that it may share bytes with."""
+        is_twin = (self._contents[met] == self._contents[a]) & (self._contents[a] > 0)
+        is_permitted = np.isin(met, list(self._grouping.permits.get(a, ())))
+        return list(dict.fromkeys(met[is_twin | is_permitted].tolist()))
 
 
 class _Shelf:

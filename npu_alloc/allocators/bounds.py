@@ -1,23 +1,31 @@
-"""The distinct bytes that are live at each step. No placement can be smaller than their peak."""
+"""The distinct bytes that are live at each step. No placement can be smaller than their peak.
+
+Where buffers may share bytes, each counts what it must add to those before it in the problem.
+That is exact for a pair or a chain. Among three that may all meet, it can be too low.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from itertools import accumulate, product
+from collections.abc import Iterator
+from itertools import accumulate, pairwise, product
 
-from .problem import Problem
+from .problem import Problem, union
 
 
 def lower_bound(problem: Problem) -> int:
     changes = _changes(problem)
     peak = max(accumulate(changes[step] for step in sorted(changes)), default=0)
-    return max([peak, *(buffer.size for buffer in problem.buffers)])
+    return max([0, peak, *(buffer.size for buffer in problem.buffers)])
 
 
 def least_top(problem: Problem) -> int:
-    """The lower bound, or the end of a fixed buffer if that is higher."""
+    """The lower bound, raised for blocked bytes and to the end of every fixed buffer."""
+    top = lower_bound(problem)
+    for span in union(problem.blocked):
+        top += (span.stop - span.start) * (span.start < top)
     ends = (b.fixed_offset + b.size for b in problem.buffers if b.fixed_offset and b.size)
-    return max(lower_bound(problem), max(ends, default=0))
+    return max(top, max(ends, default=0))
 
 
 def live_bytes_by_change(problem: Problem) -> list[tuple[int, int]]:
@@ -26,16 +34,17 @@ def live_bytes_by_change(problem: Problem) -> list[tuple[int, int]]:
     twins = (buffer for buffer in problem.buffers if buffer.content is not None)
     edges = (step for twin in twins for span in twin.lifetime for step in (span.start, span.stop))
     steps = sorted({*changes, *edges})
-    return list(zip(steps, accumulate(changes[step] for step in steps), strict=True))
+    totals = accumulate(changes[step] for step in steps)
+    return [(step, max(total, 0)) for step, total in zip(steps, totals, strict=True)]
 
 
 def live_bytes(problem: Problem, steps: int) -> list[int]:
     changes = _changes(problem)
-    return list(accumulate(changes[step] for step in range(steps)))
+    return [max(total, 0) for total in accumulate(changes[step] for step in range(steps))]
 
 
 def _changes(problem: Problem) -> Counter[int]:
-    """Step -> the change in live bytes. Bytes that two buffers may share count once."""
+    """Step -> the change in live bytes."""
     changes: Counter[int] = Counter()
 
     def hold(start: int, stop: int, size: int) -> None:
@@ -55,14 +64,30 @@ def _changes(problem: Problem) -> Counter[int]:
         for window in buffer.windows:
             unused = buffer.size - (window.held.stop - window.held.start)
             hold(window.steps.start, window.steps.stop, -unused)
-    savings: dict[tuple[int, int], int] = {}
+    for start, stop, saved in _savings(problem):
+        hold(start, stop, -saved)
+    return changes
+
+
+def _savings(problem: Problem) -> Iterator[tuple[int, int, int]]:
+    """Steps [start, stop), and the bytes that a buffer may then share with earlier ones."""
+    buffers = problem.buffers
+    partners: dict[int, dict[int, int]] = {}
     for overlap in problem.overlaps:
-        first, second = problem.buffers[overlap.first], problem.buffers[overlap.second]
+        first, second = buffers[overlap.first], buffers[overlap.second]
         closest = min(max(0, overlap.least), overlap.most)
         shared = max(min(closest + first.size, second.size) - max(closest, 0), 0)
-        pair = min(overlap.first, overlap.second), max(overlap.first, overlap.second)
-        savings[pair] = max(shared, savings.get(pair, 0))
-    for pair, shared in savings.items():
-        for a, b in product(*(problem.buffers[index].lifetime for index in pair)):
-            hold(max(a.start, b.start), min(a.stop, b.stop), -shared)
-    return changes
+        earlier, later = sorted((overlap.first, overlap.second))
+        own = partners.setdefault(later, {})
+        own[earlier] = max(shared, own.get(earlier, 0))
+    for later, own in partners.items():
+        changes: dict[int, int] = {}
+        for earlier, shared in own.items():
+            for a, b in product(buffers[earlier].lifetime, buffers[later].lifetime):
+                if (start := max(a.start, b.start)) < (stop := min(a.stop, b.stop)):
+                    changes[start] = changes.get(start, 0) + shared
+                    changes[stop] = changes.get(stop, 0) - shared
+        total = 0
+        for start, stop in pairwise(sorted(changes)):
+            total += changes[start]
+            yield start, stop, min(total, buffers[later].size)

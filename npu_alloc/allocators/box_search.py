@@ -57,7 +57,7 @@ def search_whole(boxes: Boxes, record: Record, offer: Offer) -> Search:
 
 
 def core_from_the_bottom(boxes: Boxes, goal: int) -> list[int]:
-    """The boxes of the core, in the order of a placement within the goal. None if none is found."""
+    """The boxes of the core, in the order of a placement within the goal, if one is found."""
     step = boxes.fullest_step()
     core = np.sort(_apart(boxes, step, step + 1).argsort(kind="stable")[:_CORE_SIZE])
     skyline = Skyline(boxes.only(core, boxes.obstacles), Chance())

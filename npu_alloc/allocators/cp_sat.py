@@ -112,6 +112,7 @@ class Solver:
         sharing = {*grouping.permits, *_twins(self._problem)}
         times, places, pairs = [], [], set[tuple[int, int]]()
         for start, stop, low, high, a in table.tolist():
+            current_watch().look()
             if a in sharing:
                 met = table[(table[:, 0] < stop) & (table[:, 1] > start), 4].tolist()
                 pairs.update((min(a, b), max(a, b)) for b in met if b != a)
@@ -123,6 +124,7 @@ class Solver:
                 places.append(model.new_fixed_size_interval_var(bottom, (high - low) // unit, ""))
         model.add_no_overlap_2d(times, places)
         for a, b in sorted(pairs):
+            current_watch().look()
             difference = self._offsets[a] - self._offsets[b]
             self._keep_outside(difference, grouping.forbidden_differences(a, b))
         return True

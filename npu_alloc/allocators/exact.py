@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from ..errors import InputError
 from .bounds import least_top
@@ -16,13 +17,13 @@ from .problem import Answer, Effort, Problem, default_iterations
 from .record import Proof
 from .watch import current_watch
 
+if TYPE_CHECKING:
+    from .cp_sat import Solver
+
 
 def require_solver() -> None:
     if find_spec("ortools") is None:
-        raise InputError(
-            "the Exact allocator needs OR-Tools, which is not installed. Use HillClimb, or in a "
-            'checkout of npu-alloc, run: pip install ".[exact]"'
-        )
+        raise _missing("is not installed")
 
 
 def allocate_exact(problem: Problem, effort: Effort) -> Answer:
@@ -30,15 +31,28 @@ def allocate_exact(problem: Problem, effort: Effort) -> Answer:
         effort = replace(effort, max_iterations=default_iterations(problem))
     best = Answer(allocate_hill_climb(problem, effort, share_of_time=0.5), least_top(problem))
     top, capacity = problem.top(best.offsets), problem.capacity
-    if top <= max(best.at_least, capacity or 0) or (
-        capacity is not None and capacity < best.at_least
-    ):
+    is_ruled_out = capacity is not None and capacity < best.at_least
+    if is_ruled_out or top <= max(best.at_least, capacity or 0):
         return best
     proof, watch = Proof(problem, best), current_watch()
     with watch.search(proof.standing):
         watch.look()
-        from .cp_sat import Solver  # It is slow to import, and many problems never need it.
-
-        if cause := Solver(problem, proof).solve(effort.max_work):
-            watch.note(cause)
+        watch.note(_solver(problem, proof).solve(effort.max_work))
     return proof.best
+
+
+def _solver(problem: Problem, proof: Proof) -> Solver:
+    try:
+        from .cp_sat import Solver  # It is slow to import, and many problems never need it.
+    except ImportError as error:
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None  # A compiled module wraps it.
+        raise _missing(f"cannot be imported ({error})") from None
+    return Solver(problem, proof)
+
+
+def _missing(fault: str) -> InputError:
+    return InputError(
+        f"the Exact allocator needs OR-Tools, which {fault}. Use HillClimb, or in a checkout of "
+        'npu-alloc, run: pip install ".[exact]"'
+    )

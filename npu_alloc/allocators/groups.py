@@ -1,15 +1,15 @@
 """Gathers the buffers that are placed as one, and says which offsets two buffers rule out.
 
-Buffers that are tied make a group. So do those that may lie at exactly one offset (in place, or
-equal constants), so that the sharing always happens. That can cost bytes, so only a heuristic
-joins them.
+Buffers that are tied make a group. So do those that are live together and may lie at exactly one
+offset (in place, or equal constants), so that the sharing always happens. That can cost bytes, so
+only a heuristic joins them.
 """
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .intervals import without
@@ -130,25 +130,39 @@ class Grouping:
         buffers, tied = self.problem.buffers, tied_groups(self.problem)
         groups = {index: [index] for index, buffer in enumerate(buffers) if buffer.size} | tied
         pairs = [(o.first, o.second) for o in self.problem.overlaps if o.least == o.most == 0]
-        originals: dict[int, int] = {}
-        for index, buffer in enumerate(buffers):
-            if buffer.content is not None:
-                pairs.append((originals.setdefault(buffer.content, index), index))
+        free = {
+            n for n in groups if self.pieces[n] and buffers[n].fixed_offset is None
+        } - tied.keys()
         # For each group, by its first member: (last stop, member), in order.
         endings: dict[int, list[tuple[int, int]]] = {}
-        for pair in pairs if joins else ():
-            if any(
-                n in tied or not self.pieces[n] or buffers[n].fixed_offset is not None for n in pair
-            ):
+        for a, b, are_twins in (*self._twins(free), *((*p, False) for p in pairs)) if joins else ():
+            if not (a in free and b in free and self._hulls_meet(a, b)):
                 continue
-            small, large = sorted((groups[index] for index in pair), key=len)
+            small, large = sorted((groups[a], groups[b]), key=len)
             ends = endings.setdefault(large[0], [(self.pieces[large[0]][-1][1], large[0])])
-            if small is not large and not any(self._clashes(member, ends) for member in small):
+            if small is not large and (are_twins or not any(self._clashes(n, ends) for n in small)):
                 large.extend(small)
                 for member in small:
                     groups[member] = large
                     insort(ends, (self.pieces[member][-1][1], member))
         return [members for index, members in groups.items() if members[0] == index]
+
+    def _twins(self, free: set[int]) -> Iterator[tuple[int, int, bool]]:
+        """Each constant with the equal one that began before it and lasts longest. They are
+        joined before all else, so they cannot clash."""
+        buffers, pieces = self.problem.buffers, self.pieces
+        lasting: dict[int | None, int] = {}
+        for _, index in sorted(
+            (pieces[n][0][0], n) for n in free if buffers[n].content is not None
+        ):
+            earlier = lasting.setdefault(buffers[index].content, index)
+            yield earlier, index, True
+            if pieces[index][-1][1] > pieces[earlier][-1][1]:
+                lasting[buffers[index].content] = index
+
+    def _hulls_meet(self, a: int, b: int) -> bool:
+        first, second = self.pieces[a], self.pieces[b]
+        return first[0][0] < second[-1][1] and second[0][0] < first[-1][1]
 
     def _clashes(self, member: int, ends: list[tuple[int, int]]) -> bool:
         """Whether it cannot lie at the offset of those. A long chain need not be read whole."""

@@ -18,23 +18,26 @@ from .groups import Grouping
 from .order_search import OrderSearch
 from .problem import Effort, Offsets, Problem
 from .record import Record, Search
-from .watch import current_watch
+from .watch import ITERATION_LIMIT, current_watch
 
-MANY_GROUPS = 1500
+MANY_PIECES = 1500
 _MOST_SEARCHED_WHOLE = 5000
 
 
 def allocate_hill_climb(problem: Problem, effort: Effort, share_of_time: float = 1) -> Offsets:
-    """With no iterations it gives the best of the first-fit orders, and ignores the clock."""
     record = Record(grouping := Grouping(problem), effort)
-    if len(grouping.groups) > MANY_GROUPS and effort.max_iterations != 0:
+    if effort.is_trial:
+        OrderSearch(record).start()
+    elif sum(map(len, grouping.pieces)) > MANY_PIECES:
         _climb_large(record, effort, share_of_time)
     else:
         orders = OrderSearch(record)
-        orders.start()
-        if not record.is_done and effort.max_iterations != 0:
+        orders.start_with([])  # So that the clock or Ctrl-C has something to keep.
+        if not record.is_done:
             with current_watch().search(record.standing, share_of_time):
-                _take_turns(_searches(record, orders), record, effort)
+                orders.start()
+                if not record.is_done:
+                    _take_turns(_searches(record, orders), record, effort)
     assert record.placed is not None
     return grouping.offsets(record.placed)
 
@@ -65,7 +68,6 @@ def _climb_large(record: Record, effort: Effort, share_of_time: float) -> None:
 
     boxing = Boxing(record.grouping)
     boxes = boxing.boxes
-
     latest = np.zeros(len(boxes), np.int64)  # What the patches mend.
 
     def offer(bottoms: list[int]) -> None:
@@ -104,3 +106,5 @@ def _take_turns(searches: list[Search], record: Record, effort: Effort) -> None:
         else:
             spent[search] += cost
             left -= cost
+    if left <= 0 and not record.is_done:
+        watch.note(ITERATION_LIMIT)

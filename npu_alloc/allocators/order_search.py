@@ -19,6 +19,7 @@ from .greedy import largest_first
 from .groups import Group
 from .record import Record, Search
 from .two_ended import place_two_ended
+from .watch import current_watch
 
 PATIENCE = 400
 _LONGEST_WALK = 3
@@ -69,6 +70,7 @@ class OrderSearch:
             yield 1
 
     def _start_from(self, order: list[int]) -> None:
+        current_watch().look()
         placed = self._fit.place(order)
         if not self._order or self._score(placed) < self._score(self._current):
             self._order, self._current = order, placed

@@ -110,10 +110,12 @@ class Effort:
     """The search does not give up early while it is above this."""
     max_work: float | None = DEFAULT_WORK
     """For the exact search, in its solver's deterministic seconds."""
+    is_trial: bool = False
+    """One of a scheduler's many: HillClimb gives the best of its first-fit orders, unwatched."""
 
 
 def default_iterations(problem: Problem) -> int:
-    """Fewer for a large problem, so that a search takes seconds whatever its size."""
+    """Fewer for a large problem, so that the search itself takes about as long at any size."""
     return min(DEFAULT_ITERATIONS, _PLACINGS_BY_DEFAULT // (len(problem.buffers) + 1) + 1)
 
 

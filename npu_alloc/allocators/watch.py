@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 TIME_LIMIT, INTERRUPT = "time limit", "interrupt"
+ITERATION_LIMIT = "iteration limit"
 WORK_LIMIT, SIZE_LIMIT = "work limit", "size limit"  # Of the exact search.
 _SECONDS_BETWEEN_NEWS = 1
 
@@ -51,8 +52,8 @@ class Watch:
         finally:
             self._deadline, self._standing = deadline, None
 
-    def note(self, cause: str) -> None:
-        """That a search was cut short. A cause that varies from run to run is kept."""
+    def note(self, cause: str | None) -> None:
+        """What cut the last search short. A cause that varies from run to run is kept."""
         if self.stopped_by not in (TIME_LIMIT, INTERRUPT):
             self.stopped_by = cause
 

@@ -62,6 +62,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         args.models, args.accelerator_config = [name], COMPARE  # The bare flag stood first.
     if not args.models and not args.print_schema:
         parser.error("give a model, as in: npu-alloc model.tflite --accelerator-config NAME")
+    if args.export_problem is not None and not args.export_problem.lower().endswith(".csv"):
+        parser.error("--export-problem needs a name that ends in .csv, by which a problem is known")
     args.is_problem = any(path.lower().endswith(".csv") for path in args.models)
     if args.is_problem:
         _check_problem_flags(parser, args)
@@ -194,7 +196,7 @@ def _add_planning(parser: _Parser) -> None:
         "--exact-max-work",
         type=float,
         metavar="N",
-        help="Exact's repeatable limit, in units of several seconds. "
+        help="Exact's repeatable limit, in its solver's own units. "
         f"Default: {Options.exact_max_work}",
     )
     add(

@@ -19,6 +19,7 @@ from ..report.text import printable
 from ..report.verdicts import verdict_table
 from .arguments import LISTINGS
 from .jobs import Result, Run
+from .outputs import check_paths
 
 
 def text_report(args: argparse.Namespace, run: Run, written: Collection[str], colour: bool) -> str:
@@ -72,7 +73,11 @@ def reports(args: argparse.Namespace, run: Run) -> dict[str, str]:
 
         texts[args.html] = html_page(verdicts[0], run.results[0].front)
     if args.export_problem is not None:
-        texts |= _problems(args.export_problem, verdicts[0].plan)
+        problems = _problems(args.export_problem, verdicts[0].plan)
+        taken = [(output.flag, output.path) for output in run.results[0].job.outputs]
+        beside = [("--export-problem", path) for path in problems if path != args.export_problem]
+        check_paths(args, [*taken, *beside])
+        texts |= problems
     return texts
 
 

@@ -9,7 +9,9 @@ import sys
 from dataclasses import replace
 
 from ..files import write_files
+from ..options import Options
 from ..problems.reading import read_sheet, with_solution
+from ..problems.solution import GIVEN
 from ..problems.solving import solve
 from ..problems.writing import csv_text
 from ..report.solution import shortfall, solution_json, solution_text
@@ -36,6 +38,8 @@ def solve_file(args: argparse.Namespace) -> bool:
         replace(sheet.problem, capacity=capacity), args.tensor_allocator, *limits, tell
     )
 
+    if solution.allocator == GIVEN and args.tensor_allocator != Options.tensor_allocator:
+        say("note", "every buffer has an offset already, so the allocator had nothing to place.")
     name, texts = os.path.basename(path), {}
     if args.output is not None and solution.fits:
         texts[args.output] = csv_text(sheet, solution.offsets)

@@ -186,7 +186,12 @@ def _place(name: str, places: Mapping[str, int]) -> int:
 def _doubts(table: Table, buffers: Sequence[Buffer]) -> Iterator[str]:
     """What is valid, but unlikely to be meant."""
     if buffers and buffers[-1].name.lower().rstrip("s:") in ("total", "grand total"):
-        yield f"the last row, {buffers[-1].name!r}, is placed as a buffer. Take it out if it is none."
+        yield f"the last row, {buffers[-1].name!r}, is placed too. Delete it if it is no buffer."
+    if lines := table.rows_left_out:
+        yield (
+            f"comments that look like rows are left out, the first on line {lines[0]}. To keep "
+            "one, put its first cell in quotes."
+        )
     unused = [column for column in _OPTIONAL if column not in table.headings]
     for heading in table.unknown:
         if guess := nearest(heading, unused, 0.7):

@@ -24,7 +24,7 @@ class Solution:
     """It is proved that no placement is smaller. Never below `lower_bound`."""
     allocator: str
     stopped_by: str | None
-    """What cut the search short: "time limit", "interrupt", "work limit" or "size limit"."""
+    """What cut the search short: "interrupt", or a limit, as in "time limit"."""
     live_bytes: tuple[tuple[int, int], ...]
     """Each step at which a buffer comes or goes, with the bytes that are live from then on."""
 

@@ -47,21 +47,20 @@ def solve(
     progress: Callable[[str], None] | None,
 ) -> Solution:
     """For a problem that has been checked."""
-    name = allocator_named(allocator)
     check_limits(max_iterations, max_work, time_limit)
     if time_limit is None:
         max_iterations = default_iterations(problem) if max_iterations is None else max_iterations
         max_work = DEFAULT_WORK if max_work is None else max_work
     pinned = with_ties_pinned(problem)
     fixed = tuple(b.fixed_offset for b in pinned.buffers if b.fixed_offset is not None)
+    is_given = bool(fixed) and len(fixed) == len(problem.buffers)
+    name = GIVEN if is_given else allocator_named(allocator)
     with watching(time_limit, progress) as watch:
-        if fixed and len(fixed) == len(problem.buffers):
-            # What is proved should be of the buffers, as other offsets might be better.
-            name, answer = GIVEN, Answer(fixed)
-        else:
-            answer = ALLOCATORS[name](pinned, Effort(max_iterations, None, max_work))
+        effort = Effort(max_iterations, None, max_work)
+        answer = Answer(fixed) if is_given else ALLOCATORS[name](pinned, effort)
     size, bound = problem.top(answer.offsets), lower_bound(problem)
-    at_least = bound if name == GIVEN else max(answer.at_least, least_top(pinned))
+    # Given offsets are not called the best just because they are fixed.
+    at_least = bound if is_given else max(answer.at_least, least_top(pinned))
     check_offsets(replace(problem, capacity=None), answer.offsets)
     check_bound(problem, bound)
     if at_least > size:

@@ -43,6 +43,8 @@ class Table:
         self.headings: dict[str, str] = {}
         """For each column that the file has, how it spells it."""
         self._places: dict[str, int] = {}
+        self.rows_left_out: list[int] = []
+        """The lines of the comments that would have been whole rows."""
         self.unknown = [cell for cell in cells if cell and cell not in spellings]
         for place, cell in enumerate(cells):
             if (column := spellings.get(cell)) in self.headings:
@@ -56,8 +58,13 @@ class Table:
     def rows(self) -> Iterator[tuple[int, Row]]:
         """Each with the number of its line. Empty rows and comments are left out."""
         for number, line in enumerate(self._lines[self._above + 1 :], self._above + 2):
-            cells = self._quoted(line, number) if '"' in line else line.split(self._delimiter)
+            if (cells := _cells(line, self._delimiter)) is None:
+                raise InputError(
+                    f"{self._path}, line {number}: a cell does not end. Check its quotation marks."
+                )
             if "#" in line:
+                if self._is_comment(line, cells, number):
+                    continue
                 cells = self._without_comment(cells)
             if any(cell.strip() for cell in cells[self._width :]):
                 raise InputError(
@@ -72,26 +79,19 @@ class Table:
             if row:
                 yield number, row
 
-    def _quoted(self, line: str, number: int) -> list[str]:
-        """A cell ends with its line, so that a stray mark cannot swallow the rows after it."""
-        for text in line, _COMMENT.split(line)[0] + "\n":
-            with suppress(csv.Error):
-                reader = csv.reader([text], delimiter=self._delimiter, skipinitialspace=True)
-                cells = next(reader, [])
-                if not any("\n" in cell for cell in cells):
-                    return cells
-        raise InputError(
-            f"{self._path}, line {number}: a cell does not end. Check its quotation marks."
-        )
+    def _is_comment(self, line: str, cells: list[str], number: int) -> bool:
+        """A name may start with a #, if the row has its numbers and no space follows the sign."""
+        if not line.lstrip().startswith("#"):
+            return False
+        numbers = [self._places[c] for c in self._required if c not in self._texts]
+        if not all(n < len(cells) and cells[n].strip()[:1].isdigit() for n in numbers):
+            return True
+        if is_comment := line.lstrip().startswith("# "):
+            self.rows_left_out.append(number)
+        return is_comment
 
     def _without_comment(self, cells: list[str]) -> list[str]:
-        """A name may have a # in it, and start with one if the row has its numbers."""
         texts = [place for column, place in self._places.items() if column in self._texts]
-        if cells and cells[0].lstrip().startswith("#"):
-            numbers = [self._places[c] for c in self._required if c not in self._texts]
-            is_row = all(n < len(cells) and cells[n].strip()[:1].isdigit() for n in numbers)
-            if not is_row or cells[0].lstrip().startswith("# "):
-                return []
         for place, cell in enumerate(cells):
             is_known = place in self._places.values() or place >= self._width - 1
             if place < self._width and _SPREADSHEET_ERROR.fullmatch(cell.strip()):
@@ -103,9 +103,10 @@ class Table:
     def _find_header(self) -> tuple[int, str, list[str]]:
         best: tuple[list[str], list[str]] = (list(self._required), [])
         for number, line in enumerate(self._lines[:_LINES_ABOVE_A_HEADER]):
-            line = _COMMENT.split(line.lstrip("# "))[0]
+            line = line.lstrip("# ")
             for delimiter in _DELIMITERS:
-                cells = [cell.strip().strip('"').strip().lower() for cell in line.split(delimiter)]
+                headings = _cells(line, delimiter) or ()
+                cells = [_COMMENT.split(heading)[0].strip().lower() for heading in headings]
                 found = {self._spellings.get(cell) for cell in cells}
                 missing = [column for column in self._required if column not in found]
                 if not missing:
@@ -118,6 +119,18 @@ class Table:
             if guess := nearest(missing[0], [c for c in cells if c not in self._spellings]):
                 cause += f" (is that {guess!r}?)"
         raise InputError(f"{self._path}: {cause}. Begin with the line {','.join(self._required)}.")
+
+
+def _cells(line: str, delimiter: str) -> list[str] | None:
+    """None if a cell does not end with its line, where it would swallow the rows after it."""
+    if '"' not in line:
+        return line.split(delimiter)
+    for text in line, _COMMENT.split(line)[0] + "\n":
+        with suppress(csv.Error):
+            cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+            if not any("\n" in cell for cell in cells):
+                return cells
+    return None
 
 
 def integer(text: str, column: str) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -24,6 +25,8 @@ Buffers = Iterable[Buffer | Sequence[int]]
 
 def as_problem(given: Problem | Buffers) -> Problem:
     """With tuples of plain integers throughout. Raises `InputError` unless it can be placed."""
+    if isinstance(given, str | os.PathLike):
+        raise InputError(f"the problem is the path {given!r}. Give read_problem(path) instead.")
     try:
         problem = _tidied(given if isinstance(given, Problem) else Problem(tuple(given)))  # type: ignore[arg-type]
     except (TypeError, ValueError, AttributeError) as error:
@@ -71,8 +74,10 @@ def buffer_fault(buffer: Buffer) -> str | None:
         return f"the size is {buffer.size}. Give 0 or more."
     if buffer.alignment < 1:
         return f"the alignment is {buffer.alignment}. Give 1 or more."
-    if (offset := buffer.fixed_offset) is not None and (offset < 0 or offset % buffer.alignment):
-        return f"the offset is {offset}. Give none, or 0 or a multiple of {buffer.alignment}."
+    if (offset := buffer.fixed_offset or 0) < 0:
+        return f"the offset is {offset}. Give 0 or more, or none to have it placed."
+    if offset % buffer.alignment:
+        return f"the offset is {offset}. Give a multiple of {buffer.alignment}, its alignment."
     if buffer.lifetime and buffer.lifetime[-1].stop > LAST_STEP:
         return "its last step does not fit in 64 bits. Number the steps more closely."
     if buffer.windows and buffer.content is not None:
@@ -170,6 +175,13 @@ def _tidied(problem: Problem) -> Problem:
 
 
 def _buffer(item: Buffer | Sequence[int], index: int) -> Buffer:
+    try:
+        return _tidied_buffer(item, index)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise ValueError(f"buffer {index}: {error}") from None
+
+
+def _tidied_buffer(item: Buffer | Sequence[int], index: int) -> Buffer:
     if not isinstance(item, Buffer):
         size, start, stop = item
         return Buffer(str(index), operator.index(size), (_interval((start, stop)),))

@@ -18,6 +18,7 @@ _PURPOSE = "Buffer"
 _CUTS = {
     "time limit": "The time limit ended the search. A longer one may find less.",
     "interrupt": "Ctrl-C ended the search. This is the best placement that it had found.",
+    "iteration limit": "HillClimb reached its iteration limit. --time-limit lets it search on.",
     "work limit": "Exact reached its work limit. Raise --exact-max-work to narrow the gap.",
     "size limit": "The problem is too large for Exact's solver, so this is HillClimb's placement.",
 }
@@ -91,7 +92,9 @@ def figures(solution: Solution) -> Iterator[tuple[str, str, str]]:
     size, least, capacity = solution.size, solution.at_least, solution.problem.capacity
     gap = f"at most {size - least:,} B ({(size - least) / max(least, 1):.2%}) above the least"
     yield "Used", f"{size:,} B", "the least possible" if solution.is_optimal else gap
-    yield "Lower bound", f"{solution.lower_bound:,} B", "the most that is live at once"
+    is_live = any(live == solution.lower_bound for _, live in solution.live_bytes) or not size
+    source = "the most that is live at once" if is_live else "the largest buffer"
+    yield "Lower bound", f"{solution.lower_bound:,} B", source
     if least > solution.lower_bound:
         yield "Proved bound", f"{least:,} B", "no placement is smaller"
     if capacity is not None:
@@ -138,8 +141,9 @@ def shortfall(solution: Solution) -> str:
     )
     if solution.allocator == "Exact":
         return f"{missed} Exact stopped short of a proof. Search for longer, or raise the capacity."
-    sooner = "a longer --time-limit" if solution.allocator == "HillClimb" else "HillClimb"
+    sooner = "a longer search, or " * bool(solution.stopped_by)
+    sooner += "HillClimb, or " * (solution.allocator != "HillClimb")
     return (
-        f"{missed} {solution.allocator} is a heuristic: try {sooner}, or --tensor-allocator Exact, "
+        f"{missed} {solution.allocator} is a heuristic: try {sooner}--tensor-allocator Exact, "
         "which finds a placement or proves that there is none."
     )

@@ -24,7 +24,7 @@ class Solver:
         """The offsets may reach beyond `aim`. Exact leaves quick trials to HillClimb."""
         options = self._options
         name = HILL_CLIMB if is_quick and options.proves else options.allocator_name
-        effort = Effort(0 if is_quick else self._iterations(problem), aim, options.exact_max_work)
+        effort = Effort(self._iterations(problem), aim, options.exact_max_work, is_quick)
         if (key := (problem, effort, name)) not in self._solved:
             if own := options.own_allocator:
                 answer = Answer(self._checked(own, problem, aim) if problem.buffers else ())

@@ -23,7 +23,8 @@ def check_offsets(problem: Problem, offsets: Offsets) -> None:
         stop = start + buffer.size
         where = f"{buffer.name!r} lies at [{start}, {stop})"
         if start < 0 or start % buffer.alignment:
-            raise VerificationError("alignment", f"{where}, off a multiple of {buffer.alignment}")
+            fault = "below 0" if start < 0 else f"off a multiple of {buffer.alignment}"
+            raise VerificationError("alignment", f"{where}, {fault}")
         if buffer.fixed_offset not in (None, start):
             raise VerificationError("fixed offset", f"{where}, not at {buffer.fixed_offset}")
         if buffer.size and problem.capacity is not None and stop > problem.capacity:
@@ -113,30 +114,40 @@ def _check_overlaps(problem: Problem, offsets: Offsets) -> None:
                 f"meets {buffers[b].name!r} ({buffers[b].size} B at {offsets[b]})",
             )
 
-    events = []
+    # Equal constants at one offset are one entry, which bears the number of the first of them.
+    events, firsts = [], dict[tuple[int, int, int], int]()
     for index, (buffer, offset) in enumerate(zip(buffers, offsets, strict=True)):
+        content = buffer.content
+        first = (
+            index if content is None else firsts.setdefault((content, offset, buffer.size), index)
+        )
         for start, stop, low, high in _holdings(buffer):
-            held = offset + low, offset + high, index
-            events += [(start, True, held), (stop, False, held)]
+            held = offset + low, offset + high, first
+            events += [(start, True, held, index), (stop, False, held, index)]
     layers: list[list[tuple[int, int, int]]] = [[]]
-    layer_of: dict[int, list[tuple[int, int, int]]] = {}
-    for step, begins, held in sorted(events):
-        low, high, index = held
+    entries: dict[tuple[int, int, int], tuple[list[tuple[int, int, int]], set[int]]] = {}
+    for step, begins, held, index in sorted(events):
         if not begins:
-            del layer_of[index][bisect_left(layer_of[index], held)]
+            layer, holders = entries[held]
+            holders.remove(index)
+            if not holders:
+                del layer[bisect_left(layer, held)], entries[held]
             continue
         home = None
         for layer in layers:
-            above = below = bisect_left(layer, (high,))
-            while below and layer[below - 1][1] > low:
+            above = below = bisect_left(layer, (held[1],))
+            while below and layer[below - 1][1] > held[0]:
                 below -= 1
-                check_meeting(step, index, layer[below][2])
+                for other in entries[layer[below]][1] if layer[below] != held else ():
+                    check_meeting(step, index, other)
             if home is None and below == above:
                 home = layer
-        if home is None:
-            layers.append(home := [])
-        insort(home, held)
-        layer_of[index] = home
+        if held not in entries:
+            if home is None:
+                layers.append(home := [])
+            insort(home, held)
+            entries[held] = home, set()
+        entries[held][1].add(index)
 
 
 def _distinct_live_bytes(problem: Problem) -> dict[int, int]:
@@ -152,17 +163,24 @@ def _distinct_live_bytes(problem: Problem) -> dict[int, int]:
     live: set[int] = set()
     copies: Counter[int | None] = Counter()
     changes: Counter[int] = Counter()
+    saved: Counter[int] = Counter()  # What each shares with earlier ones, at most all of it.
     for step, begins, index in _events(problem):
         sign, content = (1 if begins else -1), buffers[index].content
         live ^= {index}
         copies[content] += sign
         if content is None or copies[content] == begins:
             changes[step] += sign * buffers[index].size
-        if index in partners:
-            changes[step] -= sign * sum(n for other, n in partners[index].items() if other in live)
+        for later in (
+            (index, *(n for n in partners[index] if n > index)) if index in partners else ()
+        ):
+            shares = (size for n, size in partners[later].items() if n < later and n in live)
+            now = min(sum(shares), buffers[later].size) if later in live else 0
+            changes[step] += saved[later] - now
+            saved[later] = now
     for buffer in (buffer for buffer in buffers if buffer.windows):
         for start, stop, low, high in _holdings(buffer):
             changes[start] -= buffer.size - (high - low)
             changes[stop] += buffer.size - (high - low)
     steps = sorted(changes)
-    return dict(zip(steps, accumulate(changes[step] for step in steps), strict=True))
+    totals = accumulate(changes[step] for step in steps)
+    return {step: max(total, 0) for step, total in zip(steps, totals, strict=True)}

@@ -84,6 +84,23 @@ def test_equal_constants_are_stored_once(name):
     assert lower_bound(problem) == top(name, problem) == 32
 
 
+@pytest.mark.parametrize("name", ["HillClimb", "Greedy", "TLSF"])
+def test_leave_to_share_costs_nothing_where_buffers_never_meet(name):
+    buffers = tuple(buffer(8, n, n + 1, content=n % 5) for n in range(10))
+    assert top(name, Problem(buffers, (Overlap(0, 9), Overlap(1, 8)))) == 8
+
+
+def test_equal_constants_are_not_compared_pair_by_pair(monkeypatch):
+    monkeypatch.delattr(Grouping, "forbidden_differences")
+    assert top("Greedy", Problem((buffer(8, 0, 9, content=1),) * 20_000)) == 8
+
+
+def test_buffers_that_may_all_lie_at_one_offset_count_once():
+    overlaps = tuple(Overlap(a, b) for a in range(4) for b in range(a))
+    problem = Problem((*[buffer(100, 0, 1)] * 4, buffer(50, 0, 1)), overlaps)
+    assert lower_bound(problem) == top("HillClimb", problem) == 150
+
+
 def test_a_constant_is_not_stored_with_a_twin_whose_bytes_a_tie_shares():
     buffers = buffer(2, 1, 2, content=2), buffer(1, 0, 1), buffer(2, 0, 1, content=2)
     assert top("LinearAlloc", Problem(buffers, ties=(Tie(1, 0, 0),))) == 4

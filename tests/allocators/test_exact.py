@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npu_alloc import Buffer, Interval, Overlap, Problem, Tie, allocate
+from npu_alloc import Buffer, InputError, Interval, Overlap, Problem, Tie, allocate
 from npu_alloc.allocators import exact
 from npu_alloc.allocators.linear import allocate_linear
 from tests.support.problems import (
@@ -92,6 +92,12 @@ def test_huge_figures_are_scaled_or_else_left_alone():
     scaled = [replace(b, size=b.size << 50) for b in GAPPED.buffers]
     assert allocate(scaled, "Exact").at_least == 5 << 50
     assert allocate([*scaled, buffer(1, 9, 10)], "Exact").stopped_by == "size limit"
+
+
+def test_a_solver_that_cannot_be_imported_gets_the_same_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "npu_alloc.allocators.cp_sat", None)
+    with pytest.raises(InputError, match=r"cannot be imported .* pip install"):
+        allocate(GAPPED, "Exact")
 
 
 def test_without_the_extra_it_says_how_to_install_it(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npu_alloc import Interval, Problem, allocate, read_problem
+from npu_alloc import Buffer, Interval, Problem, allocate, read_problem
 from npu_alloc.allocators import box_search, hill_climb, order_search, skyline
 from npu_alloc.allocators.bounds import lower_bound
 from npu_alloc.allocators.boxes import Boxing
@@ -67,7 +67,7 @@ def test_lowest_floor_first_keeps_every_rule(problem):
 @given(problems())
 def test_the_way_for_large_problems_keeps_every_rule(problem):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hill_climb, "MANY_GROUPS", 0)
+        patch.setattr(hill_climb, "MANY_PIECES", 0)
         patch.setattr(box_search, "_PATCH_SIZES", (2, 5, 9))
         patch.setattr(box_search, "_CORE_SIZE", 4)
         assert is_valid(problem, hill_climb.allocate_hill_climb(problem, Effort(100)))
@@ -80,7 +80,7 @@ def test_a_memory_that_was_cut_into_buffers_is_put_together_again(seed):
 
 
 def test_a_large_problem_is_improved_in_parts():
-    buffers = generated_problem(hill_climb.MANY_GROUPS + 100, live=30).buffers
+    buffers = generated_problem(hill_climb.MANY_PIECES + 100, live=30).buffers
     problem = [replace(own, size=own.size % 4096 + 2048) for own in buffers]
     quick, searched = allocate(problem, max_iterations=0), allocate(problem, max_iterations=100)
     assert searched.lower_bound == searched.size < quick.size
@@ -130,16 +130,30 @@ def test_a_search_ends_when_it_has_tried_everything_although_time_is_left():
 def test_a_search_ends_within_the_capacity():
     problem = cut_rectangle(120, 0)
     assert 256 < allocate(problem, capacity=1000).size <= 1000
+    assert allocate(problem, capacity=256, max_iterations=0).stopped_by == "iteration limit"
+
+
+def test_blocked_bytes_below_the_top_raise_the_proved_bound():
+    problem = Problem((buffer(10, 0, 1),), blocked=(Interval(0, 10), Interval(20, 30)))
+    assert allocate(problem).at_least == 20
 
 
 def test_the_same_problem_gives_the_same_offsets():
     assert len({allocate(cut_rectangle(120, 1)).offsets for _ in range(2)}) == 1
 
 
-@pytest.mark.parametrize("count", [120, hill_climb.MANY_GROUPS + 100])
+@pytest.mark.parametrize("count", [120, hill_climb.MANY_PIECES + 100])
 def test_with_no_time_there_is_still_a_placement(count):
     solution = allocate(cut_rectangle(count, 0, 1000, 1000), time_limit=0)
     assert solution.stopped_by == "time limit" and not solution.is_optimal
+
+
+def test_a_few_buffers_with_many_gaps_are_a_large_problem(monkeypatch):
+    """Their first placement must be the quick one, or no clock could stop it."""
+    monkeypatch.delattr(hill_climb, "OrderSearch")
+    lifetimes = ([(n + 4 * k, n + 4 * k + 2) for k in range(50)] for n in range(40))
+    buffers = [Buffer("", 8, lifetime) for lifetime in lifetimes]
+    assert allocate(buffers, time_limit=0).stopped_by == "time limit"
 
 
 def test_a_time_limit_takes_the_place_of_the_step_budget(monkeypatch):
@@ -148,7 +162,7 @@ def test_a_time_limit_takes_the_place_of_the_step_budget(monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: next(clock))
     solution = allocate(_HOPELESS, time_limit=6000, progress=heard.append)
     assert solution.stopped_by == "time limit" and len(heard) > 5900
-    assert heard[-1] == "searching: the best placement takes 33 B, the bound 2 B"
+    assert heard[-1] == "searching: the best placement takes 33 B, the bound 3 B"
 
 
 def test_ctrl_c_ends_a_search_only_where_that_is_asked_for(monkeypatch):

@@ -116,6 +116,7 @@ def test_a_wrong_solution_is_refused_by_the_sizes_of_the_problem(cli, folder, ro
         (["p.csv", "--tensor-allocator", "tslf"], "Did you mean TLSF"),
         (["absent.csv"], "cannot read the problem"),
         (["m.tflite", "--check", "p.csv"], "use --verify"),
+        (["m.tflite", "--export-problem", "x.txt"], "ends in .csv"),
         (["m.tflite", "n.tflite", "--export-problem", "x.csv"], "is for one model"),
     ],
 )
@@ -124,10 +125,10 @@ def test_a_wrong_command_gets_one_line(cli, arguments, cause):
     assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
 
 
-def test_a_misspelt_column_and_a_row_of_totals_are_pointed_out(cli, folder):
-    (folder / "p.csv").write_text(f"{HEADER},aligment,note\na,0,1,1,16,x\nTotal,0,1,1\n")
+def test_what_is_valid_but_unlikely_is_pointed_out(cli, folder):
+    (folder / "p.csv").write_text(f"{HEADER},aligment,note\na,0,1,1,16,x\n# b,0,1,1\nTotal,0,1,1\n")
     status, _, err = cli("p.csv")
-    assert (status, err.count("\n")) == (0, 2) and "Did you mean alignment?" in err
+    assert (status, err.count("\n")) == (0, 3) and "Did you mean alignment?" in err
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it needs a terminal and signals")
@@ -169,6 +170,8 @@ def test_each_memory_is_exported_with_its_constraints(cli, save, folder):
         cli(save(detector()), *U55, "--constraints", "board.toml", "--export-problem", "m.csv")[0]
         == 0
     )
+    flags = "--constraints", "board.toml", "--export-problem", "m.csv", "--json", "m.SRAM1.csv"
+    assert "both write m.SRAM1.csv" in cli(save(detector()), *U55, *flags)[2]
     found = planned(detector(), constraints="board.toml").problems
     arena, other = found.values()
     for problem in arena, read_problem("m.csv"):

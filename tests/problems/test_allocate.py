@@ -55,9 +55,9 @@ def test_given_offsets_are_not_called_optimal_for_being_fixed():
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ("problem.csv", "cannot be read"),
+        ("problem.csv", "read_problem"),
         ([(1.5, 0, 1)], "whole numbers"),
-        ([(1, 2, 2)], "start < stop"),
+        ([(1, 2, 2)], "buffer 0: need 0 <= start < stop"),
         ([(1, 2)], "cannot be read"),
         (Problem((ONE,), (Overlap(0, -1),)), "positions in the list"),
         (Problem((ONE, ONE), (Overlap(0, 1, 2, 1),)), "smaller distance first"),

@@ -85,6 +85,7 @@ def test_an_end_is_inclusive_and_so_are_its_gaps(read):
         f"sep=,\n# made by hand\n{PLAIN}# the end\n",
         f'# {HEADER}\na,0,2,1024 # big, early\n#c,is,left,out\n# c,1,2,3\n#,"\nb,1,3,16,# x\n',
         f",{HEADER}\n0,a,0,2,1024\n1,b,1,3,16\n",
+        'id,"shape (h,w)",op #,lower,upper,size,n # in all\na,"4,4",1,0,2,1024,7\nb,,2,1,3,16,7',
         codecs.BOM_UTF8 + PLAIN.encode(),
         PLAIN.encode("utf-16"),
     ],
@@ -94,8 +95,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, text):
 
 
 def test_an_id_is_any_text(read):
-    problem = read(f'{HEADER}\n#1,0,1,1\nadd #2,0,1,1\n"a,b",0,1,1\n\u00e9,0,1,1\n')
-    assert [own.name for own in problem.buffers] == ["#1", "add #2", "a,b", "\u00e9"]
+    problem = read(f'{HEADER}\n"# 0",0,1,1\n#1,0,1,1\nadd #2,0,1,1\n"a,b",0,1,1\n\u00e9,0,1,1\n')
+    assert [own.name for own in problem.buffers] == ["# 0", "#1", "add #2", "a,b", "\u00e9"]
 
 
 @pytest.mark.parametrize(
