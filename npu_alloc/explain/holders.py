@@ -10,7 +10,7 @@ from tflite_frontend.passes import Pass
 
 from ..findings import Composition, Holder
 from ..records import Placement, Plan, Purpose, Slot
-from ..report.entries import Entry, largest_first, live_at
+from ..report.entries import Entry, largest_first, live_at, shared_bytes
 from ..report.text import counted
 from ..target.memory import Layout
 from ..target.storage import storage_bytes
@@ -54,9 +54,9 @@ def composition(placement: Placement, step: int) -> Composition:
         if 0 < entry.offset - top < entry.buffer.alignment:
             gaps += entry.offset - top
         top = max(top, entry.end)
-    idle = sram.size - sram.live_bytes[step]
+    shared = shared_bytes(live)
+    idle = sram.size - sum(entry.buffer.size for entry in live) + shared
     gaps = min(gaps, idle)
-    shared = sum(entry.buffer.size for entry in live) - sram.live_bytes[step]
     return Composition(data, weights, padding, rounding + gaps, shared, idle - gaps)
 
 

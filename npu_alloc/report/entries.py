@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -11,7 +11,7 @@ from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 
-from ..allocators.problem import Buffer
+from ..allocators.problem import Buffer, Interval, union
 from ..records import Placement, Plan, Purpose, Region, Slot
 from .text import counted, described
 
@@ -68,6 +68,12 @@ def entries(placement: Placement, region: Region) -> list[Entry]:
 def live_at(placement: Placement, step: int, region: Region | None = None) -> list[Entry]:
     """By default in SRAM."""
     return [entry for entry in entries(placement, region or placement.sram) if entry.is_live(step)]
+
+
+def shared_bytes(live: Sequence[Entry]) -> int:
+    """That they share where they lie. The live bytes count all that they may share."""
+    spans = union(Interval(entry.offset, entry.end) for entry in live if entry.buffer.size)
+    return sum(entry.buffer.size for entry in live) - sum(s.stop - s.start for s in spans)
 
 
 def largest_first(listed: Iterable[Entry]) -> list[Entry]:

@@ -106,8 +106,9 @@ def _holders(found: Explanation, most: int) -> Iterator[str]:
     rows = [(f"{h.size:,} B", f"{shortened(h.name, _NAME_WIDTH)}  {h.storage}") for h in shown]
     if rest := holders[len(shown) :]:
         rows.append((f"{sum(h.size for h in rest):,} B", f"in {counted(len(rest), 'more buffer')}"))
-    if shared := found.composition.shared:
-        rows.append((f"-{shared:,} B", "shared between them"))
+    if shared := sum(holder.size for holder in found.holders) - found.peak.sram_bytes:
+        mood = "could be shared" if found.composition.shared < shared else "shared"
+        rows.append((f"-{shared:,} B", f"{mood} between them"))
     indent = " " * (max((len(size) for size, _ in rows), default=0) + 6)
     for number, line in enumerate(table(rows, "><")):
         yield f"  {line}"

@@ -34,7 +34,7 @@ def solution_text(name: str, solution: Solution, lists_buffers: bool) -> str:
         if rest := held[len(shown) :]:
             rows.append(("", f"{sum(b.size for b in rest):,} B", f"in {len(rest):,} more buffers"))
         if saved := sum(buffer.size for buffer in held) - live:
-            rows.append(("", f"-{saved:,} B", "shared, or outside a window"))
+            rows.append(("", f"-{saved:,} B", "may be shared, or is outside a window"))
         lines += ["", f"The most is live at step {step}: {live:,} B", *table(rows, "<><")]
     for note in notes(solution):
         lines += ["", *wrapped(f"Note: {note}")]

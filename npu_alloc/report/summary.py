@@ -8,7 +8,7 @@ from ..options import OVERLAPS
 from ..records import Outcome, Plan, Region, Use
 from ..target.memory import Area
 from .board import board_lines
-from .entries import largest_first, live_at, peak_step
+from .entries import largest_first, live_at, peak_step, shared_bytes
 from .text import counted, printable, shortened, table, wrapped
 from .tradeoff import duration, plans_table
 
@@ -102,7 +102,8 @@ def _peak(plan: Plan, region: Region) -> Iterator[str]:
     if shared := sum(entry.buffer.size for entry in ranked) - live:
         growth = plan.placement.schedule.steps[step].growth
         how = "the output grows over the input" if growth and not growth.is_in_place else "in place"
-        rows.append(("", f"-{shared:,}", f"shared: {how}", ""))
+        mood = "could be shared" if shared_bytes(ranked) < shared else "shared"
+        rows.append(("", f"-{shared:,}", f"{mood}: {how}", ""))
     yield from table(rows, "<><<")
 
 

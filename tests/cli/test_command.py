@@ -156,7 +156,7 @@ def test_no_name_compares_every_accelerator(cli, model, flag_first):
         (["--cpu-tensor-alignment", "4294967296"], "to 65536"),
         (["--accelerator-config", "--memory-mode", "Shared"], "Did you mean Shared_Sram?"),
         (["--separate-io-regions"], "does not write"),
-        (["--hillclimb-max-iterations", "-1"], "negative"),
+        (["--hillclimb-max-iterations", "-1"], "0 or more"),
         (["--ignore-ops", "CONV2D"], "Did you mean CONV_2D?"),
         (["--tolerance", "1%"], "needs --baseline"),
         (["--baseline", "r.json", "--tolerance", "a bit"], "not a tolerance"),

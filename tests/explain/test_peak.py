@@ -93,6 +93,15 @@ def test_the_parts_add_up_and_every_change_can_be_planned(model, target, allocat
     assert max(map(len, full_explanation(result, found))) <= 100
 
 
+def test_bytes_that_the_allocator_leaves_unshared_are_not_called_shared(cli, save):
+    model = save(bottleneck())
+    best, tlsf = (
+        cli(model, "--explain", "--tensor-allocator", n)[1] for n in ("HillClimb", "TLSF")
+    )
+    assert "could be shared" not in best and "shared between them" in best
+    assert "could be shared: " in tlsf and "could be shared between them" in tlsf
+
+
 @pytest.mark.parametrize(("budget", "is_over"), [("8K", True), ("1M", False)])
 def test_the_short_form_comes_unasked_over_budget(cli, save, budget, is_over):
     model = save(detector(floats=True))
