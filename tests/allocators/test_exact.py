@@ -71,7 +71,7 @@ def test_it_parts_buffers_that_a_heuristic_would_share():
 
 
 def test_at_its_limit_it_gives_the_same_best_each_time_with_the_gap():
-    problem = cut_rectangle(120, 0)
+    problem = cut_rectangle(400, 0)
     first, second = (allocate(problem, "Exact", max_iterations=0, max_work=0.02) for _ in range(2))
     assert first.offsets == second.offsets and first.stopped_by == "work limit"
     assert first.at_least == 256 < first.size <= allocate(problem, max_iterations=0).size
