@@ -38,7 +38,13 @@ class Interpreter:
         highest_offset = max([0, *(read_offline_plan(model) or ())])
         arena = _SCRATCH_FACTOR * sum(sizes) + _SPARE_ARENA_BYTES + highest_offset
         outputs = len(model.subgraphs[0].outputs)
-        return sandbox.call(self._run, write_model(_with_sound_axes(model)), runs, outputs, arena)
+        return self.run_file(write_model(_with_sound_axes(model)), runs, outputs, arena)
+
+    def run_file(
+        self, data: bytes, runs: Sequence[Arrays], outputs: int, arena: int
+    ) -> list[Arrays]:
+        """Like `run`, for exactly these bytes in an arena of exactly that size."""
+        return sandbox.call(self._run, data, runs, outputs, arena)
 
 
 def _with_sound_axes(model: Model) -> Model:
@@ -66,6 +72,13 @@ def _run_tflite_micro(
         interpreter.invoke()
         results.append([np.array(interpreter.get_output(n)) for n in range(outputs)])
     return results
+
+
+def print_allocations(data: bytes, arena: int) -> None:
+    """Have TFLite Micro allocate a file and write its account to descriptor 2. It may abort."""
+    from tflite_micro.python.tflite_micro import runtime
+
+    runtime.Interpreter.from_bytes(data, arena_size=arena).print_allocations()
 
 
 def _run_litert(data: bytes, runs: Sequence[Arrays], outputs: int, arena: int) -> list[Arrays]:

@@ -11,6 +11,10 @@ from tflite_frontend.offline_plan import read_offline_plan
 
 from ..sizes import round_up
 from .memory import BUFFER_ALIGNMENT
+from .tflm_builds import ArenaSize
+from .tflm_planner import UNPLANNED, Request, lifetimes, place
+from .tflm_records import operator_bytes, tensor_bytes
+from .tflm_scratch import scratch_buffers
 
 _INTERPRETER = 768
 _PER_SUBGRAPH, _PER_TENSOR, _PER_END = 64, 24, 128
@@ -90,3 +94,36 @@ def _scratch(op: Operator, graph: Subgraph) -> int:
     if op.kind == "DEPTHWISE_CONV_2D":
         return size + max(_HELIUM_DEPTHWISE_PER_TAP * taps, columns + 8)
     return size + columns + (8 * made + weights.elements) * (op.kind == "TRANSPOSE_CONV")
+
+
+def _head(model: Model, kernels: str) -> tuple[list[int], list[Request], list[int]]:
+    tensors = model.tensors_by_id()
+    plan = read_offline_plan(model) or [UNPLANNED] * len(tensors)
+    lives, spans = lifetimes(model)
+    ids = [
+        n
+        for n, t in enumerate(tensors)
+        if (plan[n] != UNPLANNED if t.is_variable else t.data is None and t.size_bytes)
+    ]
+    requests = [Request(round_up(tensors[n].size_bytes, 16), lives[n], plan[n]) for n in ids]
+    for (number, position), span in spans.items():
+        graph = model.subgraphs[number]
+        sizes = scratch_buffers(graph.operators[position], graph.tensors, kernels)
+        requests += [Request(round_up(size, 16), span) for size in sizes]
+    return ids, requests, place(requests)
+
+
+def runtime_offsets(model: Model, kernels: str) -> dict[int, int]:
+    ids, _, offsets = _head(model, kernels)
+    return dict(zip(ids, offsets, strict=False))
+
+
+def arena_of(model: Model, kernels: str) -> ArenaSize:
+    ids, requests, offsets = _head(model, kernels)
+    ends = [offset + request.size for offset, request in zip(offsets, requests, strict=True)]
+    planned = max(ends[: len(ids)], default=0)
+    tail = 1024 + tensor_bytes(kernels) * len(model.tensors_by_id())
+    tail += sum(
+        operator_bytes(op, g.tensors, kernels) for g in model.subgraphs for op in g.operators
+    )
+    return ArenaSize(planned, max(ends, default=0) - planned, 0, round_up(tail, 16), 0)

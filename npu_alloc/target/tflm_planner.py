@@ -1,0 +1,104 @@
+"""Replays how TFLite Micro lays out the head of its arena: its lifetimes and its greedy planner."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from tflite_frontend.graph import Model
+from tflite_frontend.operators import callees
+
+UNPLANNED = -1
+_NEVER = -1  # The runtime treats this as a step like any other, before the first.
+_STEPS_PER_PERIOD = 16
+
+Span = tuple[int, int]
+"""The first and the last step, both included."""
+
+
+class Request(NamedTuple):
+    size: int
+    span: Span
+    offset: int = UNPLANNED
+
+
+def lifetimes(model: Model) -> tuple[list[Span], dict[tuple[int, int], Span]]:
+    """The span of each tensor id, and of each operator by its subgraph and position."""
+    starts = [0, *accumulate(len(graph.tensors) for graph in model.subgraphs)]
+    first, last = [_NEVER] * starts[-1], [_NEVER] * starts[-1]
+    spans = {
+        (number, position): (_NEVER, _NEVER)
+        for number, graph in enumerate(model.subgraphs)
+        for position in range(len(graph.operators))
+    }
+    step = 0
+
+    def walk(number: int) -> Iterator[int]:
+        """Pauses at each subgraph that it calls."""
+        nonlocal step
+        graph, start = model.subgraphs[number], starts[number]
+
+        def create(indices: Sequence[int]) -> None:
+            for index in indices:
+                if first[start + index] == _NEVER:
+                    first[start + index] = step
+
+        def use(indices: Sequence[int]) -> None:
+            for index in indices:
+                last[start + index] = step
+
+        create(graph.inputs)
+        use(graph.inputs)
+        for position, op in enumerate(graph.operators):
+            step += 1
+            began = spans[number, position][0]
+            began = step if began == _NEVER else began
+            create(op.outputs)
+            for callee in callees(op):
+                step += 1
+                yield callee
+            use(op.present_inputs + op.outputs)
+            spans[number, position] = began, step
+        create(graph.outputs)
+        use(graph.outputs)
+
+    running = {0: walk(0)}
+    while running:
+        callee = next(running[next(reversed(running))], None)
+        if callee is None:
+            running.popitem()
+        elif callee not in running:  # The runtime cannot allocate a recursive model at all.
+            running[callee] = walk(callee)
+    return list(zip(first, last, strict=True)), spans
+
+
+def place(requests: Sequence[Request]) -> list[int]:
+    """Fixed requests stay. The rest go to the lowest gap, the largest and then the latest first."""
+    offsets = [request.offset for request in requests]
+    if UNPLANNED not in offsets:
+        return offsets
+    order = sorted(
+        range(len(requests)), key=lambda n: (offsets[n] == UNPLANNED, -requests[n].size, -n)
+    )
+    placed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
+    for number in order:
+        size, (first, last), offset = requests[number]
+        periods = range(first // _STEPS_PER_PERIOD, last // _STEPS_PER_PERIOD + 1)
+        if offset == UNPLANNED:
+            taken = {
+                (low, high)
+                for period in periods
+                for low, high, since, until in placed[period]
+                if since <= last and first <= until
+            }
+            offset = 0
+            for low, high in sorted(taken):
+                if low - offset >= size:
+                    break
+                offset = max(offset, high)
+            offsets[number] = offset
+        for period in periods:
+            placed[period].append((offset, offset + size, first, last))
+    return offsets
