@@ -161,8 +161,8 @@ class Model:
     signatures: tuple[Signature, ...] = ()
     unread: tuple[str, ...] = ()
     """Parts of the file that these records do not hold. The writer refuses to drop them."""
-    file_bytes: int = field(default=0, compare=False)
-    """The size of the file that it was read from."""
+    file: bytes = field(default=b"", compare=False, repr=False)
+    """The file that it was read from; empty for a model built in memory."""
 
     def tensors_by_id(self) -> list[Tensor]:
         return [tensor for graph in self.subgraphs for tensor in graph.tensors]

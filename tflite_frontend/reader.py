@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import flatbuffers
@@ -23,13 +24,19 @@ _EXTERNAL_BUFFER_SLOT = 24
 def read_model(data: bytes) -> Model:
     """Read and check a model. Raises `ModelError` if the bytes are not a sound one."""
     _check_identifier(data)
-    try:
-        model = _Reader(data).model()
-    except (struct.error, IndexError, TypeError, ValueError, OverflowError) as error:
-        # The flatbuffers package follows offsets unchecked, and fails in these ways.
-        raise damaged("the file is cut short, or points outside itself") from error
+    with following_offsets():
+        model = Reader(data).model()
     validate(model)
     return model
+
+
+@contextmanager
+def following_offsets() -> Iterator[None]:
+    """The flatbuffers package follows offsets unchecked. This names the ways in which it fails."""
+    try:
+        yield
+    except (struct.error, IndexError, TypeError, ValueError, OverflowError) as error:
+        raise damaged("the file is cut short, or points outside itself") from error
 
 
 def _check_identifier(data: bytes) -> None:
@@ -57,26 +64,30 @@ def _scalar(table: Any, slot: int) -> int:
     return int(table._tab.GetSlot(slot, 0, flatbuffers.number_types.Int32Flags))
 
 
-class _Reader:
+class Reader:
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._root = tflite.Model.GetRootAs(data, 0)
+        self.root = tflite.Model.GetRootAs(data, 0)
         self._unread: dict[str, None] = {}
-        self._buffers = [self._payload(buffer) for buffer in self._tables(self._root, "Buffers")]
-        self._codes = [self._code(code) for code in self._tables(self._root, "OperatorCodes")]
+        self.outside: list[tuple[int, int]] = []
+        """The start and end of each piece of data that is found by its place in the file."""
+        self.with_unread_options: set[str] = set()
+        """Kinds of operator."""
+        self.buffers = [self._payload(buffer) for buffer in self.tables(self.root, "Buffers")]
+        self.codes = [self._code(code) for code in self.tables(self.root, "OperatorCodes")]
 
     def model(self) -> Model:
-        root = self._root
-        subgraphs = tuple(self._subgraph(graph) for graph in self._tables(root, "Subgraphs"))
+        root = self.root
+        subgraphs = tuple(self._subgraph(graph) for graph in self.tables(root, "Subgraphs"))
         metadata = tuple(
             (_text(entry.Name()), self._buffer(entry.Buffer(), "a metadata entry") or b"")
-            for entry in self._tables(root, "Metadata")
+            for entry in self.tables(root, "Metadata")
         )
-        signatures = tuple(self._signature(entry) for entry in self._tables(root, "SignatureDefs"))
+        signatures = tuple(self._signature(entry) for entry in self.tables(root, "SignatureDefs"))
         description, unread = _text(root.Description()), tuple(self._unread)
-        return Model(subgraphs, description, metadata, signatures, unread, len(self._data))
+        return Model(subgraphs, description, metadata, signatures, unread, bytes(self._data))
 
-    def _tables(self, parent: Any, field: str) -> Iterator[Any]:
+    def tables(self, parent: Any, field: str) -> Iterator[Any]:
         count = getattr(parent, field + "Length")()
         if count * 4 > len(self._data):
             raise damaged(f"the file claims {count:,} {field.lower()}, more than it can hold")
@@ -86,6 +97,7 @@ class _Reader:
         """Bytes stored after the flatbuffer, as converters do for large models."""
         if offset + size > len(self._data):
             raise damaged("the file ends before its weights do")
+        self.outside.append((offset, offset + size))
         return self._data[offset : offset + size]
 
     def _payload(self, buffer: Any) -> bytes | None:
@@ -94,9 +106,9 @@ class _Reader:
         return bytes(buffer.DataAsNumpy().data) if buffer.DataLength() else None
 
     def _buffer(self, index: int, owner: str) -> bytes | None:
-        if index and index >= len(self._buffers):
-            raise damaged(f"{owner} uses buffer {index}, but there are {len(self._buffers)}")
-        return self._buffers[index] if self._buffers else None
+        if index and index >= len(self.buffers):
+            raise damaged(f"{owner} uses buffer {index}, but there are {len(self.buffers)}")
+        return self.buffers[index] if self.buffers else None
 
     def _code(self, code: Any) -> tuple[str, str | None, int]:
         # Old files fill only the deprecated byte, and some new ones only the wider field.
@@ -108,8 +120,8 @@ class _Reader:
     def _subgraph(self, graph: Any) -> Subgraph:
         return Subgraph(
             name=_text(graph.Name()),
-            tensors=tuple(self._tensor(tensor) for tensor in self._tables(graph, "Tensors")),
-            operators=tuple(self._operator(op) for op in self._tables(graph, "Operators")),
+            tensors=tuple(self._tensor(tensor) for tensor in self.tables(graph, "Tensors")),
+            operators=tuple(self._operator(op) for op in self.tables(graph, "Operators")),
             inputs=_numbers(graph, "Inputs"),
             outputs=_numbers(graph, "Outputs"),
         )
@@ -153,9 +165,9 @@ class _Reader:
         return Quantization(scales, zero_points, table.QuantizedDimension(), low, high)
 
     def _operator(self, op: Any) -> Operator:
-        if op.OpcodeIndex() >= len(self._codes):
-            raise damaged(f"an operator uses code {op.OpcodeIndex()} of {len(self._codes)}")
-        kind, custom_code, version = self._codes[op.OpcodeIndex()]
+        if op.OpcodeIndex() >= len(self.codes):
+            raise damaged(f"an operator uses code {op.OpcodeIndex()} of {len(self.codes)}")
+        kind, custom_code, version = self.codes[op.OpcodeIndex()]
         table, options = self._options(op, kind)
         if op.LargeCustomOptionsOffset() > 1:
             custom = self._outside(op.LargeCustomOptionsOffset(), op.LargeCustomOptionsSize())
@@ -182,11 +194,12 @@ class _Reader:
                 if code in tables:
                     return tables[code], schema.read_options(tables[code], source)
                 self._unread[f"the options of {kind}, which are newer than our schema"] = None
+                self.with_unread_options.add(kind)
         return None, {}
 
     def _signature(self, entry: Any) -> Signature:
         inputs, outputs = (
-            tuple((_text(item.Name()), item.TensorIndex()) for item in self._tables(entry, field))
+            tuple((_text(item.Name()), item.TensorIndex()) for item in self.tables(entry, field))
             for field in ("Inputs", "Outputs")
         )
         return Signature(_text(entry.SignatureKey()), entry.SubgraphIndex(), inputs, outputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import flatbuffers
@@ -12,8 +12,11 @@ from . import schema
 from .errors import ModelError
 from .graph import Model, Operator, Quantization, Signature, Subgraph, Tensor
 
+Code = tuple[str, str | None, int]
+"""An operator's kind, custom code and version."""
+
 _SCHEMA_VERSION = 3
-_DATA_ALIGNMENT = 16  # The Ethos-U driver refuses constants that are aligned to less.
+DATA_ALIGNMENT = 16  # The Ethos-U driver refuses constants that are aligned to less.
 _LAST_DEPRECATED_CODE = 127
 
 
@@ -23,14 +26,16 @@ def write_model(model: Model) -> bytes:
         raise ModelError(
             f"writing this model would lose {model.unread[0]}. Export it without that feature."
         )
-    return _Writer().model(model)
+    return Writer().model(model)
 
 
-class _Writer:
+class Writer:
+    """Writes tables. Each method gives the offset of what it wrote, or an index if it says so."""
+
     def __init__(self) -> None:
         self._builder = flatbuffers.Builder(1024)
         self._buffers: dict[bytes | None, int] = {None: 0}
-        self._codes: dict[tuple[str, str | None, int], int] = {}
+        self._codes: dict[Code, int] = {}
 
     def model(self, model: Model) -> bytes:
         subgraphs = [self._subgraph(graph) for graph in model.subgraphs]
@@ -48,6 +53,9 @@ class _Writer:
             Metadata=self._tables(metadata),
             SignatureDefs=self._tables([self._signature(entry) for entry in model.signatures]),
         )
+        return self._finish(root)
+
+    def _finish(self, root: int) -> bytes:
         self._builder.Finish(root, file_identifier=b"TFL3")
         return bytes(self._builder.Output())
 
@@ -72,11 +80,15 @@ class _Writer:
     def _buffer_index(self, data: bytes | None) -> int:
         return self._buffers.setdefault(data or None, len(self._buffers))
 
+    def _code_index(self, code: Code) -> int:
+        return self._codes.setdefault(code, len(self._codes))
+
+    def _data(self, data: bytes) -> int:
+        self._builder.Prep(DATA_ALIGNMENT, len(data))
+        return int(self._builder.CreateByteVector(data))
+
     def _buffer(self, data: bytes | None) -> int:
-        if data is None:
-            return self._table("Buffer")
-        self._builder.Prep(_DATA_ALIGNMENT, len(data))
-        return self._table("Buffer", Data=self._builder.CreateByteVector(data))
+        return self._table("Buffer", Data=self._data(data) if data else None)
 
     def _code(self, kind: str, custom_code: str | None, version: int) -> int:
         code = schema.operator_code(kind)
@@ -98,20 +110,24 @@ class _Writer:
             Name=self._text(graph.name),
         )
 
-    def _tensor(self, tensor: Tensor) -> int:
+    def _tensor(self, tensor: Tensor, quantization: int | None = None, **others: Any) -> int:
+        """`quantization` and `others` are parts that are already written."""
         return self._table(
             "Tensor",
             Shape=self._vector(tensor.shape),
             Type=tensor.dtype.code,
             Buffer=self._buffer_index(tensor.data),
             Name=self._text(tensor.name),
-            Quantization=self._quantization(tensor.quantization) if tensor.quantization else None,
+            Quantization=quantization or self._quantization(tensor.quantization),
             IsVariable=tensor.is_variable,
             ShapeSignature=self._optional(tensor.shape_signature),
             HasRank=True,
+            **others,
         )
 
-    def _quantization(self, quantization: Quantization) -> int:
+    def _quantization(self, quantization: Quantization | None) -> int | None:
+        if quantization is None:
+            return None
         return self._table(
             "QuantizationParameters",
             Min=self._optional(quantization.minimums, "<f4"),
@@ -121,6 +137,9 @@ class _Writer:
             QuantizedDimension=quantization.axis,
         )
 
+    def _options(self, table: str, options: Mapping[str, Any]) -> int:
+        return schema.write_options(self._builder, table, options)
+
     def _operator(self, op: Operator) -> int:
         options = {}
         slots = ("BuiltinOptions", "BuiltinOptions2")
@@ -128,11 +147,10 @@ class _Writer:
             for code, table in tables.items():
                 if table == op.options_table:
                     options[slot + "Type"] = code
-                    options[slot] = schema.write_options(self._builder, table, op.options)
-        key = (op.kind, op.custom_code, op.version)
+                    options[slot] = self._options(table, op.options)
         return self._table(
             "Operator",
-            OpcodeIndex=self._codes.setdefault(key, len(self._codes)),
+            OpcodeIndex=self._code_index((op.kind, op.custom_code, op.version)),
             Inputs=self._vector([-1 if index is None else index for index in op.inputs]),
             Outputs=self._vector(op.outputs),
             CustomOptions=self._optional(tuple(op.custom_options), "u1"),

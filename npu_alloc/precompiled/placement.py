@@ -47,7 +47,7 @@ def constant_regions(
             distinct.setdefault(tensor.data, (stored, index in contents.npu_constants))
     npu = npu or [stored for stored, is_for_npu in distinct.values() if is_for_npu]
     cpu = [stored for stored, is_for_npu in distinct.values() if not is_for_npu]
-    if (rest := model.file_bytes - sum(stored.size for stored in (*npu, *cpu))) > 0:
+    if (rest := len(model.file) - sum(stored.size for stored in (*npu, *cpu))) > 0:
         cpu.append(Stored("graph, names and metadata", Purpose.GRAPH, rest))
     return [
         _one_after_another(npu, MemoryType.PERMANENT_NPU, target, steps),
