@@ -1,129 +1,119 @@
-"""An estimate of what TFLite Micro needs in its arena besides the planned bytes.
-
-It errs on the safe side. Records are counted as on a 64-bit host, where they are larger than on a
-Cortex-M, and each kernel's scratch as the most that the reference, DSP or Helium version takes.
-"""
+"""The whole arena that TFLite Micro needs for a model, worked out without running it."""
 
 from __future__ import annotations
 
-from tflite_frontend.graph import DataType, Model, Operator, Subgraph
+from typing import NamedTuple
+
+from tflite_frontend.graph import DataType, Model, Tensor
 from tflite_frontend.offline_plan import read_offline_plan
 
 from ..sizes import round_up
 from .memory import BUFFER_ALIGNMENT
-from .tflm_builds import ArenaSize
+from .tflm_builds import ANY, DSP, HELIUM, REFERENCE, ArenaSize
 from .tflm_planner import UNPLANNED, Request, lifetimes, place
-from .tflm_records import operator_bytes, tensor_bytes
+from .tflm_records import is_known
 from .tflm_scratch import scratch_buffers
+from .tflm_tail import tail_of
 
-_INTERPRETER = 768
-_PER_SUBGRAPH, _PER_TENSOR, _PER_END = 64, 24, 128
-_PER_OPERATOR = 288  # Its node, its options and its kernel's data.
-_PER_CHANNEL = 12  # A multiplier, a shift and, on Helium, a sum of weights.
-_PER_LSTM = 768
-_PLANNING, _PLANNING_PER_TENSOR = 1024, 72  # Held only while the arena is allocated.
-_PER_ADDRESS = 16  # The ethos-u kernel lists its operands' addresses and sizes.
-_HELIUM_DEPTHWISE_PER_TAP = 496
-_CHANNEL_AXIS = {
-    "CONV_2D": 0,
-    "DEPTHWISE_CONV_2D": 3,
-    "FULLY_CONNECTED": 0,
-    "TRANSPOSE_CONV": 0,
-    "SVDF": 0,
-}
+_HANDLE_BYTES = 4
+
+
+class _Head(NamedTuple):
+    offsets: dict[int, int]
+    planned: int
+    size: int
+    scratch: list[list[int]]
+    """The buffers of each operator."""
+
+
+def runtime_offsets(model: Model, kernels: str) -> dict[int, int]:
+    """Where the runtime puts each tensor that is in the head, by id.
+
+    No runtime is `ANY`: there it is as if each scratch buffer had its largest size.
+    """
+    return _Replay(model).head(kernels).offsets
+
+
+def arena_of(model: Model, kernels: str) -> ArenaSize:
+    replay = _Replay(model)
+    # Larger buffers can happen to pack better, so `ANY` has to look at each build.
+    builds = (REFERENCE, DSP, HELIUM) if kernels == ANY else (kernels,)
+    heads = [replay.head(build) for build in builds]
+    tails = [
+        tail_of(model, build, replay.plan, len(head.offsets), list(map(len, head.scratch)))
+        for build, head in zip(builds, heads, strict=True)
+    ]
+    planned, top = max(head.planned for head in heads), max(head.size for head in heads)
+    persistent = max(tail.size for tail in tails)
+    operators = (op for graph in model.subgraphs for op in graph.operators)
+    return ArenaSize(
+        planned=planned,
+        scratch=top - planned,
+        largest_scratch=max((sum(sizes) for head in heads for sizes in head.scratch), default=0),
+        persistent=persistent,
+        start_up=max(0, *(tail.least_arena - top - persistent for tail in tails)),
+        unknown=tuple(dict.fromkeys(op.label for op in operators if not is_known(op))),
+    )
 
 
 def runtime_bytes(compiled: Model, planned: int) -> int:
     """For a model as it is written, whose plan takes `planned` bytes."""
-    tensors, graphs = compiled.tensors_by_id(), compiled.subgraphs
-    operators = [(op, graph) for graph in graphs for op in graph.operators]
-    offsets = read_offline_plan(compiled) or [-1] * len(tensors)
-    records = (
-        _INTERPRETER
-        + _PER_SUBGRAPH * len(graphs)
-        + _PER_TENSOR * len(tensors)
-        + _PER_END * len(graphs[0].inputs + graphs[0].outputs)
-        + sum(_kept(op, graph) for op, graph in operators)
-        + sum(
-            round_up(tensor.size_bytes, BUFFER_ALIGNMENT)
-            for tensor, offset in zip(tensors, offsets, strict=True)
-            if tensor.is_variable and offset < 0
+    arena = arena_of(compiled, ANY)
+    return arena.total - min(planned, arena.planned)
+
+
+class _Replay:
+    """What the head has in every build."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        tensors = model.tensors_by_id()
+        self.plan = read_offline_plan(model) or [UNPLANNED] * len(tensors)
+        lives, self._spans = lifetimes(model)
+        handles = {  # Their kernel points them at its own state.
+            model.first_tensor_id(number) + index
+            for number, graph in enumerate(model.subgraphs)
+            for op in graph.operators
+            if op.kind == "VAR_HANDLE"
+            for index in op.outputs
+        }
+        self._tensors = {
+            tensor_id: Request(size, lives[tensor_id], offset)
+            for tensor_id, (tensor, offset) in enumerate(zip(tensors, self.plan, strict=True))
+            if (offset != UNPLANNED if tensor.is_variable else tensor.data is None)
+            if tensor_id not in handles and (size := _head_bytes(tensor))
+        }
+        self._offsets: dict[tuple[Request, ...], list[int]] = {}
+
+    def head(self, kernels: str) -> _Head:
+        scratch = [
+            [_aligned(size) for size in scratch_buffers(op, graph.tensors, kernels)]
+            for graph in self._model.subgraphs
+            for op in graph.operators
+        ]
+        extra = tuple(
+            Request(size, span)
+            for sizes, span in zip(scratch, self._spans.values(), strict=True)
+            for size in sizes
         )
-    )
-    scratch = max((_scratch(op, graph) for op, graph in operators), default=0)
-    planning = _PLANNING + _PLANNING_PER_TENSOR * len(tensors) - planned
-    return round_up(records + max(scratch, planning), BUFFER_ALIGNMENT)
-
-
-def _kept(op: Operator, graph: Subgraph) -> int:
-    size = _PER_OPERATOR + _PER_LSTM * ("LSTM" in op.kind)
-    operands = [graph.tensors[index] for index in op.present_inputs]
-    if op.kind in _CHANNEL_AXIS and len(operands) > 1:
-        size += _PER_CHANNEL * sum(operands[1].shape[_CHANNEL_AXIS[op.kind] :][:1])
-    if op.kind == "ASSIGN_VARIABLE":
-        size += sum(round_up(tensor.size_bytes, BUFFER_ALIGNMENT) for tensor in operands)
-    return size
-
-
-def _scratch(op: Operator, graph: Subgraph) -> int:
-    operands = [graph.tensors[index] for index in op.present_inputs]
-    made = sum(graph.tensors[index].elements for index in op.outputs)
-    size = _PER_ADDRESS * (len(op.inputs) + len(op.outputs) + 4)
-    size += sum(tensor.elements for tensor in operands if tensor.dtype is DataType.INT4)
-    if "LSTM" in op.kind:
-        return size + 4 * max(
-            (t.size_bytes + BUFFER_ALIGNMENT for t in operands if t.is_variable), default=0
+        requests = [*self._tensors.values(), *extra]
+        if extra not in self._offsets:
+            self._offsets[extra] = place(requests)
+        offsets = self._offsets[extra]
+        ends = [offset + request.size for offset, request in zip(offsets, requests, strict=True)]
+        return _Head(
+            dict(zip(self._tensors, offsets, strict=False)),
+            _aligned(max([0, *ends[: len(self._tensors)]])),
+            _aligned(max([0, *ends])),
+            scratch,
         )
-    if op.kind == "BATCH_MATMUL":
-        return size + sum(tensor.size_bytes for tensor in operands) + 4 * made
-    if op.kind in ("MEAN", "SUM"):
-        return size + 4 * made
-    if op.kind == "AVERAGE_POOL_2D" and operands:
-        return size + 4 * sum(operands[0].shape[-1:])
-    if op.kind not in _CHANNEL_AXIS or len(operands) < 2 or not operands[1].shape:
-        return size
-    weights = operands[1]
-    if op.kind == "SVDF":
-        return size + 4 * (made + weights.shape[0] * sum(operands[0].shape[:1]))
-    if weights.dtype is DataType.FLOAT32:
-        return size
-    if op.kind == "FULLY_CONNECTED" or len(weights.shape) != 4:
-        return size + 8 * weights.shape[0]
-    taps, depth = weights.shape[1] * weights.shape[2], weights.shape[3]
-    columns = 8 * round_up(taps * depth, BUFFER_ALIGNMENT)
-    if op.kind == "DEPTHWISE_CONV_2D":
-        return size + max(_HELIUM_DEPTHWISE_PER_TAP * taps, columns + 8)
-    return size + columns + (8 * made + weights.elements) * (op.kind == "TRANSPOSE_CONV")
 
 
-def _head(model: Model, kernels: str) -> tuple[list[int], list[Request], list[int]]:
-    tensors = model.tensors_by_id()
-    plan = read_offline_plan(model) or [UNPLANNED] * len(tensors)
-    lives, spans = lifetimes(model)
-    ids = [
-        n
-        for n, t in enumerate(tensors)
-        if (plan[n] != UNPLANNED if t.is_variable else t.data is None and t.size_bytes)
-    ]
-    requests = [Request(round_up(tensors[n].size_bytes, 16), lives[n], plan[n]) for n in ids]
-    for (number, position), span in spans.items():
-        graph = model.subgraphs[number]
-        sizes = scratch_buffers(graph.operators[position], graph.tensors, kernels)
-        requests += [Request(round_up(size, 16), span) for size in sizes]
-    return ids, requests, place(requests)
+def _aligned(size: int) -> int:
+    return round_up(size, BUFFER_ALIGNMENT)
 
 
-def runtime_offsets(model: Model, kernels: str) -> dict[int, int]:
-    ids, _, offsets = _head(model, kernels)
-    return dict(zip(ids, offsets, strict=False))
-
-
-def arena_of(model: Model, kernels: str) -> ArenaSize:
-    ids, requests, offsets = _head(model, kernels)
-    ends = [offset + request.size for offset, request in zip(offsets, requests, strict=True)]
-    planned = max(ends[: len(ids)], default=0)
-    tail = 1024 + tensor_bytes(kernels) * len(model.tensors_by_id())
-    tail += sum(
-        operator_bytes(op, g.tensors, kernels) for g in model.subgraphs for op in g.operators
-    )
-    return ArenaSize(planned, max(ends, default=0) - planned, 0, round_up(tail, 16), 0)
+def _head_bytes(tensor: Tensor) -> int:
+    """The runtime packs no elements into less than a byte."""
+    item = _HANDLE_BYTES if tensor.dtype is DataType.RESOURCE else -(-tensor.dtype.bits // 8)
+    return _aligned(tensor.elements * item)

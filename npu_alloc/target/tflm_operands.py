@@ -1,0 +1,29 @@
+"""Reads what kernels size their buffers by, from operators that may be malformed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tflite_frontend.custom_options import integer_options
+from tflite_frontend.graph import DataType, Operator, Tensor
+
+_ABSENT = Tensor("", (0,), DataType.FLOAT32)
+
+
+def operand(indices: Sequence[int | None], position: int, tensors: Sequence[Tensor]) -> Tensor:
+    """One that is missing has no elements."""
+    index = indices[position] if position < len(indices) else None
+    return tensors[index] if index is not None and 0 <= index < len(tensors) else _ABSENT
+
+
+def extent(tensor: Tensor, axis: int) -> int:
+    """1 along an axis that it lacks."""
+    return tensor.shape[axis] if -len(tensor.shape) <= axis < len(tensor.shape) else 1
+
+
+def scale_count(tensor: Tensor) -> int:
+    return len(tensor.quantization.scales) if tensor.quantization else 0
+
+
+def custom_option(op: Operator, name: str) -> int:
+    return max(integer_options(op.custom_options).get(name, 0), 0)

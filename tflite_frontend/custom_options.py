@@ -1,0 +1,23 @@
+"""The options of custom operators that keep theirs in a flexbuffer map."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Mapping
+from functools import lru_cache
+from types import MappingProxyType
+
+from flatbuffers import flexbuffers
+
+
+@lru_cache(maxsize=256)
+def integer_options(data: bytes) -> Mapping[str, int]:
+    """The entries that are whole numbers. Bytes in any other format have none."""
+    try:
+        entries = flexbuffers.GetRoot(data).AsMap
+        keys, values = entries.Keys, entries.Values
+        count = min(len(values), len(data))
+        found = {keys[n].AsKey: values[n].AsInt for n in range(count) if values[n].IsInt}
+    except (struct.error, LookupError, TypeError, ValueError, OverflowError):
+        found = {}
+    return MappingProxyType(found)
