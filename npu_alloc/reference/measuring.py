@@ -23,15 +23,14 @@ def measure_arena(data: bytes, guess: int) -> Measured:
     guess = round_up(max(guess, 0), _STEP)
     enough = min(2 * guess + _SPARE_BYTES, _LARGEST_ARENA)
     try:
-        head, tail = sandbox.call(_head_and_tail, data, enough)
+        head, tail = head_and_tail(data, enough)
     except sandbox.CallFailed:
         enough = _LARGEST_ARENA  # Pages that nothing touches cost nothing.
-        head, tail = sandbox.call(_head_and_tail, data, enough)
+        head, tail = head_and_tail(data, enough)
 
-    # The tail counts the bytes lost to aligning the arena's end, so the total may be a step over.
     total = round_up(head + tail, _STEP)
-    too_small = total - 2 * _STEP
-    likely = [guess, guess - _STEP, total, total - _STEP]
+    too_small = total - _STEP
+    likely = guess, total, guess - _STEP
     while enough - too_small > _STEP:
         middle = min((too_small + enough) // (2 * _STEP) * _STEP, 2 * too_small + _STEP)
         size = next((size for size in likely if too_small < size < enough), middle)
@@ -43,7 +42,12 @@ def measure_arena(data: bytes, guess: int) -> Measured:
     return Measured(head, tail, enough)
 
 
-def _head_and_tail(data: bytes, arena: int) -> tuple[int, int]:
+def head_and_tail(data: bytes, arena: int) -> tuple[int, int]:
+    """In an arena of that size. Raises `sandbox.CallFailed` if the model does not allocate."""
+    return sandbox.call(_read_allocations, data, arena)
+
+
+def _read_allocations(data: bytes, arena: int) -> tuple[int, int]:
     """Runs in the sandbox, where descriptor 2 is a file that holds what this call printed."""
     print_allocations(data, arena)
     os.lseek(2, 0, os.SEEK_SET)

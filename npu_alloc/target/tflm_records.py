@@ -2,8 +2,8 @@
 
 The host's sizes are the requests that reach the allocator of the `tflite_micro` wheel, version
 0.dev20261023182759. A Cortex-M's come from builds of TFLM 90b983c2b with CMSIS-NN, run in QEMU;
-where those give none, the host's stand in. What CMSIS-NN adds for pools and LSTM, and the data of
-ethos-u, are allowances that were not measured.
+where those give none, the host's stand in. What CMSIS-NN adds for pools and LSTM, the state of
+ethos-u and the zero points that TFLM_DECODE may keep are allowances that were not measured.
 """
 
 from __future__ import annotations
@@ -111,6 +111,7 @@ _ALLOWANCE = (0, 256)
 _OPTIONS_WITH_POINTERS = ("FULLY_CONNECTED", "VAR_HANDLE")
 _QUANTIZED_STATE = {"ADD_N": 40, "CUMSUM": 36, "LOG_SOFTMAX": 40}
 _SOFTMAX_TABLE = 1026
+_DECODER = 80  # The largest of the three kinds.
 
 
 def is_known(op: Operator) -> bool:
@@ -137,7 +138,7 @@ def records_of(op: Operator, tensors: Sequence[Tensor], build: str) -> Records:
     alignment = 4 if options >= 4 else 1
     if op.kind in _OPTIONS_WITH_POINTERS:
         alignment = LAYOUTS[build].pointer
-    prepared = _signal(op, tensors) if op.custom_code else _builtin(op, tensors, build)
+    prepared = _custom(op, tensors) if op.custom_code else _builtin(op, tensors, build)
     return Records(options, alignment, state, prepared)
 
 
@@ -179,7 +180,7 @@ def _shape_bytes(tensor: Tensor) -> int:
     return 4 + 4 * len(tensor.shape)
 
 
-def _signal(op: Operator, tensors: Sequence[Tensor]) -> tuple[int, ...]:
+def _custom(op: Operator, tensors: Sequence[Tensor]) -> tuple[int, ...]:
     data = operand(op.inputs, 0, tensors)
     width, item = extent(data, -1), data.dtype.bits // 8
 
@@ -194,6 +195,10 @@ def _signal(op: Operator, tensors: Sequence[Tensor]) -> tuple[int, ...]:
         return *[8 * rows] * pointers, rows * round_up(state, BUFFER_ALIGNMENT)
 
     match op.custom_code:
+        case "TFLM_DECODE":
+            count = len(op.outputs)
+            channels = (scale_count(operand(op.outputs, n, tensors)) for n in range(count))
+            return 8 * count, *[_DECODER] * count, *(size for size in channels if size > 1)
         case "SignalFilterBank":
             return (8 * (option("num_channels") + 1),)
         case "SignalFilterBankSpectralSubtraction":

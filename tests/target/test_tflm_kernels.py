@@ -1,76 +1,26 @@
-import math
 import pickle
 import subprocess
 import sys
-from itertools import product
 
-import numpy as np
 import pytest
 
 from npu_alloc.target.tflm_kernels import missing_kernel
+from tests.support.kernels import (
+    BOOL,
+    FLOAT32,
+    INT8,
+    INT16,
+    INT64,
+    TYPES,
+    UINT8,
+    bare,
+    builtin_models,
+    simple,
+    weighted,
+)
 from tflite_frontend import read_model, schema, write_model
-from tflite_frontend.builder import GraphBuilder, quantized
 from tflite_frontend.graph import DataType, Operator
 
-FLOAT32, INT8, UINT8 = DataType.FLOAT32, DataType.INT8, DataType.UINT8
-INT16, INT32, INT64, BOOL = DataType.INT16, DataType.INT32, DataType.INT64, DataType.BOOL
-TYPES = (FLOAT32, INT8, UINT8, INT16, INT32, INT64, BOOL)
-SCALES = {INT8: 1 / 8, UINT8: 1 / 8, DataType.INT4: 1 / 8, INT16: 1 / 1024}
-
-X, SHAPE, SQUARE = "data", (1, 2, 2, 4), (4, 4)
-WINDOW = {"padding": "VALID", "stride_h": 1, "stride_w": 1}
-POOL = WINDOW | {"filter_height": 2, "filter_width": 2}
-ONE_ROW = [[0, 0], [1, 0], [0, 0], [0, 0]]
-COMPARISONS = "EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL"
-
-# Inputs (X for data, anything else an int32 constant), output shape, options table and options.
-GROUPS = {
-    """ABS CAST CEIL COS DEQUANTIZE ELU EXP FLOOR HARD_SWISH LOG LOGICAL_NOT LOGISTIC LOG_SOFTMAX
-    NEG QUANTIZE RELU RELU6 ROUND RSQRT SIN SQRT SQUARE TANH ZEROS_LIKE""": ([X], SHAPE, None, {}),
-    f"""ADD ADD_N DIV FLOOR_DIV FLOOR_MOD LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM MUL
-    SQUARED_DIFFERENCE SUB {COMPARISONS}""": ([X, X], SHAPE, None, {}),
-    "ARG_MAX ARG_MIN": ([X, 3], SHAPE[:3], None, {}),
-    "AVERAGE_POOL_2D L2_POOL_2D MAX_POOL_2D": ([X], (1, 1, 1, 4), "Pool2D", POOL),
-    "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND": ([X, [1, 1], [[0, 0], [0, 0]]], SHAPE, None, {}),
-    "BROADCAST_TO RESHAPE": ([X, SHAPE], SHAPE, None, {}),
-    "CONCATENATION": ([X, X], (2, 2, 2, 4), None, {}),
-    "CUMSUM": ([X, 3], SHAPE, None, {}),
-    "DEPTH_TO_SPACE": ([X], (1, 4, 4, 1), "DepthToSpace", {"block_size": 2}),
-    "DYNAMIC_UPDATE_SLICE": ([X, X, [0, 0, 0, 0]], SHAPE, None, {}),
-    "EMBEDDING_LOOKUP": ([[0], X], SHAPE, None, {}),
-    "EXPAND_DIMS": ([X, [0]], (1, *SHAPE), None, {}),
-    "GATHER": ([X, [0]], SHAPE, None, {}),
-    "GATHER_ND": ([X, [[0]]], SHAPE, None, {}),
-    "L2_NORMALIZATION": ([X], SHAPE, None, {}),
-    "LEAKY_RELU": ([X], SHAPE, "LeakyRelu", {"alpha": 0.5}),
-    "MEAN REDUCE_ALL REDUCE_MAX REDUCE_MIN SUM": ([X, [1, 2]], (1, 4), "Reducer", {}),
-    "MIRROR_PAD PAD PADV2": ([X, ONE_ROW], (1, 3, 2, 4), None, {}),
-    "PACK": ([X, X], (2, *SHAPE), "Pack", {"values_count": 2}),
-    "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR": ([X, [4, 4]], (1, 4, 4, 4), None, {}),
-    "REVERSE_V2": ([X, [1]], SHAPE, None, {}),
-    "SHAPE": ([X], (4,), None, {}),
-    "SLICE": ([X, [0, 0, 0, 0], SHAPE], SHAPE, None, {}),
-    "SOFTMAX": ([X], SHAPE, "Softmax", {"beta": 1.0}),
-    "SPACE_TO_DEPTH": ([X], (1, 1, 1, 16), "SpaceToDepth", {"block_size": 2}),
-    "SPLIT": ([0, X], SHAPE, "Split", {"num_splits": 1}),
-    "SPLIT_V": ([X, [1], 0], SHAPE, "SplitV", {"num_splits": 1}),
-    "SQUEEZE": ([X], SHAPE[1:], "Squeeze", {"squeeze_dims": (0,)}),
-    "STRIDED_SLICE": ([X, [0, 0, 0, 0], SHAPE, [1, 1, 1, 1]], SHAPE, None, {}),
-    "TRANSPOSE": ([X, [0, 2, 1, 3]], SHAPE, None, {}),
-    "UNPACK": ([X], SHAPE[1:], "Unpack", {"num": 1}),
-}
-RECIPES = {kind: recipe for kinds, recipe in GROUPS.items() for kind in kinds.split()}
-CONVERSIONS = ("ARG_MAX", "ARG_MIN", "CAST", "DEQUANTIZE", "QUANTIZE", "SHAPE")
-WEIGHTED = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
-FIXED_OUTPUTS = {
-    ("LOGISTIC", INT8): quantized(1 / 256, -128),
-    ("LOGISTIC", INT16): quantized(1 / 32768),
-    ("LOG_SOFTMAX", INT8): quantized(1 / 16, 127),
-    ("QUANTIZE", INT32): quantized(1 / 8),
-    ("SOFTMAX", INT8): quantized(1 / 256, -128),
-    ("SOFTMAX", INT16): quantized(1 / 32768),
-    ("TANH", INT16): quantized(1 / 32768),
-}
 # The wheel runs these without an error, but its answers are wrong.
 WRONG_ANSWERS = {
     "GREATER on int16",
@@ -107,51 +57,6 @@ def wheel_runs(files, arena_size=1 << 16):
     log = child.stderr.decode(errors="replace")
     assert child.returncode == 0, log[-2000:]
     return [line == b"ran 1" for line in child.stdout.splitlines()], log
-
-
-def quantization(dtype):
-    return quantized(SCALES[dtype]) if dtype in SCALES else None
-
-
-def ones(g, shape, dtype):
-    data = b"\x11" * (math.prod(shape) // 2) if dtype.bits < 8 else np.ones(shape, dtype.numpy)
-    return g.tensor(shape, dtype, quantization(dtype), data=bytes(data))
-
-
-def simple(kind, dtype, result=None, constants=INT32):
-    inputs, shape, table, options = RECIPES[kind]
-    g = GraphBuilder()
-    inputs = tuple(
-        g.input(SHAPE, dtype, quantization=quantization(dtype))
-        if value is X
-        else g.constant(value, constants)
-        for value in inputs
-    )
-    result = result or (BOOL if kind in COMPARISONS.split() else dtype)
-    y = g.tensor(shape, result, FIXED_OUTPUTS.get((kind, result), quantization(result)))
-    g.operators.append(Operator(kind, inputs, (y,), options, table and f"{table}Options"))
-    return g.model(y)
-
-
-def weighted(kind, dtype, weights):
-    g = GraphBuilder()
-    shape = SHAPE if "CONV" in kind else SQUARE
-    x = g.input(shape, dtype, quantization=quantization(dtype))
-    y = g.tensor(shape, dtype, quantization(dtype))
-    if kind == "TRANSPOSE_CONV":
-        g.operator(kind, [g.constant(SHAPE), ones(g, (4, 1, 1, 4), weights), x], [y], **WINDOW)
-    elif kind == "CONV_2D":
-        g.operator(kind, [x, ones(g, (4, 1, 1, 4), weights)], [y], **WINDOW)
-    elif kind == "DEPTHWISE_CONV_2D":
-        g.operator(kind, [x, ones(g, (1, 1, 1, 4), weights)], [y], depth_multiplier=1, **WINDOW)
-    else:
-        g.operator(kind, [x, ones(g, SQUARE, weights)], [y])
-    return g.model(y)
-
-
-def bare(kind):
-    g = GraphBuilder()
-    return g.model(g.apply(kind, g.input(SHAPE, FLOAT32)))
 
 
 def missing(model):
@@ -194,12 +99,8 @@ def test_absent_tensors_are_no_reason_to_warn(inputs, outputs):
 
 def test_types_agree_with_the_wheel():
     pytest.importorskip("tflite_micro")
-    models = [simple(kind, t) for kind in RECIPES if kind not in CONVERSIONS for t in TYPES]
-    models += [simple(*case) for case in product(CONVERSIONS, TYPES, TYPES)]
+    models = list(builtin_models())
     models += [simple(kind, INT8, constants=INT64) for kind in ("GATHER", "GATHER_ND")]
-    models += [
-        weighted(*case) for case in product(WEIGHTED, TYPES[:4], (*TYPES[:4], DataType.INT4))
-    ]
     results, _ = wheel_runs([write_model(model) for model in models])
     disagreements = [
         (graph.operators[0].kind, [str(tensor.dtype) for tensor in graph.tensors], ran)
