@@ -83,6 +83,11 @@ class Slide:
     def extent(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
+    def same_padding(self, size: int) -> int:
+        """The total that SAME adds to an axis. An odd one goes to the end."""
+        outputs = -(-size // self.stride)
+        return max((outputs - 1) * self.stride + self.extent - size, 0)
+
     def inputs(self, outputs: int) -> int:
         """How many the hardware fetches, counted after any upscaling."""
         return (outputs - 1) * self.stride + self.extent - self.pad_before - self.pad_after

@@ -6,7 +6,8 @@ that is not listed needs all of its input, is no view and never runs in place.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from .graph import DataType, Operator
@@ -63,6 +64,16 @@ _UNLISTED = Traits()
 
 def traits(kind: str) -> Traits:
     return _TRAITS.get(kind, _UNLISTED)
+
+
+def renumbered(op: Operator, number: Callable[[int], int]) -> Operator:
+    """With other numbers for its tensors."""
+    return replace(
+        op,
+        inputs=tuple(None if index is None else number(index) for index in op.inputs),
+        outputs=tuple(map(number, op.outputs)),
+        intermediates=tuple(map(number, op.intermediates)),
+    )
 
 
 def callees(op: Operator) -> tuple[int, ...]:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from .graph import Subgraph, Tensor
-from .operations import Operation
+from .graph import Operator, Subgraph, Tensor
+from .operations import Engine, Operation, View
 
 Fuse = Callable[[Operation, Operation], Operation | None]
 """The target's rule: one operation that does the work of a producer and its reader, if any."""
@@ -24,6 +24,8 @@ class Pass:
     """The operators of the subgraph whose work it does or shares in."""
     renews: frozenset[int] = frozenset()
     """On entering a subgraph: its tensors, whose values from an earlier call are dead."""
+    stock: Operator | None = None
+    """On a part with no NPU: the operator that it is, with ids for its tensors."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,22 @@ def pack_passes(
                 passes.append(Pass(name, operation, subgraph, operators))
             producers.update((view.tensor, at) for view in operation.writes)
     return tuple(passes)
+
+
+def stock_pass(
+    name: str,
+    op: Operator,
+    subgraph: int,
+    operators: tuple[int, ...],
+    tensors: Sequence[Tensor],
+    owners: Mapping[int, int],
+) -> Pass:
+    """For an operator on the CPU that names tensors by their ids. A view writes nothing."""
+    reads, writes = (
+        tuple(View.whole(owners.get(tensor, tensor), tensors[tensor].shape) for tensor in ids)
+        for ids in (op.present_inputs, [tensor for tensor in op.outputs if tensor not in owners])
+    )
+    return Pass(name, Operation(op.kind, Engine.CPU, reads, writes), subgraph, operators, stock=op)
 
 
 def operator_name(graph: Subgraph, subgraph: int, position: int) -> str:

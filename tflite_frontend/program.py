@@ -36,12 +36,15 @@ class Program:
     """Tensors that must keep their value from one run to the next."""
     redirected: Mapping[Pass, View] = field(default_factory=dict)
     """A pass that was made to write elsewhere -> where the model has those values."""
+    unplanned: frozenset[int] = frozenset()
+    """Variables that the runtime keeps among its own records."""
 
     def owner(self, tensor: int) -> int:
         return self.owners.get(tensor, tensor)
 
     def needs_arena(self, tensor: int) -> bool:
-        return not self.tensors[tensor].is_constant and self.tensors[tensor].size_bytes > 0
+        record = self.tensors[tensor]
+        return not record.is_constant and record.size_bytes > 0 and tensor not in self.unplanned
 
 
 def build_timeline(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .graph import DataType, Operator, Subgraph
+from .graph import DataType, Model, Operator, Subgraph, Tensor
 from .operators import callees, traits
 
 
@@ -43,6 +44,12 @@ def find_state(graph: Subgraph) -> frozenset[int]:
         if graph.tensors[index].is_variable
         or not (index in written or graph.tensors[index].is_constant)
     )
+
+
+def find_unflagged_state(model: Model) -> list[Tensor]:
+    """The state that TFLite Micro neither sets nor keeps, as it is not marked as a variable."""
+    found = (graph.tensors[n] for graph in model.subgraphs for n in sorted(find_state(graph)))
+    return [tensor for tensor in found if tensor.size_bytes and not tensor.is_variable]
 
 
 def find_views(graph: Subgraph) -> dict[int, int]:
@@ -90,7 +97,7 @@ def find_foldable_pads(graph: Subgraph) -> list[FoldedPad]:
     state = find_state(graph)
     pads = []
     for position, op in enumerate(graph.operators):
-        amounts = _spatial_padding(graph, op)
+        amounts = spatial_padding(op, graph.tensors)
         if amounts is None or state & {*op.present_inputs, *op.outputs}:
             continue
         result = op.outputs[0]
@@ -104,12 +111,13 @@ def _can_pad(op: Operator, tensor: int) -> bool:
     return traits(op.kind).takes_padding and tensor not in op.inputs[1:]
 
 
-def _spatial_padding(
-    graph: Subgraph, op: Operator
+def spatial_padding(
+    op: Operator, tensors: Sequence[Tensor]
 ) -> tuple[tuple[int, int], tuple[int, int]] | None:
+    """What a PAD adds to an image's rows and to its columns, if it does nothing else."""
     if op.kind != "PAD" or len(op.present_inputs) != 2 or len(op.outputs) != 1:
         return None
-    source, amounts, result = (graph.tensors[i] for i in op.present_inputs + op.outputs)
+    source, amounts, result = (tensors[i] for i in op.present_inputs + op.outputs)
     if (
         not amounts.is_constant
         or amounts.is_sparse
