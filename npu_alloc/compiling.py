@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tflite_frontend import read_model, write_model
 from tflite_frontend.graph import Model
 from tflite_frontend.offline_plan import read_offline_plan
+from tflite_frontend.passes import operator_name
+from tflite_frontend.patching import patch_model
 
 from . import vela_adapter
 from .backends.ethos_u.container import Stretch, build_container, find_stretches, is_npu
@@ -14,16 +17,17 @@ from .backends.ethos_u.emitter import Emitter
 from .backends.ethos_u.registers import with_our_registers
 from .carrying import check_file_can_carry
 from .errors import InputError, VerificationError
-from .figures import memory_figures, outcome, unsized_tensors
+from .figures import memory_figures, unsized_tensors
 from .pipeline import Progress, blaming
 from .precompiled.contents import NOTHING, read_contents
 from .precompiled.placement import constant_regions
-from .records import CompiledModel, Placement, Plan
+from .records import CompiledModel, Placement, Plan, Stored
 from .sizes import round_up
 from .target.blocks import MAX_BLOCK_DEPENDENCY
 from .target.description import Target
 from .target.estimates import MAX_STREAM_BYTES
 from .target.memory import BUFFER_ALIGNMENT
+from .target.tflm_arena import arena_of
 from .verify.lending import check_lending
 
 
@@ -33,10 +37,43 @@ def compile_model(
     max_block_dependency: int = MAX_BLOCK_DEPENDENCY,
     progress: Progress | None = None,
 ) -> CompiledModel:
-    """Encode a plan as a .tflite file for TFLite Micro. It needs the extra `ethos-u`."""
+    """Encode a plan as a .tflite file for TFLite Micro. For an NPU it needs the extra `ethos-u`.
+    With none, the file's arena is measured if TFLite Micro is installed."""
     tell = progress or (lambda stage: None)
     check_can_compile(plan.target, max_block_dependency)
     _check_plan(plan)
+    return (
+        _for_npu(plan, max_block_dependency, tell) if plan.target.has_npu else _for_cpu(plan, tell)
+    )
+
+
+def _for_cpu(plan: Plan, tell: Progress) -> CompiledModel:
+    from .reference.host import measured  # A model for an NPU should not pay for this import.
+
+    assert plan.rewrite and plan.arena
+    tell("building the file")
+    with blaming(plan.model_name):
+        data = patch_model(plan.rewrite.written)
+    written, program = read_model(data), plan.placement.schedule.program
+    if (size := arena_of(written, plan.arena.kernels)) != plan.arena.size:
+        raise VerificationError("container", f"it asks for {size}, not {plan.arena.size}")
+    if plan.rewrite.has_plan:
+        check_lending(written, plan, {n: n for n in range(len(plan.model.subgraphs[0].tensors))})
+    kept = {
+        (number, position): item.operators[0]
+        for number, (body, graph) in enumerate(
+            zip(program.bodies, plan.model.subgraphs, strict=True)
+        )
+        for position, item in enumerate(body)
+        if item.name == operator_name(graph, number, item.operators[0])
+    }
+    tell("measuring the arena")
+    return CompiledModel(
+        data, measured(_as_written(plan, written), data), _kernels(written), {}, kept
+    )
+
+
+def _for_npu(plan: Plan, max_block_dependency: int, tell: Progress) -> CompiledModel:
     placement, target = plan.placement, plan.target
     schedule = placement.schedule
 
@@ -64,27 +101,33 @@ def compile_model(
     written = read_model(data)
     _check_arena(written, placement)
     check_lending(written, plan, container.indices)
-    contents = read_contents(written) or NOTHING
-    constants = constant_regions(
-        written, contents, target, len(schedule.steps), emitter.pool.contents
-    )
-    placement = replace(placement, regions=(*placement.working, *constants))
-    memory = {
-        area: use if plan.memory[area].exact else replace(use, estimate=plan.memory[area].used)
-        for area, use in memory_figures(placement, target, plan.options).items()
-    }
     return CompiledModel(
         data=data,
-        plan=replace(
-            plan,
-            memory=memory,
-            placement=placement,
-            outcome=outcome(plan.outcome.optimise, placement, plan.outcome.cycles),
-        ),
-        kernels=tuple(sorted({op.label for graph in written.subgraphs for op in graph.operators})),
+        plan=_as_written(plan, written, emitter.pool.contents),
+        kernels=_kernels(written),
         origins={key: tuple(streams[part].origins) for key, part in container.stretches.items()},
         cpu_positions=container.originals,
     )
+
+
+def _as_written(plan: Plan, written: Model, for_npu: Sequence[Stored] = ()) -> Plan:
+    """With the file's own size in place of the estimate."""
+    placement, target = plan.placement, plan.target
+    contents, steps = read_contents(written) or NOTHING, len(placement.schedule.steps)
+    constants = constant_regions(written, contents, target, steps, for_npu)
+    placement = replace(placement, regions=(*placement.working, *constants))
+    area = target.const_area.value
+    use = memory_figures(placement, target, plan.options)[area]
+    return replace(
+        plan,
+        memory={**plan.memory, area: replace(use, estimate=plan.memory[area].used)},
+        placement=placement,
+        outcome=replace(plan.outcome, used={**plan.outcome.used, area: use.used}),
+    )
+
+
+def _kernels(written: Model) -> tuple[str, ...]:
+    return tuple(sorted({op.label for graph in written.subgraphs for op in graph.operators}))
 
 
 def check_can_compile(target: Target, max_block_dependency: int) -> None:
@@ -95,7 +138,8 @@ def check_can_compile(target: Target, max_block_dependency: int) -> None:
             f"the largest block dependency is {max_block_dependency}. "
             f"Give 0 to {MAX_BLOCK_DEPENDENCY}."
         )
-    vela_adapter.require_encoder()
+    if target.has_npu:
+        vela_adapter.require_encoder()
 
 
 def check_has_backend(target: Target) -> None:

@@ -7,14 +7,16 @@ from .compiling import check_has_backend, check_sizes_are_known
 from .findings import Deployment
 from .pipeline import blaming
 from .records import Plan
-from .target.tflm_arena import runtime_bytes
 from .target.tflm_kernels import missing_kernel, resolver_method
 
 
 def deployment_of(plan: Plan) -> Deployment:
     check_sizes_are_known(plan)
     placement, model = plan.placement, plan.model
-    if not plan.is_precompiled:
+    assert plan.arena
+    if plan.rewrite:
+        model = plan.rewrite.written
+    elif not plan.is_precompiled:
         check_has_backend(plan.target)
         with blaming(plan.model_name):
             model = build_container(plan).model
@@ -22,6 +24,8 @@ def deployment_of(plan: Plan) -> Deployment:
     methods = {op.label: resolver_method(op) for op, _ in every}
     methods |= {op.label: None for op, graph in every if missing_kernel(op, graph)}
     return Deployment(
-        runtime_bytes=runtime_bytes(model, placement.reserved(placement.arena)),
+        runtime_bytes=max(plan.arena.size.total - placement.reserved(placement.arena), 0),
+        scratch_bytes=plan.arena.size.scratch,
+        persistent_bytes=plan.arena.size.persistent,
         operators=tuple(sorted(methods.items())),
     )

@@ -9,7 +9,8 @@ from .options import Options
 from .records import AreaUse, Outcome, Placement, Region, Use
 from .schedule.room import capacity
 from .target.description import Target
-from .target.memory import Area
+from .target.memory import RUNTIME, Area
+from .target.tflm_builds import ArenaSize
 
 _SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
@@ -20,7 +21,10 @@ def outcome(strategy: str, placement: Placement, cycles: int | None) -> Outcome:
     return Outcome(strategy, placement.used(), len(cascades), stripes, cycles)
 
 
-def memory_figures(placement: Placement, target: Target, options: Options) -> dict[str, AreaUse]:
+def memory_figures(
+    placement: Placement, target: Target, options: Options, arena: ArenaSize | None = None
+) -> dict[str, AreaUse]:
+    """With no NPU, SRAM is the whole `arena`: stripes trade planned bytes for the runtime's."""
     memory, banks = {}, [region.ranges.bank for region in placement.working]
     for area in Area:
         types = {
@@ -28,6 +32,9 @@ def memory_figures(placement: Placement, target: Target, options: Options) -> di
             for region in placement.regions
             if region.ranges.area is area
         }
+        if arena and not target.has_npu and area is Area.SRAM:
+            rest = arena.total - placement.arena.size
+            types[RUNTIME] = Use(rest, rest, False, rest)
         if uses := types.values():
             memory[area.value] = AreaUse(
                 used=sum(use.used for use in uses),

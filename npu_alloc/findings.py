@@ -134,6 +134,9 @@ class Deployment:
 
     runtime_bytes: int
     """An estimate of what TFLite Micro needs in the arena besides the planned bytes."""
+    scratch_bytes: int
+    persistent_bytes: int
+    """Two parts of that."""
     operators: tuple[tuple[str, str | None], ...]
     """Each kind, with the resolver's method for it if TFLite Micro's kernel can run them all."""
 

@@ -128,8 +128,9 @@ def _held_at_peak(plan: Plan) -> Counter[object]:
         return item.subgraph, main_operator(plan.model, item)
 
     for tensor, slot in sram.ranges.slots.items():
-        if slot.buffer in live:
+        if slot.buffer in live and tensor not in plan.placement.schedule.nests:
             size = storage_bytes(program.tensors[tensor], slot.layout, slot.rolling_rows)
+            size = min(size, live[slot.buffer].at(step).buffer.size)
             held[tensor if tensor < own_tensors else operator(writers[tensor])] += size
     for item, buffer in sram.ranges.weight_buffers.items():
         held[operator(item)] += live[buffer].buffer.size if buffer in live else 0

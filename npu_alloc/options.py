@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,10 +17,12 @@ from .errors import InputError, choose
 from .files import PathLike
 from .sizes import parse_size
 from .target.memory import BUFFER_ALIGNMENT, check_alignment, parse_area
+from .target.tflm_builds import KERNELS, REFERENCE
 
 SIZE, PERFORMANCE = STRATEGIES = ("Size", "Performance")
 NO_REUSE, DEAD_BYTES, REWRITES, CASCADES, OVERLAPS = LEVELS = range(5)
 """Each optimisation level is named after what it adds."""
+MAX_EXTRA_MACS = 15
 
 OwnAllocator = Callable[[Problem], Iterable[int]]
 
@@ -46,6 +49,12 @@ class Options:
     preserve_inputs: bool = False
     optimisation_level: int = OVERLAPS
     lanes: bool = True
+    kernels: str | None = None
+    """Those that the firmware runs on the CPU. None means the reference kernels on a part with no
+    NPU, and beside one whichever need the most."""
+    max_extra_macs: float = MAX_EXTRA_MACS
+    """In percent, for stripes on a part with no NPU."""
+    keep_graph: bool = False
 
     def __post_init__(self) -> None:
         alignment = parse_size(self.cpu_tensor_alignment)
@@ -68,6 +77,8 @@ class Options:
             "tensor_allocator": self.tensor_allocator
             if callable(self.tensor_allocator)
             else allocator_named(self.tensor_allocator),
+            "kernels": self.kernels and choose(str(self.kernels), KERNELS, "set of kernels"),
+            "max_extra_macs": _percent(self.max_extra_macs),
             "constraints": _constraints(self.constraints),
             "cpu_tensor_alignment": alignment,
             "budgets": MappingProxyType(budgets),
@@ -82,6 +93,10 @@ class Options:
     def stated(self) -> Constraints:
         assert isinstance(self.constraints, Constraints)
         return self.constraints
+
+    @property
+    def kernels_on_cpu(self) -> str:
+        return self.kernels or REFERENCE
 
     @property
     def own_allocator(self) -> OwnAllocator | None:
@@ -125,6 +140,16 @@ class Options:
 
     def budget(self, area: str) -> int | None:
         return int(self.budgets[area]) if area in self.budgets else None
+
+
+def _percent(given: object) -> float:
+    try:
+        percent = float(str(given).strip().removesuffix("%"))
+    except ValueError:
+        percent = math.nan
+    if not 0 <= percent < math.inf:
+        raise InputError(f"the limit on extra MACs is {given!r}. Give a percentage, such as 15.")
+    return percent
 
 
 def _constraints(given: Constraints | PathLike | None) -> Constraints:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from tflite_frontend import Model, ModelError, read_model
 
 from .allocators.watch import watching
+from .backends.ethos_u.container import build_container
 from .constraints.terms import Terms
 from .errors import DoesNotFitError, InputError, located
 from .figures import memory_figures, outcome
@@ -19,7 +21,7 @@ from .notes import missing_kernels, notes
 from .options import PERFORMANCE, SIZE, Options
 from .precompiled.contents import read_contents
 from .precompiled.inspection import inspect
-from .records import Outcome, Placement, Plan
+from .records import Arena, Outcome, Placement, Plan
 from .schedule.room import capacity
 from .schedule.scheduler import Proposal
 from .schedule.tradeoff import TradeOff
@@ -28,8 +30,13 @@ from .target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
 from .target.description import Target, load_target
 from .target.lowering.model import lower_model
 from .target.memory import Area
+from .target.tflm_arena import arena_of
+from .target.tflm_builds import ANY
 from .verify import verify
 from .verify.rewrites import check_rewrite
+
+if TYPE_CHECKING:
+    from .cpu_planning import CpuPlanner
 
 Progress = Callable[[str], None]
 ModelSource = PathLike | bytes | bytearray | memoryview | Model
@@ -96,7 +103,7 @@ def plan_model(name: str, model: Model, target: Target, options: Options, tell: 
     with blaming(name):
         check_plannable(model)
         if contents := read_contents(model):
-            return inspect(name, model, contents, target, options)
+            return _with_arena(inspect(name, model, contents, target, options))
         return plan_on_terms(
             name, model, _terms(name, model, target, options), target, options, tell
         )
@@ -104,14 +111,17 @@ def plan_model(name: str, model: Model, target: Target, options: Options, tell: 
 
 def smallest_plan(
     name: str, model: Model, target: Target, options: Options
-) -> tuple[Placement, int]:
-    """That plan alone, verified, with its cycles."""
+) -> tuple[Placement, Outcome]:
+    """That plan alone, verified."""
     terms = _terms(name, model, target, options)
     with blaming(name), watching(options.time_limit, None):
+        if not target.has_npu:
+            return _cpu_planner(name, model, terms, target, options).smallest()
         lowered = lower_model(model, options.ignore_ops, terms.fixed, terms.preserved)
         trade_off = TradeOff(lowered.program, terms, target, options)
         _verify(trade_off, [trade_off.smallest], terms, target, options)
-    return trade_off.smallest.placement, trade_off.smallest.cycles
+    placement = trade_off.smallest.placement
+    return placement, outcome(SIZE, placement, trade_off.smallest.cycles)
 
 
 def _terms(name: str, model: Model, target: Target, options: Options) -> Terms:
@@ -140,7 +150,26 @@ def plan_on_terms(
     name: str, model: Model, terms: Terms, target: Target, options: Options, tell: Progress
 ) -> Plan:
     with watching(options.time_limit, tell):
-        return _plan(name, model, terms, target, options, tell)
+        if target.has_npu:
+            return _with_arena(_plan(name, model, terms, target, options, tell))
+        tell("scheduling and placing")
+        return _cpu_planner(name, model, terms, target, options).plan(tell)
+
+
+def _cpu_planner(
+    name: str, model: Model, terms: Terms, target: Target, options: Options
+) -> CpuPlanner:
+    from .cpu_planning import CpuPlanner  # A plan for an NPU should not pay for this import.
+
+    return CpuPlanner(name, model, terms, target, options)
+
+
+def _with_arena(plan: Plan) -> Plan:
+    """For a plan for an NPU. The streams need not be encoded for that."""
+    written, kernels = plan.model, plan.options.kernels or ANY
+    if not plan.is_precompiled:
+        written = build_container(replace(plan, model=replace(written, signatures=()))).model
+    return replace(plan, arena=Arena(kernels, arena_of(written, kernels)))
 
 
 def _plan(

@@ -24,6 +24,7 @@ from .target.cost.jobs import Pattern
 from .target.description import Target
 from .target.lowering.model import CpuOperator
 from .target.memory import Area, Bank, Layout, MemoryType
+from .target.tflm_builds import ArenaSize, Measured
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +53,8 @@ class Schedule:
     bricked: frozenset[int] = frozenset()
     """Tensors that are laid out as NHCWB16."""
     staged: Mapping[Pass, Staging] = field(default_factory=dict)
+    nests: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    """A tensor that lies inside another -> that one, and the bytes from its start."""
 
     def layout(self, tensor: int) -> Layout:
         return Layout.NHCWB16 if tensor in self.bricked else Layout.NHWC
@@ -241,7 +244,11 @@ class Outcome:
     cascades: int
     stripes: int
     cycles: int | None
-    """An estimate for the NPU's share. None for a compiled model whose streams we cannot read."""
+    """An estimate for the NPU's share. None with no NPU, and for a compiled model whose streams
+    we cannot read."""
+    extra_macs: int = 0
+    extra_operators: int = 0
+    """What stripes add to a model for a part with no NPU."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -303,6 +310,46 @@ class Lanes:
     """An estimate."""
 
 
+@dataclass(frozen=True, slots=True)
+class Arena:
+    """All that TFLite Micro needs in its arena for the file that a plan is written as."""
+
+    kernels: str
+    size: ArenaSize
+    before: ArenaSize | None = None
+    """This and the rest are for a part with no NPU. It is the original's, with no offline plan."""
+    with_others: Mapping[str, int] = field(default_factory=dict)
+    """The same file's total with each other set of kernels."""
+    measured: Measured | None = None
+    measured_before: Measured | None = None
+
+    @property
+    def runtime_bytes(self) -> int:
+        return self.size.total - self.size.planned
+
+
+@dataclass(frozen=True, slots=True)
+class Striped:
+    """Operators that run in stripes, by name. The fields are JSON keys."""
+
+    first: str
+    last: str
+    stripes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """What a plan for a part with no NPU does to the model."""
+
+    written: Model
+    has_plan: bool
+    is_reordered: bool
+    macs: int
+    """The original's."""
+    spans: tuple[Striped, ...]
+    new_kernels: tuple[str, ...]
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Plan:
     """A verified plan. `memory`, `operators`, `notes`, `warnings` and `problems` are public."""
@@ -334,6 +381,9 @@ class Plan:
     """None for a compiled model, which has no passes."""
     lanes: Lanes | None = None
     """For a plan for speed that stages weights."""
+    arena: Arena | None = None
+    """Every plan that the pipeline returns has it."""
+    rewrite: Rewrite | None = None
 
     @property
     def problems(self) -> dict[str, Problem]:
@@ -394,3 +444,6 @@ class Verification:
     """The end of the highest byte that the runs wrote in each, or 0 for a cache that is none."""
     preserved: int
     """How many preserved tensors were found intact after each run."""
+    simulated: bool = True
+    interpreted: bool = False
+    """The file itself was run on TFLite Micro, in the arena that we report for it."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .records import Plan
-from .target.memory import Area, Bank, MemoryType
+from .target.memory import RUNTIME, Area, Bank
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,8 +76,11 @@ class SharedPlan:
         parts = [(bank.area.value, use) for bank, use in self.banks]
         for plan in self.plans:
             area = plan.target.const_area.value
-            uses = (plan.memory[area].types[kind.value] for kind in MemoryType if kind.is_permanent)
+            kinds = (region.ranges.memory_type for region in plan.placement.regions)
+            uses = (plan.memory[area].types[kind.value] for kind in kinds if kind.is_permanent)
             parts += [(area, SharedUse(u.used, u.lower_bound, u.exact, u.used)) for u in uses]
+            if own := plan.memory[Area.SRAM.value].types.get(RUNTIME):
+                parts.append((Area.SRAM.value, SharedUse(own.used, own.used, False, own.used)))
         return {
             area: SharedUse(
                 used=sum(use.used for use in uses),

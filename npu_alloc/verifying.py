@@ -1,8 +1,13 @@
-"""Runs compiled models on the simulator, and holds each to its original pass by pass."""
+"""Runs compiled models on the simulator, and holds each to its original pass by pass.
+
+A model for a part with no NPU runs on TFLite Micro itself instead. The simulator then serves where
+that is not installed, and to look at the arena's bytes, which the interpreter does not show.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import NDArray
@@ -14,6 +19,7 @@ from .comparing import Comparer
 from .errors import InputError, VerificationError, located
 from .pipeline import Progress
 from .records import CompiledModel, Verification
+from .reference.host import compare_on_host
 from .reference.interpreters import TFLITE_MICRO, Arrays, Interpreter
 from .reference.original import Expected, installed_interpreters, run_original
 from .sandbox import CallFailed
@@ -35,7 +41,7 @@ def verify_model(
 
     The runs follow one another, so that damaged state shows. It needs the extra `verify`.
     """
-    return _in_turn([compiled], (), runs, seed, progress or (lambda stage: None))[0]
+    return _verify([compiled], (), runs, seed, progress or (lambda stage: None))[0]
 
 
 def verify_shared(
@@ -49,14 +55,30 @@ def verify_shared(
     """The same for the models of a shared arena, which take turns in one simulated memory."""
     if [id(model.plan.terms) for model in compiled] != [id(plan.terms) for plan in shared.plans]:
         raise InputError("the models are not those of the shared plan. Compile its plans in order.")
-    return _in_turn(compiled, shared.links, runs, seed, progress or (lambda stage: None))
+    return _verify(compiled, shared.links, runs, seed, progress or (lambda stage: None))
+
+
+def _verify(
+    compiled: Sequence[CompiledModel], links: Sequence[Link], runs: int, seed: int, tell: Progress
+) -> list[Verification]:
+    if runs < 1 or seed < 0:
+        raise InputError("verifying needs 1 run or more, and a seed of 0 or more.")
+    if compiled[0].plan.target.has_npu or TFLITE_MICRO not in installed_interpreters():
+        return _in_turn(compiled, links, runs, seed, tell)
+    tell("running the original and the written model on TFLite Micro")
+    found = []
+    for model in compiled:
+        with located(model.plan.model_name):
+            found.append(compare_on_host(model, runs, seed))
+    terms = compiled[0].plan.terms
+    if len(compiled) == 1 and not terms.preserved and not terms.arena.reserved:
+        return found
+    return [replace(one, interpreted=True) for one in _in_turn(compiled, links, runs, seed, tell)]
 
 
 def _in_turn(
     compiled: Sequence[CompiledModel], links: Sequence[Link], runs: int, seed: int, tell: Progress
 ) -> list[Verification]:
-    if runs < 1 or seed < 0:
-        raise InputError("verifying needs 1 run or more, and a seed of 0 or more.")
     files = [read_model(model.data) for model in compiled]
     board, runners = Board(files, seed), list[_Runner]()
     for number, (model, file) in enumerate(zip(compiled, files, strict=True)):

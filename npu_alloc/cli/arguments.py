@@ -9,7 +9,7 @@ from typing import NoReturn
 from ..errors import InputError, nearest
 from ..options import LEVELS, Options
 from ..sizes import parse_size
-from ..target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
+from ..target.accelerators import CPU, DEFAULT_ACCELERATOR, NAMES
 from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from ..version import VERSION
 from . import vela_flags
@@ -21,6 +21,7 @@ LISTINGS = (
 """The flags that --verbose-all stands for, which are also arguments of `format_report`."""
 COMPARE = object()
 _LIMITS = ("hillclimb_max_iterations", "exact_max_work")
+_DEFAULTED = (*_LIMITS, "max_extra_macs")
 _FOR_A_PROBLEM = (
     *("models", "tensor_allocator", *_LIMITS, "time_limit", "capacity", "check", "output"),
     *("json", "html", "verify", "verbose_allocation", "verbose_all", "verbose_progress"),
@@ -29,6 +30,7 @@ _FOR_A_PROBLEM = (
 _EPILOG = """examples:
   npu-alloc model.tflite --accelerator-config ethos-u55-128
   npu-alloc model.tflite --accelerator-config ethos-u55-128 -o model_npu.tflite --verify
+  npu-alloc model.tflite --accelerator-config cpu --kernels dsp -o model_small.tflite --verify
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --max Sram=256KiB
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --sweep
   npu-alloc model.tflite --accelerator-config ethos-u55-128 --explain --html report.html
@@ -58,7 +60,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         hint = f" (did you mean {guess}?)" if guess else ""
         parser.error(f"unrecognised arguments: {' '.join(unknown)}{hint}")
     name = args.accelerator_config
-    if not args.models and isinstance(name, str) and not name.lower().startswith("ethos-"):
+    if not args.models and isinstance(name, str) and not _is_accelerator(name):
         args.models, args.accelerator_config = [name], COMPARE  # The bare flag stood first.
     if not args.models and not args.print_schema:
         parser.error("give a model, as in: npu-alloc model.tflite --accelerator-config NAME")
@@ -84,6 +86,10 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
+def _is_accelerator(word: str) -> bool:
+    return word.lower().startswith("ethos-") or word.strip().lower() == CPU.name
+
+
 def _check_problem_flags(parser: _Parser, args: argparse.Namespace) -> None:
     if len(args.models) > 1:
         parser.error("give one problem, and nothing beside it; --check takes its solution")
@@ -107,13 +113,15 @@ def options_of(args: argparse.Namespace) -> Options:
         budgets=budgets,
         cpu_tensor_alignment=args.cpu_tensor_alignment,
         time_limit=args.time_limit,
-        **{name: getattr(args, name) for name in _LIMITS if getattr(args, name) is not None},
+        **{name: value for name in _DEFAULTED if (value := getattr(args, name)) is not None},
         ignore_ops=[kind for text in args.ignore_ops for kind in text.split(",") if kind.strip()],
         sweep=args.sweep,
         constraints=args.constraints,
         preserve_inputs=args.preserve_inputs,
         optimisation_level=args.optimisation_level,
         lanes=not args.no_lanes,
+        kernels=args.kernels,
+        keep_graph=args.keep_graph,
     )
 
 
@@ -122,7 +130,7 @@ def _parser() -> _Parser:
         prog="npu-alloc",
         usage="%(prog)s MODEL.tflite... [--accelerator-config NAME] [options]\n"
         "       %(prog)s PROBLEM.csv [--capacity SIZE] [-o SOLUTION.csv] [options]",
-        description="Plan where every tensor of a TFLite model lives on an Ethos-U NPU,\n"
+        description="Plan where every tensor of a TFLite model lives on an Ethos-U NPU or a CPU,\n"
         "and write the model for TFLite Micro.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -136,6 +144,7 @@ def _parser() -> _Parser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     _add_target(parser)
     _add_planning(parser)
+    _add_cpu(parser)
     _add_board(parser)
     _add_writing(parser)
     _add_problems(parser)
@@ -152,7 +161,7 @@ def _add_target(parser: _Parser) -> None:
         nargs="?",
         const=COMPARE,
         metavar="NAME",
-        help=f"{', '.join(ACCELERATORS)}. Default: {DEFAULT_ACCELERATOR}, or the one that the "
+        help=f"{', '.join(NAMES)} (no NPU). Default: {DEFAULT_ACCELERATOR}, or the one that the "
         "model is compiled for. With no NAME, compare them all",
     )
     add(
@@ -237,6 +246,26 @@ def _add_planning(parser: _Parser) -> None:
     )
 
 
+def _add_cpu(parser: _Parser) -> None:
+    add = parser.add_argument_group("operators on the CPU").add_argument
+    add(
+        "--kernels",
+        metavar="NAME",
+        help="those of the firmware, whose scratch and records the arena must hold: reference, "
+        "CMSIS-NN's dsp or helium, or any. Default: reference for cpu, and any beside an NPU",
+    )
+    add(
+        "--max-extra-macs",
+        metavar="PERCENT",
+        help=f"for cpu: the arithmetic that row stripes may add. Default: {Options.max_extra_macs}",
+    )
+    add(
+        "--keep-graph",
+        action="store_true",
+        help="for cpu: add only the offline plan, and no stripes or other order",
+    )
+
+
 def _add_board(parser: _Parser) -> None:
     add = parser.add_argument_group("the board").add_argument
     add(
@@ -253,7 +282,7 @@ def _add_board(parser: _Parser) -> None:
 
 
 def _add_writing(parser: _Parser) -> None:
-    add = parser.add_argument_group("writing a model (Ethos-U55 and U65)").add_argument
+    add = parser.add_argument_group("writing a model (cpu, Ethos-U55 and U65)").add_argument
     add(
         "-o",
         "--output",
@@ -275,7 +304,8 @@ def _add_writing(parser: _Parser) -> None:
     add(
         "--verify",
         action="store_true",
-        help="simulate the compiled model, and compare it pass by pass with the original",
+        help="simulate the compiled model, and compare it pass by pass with the original; "
+        "for cpu, run both on TFLite Micro",
     )
     add(
         "--max-block-dependency",

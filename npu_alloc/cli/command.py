@@ -15,7 +15,8 @@ from ..pipeline import blaming, load_model, plan_model
 from ..precompiled.contents import NOTHING, read_contents
 from ..report.comparison import comparison_table
 from ..report.tradeoff import slowdown_note
-from ..target.accelerators import ACCELERATORS
+from ..target.accelerators import NAMES
+from ..target.description import Target
 from . import vela_flags
 from .arguments import COMPARE, LISTINGS, options_of, parse_arguments
 from .console import progress, say, show, takes_colour
@@ -25,6 +26,8 @@ from .reporting import explanation_text, firmware_files, reports, text_report
 
 DONE, OVER, BAD_INPUT, OUR_FAULT = range(4)
 _PIPE_CLOSED = 141  # As a shell reports the signal.
+_FOR_AN_NPU = ("config", "system_config", "memory_mode", "ignore_ops", "no_lanes")
+_FOR_NO_NPU = ("max_extra_macs", "keep_graph")
 _NEED_ONE_MODEL = ("output", "c_array", "header", "html", "export_problem")
 _NEED_ONE_ACCELERATOR = (
     *(*_NEED_ONE_MODEL, *PRINTABLE_REPORTS, *LISTINGS),
@@ -71,6 +74,7 @@ def _plan(args: argparse.Namespace) -> int:
     options, tell, gate = options_of(args), progress(args), None
     tell("reading the model")
     jobs = read_jobs(args)
+    _note_idle_flags(args, jobs[0].target)
     check_paths(args, [(output.flag, output.path) for job in jobs for output in job.outputs])
     if args.baseline is not None:
         from .gating import Gate  # Planning alone should not pay for this import.
@@ -107,6 +111,12 @@ def _plan(args: argparse.Namespace) -> int:
     return OVER if has_failed else DONE
 
 
+def _note_idle_flags(args: argparse.Namespace, target: Target) -> None:
+    names, others = (_FOR_NO_NPU, "cpu") if target.has_npu else (_FOR_AN_NPU, "an NPU")
+    for flag in filter(None, (_first_given(args, [name]) for name in names)):
+        say("note", f"{flag} is ignored: it is for {others}, not {target.accelerator.name}.")
+
+
 def _remark(result: Result, prefix: str, has_failed: bool) -> None:
     verdict = result.verdict
     for warning in verdict.warnings:
@@ -134,7 +144,7 @@ def _on_every_accelerator(args: argparse.Namespace, path: str) -> str:
     plans, refused = [], {}
     with blaming(path):
         own = (read_contents(model) or NOTHING).accelerator
-    for accelerator in [own] if own else ACCELERATORS:
+    for accelerator in [own] if own else NAMES:
         try:
             target = target_of(args, path, model, accelerator)
             plans.append(plan_model(path, model, target, options, tell))

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from tflite_frontend import Model
 
+from ..errors import InputError
 from ..findings import Comparison, Excess, Verdict
 from ..gate.budgets import budget_warnings, check_budgets, over_together
 from ..gate.names import short_names
@@ -84,7 +85,7 @@ def run_each(
             from .building import build
 
             compiled, verification = build(args, job.target, options, planner, tell)
-        plan = compiled.plan if compiled else planner(options)
+        plan = compiled.plan if compiled else _measured(planner(options), tell)
         verdict = _judged(job, plan, verification, args, gate, tell)
         results.append(Result(job, verdict, compiled, verification, plan.front))
     return Run(results)
@@ -113,6 +114,18 @@ def run_together(
         verdict = _judged(job, plan, verification, args, gate, tell, together)
         results.append(Result(job, verdict, compiled, verification, plan.front))
     return Run(results, shared)
+
+
+def _measured(plan: Plan, tell: Progress) -> Plan:
+    """With no NPU the file is quick to build, and gives its size and the arena that it takes."""
+    if plan.target.has_npu:
+        return plan
+    from ..compiling import compile_model
+
+    try:
+        return compile_model(plan, progress=tell).plan
+    except InputError:  # No file can carry it, and none is asked for.
+        return plan
 
 
 def _judged(

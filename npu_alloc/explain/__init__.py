@@ -9,6 +9,7 @@ from ..report.entries import peak_step
 from .advice import advise
 from .extent import Extent, next_peak
 from .holders import composition, holders
+from .stripes import stripe_reasons
 
 _COMPILED = (
     "The model is compiled already, so its passes are hidden. For advice, give the original."
@@ -18,15 +19,17 @@ _COMPILED = (
 def explanation_of(plan: Plan, tell: Progress = lambda stage: None) -> Explanation:
     placement = plan.placement
     step = peak_step(placement)
-    extent = None if plan.is_precompiled or not placement.sram.size else Extent(plan, step)
-    advice, notes = advise(plan, tell) if extent else ([], [_COMPILED] * plan.is_precompiled)
+    is_open = not plan.is_precompiled and placement.sram.size
+    extent = Extent(plan, step) if is_open and plan.target.has_npu else None
+    reasons = extent.reasons() if extent else stripe_reasons(plan, step) if is_open else ()
+    advice, notes = advise(plan, tell) if is_open else ([], [_COMPILED] * plan.is_precompiled)
     return Explanation(
         step=step,
         peak=Height(placement.schedule.steps[step].name, placement.sram.live_bytes[step]),
         holders=holders(plan, step),
         composition=composition(placement, step),
-        cascade=tuple(extent.reasons()) if extent else (),
-        next_peak=next_peak(placement, step) if extent else None,
+        cascade=tuple(reasons),
+        next_peak=next_peak(placement, step) if is_open else None,
         next_floor=extent.next_floor() if extent else None,
         advice=tuple(advice),
         notes=tuple(notes),

@@ -62,18 +62,19 @@ class _Adviser:
     def __init__(self, plan: Plan, tell: Progress) -> None:
         self._plan, self._tell = plan, tell
         self._budget = plan.options.budget(Area.SRAM.value)
-        self.smallest, self._cycles = plan.placement, plan.outcome.cycles or 0
+        self.smallest, least = plan.placement, plan.outcome
         if plan.outcome.used != plan.ends[0].used:
-            self.smallest, self._cycles = smallest_plan(
+            self.smallest, least = smallest_plan(
                 plan.model_path, plan.model, plan.target, plan.options
             )
+        self._size, self._cycles = least.used[Area.SRAM.value], least.cycles or 0
         passes = len(plan.placement.schedule.program.passes)
         self._trials_left = min(max(_PASSES_IN_ALL // passes, _FEWEST_TRIALS), _MOST_TRIALS)
         self.notes: list[str] = []
 
     def without_change(self) -> Iterator[Advice]:
-        plan, size = self._plan, self.smallest.sram.size
-        if (saving := plan.placement.sram.size - size) > 0:
+        plan, size = self._plan, self._size
+        if (saving := plan.outcome.used[Area.SRAM.value] - size) > 0:
             is_enough = (
                 plan.alternative.optimise == "Size"
                 and plan.alternative.used[Area.SRAM.value] == size
@@ -92,7 +93,7 @@ class _Adviser:
             self._trials_left -= 1
             self._tell(f"planning again: {trial.text}")
             try:
-                placement, cycles = smallest_plan(
+                _, found = smallest_plan(
                     self._plan.model_path, trial.model, trial.target, trial.options
                 )
             except (InputError, DoesNotFitError):  # The model or the constraints do not allow it.
@@ -103,8 +104,8 @@ class _Adviser:
                     "Please report this bug."
                 )
                 break
-            size = placement.sram.size
-            saving = self.smallest.sram.size - size + self._constants_moved_out(trial.target)
+            size, cycles = found.used[Area.SRAM.value], found.cycles or 0
+            saving = self._size - size + self._constants_moved_out(trial.target)
             if best and saving <= best.saving:
                 break
             best = Advice(trial.kind, trial.text, size, saving, cycles, self._fits(size))

@@ -42,7 +42,7 @@ def composition(placement: Placement, step: int) -> Composition:
         size = entry.buffer.size
         if entry.purpose is Purpose.WEIGHT_BUFFER:
             weights += size
-        elif entry.purpose in (Purpose.ARENA, Purpose.RESERVED):
+        elif entry.purpose in (Purpose.ARENA, Purpose.RESERVED) or entry.is_part:
             data += size
         else:
             owners = (placement.schedule.program.tensors[t] for t in entry.owners)
@@ -70,6 +70,9 @@ def _bytes(tensor: Tensor, slot: Slot) -> tuple[int, int]:
 
 def _reason(plan: Plan, entry: Entry, step: int) -> str:
     schedule, tensor = plan.placement.schedule, entry.owners[0]
+    if not schedule.nests.keys().isdisjoint(entry.owners):
+        rest = "; only the part that is made and still needed takes room" * entry.is_part
+        return f"read or made in parts, which lie where they belong in it{rest}"
     steps, claims = schedule.steps, plan.terms.claims_in(schedule.program)
     span = next(span for span in entry.buffer.lifetime if span.start <= step < span.stop)
     uses = [(n, item) for n in range(span.start, span.stop) for item in steps[n].passes]
@@ -96,7 +99,7 @@ def _reason(plan: Plan, entry: Entry, step: int) -> str:
     if read_at == len(steps) - 1:
         return f"{origin}, and kept as a model output"
     if read_at == step:
-        where = " on the CPU" * (reader.operation.engine is Engine.CPU)
+        where = " on the CPU" * (reader.operation.engine is Engine.CPU and plan.target.has_npu)
         return f"{origin}, and whole when {_called(reader)} starts to read it{where}"
     is_idle = all(n != step for n, _ in (*writers, *readers))
     return (

@@ -9,7 +9,7 @@ from fractions import Fraction
 from tflite_frontend.graph import DataType, Model, Shape
 from tflite_frontend.passes import operator_name
 
-from ..options import OVERLAPS, Options
+from ..options import MAX_EXTRA_MACS, OVERLAPS, Options
 from ..records import Placement, Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import dimensions, shortened
@@ -44,7 +44,8 @@ class Ideas:
         self._plan, self._smallest = plan, smallest
         self._model, self._graph = plan.model, plan.model.subgraphs[0]
         live = largest_first(live_at(smallest, peak_step(smallest)))
-        self._held = [t for entry in live for t in entry.owners if t < len(self._graph.tensors)]
+        owners = (_whole_of(plan, smallest, tensor) for entry in live for tensor in entry.owners)
+        self._held = [t for t in dict.fromkeys(owners) if t < len(self._graph.tensors)]
         """The main subgraph's tensors at the peak, the largest first."""
         self._groups = channel_groups(self._graph)
         names = {operator.name for operator in plan.cpu_operators}
@@ -58,11 +59,12 @@ class Ideas:
     def for_the_model(self) -> Iterator[Idea]:
         """The cheapest for the user first: the export, then the design."""
         yield from ([trial] for trial in self._types())
-        yield from ([trial] for trial in self._cpu_operators())
+        has_npu = self._plan.target.has_npu
+        yield from ([trial] for trial in self._cpu_operators() if has_npu)
         layers = {self._groups[t]: t for t in reversed(self._held) if t in self._groups}
         tried = sorted(layers.values(), key=self._held.index)[:_LAYERS_TRIED]
         yield from map(self._narrower, tried)
-        yield from map(self._whole_bricks, tried)
+        yield from map(self._whole_bricks, tried if has_npu else ())
         yield self._smaller_inputs()
         if len(set(self._groups.values())) > len(tried[:1]):
             yield self._all_narrower()
@@ -82,6 +84,12 @@ class Ideas:
                 options, cpu_tensor_alignment=BUFFER_ALIGNMENT
             ),
         }
+        if not self._plan.target.has_npu:
+            percent = max(4 * options.max_extra_macs, MAX_EXTRA_MACS)
+            others["Leave out --keep-graph"] = replace(options, keep_graph=False)
+            if not options.keep_graph:
+                more = replace(options, max_extra_macs=percent)
+                others[f"Use --max-extra-macs {percent:g}"] = more
         for text, other in others.items():
             if other != options:
                 yield Trial("option", text, self._model, self._plan.target, other)
@@ -237,6 +245,14 @@ class Ideas:
     def _listed(self, noun: str, tensors: list[int]) -> str:
         name = shortened(self._graph.tensors[tensors[0]].name, _NAME_WIDTH)
         return f"{noun} '{name}'" + f" and {len(tensors) - 1} more" * (len(tensors) > 1)
+
+
+def _whole_of(plan: Plan, placement: Placement, tensor: int) -> int:
+    """For the rows that a stripe on the CPU makes, the model's own tensor."""
+    graph, passes = plan.model.subgraphs[0], placement.schedule.program.bodies[0]
+    makers = (item for item in passes if item.stock and tensor in item.stock.outputs)
+    maker = next(makers, None) if tensor >= len(graph.tensors) else None
+    return graph.operators[maker.operators[0]].outputs[0] if maker else tensor
 
 
 def _share_of_depth(depth: int, share: Fraction) -> int:

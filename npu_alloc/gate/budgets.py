@@ -9,7 +9,7 @@ from ..records import Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import amount
 from ..shortfalls import unplaced
-from ..target.memory import Area
+from ..target.memory import RUNTIME, Area
 
 if TYPE_CHECKING:
     from ..shared_records import SharedPlan
@@ -54,10 +54,11 @@ def budget_warnings(plan: Plan) -> list[str]:
     """What users should hear of, although it fails nothing."""
     found = []
     arena, size = plan.placement.arena, plan.target.arena_cache_size
-    if size is not None and arena.ranges.area is Area.SRAM and arena.size > size:
+    used = arena.size if plan.target.has_npu else plan.memory[Area.SRAM.value].used
+    if size is not None and arena.ranges.area is Area.SRAM and used > size:
         found.append(
-            f"{arena.ranges.bank.title} uses {arena.size:,} B, which misses the arena cache size "
-            f"of {size:,} B by {arena.size - size:,} B. That size is only a target here; to fail "
+            f"{arena.ranges.bank.title} uses {used:,} B, which misses the arena cache size "
+            f"of {size:,} B by {used - size:,} B. That size is only a target here; to fail "
             f"on it, pass --max Sram={size}."
         )
     for area in plan.options.budgets.keys() - plan.memory.keys():
@@ -88,13 +89,16 @@ def _remedy(plan: Plan, area: str, budget: int) -> str:
     if area != Area.SRAM.value:
         return "No plan found that takes less. Raise the budget, or shrink the model."
     sram, options = plan.placement.sram, plan.options
+    runtime = use.types[RUNTIME].used if RUNTIME in use.types else 0
     if use.lower_bound <= budget:
         others = ", or use fewer constraints" * bool(options.stated)
-        return f"No plan found, though {unplaced(sram, budget, options)}{others}."
+        return f"No plan found, though {unplaced(sram, budget - runtime, options)}{others}."
     step = peak_step(plan.placement)
     largest = largest_first(live_at(plan.placement, step))[0].buffer
+    besides = f" TFLite Micro needs {runtime:,} B besides." * bool(runtime)
     return (
         f"No plan found; this is the smallest. {plan.placement.schedule.steps[step].name} holds it "
         f"up, with {sram.live_bytes[step]:,} B live, of which {largest.name!r} takes "
-        f"{largest.size:,} B. Raise the budget to {use.used:,} B, or shrink the tensors there."
+        f"{largest.size:,} B.{besides} Raise the budget to {use.used:,} B, or shrink the tensors "
+        "there."
     )

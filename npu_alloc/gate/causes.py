@@ -95,7 +95,8 @@ def _in_constants(old: Snapshot, new: Snapshot, pairs: Sequence[Pair]) -> Iterat
     ]
     yield from _capped(lines)
     if old.stripes is not None and (new.stripes or 0) > old.stripes:
-        yield f"The plan has {new.stripes:,} stripes, not {old.stripes:,}, and each takes commands."
+        what = "commands" if new.settings.get("kernels") is None else "operators"
+        yield f"The plan has {new.stripes:,} stripes, not {old.stripes:,}, and each takes {what}."
     elif not lines:
         yield "No layer's constants grew, so the commands, names or metadata did."
 

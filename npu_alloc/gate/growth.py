@@ -29,6 +29,7 @@ _FLAGS = {
         *("accelerator_config", "system_config", "memory_mode", "arena_cache_size", "optimise"),
         *("tensor_allocator", "cpu_tensor_alignment", "hillclimb_max_iterations", "ignore_ops"),
         *("constraints", "preserve_inputs", "optimisation_level", "shared_arena"),
+        *("kernels", "max_extra_macs", "keep_graph"),
     )
 } | {"budgets": "--max", "lanes": "lanes"}
 
@@ -75,7 +76,7 @@ def compare(plan: Plan, baseline: Baseline, key: str, tolerance: Tolerance) -> C
         is_told = change.area == SMALLEST_SRAM and any(e.is_in_sram for e in excesses)
         causes = () if is_told else tuple(causes_of_growth(change.area, plan, old, new, pairs))
         excesses.append(Excess(change.area, change.after, change.limit, _grown(change), causes))
-    if (count := old.cpu_operators) is not None:
+    if (count := old.cpu_operators) is not None and plan.target.has_npu:
         changes.append(Change(CPU_OPERATORS, count, plan.operators["cpu"], count, True, True))
         excesses += _fallen(plan, count, pairs)
     return Comparison(

@@ -17,9 +17,10 @@ from .collector import Collector
 
 
 def constant_ranges(
-    schedule: Schedule, target: Target, performance: Performance
+    schedule: Schedule, target: Target, performance: Performance, file_bytes: int = 0
 ) -> list[LiveRanges]:
-    """The sizes of weights and commands are those that the plan was priced with."""
+    """The sizes of weights and commands are those that the plan was priced with. `file_bytes` is
+    an estimate of the whole, if there is a better one than its parts give."""
     costs = {cost.source: cost for cost in performance.passes}  # A subgraph is stored once.
     tensors = schedule.program.tensors
     always = (Interval(0, len(schedule.steps)),)
@@ -48,9 +49,11 @@ def constant_ranges(
     commands = sum(cost.stored(Purpose.COMMANDS) for cost in costs.values())
     if size := round_up(commands, BUFFER_ALIGNMENT):
         cpu.add(Buffer("command streams", size, always, BUFFER_ALIGNMENT), Purpose.COMMANDS)
-    graph = Buffer("graph, names and metadata", _graph_bytes(schedule), always, BUFFER_ALIGNMENT)
+    rest = file_bytes - sum(size for _, size in contents.values())
+    size = rest if rest > 0 else _graph_bytes(schedule)
+    graph = Buffer("graph, names and metadata", size, always, BUFFER_ALIGNMENT)
     cpu.add(graph, Purpose.GRAPH)
-    return [npu.finish(is_estimate=True), cpu.finish(is_estimate=True)]
+    return [part.finish(is_estimate=True) for part in (npu, cpu) if part is cpu or target.has_npu]
 
 
 def _constants(operation: Operation, tensors: tuple[Tensor, ...]) -> Iterator[tuple[int, Purpose]]:

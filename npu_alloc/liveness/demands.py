@@ -67,6 +67,16 @@ class Demands:
             return 3 * (start == other_start)
         return 1 + (ours[0] == theirs[0])
 
+    def may_nest(self, tensor: int) -> bool:
+        """Whether it may share a buffer with tensors that are parts of it, or it of them."""
+        return self.options.overlaps and not self.rules.get(tensor) and tensor not in self.fixed
+
+    def may_hold(self, tensor: int) -> bool:
+        """Whether parts of it may be read where they lie. They cannot outlast a preserved one."""
+        is_preserved = any(rule.preserve for rule in self.rules.get(tensor, ()))
+        is_stored = bool(self.homes.get(tensor))
+        return self.may_nest(tensor) or (self.options.overlaps and is_preserved and is_stored)
+
     @property
     def reserved_sram(self) -> int:
         """The arena's figure counts its reserved bytes, as the file must ask for them."""

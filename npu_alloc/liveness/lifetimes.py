@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 from tflite_frontend.cascades import overwritable_inputs
 from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
 
-from ..allocators.problem import Interval
+from ..allocators.problem import Buffer, Interval, Window, union
 
 
 class Lifetimes:
@@ -55,6 +57,29 @@ class Lifetimes:
         sources = overwritable_inputs(item.operation, self._program.tensors)
         ranks = {t: affinity(output, t) for t in sources if self.ends_at(t, step)}
         return (output, max(ranks, key=ranks.__getitem__)) if any(ranks.values()) else None
+
+
+def held_in_parts(buffer: Buffer, parts: Sequence[tuple[Sequence[Interval], int, int]]) -> Buffer:
+    """For a buffer of several tensors, each with its lifetime, offset and size. At any step it
+    holds the bytes from the lowest of those that are live to the highest."""
+    events = sorted(
+        (step, begins, number)
+        for number, (spans, _, _) in enumerate(parts)
+        for span in spans
+        for step, begins in ((span.start, True), (span.stop, False))
+    )
+    live: set[int] = set()
+    windows: list[Window] = []
+    for (start, _, number), (stop, _, _) in pairwise(events):
+        live ^= {number}
+        if live and start < stop:
+            low, high = min(parts[n][1] for n in live), max(parts[n][1] + parts[n][2] for n in live)
+            held = Interval(low, min(high, buffer.size))
+            if windows and (windows[-1].held, windows[-1].steps.stop) == (held, start):
+                start = windows.pop().steps.start
+            windows.append(Window(Interval(start, stop), held))
+    partial = (window for window in windows if window.held != Interval(0, buffer.size))
+    return replace(buffer, lifetime=union(w.steps for w in windows), windows=tuple(partial))
 
 
 def private_to_npu(program: Program, lifetimes: Lifetimes) -> frozenset[int]:

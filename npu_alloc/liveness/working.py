@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tflite_frontend.cascades import Growth
 from tflite_frontend.passes import Pass
@@ -17,7 +18,7 @@ from ..target.memory import BUFFER_ALIGNMENT, Bank
 from ..target.storage import storage_bytes
 from .collector import Collector
 from .demands import Demands, merged
-from .lifetimes import Lifetimes
+from .lifetimes import Lifetimes, held_in_parts
 
 
 class Working:
@@ -31,6 +32,9 @@ class Working:
         self.choices: list[tuple[int, ...]] = []
         """For each buffer, the banks that may hold it: one, if the schedule has chosen."""
         lifetimes = Lifetimes(schedule.program, [step.passes for step in schedule.steps])
+        self._nested: dict[int, dict[int, int]] = defaultdict(dict)
+        for tensor, (outer, offset) in schedule.nests.items():
+            self._nested[outer][tensor] = offset
         self._add_reserved()
         self._add_tensors(lifetimes)
         self._add_overlaps(lifetimes)
@@ -83,16 +87,23 @@ class Working:
             return storage_bytes(program.tensors[t], *form, padding=demands.padding[t])
 
         for tensor, spans in lifetimes.spans.items():
-            if tensor in slots or not homes[tensor]:
+            if tensor in slots or tensor in schedule.nests or not homes[tensor]:
                 continue
             group = [t for t in sharers.get(tensor, [tensor]) if homes[t] == homes[tensor]]
             name = program.tensors[group[0]].label(group[0])
             alignment, pin = demands.alignment(tensor), demands.pins.get(tensor)
             buffer = Buffer(name, max(map(size, group)), spans, alignment, pin)
+            inner = self._nested.get(tensor, {})
+            if inner:
+                parts = [
+                    (lifetimes.spans[t], at, size(t)) for t, at in ({tensor: 0} | inner).items()
+                ]
+                buffer = held_in_parts(buffer, parts)
             purpose = Purpose.VARIABLE if tensor in program.state else Purpose.FEATURE_MAP
             purpose = Purpose.ROLLING if tensor in rolling else purpose
             index = self._add(buffer, purpose, homes[tensor], schedule.homes.get(tensor))
             slots.update((t, Slot(index, 0, schedule.layout(t), rolling.get(t))) for t in group)
+            slots.update((t, Slot(index, offset)) for t, offset in inner.items())
         self._collector.ties += [
             Tie(slots[tensor].buffer, slots[source].buffer, distance)
             for tensor, (source, distance) in demands.ties.items()
@@ -104,10 +115,17 @@ class Working:
         for number, step in enumerate(self._schedule.steps):
             if step.growth:
                 overlaps[overlap_of(step.growth, slots)] = None
-            if not step.stripes and (
-                pair := lifetimes.takeover(step.passes[0], number, self._demands.affinity)
-            ):
+            affinity = partial(self._affinity, lifetimes, number)
+            if not step.stripes and (pair := lifetimes.takeover(step.passes[0], number, affinity)):
                 overlaps[Overlap(*(slots[tensor].buffer for tensor in pair))] = None
+
+    def _affinity(self, lifetimes: Lifetimes, step: int, output: int, source: int) -> int:
+        """Only a whole buffer can take over another, so the rest of a nest must be dead."""
+        for tensor in (output, source) if self._nested else ():
+            others = (span for t in self._nested.get(tensor, ()) for span in lifetimes.spans[t])
+            if tensor in self._schedule.nests or any(s.start <= step < s.stop for s in others):
+                return 0
+        return self._demands.affinity(output, source)
 
     def _add_weights(self) -> None:
         schedule, banks = self._schedule, self._demands.banks

@@ -72,6 +72,11 @@ def _cycles(model: Model, target: Target) -> int | None:
 
 
 def _check_target(contents: Contents, target: Target) -> None:
+    if not target.has_npu:
+        raise ModelError(
+            f"it was compiled for {contents.accelerator or 'an Ethos-U'}, and will not run without "
+            "an NPU. Give the original model."
+        )
     if contents.accelerator not in (None, target.accelerator.name):
         raise ModelError(
             f"it was compiled for {contents.accelerator}, and will not run on "

@@ -49,10 +49,8 @@ def constant_regions(
     cpu = [stored for stored, is_for_npu in distinct.values() if not is_for_npu]
     if (rest := len(model.file) - sum(stored.size for stored in (*npu, *cpu))) > 0:
         cpu.append(Stored("graph, names and metadata", Purpose.GRAPH, rest))
-    return [
-        _one_after_another(npu, MemoryType.PERMANENT_NPU, target, steps),
-        _one_after_another(cpu, MemoryType.PERMANENT_CPU, target, steps),
-    ]
+    parts = [(npu, MemoryType.PERMANENT_NPU)] * target.has_npu + [(cpu, MemoryType.PERMANENT_CPU)]
+    return [_one_after_another(stored, kind, target, steps) for stored, kind in parts]
 
 
 def _one_after_another(

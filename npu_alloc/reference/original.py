@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tflite_frontend.graph import Model, Tensor
+from tflite_frontend.graph import Model, Subgraph, Tensor
 from tflite_frontend.offline_plan import without_offline_plan
 
 from ..errors import InputError
@@ -49,22 +49,7 @@ def run_original(
     """`on_npu` are operators, by subgraph and position. Inputs are random, but for those whose
     values in each run are `given`. Raises `InputError` if nothing can run it."""
     main = model.subgraphs[0]
-    generator = np.random.default_rng(seed)
-    for tensor in (main.tensors[index] for index in main.inputs + main.outputs):
-        if not _is_plain(tensor):
-            raise InputError(
-                f"it cannot be verified, because tensor {tensor.name!r} is {tensor.dtype}. "
-                "Leave out --verify."
-            )
-    inputs: list[Arrays] = [
-        [
-            given[index][run].reshape(main.tensors[index].shape)
-            if given and index in given
-            else _random(main.tensors[index], generator, run)
-            for index in main.inputs
-        ]
-        for run in range(runs)
-    ]
+    inputs = random_inputs(main, runs, seed, given)
     made = [index for op in main.operators for index in op.outputs]
     between = [i for i in made if _is_plain(main.tensors[i]) and main.tensors[i].elements]
     kept = tuple(dict.fromkeys([*main.outputs, *between]))
@@ -82,6 +67,27 @@ def run_original(
         f"it cannot be verified, because no reference runs the original ({'; '.join(failures)}). "
         f"{advice} out --verify."
     )
+
+
+def random_inputs(
+    main: Subgraph, runs: int, seed: int, given: Mapping[int, Arrays] | None = None
+) -> list[Arrays]:
+    generator = np.random.default_rng(seed)
+    for tensor in (main.tensors[index] for index in main.inputs + main.outputs):
+        if not _is_plain(tensor):
+            raise InputError(
+                f"it cannot be verified, because tensor {tensor.name!r} is {tensor.dtype}. "
+                "Leave out --verify."
+            )
+    return [
+        [
+            given[index][run].reshape(main.tensors[index].shape)
+            if given and index in given
+            else _random(main.tensors[index], generator, run)
+            for index in main.inputs
+        ]
+        for run in range(runs)
+    ]
 
 
 def _run(

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from ..allocators.problem import Buffer
+from ..allocators.problem import Buffer, Interval
 from ..records import Plan, Region
-from .entries import entries
+from .entries import Entry, entries
 from .text import printable
 
 _ROW = "{:>10} - {:>10}: {:>10} - {:>10}: {:>11}: {:>12}: {:<13}: {}"
@@ -28,8 +30,19 @@ def allocation_tables(plan: Plan) -> Iterator[str]:
 
 
 def _table(plan: Plan, region: Region) -> Iterator[str]:
-    rows = [(e.buffer, e.offset, e.purpose.value) for e in entries(plan.placement, region)]
+    parts = (part for entry in entries(plan.placement, region) for part in _parts(entry))
+    rows = [(part.buffer, part.offset, part.purpose.value) for part in parts]
     return classic_table(rows, list(enumerate(region.live_bytes)), region.lower_bound, region.size)
+
+
+def _parts(entry: Entry) -> Iterator[Entry]:
+    """A buffer that is filled or used up in parts has a row for each."""
+    lifetime, windows = entry.buffer.lifetime, entry.buffer.windows
+    spans = (*lifetime, *(window.steps for window in windows))
+    for start, stop in pairwise(sorted({at for span in spans for at in (span.start, span.stop)})):
+        if entry.is_live(start):
+            part = entry.at(start)
+            yield replace(part, buffer=replace(part.buffer, lifetime=(Interval(start, stop),)))
 
 
 def classic_table(

@@ -15,6 +15,7 @@ from ..layers import Layer, layers_of
 from ..records import Plan, Region
 from ..shared_records import SharedPlan
 from ..version import VERSION
+from .arena import arena_json
 from .board import board_json
 from .entries import Entry, entries, live_at, own_sram, peak_step
 from .performance import reduction
@@ -31,6 +32,7 @@ def json_report(plan: Plan | SharedPlan) -> dict[str, Any]:
     return {
         **gated_report(plan),
         **board_json(plan),
+        **arena_json(plan),
         "cpu_operators": [asdict(operator) for operator in plan.cpu_operators],
         "alternative": asdict(plan.alternative),
         "fastest": asdict(plan.ends[1]),
@@ -78,6 +80,9 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
             "preserve_inputs": options.preserve_inputs,
             "optimisation_level": options.optimisation_level,
             "lanes": options.lanes,
+            "kernels": None if target.has_npu else options.kernels_on_cpu,
+            "max_extra_macs": None if target.has_npu else options.max_extra_macs,
+            "keep_graph": options.keep_graph and not target.has_npu,
             "shared_arena": plan.terms.room is not None,
         },
         "memory": {area: asdict(use) for area, use in plan.memory.items()},
@@ -195,6 +200,11 @@ def _buffer(region: Region, entry: Entry) -> dict[str, Any]:
         "size": entry.buffer.size,
         "lifetime": [[span.start, span.stop] for span in entry.buffer.lifetime],
     }
+    if windows := entry.buffer.windows:
+        record["windows"] = [
+            {"steps": [w.steps.start, w.steps.stop], "bytes": [w.held.start, w.held.stop]}
+            for w in windows
+        ]
     if not region.ranges.memory_type.is_permanent:
         record["tensors"] = [
             {

@@ -16,12 +16,14 @@ from ..shared_records import SharedPlan
 from ..target.memory import BUFFER_ALIGNMENT, Bank, Layout
 from ..target.storage import storage_bytes
 from ..version import VERSION
+from .arena import KERNEL_NAMES
 from .board import Spot, spots_of
 from .c_array import identifier
 from .entries import storage
 from .text import described
 
 _LONGEST_STRING = 4095  # That every C99 compiler must take.
+_PARTS = "scratch_bytes", "persistent_bytes"
 _PLAIN = frozenset(range(0x20, 0x7F)) - frozenset(b'"\\?*')
 
 
@@ -30,7 +32,7 @@ def c_header(plan: Plan, deployment: Deployment, prefix: str) -> str:
     sizes = [(region.ranges.bank, placement.reserved(region)) for region in placement.working]
     lines = [
         f"#define {prefix}_SOURCE {_literal(plan.model_name)}",
-        *_memories(plan, sizes, deployment.runtime_bytes, prefix),
+        *_memories(plan, sizes, [deployment], prefix),
         *_tensors(plan, prefix),
         *_operators(deployment.operators, prefix),
     ]
@@ -40,12 +42,11 @@ def c_header(plan: Plan, deployment: Deployment, prefix: str) -> str:
 def shared_header(shared: SharedPlan, deployments: Sequence[Deployment], prefix: str) -> str:
     """The memories and the operators once for all, and then each model's tensors."""
     sizes = [(bank, use.used) for bank, use in shared.banks]
-    runtime = sum(deployment.runtime_bytes for deployment in deployments)
     methods: dict[str, str | None] = {}
     for label, method in (pair for found in deployments for pair in found.operators):
         methods[label] = methods.get(label, method) and method
     lines = [
-        *_memories(shared.plans[0], sizes, runtime, prefix),
+        *_memories(shared.plans[0], sizes, deployments, prefix),
         *_operators(sorted(methods.items()), prefix),
     ]
     names = [identifier(name).upper() for name in shared.names]
@@ -71,7 +72,7 @@ def _framed(plan: Plan, body: Iterable[str], prefix: str) -> str:
 
 
 def _memories(
-    plan: Plan, sizes: Sequence[tuple[Bank, int]], runtime_bytes: int, prefix: str
+    plan: Plan, sizes: Sequence[tuple[Bank, int]], deployments: Sequence[Deployment], prefix: str
 ) -> Iterator[str]:
     arena, planned = next(pair for pair in sizes if pair[0].is_arena)
     alignment = plan.options.cpu_tensor_alignment
@@ -80,9 +81,15 @@ def _memories(
     yield f"/* The tensor arena, in {arena.title}. The planned bytes are {certainty}. */"
     yield f"#define {prefix}_ARENA_PLANNED_BYTES {planned}u"
     yield f"#define {prefix}_ARENA_ALIGNMENT {max(alignment, arena.alignment)}u"
-    yield "/* An ESTIMATE, on the safe side, of TFLite Micro's own records and kernel scratch."
-    yield " * It leaves out what a custom operator keeps. Check arena_used_bytes() on the board. */"
-    yield f"#define {prefix}_ARENA_RUNTIME_BYTES_ESTIMATE {runtime_bytes}u"
+    assert plan.arena
+    yield "/* An ESTIMATE, on the safe side, of what TFLite Micro needs besides: scratch, records,"
+    yield f" * and room to allocate in, with {KERNEL_NAMES[plan.arena.kernels]}."
+    yield " * It leaves out what a custom operator of your own asks for. */"
+    scratch, persistent = (sum(getattr(d, key) for d in deployments) for key in _PARTS)
+    yield f"#define {prefix}_ARENA_SCRATCH_BYTES_ESTIMATE {scratch}u"
+    yield f"#define {prefix}_ARENA_PERSISTENT_BYTES_ESTIMATE {persistent}u"
+    runtime = sum(deployment.runtime_bytes for deployment in deployments)
+    yield f"#define {prefix}_ARENA_RUNTIME_BYTES_ESTIMATE {runtime}u /* With both of those. */"
     yield f"#define {prefix}_ARENA_BYTES_ESTIMATE \\"
     yield f"  ({prefix}_ARENA_PLANNED_BYTES + {prefix}_ARENA_RUNTIME_BYTES_ESTIMATE)"
     yield ""
@@ -119,11 +126,12 @@ def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]
     external = {program.owner(t): spot for t, spot in spots.items() if not spot.memory}
     offsets = read_offline_plan(plan.model) if plan.is_precompiled else None
     unplanned = {index for index, offset in enumerate(offsets or ()) if offset < 0}
+    has_plan = not plan.rewrite or plan.rewrite.has_plan
     yield f"#define {role}_COUNT {len(ids)}"
     for number, index in enumerate(ids):
         start, tensor = f"#define {role}_{number}", program.tensors[index]
         owner, place = program.owner(index), placement.find(index)
-        place = place if index not in unplanned else None
+        place = place if index not in unplanned and has_plan else None
         size, form = tensor.size_bytes, described(tensor)
         if (slot := slots.get(owner)) and (slot.rolling_rows or slot.layout is not Layout.NHWC):
             size, form = (

@@ -36,6 +36,8 @@ def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:
         *table(rows, "<<<<" + ">" * (len(areas) + 3)),
         "",
         "Sizes are bytes, and ~ marks an estimate. NPU and CPU count the model's operators.",
+        *["For cpu, Sram is TFLite Micro's whole arena; for the others, its planned bytes."]
+        * any(plan.rewrite is not None for plan in plans),
     ]
     for reason in dict.fromkeys(refused.values()):
         names = ", ".join(name for name in refused if refused[name] == reason)

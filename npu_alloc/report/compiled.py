@@ -15,11 +15,12 @@ def compiled_summary(
 ) -> str:
     lines = [f"The model takes {len(compiled.data):,} B. It needs: {', '.join(compiled.kernels)}"]
     if verification:
-        line = (
-            f"Verified in simulation against {verification.reference}: "
-            f"{counted(verification.tensors, 'tensor')} in each of "
-            f"{counted(verification.runs, 'run')}, bit for bit"
-        )
+        where = f"in simulation against {verification.reference}"
+        if verification.interpreted:
+            where = f"on {verification.reference}" + ", and in simulation" * verification.simulated
+        what = counted(verification.tensors, "tensor" if verification.simulated else "output")
+        runs = counted(verification.runs, "run")
+        line = f"Verified {where}: {what} in each of {runs}, bit for bit"
         if inexact := ", ".join(verification.inexact):
             line += f" but for {inexact}, within the documented bounds"
         if verification.preserved:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from tflite_frontend.graph import Tensor
@@ -13,6 +13,7 @@ from tflite_frontend.passes import Pass
 
 from ..allocators.problem import Buffer, Interval, union
 from ..records import Placement, Plan, Purpose, Region, Slot
+from ..target.storage import storage_bytes
 from .text import counted, described
 
 _WIDEST_OPERATOR = 3
@@ -29,6 +30,7 @@ class Entry:
     """What it holds: the tensors that own bytes in it, then the views of them."""
     owners: tuple[int, ...]
     """The ids of the former."""
+    is_part: bool = False
 
     @property
     def end(self) -> int:
@@ -37,13 +39,24 @@ class Entry:
     def is_live(self, step: int) -> bool:
         return any(span.start <= step < span.stop for span in self.buffer.lifetime)
 
+    def at(self, step: int) -> Entry:
+        """The part of it that is held at that step, if its tensors come and go in parts."""
+        for window in self.buffer.windows:
+            if window.steps.start <= step < window.steps.stop:
+                size = window.held.stop - window.held.start
+                part = replace(self.buffer, size=size, windows=())
+                return replace(
+                    self, buffer=part, offset=self.offset + window.held.start, is_part=True
+                )
+        return self
+
     @property
     def storage(self) -> str:
         """As in "int8 1x48x48x16 NHCWB16, 3 rows"."""
         if not self.tensors or self.purpose is Purpose.ARENA:
             return ""
         text = storage(*self.tensors[0])
-        return f"{text}, variable" if self.purpose is Purpose.VARIABLE else text
+        return text + ", variable" * (self.purpose is Purpose.VARIABLE) + ", in part" * self.is_part
 
 
 def storage(tensor: Tensor, slot: Slot) -> str:
@@ -67,7 +80,8 @@ def entries(placement: Placement, region: Region) -> list[Entry]:
 
 def live_at(placement: Placement, step: int, region: Region | None = None) -> list[Entry]:
     """By default in SRAM."""
-    return [entry for entry in entries(placement, region or placement.sram) if entry.is_live(step)]
+    listed = entries(placement, region or placement.sram)
+    return [entry.at(step) for entry in listed if entry.is_live(step)]
 
 
 def shared_bytes(live: Sequence[Entry]) -> int:
@@ -106,10 +120,11 @@ def own_sram(plan: Plan, item: Pass) -> int:
     """The distinct bytes of SRAM in the buffers that a pass reads and writes."""
     region = plan.placement.sram
     slots, buffers = region.ranges.slots, region.ranges.problem.buffers
-    touched = {slots[tensor].buffer for tensor in item.operation.tensors if tensor in slots}
-    total = covered = 0
-    for index in sorted(touched, key=region.offsets.__getitem__):
-        start = max(region.offsets[index], covered)
-        covered = max(covered, region.offsets[index] + buffers[index].size)
-        total += covered - start
-    return total
+    schedule, spans = plan.placement.schedule, []
+    for tensor in (tensor for tensor in item.operation.tensors if tensor in slots):
+        slot = slots[tensor]
+        start, size = region.offsets[slot.buffer] + slot.offset, buffers[slot.buffer].size
+        if tensor in schedule.nests:
+            size = storage_bytes(schedule.program.tensors[tensor])
+        spans.append(Interval(start, start + size))
+    return sum(span.stop - span.start for span in union(spans))

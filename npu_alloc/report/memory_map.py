@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle, pairwise
 from string import ascii_lowercase, ascii_uppercase
 
@@ -37,7 +37,7 @@ def _map(placement: Placement, region: Region) -> Iterator[str]:
     steps = _steps_shown(placement, region, peak)
     columns = {
         step: _column(
-            [entry for entry in listed if entry.is_live(step)], symbols, height, region.size
+            [(e.at(step), symbols[id(e)]) for e in listed if e.is_live(step)], height, region.size
         )
         for step in set(steps)
     }
@@ -50,8 +50,9 @@ def _map(placement: Placement, region: Region) -> Iterator[str]:
     marks = "".join("^" if step == peak else "-" for step in steps)
     yield f"{'peak':>{margin}} +{marks}"
     rows = [
-        (symbols[id(entry)], f"{entry.buffer.size:,} B", shortened(entry.buffer.name, _NAME_WIDTH))
+        (symbols[id(entry)], f"{part.size:,} B", shortened(part.name, _NAME_WIDTH))
         for entry in named
+        for part in [entry.at(peak).buffer]
     ]
     yield from table(rows, "<><")
 
@@ -67,12 +68,12 @@ def _steps_shown(placement: Placement, region: Region, peak: int) -> list[int]:
     ]
 
 
-def _column(live: Sequence[Entry], symbols: Mapping[int, str], height: int, size: int) -> str:
+def _column(live: Sequence[tuple[Entry, str]], height: int, size: int) -> str:
     """From the bottom up. A cell shows what takes the most of it."""
     cells = [Counter[str]() for _ in range(_ROWS)]
-    edges = {*range(0, size, height), size, *(at for e in live for at in (e.offset, e.end))}
+    edges = {*range(0, size, height), size, *(at for e, _ in live for at in (e.offset, e.end))}
     for start, stop in pairwise(sorted(edges)):
-        found = [symbols[id(entry)] for entry in live if entry.offset <= start < entry.end]
+        found = [symbol for entry, symbol in live if entry.offset <= start < entry.end]
         cells[start // height][_SHARED if found[1:] else found[0] if found else _FREE] += (
             stop - start
         )

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..options import OVERLAPS
-from ..records import Outcome, Plan, Region, Use
-from ..target.memory import Area
+from ..records import Plan, Region, Use
+from ..target.memory import RUNTIME, Area
+from .arena import KERNEL_NAMES, arena_lines, rewrite_lines
 from .board import board_lines
 from .entries import largest_first, live_at, peak_step, shared_bytes
 from .text import counted, printable, shortened, table, wrapped
@@ -17,16 +18,14 @@ _NAME_WIDTH = 48
 
 
 def summary(plan: Plan) -> list[str]:
-    target = plan.target
-    heading = (
-        f"{plan.model_name} on {target.accelerator.name} "
-        f"({target.system_config}, {target.memory_mode})"
-    )
+    heading = f"{plan.model_name} on {plan.target.accelerator.name} ({setting(plan)})"
     if plan.is_precompiled:
         method = "Placed by the compiler that made the file, and checked between its operators"
+    elif plan.rewrite and not plan.rewrite.has_plan:
+        method = "Left to TFLite Micro's own planner, which is replayed here"
     else:
         method = (
-            f"Optimised for {plan.outcome.optimise} with {_cascades(plan.outcome)}; "
+            f"Optimised for {plan.outcome.optimise} with {_cascades(plan)}; "
             f"placed by {printable(plan.options.allocator_name)}; verified"
         )
         if (level := plan.options.optimisation_level) < OVERLAPS:
@@ -35,9 +34,11 @@ def summary(plan: Plan) -> list[str]:
     for region in plan.placement.working:
         if region.size:
             lines += [*_peak(plan, region), ""]
-    if not plan.is_precompiled and plan.outcome.cycles:
+    lines += [*arena_lines(plan), ""]
+    if not plan.is_precompiled and (plan.outcome.cycles or plan.ends[0].stripes or plan.front):
         lines += [*plans_table(plan), ""]
-    if remarks := list(board_lines(plan)):
+    rewrites = (line for text in rewrite_lines(plan) for line in wrapped(text))
+    if remarks := [*rewrites, *board_lines(plan)]:
         lines += [*remarks, ""]
     lines += _totals(plan)
     for note in plan.notes:
@@ -45,10 +46,19 @@ def summary(plan: Plan) -> list[str]:
     return lines
 
 
-def _cascades(outcome: Outcome) -> str:
+def setting(plan: Plan) -> str:
+    target = plan.target
+    if target.has_npu:
+        return f"{target.system_config}, {target.memory_mode}"
+    return f"TFLite Micro with {KERNEL_NAMES[plan.options.kernels_on_cpu]}"
+
+
+def _cascades(plan: Plan) -> str:
+    outcome, has_npu = plan.outcome, plan.target.has_npu
     if not outcome.cascades:
-        return "no cascades"
-    return f"{counted(outcome.cascades, 'cascade')} in {counted(outcome.stripes, 'stripe')}"
+        return "no cascades" if has_npu else "no stripes"
+    spans = counted(outcome.cascades, "cascade" if has_npu else "span")
+    return f"{spans} in {counted(outcome.stripes, 'stripe')}"
 
 
 def _memory_table(plan: Plan) -> list[str]:
@@ -62,6 +72,8 @@ def _memory_table(plan: Plan) -> list[str]:
             rows.append(
                 _row(f"  {label}", share, _capacity(share.used, bank.size) * bool(bank.origin))
             )
+        if RUNTIME in use.types:
+            rows.append(_row(f"  {RUNTIME}", use.types[RUNTIME], ""))
     return table(rows, "<>>>><")
 
 
@@ -113,11 +125,11 @@ def _totals(plan: Plan) -> Iterator[str]:
     npu, cpu = plan.operators["npu"], plan.operators["cpu"]
     yield f"NPU operators = {npu} ({npu / total:.1%})"
     yield f"CPU operators = {cpu} ({cpu / total:.1%})" + (
-        "; --show-cpu-operations says why" if cpu else ""
+        "; --show-cpu-operations says why" if cpu and plan.target.has_npu else ""
     )
     sram = plan.memory[Area.SRAM.value]
     line = f"Total SRAM used {sram.used / 1024:.2f} KiB" + ("" if sram.exact else " (estimate)")
-    if plan.placement.arena.ranges.area is Area.SRAM:
+    if plan.placement.arena.ranges.area is Area.SRAM and plan.target.has_npu:
         line += "; the runtime's own records and kernel scratch come on top"
     yield line
     if plan.is_precompiled and (cycles := plan.outcome.cycles):

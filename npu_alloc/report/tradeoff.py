@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..records import Outcome, Plan
 from ..target.memory import Area
+from .arena import extra_share
 from .text import table
 
 _LABEL_WIDTH = 31
@@ -26,16 +27,23 @@ def plans_table(plan: Plan) -> Iterator[str]:
     for label, outcome in labelled:
         labels.setdefault((outcome.used[sram], outcome.cycles), (outcome, []))[1].append(label)
     title = "Plans (~ estimate)" if plan.front else "Plans (~ estimate; see --sweep)"
-    rows = [[title, sram, f"~{flash}", "Stripes", "~Cycles", "~NPU time", "Slowdown"]]
+    has_npu = plan.target.has_npu
+    prices = ("~Cycles", "~NPU time", "Slowdown") if has_npu else ("Extra ops", "Extra MACs", "")
+    rows = [[title, "~" * (not has_npu) + sram, f"~{flash}", "Stripes", *prices]]
     for outcome, names in sorted(labels.values(), key=lambda pair: pair[0].used[sram]):
         first, *more = _in_lines([name for name in names if name])
-        sizes = outcome.used[sram], outcome.used[flash], outcome.stripes, outcome.cycles or 0
-        time, factor = duration(plan, sizes[-1]), f"{slowdown(plan, outcome):.2f}x"
-        rows.append([first, *(f"{size:,}" for size in sizes), time, factor])
+        sizes = outcome.used[sram], outcome.used[flash], outcome.stripes
+        rows.append([first, *(f"{size:,}" for size in sizes), *_price(plan, outcome)])
         rows += [[line, *[""] * 6] for line in more]
     yield from table(rows, "<>>>>>>")
     if plan.front:
         yield "  To pick a plan, pass its SRAM as --max Sram=SIZE."
+
+
+def _price(plan: Plan, outcome: Outcome) -> tuple[str, str, str]:
+    if outcome.cycles is None:
+        return f"{outcome.extra_operators:,}", f"{outcome.extra_macs:,}", extra_share(plan, outcome)
+    return f"{outcome.cycles:,}", duration(plan, outcome.cycles), f"{slowdown(plan, outcome):.2f}x"
 
 
 def _in_lines(labels: list[str]) -> list[str]:

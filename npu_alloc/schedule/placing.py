@@ -111,15 +111,6 @@ class Placer:
         """For offsets that are known: one tuple for each bank."""
         return placement_of(schedule, self.ranges(schedule), offsets)
 
-    def with_constants(self, placement: Placement, performance: Performance) -> Placement:
-        """Constants are never dead, so LinearAlloc places them whichever allocator is chosen."""
-        steps = len(placement.schedule.steps)
-        regions = tuple(
-            placed(ranges, allocate_linear(ranges.problem, Effort()), steps)
-            for ranges in constant_ranges(placement.schedule, self._target, performance)
-        )
-        return replace(placement, regions=placement.regions + regions)
-
     def _pool(self, working: Working, problem: Problem, spills: bool) -> Pool:
         """Among several banks, one more space stands for weights that are not staged after all."""
         banks, choices = self.demands.banks, working.choices
@@ -163,6 +154,18 @@ def placement_of(
 ) -> Placement:
     pairs = zip(ranges, offsets, strict=True)
     return Placement(schedule, tuple(placed(*pair, len(schedule.steps)) for pair in pairs))
+
+
+def with_constants(
+    placement: Placement, target: Target, performance: Performance, file_bytes: int = 0
+) -> Placement:
+    """Constants are never dead, so LinearAlloc places them whichever allocator is chosen."""
+    steps = len(placement.schedule.steps)
+    regions = tuple(
+        placed(ranges, allocate_linear(ranges.problem, Effort()), steps)
+        for ranges in constant_ranges(placement.schedule, target, performance, file_bytes)
+    )
+    return replace(placement, regions=placement.regions + regions)
 
 
 def bulk(placement: Placement) -> tuple[int, int]:

@@ -23,7 +23,7 @@ from .cascading import choose_cuts, least_peak
 from .lanes import with_lanes
 from .layout import brick_padding, with_bricks
 from .performance import measure
-from .placing import Placer, bulk
+from .placing import Placer, bulk, with_constants
 from .room import usable_sram
 from .runs import Cut, Occupation, Run
 from .staging import with_staged_weights
@@ -234,7 +234,7 @@ class Scheduler:
         )
         charge = performance.cycles + WEIGHT_CHARGE * fetching
         spilled = self._spilled(placement) if len(self._sram_sizes) > 1 else 0
-        placement = self._placer.with_constants(placement, performance)
+        placement = with_constants(placement, target, performance)
         return Proposal(placement, performance, charge, spilled)
 
     def _spilled(self, placement: Placement) -> int:

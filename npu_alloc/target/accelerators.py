@@ -66,4 +66,7 @@ ACCELERATORS = {
     for family, (sizes, facts) in _FAMILIES.items()
     for macs in sizes
 }
+CPU = Accelerator("cpu", 0, 32, 4, "none", "none", is_modelled=True)
+"""A part with no NPU, which is no Ethos-U and so not among them."""
+NAMES = (*ACCELERATORS, CPU.name)
 DEFAULT_ACCELERATOR = "ethos-u55-256"

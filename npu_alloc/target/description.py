@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, fields
 from ..errors import InputError, choose
 from ..files import PathLike
 from ..sizes import parse_size
-from .accelerators import ACCELERATORS, DEFAULT_ACCELERATOR, Accelerator
+from .accelerators import ACCELERATORS, CPU, DEFAULT_ACCELERATOR, NAMES, Accelerator
 from .ini import Configuration, Section
 from .memory import ARENA, CACHE, Area, Bank, MemoryType, Timing, parse_area
 
@@ -42,6 +42,10 @@ class Target:
     files: Configuration = field(compare=False, repr=False)
 
     @property
+    def has_npu(self) -> bool:
+        return self.accelerator != CPU
+
+    @property
     def has_dedicated_cache(self) -> bool:
         """Whether SRAM belongs to the NPU alone. This goes by ports, never by the mode's name."""
         return self.arena_area is not Area.SRAM
@@ -68,8 +72,11 @@ def load_target(
     memory_mode: str | None = None,
     arena_cache_size: int | str | None = None,
 ) -> Target:
-    """Resolve the target from the values of Vela's flags of the same names."""
-    accelerator = ACCELERATORS[choose(accelerator_config, ACCELERATORS, "accelerator")]
+    """Resolve the target from the values of Vela's flags of the same names. The middle three
+    describe an NPU's memories, so "cpu" ignores them."""
+    if (name := choose(accelerator_config, NAMES, "accelerator")) == CPU.name:
+        return _without_npu(None if arena_cache_size is None else parse_size(arena_cache_size))
+    accelerator = ACCELERATORS[name]
     files = Configuration([config] if isinstance(config, str | os.PathLike) else config)
     return _resolve(accelerator, files, system_config, memory_mode, arena_cache_size)
 
@@ -78,12 +85,27 @@ def other_memory_modes(target: Target) -> list[Target]:
     """One for each other way in which its files and its system can lay the memories out."""
     accelerator = target.accelerator
     found = {(target.const_area, target.arena_area): target}
-    for name in target.files.names("Memory_Mode"):
+    for name in target.files.names("Memory_Mode") if target.has_npu else ():
         with suppress(InputError):
             other = _resolve(accelerator, target.files, target.system_config, name, None)
             if accelerator.can_have_dedicated_cache or not other.has_dedicated_cache:
                 found.setdefault((other.const_area, other.arena_area), other)
     return list(found.values())[1:]
+
+
+def _without_npu(arena_size: int | None) -> Target:
+    return Target(
+        accelerator=CPU,
+        system_config=CPU.default_system_config,
+        memory_mode=CPU.default_memory_mode,
+        const_area=Area.OFF_CHIP_FLASH,
+        arena_area=Area.SRAM,
+        arena_cache_size=arena_size,
+        constants_occupy_sram=False,
+        core_clock_hz=1.0,
+        timing={Area.SRAM: Timing()},
+        files=Configuration(()),
+    )
 
 
 def _resolve(

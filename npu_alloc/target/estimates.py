@@ -68,3 +68,9 @@ def description_bytes(tensor: Tensor) -> int:
     """What the file says about a tensor, with its share of the operators' records."""
     pairs = len(tensor.quantization.scales) if tensor.quantization else 0
     return 128 + len(tensor.name) + 12 * pairs
+
+
+def patch_bytes(tensors: int, extra_operators: int) -> int:
+    """What a plan for a part with no NPU adds to the original's file: lists of the tensors and
+    their buffers, and for each new operator its own table and its output's."""
+    return 176 + 8 * tensors + 260 * extra_operators

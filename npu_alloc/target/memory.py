@@ -13,6 +13,8 @@ BRICK_CHANNELS = 16
 MAX_ALIGNMENT = 65536
 ENGINES = "CPU", "NPU"
 ARENA, CACHE = "arena", "cache"
+RUNTIME = "Runtime"
+"""What reports list TFLite Micro's own share of the arena as, beside the memory types."""
 
 
 class Area(Enum):

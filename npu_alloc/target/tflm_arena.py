@@ -56,12 +56,6 @@ def arena_of(model: Model, kernels: str) -> ArenaSize:
     )
 
 
-def runtime_bytes(compiled: Model, planned: int) -> int:
-    """For a model as it is written, whose plan takes `planned` bytes."""
-    arena = arena_of(compiled, ANY)
-    return arena.total - min(planned, arena.planned)
-
-
 class _Replay:
     """What the head has in every build."""
 

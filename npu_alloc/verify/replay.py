@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from tflite_frontend.graph import DataType
+from tflite_frontend.graph import DataType, Operator, Tensor
 from tflite_frontend.operations import Engine, Operation, View
 from tflite_frontend.passes import Pass
 
@@ -106,8 +107,31 @@ class _Replay:
         written = {access.tensor for access in writes}
         self._expect([read for read in reads if read.tensor in written], item.name)
         reads = [read for read in reads if read.tensor not in written]
-        self._step(item.name, reads, writes, in_place)
-        self._expect(writes, f"whatever follows {item.name}")
+        if not self._copies_onto_itself(item, reads, writes):
+            self._step(item.name, reads, writes, in_place)
+        self._expect(self._whole(written), f"whatever follows {item.name}")
+
+    def _copies_onto_itself(self, item: Pass, reads: list[Access], writes: list[Access]) -> bool:
+        """Runs a SLICE or a CONCATENATION of which some part is in its place already."""
+        program, homes = self._schedule.program, self._shadow.homes
+        if not item.stock or len(writes) != 1:
+            return False
+        (write,), moves = writes, list(_moves(item.stock, program.tensors))
+        stays = [
+            (home := homes.get(program.owner(source))) is not None
+            and home.address + start == homes[write.tensor].address + landing
+            for source, start, landing, _ in moves
+        ]
+        if not any(stays):
+            return False
+        copied = [
+            replace(write, pattern=(), cells=write.cells[landing : landing + size])
+            for (_, _, landing, size), is_there in zip(moves, stays, strict=True)
+            if not is_there
+        ]
+        self._step(item.name, reads, copied, in_place=False)
+        self._shadow.inherited[write.tensor] = write.cells.copy()
+        return True
 
     def _whole(self, tensors: Iterable[int]) -> list[Access]:
         return [a for t in tensors for a in self._shadow.whole(t)]
@@ -121,7 +145,7 @@ class _Replay:
                 is_safe = in_place and read.pattern == write.pattern
                 if not is_safe and np.may_share_memory(read.cells, write.cells):
                     write.cells[...] = UNWRITTEN
-                    if (read.cells != read.tag).any():
+                    if read.strangers().size:
                         source = self._shadow.describe(read.tag)
                         raise VerificationError(
                             "in place", f"{name} writes over its input {source}"
@@ -131,14 +155,42 @@ class _Replay:
     def _store(self, writes: list[Access]) -> None:
         for write in writes:
             write.cells[...] = write.tag
+            self._shadow.inherited.pop(write.tensor, None)
 
     def _expect(self, reads: list[Access], reader: str) -> None:
         for read in reads:
-            wrong = read.cells != read.tag
-            if wrong.any():
+            if (strangers := read.strangers()).size:
                 wanted = self._shadow.describe(read.tag)
-                found = self._shadow.describe(int(read.cells[wrong][0]))
+                found = self._shadow.describe(int(strangers[0]))
                 raise VerificationError("replay", f"{reader} needs {wanted} but finds {found}")
+
+
+def _moves(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int, int]]:
+    """For an operator that only copies runs of bytes: each one's tensor, where it starts in that
+    and in the output, and its length."""
+    operands, result = [tensors[index] for index in op.present_inputs], tensors[op.outputs[0]]
+    if op.kind == "SLICE" and len(operands) == 3 and operands[1].is_constant:
+        source, operands = operands[0], operands[:1]
+        pairs = zip(tensors[op.present_inputs[1]].values().tolist(), result.shape, strict=False)
+        box = tuple(slice(start, start + size) for start, size in pairs)
+        taken = np.arange(source.elements, dtype=np.int32).reshape(source.shape)[box].ravel()
+        is_one_run = 0 < result.elements == taken.size == taken[-1] - taken[0] + 1
+        starts = [int(taken[0]) * source.dtype.bits // 8] if is_one_run else []
+    elif op.kind == "CONCATENATION":
+        is_plain = op.options.get("fused_activation_function", "NONE") == "NONE"
+        has_one_lap = set(result.shape[: op.options.get("axis", 0)]) <= {1}
+        starts = [0] * len(operands) * (is_plain and has_one_lap)
+    else:
+        return
+    encodings = {
+        (t.dtype, t.quantization and (t.quantization.scales, t.quantization.zero_points))
+        for t in (result, *operands)
+    }
+    landing = 0
+    for index, start in zip(op.present_inputs, starts * (len(encodings) == 1), strict=False):
+        size = min(tensors[index].size_bytes, result.size_bytes)
+        yield index, start, landing, size
+        landing += size
 
 
 def _rows_read(operation: Operation, view: View, start: int, stop: int) -> tuple[int, int]:

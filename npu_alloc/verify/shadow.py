@@ -1,7 +1,8 @@
 """Shadow memory: for each byte that a run may write, a tag that says whose data it holds.
 
 A tensor's address fixes which element a byte is, except in a rolling buffer, where it also
-depends on the lap. So one tag for each tensor and lap tells every value from every other.
+depends on the lap. So one tag for each tensor and lap tells every value from every other. A tensor
+that is part of another, or made of others, has their tags instead.
 """
 
 from __future__ import annotations
@@ -30,6 +31,14 @@ class Access:
     """Equal for two accesses only if each element has the same address in both."""
     cells: NDArray[Any]
     """The tags of the bytes that it touches."""
+    inherited: NDArray[Any] | None = None
+    """For a tensor that was copied onto itself: the tags that those bytes had, and must keep."""
+
+    def strangers(self) -> NDArray[Any]:
+        """The tags that a read finds but should not."""
+        wanted = self.tag if self.inherited is None else self.inherited
+        found: NDArray[Any] = self.cells[self.cells != wanted]
+        return found
 
 
 class Shadow:
@@ -37,6 +46,7 @@ class Shadow:
         self.homes = homes(placement, permanent=False)
         self._memory = {r.ranges.bank.name: np.zeros(r.size, np.uint32) for r in placement.working}
         self._tags: dict[tuple[int, int], int] = {}
+        self.inherited: dict[int, NDArray[Any]] = {}
 
     def describe(self, tag: int) -> str:
         if tag == UNWRITTEN:
@@ -108,7 +118,7 @@ class Shadow:
         steps = tuple(stride for n, stride in zip(shape, strides, strict=True) if n > 1)
         pattern = (home.bank.name, home.slot.layout, address, shape, steps)
         tag = self._tags.setdefault((tensor, lap), len(self._tags) + 1)
-        return Access(tensor, tag, pattern, cells)
+        return Access(tensor, tag, pattern, cells, self.inherited.get(tensor))
 
 
 def _corner(home: Home, view: View, is_write: bool) -> tuple[int, int, int]:

@@ -97,19 +97,23 @@ def check_storage(placement: Placement, claims: Sequence[Claim], cpu_alignment: 
     for claim in claims:
         padding[claim.tensor] = max(padding[claim.tensor], int(claim.rule.padding or 0))
     needs: Counter[tuple[str, int]] = Counter()
+    busy: dict[tuple[str, int], set[int]] = defaultdict(set)
     for tensor, sharer in working.items():
         key = sharer.bank.name, sharer.slot.buffer
+        busy[key] |= uses[tensor]
+        if tensor in program.state:
+            busy[key] |= {0, len(schedule.steps) - 1}
         needs[key] = max(needs[key], sharer.slot.offset + sharer.size_bytes + padding[tensor])
-    for tensor, steps in uses.items():
+    for tensor in [tensor for tensor, steps in uses.items() if steps]:
         record = program.tensors[tensor]
         home = (constants if record.is_constant else working).get(tensor)
         if home is None:
-            if record.size_bytes and tensor not in external:
+            is_runtimes = record.is_variable and tensor in program.unplanned
+            if record.size_bytes and tensor not in external and not is_runtimes:
                 raise VerificationError("storage", f"{record.name!r} is used but has no buffer")
         elif not record.is_constant:
-            if tensor in program.state:
-                steps = {0, len(schedule.steps) - 1, *steps}
-            _check_extent(home, needs[home.bank.name, home.slot.buffer], steps)
+            key = home.bank.name, home.slot.buffer
+            _check_extent(home, needs[key], busy[key])
             spans = home.buffer.lifetime
             if any(runtime_steps[span.start] != runtime_steps[span.stop] for span in spans):
                 _check_visible(home, cpu_alignment, home.bank.name in sent[tensor])
@@ -118,7 +122,7 @@ def check_storage(placement: Placement, claims: Sequence[Claim], cpu_alignment: 
 def _check_extent(home: Home, need: int, steps: set[int]) -> None:
     """Too little is a fault; too much would make the lower bound a false claim.
 
-    `need` is that of the largest of the tensors that take turns in the buffer.
+    `need` and `steps` are for all the tensors that the buffer holds.
     """
     name, buffer = home.tensor.name, home.buffer
     if not 0 <= buffer.size - need < 16:

@@ -10,14 +10,13 @@ from tflite_frontend.errors import damaged
 from tflite_frontend.graph import DataType, Model, Operator, Signature, Subgraph, Tensor
 from tflite_frontend.offline_plan import with_offline_plan
 from tflite_frontend.operations import Engine
-from tflite_frontend.operators import traits
+from tflite_frontend.operators import renumbered
 from tflite_frontend.passes import Pass
 
-from ...allocators.problem import Interval, union
-from ...records import Plan, Purpose
-from ...sizes import round_up
+from ...records import Plan
 from ...target.memory import BUFFER_ALIGNMENT
 from ...version import VERSION
+from ..subgraph import SubgraphWriter
 
 _OPTIONS = b"\x01\x04\x01"  # The integer 1 as a FlexBuffer. The kernel refuses anything else.
 
@@ -87,26 +86,15 @@ def build_container(
     return Container(with_offline_plan(model, offsets), stretches, originals, indices)
 
 
-class _SubgraphBuilder:
+class _SubgraphBuilder(SubgraphWriter):
     """Takes in a tensor when something first names it, so those that nothing uses are dropped."""
 
     def __init__(self, plan: Plan, number: int, constants: bytes) -> None:
-        original, placement = plan.model, plan.placement
-        self.graph = original.subgraphs[number]
-        self.first_id = original.first_tensor_id(number)
-        self.offsets: list[int] = []
-        self._program = placement.schedule.program
-        self._placement = placement
+        super().__init__(plan.model, plan.placement, plan.terms, number)
         self._target = plan.target
         self._constants = constants
-        self._tensors: list[Tensor] = []
-        self.indices: dict[int, int] = {}
         self._unfinished: dict[int, int] = {}
-        self._operators: list[Operator] = []
         self._shared: tuple[int, ...] = ()
-        owners = {self._program.owner(tensor) for tensor in plan.terms.preserved}
-        lasting = sorted(owners - self._program.state) if not number else []
-        self._preserved = [tensor for tensor in lasting if self._offset(tensor) is not None]
         self._inputs, self._outputs = self._own(self.graph.inputs), self._own(self.graph.outputs)
 
     def finish(self) -> Subgraph:
@@ -114,14 +102,9 @@ class _SubgraphBuilder:
         return Subgraph(self.graph.name, tensors, operators, self._inputs, self._outputs)
 
     def index_of(self, tensor: int) -> int:
-        """From a tensor's id to its index in the new subgraph."""
         if tensor not in self.indices:
             record = self._program.tensors[tensor]
-            offset = self._offset(tensor)
-            if offset is None:
-                # An LSTM's intermediates hold no data, but the runtime would find them room.
-                offset = 0 if self._program.needs_arena(tensor) else -1
-            self.indices[tensor] = self._add(record, offset)
+            self.indices[tensor] = self._add(record, self._listed_offset(tensor))
         return self.indices[tensor]
 
     def ends(self, parts: Sequence[Stretch]) -> list[_Ends]:
@@ -154,6 +137,7 @@ class _SubgraphBuilder:
     def add_stream(self, ends: _Ends, payload: bytes) -> None:
         if not self._shared:
             self._shared = self._add_regions()
+            self._scratch = self._shared[1]
         name = f"ethos_u_command_stream_{len(self._operators)}"
         stream = self._add(Tensor(name, (len(payload),), DataType.UINT8, data=payload), -1)
         inputs = [
@@ -173,61 +157,7 @@ class _SubgraphBuilder:
 
     def add_operator(self, position: int) -> None:
         op = self.graph.operators[position]
-        inputs = (None if index is None else self._own([index])[0] for index in op.inputs)
-        self._operators.append(
-            replace(
-                op,
-                inputs=tuple(inputs),
-                outputs=self._own(op.outputs),
-                intermediates=self._own(op.intermediates),
-            )
-        )
-
-    def hold(self) -> None:
-        """Keep the runtime from lending lasting bytes to a kernel as scratch.
-
-        It takes a tensor to be dead after its last reader, and knows nothing of reserved bytes.
-        The scratch tensor covers the whole arena until the last ethos-u operator. Beyond that, a
-        RESHAPE onto itself at the very end reads those bytes, and does no work.
-        """
-        risky = [at for at, op in enumerate(self._operators) if traits(op.kind).may_take_scratch]
-        rest = self._operators[risky[-1] :] if risky else []
-        if not rest or (self._shared and self._shared[1] in rest[0].inputs):
-            return
-        held = {i for op in rest for i in op.present_inputs + op.outputs} | set(self._outputs)
-        for tensor in sorted(self._program.state):
-            offset, record = self._offset(tensor), self._program.tensors[tensor]
-            if offset is not None and self.indices.get(tensor) not in held:
-                self._hold_bytes(record.name, offset, record.size_bytes)
-        for tensor in self._preserved:
-            if self.index_of(tensor) not in held:
-                self._read_in_place(self.index_of(tensor))
-        arena = self._placement.arena
-        columns = arena.ranges.problem.buffers, arena.ranges.purposes, arena.offsets
-        for span in union(
-            Interval(start, start + buffer.size)
-            for buffer, purpose, start in zip(*columns, strict=True)
-            if purpose is Purpose.RESERVED
-        ):
-            self._hold_bytes(f"reserved_{span.start}", span.start, span.stop - span.start)
-
-    def span_arena(self) -> None:
-        """Where no tensor ends at its top, one that nothing uses makes the runtime take it all."""
-        arena = self._placement.arena
-        tensors, slots = self._program.tensors, arena.ranges.slots
-        ends = (arena.offsets[slot.buffer] + tensors[t].size_bytes for t, slot in slots.items())
-        if not self._shared and round_up(max(ends, default=0), BUFFER_ALIGNMENT) < arena.size:
-            self._add(Tensor("arena", (arena.size,), DataType.UINT8), 0)
-
-    def _hold_bytes(self, name: str, offset: int, size: int) -> None:
-        """A tensor that nothing makes is live from the start."""
-        self._read_in_place(self._add(Tensor(f"{name}/bytes", (size,), DataType.INT8), offset))
-
-    def _read_in_place(self, source: int) -> None:
-        record = self._tensors[source]
-        kept = Tensor(f"{record.name}/kept", (record.elements,), record.dtype, record.quantization)
-        result, options = self._add(kept, self.offsets[source]), {"new_shape": kept.shape}
-        self._operators.append(Operator("RESHAPE", (source,), (result,), options, "ReshapeOptions"))
+        self._operators.append(renumbered(op, lambda index: self.index_of(self.first_id + index)))
 
     def _output(self, tensor: int, is_unfinished: bool) -> int:
         """A tensor of the file has one maker, so until its last the bytes go by other names."""
@@ -265,24 +195,14 @@ class _SubgraphBuilder:
     def _own(self, indices: Iterable[int]) -> tuple[int, ...]:
         return tuple(self.index_of(self.first_id + index) for index in indices)
 
-    def _offset(self, tensor: int) -> int | None:
-        arena = self._placement.arena
-        slot = arena.ranges.slots.get(self._program.owner(tensor))
-        return None if slot is None else arena.offsets[slot.buffer] + slot.offset
-
-    def _add(self, tensor: Tensor, offset: int) -> int:
-        self._tensors.append(tensor)
-        self.offsets.append(offset)
-        return len(self._tensors) - 1
-
 
 def _signature(signature: Signature, builders: Sequence[_SubgraphBuilder]) -> Signature:
-    def renumbered(names: Iterable[tuple[str, int]]) -> Iterable[tuple[str, int]]:
+    def moved(names: Iterable[tuple[str, int]]) -> Iterable[tuple[str, int]]:
         for name, index in names:
             builder = builders[signature.subgraph] if signature.subgraph < len(builders) else None
             if builder is None or index not in builder.graph.inputs + builder.graph.outputs:
                 raise damaged(f"signature {signature.key!r} has no input or output for {name!r}")
             yield name, builder.index_of(builder.first_id + index)
 
-    inputs, outputs = (tuple(renumbered(names)) for names in (signature.inputs, signature.outputs))
+    inputs, outputs = (tuple(moved(names)) for names in (signature.inputs, signature.outputs))
     return replace(signature, inputs=inputs, outputs=outputs)

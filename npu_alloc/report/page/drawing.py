@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, product
 from typing import Any
 
-from ...allocators.problem import Offsets, Problem
+from ...allocators.problem import Buffer, Offsets, Problem
 from ...records import Outcome, Plan, Purpose, Region
-from ...target.memory import Area
+from ...target.memory import RUNTIME, Area
 from ..entries import Entry, entries, own_sram, peak_step, storage, time_axis
 from ..text import printable
 
@@ -46,6 +46,7 @@ def drawing_data(plan: Plan, front: Sequence[Outcome]) -> dict[str, Any]:
         "peak": peak_step(placement),
         "limit": _limit(plan, placement.sram),
         "memories": [_memory(plan, region, edges) for region in regions],
+        "macs": plan.rewrite and plan.rewrite.macs,
         "front": [_point(outcome) for outcome in front],
         "plan": _point(plan.outcome),
     }
@@ -62,7 +63,11 @@ def _limit(plan: Plan, region: Region) -> dict[str, Any] | None:
         plan.target.arena_cache_size: "arena cache size",
         plan.options.budget(Area.SRAM.value): "budget",
     }
-    return {"bytes": limit, "name": names.get(limit, "size")}
+    name = names.get(limit, "size")
+    if runtime := plan.memory[Area.SRAM.value].types.get(RUNTIME):
+        left = max(limit - runtime.used, 0)
+        return {"bytes": left, "name": f"{name}, less the runtime's share", "whole": [limit, name]}
+    return {"bytes": limit, "name": name}
 
 
 def _memory(plan: Plan, region: Region, edges: Sequence[int]) -> dict[str, Any]:
@@ -94,7 +99,15 @@ def _buffer(entry: Entry, edges: Sequence[int], is_constant: bool) -> dict[str, 
             for tensor, slot in entry.tensors
             if not is_constant
         ],
-    }
+    } | windows_of(entry.buffer, edges)
+
+
+def windows_of(buffer: Buffer, edges: Sequence[int] | Mapping[int, int]) -> dict[str, Any]:
+    windows = [
+        [edges[w.steps.start], edges[w.steps.stop], w.held.start, w.held.stop - w.held.start]
+        for w in buffer.windows
+    ]
+    return {"windows": windows} if windows else {}
 
 
 def shared_parts(
@@ -116,7 +129,7 @@ def _point(outcome: Outcome) -> dict[str, Any]:
     others = {area: size for area, size in outcome.used.items() if area != Area.SRAM.value}
     return {
         "sram": outcome.used[Area.SRAM.value],
-        "cycles": outcome.cycles,
+        "cost": outcome.extra_macs if outcome.cycles is None else outcome.cycles,
         "stripes": outcome.stripes,
         "others": others,
     }

@@ -1,10 +1,13 @@
-// Bytes against cycles.
+// Bytes against cycles or, with no NPU, against extra MACs.
 
-function describePoint({ sram, cycles, stripes, others }) {
-  const slowdown = cycles / Math.max(data.front.at(-1).cycles, 1);
+function describePoint({ sram, cost, stripes, others }) {
+  const slowdown = cost / Math.max(data.front.at(-1).cost, 1);
+  const [price, share] = data.macs === null
+    ? [`~${number(cost)} cycles`, `${slowdown.toFixed(2)} times the fastest plan's`]
+    : [`${number(cost)} extra MACs`, `${(100 * cost / Math.max(data.macs, 1)).toFixed(1)}% more`];
   return [
-    `${bytes(sram)} of SRAM, ~${number(cycles)} cycles`,
-    `${slowdown.toFixed(2)} times the fastest plan's, in ${number(stripes)} stripes`,
+    `${bytes(sram)} of SRAM, ${price}`,
+    `${share}, in ${number(stripes)} stripes`,
     ...Object.entries(others).map(([area, size]) => `${area} ~${bytes(size)}`),
     `Take it with --optimise Performance --max Sram=${sram}`,
   ];
@@ -18,8 +21,8 @@ function extentOf(values) {
 
 function paintFront(plot, chosen) {
   const points = [...data.front, data.plan];
-  const [across, up] = ["sram", "cycles"].map((key) => extentOf(points.map((p) => p[key])));
-  const place = (point) => [plot.x(point.sram), plot.y(point.cycles)];
+  const [across, up] = ["sram", "cost"].map((key) => extentOf(points.map((p) => p[key])));
+  const place = (point) => [plot.x(point.sram), plot.y(point.cost)];
   const circle = (point, radius, colour, isFull) => {
     const style = { fillStyle: palette[colour], strokeStyle: palette[colour], lineWidth: 2 };
     const pen = Object.assign(plot.pen, style);
@@ -29,12 +32,13 @@ function paintFront(plot, chosen) {
     else pen.stroke();
   };
   plot.draw(across, up, (value) => [bytes(value), value], () => {
-    plot.corner("~cycles", "faint");
-    if (data.limit && across.start < data.limit.bytes && data.limit.bytes < across.stop) {
-      const x = plot.x(data.limit.bytes);
+    plot.corner(data.macs === null ? "~cycles" : "extra MACs", "faint");
+    const [limit, name] = data.limit?.whole ?? [data.limit?.bytes, data.limit?.name];
+    if (across.start < limit && limit < across.stop) {
+      const x = plot.x(limit);
       plot.line(x, MARGIN.top, x, MARGIN.top + plot.height, "peak", 1.5, [6, 4]);
       const side = x > MARGIN.left + plot.width / 2 ? "right" : "left";
-      plot.caption(data.limit.name, x + (side === "left" ? 6 : -6), MARGIN.top + 18, "peak", side);
+      plot.caption(name, x + (side === "left" ? 6 : -6), MARGIN.top + 18, "peak", side);
     }
     data.front.slice(1).forEach((point, n) => {
       const [[x0, y0], [x1, y1]] = [place(data.front[n]), place(point)];
@@ -51,8 +55,8 @@ function startFront(canvas) {
   const plot = new Plot(canvas, () => paintFront(plot, chosen));
   const nearest = (event) => {
     const at = plot.at(event);
-    const distance = ({ sram, cycles }) =>
-      Math.hypot(plot.x(sram) - plot.x(at[0]), plot.y(cycles) - plot.y(at[1]));
+    const distance = ({ sram, cost }) =>
+      Math.hypot(plot.x(sram) - plot.x(at[0]), plot.y(cost) - plot.y(at[1]));
     return at && data.front.reduce((a, b) => (distance(b) < distance(a) ? b : a));
   };
   const choose = (point) => {

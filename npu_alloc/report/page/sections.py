@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 from ...findings import Comparison, Explanation, Verdict
 from ...layers import Layer
 from ...records import Outcome, Plan
+from ..arena import arena_remarks, arena_rows, extra_share, rewrite_lines
 from ..explanation import advice_heading, headline, in_vain, next_peaks, parts_of, result_of
+from ..summary import setting
 from ..text import counted, shortened
 from ..tradeoff import duration
 from ..verdicts import COLUMNS, LEGEND, figure, rows_of
@@ -38,13 +40,13 @@ _WORDING = Wording(
 def body_of(verdict: Verdict, front: Sequence[Outcome]) -> Html:
     plan, found, target = verdict.plan, verdict.explanation, verdict.plan.target
     how = "compiled already" if plan.is_precompiled else f"optimised for {plan.outcome.optimise}"
-    line = f"{target.accelerator.name}, {target.system_config}, {target.memory_mode}; {how}"
-    drawn = address_map(_WORDING), buffer_table(_WORDING), _front(front)
+    line = f"{target.accelerator.name}, {setting(plan)}; {how}"
+    drawn = address_map(_WORDING), buffer_table(_WORDING), _front(plan, front)
     return frame(
         (plan.model_name, line),
         _figures(plan),
         [(tag("strong", excess.message), _list(excess.causes)) for excess in verdict.excesses],
-        [*drawn, _difference(verdict, verdict.comparison)],
+        [*drawn, _arena(plan), _difference(verdict, verdict.comparison)],
         [*(_explanation(plan, found) if found else ()), _notes(verdict)],
         remark=" ~ marks an estimate.",
     )
@@ -59,10 +61,23 @@ def _figures(plan: Plan) -> Iterator[Html]:
         yield tile(area, f"{figure(use.used, use.exact)} B", remark)
     if (cycles := plan.outcome.cycles) is not None:
         yield tile("NPU cycles", f"~{cycles:,}", duration(plan, cycles, "~"))
-    yield tile(
-        "On the CPU",
-        counted(plan.operators["cpu"], "operator"),
-        f"{plan.operators['npu']:,} on the NPU",
+    others = f"{plan.operators['npu']:,} on the NPU"
+    if plan.rewrite:
+        yield tile("Extra MACs", extra_share(plan, plan.outcome), f"{plan.outcome.extra_macs:,}")
+        others = f"{plan.outcome.extra_operators:,} more for stripes"
+    yield tile("On the CPU", counted(plan.operators["cpu"], "operator"), others)
+
+
+def _arena(plan: Plan) -> Content:
+    if not plan.arena:
+        return None
+    columns, *rows = arena_rows(plan, plan.arena)
+    texts = (*arena_remarks(plan.arena), *rewrite_lines(plan))
+    return section(
+        "TFLite Micro's whole arena",
+        grid(columns, rows, "<" + ">" * (len(columns) - 2) + "<"),
+        *(tag("p", text, class_="faint") for text in texts),
+        id="arena",
     )
 
 
@@ -111,14 +126,15 @@ def _explanation(plan: Plan, found: Explanation) -> Iterator[Html]:
         )
 
 
-def _front(front: Sequence[Outcome]) -> Content:
+def _front(plan: Plan, front: Sequence[Outcome]) -> Content:
+    cost = "cycles" if plan.target.has_npu else "MACs"
     if len(front) < 2:
         text = "The smallest plan that was found is also the fastest."
-        return section("Bytes against cycles", tag("p", text)) if front else None
+        return section(f"Bytes against {cost}", tag("p", text)) if front else None
     text = "Each point is a plan that no other beats in both. The ring is this plan."
-    drawn = canvas("front", "SRAM against cycles; the arrows go from plan to plan")
+    drawn = canvas("front", f"SRAM against {cost}; the arrows go from plan to plan")
     told = tag("p", text, id="point", aria_live="polite", class_="faint")
-    return section("Bytes against cycles", drawn, told)
+    return section(f"Bytes against {cost}", drawn, told)
 
 
 def _difference(verdict: Verdict, comparison: Comparison | None) -> Content:
@@ -155,6 +171,7 @@ def _notes(verdict: Verdict) -> Content:
     found, plan = verdict.explanation, verdict.plan
     texts = [*verdict.warnings, *verdict.notes, *plan.notes, *(found.notes if found else ())]
     on_cpu = [f"{operator.name}: {operator.reason}" for operator in plan.cpu_operators]
+    on_cpu *= plan.target.has_npu
     summary = tag("summary", f"Why the CPU runs {counted(len(on_cpu), 'operator')}")
     details = tag("details", summary, _list(on_cpu)) if on_cpu else None
     return section("Notes", _list(texts), details) if texts or on_cpu else None

@@ -9,7 +9,7 @@ from ...allocators.problem import Buffer, Interval
 from ...problems.solution import Solution
 from ..solution import figures, method, notes, peak, shortfall
 from ..text import counted, printable, shortened
-from .drawing import shared_parts
+from .drawing import shared_parts, windows_of
 from .frame import Wording, address_map, amounts, buffer_table, frame, section, tile
 from .markup import Html, tag
 
@@ -85,10 +85,6 @@ def solution_data(solution: Solution) -> dict[str, Any]:
 
 def _buffer(buffer: Buffer, offset: int, kind: str, edges: dict[int, int]) -> dict[str, Any]:
     spans = [[edges[span.start], edges[span.stop]] for span in buffer.lifetime]
-    windows = [
-        [edges[w.steps.start], edges[w.steps.stop], w.held.start, w.held.stop - w.held.start]
-        for w in buffer.windows
-    ]
     return {
         "name": printable(buffer.name),
         "purpose": _WORDING.kinds[kind],
@@ -97,4 +93,4 @@ def _buffer(buffer: Buffer, offset: int, kind: str, edges: dict[int, int]) -> di
         "size": buffer.size,
         "spans": spans or [[0, 0]],
         "tensors": [],
-    } | ({"windows": windows} if windows else {})
+    } | windows_of(buffer, edges)

@@ -29,7 +29,7 @@ from .arithmetic import (
 )
 from .context import Context, require_images
 from .operand import Operand
-from .windows import emit_windowed, operator_window, padded, same_padding, strides_of
+from .windows import emit_windowed, operator_window, padded, strides_of
 
 Weights = NDArray[np.int16]
 """[output channel, row, column, input channel], with the zero point subtracted."""
@@ -96,7 +96,7 @@ def lower_transposed_convolution(context: Context) -> None:
             "its strides must be 1x1 or 2x2, or 2 along an input's only long axis",
         )
         is_same = context.option("padding") == "SAME"
-        cropped = same_padding(outputs, Slide(size, stride)) // 2 if is_same else 0
+        cropped = Slide(size, stride).same_padding(outputs) // 2 if is_same else 0
         slides.append(padded(Slide(size), size - 1 - cropped, inputs * factor, outputs))
     window = Window(slides[0], slides[1], Upscale.ZEROS if factor == 2 else None)
     records, fields = _scaling(context, 3, source, result, scales)

@@ -17,12 +17,6 @@ _Part = tuple[slice, slice, Slide]
 """One operation's inputs and outputs along an axis, and its kernel."""
 
 
-def same_padding(size: int, slide: Slide) -> int:
-    """The total that SAME adds to an axis. An odd one goes to the end."""
-    outputs = -(-size // slide.stride)
-    return max((outputs - 1) * slide.stride + slide.extent - size, 0)
-
-
 def strides_of(context: Context) -> tuple[int, int]:
     strides = context.option("stride_h"), context.option("stride_w")
     require(min(strides) > 0, "its strides must be positive")
@@ -42,7 +36,7 @@ def operator_window(
         require(min(kernel.size, kernel.dilation) > 0, "its kernel is empty")
         slide = replace(kernel, stride=stride)
         size = source.shape[axis] + before + after
-        own = same_padding(size, slide) if context.option("padding") == "SAME" else 0
+        own = slide.same_padding(size) if context.option("padding") == "SAME" else 0
         require(
             result.shape[axis] == (size + own - slide.extent) // stride + 1,
             "its output shape does not follow from its kernel, strides and padding",

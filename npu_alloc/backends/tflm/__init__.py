@@ -1,0 +1,1 @@
+"""Writes a model that stock TFLite Micro runs on a CPU."""

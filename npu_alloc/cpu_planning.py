@@ -1,0 +1,176 @@
+"""The flow for a part with no NPU, where a plan is judged by TFLite Micro's whole arena."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from tflite_frontend.graph import Model
+from tflite_frontend.offline_plan import read_offline_plan
+
+from .constraints.terms import Terms
+from .errors import DoesNotFitError, InputError, located
+from .figures import memory_figures
+from .notes import missing_kernels, notes_on_sizes
+from .options import PERFORMANCE, SIZE, Options
+from .records import Arena, Outcome, Performance, Placement, Plan, Rewrite, Striped
+from .schedule.cpu.tradeoff import Candidate, CpuTradeOff, macs_by_subgraph
+from .schedule.placing import with_constants
+from .schedule.room import capacity
+from .shortfalls import search_notes
+from .target.description import Target
+from .target.estimates import patch_bytes
+from .target.lowering.on_cpu import lower_for_cpu
+from .target.memory import Area
+from .target.tflm_arena import arena_of
+from .target.tflm_builds import ANY, KERNELS
+from .verify import verify
+from .verify.rewrites import check_rewrite
+from .verify.same_rows import check_same_rows
+
+_NOTHING_ON_AN_NPU = Performance((), 0)
+
+
+class CpuPlanner:
+    def __init__(
+        self, name: str, model: Model, terms: Terms, target: Target, options: Options
+    ) -> None:
+        if further := [bank for bank in terms.banks if not bank.is_arena]:
+            raise InputError(
+                f"{further[0].origin}: with no NPU, TFLite Micro has its arena and no other "
+                f"memory. Remove {further[0].name}."
+            )
+        self._name, self._model, self._terms = name, model, terms
+        self._target, self._options = target, options
+        self._lowered = lower_for_cpu(model, terms.fixed, terms.preserved)
+        with located(name):
+            self._trade_off = CpuTradeOff(model, self._lowered.program, terms, target, options)
+            self._smallest = self._trade_off.smallest
+        arena, size = terms.arena, self._smallest.size
+        if arena.size is not None and size > arena.size:
+            raise DoesNotFitError(
+                f"no plan found that fits the memories: {arena.sized_by} gives {arena.name} "
+                f"{arena.size:,} B, and the smallest plan needs an estimated {size:,} B, of which "
+                f"{self._smallest.arena.planned:,} B are planned. Raise that size."
+            )
+
+    def smallest(self) -> tuple[Placement, Outcome]:
+        self._verify([self._smallest])
+        return self._placement(self._smallest), self._outcome(SIZE, self._smallest)
+
+    def plan(self, tell: Callable[[str], None]) -> Plan:
+        trade_off, model, options = self._trade_off, self._model, self._options
+        limit = capacity(Area.SRAM, self._terms.banks, self._target, options)
+        strategies = self._strategies(limit)
+        strategy = options.optimise or (SIZE if limit is None else PERFORMANCE)
+        other = SIZE if strategy == PERFORMANCE else PERFORMANCE
+        ends = self._smallest, trade_off.fastest
+        front = trade_off.front(limit) if options.sweep else []
+        tell("verifying the plans")
+        self._verify([*strategies.values(), *ends, *front])
+        chosen = strategies[strategy]
+        placement, kernels = self._placement(chosen), options.kernels_on_cpu
+        others = (name for name in KERNELS if name not in (kernels, ANY))
+        arena = Arena(
+            kernels,
+            chosen.arena,
+            before=trade_off.stock,
+            with_others={name: arena_of(chosen.written, name).total for name in others},
+        )
+        return Plan(
+            memory=memory_figures(placement, self._target, options, arena.size),
+            operators={"npu": 0, "cpu": len(self._lowered.cpu_operators)},
+            notes=(
+                *notes_on_sizes(model, placement, self._target),
+                *self._notes(chosen),
+                *self._terms.notes,
+                *search_notes(placement, options, gets_lanes=False),
+            ),
+            warnings=missing_kernels(self._lowered.cpu_operators),
+            model_path=self._name,
+            model=model,
+            is_precompiled=False,
+            target=self._target,
+            options=options,
+            terms=self._terms,
+            placement=placement,
+            cpu_operators=self._lowered.cpu_operators,
+            outcome=self._outcome(strategy, chosen),
+            alternative=self._outcome(other, strategies[other]),
+            ends=(self._outcome(SIZE, ends[0]), self._outcome(PERFORMANCE, ends[1])),
+            front=tuple(self._outcome(PERFORMANCE if n else SIZE, c) for n, c in enumerate(front)),
+            performance=_NOTHING_ON_AN_NPU,
+            arena=arena,
+            rewrite=self._rewrite(chosen),
+        )
+
+    def _strategies(self, limit: int | None) -> dict[str, Candidate]:
+        """Stripes take flash, so a budget for that can rule out the smallest plans."""
+        trade_off, area = self._trade_off, self._target.const_area.value
+        small = self._smallest
+        fast = trade_off.fastest if limit is None else trade_off.within(limit)
+        budget = self._options.budget(area)
+
+        def excess(candidate: Candidate) -> int:
+            return 0 if budget is None else max(self._placement(candidate).used()[area] - budget, 0)
+
+        if excess(small):
+            able = [c for c in trade_off.front(limit) if limit is None or c.size <= limit]
+            small = min([small, *able], key=lambda candidate: (excess(candidate), candidate.size))
+        return {SIZE: small, PERFORMANCE: fast}
+
+    def _verify(self, candidates: Iterable[Candidate]) -> None:
+        """But for the runtime's own placement, for which the file does not answer."""
+        alignment = self._options.cpu_tensor_alignment
+        for one in {id(c): c for c in candidates if c.has_plan}.values():
+            check_rewrite(self._lowered.program, one.ordered)
+            placement = self._placement(one)
+            verify(placement, placement.schedule.program, self._terms, self._target, alignment)
+            if one.spans:
+                check_same_rows(self._model, one.written)
+
+    def _placement(self, candidate: Candidate) -> Placement:
+        size = len(self._model.file)
+        if size and candidate.has_plan:
+            size += patch_bytes(len(candidate.written.tensors_by_id()), candidate.extra_operators)
+        return with_constants(candidate.placement, self._target, _NOTHING_ON_AN_NPU, size)
+
+    def _outcome(self, strategy: str, candidate: Candidate) -> Outcome:
+        used = self._placement(candidate).used() | {Area.SRAM.value: candidate.size}
+        stripes = sum(len(span.stripes) for span in candidate.spans)
+        return Outcome(strategy, used, len(candidate.spans), stripes, None, *candidate.work)
+
+    def _rewrite(self, chosen: Candidate) -> Rewrite:
+        before, after = (
+            {op.label for graph in model.subgraphs for op in graph.operators}
+            for model in (self._model, chosen.written)
+        )
+        return Rewrite(
+            written=chosen.written,
+            has_plan=chosen.has_plan,
+            is_reordered=chosen.has_plan and chosen.ordered is not self._lowered.program,
+            macs=sum(macs_by_subgraph(self._model)),
+            spans=tuple(
+                Striped(span.passes[0].name, span.passes[-1].name, len(span.stripes))
+                for span in chosen.spans
+            ),
+            new_kernels=tuple(sorted(after - before)),
+        )
+
+    def _notes(self, chosen: Candidate) -> Iterator[str]:
+        trade_off, stock = self._trade_off, self._trade_off.stock.total
+        if not chosen.has_plan:
+            why = "would add an operator to the graph"
+            if trade_off.unstriped.size > stock:
+                why = (
+                    f"needs {trade_off.unstriped.size:,} B, and loses to TFLite Micro's own planner"
+                )
+            yield f"Our plan {why}, so the model is written without it."
+        elif chosen.size > stock:
+            yield (
+                f"TFLite Micro's own planner needs only {stock:,} B, but it would not "
+                f"{trade_off.need_for_a_plan}, so the model is written with our plan."
+            )
+        if read_offline_plan(self._model) is not None:
+            given = arena_of(self._model, self._options.kernels_on_cpu).total
+            caveat = ", but it is unchecked, and may suit only some kernels" * (given < chosen.size)
+            yield f"The model's own offline plan is dropped. That needs {given:,} B{caveat}."

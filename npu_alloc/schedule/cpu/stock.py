@@ -1,0 +1,46 @@
+"""The placement that TFLite Micro's own planner makes, for a model that is written with no plan."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tflite_frontend.graph import Model
+from tflite_frontend.offline_plan import without_offline_plan
+from tflite_frontend.simplify import find_unflagged_state
+
+from ...constraints.terms import Terms
+from ...liveness.demands import Demands
+from ...options import NO_REUSE, Options
+from ...records import Placement
+from ...target.description import Target
+from ...target.lowering.on_cpu import lower_for_cpu
+from ...target.memory import BUFFER_ALIGNMENT
+from ...target.tflm_arena import runtime_offsets
+from ..placing import placed
+from .placing import unplaced
+
+
+def why_a_plan_is_needed(model: Model, terms: Terms, options: Options) -> str | None:
+    """What completes "the runtime's own planner would not ...", if anything does."""
+    if terms.room is not None:
+        return "leave the other models' bytes alone"
+    if terms.claims or terms.arena.reserved:
+        return "keep to the constraints" if options.stated else "preserve the inputs"
+    if max(options.cpu_tensor_alignment, terms.arena.alignment) > BUFFER_ALIGNMENT:
+        return "align the tensors as asked"
+    if options.optimisation_level == NO_REUSE:
+        return "give each tensor bytes of its own"
+    if unflagged := find_unflagged_state(model):
+        return f"keep {unflagged[0].name!r}, which nothing writes, from one run to the next"
+    return None
+
+
+def stock_placement(model: Model, terms: Terms, target: Target, options: Options) -> Placement:
+    program = lower_for_cpu(model, is_planned=False).program
+    form = unplaced(Demands(program, terms, options), target, nests=False)
+    chosen = runtime_offsets(without_offline_plan(model), options.kernels_on_cpu)
+    offsets = [0] * len(form.ranges.problem.buffers)
+    for tensor, slot in form.ranges.slots.items():
+        offsets[slot.buffer] = chosen.get(tensor, 0)
+    ranges = replace(form.ranges, problem=replace(form.ranges.problem, overlaps=()))
+    return Placement(form.schedule, (placed(ranges, tuple(offsets), len(form.schedule.steps)),))

@@ -1,0 +1,101 @@
+"""What the search for stripes must know of a program that has none yet."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cache
+from itertools import accumulate
+
+from tflite_frontend.bands import RowOperator, macs_of, row_operator
+from tflite_frontend.graph import Operator, Subgraph
+from tflite_frontend.passes import Pass
+
+from ...allocators.bounds import live_bytes
+from ...liveness.demands import Demands
+from ...target.tflm_kernels import missing_kernel
+from ...target.tflm_records import operator_bytes, tensor_bytes
+from .placing import Unplaced
+
+LONGEST_SPAN = 16
+
+
+class Survey:
+    """Passes go by their places in `passes`, which has the subgraphs end to end."""
+
+    def __init__(self, demands: Demands, whole: Unplaced) -> None:
+        program = demands.program
+        self.demands, self.options, self.tensors = demands, demands.options, program.tensors
+        self.passes = [item for body in program.bodies for item in body]
+        self.row_operator = cache(self._row_operator)
+        self.scratch = [whole.scratch.get(item, 0) for item in self.passes]
+        self.macs = [macs_of(p.stock, self.tensors) if p.stock else 0 for p in self.passes]
+        self.macs_by_subgraph: Counter[int] = Counter()
+        for item, macs in zip(self.passes, self.macs, strict=True):
+            self.macs_by_subgraph[item.subgraph] += macs
+        self._ranges = whole.ranges
+        self._reads = Counter(
+            v.tensor for item in set(program.passes) for v in item.operation.reads
+        )
+        self._steps: dict[Pass, list[int]] = defaultdict(list)
+        for step, item in enumerate(program.passes):
+            self._steps[item].append(step)
+        live = live_bytes(whole.problem, len(program.passes))
+        self.live = [max((live[n] for n in self._steps[p]), default=0) for p in self.passes]
+        """With scratch. In a subgraph that is called more than once, the most."""
+        self.floor = max(live[n] for n, item in enumerate(program.passes) if not item.stock)
+        """The most that is live where the runtime hands tensors over."""
+        changes = [0] * (len(live) + 1)
+        for buffer in whole.problem.buffers:
+            for span in buffer.lifetime:
+                changes[span.start + 1] += buffer.size
+                changes[span.stop] -= buffer.size
+        self._carried = list(accumulate(changes))
+
+    def spans_to(self, stop: int) -> Iterator[tuple[RowOperator, ...]]:
+        """Those that end before that place, and keep all but their last output to themselves."""
+        found: tuple[RowOperator, ...] = ()
+        reads: Counter[int] = Counter()
+        for at in reversed(range(max(stop - LONGEST_SPAN, 0), stop)):
+            if not (operator := self.row_operator(at)):
+                return
+            output = operator.output
+            is_private = 0 < reads[output] == self._reads[output]
+            if found and (not is_private or self.demands.rules.get(output)):
+                return
+            found = operator, *found
+            reads.update(t for t in operator.operator.present_inputs if t in operator.sources)
+            yield found
+
+    def carried_into(self, at: int) -> int:
+        """The bytes that are live at a pass, and were before it."""
+        return max(self._carried[step] for step in self._steps[self.passes[at]])
+
+    def dies_by(self, tensor: int, at: int) -> bool:
+        """Whether it has a buffer of its own, which nothing needs after that pass."""
+        slot = self._ranges.slots.get(self.demands.program.owner(tensor))
+        buffer = slot and self._ranges.problem.buffers[slot.buffer]
+        step = self._steps[self.passes[at]][0]
+        return bool(buffer and not buffer.windows and buffer.lifetime[0].stop <= step + 1)
+
+    def row_bytes(self, tensor: int) -> int:
+        return self.tensors[tensor].size_bytes // self.tensors[tensor].shape[1]
+
+    def is_view(self, tensor: int, rows: range) -> bool:
+        """Whether a SLICE of those rows can stay where they are."""
+        is_aligned = not rows.start * self.row_bytes(tensor) % self.options.cpu_tensor_alignment
+        return is_aligned and self.demands.may_hold(self.demands.program.owner(tensor))
+
+    def records(self, op: Operator, tensors: int = 1) -> int:
+        """The runtime's bytes for one more such operator, and that many more tensors."""
+        kernels = self.options.kernels_on_cpu
+        return operator_bytes(op, self.tensors, kernels) + tensors * tensor_bytes(kernels)
+
+    def _row_operator(self, at: int) -> RowOperator | None:
+        item, graph = self.passes[at], Subgraph("", self.tensors, (), (), ())
+        if not item.stock or not self.demands.program.state.isdisjoint(item.operation.tensors):
+            return None
+        if not (found := row_operator(item.stock, self.tensors)):
+            return None
+        cuts = (Operator("SLICE", (t,), (t,)) for t in (*found.sources, found.output))
+        return None if any(missing_kernel(op, graph) for op in (item.stock, *cuts)) else found

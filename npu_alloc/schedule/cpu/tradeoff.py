@@ -1,0 +1,232 @@
+"""The whole arena against MACs: the plans at the two ends, within a budget, and in between.
+
+Each candidate is placed, built as a model, and judged by what TFLite Micro would need for that
+model. The runtime's own planner is a candidate too, so no plan that is chosen loses to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tflite_frontend.bands import macs_of
+from tflite_frontend.graph import Model
+from tflite_frontend.offline_plan import without_offline_plan
+from tflite_frontend.program import Program
+from tflite_frontend.stock_stripes import StripedSpan, with_stripes
+
+from ...backends.tflm.container import build_for_cpu
+from ...constraints.terms import Terms
+from ...errors import InputError
+from ...liveness.demands import Demands
+from ...options import Options
+from ...records import Placement
+from ...sizes import round_up
+from ...target.description import Target
+from ...target.memory import BUFFER_ALIGNMENT
+from ...target.tflm_arena import arena_of
+from ...target.tflm_builds import ArenaSize
+from ..ordering import reordered
+from ..solving import Solver
+from .choosing import Cover, covers_of
+from .placing import Placed, unplaced
+from .stock import stock_placement, why_a_plan_is_needed
+from .survey import Survey
+
+_GOALS_IN_A_SWEEP = 16
+_TRIES = 6  # Covers that are placed for one goal.
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    placement: Placement
+    written: Model
+    arena: ArenaSize
+    ordered: Program
+    """The program before it had stripes."""
+    spans: tuple[StripedSpan, ...] = ()
+    extra_macs: int = 0
+    extra_operators: int = 0
+    """Those of its stripes."""
+    has_plan: bool = True
+
+    @property
+    def size(self) -> int:
+        return self.arena.total
+
+    @property
+    def work(self) -> tuple[int, int]:
+        return self.extra_macs, self.extra_operators
+
+
+class CpuTradeOff:
+    def __init__(
+        self, model: Model, program: Program, terms: Terms, target: Target, options: Options
+    ) -> None:
+        self._model, self._terms, self._target, self._options = model, terms, target, options
+        self._solver = Solver(options)
+        self._made: dict[int, Candidate | None] = {}
+        self._forms: list[Demands] = []
+        self.stock = arena_of(without_offline_plan(model), options.kernels_on_cpu)
+        self.need_for_a_plan = why_a_plan_is_needed(model, terms, options)
+        may_move = options.rewrites and not options.keep_graph
+        # The file's order comes first, to win ties. Pins may hold in only one of the two.
+        failure = None
+        for form in {
+            id(p): p for p in (program, reordered(program) if may_move else program)
+        }.values():
+            try:
+                self._forms.append(Demands(form, terms, options))
+            except InputError as error:
+                failure = failure or error
+        if failure and not self._forms:
+            raise failure
+
+    @cached_property
+    def fastest(self) -> Candidate:
+        """With no stripes: our plan, or else none."""
+        ours, model, options = self.unstriped, self._model, self._options
+        is_changed = len(ours.written.tensors_by_id()) > len(model.tensors_by_id())
+        if options.keep_graph and is_changed and self.need_for_a_plan:
+            raise InputError(
+                f"the graph cannot be kept as it is: without one more RESHAPE or tensor, TFLite "
+                f"Micro would not {self.need_for_a_plan}. Leave out --keep-graph."
+            )
+        is_able = ours.size <= self.stock.total and not (options.keep_graph and is_changed)
+        if is_able or self.need_for_a_plan:
+            return ours
+        placement = stock_placement(model, self._terms, self._target, options)
+        program = placement.schedule.program
+        return Candidate(
+            placement, without_offline_plan(model), self.stock, program, has_plan=False
+        )
+
+    @cached_property
+    def unstriped(self) -> Candidate:
+        found = []
+        for demands in self._forms:
+            nested = unplaced(demands, self._target, nests=True)
+            apart = [unplaced(demands, self._target, nests=False)] if nested.schedule.nests else []
+            found += [form.place(self._solver, None, is_quick=True) for form in (*apart, nested)]
+        best = min(found, key=lambda placed: placed.head)
+        return self._finished(best, best.placement.schedule.program)
+
+    @cached_property
+    def smallest(self) -> Candidate:
+        """In a shared arena, bytes that another model needs anyway cost nothing."""
+        best, room = self.fastest, self._terms.room or 0
+
+        def size(candidate: Candidate) -> int:
+            return candidate.size + max(room - candidate.arena.planned, 0)
+
+        def forecast(cover: Cover) -> int:
+            return max(cover.peak, room) + cover.records + self.unstriped.arena.persistent
+
+        for survey, cover in sorted(self._covers, key=lambda p: (forecast(p[1]), p[1].macs))[
+            :_TRIES
+        ]:
+            if forecast(cover) < size(best) and (found := self._striped(survey, cover)):
+                best = min(best, found, key=lambda candidate: (size(candidate), candidate.work))
+        return best
+
+    def within(self, goal: int) -> Candidate:
+        """The fewest MACs, then the fewest operators. If nothing fits, the smallest."""
+        if self.fastest.size <= goal or self.smallest.size > goal:
+            return self.fastest if self.fastest.size <= goal else self.smallest
+        room = goal - self.unstriped.arena.persistent
+        able = [pair for pair in self._covers if pair[1].size <= room]
+        for pair in sorted(able, key=lambda pair: (pair[1].macs, pair[1].records))[:_TRIES]:
+            if (found := self._striped(*pair)) and found.size <= goal:
+                return min(self.smallest, found, key=lambda candidate: candidate.work)
+        return self.smallest
+
+    def front(self, limit: int | None) -> list[Candidate]:
+        """From the smallest to the fastest. Each is what a budget of its own size gives."""
+        low, high = self.smallest.size, self.fastest.size
+        shares = (n / _GOALS_IN_A_SWEEP for n in range(_GOALS_IN_A_SWEEP))
+        goals = (round_up(int(low * (high / low) ** share), BUFFER_ALIGNMENT) for share in shares)
+        found = []
+        for goal in (*goals, limit or high, high):
+            while (candidate := self.within(goal)).size < goal:
+                goal = candidate.size
+            found.append(candidate)
+        return list(_unbeaten(found))
+
+    @cached_property
+    def _covers(self) -> list[tuple[Survey, Cover]]:
+        if not self._options.cascades or self._options.keep_graph:
+            return []
+        surveys = [Survey(form, unplaced(form, self._target, nests=True)) for form in self._forms]
+        found = {
+            tuple((span.passes, span.stripes, span.pads) for span in cover.spans) + cover[:3]: (
+                s,
+                cover,
+            )
+            for s in reversed(surveys)
+            for cover in covers_of(s)
+        }
+        return list(found.values())
+
+    def _striped(self, survey: Survey, cover: Cover) -> Candidate | None:
+        if id(cover) not in self._made:
+            self._made[id(cover)] = None
+            with suppress(InputError):  # A rule may leave the stripes' tensors no memory.
+                placed, spans = self._best_directions(survey, cover.spans)
+                found = self._finished(placed, survey.demands.program, spans)
+                if _adds_at_most(self._model, found.written, self._options.max_extra_macs):
+                    self._made[id(cover)] = found
+        return self._made[id(cover)]
+
+    def _best_directions(
+        self, survey: Survey, spans: Sequence[StripedSpan]
+    ) -> tuple[Placed, Sequence[StripedSpan]]:
+        """A span's output grows towards its input, so the spans leave their outputs at the low
+        end of the arena if they run downwards, and at the high end if upwards."""
+
+        def place(spans: Sequence[StripedSpan]) -> Placed:
+            program = with_stripes(survey.demands.program, spans, survey.is_view)
+            form = unplaced(Demands(program, self._terms, self._options), self._target, nests=True)
+            return form.place(self._solver, None, is_quick=True)
+
+        best = place(spans)
+        for first in range(1, len(spans)):
+            if best.is_tight:
+                break
+            turned = (replace(span, stripes=span.stripes[::-1]) for span in spans[first:])
+            if (trial := place(others := (*spans[:first], *turned))).excess < best.excess:
+                best, spans = trial, others
+        return best, spans
+
+    def _finished(
+        self, placed: Placed, ordered: Program, spans: Sequence[StripedSpan] = ()
+    ) -> Candidate:
+        if not placed.is_tight:  # Only now is it worth the allocator's full effort.
+            searched = placed.source.place(self._solver, None, is_quick=False)
+            placed = min(searched, placed, key=lambda one: one.head)
+        written = build_for_cpu(self._model, placed.placement, self._terms)
+        arena = arena_of(written, self._options.kernels_on_cpu)
+        macs = max(sum(macs_by_subgraph(written)) - sum(macs_by_subgraph(self._model)), 0)
+        programs = placed.placement.schedule.program, ordered
+        now, before = (sum(map(len, program.bodies)) for program in programs)
+        return Candidate(
+            placed.placement, written, arena, ordered, tuple(spans), macs, now - before
+        )
+
+
+def macs_by_subgraph(model: Model) -> list[int]:
+    return [sum(macs_of(op, graph.tensors) for op in graph.operators) for graph in model.subgraphs]
+
+
+def _adds_at_most(original: Model, written: Model, percent: float) -> bool:
+    pairs = zip(macs_by_subgraph(original), macs_by_subgraph(written), strict=True)
+    return all(100 * (after - before) <= percent * before for before, after in pairs)
+
+
+def _unbeaten(candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+    least = None
+    for candidate in sorted(candidates, key=lambda candidate: (candidate.size, candidate.work)):
+        if least is None or candidate.work < least:
+            least = candidate.work
+            yield candidate
