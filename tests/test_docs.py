@@ -25,7 +25,7 @@ def with_a_model(save, monkeypatch):
     monkeypatch.chdir(save(example_model()).parent)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/firmware.md", "docs/tuning.md"])
+@pytest.mark.parametrize("name", ["README.md", "docs/firmware.md", "docs/tuning.md", "docs/cpu.md"])
 def test_the_commands_run(verified, with_a_model, cli, name):
     commands = re.findall(r"^npu-alloc (model.*)", page(name), re.MULTILINE)
     assert {cli(*shlex.split(command, comments=True))[0] for command in commands} == {0}
@@ -71,6 +71,11 @@ def test_the_readme_shows_what_the_example_prints(verified, with_a_model, save, 
 def test_the_manual_shows_what_explain_prints(with_a_model, cli):
     shown = re.search(r"```text\n(.*?)```", page("docs/tuning.md"), re.DOTALL)[1]
     assert shown in cli("model.tflite", "--accelerator-config", "ethos-u55-128", "--explain")[1]
+
+
+def test_the_manual_shows_what_a_plan_for_no_npu_prints(tflite_micro, with_a_model, cli):
+    shown = re.search(r"```text\n(.*?)```", page("docs/cpu.md"), re.DOTALL)[1]
+    assert shown in cli("model.tflite", "--accelerator-config", "cpu")[1]
 
 
 def test_exactly_the_inexact_operators_are_listed():

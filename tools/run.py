@@ -5,6 +5,7 @@ python3 tools/run.py test [pytest arguments]     run the tests
 python3 tools/run.py lint                        run ruff and mypy
 python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
 python3 tools/run.py allocators PROBLEMS MODELS  compare the allocators with their peers
+python3 tools/run.py cpu FOLDER                  measure arenas on TFLite Micro, with no NPU
 python3 tools/run.py page [BUFFERS]              time the HTML page in Chromium
 """
 
@@ -38,6 +39,7 @@ JOBS = {
         ["-m compileall -q npu_alloc tflite_frontend", "tools/benchmark.py"],
     ),
     "allocators": ("[ethos-u,exact,peers]", ["-m tools.allocators"]),
+    "cpu": ("[verify]", ["tools/benchmark_cpu.py"]),
     "page": ("[test,verify]", ["tools/benchmark_page.py"]),
 }
 
