@@ -34,9 +34,12 @@ class Comparer(Observer):
         self._kernels = sum(map(len, compiled.origins.values()))
         self._run, self._done = "", 0
         self._tensors: dict[int, Array] = {}
+        self._final: set[int] = set()
 
     def start(self, run: str, tensors: dict[int, Array]) -> None:
         self._run, self._tensors, self._done = run, tensors, 0
+        # Of a variable, the reference has only what it holds at the end of the run.
+        self._final = {index for index in tensors if not self._graph.tensors[index].is_variable}
         self._tell(f"simulating {run}")
 
     def name(self, operator: tuple[int, int], kernel: int) -> str:
@@ -70,13 +73,13 @@ class Comparer(Observer):
     def operand(self, operator: tuple[int, int], position: int, values: Array) -> None:
         if found := self._original(operator):
             name, op = found
-            if (tensor := op.inputs[position]) in self._tensors and tensor is not None:
+            if (tensor := op.inputs[position]) in self._final and tensor is not None:
                 self.compare(f"the input of {name}", tensor, values.ravel(), slice(None))
 
     def result(self, operator: tuple[int, int], position: int, values: Array) -> Array:
         if found := self._original(operator):
             name, op = found
-            if (tensor := op.outputs[position]) in self._tensors:
+            if (tensor := op.outputs[position]) in self._final:
                 if op.custom_code:  # Some leave a part of their output as they found it.
                     return self._tensors[tensor]
                 self.compare(name, tensor, values.ravel(), slice(None))

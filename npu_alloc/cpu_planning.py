@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
+from tflite_frontend.errors import ModelError
 from tflite_frontend.graph import Model
 from tflite_frontend.offline_plan import read_offline_plan
+from tflite_frontend.patching import patch_model
 
 from .constraints.terms import Terms
 from .errors import DoesNotFitError, InputError, located
@@ -41,12 +44,15 @@ class CpuPlanner:
             )
         self._name, self._model, self._terms = name, model, terms
         self._target, self._options = target, options
+        self._placements: dict[int, Placement] = {}
         self._lowered = lower_for_cpu(model, terms.fixed, terms.preserved)
         with located(name):
             self._trade_off = CpuTradeOff(model, self._lowered.program, terms, target, options)
             self._smallest = self._trade_off.smallest
         arena, size = terms.arena, self._smallest.size
-        if arena.size is not None and size > arena.size:
+        # For a shared arena, the runtime's bytes are checked once all the models are planned.
+        own = size if terms.room is None else self._smallest.arena.planned
+        if arena.size is not None and own > arena.size:
             raise DoesNotFitError(
                 f"no plan found that fits the memories: {arena.sized_by} gives {arena.name} "
                 f"{arena.size:,} B, and the smallest plan needs an estimated {size:,} B, of which "
@@ -63,8 +69,10 @@ class CpuPlanner:
         strategies = self._strategies(limit)
         strategy = options.optimise or (SIZE if limit is None else PERFORMANCE)
         other = SIZE if strategy == PERFORMANCE else PERFORMANCE
-        ends = self._smallest, trade_off.fastest
+        size = self._terms.arena.size
+        ends = self._smallest, trade_off.fastest if size is None else trade_off.within(size)
         front = trade_off.front(limit) if options.sweep else []
+        front = [one for one in front if one.size <= ends[1].size]
         tell("verifying the plans")
         self._verify([*strategies.values(), *ends, *front])
         chosen = strategies[strategy]
@@ -114,7 +122,8 @@ class CpuPlanner:
             return 0 if budget is None else max(self._placement(candidate).used()[area] - budget, 0)
 
         if excess(small):
-            able = [c for c in trade_off.front(limit) if limit is None or c.size <= limit]
+            front = trade_off.front(limit)
+            able = [c for c in front if limit is None or trade_off.need(c) <= limit]
             small = min([small, *able], key=lambda candidate: (excess(candidate), candidate.size))
         return {SIZE: small, PERFORMANCE: fast}
 
@@ -129,10 +138,21 @@ class CpuPlanner:
                 check_same_rows(self._model, one.written)
 
     def _placement(self, candidate: Candidate) -> Placement:
-        size = len(self._model.file)
+        if id(candidate) not in self._placements:
+            self._placements[id(candidate)] = with_constants(
+                candidate.placement, self._target, _NOTHING_ON_AN_NPU, self._file_bytes(candidate)
+            )
+        return self._placements[id(candidate)]
+
+    def _file_bytes(self, candidate: Candidate) -> int:
+        """An estimate, unless a budget hangs on it. It is 0 for a model that has no file."""
+        size, written = len(self._model.file), candidate.written
+        if size and self._options.budget(self._target.const_area.value) is not None:
+            with suppress(ModelError):  # Whoever writes the file is told.
+                return len(patch_model(written))
         if size and candidate.has_plan:
-            size += patch_bytes(len(candidate.written.tensors_by_id()), candidate.extra_operators)
-        return with_constants(candidate.placement, self._target, _NOTHING_ON_AN_NPU, size)
+            size += patch_bytes(len(written.tensors_by_id()), candidate.extra_operators)
+        return size
 
     def _outcome(self, strategy: str, candidate: Candidate) -> Outcome:
         used = self._placement(candidate).used() | {Area.SRAM.value: candidate.size}
@@ -160,10 +180,11 @@ class CpuPlanner:
         trade_off, stock = self._trade_off, self._trade_off.stock.total
         if not chosen.has_plan:
             why = "would add an operator to the graph"
-            if trade_off.unstriped.size > stock:
-                why = (
-                    f"needs {trade_off.unstriped.size:,} B, and loses to TFLite Micro's own planner"
-                )
+            if kernels := trade_off.loses(trade_off.unstriped):
+                size = trade_off.unstriped.size
+                why = f"needs {size:,} B, and loses to TFLite Micro's own planner"
+                if size == stock:
+                    why = f"only equals TFLite Micro's own planner, and loses to it with {kernels}"
             yield f"Our plan {why}, so the model is written without it."
         elif chosen.size > stock:
             yield (

@@ -42,6 +42,12 @@ class SharedUse:
     """What they take if each is planned by itself, and has an arena of its own."""
 
 
+def runtime_bytes(plan: Plan) -> int:
+    """What its figure for SRAM counts beyond the planned bytes, which no other model can use."""
+    own = plan.memory[Area.SRAM.value].types.get(RUNTIME)
+    return own.used if own else 0
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class SharedPlan:
     """Verified plans that take turns in one arena. `plans` and `memory` are public, and no more."""
@@ -74,13 +80,13 @@ class SharedPlan:
     def memory(self) -> dict[str, SharedUse]:
         """By area name. Each model has constants of its own, which count alike in both figures."""
         parts = [(bank.area.value, use) for bank, use in self.banks]
-        for plan in self.plans:
+        for plan, alone in zip(self.plans, self.alone, strict=True):
             area = plan.target.const_area.value
             kinds = (region.ranges.memory_type for region in plan.placement.regions)
             uses = (plan.memory[area].types[kind.value] for kind in kinds if kind.is_permanent)
             parts += [(area, SharedUse(u.used, u.lower_bound, u.exact, u.used)) for u in uses]
-            if own := plan.memory[Area.SRAM.value].types.get(RUNTIME):
-                parts.append((Area.SRAM.value, SharedUse(own.used, own.used, False, own.used)))
+            if own := runtime_bytes(plan):
+                parts.append((Area.SRAM.value, SharedUse(own, own, False, runtime_bytes(alone))))
         return {
             area: SharedUse(
                 used=sum(use.used for use in uses),
@@ -91,6 +97,10 @@ class SharedPlan:
             for area in self.plans[0].memory
             for uses in [[use for name, use in parts if name == area]]
         }
+
+    @property
+    def runtime_bytes(self) -> int:
+        return sum(map(runtime_bytes, self.plans))
 
     @property
     def working_bytes(self) -> tuple[int, int]:

@@ -47,9 +47,11 @@ class SubgraphWriter(ABC):
         if not rest or self._scratch in rest[0].present_inputs:
             return
         held = {i for op in rest for i in op.present_inputs + op.outputs} | set(self._outputs)
+        # State that an operator writes is not live before that operator.
+        always = held - {index for op in self._operators for index in op.outputs}
         for tensor in sorted(self._program.state):
             offset, record = self._offset(tensor), self._program.tensors[tensor]
-            if offset is not None and self.indices.get(tensor) not in held:
+            if offset is not None and self.indices.get(tensor) not in always:
                 self._hold_bytes(record.name, offset, record.size_bytes)
         for tensor in self._preserved:
             if self.index_of(tensor) not in held:

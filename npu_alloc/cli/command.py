@@ -150,7 +150,7 @@ def _on_every_accelerator(args: argparse.Namespace, path: str) -> str:
             plans.append(plan_model(path, model, target, options, tell))
         except (InputError, DoesNotFitError) as error:
             refused[accelerator] = error
-    if not plans:
+    if not any(plan.target.has_npu for plan in plans) and refused:
         raise next(iter(refused.values()))
     return comparison_table(plans, {name: str(error) for name, error in refused.items()})
 

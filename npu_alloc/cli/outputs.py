@@ -34,7 +34,8 @@ def model_outputs(args: argparse.Namespace, model: str, target: Target) -> list[
         outputs.append(Output("-o", args.output, _model))
     if args.output_dir is not None:
         network = os.path.splitext(os.path.basename(model))[0]
-        start, system = os.path.join(args.output_dir, network), target.system_config
+        start = os.path.join(args.output_dir, network)
+        system = target.system_config if target.has_npu else target.accelerator.name
         outputs += [
             Output("--output-dir", f"{start}_vela.tflite", _model),
             Output("--output-dir", f"{start}_summary_{system}.csv", partial(_summary, network)),

@@ -63,7 +63,7 @@ def reports(args: argparse.Namespace, run: Run) -> dict[str, str]:
     if args.markdown is not None:
         from ..report.markdown import markdown_report
 
-        texts[args.markdown] = markdown_report(verdicts)
+        texts[args.markdown] = markdown_report(verdicts, run.shared)
     if args.junit is not None:
         from ..report.junit import junit_report
 

@@ -70,7 +70,7 @@ def _bank(memory: Memory, own: dict[str, Bank], target: Target) -> Bank:
             f"{memory.origin}: {memory.name} is in {area.value}, but {target.memory_mode} has the "
             f"{memory.role} in {bank.area.value}. Leave out its area, or use another --memory-mode."
         )
-    engines = tuple(e for e in ENGINES if e in listed(memory.engines or ENGINES))
+    engines = tuple(e for e in ENGINES if e in listed(memory.engines or bank.engines))
     if bank.area not in target.timing and "NPU" in engines:
         raise InputError(
             f"{memory.origin}: the NPU has no port to {area.value} in {target.system_config}. "

@@ -36,6 +36,8 @@ class Terms:
     notes: tuple[str, ...] = ()
     room: int | None = None
     """In a shared arena: the SRAM that other models need, and so this one may use for nothing."""
+    besides: int = 0
+    """In a shared arena with no NPU: the runtime's own bytes for the other models."""
 
     @property
     def arena(self) -> Bank:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+from tflite_frontend.offline_plan import read_offline_plan
+
 from ..records import Arena, Outcome, Plan
 from ..target.tflm_builds import ANY, DSP, HELIUM, REFERENCE, ArenaSize
 from .text import counted, table, wrapped
@@ -28,7 +30,8 @@ _SPANS_SHOWN = 6
 def arena_rows(plan: Plan, arena: Arena) -> list[tuple[str, ...]]:
     """The first is the heading."""
     sizes = [arena.size, *filter(None, [arena.before])]
-    rows = [(f"Arena, with {KERNEL_NAMES[arena.kernels]}", "Bytes", "Original", "")]
+    before = "Original" if read_offline_plan(plan.model) is None else "With no plan"
+    rows = [(f"Arena, with {KERNEL_NAMES[arena.kernels]}", "Bytes", before, "")]
     for key, title in (*_PARTS.items(), ("total", "in all")):
         figures = [getattr(size, key) for size in sizes]
         is_exact = key == "planned" and _is_planned_exactly(plan)
@@ -42,12 +45,25 @@ def arena_rows(plan: Plan, arena: Arena) -> list[tuple[str, ...]]:
     return [row if arena.before else (*row[:2], row[3]) for row in rows]
 
 
-def arena_lines(plan: Plan) -> Iterator[str]:
-    if arena := plan.arena:
-        rows = arena_rows(plan, arena)
-        yield from table(rows, "<" + ">" * (len(rows[0]) - 2) + "<")
-        for remark in arena_remarks(arena):
-            yield from wrapped(remark, "  ", "    ")
+def arena_table(plan: Plan, arena: Arena) -> Iterator[str]:
+    """For a part with no NPU."""
+    yield from table(arena_rows(plan, arena), "<>><")
+    yield from _remark_lines(arena)
+
+
+def arena_in_short(arena: Arena) -> Iterator[str]:
+    """For an NPU, where the runtime's share is small."""
+    size = arena.size
+    parts = f"{size.planned:,} planned, ~{size.scratch:,} scratch, ~{size.persistent:,} persistent"
+    parts += f", ~{size.start_up:,} while it allocates" * bool(size.start_up)
+    kernels = KERNEL_NAMES[arena.kernels]
+    yield from wrapped(f"Arena with {kernels}: an estimated {size.total:,} B ({parts})")
+    yield from _remark_lines(arena)
+
+
+def _remark_lines(arena: Arena) -> Iterator[str]:
+    for remark in arena_remarks(arena):
+        yield from wrapped(remark, "  ", "    ")
 
 
 def arena_remarks(arena: Arena) -> Iterator[str]:

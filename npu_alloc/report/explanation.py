@@ -18,7 +18,7 @@ _NAME_WIDTH = 44
 def full_explanation(plan: Plan, found: Explanation) -> list[str]:
     sections = [
         [*wrapped(headline(plan, found)), *_holders(found, _HOLDERS_IN_FULL)],
-        ["Where the bytes go", *_composition(found.composition)],
+        ["Where the bytes go", *_composition(plan, found.composition)],
         [line for text in (*found.cascade, *next_peaks(found)) for line in wrapped(text)],
         list(memory_maps(plan)),
         [
@@ -49,15 +49,18 @@ def headline(plan: Plan, found: Explanation) -> str:
     )
 
 
-def parts_of(composition: Composition) -> list[tuple[str, int, str]]:
+def parts_of(plan: Plan, composition: Composition) -> list[tuple[str, int, str]]:
     """Each has a name, its bytes, and what it is."""
+    idle = "free at the peak, yet inside the arena"
+    if not plan.target.has_npu and plan.arena and plan.arena.size.largest_scratch:
+        idle = "free at the peak, or left for a kernel's scratch"
     return [
         ("data", composition.data, "the tensors' values, or the rows of them that are kept"),
         ("weight buffers", composition.weight_buffers, "only where they raise no limit"),
         ("layout padding", composition.layout_padding, "channels rounded up to 16 in NHCWB16"),
         ("alignment", composition.alignment, "sizes and addresses rounded up"),
         ("shared", -composition.shared, "bytes that two tensors take in turn"),
-        ("fragmentation", composition.fragmentation, "free at the peak, yet inside the arena"),
+        ("fragmentation", composition.fragmentation, idle),
     ]
 
 
@@ -116,8 +119,8 @@ def _holders(found: Explanation, most: int) -> Iterator[str]:
             yield from wrapped(shown[number].reason, indent, indent)
 
 
-def _composition(composition: Composition) -> list[str]:
-    parts = parts_of(composition)
+def _composition(plan: Plan, composition: Composition) -> list[str]:
+    parts = parts_of(plan, composition)
     rows = [("", f"{size:,} B", name, meaning) for name, size, meaning in parts]
     return table([*rows, ("", f"{sum(part[1] for part in parts):,} B", "in all", "")], "<><<")
 

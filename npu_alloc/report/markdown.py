@@ -10,14 +10,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..findings import Verdict
+from ..shared_records import SharedPlan
 from .explanation import short_explanation
+from .shared import shared_summary
 from .text import counted, printable
 from .verdicts import COLUMNS, LEGEND, rows_of
 
 _MOST_CHARACTERS = 60_000  # A comment on GitHub holds 65,536.
 
 
-def markdown_report(verdicts: Sequence[Verdict]) -> str:
+def markdown_report(verdicts: Sequence[Verdict], shared: SharedPlan | None = None) -> str:
     failed = [verdict for verdict in verdicts if verdict.excesses]
     if failed:
         outcome = f"{len(failed)} of {counted(len(verdicts), 'model')} failed"
@@ -27,6 +29,8 @@ def markdown_report(verdicts: Sequence[Verdict]) -> str:
     accelerators = dict.fromkeys(verdict.plan.target.accelerator.name for verdict in verdicts)
     lines = [f"## npu-alloc: {outcome}", "", *_table(verdicts), ""]
     text = "\n".join([*lines, f"Planned for {', '.join(accelerators)}. {_escaped(LEGEND)}", ""])
+    if shared:
+        text += "".join(f"{line}\n" for line in _fenced(shared_summary(shared)))
     for verdict in sorted(verdicts, key=lambda verdict: not verdict.excesses):
         details = "".join(f"{line}\n" for line in _details(verdict))
         if len(text) + len(details) > _MOST_CHARACTERS:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..shared_records import Link, SharedPlan, SharedUse
+from ..target.memory import Area
 from .board import bank_json
 from .text import printable, shortened, table
 from .verdicts import figure
@@ -20,7 +21,9 @@ def shared_summary(shared: SharedPlan) -> list[str]:
     for area, total in shared.memory.items():
         uses = [(bank.name, use) for bank, use in shared.banks if bank.area.value == area]
         rows += [_row(f"{name} ({area})", use) for name, use in uses]
-        if len(uses) > 1 and area != shared.plans[0].target.const_area.value:
+        if area == Area.SRAM.value and shared.runtime_bytes:
+            rows.append(_row("The whole arena", total))
+        elif len(uses) > 1 and area != shared.plans[0].target.const_area.value:
             rows.append(_row(f"All of {area}", total))
     lines = [printable(f"Shared arena, for {', then '.join(names)}"), "", *table(rows, "<>>>"), ""]
     kept = [

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..options import OVERLAPS
 from ..records import Plan, Region, Use
 from ..target.memory import RUNTIME, Area
-from .arena import KERNEL_NAMES, arena_lines, rewrite_lines
+from .arena import KERNEL_NAMES, arena_in_short, arena_table, rewrite_lines
 from .board import board_lines
 from .entries import largest_first, live_at, peak_step, shared_bytes
 from .text import counted, printable, shortened, table, wrapped
@@ -34,12 +34,13 @@ def summary(plan: Plan) -> list[str]:
     for region in plan.placement.working:
         if region.size:
             lines += [*_peak(plan, region), ""]
-    lines += [*arena_lines(plan), ""]
+    if plan.arena and not plan.target.has_npu:
+        lines += [*arena_table(plan, plan.arena), ""]
     if not plan.is_precompiled and (plan.outcome.cycles or plan.ends[0].stripes or plan.front):
-        lines += [*plans_table(plan), ""]
+        lines += plans_table(plan)
     rewrites = (line for text in rewrite_lines(plan) for line in wrapped(text))
     if remarks := [*rewrites, *board_lines(plan)]:
-        lines += [*remarks, ""]
+        lines += [*[""] * bool(lines[-1]), *remarks, ""]
     lines += _totals(plan)
     for note in plan.notes:
         lines += wrapped(f"Note: {note}")
@@ -132,5 +133,7 @@ def _totals(plan: Plan) -> Iterator[str]:
     if plan.placement.arena.ranges.area is Area.SRAM and plan.target.has_npu:
         line += "; the runtime's own records and kernel scratch come on top"
     yield line
+    if plan.arena and plan.target.has_npu:
+        yield from arena_in_short(plan.arena)
     if plan.is_precompiled and (cycles := plan.outcome.cycles):
         yield f"Its command streams take an estimated {cycles:,} cycles ({duration(plan, cycles)})"

@@ -43,7 +43,9 @@ def summary_csv(compiled: CompiledModel, network: str) -> str:
         / 1024,
         "batch_size": 1,
         **{f"{name}_memory_used": used.get(a.value, 0) / 1024 for name, a in _AREAS.items()},
-        "nn_macs": sum(cost.macs for cost in performance.passes),
+        "nn_macs": plan.rewrite.macs + plan.outcome.extra_macs
+        if plan.rewrite
+        else sum(cost.macs for cost in performance.passes),
         **estimates,
         "estimated_columns": " ".join(estimates),
     }

@@ -19,12 +19,12 @@ from ..errors import DoesNotFitError, InputError, NpuAllocError
 from ..gate.names import short_names
 from ..limits import check_plannable
 from ..liveness.demands import reserved_bytes
-from ..options import Options
+from ..options import SIZE, Options
 from ..pipeline import ModelSource, Progress, blaming, load_model, plan_on_terms, target_for
 from ..precompiled.contents import read_contents
 from ..precompiled.inspection import COMPILED_ALREADY
 from ..records import Plan
-from ..shared_records import Link, SharedPlan
+from ..shared_records import Link, SharedPlan, runtime_bytes
 from ..target.description import Target
 from ..target.memory import Area
 from ..verify.sharing import check_sharing
@@ -75,7 +75,7 @@ def plan_together(
     catalogues = [Catalogue(name, model) for name, model in named]
     links = links_of(options.stated.feeds, catalogues)
 
-    def planned(number: int, terms: Terms) -> Plan:
+    def planned(number: int, terms: Terms, options: Options = options) -> Plan:
         name, model = named[number]
         with blaming(name):
             return plan_on_terms(name, model, terms, target, options, tell)
@@ -86,37 +86,59 @@ def plan_together(
     links += common_inputs(alone, links)
     reserved = reserved_bytes(stated[0].arena)
 
-    def together(commons: Commons) -> SharedPlan:
+    def together(commons: Commons, expected: Mapping[int, Plan]) -> SharedPlan:
         plans: dict[int, Plan] = {}
         has_one_sram = sum(bank.area is Area.SRAM for bank in alone[0].terms.banks) == 1
         for number in _outwards(commons.needs(), commons.loose):
-            room = max((plan.placement.sram.size for plan in plans.values()), default=0)
-            plans[number] = planned(
-                number, replace(commons.terms[number], room=room * has_one_sram)
-            )
+            others = [plan for other, plan in {**expected, **plans}.items() if other != number]
+            room = max((plan.placement.sram.size for plan in others), default=0) * has_one_sram
+            besides = sum(map(runtime_bytes, others))
+            terms = replace(commons.terms[number], room=room, besides=besides)
+            plans[number] = planned(number, terms)
             commons.follow(number, plans[number])
         ordered = tuple(plans[number] for number in range(len(named)))
         return SharedPlan(ordered, names, tuple(alone), links, tuple(commons.kept), reserved)
 
-    failures: list[NpuAllocError] = []
-    for share in _SPILLED_SHARES if len(stated[0].banks) > 1 else _SPILLED_SHARES[:1]:
-        # A fed tensor can lie wherever one of its models likes, which may not suit the other.
-        found, variants = [], [Commons(alone, stated, links, share, lets_loose=True)]
-        if variants[0].loose:
-            variants.append(Commons(alone, stated, links, share, lets_loose=False))
-        for commons in variants:
-            try:
-                found.append(together(commons))
-            except (InputError, DoesNotFitError) as error:
-                failure = error
-        if found:
-            best = min(found, key=lambda shared: shared.working_bytes)
-            check_sharing(best)
-            return best
-        failures.append(failure)
-        if isinstance(failure, InputError):
-            break
-    raise failures[0]
+    def best(expected: Mapping[int, Plan]) -> SharedPlan:
+        """Room is left for the `expected` plans of the models that are still to be planned."""
+        failures: list[NpuAllocError] = []
+        for share in _SPILLED_SHARES if len(stated[0].banks) > 1 else _SPILLED_SHARES[:1]:
+            # A fed tensor can lie wherever one of its models likes, which may not suit the other.
+            found, variants = [], [Commons(alone, stated, links, share, lets_loose=True)]
+            if variants[0].loose:
+                variants.append(Commons(alone, stated, links, share, lets_loose=False))
+            for commons in variants:
+                try:
+                    found.append(together(commons, expected))
+                except (InputError, DoesNotFitError) as error:
+                    failure = error
+            if found:
+                return min(found, key=lambda shared: shared.working_bytes)
+            failures.append(failure)
+            if isinstance(failure, InputError):
+                break
+        raise failures[0]
+
+    # With no NPU the runtime's bytes for each model add up, so none may take all that it can.
+    shared = best({} if target.has_npu else dict(enumerate(alone)))
+    limit = alone[0].memory[Area.SRAM.value].capacity
+    if not target.has_npu and limit is not None and shared.working_bytes[0] > limit:
+        least = replace(options, optimise=SIZE, sweep=False)
+        shared = best({n: planned(n, plan.terms, least) for n, plan in enumerate(alone)})
+        _check_fits(shared)
+    check_sharing(shared)
+    return shared
+
+
+def _check_fits(shared: SharedPlan) -> None:
+    """With no NPU the arena's size takes in the runtime's bytes, which add up."""
+    arena, used = shared.plans[0].terms.arena, shared.memory[Area.SRAM.value].used
+    if arena.size is not None and used > arena.size:
+        raise DoesNotFitError(
+            f"no plan found that fits the memories: {arena.sized_by} gives {arena.name} "
+            f"{arena.size:,} B, and the models together need an estimated {used:,} B, of which "
+            f"{shared.runtime_bytes:,} B are TFLite Micro's own. Raise that size."
+        )
 
 
 def _unreserved(terms: Terms) -> Terms:

@@ -13,7 +13,7 @@ from ..files import PathLike
 from ..sizes import parse_size
 from .accelerators import ACCELERATORS, CPU, DEFAULT_ACCELERATOR, NAMES, Accelerator
 from .ini import Configuration, Section
-from .memory import ARENA, CACHE, Area, Bank, MemoryType, Timing, parse_area
+from .memory import ARENA, CACHE, ENGINES, Area, Bank, MemoryType, Timing, parse_area
 
 _PORTS = ("Axi0", "Axi1")
 _ROLES = ("const", "arena", "cache")
@@ -60,7 +60,8 @@ class Target:
         if memory_type.is_permanent:
             return Bank(memory_type.value, self.const_area, memory_type, alignment=1)
         if memory_type is MemoryType.SCRATCH:
-            return Bank(ARENA, self.arena_area, memory_type)
+            engines = ENGINES if self.has_npu else ("CPU",)
+            return Bank(ARENA, self.arena_area, memory_type, engines=engines)
         return Bank(CACHE, Area.SRAM, memory_type, self.arena_cache_size)
 
 

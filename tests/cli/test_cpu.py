@@ -1,5 +1,6 @@
 """The command, for a part with no NPU."""
 
+import csv
 import json
 import re
 from dataclasses import replace
@@ -82,6 +83,23 @@ def test_gates_hold_the_whole_arena(cli, model, save):
     assert status == 2 and "--kernels reference, not dsp" in err
     status, _, err = cli(save(funnel_model(channels=64)), *CPU, "--baseline", "b.json")
     assert status == 1 and "Sram grew" in err and "NPU" not in err
+
+
+def test_a_shared_arena_is_given_in_all(cli, model, save):
+    other = save(funnel_model(size=24), "other.tflite")
+    flags = "--shared-arena", "--json", "r.json", "--markdown", "r.md"
+    out = cli(model, other, *CPU, *flags)[1]
+    report = json.loads(Path("r.json").read_text())
+    row = rf"The whole arena +~{report['memory']['Sram']['used']:,} "
+    assert re.search(row, out) and re.search(row, Path("r.md").read_text())
+    assert report["shared_arena"]["memories"][0]["engines"] == ["CPU"]
+
+
+def test_the_summary_csv_counts_the_macs_of_the_written_model(cli, model):
+    rewrite = json.loads(cli(model, *CPU, "--output-dir", ".", "--json", "-")[1])["rewrite"]
+    (row,) = csv.DictReader(Path("model_summary_cpu.csv").read_text().splitlines())
+    assert int(row["nn_macs"]) == rewrite["macs"] + rewrite["extra_macs"] > 0
+    assert "With no plan" in cli("model_vela.tflite", *CPU)[1]
 
 
 def test_flags_for_the_other_kind_of_part_get_a_note(cli, model):

@@ -71,7 +71,9 @@ def test_real_models(tflite_micro, real_model):
     before, after = read_model(data), read_model(new)
     assert set(before.metadata) <= set(after.metadata) and before.signatures == after.signatures
     assert zipfile.is_zipfile(BytesIO(new)) == zipfile.is_zipfile(BytesIO(data))
-    assert all(offset == -1 or not offset % 16 for offset in read_offline_plan(after))
+    offsets = read_offline_plan(after)
+    assert (offsets is None) == any("written without it" in note for note in result.notes)
+    assert all(offset == -1 or not offset % 16 for offset in offsets or ())
     assert result.memory["OffChipFlash"].used == pytest.approx(len(new), rel=0.03, abs=128)
     if not result.warnings and len(data) < 1 << 20:  # The benchmark runs the larger ones.
         assert is_no_worse(proved(result))

@@ -19,6 +19,7 @@ from npu_alloc import (
     verify_model,
     verify_shared,
 )
+from npu_alloc.target.tflm_arena import arena_of
 from tests.support.cpu import PLAIN, funnel, funnel_model, kinds, on_cpu, proved, written
 from tests.support.models import planned, sram, stateful
 from tflite_frontend import write_model
@@ -98,6 +99,12 @@ def test_each_plan_of_a_sweep_is_what_its_own_budget_gives():
         )
     (excess,) = check_budgets(on_cpu(funnel_model(), budgets={"Sram": sizes[0] - 1}))
     assert excess.used == sizes[0] and "TFLite Micro needs" in excess.message
+
+
+def test_the_size_of_the_arena_ends_the_sweep():
+    arena = Constraints(memories=[Memory("ram", role="arena", size=WIDE)])
+    result = on_cpu(funnel_model(), constraints=arena, sweep=True)
+    assert result.front[-1] == result.outcome == result.ends[1] and sram(result) <= WIDE
 
 
 def test_a_budget_for_flash_can_rule_stripes_out():
@@ -209,6 +216,52 @@ def test_models_share_an_arena(tflite_micro):
     own = sum(arena["total"] - arena["planned"] for arena in arenas)
     assert shared.memory["Sram"].used == max(arena["planned"] for arena in arenas) + own
     assert all(v.interpreted for v in verify_shared(shared, list(map(compile_model, shared.plans))))
+
+
+def two_funnels(**options):
+    models = [write_model(funnel_model(size=size)) for size in (32, 24)]
+    return plan_shared(models, "cpu", Options(**options))
+
+
+def test_a_shared_arena_meets_every_limit_that_its_smallest_plan_does():
+    least, most = (two_funnels(optimise=o).memory["Sram"].used for o in ("Size", "Performance"))
+    for limit in (least, least + 2000, (least + most) // 2, most - 16):
+        arena = Constraints(memories=[Memory("ram", role="arena", size=limit)])
+        for options in ({"budgets": {"Sram": limit}}, {"constraints": arena}):
+            assert two_funnels(**options).memory["Sram"].used <= limit
+    assert not any(one.outcome.stripes for one in two_funnels(budgets={"Sram": most}).plans)
+    arena = Constraints(memories=[Memory("ram", role="arena", size=least - 16)])
+    with pytest.raises(DoesNotFitError, match=f"together need an estimated {least:,} B"):
+        two_funnels(constraints=arena)
+
+
+def test_a_budget_for_flash_is_held_to_the_files_own_size():
+    data = write_model(funnel_model())
+    size = len(compile_model(plan(data, "cpu")).data)
+    for budget in (size, size - 1):
+        result = plan(data, "cpu", Options(budgets={"OffChipFlash": budget}))
+        found = len(compile_model(result).data)
+        assert result.outcome.stripes and found <= budget and (found == size) == (budget == size)
+
+
+def test_a_plan_that_gains_nothing_is_left_out_if_other_kernels_would_pay_for_it():
+    g = GraphBuilder()
+    model = g.model(g.conv(g.conv(g.conv(g.input((1, 1, 32, 16)), 16, 1), 16, 3), 32, 1))
+    result = on_cpu(model)
+    assert "loses to it with dsp" in result.notes[0]
+    assert result.arena.size.total == result.arena.before.total
+    assert all(size <= arena_of(model, k).total for k, size in result.arena.with_others.items())
+
+
+@pytest.mark.parametrize("accelerator", ["cpu", "ethos-u55-128"])
+def test_state_that_an_operator_writes_is_live_before_that_operator(verified, accelerator):
+    g = GraphBuilder()
+    y = g.conv(g.conv(g.input((1, 8, 8, 4), DataType.FLOAT32), 8), 4)
+    total = g.tensor(g.shape(y), DataType.FLOAT32, is_variable=True)
+    g.operator("ADD", [total, y], [total], **PLAIN)
+    rules = Constraints(rules=[Rule(role="state", preserve=True)])
+    result = plan(g.model(total), accelerator, Options(constraints=rules))
+    assert verify_model(compile_model(result)).simulated
 
 
 def test_what_cannot_be_done_is_refused_with_the_cause():

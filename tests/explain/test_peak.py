@@ -81,7 +81,7 @@ def test_the_parts_add_up_and_every_change_can_be_planned(model, target, allocat
     result = planned(model, target, tensor_allocator=allocator)
     found = explanation_of(result)
     assert min(astuple(found.composition)) >= 0
-    assert sum(size for _, size, _ in parts_of(found.composition)) == sram(result)
+    assert sum(size for _, size, _ in parts_of(result, found.composition)) == sram(result)
     held = [
         range(buffer["offset"], buffer["offset"] + buffer["size"])
         for buffer in json_report(result)["buffers"]

@@ -96,7 +96,7 @@ def _explanation(plan: Plan, found: Explanation) -> Iterator[Html]:
     ]
     parts = [
         (tag("span", name, title=meaning), f"{size:,}")
-        for name, size, meaning in parts_of(found.composition)
+        for name, size, meaning in parts_of(plan, found.composition)
     ]
     yield section(
         "Why the peak is what it is",

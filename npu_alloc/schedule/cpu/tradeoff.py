@@ -27,7 +27,7 @@ from ...sizes import round_up
 from ...target.description import Target
 from ...target.memory import BUFFER_ALIGNMENT
 from ...target.tflm_arena import arena_of
-from ...target.tflm_builds import ArenaSize
+from ...target.tflm_builds import KERNELS, ArenaSize
 from ..ordering import reordered
 from ..solving import Solver
 from .choosing import Cover, covers_of
@@ -94,7 +94,7 @@ class CpuTradeOff:
                 f"the graph cannot be kept as it is: without one more RESHAPE or tensor, TFLite "
                 f"Micro would not {self.need_for_a_plan}. Leave out --keep-graph."
             )
-        is_able = ours.size <= self.stock.total and not (options.keep_graph and is_changed)
+        is_able = not self.loses(ours) and not (options.keep_graph and is_changed)
         if is_able or self.need_for_a_plan:
             return ours
         placement = stock_placement(model, self._terms, self._target, options)
@@ -102,6 +102,15 @@ class CpuTradeOff:
         return Candidate(
             placement, without_offline_plan(model), self.stock, program, has_plan=False
         )
+
+    def loses(self, ours: Candidate) -> str | None:
+        """The kernels with which the runtime's own planner needs less. A plan that gains nothing
+        must not lose with the others either, to whose scratch that planner would adapt."""
+        if ours.size != self.stock.total:
+            return self._options.kernels_on_cpu if ours.size > self.stock.total else None
+        bare = without_offline_plan(self._model)
+        worse = (k for k in KERNELS if arena_of(ours.written, k).total > arena_of(bare, k).total)
+        return next(worse, None)
 
     @cached_property
     def unstriped(self) -> Candidate:
@@ -115,42 +124,44 @@ class CpuTradeOff:
 
     @cached_property
     def smallest(self) -> Candidate:
-        """In a shared arena, bytes that another model needs anyway cost nothing."""
-        best, room = self.fastest, self._terms.room or 0
-
-        def size(candidate: Candidate) -> int:
-            return candidate.size + max(room - candidate.arena.planned, 0)
-
-        def forecast(cover: Cover) -> int:
-            return max(cover.peak, room) + cover.records + self.unstriped.arena.persistent
-
-        for survey, cover in sorted(self._covers, key=lambda p: (forecast(p[1]), p[1].macs))[
-            :_TRIES
-        ]:
-            if forecast(cover) < size(best) and (found := self._striped(survey, cover)):
-                best = min(best, found, key=lambda candidate: (size(candidate), candidate.work))
+        best, need = self.fastest, self.need
+        ranked = sorted(self._covers, key=lambda pair: (self._forecast(pair[1]), pair[1].macs))
+        for survey, cover in ranked[:_TRIES]:
+            if self._forecast(cover) < need(best) and (found := self._striped(survey, cover)):
+                best = min(best, found, key=lambda candidate: (need(candidate), candidate.work))
         return best
+
+    def need(self, candidate: Candidate) -> int:
+        """The size of the arena. If that is shared, it is for all the models, whose planned
+        bytes lie over one another, and whose records do not."""
+        idle = max((self._terms.room or 0) - candidate.arena.planned, 0)
+        return candidate.size + idle + self._terms.besides
+
+    def _forecast(self, cover: Cover) -> int:
+        records = cover.records + self.unstriped.arena.persistent + self._terms.besides
+        return max(cover.peak, self._terms.room or 0) + records
 
     def within(self, goal: int) -> Candidate:
         """The fewest MACs, then the fewest operators. If nothing fits, the smallest."""
-        if self.fastest.size <= goal or self.smallest.size > goal:
-            return self.fastest if self.fastest.size <= goal else self.smallest
-        room = goal - self.unstriped.arena.persistent
-        able = [pair for pair in self._covers if pair[1].size <= room]
+        if self.need(self.fastest) <= goal:
+            return self.fastest
+        if self.need(self.smallest) > goal:
+            return self.smallest
+        able = [pair for pair in self._covers if self._forecast(pair[1]) <= goal]
         for pair in sorted(able, key=lambda pair: (pair[1].macs, pair[1].records))[:_TRIES]:
-            if (found := self._striped(*pair)) and found.size <= goal:
+            if (found := self._striped(*pair)) and self.need(found) <= goal:
                 return min(self.smallest, found, key=lambda candidate: candidate.work)
         return self.smallest
 
     def front(self, limit: int | None) -> list[Candidate]:
         """From the smallest to the fastest. Each is what a budget of its own size gives."""
-        low, high = self.smallest.size, self.fastest.size
+        low, high = self.need(self.smallest), self.need(self.fastest)
         shares = (n / _GOALS_IN_A_SWEEP for n in range(_GOALS_IN_A_SWEEP))
         goals = (round_up(int(low * (high / low) ** share), BUFFER_ALIGNMENT) for share in shares)
         found = []
         for goal in (*goals, limit or high, high):
-            while (candidate := self.within(goal)).size < goal:
-                goal = candidate.size
+            while self.need(candidate := self.within(goal)) < goal:
+                goal = self.need(candidate)
             found.append(candidate)
         return list(_unbeaten(found))
 
