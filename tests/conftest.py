@@ -1,5 +1,6 @@
 import json
 import os
+from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -23,6 +24,27 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="run all cases of the sampled tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test marked `sampled(n)` runs a diagonal of its grid of cases. If one parameter has n
+    values, each value of the others therefore still runs once."""
+    seen, left_out = defaultdict(list), set()
+    for item in [] if config.getoption("--thorough") else items:
+        if mark := item.get_closest_marker("sampled"):
+            diagonal = 0
+            for name, value in item.callspec.params.items():
+                if value not in (values := seen[item.function, name]):
+                    values.append(value)
+                diagonal += values.index(value)
+            if diagonal % mark.args[0]:
+                left_out.add(item)
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_generate_tests(metafunc):

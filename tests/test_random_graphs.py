@@ -3,7 +3,6 @@
 from collections import Counter
 from operator import add
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -117,8 +116,7 @@ def test_strides_and_dilations_beyond_the_hardwares(verified, data):
     assert result.cpu_operators == () and verified(result).inexact == ()
 
 
-@pytest.mark.parametrize("allocator", ALLOCATORS)
-@given(random_networks(), st.floats(0, 1))
+@given(st.sampled_from(ALLOCATORS), random_networks(), st.floats(0, 1))
 def test_any_budget_that_size_meets_is_met_by_performance(allocator, model, share):
     smallest = planned(model, tensor_allocator=allocator)
     assert sram(smallest) <= smallest.alternative.used["Sram"]

@@ -39,6 +39,7 @@ def test_each_allocator_plans_it_and_hill_climb_is_near_the_bound(model):
     assert sum(plans["HillClimb"].operators.values()) == operators
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("accelerator", ["ethos-u65-512", "ethos-u85-256"])
 def test_it_fits_a_dedicated_cache(model, accelerator):
     result = plan(model, load_target(accelerator, arena_cache_size="96K"))
@@ -84,8 +85,9 @@ def test_it_is_written_and_verified_with_no_large_operator_that_vela_runs_on_the
         assert all(left[0].count(op) <= left[1].count(op) for op in left[0])
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
-    ("accelerator", "mode"),
+    "board",
     [
         ("ethos-u55-128", "Sram_Only"),
         ("ethos-u55-32", "Shared_Sram"),
@@ -94,8 +96,10 @@ def test_it_is_written_and_verified_with_no_large_operator_that_vela_runs_on_the
         ("ethos-u65-512", "Dedicated_Sram_384KB"),
         ("ethos-u65-512", "Shared_Sram"),
     ],
+    ids="-".join,
 )
-def test_it_is_written_for_other_targets(verified, model, accelerator, mode):
+def test_it_is_written_for_other_targets(verified, model, board):
+    accelerator, mode = board
     if largest_tensor(model) > 256 << 10:
         pytest.skip("the large models are verified in the reference configuration")
     check_written(model, load_target(accelerator, memory_mode=mode))

@@ -21,6 +21,8 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 EXAMPLE, COMPILED = "build/example.tflite", "build/example_npu.tflite"
+# pip compiles the bytecode of Vela and the rest, but not that of an editable install such as ours.
+COMPILE = "-m compileall -q npu_alloc tflite_frontend"
 
 # Job -> the extra that it needs, and its Python commands. The last gets the user's arguments.
 JOBS = {
@@ -31,13 +33,9 @@ JOBS = {
             f"-m npu_alloc {EXAMPLE} --accelerator-config ethos-u55-128 -o {COMPILED}",
         ],
     ),
-    "test": ("[test,verify,exact]", ["-m pytest --numprocesses=auto --dist=worksteal"]),
+    "test": ("[test,verify,exact]", [COMPILE, "-m pytest --numprocesses=auto --dist=worksteal"]),
     "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
-    # pip compiles Vela's bytecode, but not that of an editable install such as ours.
-    "benchmark": (
-        "[verify]",
-        ["-m compileall -q npu_alloc tflite_frontend", "tools/benchmark.py"],
-    ),
+    "benchmark": ("[verify]", [COMPILE, "tools/benchmark.py"]),
     "allocators": ("[ethos-u,exact,peers]", ["-m tools.allocators"]),
     "cpu": ("[verify]", ["tools/benchmark_cpu.py"]),
     "page": ("[test,verify]", ["tools/benchmark_page.py"]),

@@ -232,6 +232,7 @@ def test_a_time_is_given_only_if_the_system_has_a_clock(visit, save, tmp_path):
     assert " ms" not in page.inner_text(".figures")
 
 
+@pytest.mark.sampled(3)
 def test_a_real_model_gives_a_page_and_an_explanation(visit, real_model):
     page = visit(real_model, "--explain")
     sram, found = page.report["memory"]["Sram"]["used"], page.report["explanation"]

@@ -15,6 +15,7 @@ from tools.build_example import example_model
 pytestmark = pytest.mark.usefixtures("verified")
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("accelerator", ["ethos-u55-32", "ethos-u55-128", "ethos-u65-512"])
 @pytest.mark.parametrize("build", [case for case in CASES if case.id not in VELA_DIFFERS])
 def test_each_operator(tflite_micro, build, accelerator):
@@ -28,6 +29,7 @@ def test_each_operator(tflite_micro, build, accelerator):
         assert error <= (operator == ("SOFTMAX", DataType.INT16))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("optimise", ["Size", "Performance"])
 def test_real_models(tflite_micro, real_model, optimise):
     model = read_model(real_model.read_bytes())

@@ -9,6 +9,7 @@ from tflite_frontend.builder import GraphBuilder, quantized
 from tflite_frontend.graph import DataType
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("accelerator", ["ethos-u55-32", "ethos-u55-128", "ethos-u65-512"])
 @pytest.mark.parametrize("model", CASES)
 def test_operator_runs_on_the_npu_with_the_reference_result(verified, model, accelerator):
