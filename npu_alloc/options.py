@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
@@ -22,6 +22,8 @@ from .target.tflm_builds import KERNELS, REFERENCE
 SIZE, PERFORMANCE = STRATEGIES = ("Size", "Performance")
 NO_REUSE, DEAD_BYTES, REWRITES, CASCADES, OVERLAPS = LEVELS = range(5)
 """Each optimisation level is named after what it adds."""
+CASCADING, BUFFERING, IFM_REUSE = FEATURES = ("cascading", "buffering", "ifm-reuse")
+"""What Vela's --disable flags turn off."""
 MAX_EXTRA_MACS = 15
 
 OwnAllocator = Callable[[Problem], Iterable[int]]
@@ -55,6 +57,8 @@ class Options:
     max_extra_macs: float = MAX_EXTRA_MACS
     """In percent, for stripes on a part with no NPU."""
     keep_graph: bool = False
+    disable: Sequence[str] = ()
+    """Any of "cascading", "buffering" and "ifm-reuse", as with --disable-cascading."""
 
     def __post_init__(self) -> None:
         alignment = parse_size(self.cpu_tensor_alignment)
@@ -70,7 +74,6 @@ class Options:
         for name, size in self.budgets.items():
             area = parse_area(name).value
             budgets[area] = min(parse_size(size), budgets.get(area, parse_size(size)))
-        kinds = self.ignore_ops.split(",") if isinstance(self.ignore_ops, str) else self.ignore_ops
         advice = "Use the TFLite schema's names, such as CONV_2D."
         canonical = {
             "optimise": self.optimise and choose(self.optimise, STRATEGIES, "strategy"),
@@ -82,9 +85,8 @@ class Options:
             "constraints": _constraints(self.constraints),
             "cpu_tensor_alignment": alignment,
             "budgets": MappingProxyType(budgets),
-            "ignore_ops": tuple(
-                sorted({choose(kind, OPERATOR_CODES, "operator", advice) for kind in kinds})
-            ),
+            "ignore_ops": _some_of(self.ignore_ops, OPERATOR_CODES, "operator", advice),
+            "disable": _some_of(self.disable, FEATURES, "feature"),
         }
         for name, value in canonical.items():
             object.__setattr__(self, name, value)
@@ -126,12 +128,20 @@ class Options:
     @property
     def overlaps(self) -> bool:
         """Whether buffers that are live together may share bytes."""
-        return self.optimisation_level >= OVERLAPS
+        return self.optimisation_level >= OVERLAPS and IFM_REUSE not in self.disable
 
     @property
     def cascades(self) -> bool:
-        """With running sums and staged weights."""
-        return self.optimisation_level >= CASCADES
+        """With running sums."""
+        return self.optimisation_level >= CASCADES and CASCADING not in self.disable
+
+    @property
+    def stages_weights(self) -> bool:
+        return self.optimisation_level >= CASCADES and BUFFERING not in self.disable
+
+    @property
+    def what_bars_cascades(self) -> str:
+        return f"--disable-{CASCADING}" if CASCADING in self.disable else "the optimisation level"
 
     @property
     def rewrites(self) -> bool:
@@ -140,6 +150,13 @@ class Options:
 
     def budget(self, area: str) -> int | None:
         return int(self.budgets[area]) if area in self.budgets else None
+
+
+def _some_of(
+    given: Sequence[str], choices: Collection[str], what: str, advice: str = ""
+) -> tuple[str, ...]:
+    names = given.split(",") if isinstance(given, str) else given
+    return tuple(sorted({choose(name, choices, what, advice) for name in names}))
 
 
 def _percent(given: object) -> float:

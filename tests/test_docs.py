@@ -9,6 +9,7 @@ import pytest
 
 import npu_alloc
 import tflite_frontend
+from npu_alloc.cli.flags import make_parser
 from npu_alloc.reference.bounds import LITERT_BOUNDS
 from npu_alloc.target.lowering.rules import RULES
 from tools.build_example import decision_model, example_model
@@ -28,6 +29,14 @@ def with_a_model(save, monkeypatch):
 @pytest.mark.parametrize("name", ["README.md", "docs/firmware.md", "docs/tuning.md", "docs/cpu.md"])
 def test_the_commands_run(verified, with_a_model, cli, name):
     commands = re.findall(r"^npu-alloc (model.*)", page(name), re.MULTILINE)
+    assert {cli(*shlex.split(command, comments=True))[0] for command in commands} == {0}
+
+
+def test_the_examples_in_the_help_run(verified, with_a_model, save, cli):
+    save(example_model(), "example.tflite"), save(decision_model(), "decide.tflite")
+    shutil.copy(ROOT / "docs/board.toml", ".")
+    commands = re.findall(r"^  \$ npu-alloc (.*)", make_parser().format_help(), re.MULTILINE)
+    assert len(commands) > 10
     assert {cli(*shlex.split(command, comments=True))[0] for command in commands} == {0}
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import io
-import json
 import sys
 from collections.abc import Sequence
 
@@ -18,8 +17,9 @@ from ..report.tradeoff import slowdown_note
 from ..target.accelerators import NAMES
 from ..target.description import Target
 from . import vela_flags
-from .arguments import COMPARE, LISTINGS, options_of, parse_arguments
+from .arguments import LISTINGS, first_given, options_of, parse_arguments
 from .console import progress, say, show, takes_colour
+from .flags import COMPARE, LOOK_UPS
 from .jobs import Result, read_jobs, run_each, run_together, target_of
 from .outputs import PRINTABLE_REPORTS, STANDARD_OUTPUT, check_paths
 from .reporting import explanation_text, firmware_files, reports, text_report
@@ -43,8 +43,11 @@ def run(argv: Sequence[str] | None) -> int:
         args = parse_arguments(argv)
         for note in vela_flags.check(args):
             say("note", note)
-        if args.print_schema:
-            return _print_schema()
+        if first_given(args, LOOK_UPS):
+            from .look_ups import look_up
+
+            look_up(args)
+            return DONE
         with keeping_the_best():
             if args.is_problem:
                 from .solving import solve_file  # Planning should not pay for this import.
@@ -66,7 +69,7 @@ def run(argv: Sequence[str] | None) -> int:
 
 def _plan(args: argparse.Namespace) -> int:
     single = [flag for flag in _NEED_ONE_MODEL if flag != "header" or not args.shared_arena]
-    if len(args.models) > 1 and (flag := _first_given(args, single)):
+    if len(args.models) > 1 and (flag := first_given(args, single)):
         raise InputError(
             f"{flag} is for one model, and {len(args.models)} are given. Run the command for "
             f"each{', or use --output-dir' * (flag == '--output')}."
@@ -75,6 +78,8 @@ def _plan(args: argparse.Namespace) -> int:
     tell("reading the model")
     jobs = read_jobs(args)
     _note_idle_flags(args, jobs[0].target)
+    if args.constraints is not None and not options.stated:
+        say("warning", f"{args.constraints} has no memory, rule or feed, so it changes nothing.")
     check_paths(args, [(output.flag, output.path) for job in jobs for output in job.outputs])
     if args.baseline is not None:
         from .gating import Gate  # Planning alone should not pay for this import.
@@ -95,7 +100,7 @@ def _plan(args: argparse.Namespace) -> int:
     if printed is None:
         show(text_report(args, run, files, takes_colour(sys.stdout)))
     else:
-        if _first_given(args, (*LISTINGS, "explain")):
+        if first_given(args, (*LISTINGS, "explain")):
             sys.stderr.write(text_report(args, run, files, takes_colour(sys.stderr)))
         else:
             sys.stderr.writelines(explanation_text(args, result) for result in results)
@@ -113,7 +118,7 @@ def _plan(args: argparse.Namespace) -> int:
 
 def _note_idle_flags(args: argparse.Namespace, target: Target) -> None:
     names, others = (_FOR_NO_NPU, "cpu") if target.has_npu else (_FOR_AN_NPU, "an NPU")
-    for flag in filter(None, (_first_given(args, [name]) for name in names)):
+    for flag in filter(None, (first_given(args, [name]) for name in names)):
         say("note", f"{flag} is ignored: it is for {others}, not {target.accelerator.name}.")
 
 
@@ -129,7 +134,7 @@ def _remark(result: Result, prefix: str, has_failed: bool) -> None:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    if flag := _first_given(args, _NEED_ONE_ACCELERATOR):
+    if flag := first_given(args, _NEED_ONE_ACCELERATOR):
         raise InputError(
             f"{flag} needs one accelerator, but --accelerator-config with no name compares them "
             "all. Give it a name, such as ethos-u55-128."
@@ -153,15 +158,3 @@ def _on_every_accelerator(args: argparse.Namespace, path: str) -> str:
     if not any(plan.target.has_npu for plan in plans) and refused:
         raise next(iter(refused.values()))
     return comparison_table(plans, {name: str(error) for name, error in refused.items()})
-
-
-def _print_schema() -> int:
-    from ..report.as_json import json_schema
-
-    show(json.dumps(json_schema(), indent=2) + "\n")
-    return DONE
-
-
-def _first_given(args: argparse.Namespace, names: Sequence[str]) -> str | None:
-    given = (name for name in names if getattr(args, name) not in (None, False, []))
-    return next((f"--{name.replace('_', '-')}" for name in given), None)

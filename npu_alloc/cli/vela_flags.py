@@ -1,59 +1,77 @@
-"""Flags in Vela build scripts that have no counterpart here.
+"""Flags in Vela build scripts that have no counterpart here, and Vela's abbreviations.
 
-Most are accepted with a note. One that asks for another kind of file is
-refused, so that a build never passes without the file that it expects.
+A flag that cannot affect the result is accepted with a note. One that asks for another kind of
+file is refused, so that a build never passes without the file that it expects.
 """
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Collection, Sequence
 
 from ..errors import InputError
 
-_IGNORED_SWITCHES = (
-    "--verbose-config",
-    "--verbose-graph",
-    "--verbose-quantization",
-    "--verbose-packing",
-    "--verbose-tensor-purpose",
-    "--verbose-tensor-format",
-    "--verbose-high-level-command-stream",
-    "--verbose-register-command-stream",
-    "--verbose-operators",
-    "--verbose-weights",
-    "--show-subgraph-io-summary",
-    "--timing",
-    "--enable-debug-db",
-    "--debug-force-regor",
-    "--debug-force-legacy-core",
-    "--force-symmetric-int-weights",
-    *(f"--disable-{what}" for what in ("cascading", "buffering", "ifm-reuse", "chaining", "fwd")),
+_LISTINGS = (
+    *("graph", "quantization", "packing", "tensor-purpose", "tensor-format", "operators"),
+    *("high-level-command-stream", "register-command-stream", "weights"),
 )
-_IGNORED_VALUES = ("--recursion-limit",)
+_NO_SUCH_LISTING = "npu-alloc has no such listing. --verbose-all prints those that it has"
+# Flag -> why it changes nothing.
+_IGNORED_SWITCHES = {
+    **{f"--verbose-{name}": _NO_SUCH_LISTING for name in _LISTINGS},
+    "--show-subgraph-io-summary": _NO_SUCH_LISTING,
+    "--timing": "--verbose-progress gives the time of each stage",
+    "--enable-debug-db": "npu-alloc writes no debug database. --json has the whole plan",
+    "--debug-force-regor": "npu-alloc has one core",
+    "--debug-force-legacy-core": "npu-alloc has one core",
+    "--force-symmetric-int-weights": "weights keep their zero points, as in Vela's default core",
+    "--disable-chaining": "npu-alloc never chains operations",
+    "--disable-fwd": "npu-alloc never uses the fast weight decoder",
+}
+_IGNORED_VALUES = {"--recursion-limit": "the depth of a model needs no recursion"}
 _REFUSED_SWITCHES = ("--separate-io-regions",)
-_ONLY_VALUES = {"--output-format": "tflite", "--cop-format": "COP1"}
+_SOFTMAX_RANGE = "--experimental-softmax-int16-neg-exp-range"
+# Flag -> the ways to write its default, which is all that we do.
+_ONLY_VALUES = {
+    "--output-format": ("tflite",),
+    "--cop-format": ("COP1",),
+    _SOFTMAX_RANGE: ("10", "10.0"),
+}
+# Those of the flags that we honour which begin like one that Vela lacks.
+_CROWDED = ("--optimise", "--config", "--memory-mode", "--max-block-dependency")
 
 
 def add_to(parser: argparse.ArgumentParser) -> None:
-    for flag in _IGNORED_SWITCHES + _REFUSED_SWITCHES:
+    for flag in (*_IGNORED_SWITCHES, *_REFUSED_SWITCHES):
         parser.add_argument(flag, dest=flag, action="store_const", const="", help=argparse.SUPPRESS)
     for flag in (*_IGNORED_VALUES, *_ONLY_VALUES):
         parser.add_argument(flag, dest=flag, help=argparse.SUPPRESS)
 
 
+def spelt_out(words: Sequence[str], flags: Collection[str]) -> list[str]:
+    """An abbreviation that is ambiguous here, such as --opt, means what it does to Vela."""
+
+    def full(word: str) -> str:
+        start, equals, value = word.partition("=")
+        ours = [flag for flag in flags if flag.startswith(start)]
+        velas = [flag for flag in _CROWDED if flag in ours]
+        is_short = len(start) > len("--") + 2 and start not in ours
+        return f"{velas[0]}{equals}{value}" if is_short and len(velas) == 1 else word
+
+    end = words.index("--") if "--" in words else len(words)
+    return [*map(full, words[:end]), *words[end:]]
+
+
 def check(args: argparse.Namespace) -> list[str]:
     """Refuse what must be refused, and give the notes on the rest."""
     given = {flag: value for flag, value in vars(args).items() if value is not None}
-    for flag in (*_ONLY_VALUES, *_REFUSED_SWITCHES):
-        if flag in given and (
-            flag in _REFUSED_SWITCHES or given[flag].lower() != _ONLY_VALUES[flag].lower()
-        ):
+    for flag in (flag for flag in (*_ONLY_VALUES, *_REFUSED_SWITCHES) if flag in given):
+        if given[flag].lower() not in map(str.lower, _ONLY_VALUES.get(flag, ())):
+            ours = "a .tflite file for TFLite Micro, as COP1"
             raise InputError(
                 f"{f'{flag} {given[flag]}'.strip()} asks for a form that npu-alloc does not "
-                "write. Leave the flag out to get a .tflite file for TFLite Micro, as COP1."
+                "write. Leave the flag out to get "
+                f"{'the softmax of the reference kernels' if flag == _SOFTMAX_RANGE else ours}."
             )
-    return [
-        f"{flag} is ignored: npu-alloc has no counterpart to it."
-        for flag in _IGNORED_SWITCHES + _IGNORED_VALUES
-        if flag in given
-    ]
+    reasons = _IGNORED_SWITCHES | _IGNORED_VALUES
+    return [f"{flag} is ignored: {reason}." for flag, reason in reasons.items() if flag in given]

@@ -22,9 +22,15 @@ T = TypeVar("T")
 
 FORMAT = 1
 _LINE = "\0line"
-_TOKENS = re.compile(
-    r'"""(?:\\.|[^\\])*?"{3,5}' r"|'''.*?'{3,5}" r'|"(?:\\.|[^"\\])*"' r"|'[^']*'|#[^\n]*|[][{\n]",
-    re.DOTALL,
+_KEPT = r'"""(?:\\.|[^\\])*?"{3,5}' r"|'''.*?'{3,5}" r'|"(?:\\.|[^"\\\n])*"?' r"|'[^'\n]*'?|#[^\n]*"
+"""Texts and comments."""
+_TOKENS = re.compile(_KEPT + r"|[][{\n]", re.DOTALL)
+# What TOML forbids, but can mean only one thing. A semicolon before a key could be meant to join.
+_SLIPS = re.compile(
+    _KEPT + r"|(?P<space>[^\S \t\n])|(?P<comment>^[ \t]*;[^\n]*|;[^=\n]{0,1000}$)"
+    r"|(?<![\w.-])(?:(?P<lower>(?i:true|false)(?=\s*(?:[]},;#]|$))|0X)"
+    r"|(?P<size>\d{1,20}(?:\.\d{1,9})? ?(?i:[kmg](?:i?b)?|b)\b(?![ \t]*[=.])))",
+    re.DOTALL | re.MULTILINE,
 )
 _FORMS = {"memory": "[memory.NAME]", "rule": "[[rule]]", "feed": "[[feed]]"}
 
@@ -33,7 +39,7 @@ def read_constraints(path: PathLike) -> Constraints:
     """Read a TOML file of constraints."""
     name = os.fspath(path)
     document = _keys(_parsed(read_text(path, "constraints"), name), ["format", *_FORMS], name)
-    if (number := document.get("format", FORMAT)) != FORMAT:
+    if (number := document.get("format", FORMAT)) not in (FORMAT, str(FORMAT)):
         raise InputError(
             f"{name}: its format is {number!r}, and this version reads {FORMAT}. Upgrade npu-alloc."
         )
@@ -52,15 +58,20 @@ def read_constraints(path: PathLike) -> Constraints:
 
 
 def _parsed(text: str, name: str) -> dict[str, Any]:
-    text = re.sub(r"\r\n?", "\n", text)
+    text = _SLIPS.sub(_mended, re.sub(r"\r\n?", "\n", text))
     try:
         tomllib.loads(text)  # So that an error has the file's own line.
         return tomllib.loads(_with_lines(f"{text}\n"))
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f'{name}: this is not TOML: {error}. Put text in straight quotes, sizes like "256KiB" '
-            "too, and give each key and each memory once."
+            f"{name}: this is not TOML: {error}. Put text in straight quotes, and give each "
+            "key and each memory once."
         ) from None
+
+
+def _mended(match: re.Match[str]) -> str:
+    forms = {"space": " ", "comment": "", "lower": match[0].lower(), "size": f'"{match[0]}"'}
+    return forms.get(match.lastgroup or "", match[0])
 
 
 def _with_lines(text: str) -> str:

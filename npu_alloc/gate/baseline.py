@@ -13,8 +13,9 @@ from ..errors import InputError, nearest
 from ..files import PathLike, read_text
 from ..records import Plan
 from ..report.as_json import FORMAT, gated_report
+from .edited_json import parsed
 from .names import endings, stored_names
-from .snapshot import Snapshot, read_snapshot, trimmed
+from .snapshot import Snapshot, is_same, read_snapshot, trimmed
 
 REFRESH = "--update-baseline"
 _REMEDY = f"Restore the file, or delete it and run with {REFRESH}."
@@ -88,20 +89,28 @@ def read_baseline(source: PathLike | Mapping[str, Any], may_be_new: bool = False
     if may_be_new and not text.strip():
         return Baseline(name, {}, name)
     try:
-        document = json.loads(text)
+        document, comment = parsed(text)
+    except InputError as error:
+        raise InputError(f"{name}: {error} Keep one of them.") from None
     except (ValueError, RecursionError) as error:
         cause = "it has the marks of a merge conflict" if "\n=======" in text else error
+        cause = cause if text.strip() else "it is empty"
         raise InputError(f"{name}: this is not JSON ({cause}). {_REMEDY}") from error
+    if may_be_new and comment:
+        raise InputError(
+            f"{name}: line {comment} has a comment, which storing the baseline anew would lose. "
+            "Move the comments elsewhere."
+        )
     return _baseline(document, name, name)
 
 
 def _baseline(document: object, name: str, path: str | None) -> Baseline:
-    if not isinstance(document, Mapping) or type(document.get("format")) not in (int, float):
+    if not isinstance(document, Mapping) or type(document.get("format")) not in (int, float, str):
         raise InputError(
             f'{name}: it has no "format" number, so it is neither a baseline nor a report. '
             f"Give the path of one, or a new path with {REFRESH}."
         )
-    if document["format"] != FORMAT:
+    if not is_same(document["format"], FORMAT):
         raise InputError(
             f"{name}: its format is {document['format']}, and this version reads {FORMAT}. "
             f"Upgrade npu-alloc, or delete the file and run with {REFRESH}."

@@ -19,7 +19,7 @@ from ..target.memory import Area
 from .baseline import REFRESH, Baseline, read_baseline
 from .causes import causes_of_growth, on_the_cpu
 from .matching import Pair, matched
-from .snapshot import Figure, Snapshot, read_snapshot
+from .snapshot import Figure, Snapshot, is_same, read_snapshot
 from .tolerance import Tolerance, ToleranceLike, parse_tolerance
 
 _ACCEPT = f"If that is intended, run with {REFRESH}."
@@ -31,7 +31,7 @@ _FLAGS = {
         *("constraints", "preserve_inputs", "optimisation_level", "shared_arena"),
         *("kernels", "max_extra_macs", "keep_graph"),
     )
-} | {"budgets": "--max", "lanes": "lanes"}
+} | {"budgets": "--max", "lanes": "lanes", "disable": "the --disable flags"}
 
 
 class OtherSettings(InputError):
@@ -105,7 +105,7 @@ def _differences(plan: Plan, old: Snapshot, new: Snapshot) -> list[str]:
     was, now = old.settings, dict(new.settings)
     if old.is_smallest and new.is_smallest and not plan.target.has_dedicated_cache:
         del now["budgets"]
-    keys = [key for key, value in now.items() if was.get(key, value) != value]
+    keys = [key for key, value in now.items() if not is_same(was.get(key, value), value)]
     return [
         f"{_FLAGS.get(key, key)} {_spelt(was[key])}, not {_spelt(now[key])}"
         for key in [key for key in keys if key in _FLAGS] or keys

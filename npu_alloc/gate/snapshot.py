@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..errors import InputError
 from ..findings import Height
 from ..layers import Layer
+from ..sizes import parse_size
 from ..target.memory import Area, parse_area
 
 T = TypeVar("T")
@@ -96,6 +98,20 @@ def read_snapshot(entry: object) -> Snapshot:
     )
 
 
+def is_same(stored: object, value: object) -> bool:
+    """A stored setting may have stray spaces and other letter case, and be a number in quotes."""
+    if isinstance(stored, dict) and isinstance(value, dict):
+        return stored.keys() == value.keys() and all(is_same(stored[k], value[k]) for k in value)
+    if isinstance(stored, list) and isinstance(value, list):
+        return len(stored) == len(value) and all(map(is_same, stored, value))
+    if not isinstance(stored, str):
+        return stored == value
+    for read in (parse_size, float) if isinstance(value, int | float) else ():
+        with suppress(InputError, ValueError):
+            return read(stored) == value
+    return stored.strip().lower() == str(value).lower()
+
+
 class _Object:
     def __init__(self, value: object, path: str) -> None:
         if not isinstance(value, dict):
@@ -110,10 +126,14 @@ class _Object:
 
     def need(self, key: str, kind: type[T]) -> T:
         value = self._value.get(key)
+        if kind is int and isinstance(value, str):
+            with suppress(InputError):
+                value = parse_size(value)
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         if type(value) is not kind or (isinstance(value, int) and not 0 <= value < _MOST):
-            raise InputError(f"{self._path}{key} is not {_KINDS[kind]}.")
+            fault = "missing" if value is None else f"not {_KINDS[kind]}"
+            raise InputError(f"{self._path}{key} is {fault}.")
         return value
 
     def child(self, key: str) -> _Object | None:

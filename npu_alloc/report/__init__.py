@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..records import Plan
 from .allocation import allocation_tables
+from .configuration import configuration
 from .memory_map import memory_maps
 from .performance import performance_tables
 from .schedule import cpu_operator_list, schedule_table
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 def format_report(
     plan: Plan | SharedPlan,
     *,
+    verbose_config: bool = False,
     verbose_schedule: bool = False,
     verbose_allocation: bool = False,
     verbose_performance: bool = False,
@@ -29,6 +31,7 @@ def format_report(
 ) -> str:
     """What the command prints. The summary comes last, where a terminal leaves it in sight."""
     sections: tuple[tuple[bool, Callable[[Plan], Iterable[str]]], ...] = (
+        (verbose_config, configuration),
         (verbose_schedule, partial(schedule_table, colour=colour)),
         (verbose_allocation, allocation_tables),
         (verbose_performance, performance_tables),

@@ -30,6 +30,7 @@ def summary(plan: Plan) -> list[str]:
         )
         if (level := plan.options.optimisation_level) < OVERLAPS:
             method += f"; level {level} of {OVERLAPS}"
+        method += "".join(f"; no {feature}" for feature in plan.options.disable)
     lines = [printable(heading), method, "", *_memory_table(plan), ""]
     for region in plan.placement.working:
         if region.size:

@@ -51,11 +51,11 @@ class Configuration:
     """The sections of several files. A later file's keys override an earlier one's."""
 
     def __init__(self, paths: Sequence[PathLike]) -> None:
-        self._paths = [os.fspath(path) for path in paths] or [BUILTIN_PATH]
+        self.paths = [os.fspath(path) for path in paths] or [BUILTIN_PATH]
         self._has_builtin = False
         self._sections: dict[str, dict[str, _Entry]] = {}
         self._titles: dict[str, tuple[str, str]] = {}
-        for path in self._paths:
+        for path in self.paths:
             is_builtin = path.replace("\\", "/") == BUILTIN_PATH
             self._has_builtin |= is_builtin
             for title, keys in (builtin_sections() if is_builtin else _parse(path)).items():
@@ -65,16 +65,20 @@ class Configuration:
                     {key.lower(): _Entry(value, origin) for key, value in keys.items()}
                 )
 
+    @property
+    def titles(self) -> list[str]:
+        return [title for title, _ in self._titles.values()]
+
     def names(self, kind: str) -> list[str]:
         prefix = f"{kind.lower()}."
-        return [t[len(prefix) :] for key, (t, _) in self._titles.items() if key.startswith(prefix)]
+        return [title[len(prefix) :] for title in self.titles if title.lower().startswith(prefix)]
 
     def section(self, kind: str, name: str | None, default: str) -> Section:
         """With no name: the section called `default`, or else the only one of its kind."""
         prefix = f"{kind.lower()}."
         names = self.names(kind)
         flag = "--" + kind.lower().replace("_", "-")
-        files = ", ".join(self._paths)
+        files = ", ".join(self.paths)
         if not names:
             raise InputError(f"{files}: there is no [{kind}.NAME] section. {self._advice()}")
         if name in (None, _INTERNAL_DEFAULT):
@@ -93,9 +97,8 @@ class Configuration:
         lineage = [key]
         entries = dict(self._sections[key])
         while parent := entries.pop("inherit", None):
-            titles = (title for title, _ in self._titles.values())
             try:
-                key = choose(parent.value, titles, "section", self._advice()).lower()
+                key = choose(parent.value, self.titles, "section", self._advice()).lower()
             except InputError as error:
                 raise InputError(f"{parent.origin} inherits from the {error}") from None
             if key in lineage:
@@ -110,6 +113,8 @@ def _parse(path: str) -> dict[str, dict[str, str]]:
     # No value holds a comment sign or spans lines, so a stray indent is no continuation.
     text = read_text(path, "configuration file")
     lines = [re.split("[;#]", line, maxsplit=1)[0].strip() for line in re.split("\r\n?|\n", text)]
+    for number in range(next((n for n, line in enumerate(lines) if line.startswith("[")), 0)):
+        lines[number] *= "=" in lines[number] or "]" in lines[number]  # Anything else is a title.
     parser = configparser.ConfigParser(interpolation=None)
     try:
         parser.read_file(lines, path)

@@ -32,11 +32,11 @@ def test_a_vela_command_line_works_unchanged(cli, model):
         "--config=Arm/vela.ini",
         *("--system-config", "Ethos_U55_High_End_Embedded", "--memory-mode", "Shared_Sram"),
         *("--optimise", "Size", "--tensor-alloc", "greedy", "--max-block-dependency", "2"),
-        *("--verbose-performance", "--disable-cascading"),
+        *("--verbose-performance", "--disable-chaining"),
         model,
     )
     assert status == 0 and "Total SRAM used 8.00 KiB" in out
-    assert "--disable-cascading is ignored" in err and "Traffic in bytes" in out
+    assert "--disable-chaining is ignored" in err and "Traffic in bytes" in out
     assert os.listdir(model.parent) == [model.name]
 
 

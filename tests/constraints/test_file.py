@@ -49,10 +49,24 @@ def lines(constraints):
         TEXT.encode("utf-8-sig"),
         TEXT.replace("\n", "\r\n").encode("utf-16"),
         TEXT.replace("role", " Role").replace('"arena"', '"ARENA"').replace("m_m", "m-m").encode(),
+        TEXT.replace("1_024", "1 KiB; no quotes").replace("0x20", "0X20").encode(),
+        TEXT.replace(" = ", "\xa0=\u2003").replace("]\n\n", "];\n ; a = b\n").encode(),
     ],
 )
 def test_a_file_says_what_python_says_and_each_table_knows_its_line(tmp_path, data):
     assert read(tmp_path, data) == SAME and lines(read(tmp_path, data)) == [2, 9, 14]
+
+
+def test_slips_are_mended_only_outside_texts(tmp_path):
+    text = 'format = "1"\n[[rule]]\nname = ["True; 4K", \'0X\xa0;\']\npreserve = True'
+    (rule,) = read(tmp_path, text.encode()).rules
+    assert (rule.name, rule.preserve) == (("True; 4K", "0X\xa0;"), True)
+
+
+@pytest.mark.parametrize("text", ["", "# [[rule]]\n"])
+def test_a_file_that_says_nothing_is_warned_of(board, text):
+    status, _, err = board(text)
+    assert status == 0 and "board.toml has no memory, rule or feed" in err
 
 
 def test_inline_tables_know_their_lines(tmp_path):
@@ -68,7 +82,8 @@ def test_a_statement_in_python_knows_its_line():
 
 RULE = '[[rule]]\nname = "image"\n'
 FAULTS = {
-    "size = 64KiB": "this is not TOML",
+    "role = arena": "this is not TOML",
+    "[memory.arena]\nsize = 4; alignment = 32": "at line 2, column 9",
     "format = 2": "Upgrade npu-alloc",
     "[memorry.A]": "Did you mean memory?",
     "[[memory]]\nsize = 4": "Start each with [memory.NAME]",

@@ -1,6 +1,7 @@
 import difflib
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -204,7 +205,10 @@ def test_a_failed_gate_writes_its_reports_and_nothing_else(cli, model):
         ('{"format": 2}', "Upgrade npu-alloc"),
         ('{"format": 1, "memory": {}}', 'no "memory"'),
         ('{"format": 1, "models": []}', "not an object"),
-        ('{"format": 1, "memory": {"Sram": {"used": "9"}}}', "Sram.used is not a whole number"),
+        ('{"format": 1, "memory": {"Sram": {"used": "nine"}}}', "Sram.used is not a whole number"),
+        ('{"format": 1, "memory": {"Sram": {}}}', "Sram.used is missing"),
+        ('{"format": 1, "memory": {"Sram": {"used": 9, "used": 8}}}', "'used' twice"),
+        ('{"format": 1, "memory": {"Sram": {"used": 9}, "SRAM": {"used": 8}}}', "'Sram' twice"),
         ('{"format": 1, "memory": {"Ram": {"used": 9}}}', "unknown memory area"),
         ('{"format": 1, "memory": {"Sram": {"used": 9}}, "layers": [{}]}', "layers[0].kind"),
     ],
@@ -214,6 +218,34 @@ def test_a_bad_baseline_is_refused_and_kept(cli, model, text, cause, flags):
     status, out, err = cli(model, *flags)
     assert (status, out, err.count("\n")) == (2, "", 1) and FILE.name in err and cause in err
     assert FILE.read_text() == text
+
+
+EDITS = {
+    "comments": lambda text: "// Ours\n" + text.replace(",\n", ', /* "a */ # b\n'),
+    "last commas": lambda text: re.sub(r"([]}\d])\n(?=.)", r"\1,\n", text),
+    "hexadecimal": lambda text: re.sub(r'(?<="used": )\d+', lambda n: hex(int(n[0])), text),
+    "quoted numbers": lambda text: re.sub(r"(?<=: )([\d.]+)", r'"\1"', text),
+    "capitals": lambda text: text.upper().replace("MODEL.TFLITE", "model.tflite"),
+    "spaces": lambda text: re.sub(r'"(\w+_area|used)": ("?)', ' " \\1 ":\xa0\\2 ', text),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_a_baseline_that_was_edited_by_hand_gates_as_before(cli, save, model, name):
+    clean = FILE.read_text()
+    assert EDITS[name](clean) != clean
+    FILE.write_text(EDITS[name](clean), "utf-8-sig", newline="\r\n")
+    assert cli(model, *GATE)[::2] == (0, "")
+    save(bottleneck(size=40))
+    status, _, err = cli(model, *GATE)
+    FILE.write_text(clean)
+    assert status == 1 and err.splitlines()[0] == cli(model, *GATE)[2].splitlines()[0]
+
+
+def test_comments_are_not_lost_by_storing_anew(cli, model):
+    FILE.write_text(text := FILE.read_text().replace("1,\n", "1, // Ask first.\n", 1))
+    status, _, err = cli(model, *STORE)
+    assert status == 2 and "line 2 has a comment" in err and FILE.read_text() == text
 
 
 def test_an_empty_baseline_gates_nothing_but_can_be_filled(cli, model):

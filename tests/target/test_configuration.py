@@ -95,6 +95,7 @@ def test_later_files_inherit_from_and_override_earlier_ones(ini):
         (BOARD, "utf-8-sig"),
         (BOARD, "utf-16"),
         (BOARD, "utf-16-le"),
+        ("Our board: revision 2\n-----\n" + BOARD, "utf-8"),
         ("; caf\xe9\n" + BOARD, "latin-1"),
         (BOARD.replace("\n", " \r\n"), "utf-8"),
         (BOARD.replace("\n", " ; why\n  ").replace("=", " = "), "utf-8"),
@@ -123,7 +124,8 @@ def test_files_as_people_save_them(ini, text, encoding):
         ("cache_mem_area=Axi0", "cache_mem_area=Axi1", "cache in Dram"),
         ("const_mem_area=Axi1", "const_mem_area=Axi0", "constants in Sram"),
         ("core_clock=", "core_clock ", "line 2 is not key=value"),
-        ("[System", "title\n[System", "line 1 comes before"),
+        ("[System", "core_clock=1\n[System", "line 1 comes before"),
+        ("[System", "System", "line 1 comes before"),
         ("Mine", "Mime", "Did you mean Mime"),
     ],
 )

@@ -1,0 +1,33 @@
+"""--supported-ops-report: where each kind of operator can run."""
+
+from __future__ import annotations
+
+from tflite_frontend.graph import Operator
+from tflite_frontend.operators import traits
+from tflite_frontend.schema import OPERATOR_CODES
+
+from ..target.lowering.rules import RULES
+from ..target.tflm_kernels import resolver_method
+from ..version import VERSION
+
+_INTRODUCTION = f"""# Operators in npu-alloc {VERSION}
+
+An operator runs on the NPU if its kind is marked here, and its types, shapes and options are within
+the hardware's limits. Otherwise it stays on the CPU, where the firmware must register its kernel.
+For a given model, `--show-cpu-operations` names each such operator and the limit that it misses.
+A view shares its input's bytes, and does no work. A kind that is not listed runs in neither place
+without a kernel of your own.
+
+| Operator | On the NPU | TFLite Micro's kernel |
+|---|---|---|
+"""
+
+
+def supported_ops() -> str:
+    rows = []
+    for kind in sorted(OPERATOR_CODES):
+        npu = "view" if traits(kind).is_view else "yes" * (kind in RULES)
+        method = resolver_method(Operator(kind, (), ()))
+        if npu or method:
+            rows.append(f"| `{kind}` | {npu or 'no'} | {f'`{method}`' if method else 'none'} |\n")
+    return _INTRODUCTION + "".join(rows)

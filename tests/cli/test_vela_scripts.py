@@ -1,0 +1,95 @@
+"""What Vela's build scripts pass."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from npu_alloc.cli.flags import make_parser
+from tests.support.models import bottleneck
+
+INI = "[System_Config.Mine]\ninherit=System_Config.Ethos_U55_Deep_Embedded\ncore_clock=80e6\n"
+
+
+@pytest.fixture
+def model(save, monkeypatch):
+    monkeypatch.chdir(save(bottleneck()).parent)
+    Path("my.ini").write_text(INI)
+    return "model.tflite"
+
+
+def test_every_flag_that_vela_has_is_known(capsys):
+    vela = pytest.importorskip("ethosu.vela.vela")
+    with pytest.raises(SystemExit):
+        vela.main(["--help"])
+    lines = capsys.readouterr().out.splitlines()
+    flags = {line.split()[0] for line in lines if line.startswith("  --")}
+    # That one is about Vela as a library.
+    assert len(flags) > 40 and flags - set(make_parser().flags) == {"--api-version"}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--recursion-limit=2000"],
+        ["--debug-force-regor"],
+        ["--force-symmetric-int-weights"],
+        ["--enable-debug-db"],
+        ["--verbose-graph"],
+    ],
+)
+def test_an_idle_flag_gets_a_note_and_changes_nothing(cli, model, flags):
+    status, out, err = cli(model, *flags)
+    assert (status, out) == cli(model)[:2]
+    assert err.startswith(f"npu-alloc: note: {flags[0].split('=')[0]} is ignored: ")
+
+
+@pytest.mark.parametrize(
+    ("flag", "default", "other"),
+    [
+        ("--output-format", "TFLite", "raw"),
+        ("--cop-format", "COP1", "COP2"),
+        ("--experimental-softmax-int16-neg-exp-range", "10.0", "20"),
+    ],
+)
+def test_only_the_default_of_a_form_is_accepted(cli, model, flag, default, other):
+    assert cli(model, flag, default) == cli(model)
+    status, _, err = cli(model, flag, other)
+    assert status == 2 and f"{flag} {other} asks for" in err
+
+
+def test_abbreviations_mean_what_they_do_to_vela(cli, model):
+    flags = ["--opt", "Performance", "--con=Arm/vela.ini", "--mem", "Sram_Only", "--max-b=1"]
+    report = json.loads(cli(model, *flags, "--accel", "ethos-u55-32", "--json", "-")[1])
+    assert report["options"]["optimise"] == "Performance"
+    assert report["target"]["memory_mode"] == "Sram_Only"
+
+
+def test_the_configuration_is_listed_as_it_was_resolved(cli, model):
+    files = ["--config=Arm/vela.ini", "--config=my.ini", "--config=my.ini"]
+    flags = ["--system-config=mine", "--memory-mode=Shared_Sram", "--arena-cache-size=9000"]
+    out = cli(model, *files, *flags, "--verbose-config")[1]
+    for line in (
+        "System Configuration (Mine):\n   core_clock = 80000000\n",
+        "   OffChipFlash_clock_scale = 0.0625\n",
+        "   constants in OffChipFlash\n",
+        "   arena_cache_size = 9000, a target for the arena\n",
+    ):
+        assert line in out
+
+
+def test_sections_are_listed_with_no_model(cli, model):
+    assert cli("--list-config-files")[:2] == (0, "Available config files:\nArm/vela.ini\n")
+    assert cli("--list-configs", "my.ini")[1].splitlines()[1:] == ["   System_Config.Mine"]
+    assert "   Memory_Mode.Shared_Sram\n" in cli("--list-configs", "Arm/vela.ini")[1]
+    status, _, err = cli("--list-configs", "none.ini")
+    assert status == 2 and "none.ini: cannot read" in err
+
+
+def test_the_operators_are_reported_with_no_model(cli, model):
+    assert cli("--supported-ops-report")[0] == 0
+    rows = Path("SUPPORTED_OPS.md").read_text().splitlines()
+    assert "| `CONV_2D` | yes | `AddConv2D` |" in rows and "| `SVDF` | no | `AddSvdf` |" in rows
+    assert "| `RESHAPE` | view | `AddReshape` |" in rows
+    assert sorted(os.listdir()) == ["SUPPORTED_OPS.md", model, "my.ini"]
