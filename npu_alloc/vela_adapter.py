@@ -19,6 +19,7 @@ from tflite_frontend.operations import Upscale
 
 from .backends.ethos_u.commands import Command, FeatureMap, Kernel, Span, Transfer
 from .errors import InputError
+from .extras import how_to_install
 from .target.accelerators import Accelerator
 from .target.blocks import Work
 from .target.lowering.arithmetic import Affine, Rounding
@@ -57,7 +58,7 @@ def require_encoder() -> None:
     if major != 1:
         raise InputError(
             "writing a model needs the encoder in Arm's Vela 5, which is not installed. "
-            'In a checkout of npu-alloc, run: pip install ".[ethos-u]"'
+            + how_to_install("ethos-u")
         )
 
 

@@ -7,6 +7,7 @@ python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder o
 python3 tools/run.py allocators PROBLEMS MODELS  compare the allocators with their peers
 python3 tools/run.py cpu FOLDER                  measure arenas on TFLite Micro, with no NPU
 python3 tools/run.py page [BUFFERS]              time the HTML page in Chromium
+python3 tools/run.py package [PYTHON...]         install the last commit in every way, and run it
 """
 
 from __future__ import annotations
@@ -39,6 +40,7 @@ JOBS = {
     "allocators": ("[ethos-u,exact,peers]", ["-m tools.allocators"]),
     "cpu": ("[verify]", ["tools/benchmark_cpu.py"]),
     "page": ("[test,verify]", ["tools/benchmark_page.py"]),
+    "package": ("[package]", ["-m tools.check_package"]),
 }
 
 

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ..errors import InputError
+from ..extras import how_to_install
 from .bounds import least_top
 from .hill_climb import allocate_hill_climb
 from .problem import Answer, Effort, Problem, default_iterations
@@ -53,6 +54,6 @@ def _solver(problem: Problem, proof: Proof) -> Solver:
 
 def _missing(fault: str) -> InputError:
     return InputError(
-        f"the Exact allocator needs OR-Tools, which {fault}. Use HillClimb, or in a checkout of "
-        'npu-alloc, run: pip install ".[exact]"'
+        f"the Exact allocator needs OR-Tools, which {fault}. HillClimb does not. "
+        + how_to_install("exact")
     )
