@@ -16,9 +16,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tflite_frontend import write_model
-from tools.build_example import example_model
-
 ROOT = Path(__file__).resolve().parent.parent
 EXTRAS = "[verify,exact]"
 MODEL = "modèle 模型.tflite"
@@ -61,7 +58,7 @@ def installed(python: str, source: str, scratch: Path) -> Iterator[tuple[str, st
     """Each job that passed, with a digest of the file that it wrote."""
     work = scratch / "des modèles"
     work.mkdir()
-    (work / MODEL).write_bytes(write_model(example_model()))
+    run([sys.executable, ROOT / "tools/build_example.py", MODEL], work)
     run([python, "-m", "venv", "venv"], scratch)
     scripts = scratch / "venv" / ("Scripts" if os.name == "nt" else "bin")
     own, pip = scripts / "python", ["-m", "pip", "install", "--quiet"]

@@ -40,7 +40,7 @@ JOBS = {
     "allocators": ("[ethos-u,exact,peers]", ["-m tools.allocators"]),
     "cpu": ("[verify]", ["tools/benchmark_cpu.py"]),
     "page": ("[test,verify]", ["tools/benchmark_page.py"]),
-    "package": ("[package]", ["-m tools.check_package"]),
+    "package": ("[package]", ["tools/check_package.py"]),
 }
 
 
