@@ -15,6 +15,9 @@ from npu_alloc.target.lowering.rules import RULES
 from tools.build_example import decision_model, example_model
 
 ROOT = Path(__file__).parent.parent
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+WITH_OWN_FILES = ("docs/constraints.md", "docs/problems.md", "docs/ci.md")
+"""Each has a test of its own, the last in test_recipes.py."""
 
 
 def page(name):
@@ -26,10 +29,42 @@ def with_a_model(save, monkeypatch):
     monkeypatch.chdir(save(example_model()).parent)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/firmware.md", "docs/tuning.md", "docs/cpu.md"])
+def commands_of(text):
+    """Those of its shell blocks."""
+    scripts = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
+    lines = re.findall(r"^ *npu-alloc (.*)", scripts, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in PAGES if commands_of(page(name)) and name not in WITH_OWN_FILES]
+)
 def test_the_commands_run(verified, with_a_model, cli, name):
-    commands = re.findall(r"^npu-alloc (model.*)", page(name), re.MULTILINE)
-    assert {cli(*shlex.split(command, comments=True))[0] for command in commands} == {0}
+    assert {cli(*command)[0] for command in commands_of(page(name))} == {0}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_links_lead_somewhere(name):
+    for path, anchor in re.findall(r"\]\((?!https:)([^#)]*)#?([^)]*)\)", page(name)):
+        target = (ROOT / name).parent / path if path else ROOT / name
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    assert [name for name in PAGES[1:] if f"({name})" not in page("README.md")] == []
+
+
+def test_the_manual_names_exactly_the_flags_that_there_are():
+    def flags_in(text):
+        return set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*[a-z](?![\w*-])", text))
+
+    parser, of_other_programs = make_parser(), ("docs/architecture.md", "docs/figures.md")
+    named = flags_in("".join(page(name) for name in PAGES if name not in of_other_programs))
+    assert flags_in(parser.format_help()) <= named
+    assert named - set(parser.flags) == {"--api-version"}
 
 
 def test_the_examples_in_the_help_run(verified, with_a_model, save, cli):
@@ -48,8 +83,7 @@ def test_the_worked_board_does_what_the_manual_says(verified, save, cli, monkeyp
     shutil.copytree(ROOT / "docs", "docs")
     text = page("docs/constraints.md")
     assert page("docs/board.toml") in text
-    commands = re.findall(r"^npu-alloc (build.*)", text.replace("\\\n", ""), re.MULTILINE)
-    shared, banks = (cli(*shlex.split(command)) for command in commands)
+    shared, banks = (cli(*command) for command in commands_of(text))
     assert shared[0] == banks[0] == 0
     for block, (_, out, _) in zip(
         re.findall(r"```text\n(.*?)```", text, re.DOTALL), (shared, banks), strict=False
@@ -64,8 +98,7 @@ def test_the_page_on_problems_does_what_it_says(with_a_model, cli, ortools):
     text = page("docs/problems.md")
     blocks = dict(re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL))
     Path("problem.csv").write_text(blocks["csv"])
-    commands = re.findall(r"^npu-alloc (.*)", text, re.MULTILINE)
-    printed = [cli(*shlex.split(command)) for command in commands]
+    printed = [cli(*command) for command in commands_of(text)]
     assert {status for status, _, _ in printed} == {0} and printed[0][1] == blocks["text"]
     exec(blocks["python"], {})
 
@@ -78,7 +111,7 @@ def test_the_readme_shows_what_the_example_prints(verified, with_a_model, save, 
 
 
 def test_the_manual_shows_what_explain_prints(with_a_model, cli):
-    shown = re.search(r"```text\n(.*?)```", page("docs/tuning.md"), re.DOTALL)[1]
+    shown = re.search(r"```text\n(.*?)```", page("docs/fitting.md"), re.DOTALL)[1]
     assert shown in cli("model.tflite", "--accelerator-config", "ethos-u55-128", "--explain")[1]
 
 

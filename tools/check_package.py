@@ -26,17 +26,18 @@ files = {file.as_posix() for file in m.files("npu-alloc")}
 wanted = {"npu_alloc/py.typed", "tflite_frontend/py.typed"}
 sys.exit(not (wanted <= files and any(file.endswith("/LICENSE") for file in files)))
 """
-CONSOLE = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONIOENCODING": "cp1252"}
+NOT_UTF8 = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONIOENCODING": "cp1252"}
 
 
 class Failed(Exception):
     pass
 
 
-def run(command: list[str | Path], folder: Path, status: int = 0, **variables: str) -> bytes:
+def run(command: list[str | Path], folder: Path, status: int = 0, console: bool = False) -> bytes:
     """What it printed, on both streams."""
-    kept = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    done = subprocess.run(command, cwd=folder, env=kept | variables, capture_output=True)
+    variables = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    variables |= NOT_UTF8 if console else {}
+    done = subprocess.run(command, cwd=folder, env=variables, capture_output=True)
     if done.returncode != status:
         said = (done.stdout + done.stderr).decode(errors="replace")[-2000:]
         raise Failed(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{said}")
@@ -64,7 +65,7 @@ def installed(python: str, source: str, scratch: Path) -> Iterator[tuple[str, st
     own, pip = scripts / "python", ["-m", "pip", "install", "--quiet"]
 
     def job(name: str, *arguments: str, writes: str) -> tuple[str, str]:
-        run([scripts / "npu-alloc", *arguments], work, **CONSOLE)
+        run([scripts / "npu-alloc", *arguments], work, console=True)
         return name, hashlib.sha256((work / writes).read_bytes()).hexdigest()
 
     run([own, *pip, source], scratch)

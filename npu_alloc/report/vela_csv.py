@@ -1,14 +1,22 @@
-"""The summary CSV, with those of Vela's columns that build scripts read."""
+"""Vela's two CSV files, with those of their columns that build scripts read."""
 
 from __future__ import annotations
 
 import csv
 import io
+from collections import Counter
+from collections.abc import Iterable
 
-from ..records import CompiledModel
+from tflite_frontend.passes import Pass
+
+from ..records import CompiledModel, Plan
 from ..target.memory import Area
 from .text import printable
 
+_PER_LAYER = (
+    "Original Operator,Target,Staging Usage,Peak% (Staging),Op Cycles,Network% (cycles),NPU,"
+    "MAC Count,Network% (MAC),Util% (MAC),Name"
+)
 _AREAS = {
     "sram": Area.SRAM,
     "dram": Area.DRAM,
@@ -49,8 +57,38 @@ def summary_csv(compiled: CompiledModel, network: str) -> str:
         **estimates,
         "estimated_columns": " ".join(estimates),
     }
+    return _csv([row.keys(), row.values()])
+
+
+def per_layer_csv(plan: Plan) -> str:
+    """A row for each pass of the NPU. "Staging Usage" is the SRAM that is live at its step."""
+    assert plan.performance is not None
+    costs, schedule, sram = plan.performance.passes, plan.placement.schedule, plan.placement.sram
+    live: Counter[Pass] = Counter()
+    for step, size in zip(schedule.steps, sram.live_bytes, strict=True):
+        live |= Counter(dict.fromkeys(step.passes, size))
+    peak, macs = max(sram.live_bytes, default=0), sum(cost.macs for cost in costs)
+    rows: list[Iterable[object]] = [_PER_LAYER.split(",")]
+    for cost in costs:
+        item, most_macs = cost.source, cost.cycles * plan.target.accelerator.macs
+        rows.append(
+            [
+                *(_as_text(item.name), "NPU", live[item], _percent(live[item], peak)),
+                *(cost.cycles, _percent(cost.cycles, plan.performance.cycles), cost.npu_cycles),
+                *(cost.macs, _percent(cost.macs, macs), _percent(cost.macs, most_macs)),
+                _as_text(schedule.program.tensors[item.operation.writes[0].tensor].name),
+            ]
+        )
+    return _csv(rows)
+
+
+def _percent(part: int, whole: int) -> float:
+    return round(100 * part / whole, 2) if whole else 0.0
+
+
+def _csv(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows([row.keys(), row.values()])
+    csv.writer(text).writerows(rows)
     return text.getvalue()
 
 
