@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import glob
+import os
 import sys
 from collections.abc import Sequence
 
@@ -40,6 +42,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         args.models, args.accelerator_config = [name], COMPARE  # The bare flag stood first.
     if not args.models and not first_given(args, LOOK_UPS):
         parser.error("give a model, as in: npu-alloc model.tflite --accelerator-config NAME")
+    args.models = [path for word in args.models for path in _expanded(word)]
     if args.export_problem is not None and not args.export_problem.lower().endswith(".csv"):
         parser.error("--export-problem needs a name that ends in .csv, by which a problem is known")
     args.is_problem = any(path.lower().endswith(".csv") for path in args.models)
@@ -66,6 +69,11 @@ def first_given(args: argparse.Namespace, names: Sequence[str]) -> str | None:
     """The flag of the first of those arguments that the command line has."""
     given = (name for name in names if getattr(args, name) not in (None, False, []))
     return next((f"--{name.replace('_', '-')}" for name in given), None)
+
+
+def _expanded(word: str) -> list[str]:
+    """Windows' shells leave a pattern such as *.tflite to the program."""
+    return [word] if os.path.lexists(word) else sorted(glob.glob(word)) or [word]
 
 
 def _is_accelerator(word: str) -> bool:

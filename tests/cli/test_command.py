@@ -46,6 +46,13 @@ def test_json_on_standard_output_stands_alone(cli, model):
     assert "Tensor Allocation for Sram" in err and "verifying" in err
 
 
+def test_a_pattern_that_the_shell_left_alone_is_expanded(cli, save, model):
+    exact = save(bottleneck(16), "[m]odel.tflite")
+    assert list(report_of(cli, model.with_name("*.tflite"))["models"]) == [exact.name, model.name]
+    assert report_of(cli, exact)["model"] == exact.name
+    assert "*.lite: cannot read" in cli(model.with_name("*.lite"))[2]
+
+
 def test_cpu_operators_are_listed_with_their_reasons(cli, model):
     _, out, _ = cli(model, "--ignore-ops", "CONV_2D,ADD", "--show-cpu-operations")
     assert "CONV_2D #2 -> 'out'\n    Reason: --ignore-ops names it" in out
