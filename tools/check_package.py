@@ -51,7 +51,8 @@ def sources(scratch: Path) -> dict[str, str]:
     return {
         "wheel": next(scratch.glob("dist/*.whl")).as_uri(),
         "source archive": next(scratch.glob("dist/*.tar.gz")).as_uri(),
-        "git URL": f"git+{(scratch / 'clone').as_uri()}",
+        # With extras, the pip that comes with Python 3.10 needs a host in the URL.
+        "git URL": (scratch / "clone").as_uri().replace("file://", "git+file://localhost"),
     }
 
 
