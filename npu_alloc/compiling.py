@@ -53,8 +53,8 @@ def _for_cpu(plan: Plan, tell: Progress) -> CompiledModel:
     assert plan.rewrite and plan.arena
     tell("building the file")
     with blaming(plan.model_name):
-        data = patch_model(plan.rewrite.written)
-    written, program = read_model(data), plan.placement.schedule.program
+        written = read_model(data := patch_model(plan.rewrite.written))
+    program = plan.placement.schedule.program
     if (size := arena_of(written, plan.arena.kernels)) != plan.arena.size:
         raise VerificationError("container", f"it asks for {size}, not {plan.arena.size}")
     if plan.rewrite.has_plan:
@@ -96,9 +96,8 @@ def _for_npu(plan: Plan, max_block_dependency: int, tell: Progress) -> CompiledM
     tell("building the file")
     with blaming(plan.model_name):
         container = build_container(plan, payloads, emitter.pool.data)
-        data = write_model(container.model)
+        written = read_model(data := write_model(container.model))
 
-    written = read_model(data)
     _check_arena(written, placement)
     check_lending(written, plan, container.indices)
     return CompiledModel(

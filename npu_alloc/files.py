@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,14 +12,37 @@ from .errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+MAX_TEXT_BYTES = 256 << 20
+_PIECE_BYTES = 1 << 20
 
-def read_bytes(path: PathLike, what: str) -> bytes:
+
+def read_bytes(
+    path: PathLike,
+    what: str,
+    limit: int = MAX_TEXT_BYTES,
+    check_start: Callable[[bytes], None] = lambda start: None,
+) -> bytes:
+    """`check_start` sees the first piece, and may refuse the file before the rest is read."""
+    if os.path.isdir(path):
+        raise InputError(f"{path}: cannot read the {what}: It is a folder. Give a file.")
     try:
-        return Path(path).read_bytes()
+        with open(path, "rb") as file:
+            check_start(start := file.read(_PIECE_BYTES))
+            pieces, size = [start], len(start)
+            stated = os.fstat(file.fileno()).st_size  # A pipe or a device states none.
+            while max(size, stated) <= limit and (piece := file.read(_PIECE_BYTES)):
+                pieces.append(piece)
+                size += len(piece)
     except OSError as error:
         raise InputError(
             f"{path}: cannot read the {what}: {error.strerror}. Check the path."
         ) from error
+    if max(size, stated) > limit:
+        raise InputError(
+            f"{path}: the {what} is over the limit of {limit:,} B. Check the path, or give a "
+            "smaller file."
+        )
+    return b"".join(pieces)
 
 
 def read_text(path: PathLike, what: str) -> str:
@@ -47,6 +70,9 @@ def check_writable(path: PathLike, new_folder: PathLike | None = None) -> None:
         folder = next(parent for parent in (folder, *folder.parents) if os.path.exists(parent))
     if not os.path.isdir(folder):
         raise _cannot_write(path, "There is no such folder")
+    is_replaced = os.path.isfile(path) or not os.path.exists(path)
+    if is_replaced and not os.access(folder, os.W_OK):
+        raise _cannot_write(path, "Its folder is not writable")
 
 
 def write_files(files: Mapping[str, bytes], new_folder: PathLike | None = None) -> None:
@@ -65,6 +91,8 @@ def write_files(files: Mapping[str, bytes], new_folder: PathLike | None = None) 
                 partials[path].write_bytes(data)
         for path, partial in partials.items():
             partial.replace(os.path.realpath(path))
+    except BrokenPipeError:
+        raise  # Its reader has had enough, which is no fault of the input's.
     except OSError as error:
         raise _cannot_write(path, error.strerror) from error
     finally:

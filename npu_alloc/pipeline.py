@@ -9,6 +9,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tflite_frontend import Model, ModelError, read_model
+from tflite_frontend.formats import check_format, check_is_no_saved_model
+from tflite_frontend.limits import MAX_FILE_BYTES
 
 from .allocators.watch import watching
 from .backends.ethos_u.container import build_container
@@ -68,11 +70,11 @@ def load_model(source: ModelSource) -> tuple[str, Model]:
     if isinstance(source, Model):
         return "model", source
     if isinstance(source, bytes | bytearray | memoryview):
-        name, data = "model", bytes(source)
-    else:
-        name, data = os.fspath(source), read_bytes(source, "model")
-    with blaming(name):
-        return name, read_model(data)
+        with blaming("model"):
+            return "model", read_model(bytes(source))
+    with blaming(name := os.fspath(source)):
+        check_is_no_saved_model(name)
+        return name, read_model(read_bytes(name, "model", MAX_FILE_BYTES, check_format))
 
 
 def target_for(name: str, model: Model, accelerator: str | None, **flags: Any) -> Target:

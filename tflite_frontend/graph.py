@@ -102,6 +102,18 @@ class Tensor:
 
 
 @dataclass(frozen=True, slots=True)
+class OpaqueOptions:
+    """An options table whose type is newer than our schema, as bytes that any file can hold."""
+
+    slot: str
+    code: int
+    data: bytes = field(compare=False, repr=False)
+    """The table with all that it may refer to, and perhaps more."""
+    start: int = field(compare=False, repr=False)
+    """Of the table, in `data`."""
+
+
+@dataclass(frozen=True, slots=True)
 class Operator:
     kind: str
     """The schema's name, as in "CONV_2D"; "BUILTIN_n" for a code that the schema lacks."""
@@ -116,6 +128,8 @@ class Operator:
     custom_options: bytes = b""
     intermediates: tuple[int, ...] = ()
     mutating_variable_inputs: tuple[bool, ...] = ()
+    custom_options_format: int = 0
+    opaque_options: tuple[OpaqueOptions, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "options", MappingProxyType(dict(self.options)))

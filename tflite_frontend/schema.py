@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import importlib
 import re
+import struct
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 import tflite
+
+from .flatbuffer import Table, cut_short
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -24,6 +27,7 @@ OPERATOR_NAMES = _names(tflite.BuiltinOperator)
 OPERATOR_CODES = {name: code for code, name in OPERATOR_NAMES.items()}
 # The schema ran out of codes for option tables, so an operator has two slots for one.
 OPTION_TABLES = (_names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2))
+OPTION_SLOTS = ("BuiltinOptions", "BuiltinOptions2")
 ACTIVATIONS = _names(tflite.ActivationFunctionType)
 PADDINGS = _names(tflite.Padding)
 
@@ -54,17 +58,25 @@ def _fields(table: str) -> dict[str, str]:
     }
 
 
-def read_options(table: str, source: Any) -> dict[str, Any]:
+def read_options(table: str, source: Table) -> dict[str, Any]:
     """Read a flatbuffer union member. Activations and paddings come back as their names."""
     reader = getattr(tflite, table)()
-    reader.Init(source.Bytes, source.Pos)
+    reader.Init(source.file.data, source.start)
     options: dict[str, Any] = {}
-    for name, accessor in _fields(table).items():
-        if hasattr(reader, accessor + "IsNone"):
-            if not getattr(reader, accessor + "IsNone")():
-                options[name] = tuple(getattr(reader, accessor + "AsNumpy")().tolist())
-        elif (value := getattr(reader, accessor)()) is not None:
-            options[name] = _ENUMERATED_FIELDS.get(name, {}).get(value, value)
+    try:
+        for name, accessor in _fields(table).items():
+            if hasattr(reader, accessor + "IsNone"):
+                if not getattr(reader, accessor + "IsNone")():
+                    values = getattr(reader, accessor + "AsNumpy")()
+                    source.file.spend(values.nbytes)
+                    options[name] = tuple(values.tolist())
+            elif isinstance(value := getattr(reader, accessor)(), bytes):
+                source.file.spend(len(value))
+                options[name] = value
+            elif value is not None:
+                options[name] = _ENUMERATED_FIELDS.get(name, {}).get(value, value)
+    except (struct.error, TypeError, ValueError) as error:  # The package follows offsets blindly.
+        raise cut_short() from error
     return options
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from .errors import damaged
-from .graph import Model, Subgraph, Tensor
+import math
+
+from .errors import ModelError, damaged
+from .graph import Model, Signature, Subgraph, Tensor
+from .limits import MAX_ELEMENTS
 from .operators import callees
 
 
@@ -11,6 +14,8 @@ def validate(model: Model) -> None:
     """Raise `ModelError` unless indices are in range and operators come in a runnable order."""
     if not model.subgraphs:
         raise damaged("the model has no subgraph")
+    for signature in model.signatures:
+        _check_signature(signature, model)
     for graph in model.subgraphs:
         for tensor in graph.tensors:
             _check_tensor(tensor)
@@ -18,9 +23,29 @@ def validate(model: Model) -> None:
         _check_order(graph)
 
 
+def _check_signature(signature: Signature, model: Model) -> None:
+    user, count = f"signature {signature.key!r}", len(model.subgraphs)
+    if signature.subgraph >= count:
+        raise damaged(f"{user} names subgraph {signature.subgraph}, but there are {count}")
+    count = len(model.subgraphs[signature.subgraph].tensors)
+    for _, index in signature.inputs + signature.outputs:
+        if index >= count:
+            raise damaged(f"{user} names tensor {index}, but there are {count}")
+
+
 def _check_tensor(tensor: Tensor) -> None:
-    if any(size < 0 for size in tensor.shape):
+    if (least := min(tensor.shape, default=0)) < -1:
         raise damaged(f"tensor {tensor.name!r} has a negative size in {list(tensor.shape)}")
+    if least < 0:
+        raise ModelError(
+            f"tensor {tensor.name!r} has a negative size, for one that is unknown, in "
+            f"{list(tensor.shape)}. Export the model with fixed shapes."
+        )
+    if math.prod(filter(None, tensor.shape)) > MAX_ELEMENTS:
+        raise ModelError(
+            f"tensor {tensor.name!r} has the shape {list(tensor.shape)}, over the limit of "
+            f"{MAX_ELEMENTS:,} elements. Export a smaller model."
+        )
     if tensor.data is not None and not tensor.is_sparse and len(tensor.data) < tensor.size_bytes:
         raise damaged(
             f"tensor {tensor.name!r} needs {tensor.size_bytes:,} B of data "

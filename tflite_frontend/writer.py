@@ -10,13 +10,13 @@ import numpy as np
 
 from . import schema
 from .errors import ModelError
-from .graph import Model, Operator, Quantization, Signature, Subgraph, Tensor
+from .flatbuffer import DATA_ALIGNMENT
+from .graph import Model, OpaqueOptions, Operator, Quantization, Signature, Subgraph, Tensor
 
 Code = tuple[str, str | None, int]
 """An operator's kind, custom code and version."""
 
 _SCHEMA_VERSION = 3
-DATA_ALIGNMENT = 16  # The Ethos-U driver refuses constants that are aligned to less.
 _LAST_DEPRECATED_CODE = 127
 
 
@@ -76,6 +76,9 @@ class Writer:
 
     def _optional(self, values: Sequence[float], element: str = "<i4") -> int | None:
         return self._vector(values, element) if values else None
+
+    def _bytes(self, data: bytes) -> int | None:
+        return int(self._builder.CreateByteVector(data)) if data else None
 
     def _buffer_index(self, data: bytes | None) -> int:
         return self._buffers.setdefault(data or None, len(self._buffers))
@@ -140,20 +143,27 @@ class Writer:
     def _options(self, table: str, options: Mapping[str, Any]) -> int:
         return schema.write_options(self._builder, table, options)
 
+    def _opaque(self, options: OpaqueOptions) -> int:
+        # It goes in as a list of bytes, to which nothing refers. Offsets count from the end.
+        return self._data(options.data) - 4 - options.start
+
     def _operator(self, op: Operator) -> int:
         options = {}
-        slots = ("BuiltinOptions", "BuiltinOptions2")
-        for tables, slot in zip(schema.OPTION_TABLES, slots, strict=True):
+        for tables, slot in zip(schema.OPTION_TABLES, schema.OPTION_SLOTS, strict=True):
             for code, table in tables.items():
                 if table == op.options_table:
                     options[slot + "Type"] = code
                     options[slot] = self._options(table, op.options)
+        for opaque in op.opaque_options:
+            options[opaque.slot + "Type"] = opaque.code
+            options[opaque.slot] = self._opaque(opaque)
         return self._table(
             "Operator",
             OpcodeIndex=self._code_index((op.kind, op.custom_code, op.version)),
             Inputs=self._vector([-1 if index is None else index for index in op.inputs]),
             Outputs=self._vector(op.outputs),
-            CustomOptions=self._optional(tuple(op.custom_options), "u1"),
+            CustomOptions=self._bytes(op.custom_options),
+            CustomOptionsFormat=op.custom_options_format,
             MutatingVariableInputs=self._optional(op.mutating_variable_inputs, "u1"),
             Intermediates=self._optional(op.intermediates),
             **options,

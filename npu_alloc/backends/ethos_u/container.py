@@ -198,9 +198,9 @@ class _SubgraphBuilder(SubgraphWriter):
 
 def _signature(signature: Signature, builders: Sequence[_SubgraphBuilder]) -> Signature:
     def moved(names: Iterable[tuple[str, int]]) -> Iterable[tuple[str, int]]:
+        builder = builders[signature.subgraph]
         for name, index in names:
-            builder = builders[signature.subgraph] if signature.subgraph < len(builders) else None
-            if builder is None or index not in builder.graph.inputs + builder.graph.outputs:
+            if index not in builder.graph.inputs + builder.graph.outputs:
                 raise damaged(f"signature {signature.key!r} has no input or output for {name!r}")
             yield name, builder.index_of(builder.first_id + index)
 

@@ -126,6 +126,7 @@ class _SubgraphLowering:
         require(op.kind != "CUSTOM", "it is a custom operator")
         require(not traits(op.kind).is_view, "it copies a constant or a variable")
         require(op.kind in RULES, f"npu-alloc has no NPU form of {op.kind}")
+        require(not op.opaque_options, "its options are newer than our schema")
         require(self.state.isdisjoint(op.outputs), "it writes a variable")
         RULES[op.kind](context)
         written = {view.tensor for operation in context.operations for view in operation.writes}
