@@ -17,6 +17,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .errors import InputError
+
 _Result = TypeVar("_Result")
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
@@ -76,7 +78,13 @@ def call(function: Callable[..., _Result], *arguments: object) -> _Result:
     with _lock:
         if not (_children and _children[0].is_alive):
             _close()
-            _children.append(_Child())
+            try:
+                _children.append(_Child())
+            except OSError as error:
+                raise InputError(
+                    f"cannot start a process for the reference kernels: {error.strerror}. "
+                    "See that the folder for temporary files has room."
+                ) from error
         result: _Result = _children[0].call((function, arguments))
         return result
 

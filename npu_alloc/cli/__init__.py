@@ -3,12 +3,15 @@
 import gc
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 
-_INTERRUPTED = 130  # As a shell reports the signal.
+from .process import INTERRUPTED, owning_the_process
+
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """With no `argv`, the process is taken to be the command's own."""
     # Planning does no linear algebra, and the threads that NumPy would start for it spin
     # for longer than a small model takes to plan.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -16,11 +19,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *usual[1:])
     try:
-        from .command import run
+        with owning_the_process() if argv is None else nullcontext():
+            from .command import run
 
-        return run(argv)
+            return run(argv)
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED
     finally:
         gc.set_threshold(*usual)
         if argv is None:

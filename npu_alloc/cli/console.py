@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import os
 import sys
 import time
@@ -10,24 +11,34 @@ from typing import TextIO
 
 from ..errors import InputError
 from ..pipeline import Progress
-from ..report.text import printable
+from ..report.text import shortened
+from .process import silence
 
 _QUIET_SECONDS = 2
+_LONGEST_LINE = 2000  # A message may quote a name of any length.
+_CLOSED_PIPE = (errno.EPIPE, errno.EINVAL) if os.name == "nt" else (errno.EPIPE,)
 
 
 def say(label: str, message: str, *details: str) -> None:
     lines = [f"npu-alloc: {label}: {message}", *(f"  {line}" for line in details)]
-    print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)
+    aside("".join(shortened(line, _LONGEST_LINE) + "\n" for line in lines))
+
+
+def aside(text: str) -> None:
+    """If standard error takes nothing, the run goes on, and its exit status still tells."""
+    try:
+        print(text, end="", file=sys.stderr, flush=True)
+    except OSError:
+        silence(sys.stderr)
 
 
 def show(text: str) -> None:
     try:
         print(text, end="", flush=True)
     except OSError as error:
-        # Python flushes once more on exit, which must not fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            raise
+        silence(sys.stdout)
+        if error.errno in _CLOSED_PIPE:
+            raise BrokenPipeError from error
         raise InputError(
             f"cannot write to standard output: {error.strerror}. Send it somewhere with room."
         ) from error

@@ -82,7 +82,7 @@ def _model(compiled: CompiledModel) -> bytes:
 
 
 def _summary(network: str, compiled: CompiledModel) -> bytes:
-    return summary_csv(compiled, network).encode()
+    return summary_csv(compiled, network).encode(errors="backslashreplace")
 
 
 def _source(path: str, compiled: CompiledModel) -> bytes:
