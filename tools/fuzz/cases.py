@@ -1,0 +1,133 @@
+"""Makes the cases of each reader. One depends only on the seed, the reader and its number."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from random import Random
+
+from npu_alloc import compile_model, plan, update_baseline
+from tflite_frontend import Model, read_model, write_model
+
+from . import binary, graphs, seeds, texts
+
+MODEL, OUTPUT = "model.tflite", "output"
+_NPUS = ("ethos-u55-32", "ethos-u55-128", "ethos-u55-256", "ethos-u65-256", "ethos-u65-512")
+_REPORTS = (
+    *(("--json", "report.json"), ("--header", "plan.h"), ("--c-array", "model.c")),
+    *(("--verbose-all",), ("--explain",), ("--html", "plan.html"), ("--markdown", "report.md")),
+    *(("--optimise", "Performance"), ("--preserve-inputs",), ("--kernels", "helium")),
+    *(("--max", "Sram=512"), ("--export-problem", "arena.csv")),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    files: dict[str, bytes]
+    arguments: tuple[str, ...]
+    check: tuple[str, ...] = ()
+    """A second command, which must accept what the first has written to `OUTPUT`."""
+    simulates: bool = False
+    """Whether the simulator is then given `MODEL` too."""
+
+
+class Cases:
+    def __init__(self, seed: int, extra_models: Sequence[Path] = ()) -> None:
+        self._seed, self._extra_models = seed, extra_models
+
+    def case(self, reader: str, number: int) -> Case:
+        return READERS[reader](self, Random(f"{self._seed} {reader} {number}"))
+
+    @cached_property
+    def _models(self) -> list[Model]:
+        files = [*map(write_model, seeds.models()), *map(Path.read_bytes, self._extra_models)]
+        return [replace(read_model(data), unread=()) for data in files]
+
+    @cached_property
+    def _compiled(self) -> list[Model]:
+        pairs = ((model, _NPUS[n % len(_NPUS)]) for n, model in enumerate(seeds.npu_models()))
+        return [read_model(compile_model(plan(*pair)).data) for pair in pairs]
+
+    @cached_property
+    def _plain(self) -> bytes:
+        return write_model(seeds.image_model(seeds.funnel))
+
+    @cached_property
+    def _baseline(self) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            model, baseline = Path(folder, MODEL), Path(folder, "sizes.json")
+            model.write_bytes(self._plain)
+            update_baseline(baseline, plan(model))
+            return baseline.read_text("utf-8")
+
+    def model(self, chance: Random) -> Case:
+        files = {MODEL: _mutated_file(chance, chance.choice(self._models))}
+        target = chance.choices((chance.choice(_NPUS), "cpu", "ethos-u85-256"), (12, 7, 1))[0]
+        arguments: tuple[str, ...] = (MODEL, "--accelerator-config", target)
+        if chance.random() < 0.3:
+            arguments += chance.choice(_REPORTS)
+        if target == "ethos-u85-256" or chance.random() < 0.2:
+            return Case(files, arguments)
+        check = (OUTPUT, "--accelerator-config", target) * (target != "cpu")
+        return Case(files, (*arguments, "-o", OUTPUT), check)
+
+    def stream(self, chance: Random) -> Case:
+        model = chance.choice(self._compiled)
+        arguments = (MODEL, *chance.choice(((), ("--verbose-all", "--json", "report.json"))))
+        if chance.random() < 0.25:  # What lies around the stream.
+            return Case({MODEL: _mutated_file(chance, model)}, arguments)
+        graph = model.subgraphs[0]
+        tensors = list(graph.tensors)
+        stream = tensors[index := graph.operators[0].present_inputs[0]]
+        data = binary.in_stream(chance, stream.data or b"")
+        tensors[index] = replace(stream, shape=(len(data),), data=data)
+        model = replace(model, subgraphs=(replace(graph, tensors=tuple(tensors)),))
+        return Case({MODEL: write_model(model)}, arguments, simulates=True)
+
+    def ini(self, chance: Random) -> Case:
+        files = {MODEL: self._plain, "board.ini": texts.mutated(chance, texts.INI)}
+        sections = "--system-config", "Board", "--memory-mode", "Board"
+        target = "--accelerator-config", chance.choice(_NPUS)
+        return Case(files, (MODEL, "--config", "board.ini", *sections, *target, "-o", OUTPUT))
+
+    def constraints(self, chance: Random) -> Case:
+        text, flags = chance.choice(
+            (
+                (texts.TOML, ("-o", OUTPUT)),
+                (texts.TOML, ("-o", OUTPUT, "--accelerator-config", "cpu")),
+                (texts.TOML_WITH_BANKS, ("--header", OUTPUT)),
+            )
+        )
+        files = {MODEL: self._plain, "board.toml": texts.mutated(chance, text)}
+        return Case(files, (MODEL, "--constraints", "board.toml", *flags))
+
+    def problem(self, chance: Random) -> Case:
+        allocator = chance.choice(("HillClimb", "Greedy", "LinearAlloc", "TLSF"))
+        return Case(
+            {"problem.csv": texts.mutated(chance, texts.CSV)},
+            ("problem.csv", "--tensor-allocator", allocator, "-o", OUTPUT),
+            ("problem.csv", "--check", OUTPUT),
+        )
+
+    def baseline(self, chance: Random) -> Case:
+        files = {MODEL: self._plain, "sizes.json": texts.mutated_json(chance, self._baseline)}
+        flags = chance.choice(((), ("--markdown", OUTPUT), ("--update-baseline",)))
+        return Case(files, (MODEL, "--baseline", "sizes.json", *flags))
+
+
+def _mutated_file(chance: Random, model: Model) -> bytes:
+    way = chance.choices((None, binary.at_fields, binary.anywhere), (13, 4, 3))[0]
+    return way(chance, model.file) if way else write_model(graphs.mutated(chance, model))
+
+
+READERS: dict[str, Callable[[Cases, Random], Case]] = {
+    "model": Cases.model,
+    "stream": Cases.stream,
+    "ini": Cases.ini,
+    "constraints": Cases.constraints,
+    "problem": Cases.problem,
+    "baseline": Cases.baseline,
+}

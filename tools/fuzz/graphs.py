@@ -1,0 +1,222 @@
+"""Mutates a model's records, so that the file is well formed and only its meaning is wrong."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from random import Random
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tflite_frontend import schema
+from tflite_frontend.graph import DataType, Model, Operator, Quantization, Subgraph, Tensor
+
+_Item = TypeVar("_Item")
+_EDGES = (0, 1, -1, 2, 3, 4, 5, 7, 16, 17, 64, 65, 127, 128, 255, 256, -2, -128)
+_FAR = (4097, 65535, 65536, 65537, 1 << 24, (1 << 31) - 1, -(1 << 31))
+_REALS = (0.0, -1.0, 1.0, 0.5, 1e-45, 1e-38, 1e-10, 1e-4, 300.0, 1e10, 3e38, math.inf, math.nan)
+_COMMON_TYPES = (DataType.INT8, DataType.UINT8, DataType.INT16, DataType.INT32, DataType.FLOAT32)
+
+
+def integer(chance: Random, old: int) -> int:
+    """A 32-bit one, near the old or at some edge."""
+    near = (old + 1, old - 1, old * 2, old // 2, -old)
+    value = chance.choice(chance.choices((near, _EDGES, _FAR), (4, 4, 1))[0])
+    return max(min(value, (1 << 31) - 1), -(1 << 31))
+
+
+def edited(
+    chance: Random, items: Sequence[_Item], change: Callable[[_Item], _Item], spare: _Item
+) -> tuple[_Item, ...]:
+    """With one item changed, dropped, added or moved, or with none."""
+    result, at = list(items), chance.randrange(len(items) or 1)
+    way = chance.choice(["change"] * 6 + ["drop", "drop", "add", "add", "move", "clear"])
+    if not items or way == "add":
+        result.insert(at + chance.randrange(2), chance.choice([*items, spare]))
+    elif way == "change":
+        result[at] = change(result[at])
+    elif way == "drop":
+        del result[at]
+    elif way == "move":
+        result.insert(chance.randrange(len(items)), result.pop(at))
+    return () if way == "clear" else tuple(result)
+
+
+def mutated(chance: Random, model: Model) -> Model:
+    for _ in range(chance.choice((1, 1, 1, 2, 2, 4))):
+        number = chance.randrange(len(model.subgraphs))
+        graph = model.subgraphs[number]
+        if graph.tensors and graph.operators:
+            graph = chance.choices(list(_WAYS), list(_WAYS.values()))[0](chance, graph)
+        model = replace(model, subgraphs=_with(model.subgraphs, number, graph))
+    return model
+
+
+def _with(items: tuple[_Item, ...], at: int, item: _Item) -> tuple[_Item, ...]:
+    return (*items[:at], item, *items[at + 1 :])
+
+
+def _integers(chance: Random, values: Sequence[int]) -> tuple[int, ...]:
+    return edited(chance, values, lambda old: integer(chance, old), 1)
+
+
+def _refilled(tensor: Tensor) -> Tensor:
+    """A constant keeps enough data for its shape and type, unless that would be a large file."""
+    if not tensor.data or not 0 < tensor.size_bytes < 1 << 18:
+        return tensor
+    data = tensor.data * (tensor.size_bytes // len(tensor.data) + 1)
+    return replace(tensor, data=data[: tensor.size_bytes])
+
+
+def _on_a_tensor(change: Callable[[Random, Tensor], Tensor]) -> _Way:
+    def way(chance: Random, graph: Subgraph) -> Subgraph:
+        at = chance.randrange(len(graph.tensors))
+        tensor = change(chance, graph.tensors[at])
+        return replace(graph, tensors=_with(graph.tensors, at, tensor))
+
+    return way
+
+
+def _shape(chance: Random, tensor: Tensor) -> Tensor:
+    if chance.random() < 0.1:
+        return replace(tensor, shape_signature=edited(chance, tensor.shape, lambda _: -1, -1))
+    return _refilled(replace(tensor, shape=_integers(chance, tensor.shape)))
+
+
+def _any_type(chance: Random) -> DataType:
+    return chance.choice(chance.choice((_COMMON_TYPES, tuple(DataType))))
+
+
+def _type(chance: Random, tensor: Tensor) -> Tensor:
+    return _refilled(replace(tensor, dtype=_any_type(chance)))
+
+
+def _quantization(chance: Random, tensor: Tensor) -> Tensor:
+    old = tensor.quantization or Quantization((), ())
+    scales = edited(chance, old.scales, lambda _: chance.choice(_REALS), 0.5)
+    choices = (
+        *[replace(old, scales=scales)] * 3,
+        replace(old, scales=(chance.choice(_REALS),) * len(old.scales)),
+        replace(old, zero_points=_integers(chance, old.zero_points)),
+        replace(old, zero_points=(chance.choice(_FAR) << 32,) * len(old.zero_points)),
+        replace(old, axis=integer(chance, old.axis)),
+        None,
+    )
+    return replace(tensor, quantization=chance.choice(choices))
+
+
+def _role(chance: Random, tensor: Tensor) -> Tensor:
+    choices = (
+        replace(tensor, is_variable=not tensor.is_variable),
+        _refilled(replace(tensor, data=None if tensor.data else chance.randbytes(8))),
+        replace(tensor, name=chance.choice(("", "in", "a\nb\x1b[2J", "\udcff*/", "é" * 3000))),
+    )
+    return chance.choice(choices)
+
+
+def _values(chance: Random, graph: Subgraph) -> Subgraph:
+    """Of a constant: axes, sizes and paddings among them."""
+    constants = [at for at, tensor in enumerate(graph.tensors) if len(tensor.data or b"") >= 4]
+    if not constants:
+        return graph
+    tensor = graph.tensors[at := chance.choice(constants)]
+    data = tensor.data or b""
+    words = np.frombuffer(data, "<i4", len(data) // 4).copy()
+    place = chance.randrange(len(words))
+    words[place if chance.random() < 0.8 else slice(None)] = integer(chance, int(words[place]))
+    tensor = replace(tensor, data=words.tobytes() + data[words.nbytes :])
+    return replace(graph, tensors=_with(graph.tensors, at, tensor))
+
+
+def _throughout(chance: Random, graph: Subgraph) -> Subgraph:
+    """One size or type changes in every tensor that has it, so that operands still agree."""
+    like = chance.choice(graph.tensors)
+    size, dtype = chance.choice(like.shape or (1,)), _any_type(chance)
+    other, is_type = integer(chance, size), chance.random() < 0.3
+    tensors = (
+        replace(t, dtype=dtype if t.dtype is like.dtype else t.dtype)
+        if is_type
+        else replace(t, shape=tuple(other if n == size else n for n in t.shape))
+        for t in graph.tensors
+    )
+    return replace(graph, tensors=tuple(map(_refilled, tensors)))
+
+
+def _index(chance: Random, graph: Subgraph) -> int:
+    count = len(graph.tensors)
+    return chance.randrange(count) if chance.random() < 0.9 else integer(chance, count)
+
+
+def _on_an_operator(change: Callable[[Random, Operator, Subgraph], Operator]) -> _Way:
+    def way(chance: Random, graph: Subgraph) -> Subgraph:
+        at = chance.randrange(len(graph.operators))
+        op = change(chance, graph.operators[at], graph)
+        return replace(graph, operators=_with(graph.operators, at, op))
+
+    return way
+
+
+def _operands(chance: Random, op: Operator, graph: Subgraph) -> Operator:
+    name = chance.choice(("inputs", "inputs", "inputs", "outputs", "outputs", "intermediates"))
+    index = None if name == "inputs" and chance.random() < 0.3 else _index(chance, graph)
+    change: dict[str, Any] = {name: edited(chance, getattr(op, name), lambda _: index, index)}
+    return replace(op, **change)
+
+
+def _kind(chance: Random, op: Operator, graph: Subgraph) -> Operator:
+    if chance.random() < 0.15:
+        codes = ("ethos-u", "TFLite_Detection_PostProcess", "SignalRfft", "CIRCULAR_BUFFER", "")
+        options = chance.randbytes(chance.randrange(12))
+        return replace(op, kind="CUSTOM", custom_code=chance.choice(codes), custom_options=options)
+    last = chance.choice((50, 130, len(schema.OPERATOR_NAMES) + 9))  # The oldest matter most.
+    return replace(op, kind=schema.operator_name(chance.randrange(last)), custom_code=None)
+
+
+def _options(chance: Random, op: Operator, graph: Subgraph) -> Operator:
+    if not op.options or chance.random() < 0.15:
+        tables = [name for slot in schema.OPTION_TABLES for code, name in slot.items() if code]
+        return replace(op, options={}, options_table=chance.choice([None, chance.choice(tables)]))
+    name, old = chance.choice(list(op.options.items()))
+    value: object
+    if isinstance(old, bool):
+        value = not old
+    elif isinstance(old, float):
+        value = chance.choice(_REALS)
+    elif isinstance(old, tuple):
+        value = _integers(chance, old)
+    elif isinstance(old, bytes):
+        value = chance.randbytes(2)
+    elif isinstance(old, str) or name.endswith(("_type", "_format", "padding", "_function")):
+        value = chance.randrange(8)
+    else:
+        value = integer(chance, old)
+    return replace(op, options={**op.options, name: value})
+
+
+def _operators(chance: Random, graph: Subgraph) -> Subgraph:
+    spare = Operator("RELU", (_index(chance, graph),), ())
+    return replace(graph, operators=edited(chance, graph.operators, lambda _: spare, spare))
+
+
+def _ends(chance: Random, graph: Subgraph) -> Subgraph:
+    name, index = chance.choice(("inputs", "outputs")), _index(chance, graph)
+    change: dict[str, Any] = {name: edited(chance, getattr(graph, name), lambda _: index, index)}
+    return replace(graph, **change)
+
+
+_Way = Callable[[Random, Subgraph], Subgraph]
+_WAYS: dict[_Way, int] = {
+    _on_a_tensor(_shape): 4,
+    _on_a_tensor(_type): 2,
+    _on_a_tensor(_quantization): 4,
+    _on_a_tensor(_role): 2,
+    _values: 3,
+    _throughout: 3,
+    _on_an_operator(_operands): 4,
+    _on_an_operator(_kind): 3,
+    _on_an_operator(_options): 4,
+    _operators: 1,
+    _ends: 2,
+}

@@ -1,0 +1,190 @@
+"""Small sound models to mutate. Between them they have each operator that the NPU runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from tflite_frontend.builder import GraphBuilder, quantized
+from tflite_frontend.graph import DataType, Model, Operator, Signature
+from tflite_frontend.offline_plan import with_offline_plan
+
+_IMAGE = (1, 6, 4, 4)
+_Layers = Callable[[GraphBuilder, int], int]
+
+
+def funnel(g: GraphBuilder, x: int) -> int:
+    """Wide in the middle, so that it is striped."""
+    x = g.conv(x, 48, kernel=1, activation="RELU6", name="wide")
+    return g.conv(g.conv(x, 48, depthwise=True, name="deep"), 2, kernel=1, name="out")
+
+
+def _residual(g: GraphBuilder, x: int) -> int:
+    y = g.conv(g.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), 4, padding="VALID")
+    return g.apply("RELU", g.binary("ADD", x, y, fused_activation_function="NONE"))
+
+
+def _convolutions(g: GraphBuilder, x: int) -> int:
+    return g.conv(g.conv(x, 8, dilation=2, depthwise=True), 4, stride=2, groups=2)
+
+
+def _pools(g: GraphBuilder, x: int) -> int:
+    x = g.pool("MAX_POOL_2D", x, 3, padding="SAME")
+    return g.mean(g.pool("AVERAGE_POOL_2D", x, 2, 2), (1, 2))
+
+
+def _dense(g: GraphBuilder, x: int) -> int:
+    return g.fully_connected(g.reshape(x, (1, 96)), 5)
+
+
+def _arithmetic(g: GraphBuilder, x: int) -> int:
+    dtype = g.tensors[x].dtype
+    y = g.binary("MUL", x, g.constant([1, 2, 3, 4], dtype), fused_activation_function="RELU")
+    y = g.binary("SUB", y, g.input((1, 1, 4, 1), dtype), fused_activation_function="NONE")
+    return g.binary("MAXIMUM", g.binary("MINIMUM", x, y), y)
+
+
+def _activations(g: GraphBuilder, x: int) -> int:
+    x = g.apply("HARD_SWISH", g.apply("LEAKY_RELU", g.apply("ABS", x), alpha=0.25))
+    return g.apply("PRELU", x, g.constant([[[1, 2, 3, 4]]], g.tensors[x].dtype))
+
+
+def _clamps(g: GraphBuilder, x: int) -> int:
+    for kind in ("RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "QUANTIZE", "TANH", "LOGISTIC"):
+        x = g.apply(kind, x)
+    return x
+
+
+def _splits(g: GraphBuilder, x: int) -> int:
+    halves, parts = (
+        [g.tensor((1, 3, 4, n), g.tensors[x].dtype) for n in depths] for depths in ((4, 4), (1, 3))
+    )
+    g.operator("SPLIT", [g.constant(1), x], halves, num_splits=2)
+    g.operator("SPLIT_V", [halves[0], g.constant([1, -1]), g.constant(3)], parts, num_splits=2)
+    return g.concatenate([parts[1], halves[1], parts[0]], 3)
+
+
+def _packs(g: GraphBuilder, x: int) -> int:
+    x = g.apply("SQUEEZE", x, shape=(6, 4, 4), squeeze_dims=(0,))
+    planes = [g.tensor((6, 4), g.tensors[x].dtype) for _ in range(4)]
+    g.operator("UNPACK", [x], planes, num=4, axis=1)
+    x = g.apply("PACK", *planes[:2], shape=(2, 6, 4), values_count=2, axis=0)
+    return g.apply("EXPAND_DIMS", x, g.constant(0), shape=(1, 2, 6, 4))
+
+
+def _slices(g: GraphBuilder, x: int) -> int:
+    x = g.apply("SLICE", x, g.constant([0, 1, 0, 0]), g.constant([1, 4, -1, 4]), shape=(1, 4, 4, 4))
+    cuts = map(g.constant, ([0, 0, 1, 0], [1, 0, 4, 4], [1, 2, 1, 1]))
+    x = g.apply("STRIDED_SLICE", x, *cuts, shape=(1, 2, 3, 4), end_mask=2)
+    x = g.apply("TRANSPOSE", x, g.constant([0, 2, 1, 3]), shape=(1, 3, 2, 4))
+    amounts, value = (
+        g.constant([[0, 0], [1, 0], [0, 0], [0, 1]]),
+        g.constant([7], g.tensors[x].dtype),
+    )
+    return g.apply("PADV2", x, amounts, value, shape=(1, 4, 2, 5))
+
+
+def _resized(kind: str) -> _Layers:
+    return lambda g, x: g.apply(
+        kind, x, g.constant([12, 8]), shape=(1, 12, 8, 4), align_corners=False
+    )
+
+
+def _spread(g: GraphBuilder, x: int) -> int:
+    shape = (1, 12, 8, 3)
+    weights, bias = g.parameters(x, (3, 3, 3, 4))
+    result = g.tensor(shape, g.tensors[x].dtype)
+    inputs = [g.constant(shape), weights, x, bias]
+    g.operator("TRANSPOSE_CONV", inputs, [result], padding="SAME", stride_h=2, stride_w=2)
+    return result
+
+
+def _strangers(g: GraphBuilder, x: int) -> int:
+    """Operators that stay on the CPU, between two that need not."""
+    x = g.apply("Mine", g.conv(x, 4, kernel=1))
+    g.operators[-1] = replace(g.operators[-1], custom_options=b"options")
+    y = g.tensor(_IMAGE, g.tensors[x].dtype)
+    g.operators.append(Operator("BUILTIN_900", (x, None), (y,)))
+    size = g.apply("SHAPE", y, shape=(4,), dtype=DataType.INT32)
+    return g.apply("RELU", g.apply("RESHAPE", y, size))
+
+
+def image_model(layers: _Layers, dtype: DataType = DataType.INT8, rows: int = _IMAGE[1]) -> Model:
+    g = GraphBuilder()
+    return g.model(layers(g, g.input((1, rows, *_IMAGE[2:]), dtype, name="in")))
+
+
+def _described() -> Model:
+    """With all that lies around a graph."""
+    g = GraphBuilder()
+    x = g.input((1, 8), DataType.FLOAT32, shape_signature=(-1, 8))
+    y = g.fully_connected(g.apply("QUANTIZE", x, dtype=DataType.INT8), 3)
+    y = g.apply("DEQUANTIZE", y, dtype=DataType.FLOAT32)
+    model = replace(
+        g.model(y),
+        metadata=(("min_runtime_version", b"2.3.0"),),
+        signatures=(Signature("serving_default", 0, (("x", x),), (("y", y),)),),
+    )
+    return with_offline_plan(model, [-1] * len(g.tensors))
+
+
+def _stateful() -> Model:
+    g = GraphBuilder()
+    x = g.input((1, 8), DataType.FLOAT32)
+    weights = [g.constant(np.ones(shape), DataType.FLOAT32) for shape in ((4, 8), (4, 3), (4,))]
+    state = g.tensor((1, 12), DataType.FLOAT32, is_variable=True)
+    y = g.apply("SVDF", x, *weights, state, shape=(1, 4), rank=1)
+    y = g.apply("QUANTIZE", y, dtype=DataType.INT8, quantization=quantized(0.25))
+    return g.model(g.mean(g.reshape(y, (1, 2, 1, 2)), (1, 2)))
+
+
+def _branching() -> Model:
+    g, branch, start = GraphBuilder(), GraphBuilder("branch"), GraphBuilder("start")
+    handles = [graph.tensor((), DataType.RESOURCE) for graph in (g, start)]
+    for graph, handle in zip((g, start), handles, strict=True):
+        graph.operator("VAR_HANDLE", [], [handle], container="", shared_name="kept")
+    start.operator("ASSIGN_VARIABLE", [handles[1], start.constant([[1, 2]], DataType.INT8)], [])
+    g.operator("CALL_ONCE", [], [], init_subgraph_index=2)
+    old = g.apply("READ_VARIABLE", handles[0], shape=(1, 2), dtype=DataType.INT8)
+    inputs, result = [g.input((1,), DataType.BOOL), old], g.tensor((1, 2))
+    g.operator("IF", inputs, [result], then_subgraph_index=1, else_subgraph_index=1)
+    taken = branch.subgraph(branch.apply("RELU", branch.input((1, 2))))
+    return g.model(result, callees=[taken, start.subgraph()])
+
+
+def _looping() -> Model:
+    graphs = g, test, body = [GraphBuilder(name) for name in ("main", "test", "body")]
+    for graph in graphs:
+        graph.input((1,), DataType.INT32)
+        graph.input((1, 4))
+    goes_on = test.apply("LESS", 0, test.constant([3]), dtype=DataType.BOOL)
+    count = body.binary("ADD", 0, body.constant([1]), fused_activation_function="NONE")
+    results = [g.tensor((1,), DataType.INT32), g.tensor((1, 4))]
+    g.operator("WHILE", g.inputs, results, cond_subgraph_index=1, body_subgraph_index=2)
+    callees = [test.subgraph(goes_on), body.subgraph(count, body.apply("ABS", 1))]
+    return g.model(results[1], callees=callees)
+
+
+def npu_models() -> list[Model]:
+    """All of each runs on the NPU."""
+    resizes = map(_resized, ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"))
+    layers = (_residual, _convolutions, _pools, _dense, _arithmetic, _activations, _clamps)
+    layers_of_all = (*layers, _splits, _packs, _slices, *resizes, _spread, GraphBuilder.softmax)
+    return [
+        *map(image_model, layers_of_all),
+        *(image_model(item, DataType.INT16) for item in (_residual, _pools, GraphBuilder.softmax)),
+        image_model(_convolutions, DataType.UINT8),
+        image_model(funnel, rows=24),
+    ]
+
+
+def models() -> list[Model]:
+    return [
+        *npu_models(),
+        *(image_model(item, DataType.INT16) for item in (_activations, _clamps, _dense)),
+        image_model(_residual, DataType.FLOAT32),
+        image_model(_strangers),
+        *(_described(), _stateful(), _branching(), _looping()),
+    ]
