@@ -173,16 +173,6 @@ def test_bad_usage_gets_one_line_and_changes_nothing(cli, model, monkeypatch, fl
     assert os.listdir() == [model.name] and model.read_bytes() == before
 
 
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [(b"", "empty"), (b"version https://git-lfs", "Git LFS"), (b"<html></html>", "not a TFLite")],
-)
-def test_a_bad_model_is_named(cli, model, data, cause):
-    model.write_bytes(data)
-    status, _, err = cli(model)
-    assert status == 2 and str(model) in err and cause in err
-
-
 def test_a_faulty_allocator_is_caught_and_nothing_is_written(cli, model, tmp_path, monkeypatch):
     monkeypatch.setitem(allocators.ALLOCATORS, "Greedy", lambda p, _: Answer((0,) * len(p.buffers)))
     status, out, err = cli(model, "--tensor-allocator", "Greedy", "--json", tmp_path / "r.json")

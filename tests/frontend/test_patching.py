@@ -283,12 +283,15 @@ def test_custom_quantisation_does_not_spread(fb, exotic):
 
 
 def test_an_edit_that_would_lose_something_is_refused(exotic):
-    model = read_model(pack(exotic))
     with pytest.raises(ModelError, match="lose its sparse layout"):
-        patch_model(with_tensor(model, 1, data=b"other"))
+        patch_model(with_tensor(read_model(pack(exotic)), 1, data=b"other"))
+
+
+def test_a_rewired_operator_keeps_options_that_we_cannot_read(fb, exotic):
+    model = read_model(pack(exotic))
     rewired = replace(model.subgraphs[0].operators[-1], inputs=(3,))
-    with pytest.raises(ModelError, match="BUILTIN_999 would lose its options"):
-        patch_model(with_graph(model, operators=(rewired,)))
+    (op,) = unpack(fb, patch_model(with_graph(model, operators=(rewired,)))).subgraphs[0].operators
+    assert (list(op.inputs), list(op.builtinOptions2.branchSubgraphIndices)) == ([3], [1])
 
 
 @pytest.mark.parametrize("changes", [{"outputs": (3,)}, {"name": "other"}, {"tensors": ()}])
