@@ -7,6 +7,7 @@ from tflite_frontend.graph import Model
 from tflite_frontend.operators import callees
 from tflite_frontend.program import MAX_NESTING, MAX_PASSES
 
+MAX_FEATURE_MAP_BYTES = 128 << 20
 MAX_WORKING_BYTES = 1 << 30
 """Over all tensors that are not constant. The verifier keeps a tag for each byte of the arena."""
 
@@ -20,11 +21,17 @@ def check_plannable(model: Model) -> None:
                 "Export the model with a fixed size for every dimension but the batch."
             )
     tensors = [tensor for tensor in model.tensors_by_id() if not tensor.is_constant]
-    if (total := sum(tensor.size_bytes for tensor in tensors)) > MAX_WORKING_BYTES:
-        largest = max(tensors, key=lambda tensor: tensor.size_bytes)
+    largest = max(tensors, key=lambda tensor: tensor.size_bytes, default=None)
+    if largest and (total := sum(tensor.size_bytes for tensor in tensors)) > MAX_WORKING_BYTES:
         raise ModelError(
             f"its feature maps take {total:,} B in all, over the limit of {MAX_WORKING_BYTES:,} B "
             f"({largest.name!r} has the shape {list(largest.shape)}). Export a smaller model."
+        )
+    if largest and largest.size_bytes > MAX_FEATURE_MAP_BYTES:
+        raise ModelError(
+            f"tensor {largest.name!r} takes {largest.size_bytes:,} B in the shape "
+            f"{list(largest.shape)}, over the limit of {MAX_FEATURE_MAP_BYTES:,} B for a feature "
+            "map. Export a smaller model."
         )
     calls = [[n for op in graph.operators for n in callees(op)] for graph in model.subgraphs]
     uncalled = set(range(1, len(calls))).difference(*calls)

@@ -14,6 +14,7 @@ from tflite_frontend.graph import DataType, Operator, Shape, Tensor
 from tflite_frontend.operations import Engine, Operation, Window
 from tflite_frontend.simplify import FoldedPad
 
+from ...limits import MAX_FEATURE_MAP_BYTES
 from .arithmetic import (
     FEATURE_TYPES,
     MAX_DIMENSION,
@@ -86,7 +87,12 @@ class Context:
     def temporary(
         self, label: str, shape: Shape, dtype: DataType, affine: Affine | None = None
     ) -> Operand:
-        return self._add(Tensor(f"{self.name}/{label}", shape, dtype), affine or Affine())
+        tensor = Tensor(f"{self.name}/{label}", shape, dtype)
+        require(
+            tensor.size_bytes <= MAX_FEATURE_MAP_BYTES,
+            f"it would take a temporary of over {MAX_FEATURE_MAP_BYTES:,} B",
+        )
+        return self._add(tensor, affine or Affine())
 
     def constant(self, label: str, values: ArrayLike, dtype: DataType) -> Operand:
         array = np.asarray(values, dtype.numpy)
