@@ -45,7 +45,8 @@ def refusal(cli, target, tmp_path, monkeypatch):
         status, out, err = cli(path, *target, "-o", output, "--json", "report.json")
         assert (status, out, err.count("\n")) == (2, "", 1)
         assert Path("out.tflite").read_bytes() == b"earlier" and sorted(os.listdir()) == before
-        assert err.startswith(start := f"npu-alloc: error: {blamed or path}: ")
+        start = f"npu-alloc: error: {blamed or path}: "
+        assert err.startswith(start)
         cause, remedy = err.removeprefix(start).rsplit(". ", 1)
         assert remedy[0].isupper() and remedy.endswith(".\n")
         return f"{cause}. {remedy}"

@@ -36,9 +36,10 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--reader", choices=READERS, help="default: all, in turn")
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
     parser.add_argument("--models", type=Path, help="a folder of further models to mutate")
+    parser.add_argument("--verify", action="store_true", help="give the command that flag too")
     parser.add_argument("--findings", type=Path, default=Path("build", "fuzz"), help="a folder")
     parser.add_argument("--cpu-seconds", type=float, default=30, help="for a case. Default: 30")
-    parser.add_argument("--memory-mib", type=int, default=2048, help="for a case. Default: 2048")
+    parser.add_argument("--memory-mib", type=int, default=4096, help="for a case. Default: 4096")
     args = parser.parse_args(argv)
     if args.models and not any(args.models.glob("*.tflite")):
         parser.error(f"{args.models} has no .tflite file")
@@ -49,7 +50,8 @@ def main(argv: Sequence[str] | None = None, program: str = START) -> int:
     """`program` is the Python code that the worker runs."""
     args = _arguments(argv)
     vela_adapter.require_encoder()
-    cases = Cases(args.seed, sorted(args.models.glob("*.tflite")) if args.models else ())
+    extra_models = sorted(args.models.glob("*.tflite")) if args.models else ()
+    cases = Cases(args.seed, extra_models, args.verify)
     deadline = time.monotonic() + args.seconds
     counts: dict[str, Counter[str]] = {}
     findings = 0
@@ -77,6 +79,7 @@ def _save(args: argparse.Namespace, reader: str, number: int, case: Case, outcom
         (folder / name).write_bytes(data)
     again = f"--reader {reader} --seed {args.seed} --first {number} --count 1"
     again += f" --models {shlex.quote(str(args.models))}" if args.models else ""
+    again += " --verify" * args.verify
     commands = (
         f"npu-alloc {shlex.join(flags)}\n" for flags in (case.arguments, case.check) if flags
     )

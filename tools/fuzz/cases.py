@@ -16,11 +16,12 @@ from . import binary, graphs, seeds, texts
 
 MODEL, OUTPUT = "model.tflite", "output"
 _NPUS = ("ethos-u55-32", "ethos-u55-128", "ethos-u55-256", "ethos-u65-256", "ethos-u65-512")
-_REPORTS = (
+_FLAGS = (
     *(("--json", "report.json"), ("--header", "plan.h"), ("--c-array", "model.c")),
     *(("--verbose-all",), ("--explain",), ("--html", "plan.html"), ("--markdown", "report.md")),
     *(("--optimise", "Performance"), ("--preserve-inputs",), ("--kernels", "helium")),
-    *(("--max", "Sram=512"), ("--export-problem", "arena.csv")),
+    *(("--max", "Sram=512"), ("--export-problem", "arena.csv"), ("--optimisation-level", "1")),
+    *(("--tensor-allocator", "TLSF"), ("--cpu-tensor-alignment", "128"), ("--junit", "plan.xml")),
 )
 
 
@@ -35,8 +36,8 @@ class Case:
 
 
 class Cases:
-    def __init__(self, seed: int, extra_models: Sequence[Path] = ()) -> None:
-        self._seed, self._extra_models = seed, extra_models
+    def __init__(self, seed: int, extra_models: Sequence[Path] = (), verify: bool = False) -> None:
+        self._seed, self._extra_models, self._verify = seed, extra_models, verify
 
     def case(self, reader: str, number: int) -> Case:
         return READERS[reader](self, Random(f"{self._seed} {reader} {number}"))
@@ -68,11 +69,11 @@ class Cases:
         target = chance.choices((chance.choice(_NPUS), "cpu", "ethos-u85-256"), (12, 7, 1))[0]
         arguments: tuple[str, ...] = (MODEL, "--accelerator-config", target)
         if chance.random() < 0.3:
-            arguments += chance.choice(_REPORTS)
+            arguments += chance.choice(_FLAGS)
         if target == "ethos-u85-256" or chance.random() < 0.2:
             return Case(files, arguments)
         check = (OUTPUT, "--accelerator-config", target) * (target != "cpu")
-        return Case(files, (*arguments, "-o", OUTPUT), check)
+        return Case(files, (*arguments, "-o", OUTPUT, *["--verify"] * self._verify), check)
 
     def stream(self, chance: Random) -> Case:
         model = chance.choice(self._compiled)

@@ -8,8 +8,10 @@ from dataclasses import replace
 from random import Random
 from typing import Any, TypeVar
 
+import flatbuffers
 import numpy as np
 
+from npu_alloc.target.lowering.rules import RULES
 from tflite_frontend import schema
 from tflite_frontend.graph import DataType, Model, Operator, Quantization, Subgraph, Tensor
 
@@ -17,6 +19,7 @@ _Item = TypeVar("_Item")
 _EDGES = (0, 1, -1, 2, 3, 4, 5, 7, 16, 17, 64, 65, 127, 128, 255, 256, -2, -128)
 _FAR = (4097, 65535, 65536, 65537, 1 << 24, (1 << 31) - 1, -(1 << 31))
 _REALS = (0.0, -1.0, 1.0, 0.5, 1e-45, 1e-38, 1e-10, 1e-4, 300.0, 1e10, 3e38, math.inf, math.nan)
+_KNOWN_KINDS = (*RULES, "RESHAPE", "SQUEEZE", "SHAPE", "IF", "WHILE", "VAR_HANDLE", "SVDF")
 _COMMON_TYPES = (DataType.INT8, DataType.UINT8, DataType.INT16, DataType.INT32, DataType.FLOAT32)
 
 
@@ -144,6 +147,17 @@ def _throughout(chance: Random, graph: Subgraph) -> Subgraph:
     return replace(graph, tensors=tuple(map(_refilled, tensors)))
 
 
+def _every_scale(chance: Random, graph: Subgraph) -> Subgraph:
+    """Likewise for a quantisation."""
+    like = chance.choice(graph.tensors)
+    other = _quantization(chance, like).quantization
+    tensors = (
+        replace(t, quantization=other) if t.quantization == like.quantization else t
+        for t in graph.tensors
+    )
+    return replace(graph, tensors=tuple(tensors))
+
+
 def _index(chance: Random, graph: Subgraph) -> int:
     count = len(graph.tensors)
     return chance.randrange(count) if chance.random() < 0.9 else integer(chance, count)
@@ -170,8 +184,8 @@ def _kind(chance: Random, op: Operator, graph: Subgraph) -> Operator:
         codes = ("ethos-u", "TFLite_Detection_PostProcess", "SignalRfft", "CIRCULAR_BUFFER", "")
         options = chance.randbytes(chance.randrange(12))
         return replace(op, kind="CUSTOM", custom_code=chance.choice(codes), custom_options=options)
-    last = chance.choice((50, 130, len(schema.OPERATOR_NAMES) + 9))  # The oldest matter most.
-    return replace(op, kind=schema.operator_name(chance.randrange(last)), custom_code=None)
+    kind = schema.operator_name(chance.randrange(len(schema.OPERATOR_NAMES) + 9))
+    return replace(op, kind=chance.choice((kind, chance.choice(_KNOWN_KINDS))), custom_code=None)
 
 
 def _options(chance: Random, op: Operator, graph: Subgraph) -> Operator:
@@ -188,10 +202,12 @@ def _options(chance: Random, op: Operator, graph: Subgraph) -> Operator:
         value = _integers(chance, old)
     elif isinstance(old, bytes):
         value = chance.randbytes(2)
-    elif isinstance(old, str) or name.endswith(("_type", "_format", "padding", "_function")):
-        value = chance.randrange(8)
     else:
-        value = integer(chance, old)
+        value = chance.randrange(8) if isinstance(old, str) else integer(chance, old)
+        try:
+            schema.write_options(flatbuffers.Builder(), op.options_table or "", {name: value})
+        except TypeError:  # The field is narrower, or has no sign.
+            value %= 8
     return replace(op, options={**op.options, name: value})
 
 
@@ -214,6 +230,7 @@ _WAYS: dict[_Way, int] = {
     _on_a_tensor(_role): 2,
     _values: 3,
     _throughout: 3,
+    _every_scale: 1,
     _on_an_operator(_operands): 4,
     _on_an_operator(_kind): 3,
     _on_an_operator(_options): 4,

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from tflite_frontend.builder import GraphBuilder, quantized
-from tflite_frontend.graph import DataType, Model, Operator, Signature
+from tflite_frontend.graph import DataType, Model, OpaqueOptions, Operator, Signature
 from tflite_frontend.offline_plan import with_offline_plan
 
 _IMAGE = (1, 6, 4, 4)
+# A vtable, a table with a number and a reference, and the list that the latter leads to.
+_NEWER = OpaqueOptions(
+    "BuiltinOptions2", 250, struct.pack("<4H6i", 8, 12, 4, 8, 8, 64, 4, 2, 16, 32), start=8
+)
 _Layers = Callable[[GraphBuilder, int], int]
 
 
@@ -19,6 +24,24 @@ def funnel(g: GraphBuilder, x: int) -> int:
     """Wide in the middle, so that it is striped."""
     x = g.conv(x, 48, kernel=1, activation="RELU6", name="wide")
     return g.conv(g.conv(x, 48, depthwise=True, name="deep"), 2, kernel=1, name="out")
+
+
+def _wide_branches(g: GraphBuilder, x: int) -> int:
+    """With each kind of operator that a CPU can stripe."""
+    x = g.pad(g.conv(x, 40, kernel=1), [(0, 0), (1, 1), (1, 1), (0, 0)])
+    x = g.conv(x, 40, padding="VALID", depthwise=True)
+    x = g.binary("ADD", x, g.apply("RELU", x), fused_activation_function="NONE")
+    return g.conv(g.pool("MAX_POOL_2D", g.concatenate([x, x], 3), 2, 2), 2, kernel=1)
+
+
+def _halves(g: GraphBuilder, x: int) -> int:
+    """A CPU can leave these slices and this join where they lie."""
+    size = (1, 3, 4, 4)
+    top, bottom = (
+        g.apply("SLICE", x, g.constant([0, row, 0, 0]), g.constant(size), shape=size)
+        for row in (0, 3)
+    )
+    return g.concatenate([g.apply("RELU", bottom), top], 1)
 
 
 def _residual(g: GraphBuilder, x: int) -> int:
@@ -106,7 +129,7 @@ def _strangers(g: GraphBuilder, x: int) -> int:
     x = g.apply("Mine", g.conv(x, 4, kernel=1))
     g.operators[-1] = replace(g.operators[-1], custom_options=b"options")
     y = g.tensor(_IMAGE, g.tensors[x].dtype)
-    g.operators.append(Operator("BUILTIN_900", (x, None), (y,)))
+    g.operators.append(Operator("BUILTIN_900", (x, None), (y,), opaque_options=(_NEWER,)))
     size = g.apply("SHAPE", y, shape=(4,), dtype=DataType.INT32)
     return g.apply("RELU", g.apply("RESHAPE", y, size))
 
@@ -186,5 +209,7 @@ def models() -> list[Model]:
         *(image_model(item, DataType.INT16) for item in (_activations, _clamps, _dense)),
         image_model(_residual, DataType.FLOAT32),
         image_model(_strangers),
+        image_model(_halves),
+        *(image_model(_wide_branches, dtype, 24) for dtype in (DataType.INT8, DataType.FLOAT32)),
         *(_described(), _stateful(), _branching(), _looping()),
     ]
