@@ -185,6 +185,8 @@ def _kind(chance: Random, op: Operator, graph: Subgraph) -> Operator:
         options = chance.randbytes(chance.randrange(12))
         return replace(op, kind="CUSTOM", custom_code=chance.choice(codes), custom_options=options)
     kind = schema.operator_name(chance.randrange(len(schema.OPERATOR_NAMES) + 9))
+    if "stride_h" in op.options and chance.random() < 0.7:  # Few kinds may have those.
+        op = replace(op, options={}, options_table=None)
     return replace(op, kind=chance.choice((kind, chance.choice(_KNOWN_KINDS))), custom_code=None)
 
 

@@ -106,6 +106,12 @@ def _cpu_seconds(group: int) -> float:
     return ticks / os.sysconf("SC_CLK_TCK")
 
 
+def _peak_bytes() -> int:
+    """Unlike that of `getrusage`, this figure does not start at the parent's."""
+    status = Path("/proc/self/status").read_bytes()
+    return 1024 * int(status.partition(b"VmHWM:")[2].split()[0])
+
+
 def serve() -> None:
     """The process's own side."""
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
@@ -119,5 +125,4 @@ def serve() -> None:
         os.chdir(folder)
         outcome = judge(case)
         os.chdir(home)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        pickle.dump((outcome, peak), answers)
+        pickle.dump((outcome, _peak_bytes()), answers)
