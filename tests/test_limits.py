@@ -1,0 +1,49 @@
+"""The manual gives the limits that the code has, and large models lie within them."""
+
+import re
+from pathlib import Path
+
+from npu_alloc import files, limits
+from npu_alloc.schedule import runs
+from tests.support.files import RawFile
+from tflite_frontend import limits as of_files
+from tflite_frontend import program, read_model, striping
+
+
+def test_the_manual_gives_each_limit():
+    page = (Path(__file__).parent.parent / "docs/limits.md").read_text("utf-8")
+    rows = re.findall(r"^\| ([^|]+) \| ([\d,]+) \|$", page, re.MULTILINE)
+    expected = {
+        "Bytes of a model": of_files.MAX_FILE_BYTES,
+        "Bytes of an `.ini`": files.MAX_TEXT_BYTES,
+        "Tensors": of_files.MAX_TENSORS,
+        "Operators": of_files.MAX_OPERATORS,
+        "Operands": of_files.MAX_OPERANDS,
+        "Subgraphs": of_files.MAX_SUBGRAPHS,
+        "Operator codes": of_files.MAX_ENTRIES,
+        "Dimensions": of_files.MAX_RANK,
+        "Elements": of_files.MAX_ELEMENTS,
+        "Bytes of a feature map": limits.MAX_FEATURE_MAP_BYTES,
+        "Bytes of all feature maps": limits.MAX_WORKING_BYTES,
+        "Bytes that shared": of_files.MAX_SHARED_BYTES,
+        "Levels": program.MAX_NESTING,
+        "Passes": program.MAX_PASSES,
+        "Of one pass": striping.MAX_STRIPES_PER_PASS,
+        "Of a model": runs._MOST_STRIPES,
+    }
+    for (what, figure), (start, limit) in zip(rows, expected.items(), strict=True):
+        assert what.startswith(start) and figure == f"{limit:,}"
+
+
+def test_a_model_of_20_000_operators_and_60_000_tensors_is_within_the_limits():
+    raw, count = RawFile(), 20_000
+    tensor = raw.table("Tensor", Shape=raw.numbers([1, 16, 16, 16]), Type=9)
+    operators = [
+        raw.table("Operator", Inputs=raw.numbers(range(n, n + 3)), Outputs=raw.numbers([n + 3]))
+        for n in range(0, 3 * count, 3)
+    ]
+    tensors = raw.tables(*[tensor] * (3 * count + 1))
+    graph = raw.table("SubGraph", Tensors=tensors, Operators=raw.tables(*operators))
+    model = read_model(raw.finish(graph, OperatorCodes=raw.tables(raw.table("OperatorCode"))))
+    limits.check_plannable(model)
+    assert (len(model.subgraphs[0].operators), len(model.tensors_by_id())) == (count, 3 * count + 1)
