@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tflite_frontend.errors import ModelError
 from tflite_frontend.graph import Model
+from tflite_frontend.operands import check_operands
 from tflite_frontend.operators import callees
 from tflite_frontend.program import MAX_NESTING, MAX_PASSES
 
@@ -13,6 +14,7 @@ MAX_WORKING_BYTES = 1 << 30
 
 
 def check_plannable(model: Model) -> None:
+    check_operands(model)
     main = model.subgraphs[0]
     for tensor in (main.tensors[index] for index in main.inputs):
         if -1 in tensor.shape_signature[1:]:

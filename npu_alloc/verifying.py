@@ -6,7 +6,7 @@ that is not installed, and to look at the arena's bytes, which the interpreter d
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from .comparing import Comparer
 from .errors import InputError, VerificationError, located
 from .pipeline import Progress
 from .records import CompiledModel, Verification
+from .reference.fitness import check_ends, check_shapes
 from .reference.host import compare_on_host
 from .reference.interpreters import TFLITE_MICRO, Arrays, Interpreter
 from .reference.original import Expected, installed_interpreters, run_original
@@ -63,6 +64,23 @@ def _verify(
 ) -> list[Verification]:
     if runs < 1 or seed < 0:
         raise InputError("verifying needs 1 run or more, and a seed of 0 or more.")
+    _check_originals(compiled, check_ends)
+    try:
+        return _compare(compiled, links, runs, seed, tell)
+    except VerificationError:
+        _check_originals(compiled, check_shapes)
+        raise
+
+
+def _check_originals(compiled: Sequence[CompiledModel], check: Callable[[Model], None]) -> None:
+    for model in compiled:
+        with located(model.plan.model_name):
+            check(model.plan.model)
+
+
+def _compare(
+    compiled: Sequence[CompiledModel], links: Sequence[Link], runs: int, seed: int, tell: Progress
+) -> list[Verification]:
     if compiled[0].plan.target.has_npu or TFLITE_MICRO not in installed_interpreters():
         return _in_turn(compiled, links, runs, seed, tell)
     tell("running the original and the written model on TFLite Micro")

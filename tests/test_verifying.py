@@ -160,3 +160,38 @@ def test_the_sandbox_outlives_a_crash_and_keeps_printing_apart():
     assert sandbox.call(os.write, 2, b"noise") == 5
     with pytest.raises(sandbox.CallFailed, match=r"^invalid literal"):
         sandbox.call(int, "x")
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
+def test_an_original_that_contradicts_itself_is_not_taken_for_our_fault(
+    tflite_micro, verified, target
+):
+    g = GraphBuilder()
+    x = g.apply("ABS", g.conv(g.input((1, 6, 4, 4)), 4), shape=(1, 60, 4, 4), name="grown")
+    with pytest.raises(InputError, match=r"contradict each other: .* 'grown' the shape \[1, 6, "):
+        verified(planned(g.model(x), target))
+
+
+def test_a_constant_input_cannot_be_verified(verified):
+    g = GraphBuilder()
+    with pytest.raises(InputError, match="the input 'in' is a constant"):
+        verified(planned(g.model(g.apply("RELU", g.input((4,), name="in", data=bytes(4))))))
+
+
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [("IF", ("then", "else")), ("WHILE", ("cond", "body")), ("CALL_ONCE", ("init",))],
+)
+def test_a_call_that_does_not_fit_its_subgraph_cannot_be_verified(verified, kind, names):
+    g, callee = GraphBuilder(), GraphBuilder("callee")
+    inputs, result = [g.input((1,), DataType.BOOL), g.input((4,))], g.tensor((4,))
+    g.operator(kind, inputs, [result], **{f"{name}_subgraph_index": 1 for name in names})
+    model = g.model(result, callees=[callee.subgraph(callee.apply("RELU", callee.input((5,))))])
+    with pytest.raises(InputError, match=f"{kind} #0 and its subgraphs do not take"):
+        verified(planned(model))
+
+
+def test_a_resize_is_not_lowered_to_another_size_than_it_states():
+    g = GraphBuilder()
+    x = g.apply("RESIZE_BILINEAR", g.input((1, 6, 4, 4)), g.constant([6, 8]), shape=(1, 12, 8, 4))
+    assert "is not the size that it is given" in planned(g.model(x)).cpu_operators[0].reason

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from .errors import ModelError, damaged
-from .graph import DataType, Model, Operator, Signature, Subgraph, Tensor
+from .graph import Model, Signature, Subgraph, Tensor
 from .limits import MAX_ELEMENTS
 from .operators import callees
 
@@ -21,8 +21,6 @@ def validate(model: Model) -> None:
             _check_tensor(tensor)
         _check_indices(graph, len(model.subgraphs))
         _check_order(graph)
-        for position, op in enumerate(graph.operators):
-            _check_operands(op, position, graph)
 
 
 def _check_signature(signature: Signature, model: Model) -> None:
@@ -67,21 +65,6 @@ def _check_indices(graph: Subgraph, subgraph_count: int) -> None:
         for index in indices:
             if not 0 <= index < len(graph.tensors):
                 raise damaged(f"{user} names tensor {index}, but there are {len(graph.tensors)}")
-
-
-def _check_operands(op: Operator, position: int, graph: Subgraph) -> None:
-    """Only where they decide which bytes may be shared. The rest is a kernel's affair."""
-    user, inputs = f"operator {position} ({op.label})", op.present_inputs
-    if op.kind == "QUANTIZE" and max(len(inputs), len(op.outputs)) > 1:
-        raise damaged(f"{user} has more than one input or output")
-    if op.kind == "SLICE" and len(inputs) > 1:
-        source, begin = (graph.tensors[index] for index in inputs[:2])
-        is_index = begin.dtype in (DataType.INT32, DataType.INT64) and not begin.is_sparse
-        if not is_index or begin.shape != (len(source.shape),):
-            raise damaged(
-                f"{user} starts at {begin.name!r}, which is not one integer for each dimension "
-                f"of {source.name!r}"
-            )
 
 
 def _check_order(graph: Subgraph) -> None:

@@ -48,15 +48,11 @@ def run_original(
 ) -> Expected:
     """`on_npu` are operators, by subgraph and position. Inputs are random, but for those whose
     values in each run are `given`. Raises `InputError` if nothing can run it."""
-    main = model.subgraphs[0]
-    inputs = random_inputs(main, runs, seed, given)
-    made = [index for op in main.operators for index in op.outputs]
-    between = [i for i in made if _is_plain(main.tensors[i]) and main.tensors[i].elements]
-    kept = tuple(dict.fromkeys([*main.outputs, *between]))
+    inputs = random_inputs(model.subgraphs[0], runs, seed, given)
     failures = []
     for interpreter in installed_interpreters():
         try:
-            return Expected(interpreter, inputs, _run(model, on_npu, kept, inputs, interpreter))
+            return Expected(interpreter, inputs, run_on(interpreter, model, on_npu, inputs))
         except CallFailed as error:
             failures.append(f"{interpreter.name} says: {error}")
         except Misread as error:
@@ -90,13 +86,16 @@ def random_inputs(
     ]
 
 
-def _run(
+def run_on(
+    interpreter: Interpreter,
     model: Model,
     on_npu: Collection[tuple[int, int]],
-    kept: tuple[int, ...],
     inputs: list[Arrays],
-    interpreter: Interpreter,
 ) -> list[dict[int, NDArray[Any]]]:
+    main = model.subgraphs[0]
+    made = [index for op in main.operators for index in op.outputs]
+    between = [i for i in made if _is_plain(main.tensors[i]) and main.tensors[i].elements]
+    kept = tuple(dict.fromkeys([*main.outputs, *between]))
     graphs = [
         prepared(graph, {position for n, position in on_npu if n == number}, interpreter)
         for number, graph in enumerate(model.subgraphs)

@@ -24,6 +24,7 @@ _UNARY = ("leaky relu", "abs", "clz")
 _DEEP = ("conv", "sum over depth")
 _LARGEST_BLOCK = (32, 64, 128)
 _BRICK = 16
+_MOST_PADDING = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +138,10 @@ def read_kernel(action: str, mode: int, live: Registers, hardware: Hardware) -> 
     if not is_elementwise:
         rows = _axis(registers, 1, "KERNEL_HEIGHT", "PAD_TOP", "PAD_BOTTOM")
         columns = _axis(registers, 0, "KERNEL_WIDTH", "PAD_LEFT", "PAD_RIGHT")
+    if is_elementwise and upscale:
+        raise VerificationError("command stream", f"a {kind} cannot upscale")
+    if max(rows.before, rows.after, columns.before, columns.after) > _MOST_PADDING:
+        raise VerificationError("command stream", f"a {kind} is padded by over {_MOST_PADDING}")
     factor = 2 if upscale else 1
     shape = (
         -(-rows.inputs(height) // factor),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from .weights import WeightDecoder, scale_records
 SHRAM_BYTES = 48 * BANK_BYTES
 _IN_SHRAM = 1 << 8
 _SLOT_BYTES = 256
+_MOST_REPEATED = 1 << 22
 _BYTE = np.dtype(np.uint8)
 
 KernelHook = Callable[[int, NDArray[Any]], NDArray[Any]]
@@ -47,6 +49,8 @@ class Npu:
         self._hardware, self._words = read_payload(payload)
         self._memory = memory
         self._regions = regions
+        # Strides of 0 let any shape pass the check of addresses, which takes memory for each.
+        self._most_elements = max(_MOST_REPEATED, *(region.size for region in regions))
         self._shram = shram.part("SHRAM", 0, self._hardware.banks * BANK_BYTES)
         self._tables = Footprint(self._shram, self._hardware.table_address, TABLE_BYTES)
         self._decoder = decoder
@@ -132,6 +136,8 @@ class Npu:
         return output, arithmetic.finish(kernel, values, table)
 
     def _place(self, source: FeatureMap, spare_lanes: bool = False) -> Footprint:
+        if math.prod(source.shape) > self._most_elements:
+            raise VerificationError("bounds", f"no region holds {list(source.shape)} elements")
         addresses = source.addresses(spare_lanes)
         return Footprint(self._region(source.region), addresses, source.dtype.itemsize)
 

@@ -215,5 +215,7 @@ class Simulator:
 
     def _set(self, key: Key, values: Array) -> None:
         place = self._arena.places[key]
+        if place.size and values.nbytes != place.size:
+            raise VerificationError("bounds", f"{place.name} is given {values.nbytes} B")
         if place.size:
             self._memory.write(Footprint(place, 0, place.size), values)

@@ -198,3 +198,20 @@ def test_a_stream_that_does_not_stop():
 )
 def test_rounding_is_double_truncating_or_natural(value, multiplier, shift, results):
     assert [rescale(np.array([value]), multiplier, shift, mode)[0] for mode in range(3)] == results
+
+
+@pytest.mark.parametrize(
+    ("changes", "evidence"),
+    [
+        ({streams.UPSCALE: 1}, "cannot upscale"),
+        ({streams.PAD_TOP: 60_000}, "padded by over 128"),
+        ({streams.OFM_WIDTH: 0xFFFF, streams.OFM_HEIGHT: 0xFFFF}, "no region holds"),
+    ],
+)
+def test_a_kernel_that_no_hardware_could_run(changes, evidence):
+    g = GraphBuilder()
+    x = g.input((1, 4, 4, 16))
+    damaged = compiled(g.model(g.conv(g.binary("ADD", x, x), 16)), **WHOLE)
+    for code, value in changes.items():
+        damaged = edited(damaged, code, lambda _, value=value: value)
+    assert evidence in fault(damaged)[1]

@@ -27,6 +27,9 @@ def lower_resize(context: Context) -> None:
     require_images(source, result)
     require_alike(source, result)
     require(source.shape[3] == result.shape[3], "its tensors differ in channels")
+    if context.has_input(1) and context.input_tensor(1).is_constant:
+        size = tuple(context.integers(1, "size"))
+        require(size == result.shape[1:3], "its output shape is not the size that it is given")
     if all(source.shape[axis] in (1, result.shape[axis]) for axis in (1, 2)):
         broadcast(context, source, result)
     elif context.operator.kind == "RESIZE_BILINEAR":
