@@ -3,11 +3,15 @@
 import re
 from pathlib import Path
 
-from npu_alloc import files, limits
+import pytest
+
+from npu_alloc import InputError, files, limits, plan
 from npu_alloc.schedule import runs
+from npu_alloc.target.lowering import model as lowering
 from tests.support.files import RawFile
 from tflite_frontend import limits as of_files
 from tflite_frontend import program, read_model, striping
+from tflite_frontend.builder import GraphBuilder
 
 
 def test_the_manual_gives_each_limit():
@@ -47,3 +51,16 @@ def test_a_model_of_20_000_operators_and_60_000_tensors_is_within_the_limits():
     model = read_model(raw.finish(graph, OperatorCodes=raw.tables(raw.table("OperatorCode"))))
     limits.check_plannable(model)
     assert (len(model.subgraphs[0].operators), len(model.tensors_by_id())) == (count, 3 * count + 1)
+
+
+def test_operators_that_become_too_many_passes_are_refused(monkeypatch):
+    monkeypatch.setattr(lowering, "MAX_PASSES", 50)
+    g = GraphBuilder()
+    with pytest.raises(InputError, match="become over 50 passes"):
+        plan(g.model(g.softmax(g.softmax(g.input((1, 10))))))
+
+
+def test_an_operator_with_too_large_a_temporary_stays_on_the_cpu():
+    g = GraphBuilder()
+    model = g.model(g.softmax(g.input((1, 1, 1024, limits.MAX_FEATURE_MAP_BYTES // 2048))))
+    assert "a temporary of over" in lowering.lower_model(model).cpu_operators[0].reason

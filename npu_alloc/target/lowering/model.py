@@ -6,11 +6,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from tflite_frontend.errors import ModelError
 from tflite_frontend.graph import Model, Subgraph, Tensor
 from tflite_frontend.operations import Engine, Operation, View
 from tflite_frontend.operators import traits
 from tflite_frontend.passes import LoweredOperator, Pass, operator_name, pack_passes
-from tflite_frontend.program import Program, build_timeline
+from tflite_frontend.program import MAX_PASSES, Program, build_timeline
 from tflite_frontend.simplify import (
     FoldedPad,
     find_foldable_pads,
@@ -87,6 +88,7 @@ class _SubgraphLowering:
         self._tensors = tensors  # Shared by all subgraphs; lowering appends to it.
         self._ignored = ignored
         self._lowered: dict[int, LoweredOperator] = {}
+        self._operations = 0
         self._reasons: dict[int, str] = {}
         self._views = find_views(self._graph)
         self.first_id = first = model.first_tensor_id(index)
@@ -151,6 +153,12 @@ class _SubgraphLowering:
             self._reasons[position] = str(reason)
             self._keep(position, Engine.CPU)
         else:
+            self._operations += len(context.operations)
+            if self._operations > MAX_PASSES:
+                raise ModelError(
+                    f"its operators become over {MAX_PASSES:,} passes on the NPU, which is the "
+                    "limit. Export a smaller model."
+                )
             self._tensors.extend(context.new_tensors)
             operations = tuple(context.operations)
             self._lowered[position] = LoweredOperator(operations, pad.operator if pad else None)
