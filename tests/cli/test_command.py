@@ -32,11 +32,11 @@ def test_a_vela_command_line_works_unchanged(cli, model):
         "--config=Arm/vela.ini",
         *("--system-config", "Ethos_U55_High_End_Embedded", "--memory-mode", "Shared_Sram"),
         *("--optimise", "Size", "--tensor-alloc", "greedy", "--max-block-dependency", "2"),
-        *("--verbose-performance", "--disable-cascading"),
+        *("--verbose-performance", "--disable-chaining"),
         model,
     )
     assert status == 0 and "Total SRAM used 8.00 KiB" in out
-    assert "--disable-cascading is ignored" in err and "Traffic in bytes" in out
+    assert "--disable-chaining is ignored" in err and "Traffic in bytes" in out
     assert os.listdir(model.parent) == [model.name]
 
 
@@ -44,6 +44,13 @@ def test_json_on_standard_output_stands_alone(cli, model):
     status, out, err = cli(model, *U55, "--json", "-", "--verbose-all", "--verbose-progress")
     assert (status, json.loads(out)["memory"]["Sram"]["used"]) == (0, SMALLEST)
     assert "Tensor Allocation for Sram" in err and "verifying" in err
+
+
+def test_a_pattern_that_the_shell_left_alone_is_expanded(cli, save, model):
+    exact = save(bottleneck(16), "[m]odel.tflite")
+    assert list(report_of(cli, model.with_name("*.tflite"))["models"]) == [exact.name, model.name]
+    assert report_of(cli, exact)["model"] == exact.name
+    assert "*.lite: cannot read" in cli(model.with_name("*.lite"))[2]
 
 
 def test_cpu_operators_are_listed_with_their_reasons(cli, model):
