@@ -22,6 +22,16 @@ def check_plannable(model: Model) -> None:
                 f"input {tensor.name!r} has the dynamic shape {list(tensor.shape_signature)}. "
                 "Export the model with a fixed size for every dimension but the batch."
             )
+    # A compiled model is not replayed, and lists its whole arena as one more tensor.
+    if not any(op.custom_code == "ethos-u" for graph in model.subgraphs for op in graph.operators):
+        _check_feature_maps(model)
+    calls = [[n for op in graph.operators for n in callees(op)] for graph in model.subgraphs]
+    uncalled = set(range(1, len(calls))).difference(*calls)
+    _check_unfolding(model, calls, [0, *sorted(uncalled)])
+    _check_hidden_calls(model, uncalled - {entry.subgraph for entry in model.signatures})
+
+
+def _check_feature_maps(model: Model) -> None:
     tensors = [tensor for tensor in model.tensors_by_id() if not tensor.is_constant]
     largest = max(tensors, key=lambda tensor: tensor.size_bytes, default=None)
     if largest and (total := sum(tensor.size_bytes for tensor in tensors)) > MAX_WORKING_BYTES:
@@ -35,10 +45,6 @@ def check_plannable(model: Model) -> None:
             f"{list(largest.shape)}, over the limit of {MAX_FEATURE_MAP_BYTES:,} B for a feature "
             "map. Export a smaller model."
         )
-    calls = [[n for op in graph.operators for n in callees(op)] for graph in model.subgraphs]
-    uncalled = set(range(1, len(calls))).difference(*calls)
-    _check_unfolding(model, calls, [0, *sorted(uncalled)])
-    _check_hidden_calls(model, uncalled - {entry.subgraph for entry in model.signatures})
 
 
 def _check_unfolding(model: Model, calls: list[list[int]], entry_points: list[int]) -> None:

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from .errors import InputError
@@ -97,6 +97,19 @@ def _close() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_children.clear)
+
+
+@contextlib.contextmanager
+def within(cpu_seconds: float) -> Iterator[None]:
+    """In the child: end it if native code takes longer, on a system that can time that."""
+    if sys.platform == "win32":
+        yield
+        return
+    signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def serve() -> None:

@@ -1,17 +1,19 @@
 """The manual gives the limits that the code has, and large models lie within them."""
 
 import re
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from npu_alloc import InputError, files, limits, plan
+from npu_alloc import InputError, compile_model, files, limits, plan, sandbox
 from npu_alloc.schedule import runs
 from npu_alloc.target.lowering import model as lowering
 from tests.support.files import RawFile
 from tflite_frontend import limits as of_files
 from tflite_frontend import program, read_model, striping
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.builder import GraphBuilder, quantized
 
 
 def test_the_manual_gives_each_limit():
@@ -64,3 +66,32 @@ def test_an_operator_with_too_large_a_temporary_stays_on_the_cpu():
     g = GraphBuilder()
     model = g.model(g.softmax(g.input((1, 1, 1024, limits.MAX_FEATURE_MAP_BYTES // 2048))))
     assert "a temporary of over" in lowering.lower_model(model).cpu_operators[0].reason
+
+
+def test_a_compiled_model_may_have_an_arena_larger_than_a_feature_map(verified, monkeypatch):
+    g = GraphBuilder()
+    data = compile_model(plan(g.model(g.apply("Mine", g.conv(g.input((1, 8, 8, 4)), 4))))).data
+    monkeypatch.setattr(limits, "MAX_FEATURE_MAP_BYTES", 8 * 8 * 4)
+    assert plan(data).memory["Sram"].used > limits.MAX_FEATURE_MAP_BYTES
+
+
+def test_an_intermediate_larger_than_the_arena_is_left_to_the_runtime(verified):
+    g = GraphBuilder()
+    result = g.apply("Mine", g.input((16,)))
+    g.operators[0] = replace(g.operators[0], intermediates=(g.tensor((4096,)),))
+    compiled = compile_model(plan(g.model(result)))
+    assert compiled.plan.memory["Sram"].used == 32 and compiled.plan.arena.size.total > 4096
+
+
+@pytest.mark.parametrize("scale", [3e38, 1e-44])
+def test_a_scale_at_the_edge_of_single_precision_stays_on_the_cpu(scale):
+    g = GraphBuilder()
+    x = g.input((4,), quantization=quantized(scale))
+    assert "out of range" in plan(g.model(g.binary("ADD", x, x))).cpu_operators[0].reason
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no timer of CPU time")
+def test_a_child_that_overruns_its_time_is_ended():
+    spin = "from npu_alloc.sandbox import within\nwith within(0.05):\n    while True: pass"
+    with pytest.raises(sandbox.CallFailed, match="crashed"):
+        sandbox.call(exec, spin, {})

@@ -5,7 +5,7 @@ A file may hold anything else that only a kernel would refuse: the operator then
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 
 from .errors import damaged
 from .graph import Model, Operator, Tensor
@@ -18,13 +18,17 @@ _WINDOWED = {
 
 def check_operands(model: Model) -> None:
     for graph in model.subgraphs:
+        used = {index for op in graph.operators for index in op.present_inputs + op.outputs}
+        used.update(graph.inputs, graph.outputs)
         for position, op in enumerate(graph.operators):
             inputs = [graph.tensors[index] for index in op.present_inputs]
-            for fault in _faults(op, inputs):
+            for fault in _faults(op, inputs, used):
                 raise damaged(f"operator {position} ({op.label}) {fault}")
 
 
-def _faults(op: Operator, inputs: Sequence[Tensor]) -> Iterator[str]:
+def _faults(op: Operator, inputs: Sequence[Tensor], used: Set[int]) -> Iterator[str]:
+    if not used.isdisjoint(op.intermediates):
+        yield "has an intermediate that is also an input or an output"
     if "stride_h" in op.options and op.kind not in _WINDOWED:
         yield f"has {op.options_table}, which belong to another kind of operator"
     if op.kind == "QUANTIZE" and max(len(inputs), len(op.outputs)) > 1:

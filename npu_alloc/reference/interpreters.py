@@ -20,6 +20,8 @@ Arrays = Sequence[NDArray[Any]]
 
 _SPARE_ARENA_BYTES = 16 << 20
 _SCRATCH_FACTOR = 10  # The greediest kernel takes 8 bytes of scratch for each output.
+# Hundreds of times what it takes. A kernel can loop for minutes over sizes that a tensor lacks.
+_ALLOCATION_SECONDS, _BYTES_A_SECOND = 2, 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +80,8 @@ def print_allocations(data: bytes, arena: int) -> None:
     """Have TFLite Micro allocate a file and write its account to descriptor 2. It may abort."""
     from tflite_micro.python.tflite_micro import runtime
 
-    runtime.Interpreter.from_bytes(data, arena_size=arena).print_allocations()
+    with sandbox.within(_ALLOCATION_SECONDS + len(data) / _BYTES_A_SECOND):
+        runtime.Interpreter.from_bytes(data, arena_size=arena).print_allocations()
 
 
 def _run_litert(data: bytes, runs: Sequence[Arrays], outputs: int, arena: int) -> list[Arrays]:

@@ -151,6 +151,7 @@ GRAPHS = [
     ("'a\\nb'", edited("tensors", 3, name="a\nb", shape=(-5,))),
     ("more than one input", one_operator("QUANTIZE", (2, 2), (2, 2))),
     ("one start for each", one_operator("SLICE", (4,), ([0, 0],), ([2, 2],))),
+    ("an intermediate that is also", edited("operators", 0, intermediates=(6,))),
     ("belong to another kind", edited("operators", 1, kind="ADD")),
     ("no plain integers", one_operator("PAD", (2, 2), ([[0, 0]] * 2, FLOAT32))),
     ("no plain integers", one_operator("SLICE", (4, 4), ([0, 0], FLOAT32), ([2, 2],))),

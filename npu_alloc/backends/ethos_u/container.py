@@ -104,7 +104,9 @@ class _SubgraphBuilder(SubgraphWriter):
     def index_of(self, tensor: int) -> int:
         if tensor not in self.indices:
             record = self._program.tensors[tensor]
-            self.indices[tensor] = self._add(record, self._listed_offset(tensor))
+            # An intermediate has no place in the plan, and must not make the arena larger.
+            fits = self._offset(tensor) is not None or record.size_bytes <= self._arena.size
+            self.indices[tensor] = self._add(record, self._listed_offset(tensor) if fits else -1)
         return self.indices[tensor]
 
     def ends(self, parts: Sequence[Stretch]) -> list[_Ends]:
@@ -198,9 +200,9 @@ class _SubgraphBuilder(SubgraphWriter):
 
 def _signature(signature: Signature, builders: Sequence[_SubgraphBuilder]) -> Signature:
     def moved(names: Iterable[tuple[str, int]]) -> Iterable[tuple[str, int]]:
-        builder = builders[signature.subgraph]
         for name, index in names:
-            if index not in builder.graph.inputs + builder.graph.outputs:
+            builder = builders[signature.subgraph] if signature.subgraph < len(builders) else None
+            if builder is None or index not in builder.graph.inputs + builder.graph.outputs:
                 raise damaged(f"signature {signature.key!r} has no input or output for {name!r}")
             yield name, builder.index_of(builder.first_id + index)
 

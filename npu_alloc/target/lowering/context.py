@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -30,6 +29,7 @@ from .shapes import boxes
 
 MAX_OPERATIONS = 4096
 """For one operator. Beyond this the command stream costs more than the NPU is worth."""
+_SCALE_RANGE = 2.0**100  # The encoder takes each level as a real number, in single precision.
 
 
 @dataclass
@@ -176,7 +176,7 @@ def _affine(tensor: Tensor) -> Affine:
     scale, zero_point = quantization.scales[0], (*quantization.zero_points, 0)[0]
     least, most = limits_of(tensor.dtype)
     require(
-        0 < scale < math.inf and least <= zero_point <= most,
+        1 / _SCALE_RANGE < scale < _SCALE_RANGE and least <= zero_point <= most,
         f"tensor {tensor.name!r} has a scale or zero point out of range",
     )
     return Affine(scale, zero_point)
