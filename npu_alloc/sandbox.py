@@ -14,8 +14,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
+
+from .errors import InputError
 
 _Result = TypeVar("_Result")
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -76,7 +78,13 @@ def call(function: Callable[..., _Result], *arguments: object) -> _Result:
     with _lock:
         if not (_children and _children[0].is_alive):
             _close()
-            _children.append(_Child())
+            try:
+                _children.append(_Child())
+            except OSError as error:
+                raise InputError(
+                    f"cannot start a process for the reference kernels: {error.strerror}. "
+                    "See that the folder for temporary files has room."
+                ) from error
         result: _Result = _children[0].call((function, arguments))
         return result
 
@@ -89,6 +97,19 @@ def _close() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_children.clear)
+
+
+@contextlib.contextmanager
+def within(cpu_seconds: float) -> Iterator[None]:
+    """In the child: end it if native code takes longer, on a system that can time that."""
+    if sys.platform == "win32":
+        yield
+        return
+    signal.setitimer(signal.ITIMER_VIRTUAL, cpu_seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def serve() -> None:

@@ -104,7 +104,9 @@ class _SubgraphBuilder(SubgraphWriter):
     def index_of(self, tensor: int) -> int:
         if tensor not in self.indices:
             record = self._program.tensors[tensor]
-            self.indices[tensor] = self._add(record, self._listed_offset(tensor))
+            # An intermediate has no place in the plan, and must not make the arena larger.
+            fits = self._offset(tensor) is not None or record.size_bytes <= self._arena.size
+            self.indices[tensor] = self._add(record, self._listed_offset(tensor) if fits else -1)
         return self.indices[tensor]
 
     def ends(self, parts: Sequence[Stretch]) -> list[_Ends]:

@@ -1,0 +1,97 @@
+"""The manual gives the limits that the code has, and large models lie within them."""
+
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from npu_alloc import InputError, compile_model, files, limits, plan, sandbox
+from npu_alloc.schedule import runs
+from npu_alloc.target.lowering import model as lowering
+from tests.support.files import RawFile
+from tflite_frontend import limits as of_files
+from tflite_frontend import program, read_model, striping
+from tflite_frontend.builder import GraphBuilder, quantized
+
+
+def test_the_manual_gives_each_limit():
+    page = (Path(__file__).parent.parent / "docs/limits.md").read_text("utf-8")
+    rows = re.findall(r"^\| ([^|]+) \| ([\d,]+) \|$", page, re.MULTILINE)
+    expected = {
+        "Bytes of a model": of_files.MAX_FILE_BYTES,
+        "Bytes of an `.ini`": files.MAX_TEXT_BYTES,
+        "Tensors": of_files.MAX_TENSORS,
+        "Operators": of_files.MAX_OPERATORS,
+        "Operands": of_files.MAX_OPERANDS,
+        "Subgraphs": of_files.MAX_SUBGRAPHS,
+        "Operator codes": of_files.MAX_ENTRIES,
+        "Dimensions": of_files.MAX_RANK,
+        "Elements": of_files.MAX_ELEMENTS,
+        "Bytes of a feature map": limits.MAX_FEATURE_MAP_BYTES,
+        "Bytes of all feature maps": limits.MAX_WORKING_BYTES,
+        "Bytes that shared": of_files.MAX_SHARED_BYTES,
+        "Levels": program.MAX_NESTING,
+        "Passes": program.MAX_PASSES,
+        "Of one pass": striping.MAX_STRIPES_PER_PASS,
+        "Of a model": runs._MOST_STRIPES,
+    }
+    for (what, figure), (start, limit) in zip(rows, expected.items(), strict=True):
+        assert what.startswith(start) and figure == f"{limit:,}"
+
+
+def test_a_model_of_20_000_operators_and_60_000_tensors_is_within_the_limits():
+    raw, count = RawFile(), 20_000
+    tensor = raw.table("Tensor", Shape=raw.numbers([1, 16, 16, 16]), Type=9)
+    operators = [
+        raw.table("Operator", Inputs=raw.numbers(range(n, n + 3)), Outputs=raw.numbers([n + 3]))
+        for n in range(0, 3 * count, 3)
+    ]
+    tensors = raw.tables(*[tensor] * (3 * count + 1))
+    graph = raw.table("SubGraph", Tensors=tensors, Operators=raw.tables(*operators))
+    model = read_model(raw.finish(graph, OperatorCodes=raw.tables(raw.table("OperatorCode"))))
+    limits.check_plannable(model)
+    assert (len(model.subgraphs[0].operators), len(model.tensors_by_id())) == (count, 3 * count + 1)
+
+
+def test_operators_that_become_too_many_passes_are_refused(monkeypatch):
+    monkeypatch.setattr(lowering, "MAX_PASSES", 50)
+    g = GraphBuilder()
+    with pytest.raises(InputError, match="become over 50 passes"):
+        plan(g.model(g.softmax(g.softmax(g.input((1, 10))))))
+
+
+def test_an_operator_with_too_large_a_temporary_stays_on_the_cpu():
+    g = GraphBuilder()
+    model = g.model(g.softmax(g.input((1, 1, 1024, limits.MAX_FEATURE_MAP_BYTES // 2048))))
+    assert "a temporary of over" in lowering.lower_model(model).cpu_operators[0].reason
+
+
+def test_a_compiled_model_may_have_an_arena_larger_than_a_feature_map(verified, monkeypatch):
+    g = GraphBuilder()
+    data = compile_model(plan(g.model(g.apply("Mine", g.conv(g.input((1, 8, 8, 4)), 4))))).data
+    monkeypatch.setattr(limits, "MAX_FEATURE_MAP_BYTES", 8 * 8 * 4)
+    assert plan(data).memory["Sram"].used > limits.MAX_FEATURE_MAP_BYTES
+
+
+def test_an_intermediate_larger_than_the_arena_is_left_to_the_runtime(verified):
+    g = GraphBuilder()
+    result = g.apply("Mine", g.input((16,)))
+    g.operators[0] = replace(g.operators[0], intermediates=(g.tensor((4096,)),))
+    compiled = compile_model(plan(g.model(result)))
+    assert compiled.plan.memory["Sram"].used == 32 and compiled.plan.arena.size.total > 4096
+
+
+@pytest.mark.parametrize("scale", [3e38, 1e-44])
+def test_a_scale_at_the_edge_of_single_precision_stays_on_the_cpu(scale):
+    g = GraphBuilder()
+    x = g.input((4,), quantization=quantized(scale))
+    assert "out of range" in plan(g.model(g.binary("ADD", x, x))).cpu_operators[0].reason
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no timer of CPU time")
+def test_a_child_that_overruns_its_time_is_ended():
+    spin = "from npu_alloc.sandbox import within\nwith within(0.05):\n    while True: pass"
+    with pytest.raises(sandbox.CallFailed, match="crashed"):
+        sandbox.call(exec, spin, {})
