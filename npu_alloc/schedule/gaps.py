@@ -2,51 +2,61 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
+from ..allocators.problem import Interval
+from ..occupancy import Occupancy, gaps
 from ..records import Region
-from ..sizes import round_up
+
+_MOST_HOPS = 64  # From the bottom. Of the gaps beyond, only the one above all buffers is seen.
 
 
 class Gaps:
     def __init__(self, region: Region, ceiling: int) -> None:
-        bank = region.ranges.bank
+        bank, problem = region.ranges.bank, region.ranges.problem
         self.bank = bank
         self.ceiling = ceiling if bank.size is None else min(ceiling, bank.size)
-        self._blocked = [(span.start, span.stop) for span in region.ranges.problem.blocked]
-        self._taken: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for buffer, start in zip(region.ranges.problem.buffers, region.offsets, strict=True):
-            self._hold(buffer.steps(), start, buffer.size)
+        steps = len(region.live_bytes)
+        self._taken = Occupancy(steps)
+        for span in problem.blocked:
+            self._taken.hold(0, steps, span.start, span.stop)
+        for buffer, start in zip(problem.buffers, region.offsets, strict=True):
+            self._hold(buffer.lifetime, start, buffer.size)
 
-    def largest(self, steps: Iterable[int]) -> int:
-        """The most adjacent bytes that are free at all those steps."""
-        return max((size for _, size in self._free(steps)), default=0)
+    def largest(self, lifetime: Sequence[Interval], enough: int) -> int:
+        """The most adjacent bytes that are free at all those steps, or any that are `enough`."""
+        most = 0
+        for _, room in chain(self._free(lifetime, 0), self._free(lifetime, _MOST_HOPS)):
+            if (most := max(most, room)) >= enough:
+                break
+        return most
 
-    def take(self, steps: list[int], size: int) -> int | None:
+    def take(self, lifetime: Sequence[Interval], size: int) -> int | None:
         """The lowest offset at which that many bytes were free."""
-        start = next((start for start, room in self._free(steps) if room >= size), None)
+        start = next((at for at, room in self._free(lifetime, _MOST_HOPS) if room >= size), None)
         if start is not None:
-            self._hold(steps, start, size)
+            self._hold(lifetime, start, size)
         return start
 
-    def move(self, steps: list[int], start: int, size: int, new_size: int) -> int | None:
-        """A new offset for a buffer that grows. With none, it stays as it was."""
-        for step in steps:
-            self._taken[step].remove((start, start + size))
-        moved = self.take(steps, new_size)
+    def move(
+        self, lifetime: Sequence[Interval], start: int, size: int, new_size: int
+    ) -> int | None:
+        """A new offset for a buffer that grows, and shares no bytes. With none, it stays."""
+        for span in lifetime:
+            self._taken.release(span.start, span.stop, start, start + size)
+        moved = self.take(lifetime, new_size)
         if moved is None:
-            self._hold(steps, start, size)
+            self._hold(lifetime, start, size)
         return moved
 
-    def _hold(self, steps: list[int], start: int, size: int) -> None:
-        for step in steps:
-            self._taken[step].append((start, start + size))
+    def _hold(self, lifetime: Sequence[Interval], start: int, size: int) -> None:
+        for span in lifetime:
+            self._taken.hold(span.start, span.stop, start, start + size)
 
-    def _free(self, steps: Iterable[int]) -> Iterator[tuple[int, int]]:
-        taken = sorted([*self._blocked, *(pair for step in steps for pair in self._taken[step])])
-        top = 0
-        for start, stop in (*taken, (self.ceiling, self.ceiling)):
-            if (room := min(start, self.ceiling) - top) > 0:
-                yield top, room
-            top = max(top, round_up(stop, self.bank.alignment))
+    def _free(self, lifetime: Sequence[Interval], most_hops: int) -> Iterator[tuple[int, int]]:
+        taken = (edges for span in lifetime for edges in self._taken.during(span.start, span.stop))
+        for start, stop in gaps([(edges, 0, 1) for edges in taken], self.bank.alignment, most_hops):
+            if start >= self.ceiling:
+                return
+            yield start, min(stop or self.ceiling, self.ceiling) - start

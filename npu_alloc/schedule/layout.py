@@ -46,7 +46,7 @@ def with_bricks(placement: Placement, placer: Placer, padding: dict[int, Fractio
     may_move = options.reuses_bytes and not options.own_allocator
     for region in placement.regions:
         ranges, offsets = region.ranges, list(region.offsets)
-        overlaps, gaps = ranges.problem.overlaps, Gaps(region, region.size)
+        overlaps, gaps = ranges.problem.overlaps, None
         shared = {index for overlap in overlaps for index in (overlap.first, overlap.second)}
         holders = Counter(slot.buffer for slot in ranges.slots.values())
         for tensors in _in_place_together(region):
@@ -59,7 +59,8 @@ def with_bricks(placement: Placement, placer: Placer, padding: dict[int, Fractio
                 size = storage_bytes(
                     record, Layout.NHCWB16, slot.rolling_rows, padding=extra[tensors[0]]
                 )
-                start = gaps.move(buffer.steps(), offsets[slot.buffer], buffer.size, size)
+                gaps = gaps or Gaps(region, region.size)
+                start = gaps.move(buffer.lifetime, offsets[slot.buffer], buffer.size, size)
                 if start is not None:
                     offsets[slot.buffer] = start
                     bricked.add(tensors[0])

@@ -13,6 +13,7 @@ from dataclasses import replace
 from tflite_frontend.cascades import CascadedPass
 from tflite_frontend.passes import Pass
 
+from ..allocators.problem import Interval
 from ..records import Placement, Staging
 from ..target.cost.passes import Prices
 from .gaps import Gaps
@@ -24,9 +25,9 @@ def with_staged_weights(
 ) -> Placement:
     """The banks of SRAM together take no more than `ceiling`. The preferred ones grow first."""
     schedule, spare = placement.schedule, ceiling - placement.sram.size
-    numbers: dict[CascadedPass, list[int]] = defaultdict(list)
+    numbers: dict[CascadedPass, list[Interval]] = defaultdict(list)
     for number, step in enumerate(schedule.steps):
-        numbers[step].append(number)
+        numbers[step].append(Interval(number, number + 1))
     staged, offsets = (
         dict(schedule.staged),
         {r.ranges.bank: list(r.offsets) for r in placement.regions},
@@ -36,15 +37,17 @@ def with_staged_weights(
         banks.append(Gaps(region, region.size + spare))
         spare -= max(banks[-1].ceiling - region.size, 0)
 
-    def stage(item: Pass, steps: list[int], staging: Staging) -> None:
+    def stage(item: Pass, steps: list[Interval], staging: Staging) -> None:
         for gaps in banks:
             if (start := gaps.take(steps, staging.size)) is not None:
                 staged[item] = replace(staging, home=gaps.bank.name)
                 offsets[gaps.bank].append(start)
                 return
 
-    def largest(steps: list[int]) -> int:
-        return max(gaps.largest(steps) for gaps in banks)
+    def largest(steps: list[Interval], price: Prices) -> int:
+        """No way needs more than two buffers of all its weights."""
+        enough = 2 * price.buffer_bytes
+        return max(gaps.largest(steps, enough) for gaps in banks) if enough else 0
 
     idle = 0.0
     for step, steps in numbers.items():
@@ -53,9 +56,9 @@ def with_staged_weights(
             for item in _by_gain(step, prices, staged):
                 stage(item, steps, Staging(prices[item].buffer_bytes))
         elif price := prices.get(item):
-            longer = [*(number - 1 for number in steps), *steps]
-            late = price.best_way(largest(steps) if price.buffer_bytes else 0)
-            early = price.best_way(largest(longer), hidden) if hidden else late
+            longer = [Interval(max(span.start - 1, 0), span.stop) for span in steps]
+            late = price.best_way(largest(steps, price))
+            early = price.best_way(largest(longer, price), hidden) if hidden else late
             is_early = hidden > 0 and early.charge - min(early.lead_in, hidden) < late.charge
             way = early if is_early else late
             if way.buffer_bytes:

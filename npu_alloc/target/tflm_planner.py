@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,9 +9,10 @@ from typing import NamedTuple
 from tflite_frontend.graph import Model
 from tflite_frontend.operators import callees
 
+from ..occupancy import Occupancy, lowest_clear
+
 UNPLANNED = -1
 _NEVER = -1  # The runtime treats this as a step like any other, before the first.
-_STEPS_PER_PERIOD = 16
 
 Span = tuple[int, int]
 """The first and the last step, both included."""
@@ -82,23 +82,12 @@ def place(requests: Sequence[Request]) -> list[int]:
     order = sorted(
         range(len(requests)), key=lambda n: (offsets[n] == UNPLANNED, -requests[n].size, -n)
     )
-    placed: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
+    taken = Occupancy(max(request.span[1] for request in requests) + 1 - _NEVER)
     for number in order:
         size, (first, last), offset = requests[number]
-        periods = range(first // _STEPS_PER_PERIOD, last // _STEPS_PER_PERIOD + 1)
+        start, stop = first - _NEVER, last + 1 - _NEVER
         if offset == UNPLANNED:
-            taken = {
-                (low, high)
-                for period in periods
-                for low, high, since, until in placed[period]
-                if since <= last and first <= until
-            }
-            offset = 0
-            for low, high in sorted(taken):
-                if low - offset >= size:
-                    break
-                offset = max(offset, high)
+            offset = lowest_clear([(edges, 0, size) for edges in taken.during(start, stop)])
             offsets[number] = offset
-        for period in periods:
-            placed[period].append((offset, offset + size, first, last))
+        taken.hold(start, stop, offset, offset + size)
     return offsets
