@@ -11,6 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .boxes import Integers, sections_of
 from .groups import Grouping
@@ -39,6 +40,7 @@ class ArrayFit:
         self._group_of = {member: g for *_, member, g in rows}
         numbers: dict[int | None, int] = {None: 0}
         self._contents = np.array([numbers.setdefault(b.content, len(numbers)) for b in buffers])
+        self._marks = np.zeros(len(buffers), bool)
 
     def place(self, order: Iterable[int]) -> list[int]:
         grouping, watch = self._grouping, current_watch()
@@ -68,11 +70,11 @@ class ArrayFit:
         lows, highs = [], []
         for start, stop, low, high, a in self._pieces[g]:
             bottoms, tops, rows = shelf.live(start, stop)
-            partners = []
+            partners: list[int] = []
             if a in grouping.permits or self._contents[a]:
-                partners = self._partners(a, met := shelf.owners(rows))
-                is_plain = ~np.isin(met, partners)
-                bottoms, tops = bottoms[is_plain], tops[is_plain]
+                is_partner = self._are_partners(a, met := shelf.owners(rows))
+                if partners := list(dict.fromkeys(met[is_partner].tolist())):
+                    bottoms, tops = bottoms[~is_partner], tops[~is_partner]
             for b in partners:
                 base = at[self._group_of[b]] + grouping.shifts[b] - grouping.shifts[a]
                 listed += [(base + x, base + y) for x, y in grouping.forbidden_differences(a, b)]
@@ -85,11 +87,15 @@ class ArrayFit:
         rising = all_lows.argsort(kind="stable")
         return all_lows[rising], np.concatenate([*highs, more[:, 1]])[rising]
 
-    def _partners(self, a: int, met: Integers) -> list[int]:
-        """Of the buffers that it meets, those that it may share bytes with."""
-        is_twin = (self._contents[met] == self._contents[a]) & (self._contents[a] > 0)
-        is_permitted = np.isin(met, list(self._grouping.permits.get(a, ())))
-        return list(dict.fromkeys(met[is_twin | is_permitted].tolist()))
+    def _are_partners(self, a: int, met: Integers) -> NDArray[np.bool_]:
+        """For each buffer that it meets, whether the two may share bytes."""
+        permitted = list(self._grouping.permits.get(a, ()))
+        self._marks[permitted] = True
+        found = self._marks.take(met)
+        self._marks[permitted] = False
+        if content := self._contents[a]:
+            found |= self._contents.take(met) == content
+        return found
 
 
 class _Shelf:

@@ -2,7 +2,8 @@
 
 Each pair of groups that are live together has some forbidden differences between their offsets.
 `FirstFit` lists those, which is quickest while few are live at once. Where many are, `first_fit`
-gives an `ArrayFit` instead, which lists none and finds the same offsets.
+gives an `ArrayFit` instead, which lists none and finds the same offsets. Its time grows with the
+square of the buffers, so the largest models get a `TreeFit`.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from .intervals import lowest_free, without
 
 _MOST_PAIRS_A_PIECE = 60
 _MOST_PAIRS = 300_000
+MOST_PIECES_IN_ARRAYS = 4000
 
 
 class Fit(Protocol):
@@ -26,16 +28,20 @@ class Fit(Protocol):
         """The groups that can be in its way, in order."""
 
 
-def first_fit(grouping: Grouping) -> Fit:
+def first_fit(grouping: Grouping, must_scale: bool = False) -> Fit:
     pieces = [piece for own in grouping.pieces for piece in own]
     if len(pieces) > 2 * _MOST_PAIRS_A_PIECE:
         stops = sorted(piece[1] for piece in pieces)
         apart = sum(bisect_right(stops, piece[0]) for piece in pieces)
         pairs = len(pieces) * (len(pieces) - 1) // 2 - apart
-        if pairs > min(_MOST_PAIRS_A_PIECE * len(pieces), _MOST_PAIRS):
+        most = _MOST_PAIRS_A_PIECE * len(pieces)
+        if pairs > (most if must_scale else min(most, _MOST_PAIRS)):
             from .array_fit import ArrayFit  # Few models come to this.
+            from .tree_fit import TreeFit
 
-            return ArrayFit(grouping)
+            is_huge = must_scale and len(pieces) > MOST_PIECES_IN_ARRAYS
+            has_twins = any(buffer.content is not None for buffer in grouping.problem.buffers)
+            return TreeFit(grouping) if is_huge and not has_twins else ArrayFit(grouping)
     return FirstFit(grouping)
 
 

@@ -15,4 +15,5 @@ def largest_first(groups: Sequence[Group]) -> list[int]:
 
 def allocate_greedy(problem: Problem, effort: Effort) -> Offsets:
     grouping = Grouping(problem)
-    return grouping.offsets(first_fit(grouping).place(largest_first(grouping.groups)))
+    fit = first_fit(grouping, effort.must_scale)
+    return grouping.offsets(fit.place(largest_first(grouping.groups)))

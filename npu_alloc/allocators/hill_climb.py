@@ -86,11 +86,11 @@ def _climb_large(record: Record, effort: Effort, share_of_time: float) -> None:
             orders.start_with([boxing.groups[box] for box in core])
         orders.start()
         searches = [search_patches(boxes, latest, record, offer)]
-        if len(boxes) <= _MOST_SEARCHED_WHOLE:
+        if len(boxes) <= _MOST_SEARCHED_WHOLE and not effort.must_scale:
             searches.append(search_whole(boxes.evened(), record, offer))
         if boxing.is_faithful and record.placed:
             offer(record.placed)
-        else:
+        elif not effort.must_scale:
             searches.append(orders.climb())
         _take_turns(searches, record, effort)
 

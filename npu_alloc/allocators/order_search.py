@@ -29,7 +29,7 @@ class OrderSearch:
     def __init__(self, record: Record) -> None:
         self._record = record
         self._groups = record.grouping.groups
-        self._fit = first_fit(record.grouping)
+        self._fit = first_fit(record.grouping, record.effort.must_scale)
         self._order: list[int] = []
         self._current: list[int] = []
         self._best_score: tuple[int, int] | None = None

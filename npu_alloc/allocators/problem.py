@@ -112,6 +112,8 @@ class Effort:
     """For the exact search, in its solver's deterministic seconds."""
     is_trial: bool = False
     """One of a scheduler's many: HillClimb gives the best of its first-fit orders, unwatched."""
+    must_scale: bool = False
+    """The time is to grow about as the buffers do, even if first fit then misses some gaps."""
 
 
 def default_iterations(problem: Problem) -> int:

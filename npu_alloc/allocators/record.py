@@ -21,7 +21,7 @@ class Record:
         self.placed: list[int] | None = None
         """The offset of each group."""
         self.top = 0
-        self._effort = effort
+        self.effort = effort
 
     @property
     def is_done(self) -> bool:
@@ -30,14 +30,14 @@ class Record:
     @property
     def missed_limit(self) -> int | None:
         """The memory limit or the capacity, if the bound allows it and it is not met yet."""
-        limits = self._effort.memory_limit, self.grouping.problem.capacity
+        limits = self.effort.memory_limit, self.grouping.problem.capacity
         return max(
             (n for n in limits if n is not None and self.bound <= n < self.top), default=None
         )
 
     @property
     def may_give_up(self) -> bool:
-        return self._effort.max_iterations is not None and self.missed_limit is None
+        return self.effort.max_iterations is not None and self.missed_limit is None
 
     def offer(self, placed: list[int], wins_ties: bool = False) -> None:
         top = self.grouping.top(placed)

@@ -38,4 +38,5 @@ def _offsets(before: Region, ranges: LiveRanges) -> Offsets:
     taken = union(Interval(start, start + buffer.size) for buffer, start in pairs if buffer.size)
     space = Space(blocked=(*problem.blocked, *taken))
     lane = part_of(problem, space, range(count, len(problem.buffers)))
-    return (*before.offsets[:count], *allocate_hill_climb(lane, Effort(is_trial=True)))
+    effort = Effort(is_trial=True, must_scale=True)
+    return (*before.offsets[:count], *allocate_hill_climb(lane, effort))

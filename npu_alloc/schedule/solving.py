@@ -7,12 +7,14 @@ from dataclasses import replace
 from numbers import Integral
 
 from ..allocators import ALLOCATORS, HILL_CLIMB
+from ..allocators.hill_climb import MANY_PIECES
 from ..allocators.problem import Answer, Effort, Offsets, Problem
 from ..errors import VerificationError
 from ..options import Options, OwnAllocator
 from ..verify.offsets import check_offsets
 
 _ORDINARY_SIZE = 400  # Of a problem: the steps for which its buffers are live, in all.
+_PATCHED_AS = 4000  # Buffers.
 
 
 class Solver:
@@ -24,7 +26,8 @@ class Solver:
         """The offsets may reach beyond `aim`. Exact leaves quick trials to HillClimb."""
         options = self._options
         name = HILL_CLIMB if is_quick and options.proves else options.allocator_name
-        effort = Effort(self._iterations(problem), aim, options.exact_max_work, is_quick)
+        iterations = self._iterations(problem)
+        effort = Effort(iterations, aim, options.exact_max_work, is_quick, must_scale=True)
         if (key := (problem, effort, name)) not in self._solved:
             if own := options.own_allocator:
                 answer = Answer(self._checked(own, problem, aim) if problem.buffers else ())
@@ -34,8 +37,11 @@ class Solver:
         return self._solved[key]
 
     def _iterations(self, problem: Problem) -> int:
-        """Fewer for a large problem, because each places every buffer again."""
+        """Fewer for a large problem, because each places every buffer again. The largest are
+        mended in patches, of which they get a number in proportion to their buffers."""
         size = sum(span.stop - span.start for buffer in problem.buffers for span in buffer.lifetime)
+        if len(problem.buffers) > MANY_PIECES:
+            size = size * _PATCHED_AS // len(problem.buffers)
         return self._options.hillclimb_max_iterations * _ORDINARY_SIZE // max(size, _ORDINARY_SIZE)
 
     def _checked(self, allocate: OwnAllocator, problem: Problem, aim: int | None) -> Offsets:

@@ -5,12 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npu_alloc import Buffer, Interval, Overlap, Problem, Tie, Window
-from npu_alloc.allocators import ALLOCATORS
+from npu_alloc.allocators import ALLOCATORS, tree_fit
 from npu_alloc.allocators.array_fit import ArrayFit
 from npu_alloc.allocators.bounds import lower_bound
-from npu_alloc.allocators.first_fit import FirstFit, first_fit
+from npu_alloc.allocators.first_fit import MOST_PIECES_IN_ARRAYS, FirstFit, first_fit
 from npu_alloc.allocators.groups import Grouping
 from npu_alloc.allocators.problem import Effort
+from npu_alloc.allocators.tree_fit import TreeFit
 from npu_alloc.verify.offsets import check_bound, check_offsets
 from tests.support.problems import buffer, fits_by_brute_force, is_valid, problem_of, problems
 
@@ -113,6 +114,29 @@ def test_first_fit_gives_the_same_with_arrays_as_with_lists(problem, generator):
     listed, swept = FirstFit(grouping), ArrayFit(grouping)
     assert listed.place(order) == swept.place(order)
     assert all(set(listed.neighbours(g)) <= set(swept.neighbours(g)) for g in order)
+
+
+@given(problems(), st.randoms(use_true_random=False))
+def test_first_fit_gives_the_same_with_a_tree_and_a_valid_placement_in_a_hurry(problem, generator):
+    problem = replace(problem, buffers=tuple(replace(b, content=None) for b in problem.buffers))
+    grouping = Grouping(problem)
+    order = generator.sample(range(len(grouping.groups)), len(grouping.groups))
+    placed = FirstFit(grouping).place(order)
+    assert TreeFit(grouping).place(order) == placed
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tree_fit, "MOST_HOPS", 1)
+        hurried = TreeFit(grouping).place(order)
+    assert is_valid(problem, grouping.offsets(hurried)) == is_valid(
+        problem, grouping.offsets(placed)
+    )
+
+
+def test_only_a_huge_crowd_that_must_scale_gets_the_tree():
+    crowd = problem_of(*((8, n, 5000) for n in range(MOST_PIECES_IN_ARRAYS + 1)))
+    twins = Problem(tuple(replace(own, content=1) for own in crowd.buffers))
+    assert type(first_fit(Grouping(crowd), must_scale=True)) is TreeFit
+    assert type(first_fit(Grouping(crowd))) is ArrayFit
+    assert type(first_fit(Grouping(twins), must_scale=True)) is ArrayFit
 
 
 def test_pairs_are_listed_only_where_they_are_few():
