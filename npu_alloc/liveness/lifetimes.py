@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from heapq import heappop, heappush
 from itertools import pairwise
 
 from tflite_frontend.cascades import overwritable_inputs
@@ -69,12 +70,19 @@ def held_in_parts(buffer: Buffer, parts: Sequence[tuple[Sequence[Interval], int,
         for step, begins in ((span.start, True), (span.stop, False))
     )
     live: set[int] = set()
+    lows, highs = list[tuple[int, int]](), list[tuple[int, int]]()
     windows: list[Window] = []
     for (start, _, number), (stop, _, _) in pairwise(events):
         live ^= {number}
+        if number in live:
+            _, offset, size = parts[number]
+            heappush(lows, (offset, number))
+            heappush(highs, (-offset - size, number))
         if live and start < stop:
-            low, high = min(parts[n][1] for n in live), max(parts[n][1] + parts[n][2] for n in live)
-            held = Interval(low, min(high, buffer.size))
+            for heap in lows, highs:
+                while heap[0][1] not in live:
+                    heappop(heap)
+            held = Interval(lows[0][0], min(-highs[0][0], buffer.size))
             if windows and (windows[-1].held, windows[-1].steps.stop) == (held, start):
                 start = windows.pop().steps.start
             windows.append(Window(Interval(start, stop), held))

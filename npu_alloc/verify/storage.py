@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -104,6 +105,7 @@ def check_storage(placement: Placement, claims: Sequence[Claim], cpu_alignment: 
         if tensor in program.state:
             busy[key] |= {0, len(schedule.steps) - 1}
         needs[key] = max(needs[key], sharer.slot.offset + sharer.size_bytes + padding[tensor])
+    is_seen: dict[tuple[str, int], bool] = {}  # By the runtime, for each buffer that is checked.
     for tensor in [tensor for tensor, steps in uses.items() if steps]:
         record = program.tensors[tensor]
         home = (constants if record.is_constant else working).get(tensor)
@@ -113,9 +115,11 @@ def check_storage(placement: Placement, claims: Sequence[Claim], cpu_alignment: 
                 raise VerificationError("storage", f"{record.name!r} is used but has no buffer")
         elif not record.is_constant:
             key = home.bank.name, home.slot.buffer
-            _check_extent(home, needs[key], busy[key])
-            spans = home.buffer.lifetime
-            if any(runtime_steps[span.start] != runtime_steps[span.stop] for span in spans):
+            if key not in is_seen:
+                _check_extent(home, needs[key], busy[key])
+                spans = home.buffer.lifetime
+                is_seen[key] = any(runtime_steps[s.start] != runtime_steps[s.stop] for s in spans)
+            if is_seen[key]:
                 _check_visible(home, cpu_alignment, home.bank.name in sent[tensor])
 
 
@@ -128,11 +132,15 @@ def _check_extent(home: Home, need: int, steps: set[int]) -> None:
     if not 0 <= buffer.size - need < 16:
         raise VerificationError("size", f"{name!r} takes {need} B, not {buffer.size} B")
     ends = {step for span in buffer.lifetime for step in (span.start, span.stop - 1)}
-    if not ends <= steps or not all(
-        any(span.start <= step < span.stop for span in buffer.lifetime) for step in steps
-    ):
+    ordered = sorted(steps)
+    covered = {
+        step
+        for span in buffer.lifetime
+        for step in ordered[bisect_left(ordered, span.start) : bisect_left(ordered, span.stop)]
+    }
+    if not ends <= steps or covered != steps:
         raise VerificationError(
-            "lifetime", f"{name!r} is used at steps {sorted(steps)} but lives {buffer.lifetime}"
+            "lifetime", f"{name!r} is used at steps {ordered} but lives {buffer.lifetime}"
         )
 
 
