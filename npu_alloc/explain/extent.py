@@ -15,7 +15,7 @@ from ..findings import Height
 from ..liveness.demands import Demands
 from ..records import Placement, Plan
 from ..report.text import counted, shortened
-from ..schedule.cascading import tightest_step
+from ..schedule.floor import tightest_step
 from ..schedule.runs import Cut, Occupation
 from ..schedule.stripes import UNLIMITED
 from ..target.memory import Area

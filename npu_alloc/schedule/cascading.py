@@ -1,8 +1,5 @@
 """Cuts a run into steps, by dynamic programming over where each one starts.
 
-`least_peak` finds the fewest bytes that any cutting needs. It works out a cascade's stripes only
-if a lower bound on its bytes leaves it a chance.
-
 `choose_cuts` finds the fastest cutting within a limit. Pricing a cascade is slow, so it solves
 the program with guesses, prices the cascades of the answer, and solves it again, until the
 answer holds no guess or the rounds run out. A cascade that is guessed too slow is never tried.
@@ -13,36 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from .runs import Cut, Run, Sketch
+from .runs import Sketch
 from .stripes import Choice, StepPricer
 
 _ROUNDS = 6
-
-
-def least_peak(run: Run, enough: int) -> int:
-    """Or `enough`, if that is more: a peak that something else sets anyway."""
-    return tightest_step(run, range(len(run.passes)), enough)[0]
-
-
-def tightest_step(run: Run, part: range, enough: int) -> tuple[int, Cut | None]:
-    """The least peak of some of a run's passes, and the step that sets it unless `enough` does."""
-    peaks = {part.start: enough}
-    setters: dict[int, Cut | None] = {part.start: None}
-    for last in part:
-        first, best = last, max(peaks[last], run.bytes_needed(Cut(last, last)))
-        sketches = run.sketches(last, best) if best > enough else ()
-        bounds = (
-            (max(peaks[s.first], s.least_bytes), s.first) for s in sketches if s.first in part
-        )
-        for bound, start in sorted(bounds):
-            if bound >= best:
-                break
-            if (size := max(bound, run.least_bytes(start, last))) < best:
-                first, best = start, size
-        peaks[last + 1] = best
-        setters[last + 1] = Cut(first, last) if best > peaks[first] else setters[first]
-    end = max(peaks)
-    return peaks[end], setters[end]
 
 
 @dataclass(slots=True)

@@ -19,16 +19,18 @@ from ..records import LiveRanges, Performance, Placement, Schedule, Staging
 from ..target.cost.cycles import WEIGHT_CHARGE, transfer_cycles
 from ..target.cost.passes import CostModel, Home, Prices
 from ..target.memory import Area, Layout
-from .cascading import choose_cuts, least_peak
+from .cascading import choose_cuts
+from .floor import least_peak, quick_bound
 from .lanes import with_lanes
 from .layout import brick_padding, with_bricks
 from .performance import measure
 from .placing import Placer, bulk, with_constants
 from .room import usable_sram
-from .runs import Cut, Occupation, Run
+from .runs import Occupation, Run
 from .staging import with_staged_weights
 from .stripes import UNLIMITED, Choice, StepPricer
 from .traffic import traffic_of
+from .tries import tries_for
 
 _TRIES = 6
 
@@ -90,11 +92,11 @@ class Scheduler:
         """The most SRAM that the banks could give it."""
         self._runs = Occupation(demands, demands.in_sram).runs()
         self._drafts: dict[tuple[int, int], _Draft] = {}
+        self._fitted: dict[int, Placement] = {}
         self._twins: dict[CascadedPass, CascadedPass | None] = {}
         self._known: dict[Pass, tuple[object, Prices]] = {}
-        rigid = (run for run in self._runs if not run.has_stripes)
-        self.rigid_peak = max(demands.pinned_sram, *(run.bytes_needed(Cut(0, 0)) for run in rigid))
-        """Of the pins and the passes that cannot be striped: a quick lower bound on `floor`."""
+        self.rigid_peak = max(demands.pinned_sram, *map(quick_bound, self._runs))
+        """What no stripes can lower: a quick lower bound on `floor`."""
 
     @cached_property
     def floor(self) -> int:
@@ -114,7 +116,9 @@ class Scheduler:
     def fit(self, goal: int, spends: bool) -> Proposal:
         """The fastest found within the goal, or else the smallest. Weight buffers only fill
         gaps, unless it `spends` all that the goal allows."""
-        placement = self._fit_arena(goal)
+        if goal not in self._fitted:
+            self._fitted[goal] = self._fit_arena(goal)
+        placement = self._fitted[goal]
         if self._can_spill and (placement.sram.size > goal or placement.overflow):
             return self.spill(goal, goal, stripes=True)
         return self._finish(placement, goal * spends)
@@ -160,11 +164,13 @@ class Scheduler:
         firsts = [size for size in accumulate(self._sram_sizes[:-1]) if 0 < size < goal]
         for usual in (goal, *firsts[-1:]):
             draft, allowances = self._first_draft(goal, usual), dict[Pass, int]()
-            for _ in range(_TRIES):
+            for left in reversed(range(tries_for(self.program, _TRIES))):
                 placement = self._placer.place(draft.schedule, goal, self._twins_of(draft), True)
                 if placement.sram.size <= goal and not placement.overflow:
                     return placement
                 trials.append((placement, draft))
+                if not left:
+                    break
                 for step, allowance in self._tighter(draft, placement, goal):
                     for item in step.passes:
                         allowances[item] = min(allowance, allowances.get(item, usual))

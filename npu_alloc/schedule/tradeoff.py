@@ -27,10 +27,12 @@ from .ordering import reordered
 from .room import capacity, does_not_fit
 from .scheduler import Proposal, Scheduler
 from .stripes import UNLIMITED
+from .tries import tries_for
 
 _GOALS_IN_A_SWEEP = 16
 _AIMS_FOR_A_GOAL = 4
 _HALVINGS = 4
+_FORMS_PLACED = 2
 _NEAR_THE_FORECAST = 1.02
 
 
@@ -66,8 +68,10 @@ class TradeOff:
             found = [self._quickest(floor).fit(floor, spends=False)]
             # An allocator can be unlucky with one schedule.
             if found[0].sram > floor or found[0].overflow:
-                rival = self._quickest(found[0].sram - 1, found[0])
-                found += [rival.fit(floor, spends=False), self._roomiest]
+                if found[0].overflow or tries_for(found[0].program, _FORMS_PLACED) > 1:
+                    rival = self._quickest(found[0].sram - 1, found[0])
+                    found.append(rival.fit(floor, spends=False))
+                found.append(self._roomiest)
         resorts = (proposal for s in self._schedulers for proposal in s.last_resorts())
         while all(proposal.overflow for proposal in found) and (resort := next(resorts, None)):
             found.append(resort)
@@ -163,11 +167,12 @@ class TradeOff:
                 yield self._quickest(goal).spill(goal, goal, stripes=True)
                 return
         aim = goal
-        for _ in range(_AIMS_FOR_A_GOAL):
+        for number in range(1, _AIMS_FOR_A_GOAL + 1):
             scheduler = self._quickest(aim)
             proposal, forecast = scheduler.fit(aim, spends=True), scheduler.forecast(aim)
             yield proposal
             is_done = goal == UNLIMITED or proposal.charge <= forecast.charge * _NEAR_THE_FORECAST
+            is_done |= number >= tries_for(scheduler.program, _AIMS_FOR_A_GOAL)
             aim = forecast.peak - max(proposal.overflow, BUFFER_ALIGNMENT)
             if (is_done and not proposal.overflow) or aim < self._floor():
                 return

@@ -10,7 +10,7 @@ from npu_alloc.constraints.terms import Terms
 from npu_alloc.liveness.demands import Demands
 from npu_alloc.liveness.working import Working
 from npu_alloc.records import Purpose, Schedule
-from npu_alloc.schedule.cascading import least_peak
+from npu_alloc.schedule.floor import least_peak
 from npu_alloc.schedule.runs import Cut, Occupation
 from npu_alloc.target.cost import passes
 from npu_alloc.target.cost.cycles import best_blocks

@@ -8,14 +8,14 @@ gain. A peak that hundreds of operators share is left as it is.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable
-from functools import cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from tflite_frontend.stock_stripes import StripedSpan
 
-from .forecast import Forecast, Way
+from .forecast import Forecaster
 from .survey import LONGEST_SPAN, Survey
 
 _MOST_ABOVE = 200  # Operators above the ceiling.
@@ -39,50 +39,50 @@ class Cover(NamedTuple):
 def covers_of(survey: Survey) -> list[Cover]:
     """Those that are smaller than no stripes at all."""
     most_macs = survey.macs_by_subgraph.total() * survey.options.max_extra_macs / 100
+    forecaster, live = Forecaster(survey, most_macs), survey.live
+    ranked = sorted(range(len(live)), key=lambda at: -live[at])
+    lowest = max([survey.floor, *(live[at] for at in ranked[_MOST_ABOVE:][:1])])
+    ranked = ranked[:_MOST_ABOVE]
 
-    @cache
-    def ways_to(stop: int) -> list[Way]:
-        spans = survey.spans_to(stop)
-        return [way for span in spans for way in Forecast(survey, stop, span).ways(most_macs)]
+    def covers_under(ceiling: int, most: float) -> list[Cover]:
+        """None at all as soon as it is clear that each would be larger than `most`."""
+        above = sorted(at for at in ranked if live[at] > ceiling)
+        # Stripes at least double an operator's records.
+        owed = [0, *accumulate(survey.own_records[at] for at in reversed(above))][::-1]
+        near = {at + n for at in above for n in range(1 - LONGEST_SPAN, LONGEST_SPAN + 1)}
+        places = sorted({0, len(live), *(at for at in near if 0 < at < len(live))})
+        best, hopeful = {0: [Cover(peak=survey.floor)]}, 0
+        for before, stop in pairwise(places):
+            passed, whole = bisect_left(above, stop), max(live[before:stop])
+            found = [c._replace(peak=max(c.peak, whole)) for c in best[before] if whole <= ceiling]
+            starts = range(above[passed - 1], max(stop - LONGEST_SPAN, 0) - 1, -1) if passed else ()
+            found += [
+                Cover(c.records + records, c.macs + macs, max(c.peak, peak), (*c.spans, span))
+                for start in starts
+                if best[start]
+                for peak, records, macs, span in forecaster.ways(start, stop, ceiling)
+                for c in best[start]
+                if c.macs + macs <= most_macs
+            ]
+            best[stop] = _unbeaten(found)
+            if any(cover.size + owed[passed] <= most for cover in best[stop]):
+                hopeful = stop
+            elif stop - hopeful >= LONGEST_SPAN:
+                return []
+        return best[len(live)]
 
-    def covers_under(ceiling: int) -> list[Cover]:
-        above = [0, *accumulate(live > ceiling for live in survey.live)]
-        best = [[Cover(peak=survey.floor)]]
-        for stop, live in enumerate(survey.live, 1):
-            found = [c._replace(peak=max(c.peak, live)) for c in best[-1] if live <= ceiling]
-            is_near = above[stop] > above[max(stop - LONGEST_SPAN, 0)]
-            seen = set()
-            for peak, records, macs, span in ways_to(stop) if is_near else ():
-                start = stop - len(span.passes)
-                # Of one span's ways, the first that is low enough has the fewest stripes.
-                if (
-                    peak <= ceiling
-                    and above[stop] > above[start]
-                    and (start, span.pads) not in seen
-                ):
-                    seen.add((start, span.pads))
-                    found += [
-                        Cover(
-                            c.records + records, c.macs + macs, max(c.peak, peak), (*c.spans, span)
-                        )
-                        for c in best[start]
-                        if c.macs + macs <= most_macs
-                    ]
-            best.append(_unbeaten(found))
-        return best[-1]
-
-    ranked = sorted(survey.live, reverse=True)
-    plain = least = max([survey.floor, *ranked[:1]])
+    plain = least = max([survey.floor, *live])
     ceiling, found = plain - 1, list[Cover]()
-    while ceiling >= max([survey.floor, *ranked[_MOST_ABOVE:][:1]]):
-        covers = covers_under(ceiling)
+    while ceiling >= lowest:
+        covers = covers_under(ceiling, least * _CLEARLY_WORSE)
         if not covers or min(cover.size for cover in covers) > least * _CLEARLY_WORSE:
             break
         found += [cover for cover in covers if cover.size < plain]
         least = min(least, *(cover.size for cover in covers))
         below = max(cover.peak for cover in covers) - 1
         # No ceiling is passed over at which one more operator would need stripes.
-        ceiling = min(below, max([ceiling - ceiling // _STEP, *(n for n in ranked if n <= below)]))
+        next_peak = max((live[at] for at in ranked if live[at] <= below), default=lowest)
+        ceiling = min(below, max(ceiling - ceiling // _STEP, next_peak))
     return found
 
 

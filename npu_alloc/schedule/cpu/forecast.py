@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from functools import reduce
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
 from tflite_frontend.bands import RowOperator
-from tflite_frontend.cascades import overwritable_inputs
-from tflite_frontend.graph import Operator
 from tflite_frontend.stock_stripes import MOST_JOINED, StripedSpan, bands_of, hull
 
 from .survey import Survey
 
 _STRIPE_COUNTS = (*range(2, 13), 14, 16, 19, 22, 26, 32, 40, 48, 64)
+_EFFORT = 120_000  # Operators and inputs, counted once for each stripe that is worked out.
+_SHORT_SPAN = 4
 
 
 class Way(NamedTuple):
@@ -41,6 +42,42 @@ class _Stripe(NamedTuple):
     macs: int
 
 
+class Forecaster:
+    """Works out spans that are alike once. When its effort is spent, it has ways only for those
+    and for short ones."""
+
+    def __init__(self, survey: Survey, most_macs: float) -> None:
+        self._survey, self._most_macs = survey, most_macs
+        self._spans_to = cache(self._forecasts)
+        self._known: dict[Hashable, list[Way]] = {}
+        self._ways: dict[tuple[int, int], list[Way]] = {}
+        self._effort_left = _EFFORT
+
+    def ways(self, start: int, stop: int, ceiling: int) -> Iterator[Way]:
+        """For each manner of padding, the one under the ceiling with the fewest stripes."""
+        span = self._spans_to(stop).get(stop - start)
+        if not span or span.least_peak > ceiling:
+            return
+        if (start, stop) not in self._ways:
+            self._ways[start, stop] = [span.adopted(way) for way in self._ways_like(span)]
+        seen = set()
+        for way in self._ways[start, stop]:
+            if way.peak <= ceiling and way.span.pads not in seen:
+                seen.add(way.span.pads)
+                yield way
+
+    def _forecasts(self, stop: int) -> dict[int, Forecast]:
+        return {len(s): Forecast(self._survey, stop, s) for s in self._survey.spans_to(stop)}
+
+    def _ways_like(self, span: Forecast) -> list[Way]:
+        if (key := span.likeness()) not in self._known:
+            if self._effort_left < 0 and span.length > _SHORT_SPAN:
+                return []
+            self._known[key] = list(span.ways(self._most_macs))
+            self._effort_left -= span.effort
+        return self._known[key]
+
+
 class Forecast:
     def __init__(self, survey: Survey, stop: int, operators: tuple[RowOperator, ...]) -> None:
         self._survey, self._operators = survey, operators
@@ -50,25 +87,48 @@ class Forecast:
         self._output, self._rows = made[-1], tensors[made[-1]].shape[1]
         self._last_reader = {t: n for n, other in enumerate(operators) for t in other.sources}
         self._row_bytes = {t: survey.row_bytes(t) for t in (*self._last_reader, *made)}
-        self._dying = [
+        self._dying = {
             t for t in self._last_reader if t not in made and survey.dies_by(t, stop - 1)
-        ]
+        }
         self._freed = sum(tensors[tensor].size_bytes for tensor in self._dying)
         self._base = survey.carried_into(self._part.start) - self._freed
+        copies = 1 if survey.demands.may_nest(self._output) else 2
+        self.least_peak = self._base + copies * tensors[self._output].size_bytes
+        self.length = len(operators)
+        self.effort = 0
+        """What it has spent."""
         self._in_place = [
             any(
                 source in made and self._last_reader[source] == n < len(made) - 1
-                for source in overwritable_inputs(item.operation, tensors)
+                for source in survey.overwritable(at)
             )
-            for n, item in enumerate(self._passes)
+            for n, at in enumerate(range(stop - len(operators), stop))
         ]
-        self._records = sum(survey.records(operator.operator) for operator in operators)
+        self._records = sum(survey.own_records[self._part])
         self._macs = survey.macs[self._part]
-        # Most slices have a constant that no other has.
-        self._slice, self._pad, self._join = (
-            survey.records(Operator(kind, (self._output,), (self._output,)), count)
-            for kind, count in (("SLICE", 2), ("PAD", 1), ("CONCATENATION", 1))
+        self._slice, self._pad, self._join = survey.helper_records(self._output)
+
+    def likeness(self) -> Hashable:
+        """All that its ways depend on."""
+        survey, numbers = self._survey, {t: n for n, t in enumerate(self._row_bytes)}
+        operators = (
+            (o.operator.kind, o.slide, o.columns, *map(numbers.get, (o.output, *o.sources)))
+            for o in self._operators
         )
+        tensors = (
+            (survey.tensors[t].shape, size, t in self._dying, survey.is_view(t, range(1)))
+            for t, size in self._row_bytes.items()
+        )
+        return (
+            *(*operators, *tensors, *self._in_place, *self._macs, *survey.scratch[self._part]),
+            *(self._records, self._slice, self._pad, self._join, self._base, self.least_peak),
+            max(survey.live[self._part]),
+            survey.macs_by_subgraph[self._passes[0].subgraph],
+        )
+
+    def adopted(self, way: Way) -> Way:
+        """That of a span which is alike."""
+        return way._replace(span=replace(way.span, passes=self._passes, operators=self._operators))
 
     def ways(self, most_macs: float) -> Iterator[Way]:
         """Ever more stripes, until they cost more bytes than they save."""
@@ -108,6 +168,7 @@ class Forecast:
         return Way(peak, records, macs, StripedSpan(self._passes, self._operators, cuts, pads))
 
     def _stripe(self, rows: range, pads: bool) -> _Stripe | None:
+        self.effort += len(self._row_bytes)
         if not (bands := bands_of(self._operators, rows, pads)):
             return None
         tensors, size = self._survey.tensors, self._row_bytes
@@ -155,8 +216,7 @@ class Forecast:
                     later if n > self._last_reader[tensor] else now
                 )
         done = rows.start * self._row_bytes[self._output]
-        copies = 1 if survey.demands.may_nest(self._output) else 2
-        return self._base + max(max(own) + done, copies * survey.tensors[self._output].size_bytes)
+        return max(self._base + max(own) + done, self.least_peak)
 
 
 def _height(parts: Iterable[range]) -> int:

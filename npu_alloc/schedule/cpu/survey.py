@@ -8,6 +8,7 @@ from functools import cache
 from itertools import accumulate
 
 from tflite_frontend.bands import RowOperator, macs_of, row_operator
+from tflite_frontend.cascades import overwritable_inputs
 from tflite_frontend.graph import Operator, Subgraph
 from tflite_frontend.passes import Pass
 
@@ -28,6 +29,10 @@ class Survey:
         self.demands, self.options, self.tensors = demands, demands.options, program.tensors
         self.passes = [item for body in program.bodies for item in body]
         self.row_operator = cache(self._row_operator)
+        self.overwritable = cache(self._overwritable)
+        self.helper_records = cache(self._helper_records)
+        self.own_records = [self._records(p.stock) if p.stock else 0 for p in self.passes]
+        """The runtime's bytes for one more operator like each."""
         self.scratch = [whole.scratch.get(item, 0) for item in self.passes]
         self.macs = [macs_of(p.stock, self.tensors) if p.stock else 0 for p in self.passes]
         self.macs_by_subgraph: Counter[int] = Counter()
@@ -86,7 +91,17 @@ class Survey:
         is_aligned = not rows.start * self.row_bytes(tensor) % self.options.cpu_tensor_alignment
         return is_aligned and self.demands.may_hold(self.demands.program.owner(tensor))
 
-    def records(self, op: Operator, tensors: int = 1) -> int:
+    def _overwritable(self, at: int) -> list[int]:
+        return list(overwritable_inputs(self.passes[at].operation, self.tensors))
+
+    def _helper_records(self, tensor: int) -> list[int]:
+        """Of a SLICE, a PAD and a CONCATENATION. Most slices have a constant that no other has."""
+        return [
+            self._records(Operator(kind, (tensor,), (tensor,)), count)
+            for kind, count in (("SLICE", 2), ("PAD", 1), ("CONCATENATION", 1))
+        ]
+
+    def _records(self, op: Operator, tensors: int = 1) -> int:
         """The runtime's bytes for one more such operator, and that many more tensors."""
         kernels = self.options.kernels_on_cpu
         return operator_bytes(op, self.tensors, kernels) + tensors * tensor_bytes(kernels)

@@ -30,6 +30,7 @@ from ...target.tflm_arena import arena_of
 from ...target.tflm_builds import KERNELS, ArenaSize
 from ..ordering import reordered
 from ..solving import Solver
+from ..tries import tries_for
 from .choosing import Cover, covers_of
 from .placing import Placed, unplaced
 from .stock import stock_placement, why_a_plan_is_needed
@@ -37,6 +38,7 @@ from .survey import Survey
 
 _GOALS_IN_A_SWEEP = 16
 _TRIES = 6  # Covers that are placed for one goal.
+_TURNS = 8  # Of a cover's spans, those at which the other direction is tried.
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,7 @@ class CpuTradeOff:
     ) -> None:
         self._model, self._terms, self._target, self._options = model, terms, target, options
         self._solver = Solver(options)
+        self._tries = tries_for(program, _TRIES)
         self._made: dict[int, Candidate | None] = {}
         self._forms: list[Demands] = []
         self.stock = arena_of(without_offline_plan(model), options.kernels_on_cpu)
@@ -126,7 +129,7 @@ class CpuTradeOff:
     def smallest(self) -> Candidate:
         best, need = self.fastest, self.need
         ranked = sorted(self._covers, key=lambda pair: (self._forecast(pair[1]), pair[1].macs))
-        for survey, cover in ranked[:_TRIES]:
+        for survey, cover in ranked[: self._tries]:
             if self._forecast(cover) < need(best) and (found := self._striped(survey, cover)):
                 best = min(best, found, key=lambda candidate: (need(candidate), candidate.work))
         return best
@@ -148,7 +151,7 @@ class CpuTradeOff:
         if self.need(self.smallest) > goal:
             return self.smallest
         able = [pair for pair in self._covers if self._forecast(pair[1]) <= goal]
-        for pair in sorted(able, key=lambda pair: (pair[1].macs, pair[1].records))[:_TRIES]:
+        for pair in sorted(able, key=lambda pair: (pair[1].macs, pair[1].records))[: self._tries]:
             if (found := self._striped(*pair)) and self.need(found) <= goal:
                 return min(self.smallest, found, key=lambda candidate: candidate.work)
         return self.smallest
@@ -202,7 +205,7 @@ class CpuTradeOff:
             return form.place(self._solver, None, is_quick=True)
 
         best = place(spans)
-        for first in range(1, len(spans)):
+        for first in range(1, len(spans))[: tries_for(best.placement.schedule.program, _TURNS)]:
             if best.is_tight:
                 break
             turned = (replace(span, stripes=span.stripes[::-1]) for span in spans[first:])
