@@ -62,7 +62,9 @@ class Dataflow:
         if len(readers) != 1 or len(self.writers[link.tensor]) != 1 or link.tensor in self.outputs:
             return None
         reader, shape = self.passes[readers[0]].operation, self.program.tensors[link.tensor].shape
+        if not can_stripe(reader, self.program.tensors):
+            return None
         views = [link, *(view for view in reader.reads if view.tensor == link.tensor)]
         frame = frame_of(shape)
         is_whole = all(view.shape == frame and view.covers(shape) for view in views)
-        return readers[0] if is_whole and can_stripe(reader, self.program.tensors) else None
+        return readers[0] if is_whole else None

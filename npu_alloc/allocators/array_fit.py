@@ -21,6 +21,8 @@ _BETWEEN_LOOKS = 256  # At the clock, in groups.
 
 
 class ArrayFit:
+    most_orders: int | None = None
+
     def __init__(self, grouping: Grouping) -> None:
         self._grouping = grouping
         shifts, buffers = grouping.shifts, grouping.problem.buffers

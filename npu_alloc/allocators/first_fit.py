@@ -21,6 +21,9 @@ MOST_PIECES_IN_ARRAYS = 4000
 
 
 class Fit(Protocol):
+    most_orders: int | None
+    """How many a search should start from, if they are so slow that it cannot try all."""
+
     def place(self, order: Iterable[int]) -> list[int]:
         """The offset of each group."""
 
@@ -46,6 +49,8 @@ def first_fit(grouping: Grouping, must_scale: bool = False) -> Fit:
 
 
 class FirstFit:
+    most_orders: int | None = None
+
     def __init__(self, grouping: Grouping) -> None:
         self.grouping = grouping
         self.groups = grouping.groups

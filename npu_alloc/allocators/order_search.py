@@ -12,6 +12,7 @@ Every iteration places all groups again, so it is slow on thousands of buffers.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from .chance import Chance
 from .first_fit import FirstFit, first_fit
@@ -36,7 +37,7 @@ class OrderSearch:
 
     def start(self) -> None:
         record = self._record
-        for order in _starting_orders(self._groups):
+        for order in islice(_starting_orders(self._groups), self._fit.most_orders):
             if not record.is_done:
                 self._start_from(order)
         for capacity in dict.fromkeys((record.goal, record.missed_limit)):

@@ -18,6 +18,8 @@ MOST_HOPS = 128
 
 
 class TreeFit(ArrayFit):
+    most_orders = 2
+
     def __init__(self, grouping: Grouping) -> None:
         super().__init__(grouping)
         self._sections = int(self._table[:, 1].max(initial=1))

@@ -118,7 +118,7 @@ class _Meter:
             operations=outputs
             * work.window.taps
             * (work.input_depth if work.mixes_channels else 1),
-            npu_cycles=round(sum(count * busy.npu for _, busy, count in parts)),
+            npu_cycles=round(math.fsum(count * busy.npu for _, busy, count in parts)),
             cycles=round(self._cycles),
             flows=(*self._feature_maps(), *self._constants()),
         )
