@@ -3,76 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from enum import Enum
-from functools import cached_property, reduce
-from operator import add
+from dataclasses import dataclass, field
 
-from tflite_frontend.cascades import CascadedPass
 from tflite_frontend.graph import Model
 from tflite_frontend.operations import Frame
 from tflite_frontend.passes import Pass
-from tflite_frontend.program import Program
 
-from .allocators.problem import Offsets, Problem
+from .allocators.problem import Problem
 from .constraints.terms import Terms
 from .options import Options
+from .placement_records import LiveRanges as LiveRanges
+from .placement_records import Placement as Placement
+from .placement_records import Purpose as Purpose
+from .placement_records import Region as Region
+from .placement_records import Schedule as Schedule
+from .placement_records import Slot as Slot
+from .placement_records import Staging as Staging
 from .target.blocks import Work
 from .target.cost.jobs import Pattern
 from .target.description import Target
 from .target.lowering.model import CpuOperator
-from .target.memory import Area, Bank, Layout, MemoryType
+from .target.memory import Area
 from .target.tflm_builds import ArenaSize, Measured
-
-
-@dataclass(frozen=True, slots=True)
-class Staging:
-    """A pass's weights are copied to a buffer in SRAM, and read from there."""
-
-    size: int
-    slice_channels: int | None = None
-    """Slices of this many output channels take turns in the buffer's two halves."""
-    is_early: bool = False
-    """The buffer is live from the step before, so that the copy overlaps that step's work."""
-    in_lane: bool = False
-    """No kernel ever writes its addresses, and it is held through the next step."""
-    home: str | None = None
-    """Its bank, once that is chosen."""
-
-
-@dataclass(frozen=True, slots=True)
-class Schedule:
-    """Everything that the scheduler chooses."""
-
-    program: Program
-    steps: tuple[CascadedPass, ...]
-    homes: Mapping[int, str] = field(default_factory=dict)
-    """Each tensor's bank, once that is chosen among several."""
-    bricked: frozenset[int] = frozenset()
-    """Tensors that are laid out as NHCWB16."""
-    staged: Mapping[Pass, Staging] = field(default_factory=dict)
-    nests: Mapping[int, tuple[int, int]] = field(default_factory=dict)
-    """A tensor that lies inside another -> that one, and the bytes from its start."""
-
-    def layout(self, tensor: int) -> Layout:
-        return Layout.NHCWB16 if tensor in self.bricked else Layout.NHWC
-
-
-class Purpose(Enum):
-    FEATURE_MAP = "FeatureMap"
-    ROLLING = "RollingBuffer"
-    VARIABLE = "Variable"
-    ARENA = "CompiledArena"
-    RESERVED = "Reserved"
-    WEIGHT_BUFFER = "WeightBuffer"
-    WEIGHTS = "Weights"
-    SCALES = "Scales"
-    TABLE = "LUT"
-    CONSTANT = "Constant"
-    COMMANDS = "CommandStream"
-    GRAPH = "Graph"
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,134 +35,6 @@ class Stored:
     name: str
     purpose: Purpose
     size: int
-
-
-@dataclass(frozen=True, slots=True)
-class Slot:
-    """Where a tensor is stored."""
-
-    buffer: int
-    offset: int = 0
-    """From the start of the buffer."""
-    layout: Layout = Layout.NHWC
-    rolling_rows: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class LiveRanges:
-    """What one memory must hold."""
-
-    bank: Bank
-    problem: Problem
-    purposes: tuple[Purpose, ...]
-    slots: Mapping[int, Slot]
-    """By tensor id. Views have none of their own, and nor do empty, unused or external tensors."""
-    weight_buffers: Mapping[Pass, int] = field(default_factory=dict)
-    """The buffer of each pass whose weights are staged."""
-    is_estimate: bool = False
-
-    @property
-    def area(self) -> Area:
-        return self.bank.area
-
-    @property
-    def memory_type(self) -> MemoryType:
-        return self.bank.memory_type
-
-
-@dataclass(frozen=True, slots=True)
-class Region:
-    """Live ranges that have been placed."""
-
-    ranges: LiveRanges
-    offsets: Offsets
-    size: int
-    lower_bound: int
-    live_bytes: tuple[int, ...]
-    """The distinct bytes that are live at each step."""
-    proved: int = 0
-    """The allocator proved that no placement of these ranges is smaller."""
-
-    @property
-    def at_least(self) -> int:
-        return max(self.lower_bound, self.proved)
-
-    @property
-    def overflow(self) -> int:
-        size = self.ranges.bank.size
-        return 0 if size is None else max(self.size - size, 0)
-
-
-@dataclass(frozen=True)
-class Placement:
-    schedule: Schedule
-    regions: tuple[Region, ...]
-
-    @property
-    def working(self) -> list[Region]:
-        """Those that a run writes, from the most preferred to the least."""
-        return [region for region in self.regions if not region.ranges.memory_type.is_permanent]
-
-    @cached_property
-    def sram(self) -> Region:
-        """All of it, with several banks laid end to end."""
-        return reduce(_end_to_end, (r for r in self.regions if r.ranges.area is Area.SRAM))
-
-    @property
-    def arena(self) -> Region:
-        return next(region for region in self.regions if region.ranges.bank.is_arena)
-
-    @property
-    def cache_bytes(self) -> int:
-        return sum(region.size for region in self.regions if region.ranges.bank.is_cache)
-
-    @property
-    def overflow(self) -> int:
-        """The bytes beyond the banks' sizes. Only a trial has any."""
-        return sum(region.overflow for region in self.regions)
-
-    def find(self, tensor: int) -> tuple[Bank, int] | None:
-        """The bank and the offset of a tensor or a view that a run writes."""
-        for region in self.working:
-            if slot := region.ranges.slots.get(self.schedule.program.owner(tensor)):
-                return region.ranges.bank, region.offsets[slot.buffer] + slot.offset
-        return None
-
-    def reserved(self, region: Region) -> int:
-        """The bytes that a region needs. A dedicated cache is a tensor to TFLite Micro, which
-        makes room for it in the arena although the driver then points the NPU elsewhere."""
-        return max(region.size, self.cache_bytes) if region is self.arena else region.size
-
-    def used(self) -> dict[str, int]:
-        """Bytes, by area name."""
-        used: Counter[str] = Counter()
-        for region in self.regions:
-            used[region.ranges.area.value] += self.reserved(region)
-        return dict(used)
-
-
-def _end_to_end(low: Region, high: Region) -> Region:
-    first, second, count = low.ranges, high.ranges, len(low.offsets)
-    overlaps = (
-        replace(overlap, first=overlap.first + count, second=overlap.second + count)
-        for overlap in second.problem.overlaps
-    )
-    ranges = LiveRanges(
-        bank=Bank(Area.SRAM.value, Area.SRAM, MemoryType.BANK),
-        problem=Problem(
-            first.problem.buffers + second.problem.buffers, (*first.problem.overlaps, *overlaps)
-        ),
-        purposes=first.purposes + second.purposes,
-        slots={**first.slots}
-        | {t: replace(slot, buffer=slot.buffer + count) for t, slot in second.slots.items()},
-        weight_buffers={**first.weight_buffers}
-        | {item: index + count for item, index in second.weight_buffers.items()},
-        is_estimate=first.is_estimate,
-    )
-    offsets = (*low.offsets, *(low.size + offset for offset in high.offsets))
-    live = tuple(map(add, low.live_bytes, high.live_bytes))
-    bound, proved = low.lower_bound + high.lower_bound, low.at_least + high.at_least
-    return Region(ranges, offsets, low.size + high.size, bound, live, proved)
 
 
 @dataclass(frozen=True, slots=True)
