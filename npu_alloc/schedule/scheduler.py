@@ -33,6 +33,7 @@ from .traffic import traffic_of
 from .tries import tries_for
 
 _TRIES = 6
+_NEAR_THE_GOAL = 1.01  # For the longest programs, not worth a search unless a budget hangs on it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,6 +179,9 @@ class Scheduler:
                 if draft.schedule == trials[-1][1].schedule:
                     break
         best, draft = min(trials, key=lambda trial: bulk(trial[0]))
+        is_near = not best.overflow and best.sram.size <= goal * _NEAR_THE_GOAL
+        if is_near and tries_for(self.program, _TRIES) == 1 and not self._demands.options.budgets:
+            return best
         searched = self._placer.place(draft.schedule, twins=self._twins_of(draft))
         return min(best, searched, key=bulk)
 
