@@ -12,6 +12,7 @@ Every iteration places all groups again, so it is slow on thousands of buffers.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from .chance import Chance
 from .first_fit import FirstFit, first_fit
@@ -29,14 +30,14 @@ class OrderSearch:
     def __init__(self, record: Record) -> None:
         self._record = record
         self._groups = record.grouping.groups
-        self._fit = first_fit(record.grouping)
+        self._fit = first_fit(record.grouping, record.effort.must_scale)
         self._order: list[int] = []
         self._current: list[int] = []
         self._best_score: tuple[int, int] | None = None
 
     def start(self) -> None:
         record = self._record
-        for order in _starting_orders(self._groups):
+        for order in islice(_starting_orders(self._groups), self._fit.most_orders):
             if not record.is_done:
                 self._start_from(order)
         for capacity in dict.fromkeys((record.goal, record.missed_limit)):
