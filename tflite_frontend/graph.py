@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import accumulate
 from types import MappingProxyType
 from typing import Any
 
@@ -177,10 +178,15 @@ class Model:
     """Parts of the file that these records do not hold. The writer refuses to drop them."""
     file: bytes = field(default=b"", compare=False, repr=False)
     """The file that it was read from; empty for a model built in memory."""
+    _first_ids: tuple[int, ...] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        counts = (len(graph.tensors) for graph in self.subgraphs)
+        object.__setattr__(self, "_first_ids", tuple(accumulate(counts, initial=0)))
 
     def tensors_by_id(self) -> list[Tensor]:
         return [tensor for graph in self.subgraphs for tensor in graph.tensors]
 
     def first_tensor_id(self, subgraph: int) -> int:
         """Tensor ids count through all subgraphs in file order, as an offline plan does."""
-        return sum(len(graph.tensors) for graph in self.subgraphs[:subgraph])
+        return self._first_ids[subgraph]

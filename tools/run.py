@@ -3,10 +3,13 @@
 python3 tools/run.py example [npu-alloc flags]   build an example model and compile it
 python3 tools/run.py test [pytest arguments]     run the tests
 python3 tools/run.py lint                        run ruff and mypy
+python3 tools/run.py fuzz [flags]                feed mutated files to the command, for a minute
 python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
 python3 tools/run.py allocators PROBLEMS MODELS  compare the allocators with their peers
 python3 tools/run.py cpu FOLDER                  measure arenas on TFLite Micro, with no NPU
 python3 tools/run.py page [BUFFERS]              time the HTML page in Chromium
+python3 tools/run.py scale [flags]               time generated models of up to 20,000 operators
+python3 tools/run.py repeat FILE... [flags]      compare plans across hash seeds and Pythons
 python3 tools/run.py package [PYTHON...]         install the last commit in every way, and run it
 """
 
@@ -36,10 +39,13 @@ JOBS = {
     ),
     "test": ("[test,verify,exact]", [COMPILE, "-m pytest --numprocesses=auto --dist=worksteal"]),
     "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
+    "fuzz": ("[verify]", [COMPILE, "-m tools.fuzz"]),
     "benchmark": ("[verify]", [COMPILE, "tools/benchmark.py"]),
     "allocators": ("[ethos-u,exact,peers]", ["-m tools.allocators"]),
     "cpu": ("[verify]", ["tools/benchmark_cpu.py"]),
     "page": ("[test,verify]", ["tools/benchmark_page.py"]),
+    "scale": ("[verify]", [COMPILE, "tools/benchmark_scale.py"]),
+    "repeat": ("[verify]", [COMPILE, "tools/compare_runs.py"]),
     "package": ("[package]", ["tools/check_package.py"]),
 }
 

@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..files import check_writable
 from ..records import CompiledModel
 from ..report.c_array import array_name, c_array
-from ..report.vela_csv import summary_csv
+from ..report.vela_csv import per_layer_csv, summary_csv
 from ..target.description import Target
 
 STANDARD_OUTPUT = "-"
@@ -40,6 +40,8 @@ def model_outputs(args: argparse.Namespace, model: str, target: Target) -> list[
             Output("--output-dir", f"{start}_vela.tflite", _model),
             Output("--output-dir", f"{start}_summary_{system}.csv", partial(_summary, network)),
         ]
+        if args.verbose_performance and target.has_npu:
+            outputs.append(Output("--output-dir", f"{start}_per-layer.csv", _per_layer))
     if args.c_array is not None:
         outputs.append(Output("--c-array", args.c_array, partial(_source, args.c_array)))
     return outputs
@@ -83,6 +85,10 @@ def _model(compiled: CompiledModel) -> bytes:
 
 def _summary(network: str, compiled: CompiledModel) -> bytes:
     return summary_csv(compiled, network).encode(errors="backslashreplace")
+
+
+def _per_layer(compiled: CompiledModel) -> bytes:
+    return per_layer_csv(compiled.plan).encode()
 
 
 def _source(path: str, compiled: CompiledModel) -> bytes:

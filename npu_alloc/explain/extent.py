@@ -106,7 +106,7 @@ class Extent:
             reason = next(op.reason for op in self._plan.cpu_operators if op.name == item.name)
             return f"{item.name} runs on the CPU ({shortened(reason, _REASON_WIDTH)})"
         if not self._plan.options.cascades:
-            return "the optimisation level allows no cascades"
+            return f"{self._plan.options.what_bars_cascades} allows no cascades"
         return f"{item.name} cannot be cut into rows"
 
     def _is_held_apart(self, neighbour: Pass) -> bool:

@@ -79,6 +79,9 @@ class Ideas:
             if options.proves
             else replace(options, tensor_allocator="HillClimb"),
             f"Use --optimisation-level {OVERLAPS}": replace(options, optimisation_level=OVERLAPS),
+            f"Leave out --disable-{' and --disable-'.join(options.disable)}": replace(
+                options, disable=()
+            ),
             "Leave out --preserve-inputs": replace(options, preserve_inputs=False),
             f"Use --cpu-tensor-alignment {BUFFER_ALIGNMENT}": replace(
                 options, cpu_tensor_alignment=BUFFER_ALIGNMENT

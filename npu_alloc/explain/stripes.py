@@ -25,7 +25,7 @@ def stripe_reasons(plan: Plan, step: int) -> Iterator[str]:
     elif not row_operator(item.stock, program.tensors):
         yield f"Its tensors are whole: {item.name} cannot be cut into rows."
     elif options.keep_graph or not options.cascades:
-        flag = "--keep-graph" if options.keep_graph else "the optimisation level"
+        flag = "--keep-graph" if options.keep_graph else options.what_bars_cascades
         yield f"Its tensors are whole, as {flag} allows no stripes."
     elif plan.outcome.used[Area.SRAM.value] > plan.ends[0].used[Area.SRAM.value]:
         yield "Its tensors are whole, as this plan spends bytes to save MACs."

@@ -13,6 +13,7 @@ from tflite_frontend.graph import Model, Subgraph, Tensor
 from tflite_frontend.offline_plan import without_offline_plan
 
 from ..errors import InputError
+from ..extras import how_to_install
 from ..sandbox import CallFailed
 from .interpreters import INTERPRETERS, Arrays, Interpreter
 from .preparation import Misread, prepared
@@ -34,7 +35,7 @@ def installed_interpreters() -> list[Interpreter]:
     if not found:
         raise InputError(
             "verifying a model needs TFLite Micro or LiteRT, and neither is installed. "
-            'In a checkout of npu-alloc, run: pip install ".[verify]"'
+            + how_to_install("verify")
         )
     return found
 

@@ -82,7 +82,7 @@ def does_not_fit(placement: Placement, options: Options) -> DoesNotFitError:
         "add a memory or loosen a rule, so that tensors can lie elsewhere",
     ]
     if not (options.searches and options.overlaps):
-        remedies.append("use HillClimb at the highest optimisation level")
+        remedies.append("use HillClimb with every saving turned on")
     why = ""
     if bank.size is not None and region.lower_bound <= bank.size:
         why = f" For that schedule {unplaced(region, bank.size, options)}."

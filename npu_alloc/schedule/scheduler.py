@@ -83,7 +83,7 @@ class Scheduler:
         target, options, banks = model.target, demands.options, demands.banks
         self._placer = Placer(target, demands, self._traffic)
         has_room = any(bank.takes_weights for bank in banks) and not target.constants_occupy_sram
-        self._stages = has_room and options.cascades and options.reuses_bytes
+        self._stages = has_room and options.stages_weights and options.reuses_bytes
         self._padding = brick_padding(demands)
         self._can_spill = any(
             len({banks[place].area for place in homes}) > 1 for homes in set(demands.homes.values())

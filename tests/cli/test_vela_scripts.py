@@ -1,13 +1,17 @@
 """What Vela's build scripts pass."""
 
+import csv
 import json
 import os
+from itertools import combinations
 from pathlib import Path
 
 import pytest
 
 from npu_alloc.cli.flags import make_parser
+from npu_alloc.options import FEATURES
 from tests.support.models import bottleneck
+from tools.build_example import example_model
 
 INI = "[System_Config.Mine]\ninherit=System_Config.Ethos_U55_Deep_Embedded\ncore_clock=80e6\n"
 
@@ -77,6 +81,54 @@ def test_the_configuration_is_listed_as_it_was_resolved(cli, model):
         "   arena_cache_size = 9000, a target for the arena\n",
     ):
         assert line in out
+
+
+def savings(report):
+    buffers = [buffer for buffer in report["buffers"] if buffer["type"] == "Scratch"]
+
+    def meet(first, second):
+        steps, addresses = (
+            [{n for span in b["lifetime"] for n in range(*span)} for b in (first, second)],
+            [range(b["offset"], b["offset"] + b["size"]) for b in (first, second)],
+        )
+        return steps[0] & steps[1] and set(addresses[0]).intersection(addresses[1])
+
+    used = {
+        "cascading": report["stripes"],
+        "buffering": any("weight" in buffer["purpose"].lower() for buffer in buffers),
+        "ifm-reuse": any(meet(*pair) for pair in combinations(buffers, 2)),
+    }
+    return {feature for feature, is_used in used.items() if is_used}
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_each_saving_is_disabled_by_itself(verified, cli, save, feature):
+    model = save(example_model())
+
+    def used(*flags):
+        reports = [
+            json.loads(cli(model, *flags, *strategy, "--json", "-")[1])
+            for strategy in (["--optimise=Size"], ["--optimise=Performance", "--verify"])
+        ]
+        return savings(reports[0]) | savings(reports[1])
+
+    assert used(f"--disable-{feature}") == set(FEATURES) - {feature}
+
+
+def test_the_advice_names_a_disabled_saving(cli, model):
+    out = cli(model, "--disable-cascading", "--explain")[1]
+    assert "Leave out --disable-cascading" in out and "; no cascading" in out
+
+
+def test_the_table_of_layers_is_written_under_velas_name(verified, cli, model):
+    flags = ("--output-dir=out", "--verbose-performance", "--json", "-")
+    passes = json.loads(cli(model, *flags)[1])["performance"]["passes"]
+    rows = list(csv.DictReader(Path("out/model_per-layer.csv").read_text().splitlines()))
+    assert [row["Name"] for row in rows] == ["wide", "deep", "out"]
+    assert [int(row["Op Cycles"]) for row in rows] == [item["cycles"] for item in passes]
+    assert int(rows[0]["MAC Count"]) == 32 * 32 * 32 * 3 * 3 * 4
+    assert {row["Staging Usage"] for row in rows} == {"8192"}
+    assert sum(float(row["Network% (MAC)"]) for row in rows) == pytest.approx(100, abs=0.02)
 
 
 def test_sections_are_listed_with_no_model(cli, model):
