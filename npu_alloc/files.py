@@ -46,16 +46,16 @@ def read_bytes(
 
 
 def read_text(path: PathLike, what: str) -> str:
-    """Decode UTF-8 or UTF-16, with or without a byte-order mark, or else Latin-1."""
+    """Decode UTF-8 or UTF-16, or else Latin-1. Joined files have several byte-order marks."""
     data = read_bytes(path, what)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
     elif 0 in data[:2]:
         encoding = "utf-16-le" if data[0] else "utf-16-be"
     else:
-        encoding = "utf-8-sig"
+        encoding, data = "utf-8", data.replace(codecs.BOM_UTF8, b"")
     try:
-        return data.decode(encoding)
+        return data.decode(encoding).replace("\ufeff", "")
     except UnicodeDecodeError:
         return data.decode("latin-1")
 

@@ -42,6 +42,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         args.models, args.accelerator_config = [name], COMPARE  # The bare flag stood first.
     if not args.models and not first_given(args, LOOK_UPS):
         parser.error("give a model, as in: npu-alloc model.tflite --accelerator-config NAME")
+    if args.models and (flag := first_given(args, LOOK_UPS)):
+        parser.error(f"{flag} plans nothing, so run it by itself, without {args.models[0]}")
     args.models = [path for word in args.models for path in _expanded(word)]
     if args.export_problem is not None and not args.export_problem.lower().endswith(".csv"):
         parser.error("--export-problem needs a name that ends in .csv, by which a problem is known")
@@ -86,7 +88,8 @@ def _check_problem_flags(parser: Parser, args: argparse.Namespace) -> None:
     for name, default in vars(parser.parse_args([])).items():
         if name not in _FOR_A_PROBLEM and getattr(args, name) != default:
             remedy = "use --capacity" if name in ("max", "arena_cache_size") else "leave it out"
-            flag = f"--{name.replace('_', '-')}"
+            name = f"disable-{args.disable[0]}" if name == "disable" else name
+            flag = f"--{name.removeprefix('--').replace('_', '-')}"
             parser.error(f"{flag} is for a model, and {args.models[0]} is a problem; {remedy}")
 
 

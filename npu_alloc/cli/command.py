@@ -18,7 +18,7 @@ from ..target.accelerators import NAMES
 from ..target.description import Target
 from . import vela_flags
 from .arguments import LISTINGS, first_given, options_of, parse_arguments
-from .console import progress, say, show, takes_colour
+from .console import aside, progress, say, show, takes_colour
 from .flags import COMPARE, LOOK_UPS
 from .jobs import Result, read_jobs, run_each, run_together, target_of
 from .outputs import PRINTABLE_REPORTS, STANDARD_OUTPUT, check_paths
@@ -77,7 +77,7 @@ def _plan(args: argparse.Namespace) -> int:
     options, tell, gate = options_of(args), progress(args), None
     tell("reading the model")
     jobs = read_jobs(args)
-    _note_idle_flags(args, jobs[0].target)
+    _note_what_is_idle(args, jobs[0].target)
     if args.constraints is not None and not options.stated:
         say("warning", f"{args.constraints} has no memory, rule or feed, so it changes nothing.")
     check_paths(args, [(output.flag, output.path) for job in jobs for output in job.outputs])
@@ -101,9 +101,9 @@ def _plan(args: argparse.Namespace) -> int:
         show(text_report(args, run, files, takes_colour(sys.stdout)))
     else:
         if first_given(args, (*LISTINGS, "explain")):
-            sys.stderr.write(text_report(args, run, files, takes_colour(sys.stderr)))
+            aside(text_report(args, run, files, takes_colour(sys.stderr)))
         else:
-            sys.stderr.writelines(explanation_text(args, result) for result in results)
+            aside("".join(explanation_text(args, result) for result in results))
         show(printed)
 
     for result in results:
@@ -116,10 +116,12 @@ def _plan(args: argparse.Namespace) -> int:
     return OVER if has_failed else DONE
 
 
-def _note_idle_flags(args: argparse.Namespace, target: Target) -> None:
+def _note_what_is_idle(args: argparse.Namespace, target: Target) -> None:
     names, others = (_FOR_NO_NPU, "cpu") if target.has_npu else (_FOR_AN_NPU, "an NPU")
     for flag in filter(None, (first_given(args, [name]) for name in names)):
         say("note", f"{flag} is ignored: it is for {others}, not {target.accelerator.name}.")
+    for note in target.notes:
+        say("note", note)
 
 
 def _remark(result: Result, prefix: str, has_failed: bool) -> None:

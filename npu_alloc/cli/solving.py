@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import sys
 from dataclasses import replace
 
 from ..files import write_files
@@ -17,7 +16,7 @@ from ..problems.writing import csv_text
 from ..report.solution import shortfall, solution_json, solution_text
 from ..report.text import printable
 from ..sizes import parse_size
-from .console import progress, say, show
+from .console import aside, progress, say, show
 from .outputs import STANDARD_OUTPUT, check_paths
 
 
@@ -54,7 +53,7 @@ def solve_file(args: argparse.Namespace) -> bool:
     report = solution_text(name, solution, args.verbose_allocation)
     report += "\n" * bool(texts) + "".join(f"Wrote {printable(target)}\n" for target in texts)
     if printed is not None and args.verbose_allocation:
-        sys.stderr.write(report)
+        aside(report)
     show(report if printed is None else printed)
     if not solution.fits:
         say("failed", shortfall(solution))

@@ -37,8 +37,16 @@ _ONLY_VALUES = {
     "--cop-format": ("COP1",),
     _SOFTMAX_RANGE: ("10", "10.0"),
 }
-# Those of the flags that we honour which begin like one that Vela lacks.
-_CROWDED = ("--optimise", "--config", "--memory-mode", "--max-block-dependency")
+# Those of Vela's flags that begin like one of our own, each with its shortest form there.
+_CROWDED = {
+    "--optimise": "--op",
+    "--config": "--con",
+    "--memory-mode": "--me",
+    "--max-block-dependency": "--ma",
+    "--timing": "--ti",
+    "--help": "--he",
+    _SOFTMAX_RANGE: "--ex",
+}
 
 
 def add_to(parser: argparse.ArgumentParser) -> None:
@@ -53,10 +61,10 @@ def spelt_out(words: Sequence[str], flags: Collection[str]) -> list[str]:
 
     def full(word: str) -> str:
         start, equals, value = word.partition("=")
-        ours = [flag for flag in flags if flag.startswith(start)]
-        velas = [flag for flag in _CROWDED if flag in ours]
-        is_short = len(start) > len("--") + 2 and start not in ours
-        return f"{velas[0]}{equals}{value}" if is_short and len(velas) == 1 else word
+        for flag, shortest in _CROWDED.items():
+            if start not in flags and start.startswith(shortest) and flag.startswith(start):
+                return f"{flag}{equals}{value}"
+        return word
 
     end = words.index("--") if "--" in words else len(words)
     return [*map(full, words[:end]), *words[end:]]

@@ -54,6 +54,13 @@ class Table:
                 )
             if column:
                 self.headings[column], self._places[column] = cell, place
+        self._after_numbers = {
+            place + 1: bool(cells[place + 1])
+            for column, place in self._places.items()
+            if self._delimiter == "," and column not in texts and place + 1 < self._width
+            if cells[place + 1] not in spellings
+        }
+        """The unused columns that would take the rest of a number, and if they have a heading."""
 
     def rows(self) -> Iterator[tuple[int, Row]]:
         """Each with the number of its line. Empty rows and comments are left out."""
@@ -71,6 +78,12 @@ class Table:
                     f"{self._path}, line {number}: the row has {len(cells)} cells, and the header "
                     f"{self._width}. Write numbers without separators, and quote other text."
                 )
+            for place, is_named in self._after_numbers.items():
+                if place < len(cells) and _is_split(cells[place - 1], cells[place], is_named):
+                    raise InputError(
+                        f"{self._path}, line {number}: {cells[place - 1].strip()},"
+                        f"{cells[place].strip()} may be one number. Write it without the comma."
+                    )
             row = {
                 column: cell
                 for column, place in self._places.items()
@@ -102,7 +115,9 @@ class Table:
 
     def _find_header(self) -> tuple[int, str, list[str]]:
         best: tuple[list[str], list[str]] = (list(self._required), [])
-        for number, line in enumerate(self._lines[:_LINES_ABOVE_A_HEADER]):
+        lines = list(enumerate(self._lines[:_LINES_ABOVE_A_HEADER]))
+        # A header may be a comment, but a comment may also describe the header below it.
+        for number, line in sorted(lines, key=lambda pair: pair[1].lstrip().startswith("#")):
             line = line.lstrip("# ")
             for delimiter in _DELIMITERS:
                 headings = _cells(line, delimiter) or ()
@@ -131,6 +146,11 @@ def _cells(line: str, delimiter: str) -> list[str] | None:
             if not any("\n" in cell for cell in cells):
                 return cells
     return None
+
+
+def _is_split(number: str, rest: str, has_heading: bool) -> bool:
+    is_thousands = re.fullmatch(r"\s*\d{1,3},\d{3}\s*", f"{number},{rest}")
+    return bool(is_thousands) and (not has_heading or rest.startswith("0"))
 
 
 def integer(text: str, column: str) -> int:

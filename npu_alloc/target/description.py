@@ -18,9 +18,7 @@ from .memory import ARENA, CACHE, ENGINES, Area, Bank, MemoryType, Timing, parse
 _PORTS = ("Axi0", "Axi1")
 _ROLES = ("const", "arena", "cache")
 _TIMING_KEYS = [key.name for key in fields(Timing)]
-_SYSTEM_KEYS = ["inherit", "core_clock", "axi0_port", "axi1_port"] + [
-    f"{area}_{key}" for area in [*(area.value for area in Area), "Shram"] for key in _TIMING_KEYS
-]
+_SYSTEM_KEYS = ["inherit", "core_clock", "axi0_port", "axi1_port"]
 _MODE_KEYS = ["inherit", "arena_cache_size", *(f"{role}_mem_area" for role in _ROLES)]
 
 
@@ -40,6 +38,8 @@ class Target:
     core_clock_hz: float
     timing: Mapping[Area, Timing]
     files: Configuration = field(compare=False, repr=False)
+    notes: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """On what its sections have that is ignored."""
 
     @property
     def has_npu(self) -> bool:
@@ -118,10 +118,10 @@ def _resolve(
 ) -> Target:
     system = files.section("System_Config", system_config, accelerator.default_system_config)
     mode = files.section("Memory_Mode", memory_mode, accelerator.default_memory_mode)
-    system.refuse_misspellings(_SYSTEM_KEYS)
-    mode.refuse_misspellings(_MODE_KEYS)
-
     ports = {port: system.get(f"{port}_port", parse_area, Area.SRAM) for port in _PORTS}
+    names = [*(area.value for area in (*ports.values(), *Area)), "Shram"]
+    keys = [*_SYSTEM_KEYS, *(f"{name}_{key}" for name in names for key in _TIMING_KEYS)]
+    notes = (*system.unknown_keys(keys), *mode.unknown_keys(_MODE_KEYS))
     const, arena, cache = (ports[mode.get(f"{role}_mem_area", _port, "Axi0")] for role in _ROLES)
     _check_areas(system, mode, const, arena, cache)
     timing = {area: _timing(system, area) for area in ports.values()}
@@ -141,6 +141,7 @@ def _resolve(
         core_clock_hz=system.get("core_clock", _number, 1.0),
         timing=timing,
         files=files,
+        notes=notes,
     )
 
 

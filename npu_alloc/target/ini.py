@@ -5,6 +5,7 @@ from __future__ import annotations
 import configparser
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -16,6 +17,7 @@ from .builtin_config import BUILTIN_PATH, builtin_sections
 T = TypeVar("T")
 
 _INTERNAL_DEFAULT = "internal-default"
+_JOINED = re.compile(r"\s*;\s*([a-z0-9]+_\w+|inherit)\s*=", re.IGNORECASE)
 _MISSPELLING = 0.85  # How like a real key an unknown one must be to count as a slip.
 
 
@@ -39,12 +41,19 @@ class Section:
         with located(f"{entry.origin} {key}"):
             return parse(entry.value)
 
-    def refuse_misspellings(self, known: Iterable[str]) -> None:
-        """Vela ignores unknown keys, and so do we, unless one looks like a slip of the hand."""
-        keys = {key.lower(): key for key in known}
+    def unknown_keys(self, known: Iterable[str]) -> list[str]:
+        """A note on each. Vela ignores them, and so do we, unless one looks like a slip of the
+        hand or like a part of a real one. `known` has the likeliest first."""
+        keys, notes = {key.lower(): key for key in known}, []
         for key, entry in self.entries.items():
-            if key not in keys and (guess := nearest(key, keys.values(), _MISSPELLING)):
-                raise InputError(f"{entry.origin} has the unknown key {key}. Did you mean {guess}?")
+            if key not in keys:
+                words = re.findall("[a-z0-9]+", key) if len(key) > 3 else []
+                longer = (keys[k] for k in keys if words and all(word in k for word in words))
+                fault = f"{entry.origin} has the unknown key {key}"
+                if guess := next(longer, None) or nearest(key, keys.values(), _MISSPELLING):
+                    raise InputError(f"{fault}. Did you mean {guess}?")
+                notes.append(f"{fault}, which is ignored.")
+        return notes
 
 
 class Configuration:
@@ -112,7 +121,8 @@ class Configuration:
 def _parse(path: str) -> dict[str, dict[str, str]]:
     # No value holds a comment sign or spans lines, so a stray indent is no continuation.
     text = read_text(path, "configuration file")
-    lines = [re.split("[;#]", line, maxsplit=1)[0].strip() for line in re.split("\r\n?|\n", text)]
+    with located(path):
+        lines = [_bare(line, n) for n, line in enumerate(re.split("\r\n?|\n", text), 1)]
     for number in range(next((n for n, line in enumerate(lines) if line.startswith("[")), 0)):
         lines[number] *= "=" in lines[number] or "]" in lines[number]  # Anything else is a title.
     parser = configparser.ConfigParser(interpolation=None)
@@ -127,8 +137,25 @@ def _parse(path: str) -> dict[str, dict[str, str]]:
     except configparser.ParsingError as error:
         cause = f"line {error.errors[0][0]} is not key=value. If it is a comment, add ';'."
     else:
-        return {
-            title.strip(): {key: value.strip("\"'") for key, value in parser[title].items()}
-            for title in parser.sections()
-        }
+        titles = Counter(title.strip().lower() for title in parser.sections())
+        if not (repeated := [t for t in parser.sections() if titles[t.strip().lower()] > 1]):
+            return {
+                title.strip(): {key: value.strip("\"'") for key, value in parser[title].items()}
+                for title in parser.sections()
+            }
+        cause = f"the section [{repeated[0]}] is there in two spellings. Merge the two."
     raise InputError(f"{path}: {cause}")
+
+
+def _bare(line: str, number: int) -> str:
+    """Without its comment. A key that shares its line would be lost, so that is refused."""
+    bare = re.split("[;#]", line, maxsplit=1)[0].strip()
+    joined = _JOINED.match(line.lstrip()[len(bare) :]) if bare else None
+    if joined and not bare.lower().startswith(joined[1].lower()):  # Else it is an old value.
+        raise InputError(
+            f"line {number} has the key {joined[1]} after a ';'. Give it a line of its own, or if "
+            "it is a comment, use '#'."
+        )
+    if bare.startswith("[") and "=" in bare.partition("]")[2]:
+        raise InputError(f"line {number} has a key after its [section]. Give it a line of its own.")
+    return bare

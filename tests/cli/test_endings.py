@@ -84,6 +84,12 @@ def test_a_closed_standard_error_leaves_the_exit_status(model, closed_pipe):
     assert run(model.with_name("missing.tflite"), stderr=closed_pipe).returncode == 2
 
 
+@pytest.mark.parametrize(("flag", "status"), [("--verbose-schedule", 0), ("--max=Sram=16", 1)])
+def test_a_closed_standard_error_leaves_the_report(model, closed_pipe, flag, status):
+    result = run(model, flag, "--json", "-", stderr=closed_pipe)
+    assert result.returncode == status and json.loads(result.stdout)["operators"]["npu"] == 3
+
+
 def test_without_standard_error_its_messages_stay_out_of_the_report(model):
     flags = "--json", "-", "--verbose-progress", "--verbose-schedule"
     result = run(model, *flags, preexec_fn=lambda: os.close(2))

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from npu_alloc.cli.flags import make_parser
+from npu_alloc.cli.vela_flags import spelt_out
 from npu_alloc.options import FEATURES
 from tests.support.models import bottleneck
 from tools.build_example import example_model
@@ -23,14 +24,24 @@ def model(save, monkeypatch):
     return "model.tflite"
 
 
-def test_every_flag_that_vela_has_is_known(capsys):
+@pytest.fixture
+def velas_flags(capsys):
     vela = pytest.importorskip("ethosu.vela.vela")
     with pytest.raises(SystemExit):
         vela.main(["--help"])
     lines = capsys.readouterr().out.splitlines()
     flags = {line.split()[0] for line in lines if line.startswith("  --")}
-    # That one is about Vela as a library.
-    assert len(flags) > 40 and flags - set(make_parser().flags) == {"--api-version"}
+    assert len(flags) > 40
+    return flags - {"--api-version"} | {"--help"}  # The first is about Vela as a library.
+
+
+def test_every_flag_and_abbreviation_that_vela_takes_means_the_same(velas_flags):
+    ours = make_parser().flags
+    for flag in velas_flags:
+        for start in (flag[:length] for length in range(3, len(flag) + 1)):
+            if [f for f in velas_flags if f.startswith(start)] == [flag] and start != "--max":
+                (word,) = spelt_out([start], ours)
+                assert [f for f in ours if f.startswith(word)] == [flag], start
 
 
 @pytest.mark.parametrize(
@@ -137,6 +148,22 @@ def test_sections_are_listed_with_no_model(cli, model):
     assert "   Memory_Mode.Shared_Sram\n" in cli("--list-configs", "Arm/vela.ini")[1]
     status, _, err = cli("--list-configs", "none.ini")
     assert status == 2 and "none.ini: cannot read" in err
+
+
+def test_a_look_up_does_not_pass_for_a_build(cli, model):
+    status, _, err = cli(model, "--list-config-files", "--output-dir=out")
+    assert status == 2 and "--list-config-files plans nothing" in err
+
+
+@pytest.mark.parametrize("flag", ["--timing", "--disable-cascading"])
+def test_a_problem_refuses_velas_flags_by_name(cli, flag):
+    assert f"error: {flag} is for a model" in cli("problem.csv", flag)[2]
+
+
+def test_a_key_that_is_ignored_gets_a_note(cli, model):
+    Path("my.ini").write_text(INI + "vendor_option=1")
+    status, _, err = cli(model, "--config=Arm/vela.ini", "--config=my.ini", "--system-config=Mine")
+    assert status == 0 and "[System_Config.Mine] has the unknown key vendor_option, which" in err
 
 
 def test_the_operators_are_reported_with_no_model(cli, model):

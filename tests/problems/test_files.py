@@ -94,6 +94,17 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, text):
     assert read(text) == read(PLAIN)
 
 
+def test_a_comment_that_describes_the_header_is_not_taken_for_it(read):
+    assert read(f"# columns: name, id, lower, upper, size\n{PLAIN}") == read(PLAIN)
+
+
+@pytest.mark.parametrize(("heading", "rest"), [("", "500"), ("note", "000")])
+def test_a_number_that_spills_into_an_unused_column_is_refused(read, heading, rest):
+    with pytest.raises(InputError, match=f"line 2: 3,{rest} may be one number"):
+        read(f"{HEADER},{heading}\na,0,2,3,{rest}\n")
+    assert read(f"{HEADER},layer\na,0,2,3,500\n") == read(f"{HEADER}\na,0,2,3\n")
+
+
 def test_an_id_is_any_text(read):
     problem = read(f'{HEADER}\n"# 0",0,1,1\n#1,0,1,1\nadd #2,0,1,1\n"a,b",0,1,1\n\u00e9,0,1,1\n')
     assert [own.name for own in problem.buffers] == ["# 0", "#1", "add #2", "a,b", "\u00e9"]
