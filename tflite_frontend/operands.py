@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence, Set
 
 from .errors import damaged
 from .graph import Model, Operator, Tensor
+from .operators import traits
 
 _WINDOWED = {
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"),
@@ -31,6 +32,8 @@ def _faults(op: Operator, inputs: Sequence[Tensor], used: Set[int]) -> Iterator[
         yield "has an intermediate that is also an input or an output"
     if "stride_h" in op.options and op.kind not in _WINDOWED:
         yield f"has {op.options_table}, which belong to another kind of operator"
+    if traits(op.kind).is_view and not inputs:
+        yield "has no input"
     if op.kind == "QUANTIZE" and max(len(inputs), len(op.outputs)) > 1:
         yield "has more than one input or output"
     for amounts in inputs[1:] if op.kind in ("PAD", "SLICE") else ():

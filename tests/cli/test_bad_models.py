@@ -22,6 +22,7 @@ from tflite_frontend.graph import DataType, Model, Signature
 
 SOUND = bottleneck(6, 4)
 FLOAT32 = DataType.FLOAT32
+NO_OPTIONS = {"options": {}, "options_table": None}
 FILE = write_model(SOUND)
 
 
@@ -152,6 +153,7 @@ GRAPHS = [
     ("more than one input", one_operator("QUANTIZE", (2, 2), (2, 2))),
     ("one start for each", one_operator("SLICE", (4,), ([0, 0],), ([2, 2],))),
     ("an intermediate that is also", edited("operators", 0, intermediates=(6,))),
+    ("has no input", edited("operators", 1, kind="RESHAPE", inputs=(), **NO_OPTIONS)),
     ("belong to another kind", edited("operators", 1, kind="ADD")),
     ("no plain integers", one_operator("PAD", (2, 2), ([[0, 0]] * 2, FLOAT32))),
     ("no plain integers", one_operator("SLICE", (4, 4), ([0, 0], FLOAT32), ([2, 2],))),
