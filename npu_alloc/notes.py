@@ -14,6 +14,7 @@ from .target.estimates import MAX_STREAM_BYTES
 from .target.lowering.model import CpuOperator, LoweredModel
 
 _NAMES_SHOWN = 3
+_NOTABLE_BYTES = 1024
 
 
 def notes(
@@ -28,6 +29,13 @@ def notes(
         yield (
             f"The arena's tensors take {placement.arena.size:,} B, but TFLite Micro makes it as "
             f"large as the cache, {size:,} B, although those bytes lie in SRAM."
+        )
+    operators = (op for graph in model.subgraphs for op in graph.operators)
+    lifted = [len(options.data) for op in operators for options in op.opaque_options]
+    if target.has_npu and max(lifted, default=0) > _NOTABLE_BYTES:
+        yield (
+            f"Options that are newer than our schema take {sum(lifted):,} B of flash, as all that "
+            "they might refer to must stay at its distance."
         )
     for bank in (region.ranges.bank for region in placement.working):
         if bank.origin and bank.sized_by != bank.origin and bank.size is not None:

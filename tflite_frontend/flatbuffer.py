@@ -90,6 +90,8 @@ class Flatbuffer:
         self.data = data
         self.parts: dict[int, int] = {}
         """The start and end of each table, vtable and list that has been read."""
+        self.lists: set[int] = set()
+        """The starts of the lists among those."""
         self.counts: Counter[str] = Counter()
         """Of the tables of each kind that have been listed."""
         self._vtables: dict[int, _Vtable] = {}
@@ -207,4 +209,5 @@ class Table:
             return 0, 0
         count = self.file.number("I", target)
         self.file.claim(target, 4 + count * item_bytes)
+        self.file.lists.add(target)
         return target + 4, count

@@ -136,6 +136,11 @@ class Operator:
         object.__setattr__(self, "options", MappingProxyType(dict(self.options)))
 
     @property
+    def is_ethos_u(self) -> bool:
+        """Whether it runs a command stream on an Ethos-U."""
+        return self.custom_code == "ethos-u"
+
+    @property
     def label(self) -> str:
         """What users call the operator: its custom code, or else its kind."""
         return self.custom_code or self.kind

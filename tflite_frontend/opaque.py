@@ -2,9 +2,9 @@
 
 Without the type, a number cannot be told from a reference. So no field is changed: the table keeps
 its distance to everything that a field might lead to, and the bytes between are left as zeros. A
-reference can lead to bytes that no known table accounts for, or to the start of a known part that
-is shared, but not into the middle of one, nor to weights. A number that happens to lead to such a
-place costs as many zeros as it counts.
+reference can lead to bytes that no known table accounts for, or to the start of a known list or
+string that is shared, but not into the middle of one, nor to weights or a known table. A number
+that happens to lead to such a place costs zeros, as far as anything that it could refer to.
 """
 
 from __future__ import annotations
@@ -60,7 +60,11 @@ class Extractor:
         target = place + int.from_bytes(data[place : place + 4], "little")
         if place % 4 or target % 4 or target == place or not (end := self._end(target)):
             return
-        yield target, end, target not in self._file.parts
+        if target in self._file.parts:
+            if target in self._file.lists:
+                yield target, end, False
+            return
+        yield target, end, True
         vtable = target - int.from_bytes(data[target : target + 4], "little", signed=True)
         if vtable % 2 == 0 and (end := self._end(vtable)):
             size = int.from_bytes(data[vtable : vtable + 2], "little")

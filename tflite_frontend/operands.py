@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence, Set
 from .errors import damaged
 from .graph import Model, Operator, Tensor
 from .operators import traits
+from .schema import OPERATOR_CODES
 
 _WINDOWED = {
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"),
@@ -30,7 +31,7 @@ def check_operands(model: Model) -> None:
 def _faults(op: Operator, inputs: Sequence[Tensor], used: Set[int]) -> Iterator[str]:
     if not used.isdisjoint(op.intermediates):
         yield "has an intermediate that is also an input or an output"
-    if "stride_h" in op.options and op.kind not in _WINDOWED:
+    if "stride_h" in op.options and op.kind in OPERATOR_CODES and op.kind not in _WINDOWED:
         yield f"has {op.options_table}, which belong to another kind of operator"
     if traits(op.kind).is_view and not inputs:
         yield "has no input"

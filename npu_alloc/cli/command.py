@@ -95,7 +95,7 @@ def _plan(args: argparse.Namespace) -> int:
         files[args.baseline] = gate.refreshed([result.verdict.plan for result in results])
     texts = reports(args, run)
     printed = texts.pop(STANDARD_OUTPUT, None)
-    files |= {path: text.encode() for path, text in texts.items()}
+    files |= {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
     write_files(files, args.output_dir if files else None)
     if printed is None:
         show(text_report(args, run, files, takes_colour(sys.stdout)))

@@ -49,7 +49,7 @@ def solve_file(args: argparse.Namespace) -> bool:
 
         texts[args.html] = solution_page(name, solution)
     printed = texts.pop(STANDARD_OUTPUT, None)
-    write_files({target: text.encode() for target, text in texts.items()})
+    write_files({target: text.encode(errors="backslashreplace") for target, text in texts.items()})
     report = solution_text(name, solution, args.verbose_allocation)
     report += "\n" * bool(texts) + "".join(f"Wrote {printable(target)}\n" for target in texts)
     if printed is not None and args.verbose_allocation:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflite_frontend.errors import damaged
-from tflite_frontend.graph import Model, Operator
+from tflite_frontend.graph import Model
 from tflite_frontend.offline_plan import read_offline_plan
 
 from ..limits import MAX_WORKING_BYTES
@@ -42,15 +42,11 @@ NOTHING = Contents({}, frozenset(), frozenset(), frozenset(), None, None)
 """For a file that has no NPU operator."""
 
 
-def is_ethos_u(op: Operator) -> bool:
-    return op.custom_code == "ethos-u"
-
-
 def read_contents(model: Model) -> Contents | None:
     """None for a model that is not compiled. A plan in such a model is simply replaced."""
     operands: list[list[int]] = []
     for index, graph in enumerate(model.subgraphs):
-        for op in filter(is_ethos_u, graph.operators):
+        for op in (op for op in graph.operators if op.is_ethos_u):
             if len(op.inputs) < _FIRST_DATA_INPUT or None in op.inputs:
                 raise damaged("an ethos-u operator lacks its command stream or scratch tensors")
             operands.append([model.first_tensor_id(index) + i for i in op.present_inputs])

@@ -15,7 +15,7 @@ from ..options import SIZE, Options
 from ..records import Plan
 from ..target.description import Target
 from ..target.lowering.model import cpu_operator
-from .contents import Contents, is_ethos_u
+from .contents import Contents
 from .placement import file_placement
 from .soundness import check_soundness
 
@@ -36,7 +36,7 @@ def inspect(name: str, model: Model, contents: Contents, target: Target, options
         cpu_operator(graph, number, position, _REASON)
         for number, graph in enumerate(model.subgraphs)
         for position, op in enumerate(graph.operators)
-        if not is_ethos_u(op)
+        if not op.is_ethos_u
     )
     total = sum(len(graph.operators) for graph in model.subgraphs)
     sweep = ["A sweep finds no other plans for a compiled model."] * options.sweep

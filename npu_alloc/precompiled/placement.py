@@ -21,7 +21,7 @@ from ..sizes import round_up
 from ..target.description import Target
 from ..target.memory import BUFFER_ALIGNMENT, MemoryType
 from ..target.storage import storage_bytes
-from .contents import Contents, is_ethos_u
+from .contents import Contents
 
 
 def file_placement(model: Model, contents: Contents, target: Target) -> Placement:
@@ -88,7 +88,7 @@ def _pass(graph: Subgraph, number: int, first_id: int, position: int) -> Pass:
         tuple(View.whole(first_id + index, graph.tensors[index].shape) for index in indices)
         for indices in (op.present_inputs, op.outputs)
     )
-    operation = Operation(op.kind, Engine.NPU if is_ethos_u(op) else Engine.CPU, reads, writes)
+    operation = Operation(op.kind, Engine.NPU if op.is_ethos_u else Engine.CPU, reads, writes)
     return Pass(operator_name(graph, number, position), operation, number, (position,))
 
 

@@ -17,7 +17,6 @@ from ..target.cost.jobs import Access, Job, Pattern, broadcast_axes
 from ..target.cost.timeline import Timeline, transfer_busy
 from ..target.description import Target
 from ..target.memory import Area, Layout
-from .contents import is_ethos_u
 
 _KINDS = {
     "conv": "CONV_2D",
@@ -49,7 +48,7 @@ class StreamCost:
 def price_streams(model: Model, target: Target) -> StreamCost:
     pricer = _Pricer(target)
     for graph in model.subgraphs:
-        for op in filter(is_ethos_u, graph.operators):
+        for op in (op for op in graph.operators if op.is_ethos_u):
             pricer.add_stream(graph.tensors[op.present_inputs[0]].data or b"")
     cycles = math.ceil(pricer.timeline.end)
     return StreamCost(cycles, pricer.weight_bytes, pricer.read, pricer.written)

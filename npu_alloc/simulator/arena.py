@@ -26,10 +26,6 @@ _CALLEE_OPTIONS = (
 _WITHOUT_SCRATCH = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST")
 
 
-def is_npu(op: Operator) -> bool:
-    return op.custom_code == "ethos-u"
-
-
 def takes_scratch(op: Operator) -> bool:
     """Whether its kernel may be given bytes that no live tensor holds."""
     return op.kind not in _WITHOUT_SCRATCH
@@ -77,7 +73,8 @@ class Arena:
         self.scratch = {
             (number, index)
             for number, graph in enumerate(model.subgraphs)
-            for op in filter(is_npu, graph.operators)
+            for op in graph.operators
+            if op.is_ethos_u
             for index in op.present_inputs[2:4]
         }
         self.born: dict[Key, int] = {}
@@ -171,7 +168,8 @@ def _fast_bytes(model: Model) -> int:
     sizes = (
         graph.tensors[op.present_inputs[3]].size_bytes
         for graph in model.subgraphs
-        for op in filter(is_npu, graph.operators)
+        for op in graph.operators
+        if op.is_ethos_u
         if len(set(op.present_inputs[2:4])) == 2
     )
     return max(sizes, default=0)

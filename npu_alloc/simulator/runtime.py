@@ -14,7 +14,7 @@ from tflite_frontend.graph import DataType, Model, Operator, Subgraph
 from tflite_frontend.offline_plan import with_offline_plan
 
 from ..errors import VerificationError
-from .arena import Key, is_npu, takes_scratch
+from .arena import Key, takes_scratch
 from .board import Board, Span
 from .memory import Footprint
 from .npu import Npu, StreamFault
@@ -101,7 +101,7 @@ class Simulator:
             if takes_scratch(op):
                 for place in self._arena.free_during((number, position)):
                     self._memory.spoil(place)
-            if is_npu(op):
+            if op.is_ethos_u:
                 self._run_stream((number, position), op)
                 continue
             for index, values in self._run_on_cpu((number, position), op):

@@ -53,6 +53,13 @@ def test_a_pattern_that_the_shell_left_alone_is_expanded(cli, save, model):
     assert "*.lite: cannot read" in cli(model.with_name("*.lite"))[2]
 
 
+def test_a_name_that_is_not_utf_8_is_escaped_in_every_report(cli, model):
+    model.write_bytes(model.read_bytes().replace(b"deep", b"d\xffep"))
+    paths = {flag: model.with_name(f"{flag}.csv") for flag in ("export-problem", "html", "junit")}
+    assert cli(model, *(f"--{flag}={path}" for flag, path in paths.items()))[0] == 0
+    assert r"d\udcffep" in paths["export-problem"].read_text("utf-8")
+
+
 def test_cpu_operators_are_listed_with_their_reasons(cli, model):
     _, out, _ = cli(model, "--ignore-ops", "CONV_2D,ADD", "--show-cpu-operations")
     assert "CONV_2D #2 -> 'out'\n    Reason: --ignore-ops names it" in out

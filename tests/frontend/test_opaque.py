@@ -118,6 +118,8 @@ def test_the_originals_weights_are_not_carried_along():
         for writer in (NewerWriter, WeightsBetween)
     )
     assert len(usual) - len(plain) < len(weights) // 2
+    notes = plan(WeightsBetween(numbers).model(model)).notes
+    assert ["newer than our schema take" in note for note in notes] == [True]
     assert options_in(between, SLOTS[0]) == expected(numbers)
     assert not any(weights[at : at + 16] in between for at in range(0, len(weights), 16))
 
@@ -128,6 +130,21 @@ def test_numbers_that_look_like_references_stay_as_they_are(numbers):
     for _ in range(2):
         data = write_model(read_model(data))
         assert options_in(data, SLOTS[0]) == expected(numbers)
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
+def test_an_unknown_kind_may_use_the_options_of_a_known_one(verified, target):
+    model = network(())
+    (graph,) = model.subgraphs
+    first, _, last = graph.operators
+    new = replace(first, kind="BUILTIN_900", inputs=first.outputs, outputs=last.inputs[:1])
+    data = write_model(replace(model, subgraphs=(replace(graph, operators=(first, new, last)),)))
+    written = read_model(compile_model(plan(data, target)).data).subgraphs[0].operators[1]
+    assert (written.kind, written.options) == (
+        new.kind,
+        read_model(data).subgraphs[0].operators[1].options,
+    )
+    assert written.options["stride_h"] == 1
 
 
 def test_a_known_kind_with_unknown_options_stays_on_the_cpu():
