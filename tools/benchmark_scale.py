@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -65,13 +66,15 @@ def _cells(run: Run, before: Run | None) -> list[str]:
     return [f"{run.seconds:.2f}", time, f"{run.mib:.0f}", memory, f"{run.used:,}", f"{run.bound:,}"]
 
 
-def _generated(folder: Path, shape: str, size: int) -> Path:
-    """By another process, because a child's peak memory starts from its parent's."""
+def _generate_and_measure(folder: Path, shape: str, size: int, flags: Sequence[str]) -> Run | None:
+    """Each in a process of its own. A child's peak memory starts from its parent's, so the parent
+    must never have held a model or a report."""
     path = folder / f"{shape}_{size}.tflite"
     if not path.exists():
         command = [sys.executable, scale_models.__file__, shape, str(size), str(path)]
         subprocess.run(command, check=True)
-    return path
+    with ProcessPoolExecutor(1) as worker:
+        return worker.submit(measure, path, flags).result()
 
 
 def _print_row(*cells: str) -> None:
@@ -95,7 +98,7 @@ def main() -> int:
         for mode, shape in product(arguments.plans, shapes):
             before = None
             for size in (size for size in _SIZES if size <= arguments.up_to):
-                run = measure(_generated(Path(folder), shape, size), [*MODES[mode], *output])
+                run = _generate_and_measure(Path(folder), shape, size, [*MODES[mode], *output])
                 _print_row(shape, mode, f"{size:,}", *(_cells(run, before) if run else ["failed"]))
                 found = misses(size, run, before) if run else ["the command failed"]
                 missed += [f"MISSED  {shape}, {mode}, {size:,} operators: {why}" for why in found]
