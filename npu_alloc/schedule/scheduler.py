@@ -33,6 +33,7 @@ from .traffic import traffic_of
 from .tries import tries_for
 
 _TRIES = 6
+_FAR_FROM_THE_GOAL = 1.05  # Then even the longest program gets a second try.
 _NEAR_THE_GOAL = 1.01  # For the longest programs, not worth a search unless a budget hangs on it.
 
 
@@ -165,12 +166,13 @@ class Scheduler:
         firsts = [size for size in accumulate(self._sram_sizes[:-1]) if 0 < size < goal]
         for usual in (goal, *firsts[-1:]):
             draft, allowances = self._first_draft(goal, usual), dict[Pass, int]()
-            for left in reversed(range(tries_for(self.program, _TRIES))):
+            for number in range(1, _TRIES + 1):
                 placement = self._placer.place(draft.schedule, goal, self._twins_of(draft), True)
                 if placement.sram.size <= goal and not placement.overflow:
                     return placement
                 trials.append((placement, draft))
-                if not left:
+                is_far = placement.sram.size > goal * _FAR_FROM_THE_GOAL
+                if number >= max(tries_for(self.program, _TRIES), 1 + is_far):
                     break
                 for step, allowance in self._tighter(draft, placement, goal):
                     for item in step.passes:
