@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -80,6 +81,10 @@ def print_allocations(data: bytes, arena: int) -> None:
     """Have TFLite Micro allocate a file and write its account to descriptor 2. It may abort."""
     from tflite_micro.python.tflite_micro import runtime
 
+    # The wheel parses the whole file in Python for this count, at each size that is tried.
+    count = getattr(runtime, "count_resource_variables", None)
+    if count and not hasattr(count, "cache_info"):
+        runtime.count_resource_variables = lru_cache(maxsize=1)(count)
     with sandbox.within(_ALLOCATION_SECONDS + len(data) / _BYTES_A_SECOND):
         runtime.Interpreter.from_bytes(data, arena_size=arena).print_allocations()
 
