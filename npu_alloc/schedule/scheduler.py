@@ -171,8 +171,7 @@ class Scheduler:
                 if placement.sram.size <= goal and not placement.overflow:
                     return placement
                 trials.append((placement, draft))
-                is_far = placement.sram.size > goal * _FAR_FROM_THE_GOAL
-                if number >= max(tries_for(self.program, _TRIES), 1 + is_far):
+                if number >= self._tries_deserved(placement, goal):
                     break
                 for step, allowance in self._tighter(draft, placement, goal):
                     for item in step.passes:
@@ -186,6 +185,13 @@ class Scheduler:
             return best
         searched = self._placer.place(draft.schedule, twins=self._twins_of(draft))
         return min(best, searched, key=bulk)
+
+    def _tries_deserved(self, placement: Placement, goal: int) -> int:
+        """A long program gets few, unless a budget or a bank that could be met hangs on them."""
+        size, budget = placement.sram.size, self._demands.options.budget(Area.SRAM.value)
+        if placement.overflow or (budget is not None and goal == self.floor <= budget < size):
+            return _TRIES
+        return max(tries_for(self.program, _TRIES), 1 + (size > goal * _FAR_FROM_THE_GOAL))
 
     def _tighter(
         self, draft: _Draft, placement: Placement, goal: int
