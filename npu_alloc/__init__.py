@@ -62,7 +62,7 @@ _MODULES = {
         ("Constraints", "Feed", "Memory", "Rule", "TensorInfo"), "constraints.statements"
     ),
     "read_constraints": "constraints.toml_file",
-    "Excess": "findings",
+    "Excess": "records.findings",
     "check_baseline": "gate.growth",
     "update_baseline": "gate.growth",
     "check_budgets": "gate.budgets",
@@ -72,18 +72,18 @@ _MODULES = {
     "Solution": "problems.solution",
     "allocate": "problems.solving",
     "write_problem": "problems.writing",
-    "CompiledModel": "records",
-    "Plan": "records",
+    "CompiledModel": "records.plan",
+    "Plan": "records.plan",
     "format_report": "report",
     "json_report": "report.as_json",
     "json_schema": "report.as_json",
-    "SharedPlan": "shared_records",
+    "SharedPlan": "records.shared",
     "plan_shared": "sharing",
     "assert_fits": "testing",
     "load_target": "target.description",
-    "Verification": "records",
-    "verify_model": "verifying",
-    "verify_shared": "verifying",
+    "Verification": "records.plan",
+    "verify_model": "execution.verifying",
+    "verify_shared": "execution.verifying",
 }
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ if TYPE_CHECKING:
     from .compiling import compile_model
     from .constraints.statements import Constraints, Feed, Memory, Rule, TensorInfo
     from .constraints.toml_file import read_constraints
-    from .findings import Excess
+    from .execution.verifying import verify_model, verify_shared
     from .gate.budgets import check_budgets
     from .gate.growth import check_baseline, update_baseline
     from .options import Options
@@ -100,14 +100,14 @@ if TYPE_CHECKING:
     from .problems.solution import Solution
     from .problems.solving import allocate
     from .problems.writing import write_problem
-    from .records import CompiledModel, Plan, Verification
+    from .records.findings import Excess
+    from .records.plan import CompiledModel, Plan, Verification
+    from .records.shared import SharedPlan
     from .report import format_report
     from .report.as_json import json_report, json_schema
-    from .shared_records import SharedPlan
     from .sharing import plan_shared
     from .target.description import load_target
     from .testing import assert_fits
-    from .verifying import verify_model, verify_shared
 else:
 
     def __getattr__(name: str) -> object:

@@ -10,7 +10,8 @@ from .errors import InputError
 from .liveness.demands import Demands
 from .options import SIZE
 from .pipeline import blaming
-from .records import Plan, Region
+from .records.placement import Region
+from .records.plan import Plan
 
 _OTHER_FORMS = "or take the plan from --json and --header"
 

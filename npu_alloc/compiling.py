@@ -21,13 +21,14 @@ from .figures import memory_figures, unsized_tensors
 from .pipeline import Progress, blaming
 from .precompiled.contents import NOTHING, read_contents
 from .precompiled.placement import constant_regions
-from .records import CompiledModel, Placement, Plan, Stored
+from .records.placement import Placement
+from .records.plan import CompiledModel, Plan, Stored
 from .sizes import round_up
 from .target.blocks import MAX_BLOCK_DEPENDENCY
 from .target.description import Target
 from .target.estimates import MAX_STREAM_BYTES
 from .target.memory import BUFFER_ALIGNMENT
-from .target.tflm_arena import arena_of
+from .target.tflm.arena import arena_of
 from .verify.lending import check_lending
 
 

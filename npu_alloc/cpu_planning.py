@@ -15,7 +15,8 @@ from .errors import DoesNotFitError, InputError, located
 from .figures import memory_figures
 from .notes import missing_kernels, notes_on_sizes
 from .options import PERFORMANCE, SIZE, Options
-from .records import Arena, Outcome, Performance, Placement, Plan, Rewrite, Striped
+from .records.placement import Placement
+from .records.plan import Arena, Outcome, Performance, Plan, Rewrite, Striped
 from .schedule.cpu.tradeoff import Candidate, CpuTradeOff, macs_by_subgraph
 from .schedule.placing import with_constants
 from .schedule.room import capacity
@@ -24,8 +25,8 @@ from .target.description import Target
 from .target.estimates import patch_bytes
 from .target.lowering.on_cpu import lower_for_cpu
 from .target.memory import Area
-from .target.tflm_arena import arena_of
-from .target.tflm_builds import ANY, KERNELS
+from .target.tflm.arena import arena_of
+from .target.tflm.builds import ANY, KERNELS
 from .verify import verify
 from .verify.rewrites import check_rewrite
 from .verify.same_rows import check_same_rows

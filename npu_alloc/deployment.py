@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from .backends.ethos_u.container import build_container
 from .compiling import check_has_backend, check_sizes_are_known
-from .findings import Deployment
 from .pipeline import blaming
-from .records import Plan
-from .target.tflm_kernels import missing_kernel, resolver_method
+from .records.findings import Deployment
+from .records.plan import Plan
+from .target.tflm.kernels import missing_kernel, resolver_method
 
 
 def deployment_of(plan: Plan) -> Deployment:

@@ -6,11 +6,12 @@ from tflite_frontend.graph import DataType, Tensor
 from tflite_frontend.program import Program
 
 from .options import Options
-from .records import AreaUse, Outcome, Placement, Region, Use
+from .records.placement import Placement, Region
+from .records.plan import AreaUse, Outcome, Use
 from .schedule.room import capacity
 from .target.description import Target
 from .target.memory import RUNTIME, Area
-from .target.tflm_builds import ArenaSize
+from .target.tflm.builds import ArenaSize
 
 _SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 

@@ -10,7 +10,7 @@ from typing import Any
 from tflite_frontend.graph import Model, Subgraph, Tensor
 from tflite_frontend.passes import Pass, operator_name
 
-from .records import Plan
+from .records.plan import Plan
 from .report.entries import entries, peak_step
 from .report.text import described, shortened
 from .target.storage import storage_bytes

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from tflite_frontend.graph import Model
 
 from .figures import unsized_tensors
-from .records import Placement, Purpose
+from .records.placement import Placement, Purpose
 from .target.description import Target
 from .target.estimates import MAX_STREAM_BYTES
 from .target.lowering.model import CpuOperator, LoweredModel

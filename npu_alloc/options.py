@@ -17,7 +17,7 @@ from .errors import InputError, choose
 from .files import PathLike
 from .sizes import parse_size
 from .target.memory import BUFFER_ALIGNMENT, check_alignment, parse_area
-from .target.tflm_builds import KERNELS, REFERENCE
+from .target.tflm.builds import KERNELS, REFERENCE
 
 SIZE, PERFORMANCE = STRATEGIES = ("Size", "Performance")
 NO_REUSE, DEAD_BYTES, REWRITES, CASCADES, OVERLAPS = LEVELS = range(5)

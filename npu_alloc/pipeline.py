@@ -23,7 +23,8 @@ from .notes import missing_kernels, notes
 from .options import PERFORMANCE, SIZE, Options
 from .precompiled.contents import read_contents
 from .precompiled.inspection import inspect
-from .records import Arena, Outcome, Placement, Plan
+from .records.placement import Placement
+from .records.plan import Arena, Outcome, Plan
 from .schedule.room import capacity
 from .schedule.scheduler import Proposal
 from .schedule.tradeoff import TradeOff
@@ -32,8 +33,8 @@ from .target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
 from .target.description import Target, load_target
 from .target.lowering.model import lower_model
 from .target.memory import Area
-from .target.tflm_arena import arena_of
-from .target.tflm_builds import ANY
+from .target.tflm.arena import arena_of
+from .target.tflm.builds import ANY
 from .verify import verify
 from .verify.rewrites import check_rewrite
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .allocators.watch import INTERRUPT, TIME_LIMIT, current_watch
 from .options import NO_REUSE, Options
-from .records import Placement, Region
+from .records.placement import Placement, Region
 
 
 def search_notes(placement: Placement, options: Options, gets_lanes: bool) -> Iterator[str]:

@@ -14,7 +14,7 @@ from .gate.growth import check_baseline
 from .gate.tolerance import ToleranceLike
 from .options import Options
 from .pipeline import ModelSource, plan
-from .records import Plan
+from .records.plan import Plan
 from .report.explanation import short_explanation
 from .report.text import printable
 from .target.description import Target

@@ -9,7 +9,7 @@ from tflite_frontend.operators import traits
 
 from ..allocators.problem import Interval, union
 from ..constraints.terms import Terms
-from ..records import Placement, Purpose
+from ..records.placement import Placement, Purpose
 from ..sizes import round_up
 from ..target.memory import BUFFER_ALIGNMENT
 

@@ -10,8 +10,8 @@ from ..compiling import check_can_compile, compile_model
 from ..gate.budgets import check_budgets
 from ..options import Options
 from ..pipeline import Progress
-from ..records import CompiledModel, Plan, Verification
-from ..shared_records import SharedPlan
+from ..records.plan import CompiledModel, Plan, Verification
+from ..records.shared import SharedPlan
 from ..target.description import Target
 
 _SECOND_TRIES = 3
@@ -36,7 +36,7 @@ def build_together(
     shared = replace(shared, plans=tuple(model.plan for model in compiled))
     if not args.verify:
         return shared, [(model, None) for model in compiled]
-    from ..verifying import verify_shared
+    from ..execution.verifying import verify_shared
 
     return shared, list(zip(compiled, verify_shared(shared, compiled, progress=tell), strict=True))
 
@@ -71,6 +71,6 @@ def build(
         plan, compiled = other, again
     if not args.verify:
         return compiled, None
-    from ..verifying import verify_model
+    from ..execution.verifying import verify_model
 
     return compiled, verify_model(compiled, progress=tell)

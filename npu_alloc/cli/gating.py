@@ -6,11 +6,11 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..findings import Comparison
 from ..gate.baseline import read_baseline
 from ..gate.growth import OtherSettings, compare
 from ..gate.tolerance import parse_tolerance
-from ..records import Plan
+from ..records.findings import Comparison
+from ..records.plan import Plan
 
 
 class Gate:

@@ -14,18 +14,18 @@ from typing import TYPE_CHECKING
 from tflite_frontend import Model
 
 from ..errors import InputError
-from ..findings import Comparison, Excess, Verdict
 from ..gate.budgets import budget_warnings, check_budgets, over_together
 from ..gate.names import short_names
 from ..options import Options
 from ..pipeline import Progress, load_model, plan_model, target_for
 from ..precompiled.contents import read_contents
-from ..records import CompiledModel, Outcome, Plan, Verification
+from ..records.findings import Comparison, Excess, Verdict
+from ..records.plan import CompiledModel, Outcome, Plan, Verification
 from ..target.description import Target
 from .outputs import Output, model_outputs
 
 if TYPE_CHECKING:
-    from ..shared_records import SharedPlan
+    from ..records.shared import SharedPlan
     from .gating import Gate
 
 

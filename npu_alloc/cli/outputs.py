@@ -10,7 +10,7 @@ from functools import partial
 
 from ..errors import InputError
 from ..files import check_writable
-from ..records import CompiledModel
+from ..records.plan import CompiledModel
 from ..report.c_array import array_name, c_array
 from ..report.vela_csv import per_layer_csv, summary_csv
 from ..target.description import Target

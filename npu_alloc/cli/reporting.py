@@ -11,7 +11,7 @@ import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..records import Plan
+from ..records.plan import Plan
 from ..report import format_report
 from ..report.c_array import identifier
 from ..report.compiled import compiled_json, compiled_summary

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..findings import Explanation, Height
 from ..pipeline import Progress
-from ..records import Plan
+from ..records.findings import Explanation, Height
+from ..records.plan import Plan
 from ..report.entries import peak_step
 from .advice import advise
 from .extent import Extent, next_peak

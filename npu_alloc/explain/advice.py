@@ -10,9 +10,9 @@ from dataclasses import replace
 from itertools import chain
 
 from ..errors import DoesNotFitError, InputError, VerificationError
-from ..findings import Advice
 from ..pipeline import Progress, smallest_plan
-from ..records import Plan
+from ..records.findings import Advice
+from ..records.plan import Plan
 from ..target.description import Target
 from ..target.memory import Area
 from .ideas import Idea, Ideas

@@ -11,9 +11,10 @@ from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 from tflite_frontend.striping import MAX_PASSES
 
-from ..findings import Height
 from ..liveness.demands import Demands
-from ..records import Placement, Plan
+from ..records.findings import Height
+from ..records.placement import Placement
+from ..records.plan import Plan
 from ..report.text import counted, shortened
 from ..schedule.floor import tightest_step
 from ..schedule.runs import Cut, Occupation

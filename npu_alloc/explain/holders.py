@@ -8,8 +8,9 @@ from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 
-from ..findings import Composition, Holder
-from ..records import Placement, Plan, Purpose, Slot
+from ..records.findings import Composition, Holder
+from ..records.placement import Placement, Purpose, Slot
+from ..records.plan import Plan
 from ..report.entries import Entry, largest_first, live_at, shared_bytes
 from ..report.text import counted
 from ..target.memory import Layout

@@ -10,7 +10,8 @@ from tflite_frontend.graph import DataType, Model, Shape
 from tflite_frontend.passes import operator_name
 
 from ..options import MAX_EXTRA_MACS, OVERLAPS, Options
-from ..records import Placement, Plan
+from ..records.placement import Placement
+from ..records.plan import Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import dimensions, shortened
 from ..sizes import round_up

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tflite_frontend.bands import row_operator
 from tflite_frontend.operations import Engine
 
-from ..records import Plan
+from ..records.plan import Plan
 from ..target.memory import Area
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..errors import InputError, nearest
 from ..files import PathLike, read_text
-from ..records import Plan
+from ..records.plan import Plan
 from ..report.as_json import FORMAT, gated_report
 from .edited_json import parsed
 from .names import endings, stored_names

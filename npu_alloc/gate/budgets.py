@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..findings import Excess
-from ..records import Plan
+from ..records.findings import Excess
+from ..records.plan import Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import amount
 from ..shortfalls import unplaced
 from ..target.memory import RUNTIME, Area
 
 if TYPE_CHECKING:
-    from ..shared_records import SharedPlan
+    from ..records.shared import SharedPlan
 
 _LAYERS_SHOWN = 3
 

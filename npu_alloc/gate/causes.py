@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..findings import SMALLEST_SRAM
 from ..layers import Layer
-from ..records import Plan
+from ..records.findings import SMALLEST_SRAM
+from ..records.plan import Plan
 from ..report.text import counted
 from ..target.memory import Area
 from .matching import Pair

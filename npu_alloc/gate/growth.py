@@ -10,9 +10,9 @@ from warnings import warn
 
 from ..errors import InputError
 from ..files import PathLike, check_writable, write_files
-from ..findings import CPU_OPERATORS, SMALLEST_SRAM, Change, Comparison, Excess
 from ..layers import layers_of
-from ..records import Plan
+from ..records.findings import CPU_OPERATORS, SMALLEST_SRAM, Change, Comparison, Excess
+from ..records.plan import Plan
 from ..report.as_json import gated_report
 from ..report.text import amount
 from ..target.memory import Area

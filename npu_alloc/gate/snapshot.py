@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..errors import InputError
-from ..findings import Height
 from ..layers import Layer
+from ..records.findings import Height
 from ..sizes import parse_size
 from ..target.memory import Area, parse_area
 

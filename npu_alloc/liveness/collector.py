@@ -5,7 +5,7 @@ from __future__ import annotations
 from tflite_frontend.passes import Pass
 
 from ..allocators.problem import Buffer, Overlap, Problem, Tie
-from ..records import LiveRanges, Purpose, Slot
+from ..records.placement import LiveRanges, Purpose, Slot
 from ..target.memory import Bank
 
 

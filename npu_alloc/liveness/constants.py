@@ -8,7 +8,8 @@ from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import Engine, Operation
 
 from ..allocators.problem import Buffer, Interval
-from ..records import LiveRanges, Performance, Purpose, Schedule, Slot
+from ..records.placement import LiveRanges, Purpose, Schedule, Slot
+from ..records.plan import Performance
 from ..sizes import round_up
 from ..target import estimates
 from ..target.description import Target

@@ -12,7 +12,7 @@ from tflite_frontend.passes import Pass
 
 from ..allocators.pool import Space, part_of
 from ..allocators.problem import Buffer, Interval, Overlap, Tie
-from ..records import LiveRanges, Purpose, Schedule, Slot
+from ..records.placement import LiveRanges, Purpose, Schedule, Slot
 from ..target.description import Target
 from ..target.memory import BUFFER_ALIGNMENT, Bank
 from ..target.storage import storage_bytes

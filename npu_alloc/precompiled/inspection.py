@@ -12,7 +12,7 @@ from ..errors import VerificationError
 from ..figures import memory_figures, outcome
 from ..notes import missing_kernels, notes_on_sizes
 from ..options import SIZE, Options
-from ..records import Plan
+from ..records.plan import Plan
 from ..target.description import Target
 from ..target.lowering.model import cpu_operator
 from .contents import Contents

@@ -15,7 +15,8 @@ from ..allocators.greedy import allocate_greedy
 from ..allocators.problem import Buffer, Effort, Interval
 from ..liveness.collector import Collector
 from ..liveness.lifetimes import Lifetimes
-from ..records import Placement, Purpose, Region, Schedule, Slot, Stored
+from ..records.placement import Placement, Purpose, Region, Schedule, Slot
+from ..records.plan import Stored
 from ..schedule.placing import placed
 from ..sizes import round_up
 from ..target.description import Target

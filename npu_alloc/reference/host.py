@@ -12,10 +12,10 @@ from tflite_frontend.patching import patch_model
 from tflite_frontend.simplify import find_unflagged_state
 
 from ..errors import InputError, VerificationError
-from ..records import CompiledModel, Plan, Verification
+from ..records.plan import CompiledModel, Plan, Verification
 from ..sandbox import CallFailed
-from ..target.tflm_arena import arena_of
-from ..target.tflm_builds import REFERENCE
+from ..target.tflm.arena import arena_of
+from ..target.tflm.builds import REFERENCE
 from .interpreters import TFLITE_MICRO
 from .measuring import measure_arena
 from .original import random_inputs

@@ -7,7 +7,7 @@ import re
 
 from .. import sandbox
 from ..sizes import round_up
-from ..target.tflm_builds import Measured
+from ..target.tflm.builds import Measured
 from .interpreters import print_allocations
 
 _STEP = 16

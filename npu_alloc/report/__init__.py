@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ..records import Plan
+from ..records.plan import Plan
 from .allocation import allocation_tables
 from .configuration import configuration
 from .memory_map import memory_maps
@@ -15,7 +15,7 @@ from .schedule import cpu_operator_list, schedule_table
 from .summary import summary
 
 if TYPE_CHECKING:
-    from ..shared_records import SharedPlan
+    from ..records.shared import SharedPlan
 
 
 def format_report(

@@ -10,7 +10,8 @@ from itertools import pairwise
 import numpy as np
 
 from ..allocators.problem import Buffer, Interval
-from ..records import Plan, Region
+from ..records.placement import Region
+from ..records.plan import Plan
 from .entries import Entry, entries
 from .text import printable
 

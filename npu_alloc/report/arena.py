@@ -8,8 +8,8 @@ from typing import Any
 
 from tflite_frontend.offline_plan import read_offline_plan
 
-from ..records import Arena, Outcome, Plan
-from ..target.tflm_builds import ANY, DSP, HELIUM, REFERENCE, ArenaSize
+from ..records.plan import Arena, Outcome, Plan
+from ..target.tflm.builds import ANY, DSP, HELIUM, REFERENCE, ArenaSize
 from .text import counted, table, wrapped
 
 KERNEL_NAMES = {

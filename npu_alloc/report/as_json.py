@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from ..constraints.statements import Constraints
-from ..findings import Verdict
 from ..layers import Layer, layers_of
-from ..records import Plan, Region
-from ..shared_records import SharedPlan
+from ..records.findings import Verdict
+from ..records.placement import Region
+from ..records.plan import Plan
+from ..records.shared import SharedPlan
 from ..version import VERSION
 from .arena import arena_json
 from .board import board_json

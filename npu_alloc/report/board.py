@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..records import Plan
+from ..records.plan import Plan
 from ..target.memory import Area, Bank
 from .text import shortened, wrapped
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import PurePath
 
-from ..records import CompiledModel
+from ..records.plan import CompiledModel
 from ..version import VERSION
 
 _PER_LINE = 16

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tflite_frontend.offline_plan import read_offline_plan
 
-from ..findings import Deployment
-from ..records import Plan
-from ..shared_records import SharedPlan
+from ..records.findings import Deployment
+from ..records.plan import Plan
+from ..records.shared import SharedPlan
 from ..target.memory import BUFFER_ALIGNMENT, Bank, Layout
 from ..target.storage import storage_bytes
 from ..version import VERSION

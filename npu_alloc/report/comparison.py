@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..records import Plan
+from ..records.plan import Plan
 from ..target.memory import Area
 from .text import printable, table
 

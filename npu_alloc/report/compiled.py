@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..records import CompiledModel, Verification
+from ..records.plan import CompiledModel, Verification
 from .text import counted, printable, wrapped
 
 

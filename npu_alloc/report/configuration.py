@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from ..records import Plan
+from ..records.plan import Plan
 from .text import printable
 
 

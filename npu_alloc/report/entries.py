@@ -12,7 +12,8 @@ from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 
 from ..allocators.problem import Buffer, Interval, union
-from ..records import Placement, Plan, Purpose, Region, Slot
+from ..records.placement import Placement, Purpose, Region, Slot
+from ..records.plan import Plan
 from ..target.storage import storage_bytes
 from .text import counted, described
 

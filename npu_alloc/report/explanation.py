@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..findings import Advice, Composition, Explanation
-from ..records import Plan
+from ..records.findings import Advice, Composition, Explanation
+from ..records.plan import Plan
 from ..target.memory import Area
 from .memory_map import memory_maps
 from .text import counted, shortened, table, wrapped

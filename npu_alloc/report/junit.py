@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ..findings import Verdict
+from ..records.findings import Verdict
 from .explanation import short_explanation
 from .text import printable
 from .verdicts import COLUMNS, Row, rows_of

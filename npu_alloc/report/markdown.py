@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..findings import Verdict
-from ..shared_records import SharedPlan
+from ..records.findings import Verdict
+from ..records.shared import SharedPlan
 from .explanation import short_explanation
 from .shared import shared_summary
 from .text import counted, printable

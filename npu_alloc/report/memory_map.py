@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle, pairwise
 from string import ascii_lowercase, ascii_uppercase
 
-from ..records import Placement, Plan, Purpose, Region
+from ..records.placement import Placement, Purpose, Region
+from ..records.plan import Plan
 from .entries import Entry, entries, largest_first, peak_step, time_axis
 from .text import counted, shortened, table
 

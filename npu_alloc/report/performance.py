@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from ..records import Flow, PassCost, Performance, Plan, Purpose
+from ..records.placement import Purpose
+from ..records.plan import Flow, PassCost, Performance, Plan
 from ..target.cost.jobs import Pattern
 from ..target.memory import Area
 from .text import dimensions, shortened, table

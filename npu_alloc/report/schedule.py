@@ -9,7 +9,7 @@ from tflite_frontend.cascades import CascadedPass
 from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 
-from ..records import Plan
+from ..records.plan import Plan
 from .entries import own_sram, peak_step, storage
 from .text import counted, dimensions, printable, table
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from ..shared_records import Link, SharedPlan, SharedUse
+from ..records.shared import Link, SharedPlan, SharedUse
 from ..target.memory import Area
 from .board import bank_json
 from .text import printable, shortened, table

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..options import OVERLAPS
-from ..records import Plan, Region, Use
+from ..records.placement import Region
+from ..records.plan import Plan, Use
 from ..target.memory import RUNTIME, Area
 from .arena import KERNEL_NAMES, arena_in_short, arena_table, rewrite_lines
 from .board import board_lines

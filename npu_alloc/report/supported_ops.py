@@ -7,7 +7,7 @@ from tflite_frontend.operators import traits
 from tflite_frontend.schema import OPERATOR_CODES
 
 from ..target.lowering.rules import RULES
-from ..target.tflm_kernels import resolver_method
+from ..target.tflm.kernels import resolver_method
 from ..version import VERSION
 
 _INTRODUCTION = f"""# Operators in npu-alloc {VERSION}

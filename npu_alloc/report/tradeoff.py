@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..records import Outcome, Plan
+from ..records.plan import Outcome, Plan
 from ..target.memory import Area
 from .arena import extra_share
 from .text import table

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from tflite_frontend.passes import Pass
 
-from ..records import CompiledModel, Plan
+from ..records.plan import CompiledModel, Plan
 from ..target.memory import Area
 from .text import printable
 

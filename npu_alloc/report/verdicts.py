@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..findings import CPU_OPERATORS, SMALLEST_SRAM, Excess, Verdict
+from ..records.findings import CPU_OPERATORS, SMALLEST_SRAM, Excess, Verdict
 from .text import table
 
 COLUMNS = ("Baseline", "Now", "Change", "Budget", "Result")

@@ -7,7 +7,7 @@ from itertools import chain
 
 from ..allocators.problem import Interval
 from ..occupancy import Occupancy, gaps
-from ..records import Region
+from ..records.placement import Region
 
 _MOST_HOPS = 64  # From the bottom. Of the gaps beyond, only the one above all buffers is seen.
 

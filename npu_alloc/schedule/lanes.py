@@ -12,7 +12,7 @@ from dataclasses import replace
 from ..allocators.hill_climb import allocate_hill_climb
 from ..allocators.pool import Space, part_of
 from ..allocators.problem import Effort, Interval, Offsets, union
-from ..records import LiveRanges, Placement, Region
+from ..records.placement import LiveRanges, Placement, Region
 from .placing import Placer, placement_of
 
 

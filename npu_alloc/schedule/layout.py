@@ -9,7 +9,7 @@ from fractions import Fraction
 from tflite_frontend.operations import frame_of
 
 from ..liveness.demands import Demands
-from ..records import Placement, Region
+from ..records.placement import Placement, Region
 from ..sizes import round_up
 from ..target.memory import BRICK_CHANNELS, Layout
 from ..target.storage import storage_bytes

@@ -12,7 +12,8 @@ from tflite_frontend.operations import Engine, Slide, View
 from tflite_frontend.passes import Pass
 from tflite_frontend.rows import stripe_slide
 
-from ..records import Flow, PassCost, Performance, Purpose, Schedule
+from ..records.placement import Purpose, Schedule
+from ..records.plan import Flow, PassCost, Performance
 from ..target import estimates
 from ..target.cost.cycles import Busy, kernel_busy
 from ..target.cost.jobs import Job, Pattern

@@ -18,7 +18,8 @@ from ..allocators.spilling import spread
 from ..liveness.constants import constant_ranges
 from ..liveness.demands import Demands
 from ..liveness.working import Working, overlap_of, space_of
-from ..records import LiveRanges, Performance, Placement, Region, Schedule
+from ..records.placement import LiveRanges, Placement, Region, Schedule
+from ..records.plan import Performance
 from ..target.description import Target
 from ..target.memory import Area
 from .room import aim_for, shares_of

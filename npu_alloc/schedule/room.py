@@ -11,7 +11,7 @@ from ..errors import DoesNotFitError
 from ..liveness.demands import Demands
 from ..liveness.working import space_of
 from ..options import Options
-from ..records import Placement
+from ..records.placement import Placement
 from ..shortfalls import unplaced
 from ..sizes import least
 from ..target.description import Target

@@ -15,7 +15,8 @@ from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
 
 from ..liveness.demands import Demands
-from ..records import LiveRanges, Performance, Placement, Schedule, Staging
+from ..records.placement import LiveRanges, Placement, Schedule, Staging
+from ..records.plan import Performance
 from ..target.cost.cycles import WEIGHT_CHARGE, transfer_cycles
 from ..target.cost.passes import CostModel, Home, Prices
 from ..target.memory import Area, Layout

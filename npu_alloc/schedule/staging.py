@@ -14,7 +14,7 @@ from tflite_frontend.cascades import CascadedPass
 from tflite_frontend.passes import Pass
 
 from ..allocators.problem import Interval
-from ..records import Placement, Staging
+from ..records.placement import Placement, Staging
 from ..target.cost.passes import Prices
 from .gaps import Gaps
 from .placing import Placer

@@ -16,7 +16,7 @@ from ..constraints.terms import Terms
 from ..errors import InputError
 from ..liveness.demands import Demands
 from ..options import PERFORMANCE, SIZE, Options
-from ..records import Lanes
+from ..records.plan import Lanes
 from ..sizes import round_up
 from ..target.cost.passes import CostModel
 from ..target.description import Target

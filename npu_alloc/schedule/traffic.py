@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from tflite_frontend.operations import Engine
 from tflite_frontend.passes import Pass
 
-from ..records import LiveRanges, Schedule
+from ..records.placement import LiveRanges, Schedule
 from ..target.cost.passes import Prices
 
 

@@ -23,8 +23,8 @@ from ..options import SIZE, Options
 from ..pipeline import ModelSource, Progress, blaming, load_model, plan_on_terms, target_for
 from ..precompiled.contents import read_contents
 from ..precompiled.inspection import COMPILED_ALREADY
-from ..records import Plan
-from ..shared_records import Link, SharedPlan, runtime_bytes
+from ..records.plan import Plan
+from ..records.shared import Link, SharedPlan, runtime_bytes
 from ..target.description import Target
 from ..target.memory import Area
 from ..verify.sharing import check_sharing

@@ -16,8 +16,8 @@ from ..allocators.intervals import lowest_free
 from ..constraints.statements import Rule
 from ..constraints.terms import Claim, Terms, contradiction
 from ..liveness.demands import Demands, merged
-from ..records import Plan
-from ..shared_records import Kept, Link
+from ..records.plan import Plan
+from ..records.shared import Kept, Link
 from ..target.memory import Reserved
 
 _FLAG = "--shared-arena"

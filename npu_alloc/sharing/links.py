@@ -12,9 +12,9 @@ from ..constraints.selection import Catalogue
 from ..constraints.statements import INPUT, OUTPUT, Feed
 from ..constraints.terms import contradiction
 from ..errors import InputError, choose, located
-from ..records import Plan
+from ..records.plan import Plan
+from ..records.shared import Link
 from ..report.text import described
-from ..shared_records import Link
 
 
 def links_of(feeds: Sequence[Feed], catalogues: Sequence[Catalogue]) -> tuple[Link, ...]:

@@ -7,7 +7,7 @@ A failed check raises `VerificationError`, which names the check and gives the e
 from tflite_frontend.program import Program
 
 from ..constraints.terms import Terms
-from ..records import Placement
+from ..records.placement import Placement
 from ..target.description import Target
 from .offsets import check_offsets, check_region
 from .replay import replay

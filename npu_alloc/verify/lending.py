@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from tflite_frontend.graph import Model
 
 from ..errors import VerificationError
-from ..records import Plan
+from ..records.plan import Plan
 from ..simulator.arena import Arena, Layout, takes_scratch
 
 

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 from ..allocators.problem import Buffer, Offsets, Problem
 from ..errors import VerificationError
-from ..records import Region
+from ..records.placement import Region
 from ..target.description import Target
 
 

@@ -12,7 +12,7 @@ from tflite_frontend.operations import Engine, Operation, View
 from tflite_frontend.passes import Pass
 
 from ..errors import VerificationError
-from ..records import Placement
+from ..records.placement import Placement
 from ..target.memory import Layout
 from .shadow import UNWRITTEN, Access, Shadow
 

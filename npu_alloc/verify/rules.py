@@ -14,7 +14,7 @@ from tflite_frontend.program import Program
 from ..constraints.statements import Rule, listed
 from ..constraints.terms import Claim, Terms
 from ..errors import VerificationError
-from ..records import Placement, Purpose, Region
+from ..records.placement import Placement, Purpose, Region
 from ..target.memory import Area, Layout
 from .storage import Home, homes, sent_to
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tflite_frontend.operations import View
 
 from ..errors import VerificationError
-from ..records import Placement
+from ..records.placement import Placement
 from ..target.memory import Layout
 from .storage import Home, homes
 

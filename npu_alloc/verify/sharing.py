@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..errors import VerificationError
-from ..records import Plan
-from ..shared_records import SharedPlan
+from ..records.plan import Plan
+from ..records.shared import SharedPlan
 
 _Place = tuple[str, int]
 

@@ -14,7 +14,7 @@ from tflite_frontend.operations import Engine
 from ..allocators.problem import Buffer
 from ..constraints.terms import Claim
 from ..errors import VerificationError
-from ..records import Placement, Slot
+from ..records.placement import Placement, Slot
 from ..target.memory import Bank, Layout
 
 

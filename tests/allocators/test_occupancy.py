@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from npu_alloc.occupancy import Occupancy, gaps, lowest_clear
-from npu_alloc.target.tflm_planner import UNPLANNED, Request, place
+from npu_alloc.target.tflm.planner import UNPLANNED, Request, place
 
 _BYTES = 48
 

@@ -19,7 +19,7 @@ from npu_alloc import (
     verify_model,
     verify_shared,
 )
-from npu_alloc.target.tflm_arena import arena_of
+from npu_alloc.target.tflm.arena import arena_of
 from tests.support.cpu import PLAIN, funnel, funnel_model, kinds, on_cpu, proved, written
 from tests.support.models import planned, sram, stateful
 from tflite_frontend import write_model

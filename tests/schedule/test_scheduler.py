@@ -9,7 +9,7 @@ from npu_alloc.allocators.bounds import lower_bound
 from npu_alloc.constraints.terms import Terms
 from npu_alloc.liveness.demands import Demands
 from npu_alloc.liveness.working import Working
-from npu_alloc.records import Purpose, Schedule
+from npu_alloc.records.placement import Purpose, Schedule
 from npu_alloc.schedule.floor import least_peak
 from npu_alloc.schedule.runs import Cut, Occupation
 from npu_alloc.target.cost import passes

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from npu_alloc import compile_model, load_target, plan, verify_model
 from npu_alloc.precompiled.pricing import price_streams
-from npu_alloc.records import Purpose, Staging
+from npu_alloc.records.placement import Purpose, Staging
 from npu_alloc.schedule.performance import measure
 from npu_alloc.simulator import hazards
 from npu_alloc.target.cost.passes import CostModel

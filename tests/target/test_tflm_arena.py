@@ -8,11 +8,11 @@ import pytest
 
 from npu_alloc import sandbox
 from npu_alloc.reference.measuring import head_and_tail, measure_arena
-from npu_alloc.target.tflm_arena import arena_of, runtime_offsets
-from npu_alloc.target.tflm_builds import ANY, DSP, HELIUM, KERNELS, REFERENCE
-from npu_alloc.target.tflm_kernels import missing_kernel
-from npu_alloc.target.tflm_records import is_known, operator_bytes, tensor_bytes
-from npu_alloc.target.tflm_scratch import scratch_buffers
+from npu_alloc.target.tflm.arena import arena_of, runtime_offsets
+from npu_alloc.target.tflm.builds import ANY, DSP, HELIUM, KERNELS, REFERENCE
+from npu_alloc.target.tflm.kernels import missing_kernel
+from npu_alloc.target.tflm.records import is_known, operator_bytes, tensor_bytes
+from npu_alloc.target.tflm.scratch import scratch_buffers
 from tests.support.kernels import (
     FLOAT32,
     INT8,

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from npu_alloc.target.tflm_kernels import missing_kernel
+from npu_alloc.target.tflm.kernels import missing_kernel
 from tests.support.kernels import (
     BOOL,
     FLOAT32,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tflite_frontend.operations import Frame, View, frame_of
 from tflite_frontend.passes import Pass
 
-from ...records import Placement, Purpose, Slot
+from ...records.placement import Placement, Purpose, Slot
 from ...sizes import round_up
 from ...target.memory import BRICK_CHANNELS, Layout, MemoryType
 from .commands import ARENA, CACHE, CONSTANTS, FeatureMap, Span

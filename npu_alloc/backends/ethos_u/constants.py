@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ...records import Purpose, Stored
+from ...records.placement import Purpose
+from ...records.plan import Stored
 from ...target.memory import BUFFER_ALIGNMENT
 from .commands import CONSTANTS, Span
 

@@ -13,7 +13,7 @@ from tflite_frontend.operations import Engine
 from tflite_frontend.operators import renumbered
 from tflite_frontend.passes import Pass
 
-from ...records import Plan
+from ...records.plan import Plan
 from ...target.memory import BUFFER_ALIGNMENT
 from ...version import VERSION
 from ..subgraph import SubgraphWriter

@@ -10,7 +10,8 @@ from tflite_frontend.operations import Frame, Operation, View
 from tflite_frontend.passes import Pass
 from tflite_frontend.rows import input_rows, stripe_slide
 
-from ...records import Origin, Plan, Purpose
+from ...records.placement import Purpose
+from ...records.plan import Origin, Plan
 from ...sizes import round_up
 from ...target.blocks import BANK_BYTES, TABLE_BANKS, Work
 from ...target.lowering.arithmetic import Arithmetic

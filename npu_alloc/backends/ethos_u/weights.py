@@ -12,7 +12,7 @@ from tflite_frontend.graph import Tensor
 from tflite_frontend.operations import Operation
 
 from ... import vela_adapter
-from ...records import Purpose
+from ...records.placement import Purpose
 from ...target.accelerators import Accelerator
 from ...target.blocks import Work
 from ...target.memory import BRICK_CHANNELS

@@ -15,7 +15,7 @@ from tflite_frontend.offline_plan import with_offline_plan
 from tflite_frontend.operators import renumbered
 
 from ...constraints.terms import Terms
-from ...records import Placement
+from ...records.placement import Placement
 from ..subgraph import SubgraphWriter
 
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from ...findings import Verdict
 from ...problems.solution import Solution
-from ...records import Outcome
+from ...records.findings import Verdict
+from ...records.plan import Outcome
 from .drawing import drawing_data
 from .markup import Html, tag
 from .sections import body_of

@@ -7,7 +7,8 @@ from itertools import accumulate, product
 from typing import Any
 
 from ...allocators.problem import Buffer, Offsets, Problem
-from ...records import Outcome, Plan, Purpose, Region
+from ...records.placement import Purpose, Region
+from ...records.plan import Outcome, Plan
 from ...target.memory import RUNTIME, Area
 from ..entries import Entry, entries, own_sram, peak_step, storage, time_axis
 from ..text import printable

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...findings import Comparison, Explanation, Verdict
 from ...layers import Layer
-from ...records import Outcome, Plan
+from ...records.findings import Comparison, Explanation, Verdict
+from ...records.plan import Outcome, Plan
 from ..arena import arena_remarks, arena_rows, extra_share, rewrite_lines
 from ..explanation import advice_heading, headline, in_vain, next_peaks, parts_of, result_of
 from ..summary import setting

@@ -16,11 +16,11 @@ from ...allocators.bounds import least_top
 from ...allocators.problem import Buffer, Interval, Problem
 from ...liveness.demands import Demands
 from ...liveness.working import Working
-from ...records import LiveRanges, Placement, Schedule
+from ...records.placement import LiveRanges, Placement, Schedule
 from ...sizes import round_up
 from ...target.description import Target
 from ...target.memory import BUFFER_ALIGNMENT
-from ...target.tflm_scratch import scratch_buffers
+from ...target.tflm.scratch import scratch_buffers
 from ..placing import placed
 from ..solving import Solver
 

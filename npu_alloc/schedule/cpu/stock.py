@@ -11,11 +11,11 @@ from tflite_frontend.simplify import find_unflagged_state
 from ...constraints.terms import Terms
 from ...liveness.demands import Demands
 from ...options import NO_REUSE, Options
-from ...records import Placement
+from ...records.placement import Placement
 from ...target.description import Target
 from ...target.lowering.on_cpu import lower_for_cpu
 from ...target.memory import BUFFER_ALIGNMENT
-from ...target.tflm_arena import runtime_offsets
+from ...target.tflm.arena import runtime_offsets
 from ..placing import placed
 from .placing import unplaced
 

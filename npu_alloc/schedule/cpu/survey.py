@@ -14,8 +14,8 @@ from tflite_frontend.passes import Pass
 
 from ...allocators.bounds import live_bytes
 from ...liveness.demands import Demands
-from ...target.tflm_kernels import missing_kernel
-from ...target.tflm_records import operator_bytes, tensor_bytes
+from ...target.tflm.kernels import missing_kernel
+from ...target.tflm.records import operator_bytes, tensor_bytes
 from .placing import Unplaced
 
 LONGEST_SPAN = 16

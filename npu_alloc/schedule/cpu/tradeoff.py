@@ -22,12 +22,12 @@ from ...constraints.terms import Terms
 from ...errors import InputError
 from ...liveness.demands import Demands
 from ...options import Options
-from ...records import Placement
+from ...records.placement import Placement
 from ...sizes import round_up
 from ...target.description import Target
 from ...target.memory import BUFFER_ALIGNMENT
-from ...target.tflm_arena import arena_of
-from ...target.tflm_builds import KERNELS, ArenaSize
+from ...target.tflm.arena import arena_of
+from ...target.tflm.builds import KERNELS, ArenaSize
 from ..ordering import reordered
 from ..solving import Solver
 from ..tries import tries_for

@@ -21,7 +21,7 @@ from tflite_frontend.simplify import (
     readers_of,
 )
 
-from ..tflm_kernels import missing_kernel
+from ..tflm.kernels import missing_kernel
 from .activations import fuse
 from .arithmetic import Unsupported, require
 from .context import Context

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from tflite_frontend.graph import Operator
 from tflite_frontend.passes import operator_name
 
-from .errors import VerificationError
-from .pipeline import Progress
-from .records import CompiledModel
-from .reference.bounds import bound
-from .simulator import Observer
+from ..errors import VerificationError
+from ..pipeline import Progress
+from ..records.plan import CompiledModel
+from ..reference.bounds import bound
+from ..simulator import Observer
 
 Array = NDArray[Any]
 _KERNELS_BETWEEN_REPORTS = 100

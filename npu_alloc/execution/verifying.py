@@ -15,18 +15,18 @@ from numpy.typing import NDArray
 from tflite_frontend import read_model
 from tflite_frontend.graph import Model
 
+from ..errors import InputError, VerificationError, located
+from ..pipeline import Progress
+from ..records.plan import CompiledModel, Verification
+from ..records.shared import Link, SharedPlan
+from ..reference.fitness import check_ends, check_shapes
+from ..reference.host import compare_on_host
+from ..reference.interpreters import TFLITE_MICRO, Arrays, Interpreter
+from ..reference.original import Expected, installed_interpreters, run_original
+from ..sandbox import CallFailed
+from ..simulator import Board, Simulator, Span
+from ..target.tflm.kernels import missing_kernel
 from .comparing import Comparer
-from .errors import InputError, VerificationError, located
-from .pipeline import Progress
-from .records import CompiledModel, Verification
-from .reference.fitness import check_ends, check_shapes
-from .reference.host import compare_on_host
-from .reference.interpreters import TFLITE_MICRO, Arrays, Interpreter
-from .reference.original import Expected, installed_interpreters, run_original
-from .sandbox import CallFailed
-from .shared_records import Link, SharedPlan
-from .simulator import Board, Simulator, Span
-from .target.tflm_kernels import missing_kernel
 
 DEFAULT_RUNS = 3
 

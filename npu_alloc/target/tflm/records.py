@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from tflite_frontend.graph import DataType, Operator, Tensor
 
-from ..sizes import round_up
-from .memory import BUFFER_ALIGNMENT
-from .tflm_builds import ANY, DSP, HELIUM, REFERENCE
-from .tflm_operands import custom_option, extent, operand, scale_count
+from ...sizes import round_up
+from ..memory import BUFFER_ALIGNMENT
+from .builds import ANY, DSP, HELIUM, REFERENCE
+from .operands import custom_option, extent, operand, scale_count
 
 
 class Layout(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from .target.memory import Area
+from ..target.memory import Area
 
 if TYPE_CHECKING:
-    from .layers import Layer
-    from .records import Plan
+    from ..layers import Layer
+    from .plan import Plan
 
 CPU_OPERATORS = "CPU operators"
 SMALLEST_SRAM = "Smallest Sram"

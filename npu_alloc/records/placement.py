@@ -1,4 +1,4 @@
-"""A schedule, and where its buffers lie. Plain records, which `records` passes on."""
+"""A schedule, and where its buffers lie."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from tflite_frontend.cascades import CascadedPass
 from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
 
-from .allocators.problem import Offsets, Problem
-from .target.memory import Area, Bank, Layout, MemoryType
+from ..allocators.problem import Offsets, Problem
+from ..target.memory import Area, Bank, Layout, MemoryType
 
 
 @dataclass(frozen=True, slots=True)

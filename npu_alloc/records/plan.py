@@ -1,4 +1,4 @@
-"""A plan and its parts. Plain records: the planner fills them, the verifier and reports read."""
+"""A plan with its figures, and the model that is compiled from it."""
 
 from __future__ import annotations
 
@@ -10,22 +10,16 @@ from tflite_frontend.graph import Model
 from tflite_frontend.operations import Frame
 from tflite_frontend.passes import Pass
 
-from .allocators.problem import Problem
-from .constraints.terms import Terms
-from .options import Options
-from .placement_records import LiveRanges as LiveRanges
-from .placement_records import Placement as Placement
-from .placement_records import Purpose as Purpose
-from .placement_records import Region as Region
-from .placement_records import Schedule as Schedule
-from .placement_records import Slot as Slot
-from .placement_records import Staging as Staging
-from .target.blocks import Work
-from .target.cost.jobs import Pattern
-from .target.description import Target
-from .target.lowering.model import CpuOperator
-from .target.memory import Area
-from .target.tflm_builds import ArenaSize, Measured
+from ..allocators.problem import Problem
+from ..constraints.terms import Terms
+from ..options import Options
+from ..target.blocks import Work
+from ..target.cost.jobs import Pattern
+from ..target.description import Target
+from ..target.lowering.model import CpuOperator
+from ..target.memory import Area
+from ..target.tflm.builds import ArenaSize, Measured
+from .placement import Placement, Purpose
 
 
 @dataclass(frozen=True, slots=True)

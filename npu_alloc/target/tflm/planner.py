@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tflite_frontend.graph import Model
 from tflite_frontend.operators import callees
 
-from ..occupancy import Occupancy, lowest_clear
+from ...occupancy import Occupancy, lowest_clear
 
 UNPLANNED = -1
 _NEVER = -1  # The runtime treats this as a step like any other, before the first.

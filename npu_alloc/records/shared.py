@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .records import Plan
-from .target.memory import RUNTIME, Area, Bank
+from ..target.memory import RUNTIME, Area, Bank
+from .plan import Plan
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,10 +12,10 @@ from itertools import zip_longest
 
 from tflite_frontend.graph import DataType, Operator, Tensor
 
-from ..sizes import round_up
-from .tflm_builds import ANY, DSP, HELIUM, REFERENCE
-from .tflm_operands import custom_option, extent, operand, scale_count
-from .tflm_records import LAYOUTS
+from ...sizes import round_up
+from .builds import ANY, DSP, HELIUM, REFERENCE
+from .operands import custom_option, extent, operand, scale_count
+from .records import LAYOUTS
 
 _INT4, _INT8, _INT16 = DataType.INT4, DataType.INT8, DataType.INT16
 _HELIUM_DEPTHWISE_PER_TAP = 496

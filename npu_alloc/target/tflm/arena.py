@@ -7,13 +7,13 @@ from typing import NamedTuple
 from tflite_frontend.graph import DataType, Model, Tensor
 from tflite_frontend.offline_plan import read_offline_plan
 
-from ..sizes import round_up
-from .memory import BUFFER_ALIGNMENT
-from .tflm_builds import ANY, DSP, HELIUM, REFERENCE, ArenaSize
-from .tflm_planner import UNPLANNED, Request, lifetimes, place
-from .tflm_records import is_known
-from .tflm_scratch import scratch_buffers
-from .tflm_tail import tail_of
+from ...sizes import round_up
+from ..memory import BUFFER_ALIGNMENT
+from .builds import ANY, DSP, HELIUM, REFERENCE, ArenaSize
+from .planner import UNPLANNED, Request, lifetimes, place
+from .records import is_known
+from .scratch import scratch_buffers
+from .tail import tail_of
 
 _HANDLE_BYTES = 4
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from tflite_frontend.graph import Model, Operator, Subgraph, Tensor
 
-from ..sizes import round_up
-from .memory import BUFFER_ALIGNMENT
-from .tflm_operands import operand, scale_count
-from .tflm_planner import UNPLANNED
-from .tflm_records import LAYOUTS, Layout, records_of
+from ...sizes import round_up
+from ..memory import BUFFER_ALIGNMENT
+from .operands import operand, scale_count
+from .planner import UNPLANNED
+from .records import LAYOUTS, Layout, records_of
 
 _ALLOCATORS = 464
 _PER_SUBGRAPH = 24
