@@ -102,7 +102,8 @@ class Comparer(Observer):
             )
         if np.array_equal(values, wanted, equal_nan=values.dtype.kind in "fc"):
             return wanted
-        errors = np.nan_to_num(np.abs(values.astype(complex) - wanted), nan=np.inf)
+        with np.errstate(invalid="ignore"):
+            errors = np.nan_to_num(np.abs(values.astype(complex) - wanted), nan=np.inf)
         if errors.max() <= allowed:
             self.inexact[name] = None
             return wanted
