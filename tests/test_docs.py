@@ -61,8 +61,9 @@ def test_the_manual_names_exactly_the_flags_that_there_are():
     def flags_in(text):
         return set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*[a-z](?![\w*-])", text))
 
-    parser, of_other_programs = make_parser(), ("docs/architecture.md", "docs/figures.md")
-    named = flags_in("".join(page(name) for name in PAGES if name not in of_other_programs))
+    parser = make_parser()
+    about_tools = ("docs/architecture.md", "docs/figures.md", "docs/limits.md")
+    named = flags_in("".join(page(name) for name in PAGES if name not in about_tools))
     assert flags_in(parser.format_help()) <= named
     assert named - set(parser.flags) == {"--api-version"}
 
