@@ -30,7 +30,7 @@ def results(
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="tools/run.py compare", description=__doc__)
+    parser = argparse.ArgumentParser(prog="tools/run.py repeat", description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, help="models, and problems as CSV files")
     parser.add_argument(
         "--python",
