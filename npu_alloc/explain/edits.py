@@ -125,7 +125,8 @@ def _stand_in(builder: GraphBuilder, source: int, result: Tensor) -> str | None:
         builder.pad(source, [(n // 2, n - n // 2) for n in more])
         return "a PAD"
     strides = -(-before[1] // after[1]), -(-before[2] // after[2])
-    if builder.tensors[source].quantization is None:
+    scaling = builder.tensors[source].quantization
+    if not scaling or not scaling.scales:  # A float tensor may have only its range.
         return None
     made = builder.conv(source, after[3], strides, strides)
     return f"a {strides[0]}x{strides[1]} convolution" if builder.shape(made) == after else None

@@ -6,7 +6,7 @@ from npu_alloc import load_target
 from npu_alloc.explain import explanation_of
 from tests.support.models import SRAM_ONLY, detector, planned, sram
 from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.graph import DataType, Operator, Quantization
 
 
 def check(kind, words, before, after):
@@ -130,3 +130,13 @@ def test_over_budget_a_change_goes_as_far_as_it_must():
     budgets = {"Sram": sram(planned(detector(wide=32)))}
     before = planned(detector(wide=64), budgets=budgets)
     assert check("wide_layer", "'expand' from 64 to 32", before, planned(detector(wide=32))).fits
+
+
+@pytest.mark.parametrize("dtype", [DataType.INT8, DataType.FLOAT32])
+def test_a_tensor_with_a_range_and_no_scale_gets_no_stand_in(dtype):
+    g, calibrated = GraphBuilder(), Quantization((), (), 0, (-1.0,), (1.0,))
+    x = g.input((1, 8, 8, 4), dtype, quantization=calibrated)
+    y = g.tensor((1, 4, 4, 8), dtype, quantization=calibrated)
+    g.operators.append(Operator("SPACE_TO_DEPTH", (x,), (y,)))
+    advice = explanation_of(planned(g.model(g.apply("RELU", y)))).advice
+    assert not any("convolution" in item.text for item in advice)
