@@ -13,7 +13,7 @@ pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
 
 from npu_alloc import plan
 from npu_alloc.target.lowering.rules import RULES
-from tools.fuzz import seeds, worker
+from tools.fuzz import seeds, texts, worker
 from tools.fuzz.__main__ import main
 from tools.fuzz.cases import OUTPUT, READERS, Case, Cases
 
@@ -92,3 +92,15 @@ def test_the_seeds_have_every_operator_that_the_npu_runs():
     models = seeds.npu_models()
     assert RULES.keys() <= {op.kind for model in models for op in model.subgraphs[0].operators}
     assert [plan(model).operators["cpu"] for model in models] == [0] * len(models)
+
+
+@pytest.mark.parametrize("reader", ["ini", "constraints", "problem", "baseline"])
+def test_the_texts_are_sound_until_they_are_mutated(cli, tmp_path, monkeypatch, reader):
+    monkeypatch.chdir(tmp_path)
+    for name in ("mutated", "mutated_json"):
+        monkeypatch.setattr(texts, name, lambda chance, text: text.encode())
+    cases = Cases(0)
+    for case in {(c := cases.case(reader, n)).arguments: c for n in range(12)}.values():
+        for name, data in case.files.items():
+            (tmp_path / name).write_bytes(data)
+        assert cli(*case.arguments)[0] == 0

@@ -38,7 +38,7 @@ def channel_groups(graph: Subgraph) -> dict[int, frozenset[int]]:
 
     setters, fixed = {}, {*graph.inputs, *graph.outputs}
     for position, op in enumerate(graph.operators):
-        if len(op.outputs) != 1:
+        if len(op.outputs) != 1 or not depth(op.outputs[0]):
             fixed.update(op.outputs)
             continue
         (result,) = op.outputs

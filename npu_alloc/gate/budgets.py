@@ -94,7 +94,9 @@ def _remedy(plan: Plan, area: str, budget: int) -> str:
         others = ", or use fewer constraints" * bool(options.stated)
         return f"No plan found, though {unplaced(sram, budget - runtime, options)}{others}."
     step = peak_step(plan.placement)
-    largest = largest_first(live_at(plan.placement, step))[0].buffer
+    if not (live := live_at(plan.placement, step)):
+        return f"No plan takes less, as none of that is tensors. Raise it to {use.used:,} B."
+    largest = largest_first(live)[0].buffer
     besides = f" TFLite Micro needs {runtime:,} B besides." * bool(runtime)
     return (
         f"No plan found; this is the smallest. {plan.placement.schedule.steps[step].name} holds it "

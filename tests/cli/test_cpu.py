@@ -13,6 +13,7 @@ from npu_alloc.reference import host
 from tests.support.cpu import funnel_model
 from tests.support.runtime import allocates
 from tflite_frontend import read_model
+from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.offline_plan import read_offline_plan
 
 CPU = "--accelerator-config", "cpu"
@@ -111,3 +112,10 @@ def test_it_stands_among_the_accelerators(cli, model):
     assert re.search(r"^cpu .* ~\d", cli(model, "--accelerator-config")[1], re.MULTILINE)
     status, _, err = cli(*CPU)
     assert status == 2 and "give a model" in err
+
+
+def test_a_budget_that_the_runtime_alone_misses(cli, save):
+    g = GraphBuilder()
+    model = save(g.model(g.apply("RELU", g.input((0, 4)))))
+    status, _, err = cli(model, "--accelerator-config", "cpu", "--max", "Sram=16")
+    assert status == 1 and "none of that is tensors" in err

@@ -1,9 +1,12 @@
 """Each figure in the advice is what the model then needs, built afresh with that change."""
 
+from dataclasses import replace
+
 import pytest
 
 from npu_alloc import load_target
 from npu_alloc.explain import explanation_of
+from npu_alloc.explain.resizing import channel_groups
 from tests.support.models import SRAM_ONLY, detector, planned, sram
 from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.graph import DataType, Operator, Quantization
@@ -140,3 +143,13 @@ def test_a_tensor_with_a_range_and_no_scale_gets_no_stand_in(dtype):
     g.operators.append(Operator("SPACE_TO_DEPTH", (x,), (y,)))
     advice = explanation_of(planned(g.model(g.apply("RELU", y)))).advice
     assert not any("convolution" in item.text for item in advice)
+
+
+def test_a_layer_with_no_channels_is_not_narrowed():
+    g = GraphBuilder()
+    x = g.conv(g.conv(g.input((1, 8, 8, 4)), 32), 32)
+    scalar = g.tensor(())
+    g.operators.append(replace(g.operators[-1], outputs=(scalar,)))
+    model = g.model(g.conv(x, 4), g.apply("CAST", scalar))
+    assert scalar not in channel_groups(model.subgraphs[0])
+    assert any(item.kind == "wide_layer" for item in explanation_of(planned(model)).advice)

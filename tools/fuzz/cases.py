@@ -22,6 +22,7 @@ _FLAGS = (
     *(("--optimise", "Performance"), ("--preserve-inputs",), ("--kernels", "helium")),
     *(("--max", "Sram=512"), ("--export-problem", "arena.csv"), ("--optimisation-level", "1")),
     *(("--tensor-allocator", "TLSF"), ("--cpu-tensor-alignment", "128"), ("--junit", "plan.xml")),
+    *(("--max", "Sram=16"), ("--max", "Sram=16", "--explain"), ("--max", "OffChipFlash=16")),
 )
 
 

@@ -51,7 +51,7 @@ preserve = true
 
 [[rule]]
 name = "out"
-alignment = 64
+padding = 64
 """
 TOML_WITH_BANKS = f"""{TOML}
 [memory.SRAM1]
