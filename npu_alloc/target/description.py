@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
+from functools import partial
 
 from ..errors import InputError, choose
 from ..files import PathLike
@@ -16,6 +17,7 @@ from .ini import Configuration, Section
 from .memory import ARENA, CACHE, ENGINES, Area, Bank, MemoryType, Timing, parse_area
 
 _PORTS = ("Axi0", "Axi1")
+_MOST_TIMING, _MOST_HERTZ = 1e6, 1e12  # So that sums of cycles stay within 64 bits.
 _ROLES = ("const", "arena", "cache")
 _TIMING_KEYS = [key.name for key in fields(Timing)]
 _SYSTEM_KEYS = ["inherit", "core_clock", "axi0_port", "axi1_port"]
@@ -138,7 +140,7 @@ def _resolve(
         arena_area=arena,
         arena_cache_size=size if arena_cache_size is None else parse_size(arena_cache_size),
         constants_occupy_sram=in_sram,
-        core_clock_hz=system.get("core_clock", _number, 1.0),
+        core_clock_hz=system.get("core_clock", partial(_number, most=_MOST_HERTZ), 1.0),
         timing=timing,
         files=files,
         notes=notes,
@@ -171,11 +173,15 @@ def _port(text: str) -> str:
     return choose(text, _PORTS, "port")
 
 
-def _number(text: str) -> float:
+def _number(text: str, most: float = _MOST_TIMING) -> float:
     try:
         value = float(int(text, 16)) if text.lower().startswith("0x") else float(text)
     except (ValueError, OverflowError):
         value = math.nan
     if not 0 <= value < math.inf:
         raise InputError(f"{text!r} is not a number of 0 or more. Write it like 32, 0.5 or 500e6.")
+    if value > most or 0 < value < 1 / _MOST_TIMING:
+        raise InputError(
+            f"{value:g} is beyond any hardware. Give 0, or {1 / _MOST_TIMING:g} to {most:g}."
+        )
     return value
