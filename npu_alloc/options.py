@@ -59,6 +59,8 @@ class Options:
     keep_graph: bool = False
     disable: Sequence[str] = ()
     """Any of "cascading", "buffering" and "ifm-reuse", as with --disable-cascading."""
+    force_symmetric_int_weights: bool = False
+    """Set the zero points of all signed weights to 0."""
 
     def __post_init__(self) -> None:
         alignment = parse_size(self.cpu_tensor_alignment)

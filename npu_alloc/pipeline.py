@@ -18,11 +18,11 @@ from .constraints.terms import Terms
 from .errors import DoesNotFitError, InputError, located
 from .figures import memory_figures, outcome
 from .files import PathLike, read_bytes
-from .limits import check_plannable
 from .notes import missing_kernels, notes
 from .options import PERFORMANCE, SIZE, Options
 from .precompiled.contents import read_contents
 from .precompiled.inspection import inspect
+from .preparing import prepare
 from .records.placement import Placement
 from .records.plan import Arena, Outcome, Plan
 from .schedule.room import capacity
@@ -104,7 +104,7 @@ def blaming(name: str) -> Iterator[None]:
 
 def plan_model(name: str, model: Model, target: Target, options: Options, tell: Progress) -> Plan:
     with blaming(name):
-        check_plannable(model)
+        model = prepare(model, options)
         if contents := read_contents(model):
             return _with_arena(inspect(name, model, contents, target, options))
         return plan_on_terms(

@@ -116,4 +116,5 @@ def options_of(args: argparse.Namespace) -> Options:
         kernels=args.kernels,
         keep_graph=args.keep_graph,
         disable=args.disable,
+        force_symmetric_int_weights=args.force_symmetric_int_weights,
     )

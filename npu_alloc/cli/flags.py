@@ -121,6 +121,11 @@ def _fitting(parser: Parser) -> None:
         help="keep these kinds of operator on the CPU, as in SOFTMAX,MEAN",
     )
     add(
+        "--force-symmetric-int-weights",
+        action="store_true",
+        help="set the zero points of all signed weights to 0",
+    )
+    add(
         "--no-lanes",
         action="store_true",
         help="in a plan for speed, spend no spare SRAM on keeping DMA's buffers apart",

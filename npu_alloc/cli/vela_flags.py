@@ -24,7 +24,6 @@ _IGNORED_SWITCHES = {
     "--enable-debug-db": "npu-alloc writes no debug database. --json has the whole plan",
     "--debug-force-regor": "npu-alloc has one core",
     "--debug-force-legacy-core": "npu-alloc has one core",
-    "--force-symmetric-int-weights": "weights keep their zero points, as in Vela's default core",
     "--disable-chaining": "npu-alloc never chains operations",
     "--disable-fwd": "npu-alloc never uses the fast weight decoder",
 }

@@ -17,12 +17,12 @@ from ..constraints.selection import Catalogue
 from ..constraints.terms import Terms
 from ..errors import DoesNotFitError, InputError, NpuAllocError
 from ..gate.names import short_names
-from ..limits import check_plannable
 from ..liveness.demands import reserved_bytes
 from ..options import SIZE, Options
 from ..pipeline import ModelSource, Progress, blaming, load_model, plan_on_terms, target_for
 from ..precompiled.contents import read_contents
 from ..precompiled.inspection import COMPILED_ALREADY
+from ..preparing import prepare
 from ..records.plan import Plan
 from ..records.shared import Link, SharedPlan, runtime_bytes
 from ..target.description import Target
@@ -64,11 +64,12 @@ def plan_shared(
 
 
 def plan_together(
-    named: Sequence[tuple[str, Model]], target: Target, options: Options, tell: Progress
+    models: Sequence[tuple[str, Model]], target: Target, options: Options, tell: Progress
 ) -> SharedPlan:
-    for name, model in named:
+    named = []
+    for name, model in models:
         with blaming(name):
-            check_plannable(model)
+            named.append((name, prepare(model, options)))
             if read_contents(model):
                 raise InputError(f"{name}: {COMPILED_ALREADY}")
     names = tuple(short_names([name for name, _ in named]))

@@ -49,7 +49,6 @@ def test_every_flag_and_abbreviation_that_vela_takes_means_the_same(velas_flags)
     [
         ["--recursion-limit=2000"],
         ["--debug-force-regor"],
-        ["--force-symmetric-int-weights"],
         ["--enable-debug-db"],
         ["--verbose-graph"],
     ],
