@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from tflite_frontend.dilation import fold_dilations
 from tflite_frontend.graph import Model
+from tflite_frontend.repairs import with_depth_multipliers
+from tflite_frontend.shapes import check_shapes
 from tflite_frontend.symmetric_weights import with_symmetric_weights
 
 from .limits import check_plannable
 from .options import Options
+from .precompiled.contents import read_contents
 
 
 def prepare(model: Model, options: Options) -> Model:
     """Raises `ModelError` for a model that cannot be planned."""
     check_plannable(model)
+    if read_contents(model):  # Whoever compiled it has answered for its operators.
+        return model
+    if not options.keep_graph:
+        model = fold_dilations(model)
+    check_shapes(model)
+    model = with_depth_multipliers(model)
     return with_symmetric_weights(model) if options.force_symmetric_int_weights else model

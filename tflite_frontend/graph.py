@@ -131,6 +131,8 @@ class Operator:
     mutating_variable_inputs: tuple[bool, ...] = ()
     custom_options_format: int = 0
     opaque_options: tuple[OpaqueOptions, ...] = ()
+    number: int | None = field(default=None, compare=False)
+    """Its position in the file, where folding has moved it. Users know it by that."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "options", MappingProxyType(dict(self.options)))
@@ -174,6 +176,17 @@ class Signature:
 
 
 @dataclass(frozen=True, slots=True)
+class Repair:
+    """Some operators of the file, and those that do their work now, as two graphs that can run."""
+
+    name: str
+    change: str
+    """What a note says of it."""
+    before: Subgraph
+    after: Subgraph
+
+
+@dataclass(frozen=True, slots=True)
 class Model:
     subgraphs: tuple[Subgraph, ...]
     description: str = ""
@@ -183,6 +196,8 @@ class Model:
     """Parts of the file that these records do not hold. The writer refuses to drop them."""
     file: bytes = field(default=b"", compare=False, repr=False)
     """The file that it was read from; empty for a model built in memory."""
+    repairs: tuple[Repair, ...] = field(default=(), compare=False, repr=False)
+    """What has been restated since it was read."""
     _first_ids: tuple[int, ...] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:

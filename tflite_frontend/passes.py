@@ -97,5 +97,11 @@ def stock_pass(
 
 def operator_name(graph: Subgraph, subgraph: int, position: int) -> str:
     """As in "CONV_2D #3", or "CONV_2D #1.3" for operator 3 of subgraph 1."""
-    place = f"{subgraph}.{position}" if subgraph else str(position)
-    return f"{graph.operators[position].label} #{place}"
+    number = operator_number(graph, position)
+    return f"{graph.operators[position].label} #{f'{subgraph}.{number}' if subgraph else number}"
+
+
+def operator_number(graph: Subgraph, position: int) -> int:
+    """Return the position that the operator has in the file."""
+    number = graph.operators[position].number
+    return position if number is None else number

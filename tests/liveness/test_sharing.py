@@ -74,7 +74,7 @@ def test_a_cpu_operator_runs_in_place_only_where_its_kernels_allow(kind, size):
 
 def test_a_cpu_operator_on_mixed_types_does_not_run_in_place():
     g = GraphBuilder()
-    assert sram(planned(g.model(g.apply("ADD", g.input(KIB), g.input((4,), FLOAT))))) == 2048 + 16
+    assert sram(planned(g.model(g.apply("ADD", g.input(KIB), g.input((1,), FLOAT))))) == 2048 + 16
 
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
