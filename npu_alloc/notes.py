@@ -11,6 +11,7 @@ from .figures import unsized_tensors
 from .records.placement import Placement, Purpose
 from .target.description import Target
 from .target.estimates import MAX_STREAM_BYTES
+from .target.lowering.errata import Erratum
 from .target.lowering.model import CpuOperator, LoweredModel
 
 _NAMES_SHOWN = 3
@@ -21,6 +22,7 @@ def notes(
     model: Model, lowered: LoweredModel, placement: Placement, target: Target
 ) -> Iterator[str]:
     yield from notes_on_sizes(model, placement, target)
+    yield from _on_errata(lowered.errata)
     if not target.accelerator.is_modelled:
         yield "An Ethos-U85 is planned with the U65's operations, so every figure is an estimate."
     if lowered.cpu_operators and not lowered.npu_operator_count:
@@ -53,6 +55,8 @@ def notes_on_sizes(model: Model, placement: Placement, target: Target) -> Iterat
         if -1 in tensor.shape_signature and tensor.shape:
             yield f"The batch size is dynamic; it is planned as {tensor.shape[0]}."
             break
+    for change in dict.fromkeys(repair.change for repair in model.repairs):
+        yield f"For {_some([r.name for r in model.repairs if r.change == change])}, {change}."
     if unsized := unsized_tensors(placement.schedule.program):
         yield (
             f"The size of tensor {unsized[0].name!r} is known only at run time. Such tensors are "
@@ -62,6 +66,17 @@ def notes_on_sizes(model: Model, placement: Placement, target: Target) -> Iterat
         yield "The runtime keeps the data of resource variables outside the planned bytes."
     if target.constants_occupy_sram:
         yield "Constants lie in SRAM too. As in Vela, they are listed as OnChipFlash."
+
+
+def _on_errata(errata: Iterable[Erratum]) -> Iterator[str]:
+    names = defaultdict(list)
+    for erratum in errata:
+        names[erratum.fault].append(erratum.name)
+    for fault, operators in names.items():
+        yield (
+            f"For {_some(operators)}, TFLite Micro's own kernel {fault.value}. The NPU gives the "
+            "true values, so the outputs can differ from the original's on TFLite Micro."
+        )
 
 
 def missing_kernels(operators: Iterable[CpuOperator]) -> tuple[str, ...]:

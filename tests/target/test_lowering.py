@@ -127,7 +127,6 @@ def test_a_transposed_convolution_needs_no_computed_shape(verified):
         (lambda g, x: g.apply("SOFTMAX", x, beta=1.0), "range from 0 to 1"),
         (resize("BILINEAR", (10, 10)), "whole factor"),
         (lambda g, x: g.apply("FULLY_CONNECTED", x, g.input((5, 5))), "weights must be a dense"),
-        (lambda g, x: g.apply("ADD", x, g.input((4,))), "do not broadcast"),
         (lambda g, x: g.apply("ADD", x), "input 1 is missing"),
         (lambda g, x: g.softmax(g.input((1, 70000))), "limit is 65,536"),
     ],

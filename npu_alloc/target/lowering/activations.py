@@ -13,6 +13,7 @@ from tflite_frontend.operations import Engine, Operation
 
 from . import tables
 from .arithmetic import (
+    OVERFLOWS,
     Affine,
     Arithmetic,
     Rescale,
@@ -23,6 +24,7 @@ from .arithmetic import (
 )
 from .context import Context, require_alike, require_shape
 from .elementwise import emit_binary, emit_unary
+from .errata import Fault
 from .operand import Operand
 
 FUNCTION_STEPS_PER_UNIT = 0x3000
@@ -37,15 +39,16 @@ def _ends(context: Context, same_type: bool = True) -> tuple[Operand, Operand]:
     return source, result
 
 
-def _look_up(
-    context: Context, source: Operand, result: Operand, function: Callable[[int], int]
-) -> None:
-    """Apply any 8-bit function. It takes and gives values without their zero points."""
+def _table(source: Operand, result: Operand, function: Callable[[int], int]) -> list[int]:
+    """Tabulate any 8-bit function. It takes and gives values without their zero points."""
     least, most = limits_of(source.dtype)
-    entries = [
+    return [
         min(max(function(value - source.affine.zero_point) + result.affine.zero_point, least), most)
         for value in range(least, most + 1)
     ]
+
+
+def _look_up(context: Context, source: Operand, result: Operand, entries: list[int]) -> None:
     table = context.constant("table", entries, result.dtype)
     emit_unary(context, "COPY", source.raw(), result.raw(), table=table.tensor)
 
@@ -55,8 +58,10 @@ def lower_requantise(context: Context) -> None:
     kind = context.operator.kind
     source, result = _ends(context, same_type=kind != "QUANTIZE")
     clamp = activation_clamp("NONE" if kind == "QUANTIZE" else kind, result.affine, result.dtype)
-    rescale = Rescale.between(source.affine, result.affine)
-    emit_unary(context, "COPY", source, result, rescale=rescale, clamp=clamp)
+    require(kind in ("QUANTIZE", "RELU") or 6 / result.affine.scale < 1 << 30, OVERFLOWS)
+    if kind == "RELU6" and source.affine != result.affine and source.dtype is not DataType.UINT8:
+        context.faults.append(Fault.NOT_REQUANTISED)
+    emit_unary(context, "COPY", source, result, rescale=source.rescale_to(result), clamp=clamp)
 
 
 def lower_sigmoid(context: Context) -> None:
@@ -68,16 +73,26 @@ def lower_sigmoid(context: Context) -> None:
         rescale = _function_rescale(source.affine.scale, kind)
         emit_unary(context, "COPY", source, result, rescale=rescale, function=kind)
         return
-    standard = Affine(1 / 128) if kind == "TANH" else Affine(1 / 256, -128)
 
-    def function(value: int) -> int:
-        if source.dtype is DataType.INT8 and result.affine == standard:
-            return tables.sigmoid(kind, value, source.affine.scale)
+    def true(value: int) -> int:
         x = value * source.affine.scale
         real = math.tanh(x) if kind == "TANH" else (1 + math.tanh(x / 2)) / 2
         return round_away(real / result.affine.scale)
 
-    _look_up(context, source, result, function)
+    entries = _table(source, result, true)
+    if source.dtype is DataType.INT8:  # TFLite Micro has no kernel for uint8.
+        standard = Affine(1 / 128) if kind == "TANH" else Affine(1 / 256, -128)
+        theirs = _table(
+            source,
+            replace(result, affine=standard),
+            lambda value: tables.sigmoid(kind, value, source.affine.scale),
+        )
+        if np.abs(np.subtract(theirs, entries)).max() <= 1:  # That much is only rounding.
+            entries = theirs
+        else:
+            is_standard = result.affine == standard
+            context.faults.append(Fault.INPUT_SCALE if is_standard else Fault.OUTPUT_SCALE)
+    _look_up(context, source, result, entries)
 
 
 def _function_rescale(scale: float, kind: str) -> Rescale:
@@ -97,14 +112,13 @@ def lower_hard_swish(context: Context) -> None:
     source, result = _ends(context)
     require(source.dtype.bits == 8, "the reference kernels define it for 8 bits only")
     arguments = source.affine, result.affine, source.dtype is DataType.INT8
-    _look_up(context, source, result, lambda value: tables.hard_swish(value, *arguments))
+    entries = _table(source, result, lambda value: tables.hard_swish(value, *arguments))
+    _look_up(context, source, result, entries)
 
 
 def lower_abs(context: Context) -> None:
     source, result = _ends(context)
-    emit_unary(
-        context, "ABS", source, result, rescale=Rescale.between(source.affine, result.affine)
-    )
+    emit_unary(context, "ABS", source, result, rescale=source.rescale_to(result))
 
 
 def lower_leaky_relu(context: Context) -> None:
@@ -112,6 +126,7 @@ def lower_leaky_relu(context: Context) -> None:
     alpha = context.option("alpha")
     require(math.isfinite(alpha), "its alpha must be a number")
     ratio = source.affine.scale / result.affine.scale
+    require(source.largest * ratio * max(abs(alpha), 1) < 1 << 30, OVERFLOWS)
     sign = -1 if alpha < 0 else 1  # The reference kernels round first, which matters for ties.
 
     def function(value: int) -> int:
@@ -120,10 +135,12 @@ def lower_leaky_relu(context: Context) -> None:
         return tables.rescaled(value, ratio)
 
     if source.dtype.bits == 8:
-        _look_up(context, source, result, function)
+        _look_up(context, source, result, _table(source, result, function))
     elif ratio == 1 and alpha >= 0:
         emit_unary(context, "LEAKY_RELU", source, result, rescale=Rescale.of(alpha))
     else:
+        # The part that is subtracted must saturate no sooner than the difference does.
+        require(alpha >= 0 or result.affine.zero_point >= 0, "its output's zero point is negative")
         slope = replace(context.scalar(1, source.dtype), affine=Affine(abs(alpha)))
         _two_slopes(context, source, slope, result, "SUB" if alpha < 0 else "ADD")
 
@@ -131,6 +148,10 @@ def lower_leaky_relu(context: Context) -> None:
 def lower_prelu(context: Context) -> None:
     source, slopes, result = context.input(0), context.input(1), context.output()
     require_shape(result, source.shape)
+    factor = source.affine.scale * slopes.affine.scale / result.affine.scale
+    require(source.largest * slopes.largest * factor < 1 << 30, OVERFLOWS)
+    if slopes.dtype is DataType.INT16:
+        context.faults.append(Fault.WIDE_SLOPES)
     if (source.dtype, slopes.dtype) == (DataType.INT16, DataType.INT8):
         # The operands of a multiplication are of one type.
         wide = context.temporary("slopes", slopes.shape, source.dtype, Affine(slopes.affine.scale))
@@ -152,7 +173,7 @@ def _two_slopes(
     emit_unary(context, "COPY", source, negative, clamp=below_zero)
     slope = Rescale.of(source.affine.scale * slopes.affine.scale / result.affine.scale)
     emit_binary(context, "MUL", negative, slopes, scaled, rescale=slope)
-    rescale = Rescale.between(source.affine, result.affine)
+    rescale = source.rescale_to(result)
     emit_unary(context, "COPY", source, positive, rescale=rescale, clamp=above_zero)
     emit_binary(context, join, positive, scaled, result)
 

@@ -26,6 +26,7 @@ MAX_SHIFT = 63
 BIAS_BITS = 40
 
 FEATURE_TYPES = (DataType.INT8, DataType.UINT8, DataType.INT16)
+OVERFLOWS = "its scales are so far apart that the reference kernel can overflow"
 
 
 class Unsupported(Exception):
@@ -73,8 +74,11 @@ class Rescale:
         return cls(multiplier, 31 - exponent) if 31 - exponent < MAX_SHIFT else cls(0, 0)
 
     @classmethod
-    def between(cls, source: Affine, result: Affine) -> Rescale:
-        return cls() if source.scale == result.scale else cls.of(source.scale / result.scale)
+    def for_values(cls, factor: float, largest: int) -> Rescale:
+        """Like `of`, for values up to `largest`. The reference kernels shift those left in 32 bits
+        before they multiply, by up to twice the factor."""
+        require(largest * factor < 1 << 30, OVERFLOWS)
+        return cls.of(factor)
 
     @classmethod
     def reciprocal(cls, count: int, bits: int) -> Rescale:

@@ -24,11 +24,13 @@ from .arithmetic import (
     limits_of,
     require,
 )
+from .errata import Fault
 from .operand import Operand
 from .shapes import boxes
 
 MAX_OPERATIONS = 4096
 """For one operator. Beyond this the command stream costs more than the NPU is worth."""
+TOO_MANY_OPERATIONS = f"it would take over {MAX_OPERATIONS:,} NPU operations"
 _SCALE_RANGE = 2.0**100  # The encoder takes each level as a real number, in single precision.
 
 
@@ -46,6 +48,8 @@ class Context:
     pad: FoldedPad | None = None
     operations: list[Operation] = field(default_factory=list)
     new_tensors: list[Tensor] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    """Where TFLite Micro's kernel is wrong for this operator, and the operations are right."""
 
     def option(self, name: str, default: Any = None) -> Any:
         value = self.operator.options.get(name, default)
@@ -124,10 +128,7 @@ class Context:
                 max(operand.shape) <= MAX_DIMENSION,
                 f"it has a dimension of {max(operand.shape):,}; the limit is {MAX_DIMENSION:,}",
             )
-        require(
-            len(self.operations) < MAX_OPERATIONS,
-            f"it would take over {MAX_OPERATIONS:,} NPU operations",
-        )
+        require(len(self.operations) < MAX_OPERATIONS, TOO_MANY_OPERATIONS)
         is_wide = result.dtype is DataType.INT32
         arithmetic.setdefault("clamp", None if is_wide else limits_of(result.dtype))
         record = Arithmetic(tuple(item.affine for item in inputs), result.affine, **arithmetic)
@@ -193,8 +194,3 @@ def require_shape(operand: Operand, shape: Sequence[int]) -> None:
         operand.shape == tuple(shape),
         f"a tensor has the shape {list(operand.shape)} where {list(shape)} is expected",
     )
-
-
-def require_images(*operands: Operand) -> None:
-    require(all(len(item.shape) == 4 for item in operands), "its tensors must have rank 4")
-    require(len({item.shape[0] for item in operands}) == 1, "its tensors differ in batch size")

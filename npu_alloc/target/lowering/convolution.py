@@ -21,36 +21,35 @@ from .arithmetic import (
     MAX_STRIDE,
     MAX_WEIGHT,
     MAX_WEIGHT_SUM,
+    OVERFLOWS,
     Rescale,
     Rounding,
     Unsupported,
     limits_of,
     require,
 )
-from .context import Context, require_images
+from .context import Context
+from .errata import Fault
 from .operand import Operand
 from .windows import emit_windowed, operator_window, padded, strides_of
 
 Weights = NDArray[np.int16]
 """[output channel, row, column, input channel], with the zero point subtracted."""
+_LARGEST_SCALED_SUM = 1 << 22  # Up to here, single precision can check a sum that overflows.
 
 
 def lower_convolution(context: Context) -> None:
     """CONV_2D, with or without groups, and DEPTHWISE_CONV_2D."""
     source, result = context.input(), context.output()
-    require_images(source, result)
     is_depthwise = context.operator.kind == "DEPTHWISE_CONV_2D"
-    weights, scales = _weights(context, rank=4, channel_axis=3 if is_depthwise else 0)
+    weights, scales = _weights(context, source, channel_axis=3 if is_depthwise else 0)
     channels, depth = weights.shape[0], weights.shape[3]
-    groups, spare = divmod(source.shape[3], depth)
-    require(
-        not spare and channels == result.shape[3] and channels % groups == 0,
-        "its weights do not match its channels",
-    )
+    groups = source.shape[3] // depth
+    records, fields = _scaling(context, 2, source, result, weights, scales)
+    source, result = _as_convolved(source), _as_convolved(result)
     weights, rows = _fit_dilation(weights, 1, context.option("dilation_h_factor", 1))
     weights, columns = _fit_dilation(weights, 2, context.option("dilation_w_factor", 1))
     window = operator_window(context, source, result, rows, columns)
-    records, fields = _scaling(context, 2, source, result, scales)
     if groups == 1:
         source, window, weights = _fold_columns(source, window, weights, result.shape[2])
         depth = weights.shape[3]
@@ -69,10 +68,10 @@ def lower_convolution(context: Context) -> None:
 def lower_fully_connected(context: Context) -> None:
     source, result = context.input(), context.output().framed()
     require(not context.option("weights_format", 0), "its weights are shuffled")
-    weights, scales = _weights(context, rank=2, channel_axis=0)
+    weights, scales = _weights(context, source, channel_axis=0)
     units, depth = weights.shape
-    require(units == result.shape[2], "its weights do not match its channels")
-    records, fields = _scaling(context, 2, source, result, scales)
+    require(units == result.shape[2], "its output does not end in its channels")
+    records, fields = _scaling(context, 2, source, result, weights, scales)
     images = source.reshape(1, *result.shape[:2], depth), result.reshape(1, *result.shape)
     convolve(context, "CONV_2D", *images, Window(), weights[:, None, None], records, **fields)
 
@@ -80,12 +79,7 @@ def lower_fully_connected(context: Context) -> None:
 def lower_transposed_convolution(context: Context) -> None:
     """An ordinary convolution with the kernel flipped, over an input spread out with zeros."""
     source, result = context.input(2), context.output()
-    require_images(source, result)
-    weights, scales = _weights(context, rank=4, channel_axis=0)
-    require(
-        (weights.shape[0], weights.shape[3]) == (result.shape[3], source.shape[3]),
-        "its weights do not match its channels",
-    )
+    weights, scales = _weights(context, source, channel_axis=0)
     strides = strides_of(context)
     factor = max(strides)
     slides = []
@@ -99,7 +93,8 @@ def lower_transposed_convolution(context: Context) -> None:
         cropped = Slide(size, stride).same_padding(outputs) // 2 if is_same else 0
         slides.append(padded(Slide(size), size - 1 - cropped, inputs * factor, outputs))
     window = Window(slides[0], slides[1], Upscale.ZEROS if factor == 2 else None)
-    records, fields = _scaling(context, 3, source, result, scales)
+    records, fields = _scaling(context, 3, source, result, weights, scales)
+    source, result = _as_convolved(source), _as_convolved(result)
     convolve(context, "CONV_2D", source, result, window, weights[:, ::-1, ::-1], records, **fields)
 
 
@@ -137,16 +132,26 @@ def uniform_records(channels: int, rescale: Rescale) -> NDArray[np.int64]:
     return np.tile(np.array([0, rescale.multiplier, rescale.shift], np.int64), (channels, 1))
 
 
-def _weights(context: Context, rank: int, channel_axis: int) -> tuple[Weights, list[float]]:
+def _as_convolved(operand: Operand) -> Operand:
+    """The reference convolutions take an int16 map to have no zero point, except in its clamp."""
+    return operand.without_zero_point() if operand.dtype is DataType.INT16 else operand
+
+
+def _weights(context: Context, source: Operand, channel_axis: int) -> tuple[Weights, list[float]]:
     """Input 1 with its output channels first, and one scale for each of them."""
     values = context.values(1, "weights", DataType.INT8, DataType.UINT8)
-    require(values.ndim == rank and values.size, f"its weights must have rank {rank}")
-    quantization = context.input_tensor(1).quantization
-    channels = values.shape[channel_axis]
+    require(values.size, "its weights are empty")
+    tensor, channels = context.input_tensor(1), values.shape[channel_axis]
+    quantization = tensor.quantization
     if quantization is None or len(quantization.scales) not in (1, channels):
         raise Unsupported("its weights need one scale, or one for each output channel")
     zero_points = set(quantization.zero_points or (0,))
-    least, most = limits_of(context.input_tensor(1).dtype)
+    # Of the reference kernels for signed weights, only that for a dense layer with one scale
+    # subtracts their zero point.
+    is_dense = context.operator.kind == "FULLY_CONNECTED" and len(quantization.scales) == 1
+    if DataType.UINT8 not in (tensor.dtype, source.dtype) and not is_dense:
+        zero_points = {0}
+    least, most = limits_of(tensor.dtype)
     require(
         len(zero_points) == 1 and least <= min(zero_points) <= most,
         "its weights need one zero point, in range",
@@ -156,7 +161,12 @@ def _weights(context: Context, rank: int, channel_axis: int) -> tuple[Weights, l
 
 
 def _scaling(
-    context: Context, bias_input: int, source: Operand, result: Operand, scales: list[float]
+    context: Context,
+    bias_input: int,
+    source: Operand,
+    result: Operand,
+    weights: Weights,
+    scales: list[float],
 ) -> tuple[NDArray[np.int64], dict[str, Any]]:
     """The scale records, and the rounding and clamp that go with them."""
     biases = np.zeros(len(scales), np.int64)
@@ -164,14 +174,19 @@ def _scaling(
     if context.has_input(bias_input):
         is_wide &= context.input_tensor(bias_input).dtype is DataType.INT64
         biases = context.values(bias_input, "bias").ravel().astype(np.int64)
-    require(len(biases) == len(scales), "its bias does not match its channels")
     limit = 1 << (BIAS_BITS - 1)
     require(-limit <= biases.min() and biases.max() < limit, f"its bias exceeds {BIAS_BITS} bits")
-    rescales = {}
+    factors, rescales = {}, {}
     for scale in set(scales):
         require(0 <= scale < math.inf, "its weights have a scale out of range")
-        rescale = Rescale.of(source.affine.scale * scale / result.affine.scale)
+        factors[scale] = source.affine.scale * scale / result.affine.scale
+        rescale = Rescale.of(factors[scale])
         rescales[scale] = _to_15_bits(rescale) if is_wide else rescale
+    by_channel = np.array([factors[scale] for scale in scales])
+    _check_sums(context, source, result, weights, biases, by_channel, is_wide)
+    is_misread = context.operator.kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
+    if is_misread and source.dtype is DataType.INT16 and not is_wide:
+        context.faults.append(Fault.NARROW_BIAS)
     multipliers = [rescales[scale].multiplier for scale in scales]
     shifts = [rescales[scale].shift for scale in scales]
     fields = {
@@ -179,6 +194,36 @@ def _scaling(
         "clamp": context.fused_clamp(result),
     }
     return np.stack([biases, multipliers, shifts], axis=1), fields
+
+
+def _check_sums(
+    context: Context,
+    source: Operand,
+    result: Operand,
+    weights: Weights,
+    biases: NDArray[np.int64],
+    factors: NDArray[np.float64],
+    is_wide: bool,
+) -> None:
+    """The NPU adds the bias in 40 bits and saturates, where the reference kernels wrap round.
+
+    Real models have sums that could outgrow 32 bits: the bias of a dead channel lies at the limit.
+    Those stay on the NPU. A factor that takes a sum out of range is no real model's.
+    """
+    sums = np.abs(weights).reshape(len(weights), -1).sum(1, np.int64) * source.largest
+    reach = sums + np.abs(biases)
+    require((reach * factors).max() < 1 << 30, OVERFLOWS)
+    if is_wide or reach.max() < 1 << 31:
+        return
+    tensor = context.input_tensor(1)
+    assert tensor.quantization
+    zero_points = [item.affine.zero_point for item in (source, result) if item.dtype.bits > 8]
+    zero_points += tensor.quantization.zero_points if tensor.dtype is DataType.INT8 else ()
+    require(
+        (sums * factors).max() < _LARGEST_SCALED_SUM and not any(zero_points),
+        "its sum could overflow the reference kernel's 32 bits",
+    )
+    context.faults.append(Fault.OVERFLOW)
 
 
 def _to_15_bits(rescale: Rescale) -> Rescale:
@@ -214,7 +259,6 @@ def _fit_dilation(weights: Weights, axis: int, dilation: int) -> tuple[Weights, 
     """The hardware dilates by 2 at most. Zeros between the taps make up the rest, unless the
     kernel would grow too long: that one is left for `emit_windowed` to take apart."""
     size = weights.shape[axis]
-    require(dilation > 0, "its dilation must be positive")
     if size == 1 or dilation <= MAX_DILATION or (size - 1) * dilation >= MAX_KERNEL_HEIGHT:
         return weights, Slide(size, dilation=dilation if size > 1 else 1)
     native = 1 if dilation % 2 else 2

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from tflite_frontend.errors import ModelError
-from tflite_frontend.graph import Model, Subgraph, Tensor
+from tflite_frontend.graph import Model, Operator, Subgraph, Tensor
 from tflite_frontend.operations import Engine, Operation, View
 from tflite_frontend.operators import traits
 from tflite_frontend.passes import LoweredOperator, Pass, operator_name, pack_passes
 from tflite_frontend.program import MAX_PASSES, Program, build_timeline
+from tflite_frontend.shapes import Contradiction, check_outputs
 from tflite_frontend.simplify import (
     FoldedPad,
     find_foldable_pads,
@@ -25,6 +26,7 @@ from ..tflm.kernels import missing_kernel
 from .activations import fuse
 from .arithmetic import Unsupported, require
 from .context import Context
+from .errata import Erratum, Fault
 from .rules import RULES
 
 
@@ -50,6 +52,7 @@ class LoweredModel:
     program: Program
     npu_operator_count: int
     cpu_operators: tuple[CpuOperator, ...]
+    errata: tuple[Erratum, ...] = ()
 
 
 def lower_model(
@@ -71,7 +74,8 @@ def lower_model(
     program = Program(tuple(tensors), timeline, tuple(bodies), owners, state)
     on_cpu = tuple(operator for part in parts for operator in part.cpu_operators())
     total = sum(len(graph.operators) for graph in model.subgraphs)
-    return LoweredModel(program, total - len(on_cpu), on_cpu)
+    errata = tuple(erratum for part in parts for erratum in part.errata)
+    return LoweredModel(program, total - len(on_cpu), on_cpu, errata)
 
 
 class _SubgraphLowering:
@@ -90,6 +94,7 @@ class _SubgraphLowering:
         self._lowered: dict[int, LoweredOperator] = {}
         self._operations = 0
         self._reasons: dict[int, str] = {}
+        self.errata: list[Erratum] = []
         self._views = find_views(self._graph)
         self.first_id = first = model.first_tensor_id(index)
         self.owners = {first + view: first + owner for view, owner in self._views.items()}
@@ -109,6 +114,9 @@ class _SubgraphLowering:
         self._place_views(views)
         outputs = {view.tensor for view in self._whole(self._graph.outputs)} | self._stored
         self._drop_shape_arithmetic(outputs)
+        # A table behind such a sum would magnify the rounding of the form that --verify checks.
+        overflowing = (e.position for e in self.errata if e.fault is Fault.OVERFLOW)
+        outputs.update(self.first_id + self._graph.operators[at].outputs[0] for at in overflowing)
         rule = partial(fuse, self._tensors)
         return pack_passes(self._graph, self._index, self._lowered, self._tensors, outputs, rule)
 
@@ -130,10 +138,19 @@ class _SubgraphLowering:
         require(op.kind in RULES, f"npu-alloc has no NPU form of {op.kind}")
         require(not op.opaque_options, "its options are newer than our schema")
         require(self.state.isdisjoint(op.outputs), "it writes a variable")
+        require(not self._has_unchecked_shape(op), "its output's size is known only at run time")
         RULES[op.kind](context)
         written = {view.tensor for operation in context.operations for view in operation.writes}
         require({self.first_id + i for i in op.outputs} <= written, "it has surplus outputs")
         return context
+
+    def _has_unchecked_shape(self, op: Operator) -> bool:
+        """Loading lets a wrong shape pass where the file admits that the size is dynamic."""
+        try:
+            check_outputs(op, self._graph.tensors)
+        except Contradiction:
+            return True
+        return False
 
     def _can_fold(self, pad: FoldedPad) -> bool:
         if self.first_id + self._graph.operators[pad.operator].outputs[0] in self._stored:
@@ -160,6 +177,7 @@ class _SubgraphLowering:
                     "limit. Export a smaller model."
                 )
             self._tensors.extend(context.new_tensors)
+            self.errata += (Erratum(self._index, position, context.name, f) for f in context.faults)
             operations = tuple(context.operations)
             self._lowered[position] = LoweredOperator(operations, pad.operator if pad else None)
 

@@ -7,7 +7,7 @@ import numpy as np
 from tflite_frontend.graph import DataType
 
 from . import tables
-from .arithmetic import Rescale, require
+from .arithmetic import require
 from .context import Context, require_alike, require_shape
 from .copying import copy
 from .operand import Operand
@@ -51,10 +51,8 @@ def lower_concatenation(context: Context) -> None:
             table = context.constant("table", entries, result.dtype)
             copy(context, source.raw(), part.raw(), parts, table=table.tensor)
         else:
-            rescale = Rescale.between(source.affine, result.affine)
-            copy(context, source, part, parts, rescale=rescale)
+            copy(context, source, part, parts, rescale=source.rescale_to(result))
         start = stop
-    require(start == whole.shape[axis], "its inputs do not add up to its output")
 
 
 def lower_split(context: Context) -> None:
@@ -82,7 +80,6 @@ def lower_slice(context: Context) -> None:
     source, result = _ends(context)
     rank = len(source.shape)
     begins, sizes = context.integers(1, "begin", rank), context.integers(2, "size", rank)
-    require(min(begins, default=0) >= 0, "its begin is negative")
     cuts = (slice(b, None if n < 0 else b + n) for b, n in zip(begins, sizes, strict=True))
     copy(context, source[tuple(cuts)], result)
 
@@ -113,7 +110,6 @@ def lower_transpose(context: Context) -> None:
     source, result = _ends(context)
     rank = len(source.shape)
     order = [normalise_axis(axis, rank) for axis in context.integers(1, "permutation", rank)]
-    require(len(set(order)) == rank, "its permutation repeats an axis")
     copy(context, source.transpose(order), result)
 
 
@@ -121,7 +117,6 @@ def lower_pad(context: Context) -> None:
     """PAD and PADV2: each border is copied from a constant, and then the input between them."""
     source, result = _ends(context)
     amounts = context.integers(1, "paddings", 2 * len(source.shape))
-    require(min(amounts, default=0) >= 0, "its paddings are negative")
     befores, afters = amounts[::2], amounts[1::2]
     require_shape(result, [sum(s) for s in zip(befores, source.shape, afters, strict=True)])
     if context.has_input(2):
@@ -129,7 +124,8 @@ def lower_pad(context: Context) -> None:
         require(values.size == 1, "its pad value must be one number")
         value = values.item()
     else:
-        quantized = context.tensors[result.tensor].quantization is not None
+        # The reference kernel pads an int16 map with 0, whatever its zero point.
+        quantized = result.dtype.bits == 8 and bool(context.tensors[result.tensor].quantization)
         value = context.output(quantized=quantized).affine.zero_point
     parts = 1 + sum(amount > 0 for amount in amounts)
     for axis, (before, size) in enumerate(zip(befores, source.shape, strict=True)):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tflite_frontend.graph import DataType, Shape
 from tflite_frontend.operations import View, frame_of
 
-from .arithmetic import Affine, limits_of, require
+from .arithmetic import Affine, Rescale, limits_of, require
 
 
 def _dense_strides(shape: Shape) -> Shape:
@@ -37,6 +37,14 @@ class Operand:
     def largest(self) -> int:
         """How far a value can be from the zero point."""
         return max(abs(limit - self.affine.zero_point) for limit in limits_of(self.dtype))
+
+    def rescale_to(self, result: Operand) -> Rescale:
+        """Return what takes this operand's values to the result's scale."""
+        factor = self.affine.scale / result.affine.scale
+        return Rescale() if factor == 1 else Rescale.for_values(factor, self.largest)
+
+    def without_zero_point(self) -> Operand:
+        return replace(self, affine=Affine(self.affine.scale))
 
     def raw(self) -> Operand:
         """The same elements as plain integers."""

@@ -21,7 +21,7 @@ from .arithmetic import (
     Rounding,
     require,
 )
-from .context import Context, require_alike, require_images
+from .context import Context, require_alike
 from .convolution import convolve, uniform_records
 from .movement import normalise_axis
 from .operand import Operand
@@ -30,9 +30,7 @@ from .windows import emit_windowed, operator_window
 
 def lower_pool(context: Context) -> None:
     source, result = context.input(), context.output()
-    require_images(source, result)
     require_alike(source.raw(), result.raw())
-    require(source.shape[3] == result.shape[3], "its tensors differ in channels")
     height, width = context.option("filter_height"), context.option("filter_width")
     window = operator_window(context, source, result, Slide(height), Slide(width))
     require(
@@ -66,11 +64,12 @@ def lower_mean(context: Context) -> None:
     source = _as_image(source, context.integers(1, "axes"))
     images, rows, columns, channels = source.shape
     result = result.reshape(images, 1, 1, channels)
-    rescale = _divide(Rescale.of(source.affine.scale / result.affine.scale), rows * columns)
+    require(rows * columns * source.largest <= 1 << 31, "its sum could overflow 32 bits")
+    factor = source.affine.scale / result.affine.scale
+    rescale = _divide(Rescale.for_values(factor, 2 * source.largest), rows * columns)
     if rows <= MAX_KERNEL_HEIGHT and rows * columns <= MAX_KERNEL_AREA:
         _sum(context, source, result, rescale)
         return
-    require(rows * columns * source.largest <= 1 << 31, "its sum could overflow 32 bits")
     width = min(columns, MAX_KERNEL_AREA)
     height = min(MAX_KERNEL_HEIGHT, MAX_KERNEL_AREA // width, -(-rows // MOST_PARTS))
     corners = list(product(range(0, rows, height), range(0, columns, width)))

@@ -4,38 +4,51 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tflite_frontend.graph import DataType
 from tflite_frontend.operations import Slide, Upscale, Window
 
 from .arithmetic import MAX_WEIGHT, Rescale, require
-from .context import Context, require_alike, require_images
+from .context import MAX_OPERATIONS, TOO_MANY_OPERATIONS, Context, require_alike
 from .convolution import convolve, uniform_records
 from .copying import broadcast, copy
+from .errata import Fault
 from .operand import Operand
 from .windows import emit_windowed
 
 _POWERS_OF_TWO = (1, 2, 4, 8, 16)
 _NO_POWER_OF_TWO = "its factor must be 2, 4, 8 or 16"
-_ALIGNED_AND_CENTRED = "it both aligns corners and centres pixels"
 
 
 def lower_resize(context: Context) -> None:
     source, result = context.input(quantized=False), context.output(quantized=False)
-    require_images(source, result)
     require_alike(source, result)
-    require(source.shape[3] == result.shape[3], "its tensors differ in channels")
-    if context.has_input(1) and context.input_tensor(1).is_constant:
-        size = tuple(context.integers(1, "size"))
-        require(size == result.shape[1:3], "its output shape is not the size that it is given")
-    if all(source.shape[axis] in (1, result.shape[axis]) for axis in (1, 2)):
+    aligned = bool(context.option("align_corners", False))
+    centred = bool(context.option("half_pixel_centers", False))
+    is_bilinear = context.operator.kind == "RESIZE_BILINEAR"
+    axes = [(source.shape[axis], result.shape[axis]) for axis in (1, 2)]
+    is_broadcast = all(inputs in (1, outputs) for inputs, outputs in axes)
+    is_one_pixel = all(inputs == 1 for inputs, _ in axes)
+    require(not (aligned and centred) or is_one_pixel, "it both aligns corners and centres pixels")
+    if is_broadcast:
+        is_fixed_point = is_bilinear and source.dtype is not DataType.UINT8
+        if is_fixed_point and not aligned and any(_reads_past(*axis, centred) for axis in axes):
+            context.faults.append(Fault.OUT_OF_BOUNDS)
         broadcast(context, source, result)
-    elif context.operator.kind == "RESIZE_BILINEAR":
-        _bilinear(context, source, result)
+    elif is_bilinear:
+        _bilinear(context, source, result, aligned, centred)
     else:
-        _nearest(context, source, result)
+        _nearest(context, source, result, aligned, centred)
+
+
+def _reads_past(inputs: int, outputs: int, centred: bool) -> bool:
+    """The reference kernel steps through the input with 10 fraction bits, and may round them up."""
+    step = ((inputs << 10) + outputs // 2) // outputs
+    return (outputs - 1) * step + (step // 2 - 512 if centred else 0) >= inputs << 10
 
 
 def _factors(source: Operand, result: Operand, align_corners: bool) -> list[int]:
@@ -48,33 +61,51 @@ def _factors(source: Operand, result: Operand, align_corners: bool) -> list[int]
     return factors
 
 
-def _nearest(context: Context, source: Operand, result: Operand) -> None:
+def _nearest(
+    context: Context, source: Operand, result: Operand, aligned: bool, centred: bool
+) -> None:
     """Outputs that lie alike between their inputs are one strided copy."""
-    aligned = bool(context.option("align_corners", False))
     factors = _factors(source, result, aligned)
     if factors == [2, 2] and not aligned:
         window = Window(upscale=Upscale.REPEAT)
         emit_windowed(context, "AVERAGE_POOL_2D", source, result, window)
         return
-    if aligned:
-        require(not context.option("half_pixel_centers", False), _ALIGNED_AND_CENTRED)
-        require(set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)  # Ties are then exact.
-    for row, column in product(*map(range, factors)):
-        outputs = result[:, row :: factors[0], column :: factors[1]]
-        top, left = (
-            int(aligned and 2 * row >= factors[0]),
-            int(aligned and 2 * column >= factors[1]),
+    require(not aligned or set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
+    require(math.prod(factors) <= MAX_OPERATIONS, TOO_MANY_OPERATIONS)
+    rows, columns = (
+        list(
+            _runs(_nearest_inputs(source.shape[axis], result.shape[axis], aligned, centred), factor)
         )
-        rows, columns = outputs.shape[1:3]
-        inputs = source[:, top : top + rows, left : left + columns]
-        copy(context, inputs, outputs, math.prod(factors))
+        for axis, factor in zip((1, 2), factors, strict=True)
+    )
+    for (in_y, out_y), (in_x, out_x) in product(rows, columns):
+        copy(context, source[:, in_y, in_x], result[:, out_y, out_x], len(rows) * len(columns))
 
 
-def _bilinear(context: Context, source: Operand, result: Operand) -> None:
+def _nearest_inputs(inputs: int, outputs: int, aligned: bool, centred: bool) -> NDArray[np.int64]:
+    """Return the input of each output along an axis. The reference kernels find it in single
+    precision, which for a factor such as 41 falls just short of some inputs."""
+    ends = int(aligned and outputs > 1)
+    step = np.float32(inputs - ends) / np.float32(outputs - ends)
+    places = (np.arange(outputs, dtype=np.float32) + np.float32(centred / 2)) * step
+    return np.asarray((places.astype(float) + aligned / 2).clip(0, inputs - 1), np.int64)
+
+
+def _runs(inputs: NDArray[np.int64], factor: int) -> Iterator[tuple[slice, slice]]:
+    """Yield neighbouring inputs, each with the outputs that take them at a stride of `factor`."""
+    for phase in range(factor):
+        taken = inputs[phase::factor]
+        breaks = (np.flatnonzero(np.diff(taken) != 1) + 1).tolist()
+        for start, stop in pairwise([0, *breaks, len(taken)]):
+            first = int(taken[start])
+            outputs = slice(phase + start * factor, phase + stop * factor, factor)
+            yield slice(first, first + stop - start), outputs
+
+
+def _bilinear(
+    context: Context, source: Operand, result: Operand, aligned: bool, centred: bool
+) -> None:
     """Outputs that lie alike between their inputs share a kernel of at most 2x2 weights."""
-    aligned = bool(context.option("align_corners", False))
-    centred = bool(context.option("half_pixel_centers", False))
-    require(not (aligned and centred), _ALIGNED_AND_CENTRED)
     factors = _factors(source, result, aligned)
     require(set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
     margins = [(int(f > 1 and centred), int(f > 1 and not aligned)) for f in factors]

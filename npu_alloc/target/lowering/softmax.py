@@ -81,6 +81,8 @@ def _lower_8_bit(
     step: _Steps, source: Operand, maximum: Operand, result: Operand, beta_scale: float
 ) -> None:
     context = step.context
+    classes = source.shape[2]
+    require(classes < 1 << _SUM_INTEGER_BITS, f"the sum of {classes:,} classes could overflow")
     table = context.constant("exp_table", tables.softmax_exponentials(beta_scale), DataType.INT32)
     lookup: dict[str, Any] = {"table": table.tensor, "zero_point": 127, "clamp": (-128, 127)}
     exponentials = step("exp", "SUB", source, maximum, **lookup)
@@ -112,7 +114,7 @@ def _lower_16_bit(
             ("reciprocal_table", tables.interpolated(tables.reciprocal_of_one_plus, 0, 1)),
         )
     )
-    rescale = Rescale.of(beta_scale * 65535 / 10)
+    rescale = Rescale.for_values(beta_scale * 65535 / 10, 65535)
     differences = step("differences", "SUB", source, maximum)
     scaled = step(
         "scaled", "MUL", differences, rescale.multiplier, rescale=replace(rescale, multiplier=1)

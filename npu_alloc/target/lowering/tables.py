@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from .arithmetic import Affine, Rescale, require, round_away
+from .arithmetic import OVERFLOWS, Affine, Rescale, require, round_away
 
 _ONE = 1 << 31
 
@@ -57,7 +57,7 @@ def hard_swish(value: int, source: Affine, result: Affine, is_signed: bool) -> i
 
 def concatenated(source: Affine, result: Affine) -> list[int]:
     """How CONCATENATION requantises each uint8 value, which it does in single precision."""
-    require(1e-30 < source.scale / result.scale < 1e30, "its scales are too far apart")
+    require(1e-30 < source.scale / result.scale < 1 << 22, OVERFLOWS)
     factor = np.float32(source.scale) * (np.float32(1) / np.float32(result.scale))
     reals = np.arange(256, dtype=np.float32) * factor - np.float32(source.zero_point) * factor
     return [min(max(round_away(real) + result.zero_point, 0), 255) for real in reals.tolist()]
@@ -72,9 +72,16 @@ def softmax_exponentials(beta_scale: float) -> list[int]:
 
 
 def sigmoid(kind: str, value: int, scale: float) -> int:
-    """TANH in steps of 1/128, or LOGISTIC in steps of 1/256, of a value less its zero point."""
-    size = min(abs(rescaled(value, min(scale, 7.5) * (1 << 27))), _ONE - 1)
-    is_tanh = kind == "TANH"
+    """TANH in steps of 1/128, or LOGISTIC in steps of 1/256, of a value less its zero point.
+
+    The kernel saturates beyond a radius that it rounds down, to 0 for a scale of 8 or more. For a
+    scale below 2**-28 it shifts by a negative count to find the radius, which gives 0 too.
+    """
+    is_tanh, shift = kind == "TANH", math.frexp(scale * (1 << 27))[1]
+    radius = 15 << 27 >> shift if shift >= 0 else 0
+    if abs(value) >= radius:
+        return (-128 if value <= 0 else 127) + (0 if is_tanh else 128)
+    size = abs(rescaled(value, scale * (1 << 27)))
     # tanh is 2 / (1 + exp(-2x)) - 1, and logistic is 1 / (1 + exp(-x)).
     half_divisor = (_exponential(-size, 26 if is_tanh else 27) + _ONE) // 2
     reciprocal = round(48 / 17 * (1 << 29)) + _high_product(

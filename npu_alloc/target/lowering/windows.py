@@ -33,14 +33,9 @@ def operator_window(
     for axis, kernel, stride, (before, after) in zip(
         (1, 2), (rows, columns), strides_of(context), folded, strict=True
     ):
-        require(min(kernel.size, kernel.dilation) > 0, "its kernel is empty")
         slide = replace(kernel, stride=stride)
         size = source.shape[axis] + before + after
         own = slide.same_padding(size) if context.option("padding") == "SAME" else 0
-        require(
-            result.shape[axis] == (size + own - slide.extent) // stride + 1,
-            "its output shape does not follow from its kernel, strides and padding",
-        )
         slides.append(padded(slide, before + own // 2, source.shape[axis], result.shape[axis]))
     return Window(slides[0], slides[1])
 

@@ -1,0 +1,36 @@
+"""The cases in which TFLite Micro's own kernel is wrong, and the NPU gives the true value.
+
+A rule states each one that applies. Every report then has a note on it, and --verify compares the
+operator with a form that the reference kernels do compute rightly.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Fault(Enum):
+    """Each value completes "TFLite Micro's kernel ..."."""
+
+    OVERFLOW = "can overflow its 32-bit sum"
+    INPUT_SCALE = "goes wrong at that input scale"
+    OUTPUT_SCALE = "assumes the standard quantisation of its output"
+    OUT_OF_BOUNDS = "reads past an input of one pixel"
+    NOT_REQUANTISED = "keeps its input's quantisation"
+    WIDE_SLOPES = "reads int16 slopes as int8"
+    NARROW_BIAS = "reads an int32 bias as int64"
+
+    @property
+    def has_no_integer_form(self) -> bool:
+        """For the others, integer kernels can be made to give the true value exactly."""
+        return self in (Fault.OVERFLOW, Fault.INPUT_SCALE, Fault.OUTPUT_SCALE, Fault.OUT_OF_BOUNDS)
+
+
+@dataclass(frozen=True, slots=True)
+class Erratum:
+    subgraph: int
+    position: int
+    name: str
+    """The operator's."""
+    fault: Fault
