@@ -14,7 +14,9 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from .errors import InputError
@@ -25,6 +27,23 @@ _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve;
 
 class CallFailed(Exception):
     """The function raised or ended its process. The message is one line of what it said."""
+
+
+class TimedOut(Exception):
+    """A call took longer than `time_limit` allows."""
+
+
+_SECONDS: ContextVar[float | None] = ContextVar("seconds", default=None)
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float | None) -> Iterator[None]:
+    """End each call that takes longer, and raise `TimedOut` for it."""
+    token = _SECONDS.set(seconds)
+    try:
+        yield
+    finally:
+        _SECONDS.reset(token)
 
 
 class _Child:
@@ -45,16 +64,24 @@ class _Child:
         assert self._process.stdin and self._process.stdout
         self._log.seek(0)  # The child shares this position.
         self._log.truncate()
+        seconds, started = _SECONDS.get(), time.monotonic()
+        timer = threading.Timer(min(seconds or 0, threading.TIMEOUT_MAX), self._process.kill)
         try:
+            if seconds:
+                timer.start()
             pickle.dump(request, self._process.stdin)
             self._process.stdin.flush()
             error, result = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
             error = f"it crashed with status {self._process.wait()}"
+            if seconds and time.monotonic() - started >= seconds:
+                raise TimedOut from None
         except BaseException:
             self._process.kill()  # Its answer would otherwise reach the next caller.
             self._process.wait()
             raise
+        finally:
+            timer.cancel()
         if error is None:
             return result
         self._log.seek(0)

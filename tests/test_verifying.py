@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from npu_alloc import InputError, VerificationError, compile_model, sandbox, verify_model
-from npu_alloc.reference import bounds, original, preparation
+from npu_alloc.reference import bounds, fitness, original, preparation
 from tests.support import streams
 from tests.support.models import planned
 from tests.support.operators import model_of, strided_slice, transposed_conv
 from tests.support.streams import edited, with_tensor
-from tflite_frontend import read_model, write_model
+from tflite_frontend import read_model, shapes, write_model
 from tflite_frontend.builder import GraphBuilder, quantized
 from tflite_frontend.graph import DataType
 from tflite_frontend.offline_plan import read_offline_plan, with_offline_plan
@@ -67,7 +67,7 @@ def test_litert_rounding_of_fully_connected_layers_is_no_alarm(
         g.operators[:] = [replace(op, inputs=(*op.inputs[:2], None)) for op in g.operators]
     plan = planned(g.model(x))
     assert verified(plan).inexact == ()
-    monkeypatch.setattr(preparation, "_as_convolution", lambda op, tensors: [op])
+    monkeypatch.setattr(preparation, "_as_convolution", lambda op, name, tensors: [op])
     with pytest.raises(VerificationError, match="FULLY_CONNECTED #0 is the first"):
         verified(plan)
 
@@ -116,7 +116,9 @@ def test_a_cpu_operator_that_only_litert_takes_is_warned_of(tflite_micro, cli, s
 
 
 def test_a_reference_that_makes_another_shape_is_passed_over(tflite_micro, verified):
-    cut = strided_slice([0, 0, 0, 0], [1, 9, 7, 5], [1] * 4, (1, 1, 9, 7), new_axis_mask=1)
+    cut = strided_slice(
+        [0, 0, 0, 0], [1, 9, 7, 5], [1] * 4, (1, 1, 9, 7), ellipsis_mask=1, new_axis_mask=2
+    )
     with pytest.raises(InputError, match=r"LiteRT gives .* where the file has \[1, 1, 9, 7\]"):
         verified(planned(model_of(cut, (1, 9, 7), DataType.INT8)))
 
@@ -164,8 +166,9 @@ def test_the_sandbox_outlives_a_crash_and_keeps_printing_apart():
 
 @pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
 def test_an_original_that_contradicts_itself_is_not_taken_for_our_fault(
-    tflite_micro, verified, target
+    tflite_micro, verified, monkeypatch, target
 ):
+    monkeypatch.delitem(shapes._RULES, "ABS")  # As for a kind whose shapes we cannot work out.
     g = GraphBuilder()
     x = g.apply("ABS", g.conv(g.input((1, 6, 4, 4)), 4), shape=(1, 60, 4, 4), name="grown")
     with pytest.raises(InputError, match=r"contradict each other: .* 'grown' the shape \[1, 6, "):
@@ -191,7 +194,105 @@ def test_a_call_that_does_not_fit_its_subgraph_cannot_be_verified(verified, kind
         verified(planned(model))
 
 
-def test_a_resize_is_not_lowered_to_another_size_than_it_states():
+def looping(step, outputs=lambda count, made, first, second: (count, made, first)):
+    """A loop that counts to 3 by `step`."""
+    g, condition, body = GraphBuilder(), GraphBuilder("condition"), GraphBuilder("body")
+    ends = []
+    for graph in (condition, body):
+        ends.append([graph.input((1,), DataType.INT32), *map(graph.input, [(1, 4, 4, 4)] * 2)])
+    less = condition.apply("LESS", ends[0][0], condition.constant([3]), dtype=DataType.BOOL)
+    count, first, second = ends[1]
+    count = body.binary("ADD", count, body.constant([step]), fused_activation_function="NONE")
+    returned = outputs(count, body.conv(first, 4), first, second)
+    results = [g.tensor((1,), DataType.INT32), g.tensor((1, 4, 4, 4)), g.tensor((1, 4, 4, 4))]
+    inputs = [g.constant([0]), g.input((1, 4, 4, 4)), g.input((1, 4, 4, 4))]
+    g.operator("WHILE", inputs, results, cond_subgraph_index=1, body_subgraph_index=2)
+    return g.model(*results[1:], callees=[condition.subgraph(less), body.subgraph(*returned)])
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        lambda count, made, first, second: (count, made, first),
+        lambda count, made, first, second: (count, second, made),
+        lambda count, made, first, second: (count, made, made),
+    ],
+)
+def test_litert_is_a_sound_reference_for_a_loop_that_hands_values_on(
+    verified, only_litert, outputs
+):
+    assert verified(planned(looping(1, outputs)), runs=3).reference == "LiteRT"
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
+def test_an_endless_loop_ends_at_the_time_limit(target):
+    compiled = compile_model(planned(looping(0), target))
+    with pytest.raises(InputError, match=r"WHILE #0 had not ended after the limit of 0.5 s"):
+        verify_model(compiled, time_limit=0.5)
+    assert verify_model(compile_model(planned(looping(1), target))).runs == 3
+
+
+def test_so_does_a_loop_that_is_endless_only_in_the_written_file():
+    good, endless = (compile_model(planned(looping(step))) for step in (1, 0))
+    verify_model(good)  # The reference's process is running now.
+    with pytest.raises(InputError, match="had not ended"):
+        verify_model(replace(good, data=endless.data), time_limit=1)
+
+
+def test_a_known_difference_inside_a_subgraph_is_not_taken_for_our_fault(verified, only_litert):
+    g, callee = GraphBuilder(), differing("SOFTMAX").subgraphs[0]
+    source, result = (callee.tensors[ends[0]] for ends in (callee.inputs, callee.outputs))
+    inputs = [g.input((1,), DataType.BOOL), g.input(source.shape, source.dtype)]
+    made = g.tensor(result.shape, result.dtype, result.quantization)
+    g.operator("IF", inputs, [made], then_subgraph_index=1, else_subgraph_index=1)
+    with pytest.raises(InputError, match=r"SOFTMAX #1.0 may round otherwise than on LiteRT"):
+        verified(planned(g.model(made, callees=[callee])), runs=3)
+
+
+def test_a_refusal_names_the_models_own_operator(cli, save):
     g = GraphBuilder()
-    x = g.apply("RESIZE_BILINEAR", g.input((1, 6, 4, 4)), g.constant([6, 8]), shape=(1, 12, 8, 4))
-    assert "is not the size that it is given" in planned(g.model(x)).cpu_operators[0].reason
+    model = g.model(g.fully_connected(g.apply("RELU", g.input((1, 25))), 8))
+    model = with_tensor(model, 4, dtype=DataType.INT16, quantization=quantized(0.002))
+    status, _, err = cli(save(model), "--verify")
+    assert status == 2 and "FULLY_CONNECTED #1" in err
+    assert "CONV_2D" not in err and "out --verify" not in err
+
+
+@pytest.mark.parametrize("dtype", [DataType.INT8, DataType.UINT8])
+def test_a_softmax_on_which_the_references_abort_is_compared_in_floating_point(verified, dtype):
+    g = GraphBuilder()
+    model = g.model(g.softmax(g.input((4, 600), dtype, quantization=quantized(1e-3))))
+    assert verified(planned(model)).tensors == 1
+
+
+def test_types_that_contradict_each_other_are_not_taken_for_our_fault(tflite_micro, verified):
+    g = GraphBuilder()
+    x, size = g.conv(g.input((1, 6, 4, 4)), 4), g.constant([12, 8])
+    fields = {"shape": (1, 12, 8, 4), "dtype": DataType.INT32, "align_corners": False}
+    model = g.model(g.apply("RESIZE_NEAREST_NEIGHBOR", x, size, **fields))
+    with pytest.raises(InputError, match="NEIGHBOR #1 mixes int8 with the int32"):
+        fitness.check_consistent(model)
+
+
+def test_nor_is_a_kernel_that_leaves_its_output_unwritten(tflite_micro, verified):
+    g = GraphBuilder()
+    x, size = g.conv(g.input((1, 6, 4, 4)), 4), g.constant([6, 8], is_variable=True)
+    model = g.model(
+        g.apply("RESIZE_NEAREST_NEIGHBOR", x, size, shape=(1, 12, 8, 4), align_corners=False)
+    )
+    with pytest.raises(InputError, match="NEIGHBOR #1 gives values that depend on bytes outside"):
+        verified(planned(model, ignore_ops=["RESIZE_NEAREST_NEIGHBOR"]))
+    fitness.check_consistent(classifier())
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
+def test_a_depth_multiplier_of_0_is_set_from_the_channels(tflite_micro, verified, target):
+    g = GraphBuilder()
+    result = g.conv(g.input((1, 6, 4, 4)), 8, depthwise=True)
+    sound, (op,) = g.model(result), g.operators
+    g.operators[0] = replace(op, options={**op.options, "depth_multiplier": 0})
+    plan = planned(g.model(result), target)
+    assert verified(plan).reference == "TFLite Micro"
+    assert "For DEPTHWISE_CONV_2D #0, the depth multiplier is set" in plan.notes[0]
+    written, wanted = (read_model(compile_model(p).data) for p in (plan, planned(sound, target)))
+    assert written == wanted

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from tflite_frontend.passes import operator_name
 from ..errors import VerificationError
 from ..pipeline import Progress
 from ..records.plan import CompiledModel
-from ..reference.bounds import bound
+from ..reference.original import Expected
+from ..sandbox import TimedOut
 from ..simulator import Observer
 
 Array = NDArray[Any]
@@ -23,13 +25,17 @@ _KERNELS_BETWEEN_REPORTS = 100
 class Comparer(Observer):
     """Only the main subgraph's tensors can be compared: a reference does not keep a callee's."""
 
-    def __init__(self, compiled: CompiledModel, reference: str, tell: Progress) -> None:
+    def __init__(
+        self, compiled: CompiledModel, expected: Expected, time_limit: float, tell: Progress
+    ) -> None:
         self.seen: set[int] = set()
         self.inexact: dict[str, None] = {}
         self._compiled = compiled
         self._graph = compiled.plan.model.subgraphs[0]
         self._redirected = compiled.plan.placement.schedule.program.redirected
-        self._reference = reference
+        self._reference, self._bounds = expected.interpreter.name, expected.bounds
+        self._time_limit = time_limit
+        self._deadline: float | None = None
         self._tell = tell
         self._kernels = sum(map(len, compiled.origins.values()))
         self._run, self._done = "", 0
@@ -38,9 +44,15 @@ class Comparer(Observer):
 
     def start(self, run: str, tensors: dict[int, Array]) -> None:
         self._run, self._tensors, self._done = run, tensors, 0
+        self._deadline = None
         # Of a variable, the reference has only what it holds at the end of the run.
         self._final = {index for index in tensors if not self._graph.tensors[index].is_variable}
         self._tell(f"simulating {run}")
+
+    def iteration(self) -> None:
+        self._deadline = self._deadline or time.monotonic() + self._time_limit
+        if time.monotonic() > self._deadline:
+            raise TimedOut
 
     def name(self, operator: tuple[int, int], kernel: int) -> str:
         origins = self._compiled.origins[operator]
@@ -65,8 +77,7 @@ class Comparer(Observer):
             return values
         y, x, c = np.ix_(rows, range(view.shape[1]), channels)
         index = view.offset + y * view.row_stride + x * view.column_stride + c
-        operators = (self._graph.operators[position] for position in item.operators)
-        allowed = max(bound(op, self._graph, self._reference) for op in operators)
+        allowed = max(self._bounds.get((0, position), 0) for position in item.operators)
         # The run goes on with the reference's values, so that a known difference does not grow.
         return self.compare(item.name, view.tensor, values, index, allowed)
 

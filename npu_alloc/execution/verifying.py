@@ -6,29 +6,44 @@ that is not installed, and to look at the arena's bytes, which the interpreter d
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tflite_frontend import read_model
 from tflite_frontend.graph import Model
+from tflite_frontend.passes import operator_name
 
 from ..errors import InputError, VerificationError, located
 from ..pipeline import Progress
 from ..records.plan import CompiledModel, Verification
 from ..records.shared import Link, SharedPlan
-from ..reference.fitness import check_ends, check_shapes
+from ..reference.fitness import check_consistent, check_ends
+from ..reference.floating import may_abort
 from ..reference.host import compare_on_host
 from ..reference.interpreters import TFLITE_MICRO, Arrays, Interpreter
-from ..reference.original import Expected, installed_interpreters, run_original
-from ..sandbox import CallFailed
+from ..reference.original import Expected, installed_interpreters, random_inputs, run_original
+from ..reference.repairs import check_repairs
+from ..sandbox import CallFailed, TimedOut, time_limit
 from ..simulator import Board, Simulator, Span
+from ..target.lowering.model import lower_model
 from ..target.tflm.kernels import missing_kernel
 from .comparing import Comparer
 
 DEFAULT_RUNS = 3
+DEFAULT_TIME_LIMIT = 20
+"""In seconds. It holds only for a model with a loop, as any other is sure to end."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Settings:
+    runs: int
+    seed: int
+    time_limit: float
+    tell: Progress
 
 
 def verify_model(
@@ -36,13 +51,14 @@ def verify_model(
     *,
     runs: int = DEFAULT_RUNS,
     seed: int = 0,
+    time_limit: float = DEFAULT_TIME_LIMIT,
     progress: Progress | None = None,
 ) -> Verification:
     """Raises `VerificationError`, which names the first pass that goes wrong.
 
     The runs follow one another, so that damaged state shows. It needs the extra `verify`.
     """
-    return _verify([compiled], (), runs, seed, progress or (lambda stage: None))[0]
+    return _verify([compiled], (), _Settings(runs, seed, time_limit, progress or _quietly))[0]
 
 
 def verify_shared(
@@ -51,25 +67,49 @@ def verify_shared(
     *,
     runs: int = DEFAULT_RUNS,
     seed: int = 0,
+    time_limit: float = DEFAULT_TIME_LIMIT,
     progress: Progress | None = None,
 ) -> list[Verification]:
     """The same for the models of a shared arena, which take turns in one simulated memory."""
     if [id(model.plan.terms) for model in compiled] != [id(plan.terms) for plan in shared.plans]:
         raise InputError("the models are not those of the shared plan. Compile its plans in order.")
-    return _verify(compiled, shared.links, runs, seed, progress or (lambda stage: None))
+    return _verify(compiled, shared.links, _Settings(runs, seed, time_limit, progress or _quietly))
+
+
+def _quietly(stage: str) -> None:
+    pass
 
 
 def _verify(
-    compiled: Sequence[CompiledModel], links: Sequence[Link], runs: int, seed: int, tell: Progress
+    compiled: Sequence[CompiledModel], links: Sequence[Link], settings: _Settings
 ) -> list[Verification]:
-    if runs < 1 or seed < 0:
+    if settings.runs < 1 or settings.seed < 0:
         raise InputError("verifying needs 1 run or more, and a seed of 0 or more.")
+    if not settings.time_limit > 0:
+        raise InputError(f"the time limit is {settings.time_limit:g} s. Give more than 0.")
     _check_originals(compiled, check_ends)
+    _check_originals(compiled, partial(check_repairs, runs=settings.runs, seed=settings.seed))
+    loops = [
+        (model.plan.model_name, operator_name(graph, number, position))
+        for model in compiled
+        for number, graph in enumerate(model.plan.model.subgraphs)
+        for position, op in enumerate(graph.operators)
+        if op.kind == "WHILE"
+    ]
     try:
-        return _compare(compiled, links, runs, seed, tell)
-    except VerificationError:
-        _check_originals(compiled, check_shapes)
-        raise
+        with time_limit(settings.time_limit if loops else None):
+            try:
+                return _compare(compiled, links, settings)
+            except VerificationError:
+                _check_originals(compiled, check_consistent)
+                raise
+    except TimedOut:
+        (name, loop), others = loops[0], " or another loop" * (len(loops) > 1)
+        raise InputError(
+            f"{name}: it cannot be verified, because on random inputs {loop}{others} had not ended "
+            f"after the limit of {settings.time_limit:g} s. Give the loop a bound, or raise "
+            "--verify-time-limit."
+        ) from None
 
 
 def _check_originals(compiled: Sequence[CompiledModel], check: Callable[[Model], None]) -> None:
@@ -79,34 +119,37 @@ def _check_originals(compiled: Sequence[CompiledModel], check: Callable[[Model],
 
 
 def _compare(
-    compiled: Sequence[CompiledModel], links: Sequence[Link], runs: int, seed: int, tell: Progress
+    compiled: Sequence[CompiledModel], links: Sequence[Link], settings: _Settings
 ) -> list[Verification]:
     if compiled[0].plan.target.has_npu or TFLITE_MICRO not in installed_interpreters():
-        return _in_turn(compiled, links, runs, seed, tell)
-    tell("running the original and the written model on TFLite Micro")
+        return _in_turn(compiled, links, settings)
+    settings.tell("running the original and the written model on TFLite Micro")
     found = []
     for model in compiled:
         with located(model.plan.model_name):
-            found.append(compare_on_host(model, runs, seed))
+            found.append(compare_on_host(model, settings.runs, settings.seed))
     terms = compiled[0].plan.terms
     if len(compiled) == 1 and not terms.preserved and not terms.arena.reserved:
         return found
-    return [replace(one, interpreted=True) for one in _in_turn(compiled, links, runs, seed, tell)]
+    return [replace(one, interpreted=True) for one in _in_turn(compiled, links, settings)]
 
 
 def _in_turn(
-    compiled: Sequence[CompiledModel], links: Sequence[Link], runs: int, seed: int, tell: Progress
+    compiled: Sequence[CompiledModel], links: Sequence[Link], settings: _Settings
 ) -> list[Verification]:
-    files = [read_model(model.data) for model in compiled]
-    board, runners = Board(files, seed), list[_Runner]()
+    files, runs = [read_model(model.data) for model in compiled], settings.runs
+    board, runners = Board(files, settings.seed), list[_Runner]()
     for number, (model, file) in enumerate(zip(compiled, files, strict=True)):
         fed = {
             link.input: [runners[link.source].values(run)[link.output] for run in range(runs)]
             for link in links
             if link.target == number
         }
-        tell("running the original on the reference kernels")
-        runners.append(_Runner(model, file, board, _expected(model, runs, seed, fed), fed, tell))
+        settings.tell("running the original on the reference kernels")
+        with located(model.plan.model_name):
+            inputs = random_inputs(model.plan.model.subgraphs[0], runs, settings.seed, fed)
+            expected = expected_of(model, inputs)
+        runners.append(_Runner(model, file, board, expected, fed, settings))
     for run in range(runs):
         for runner in runners:
             runner.run(run)
@@ -115,15 +158,30 @@ def _in_turn(
     return [runner.verification() for runner in runners]
 
 
-def _expected(compiled: CompiledModel, runs: int, seed: int, fed: Mapping[int, Arrays]) -> Expected:
+def expected_of(compiled: CompiledModel, inputs: list[Arrays]) -> Expected:
+    """Return what a compiled model must compute from those inputs: the reference's values, or the
+    true ones where its kernel is wrong."""
+    model = compiled.plan.model
     on_npu = {
         (origin.source.subgraph, position)
         for origins in compiled.origins.values()
         for origin in origins
         for position in origin.source.operators
     }
-    with located(compiled.plan.model_name):
-        return run_original(compiled.plan.model, on_npu, runs, seed, fed)
+    plan = compiled.plan
+    errata = (
+        lower_model(model, plan.options.ignore_ops, plan.terms.fixed, plan.terms.preserved).errata
+        if on_npu
+        else ()
+    )
+    floating = {(e.subgraph, e.position) for e in errata if e.fault.has_no_integer_form}
+    try:
+        return run_original(model, inputs, on_npu, floating)
+    except InputError:
+        graphs = model.subgraphs
+        if wide := {(n, at) for n, at in on_npu if may_abort(graphs[n].operators[at], graphs[n])}:
+            return run_original(model, inputs, on_npu, floating | wide)
+        raise
 
 
 class _Runner:
@@ -136,13 +194,13 @@ class _Runner:
         board: Board,
         expected: Expected,
         fed: Collection[int],
-        tell: Progress,
+        settings: _Settings,
     ) -> None:
         self._expected = expected
         self._plan, self._board, self._fed = compiled.plan, board, fed
         self._cpu = _Cpu(expected.interpreter)
         self._simulator = Simulator(file, self._cpu.run, board)
-        self._comparer = Comparer(compiled, expected.interpreter.name, tell)
+        self._comparer = Comparer(compiled, expected, settings.time_limit, settings.tell)
         self._preserved = dict(self._spans(self._plan.terms.preserved))
         self._reserved = {
             Span(bank.is_cache, span.start, span.stop): f"what {span.origin} reserves"
@@ -170,6 +228,9 @@ class _Runner:
                 self._comparer,
                 spared,
             )
+        except VerificationError as error:
+            self._check_comparable(error)
+            raise
         except CallFailed as error:
             name = self._expected.interpreter.name
             raise VerificationError(
@@ -191,6 +252,19 @@ class _Runner:
             for tensor, span in (*self._spans(state), *self._preserved.items())
             if span not in fed
         }
+
+    def _check_comparable(self, error: VerificationError) -> None:
+        """A difference that is allowed is taken out again only in the main subgraph. In a callee
+        it goes on, and may grow."""
+        inner = sorted(place for place in self._expected.bounds if place[0])
+        if error.check == "mismatch" and inner:
+            number, position = inner[0]
+            name = operator_name(self._plan.model.subgraphs[number], number, position)
+            raise InputError(
+                f"{self._plan.model_name}: it cannot be verified, because {name} may round "
+                f"otherwise than on {self._expected.interpreter.name}, and inside a subgraph that "
+                "difference cannot be kept from growing. Unroll the loop or the branch."
+            ) from None
 
     def check_left_alone(self, other: _Runner) -> None:
         for span, (tensor, data) in self._lasting.items():

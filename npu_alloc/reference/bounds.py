@@ -1,13 +1,14 @@
 """Where LiteRT's reference kernels differ from TFLite Micro's, which the NPU is made to match.
 
-docs/verification.md lists the same operators. Against TFLite Micro nothing is allowed.
+docs/verification.md lists the same operators. Against TFLite Micro nothing is allowed, but for the
+rounding of an operator that is restated in floating point.
 """
 
 from __future__ import annotations
 
 from tflite_frontend.graph import DataType, Operator, Subgraph
 
-from .interpreters import LITERT
+from .interpreters import LITERT, Interpreter
 
 LITERT_BOUNDS = {
     ("SOFTMAX", DataType.INT16): 1,  # Two entries of its table of reciprocals round the other way.
@@ -19,7 +20,9 @@ LITERT_BOUNDS = {
 }
 
 
-def bound(op: Operator, graph: Subgraph, reference: str) -> int:
+def bound(op: Operator, graph: Subgraph, reference: Interpreter, is_floating: bool) -> int:
     """The most steps by which the NPU's output may differ from that reference's."""
-    key = op.kind, graph.tensors[op.outputs[0]].dtype
-    return LITERT_BOUNDS.get(key, 0) if reference == LITERT.name else 0
+    dtype = graph.tensors[op.outputs[0]].dtype
+    if is_floating:  # The multiplier of an int16 result may have only 15 bits.
+        return 2 if dtype is DataType.INT16 else 1
+    return LITERT_BOUNDS.get((op.kind, dtype), 0) if reference is LITERT else 0

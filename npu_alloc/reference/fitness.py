@@ -8,19 +8,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
 
 from tflite_frontend.errors import ModelError
-from tflite_frontend.graph import Model, Operator, Subgraph
+from tflite_frontend.graph import DataType, Model, Operator, Subgraph, Tensor
+from tflite_frontend.offline_plan import with_offline_plan
 from tflite_frontend.operators import callees
 from tflite_frontend.passes import operator_name
 
 from ..errors import InputError
 from ..sandbox import CallFailed
-from .interpreters import LITERT
-from .original import random_inputs, run_on
+from ..sizes import round_up
+from .interpreters import LITERT, TFLITE_MICRO
+from .operand_types import type_contradictions
+from .original import is_plain, random_inputs, run_on
 from .preparation import Misread
 
-_AGAIN = "Export the model again, or leave out --verify."
+_GUARD_BYTES = 256
+_AGAIN = "Export the model again with fixed shapes; in Keras, give its input batch_size=1."
 
 
 def check_ends(model: Model) -> None:
@@ -29,17 +36,55 @@ def check_ends(model: Model) -> None:
         raise InputError(f"it cannot be verified, because {cause}. {_AGAIN}")
 
 
-def check_shapes(model: Model) -> None:
-    """LiteRT works every shape out anew. That it cannot run a model shows nothing."""
+def check_consistent(model: Model) -> None:
+    """Look for a fault of the model that explains a mismatch. LiteRT works out the shapes that
+    loading could not; that it cannot run a model shows nothing."""
+    for cause in type_contradictions(model):
+        raise InputError(f"it cannot be verified, because {cause}. Export the model again.")
     if LITERT.is_installed:
         try:
             with suppress(CallFailed, ModelError):
-                run_on(LITERT, model, (), random_inputs(model.subgraphs[0], runs=1, seed=0))
+                run_on(LITERT, model, random_inputs(model.subgraphs[0], runs=1, seed=0))
         except Misread as error:
             raise InputError(
                 f"it cannot be verified, because its shapes contradict each other: {LITERT.name} "
                 f"{error}. {_AGAIN}"
             ) from None
+    if TFLITE_MICRO.is_installed:
+        with suppress(CallFailed, ModelError):
+            _check_repeatable(model)
+
+
+def _check_repeatable(model: Model) -> None:
+    """Run the model twice with every tensor apart, in arenas that start with different noise."""
+    main, offsets, size = model.subgraphs[0], [], _GUARD_BYTES
+    for tensor in model.tensors_by_id():
+        is_planned = not (tensor.is_constant or tensor.is_variable) and tensor.size_bytes
+        offsets.append(size if is_planned else -1)
+        size += round_up(tensor.size_bytes + _GUARD_BYTES, 16) if is_planned else 0
+    # The noise is one more input, which spans the arena and is set first.
+    made = {index: at for at, op in enumerate(main.operators) for index in op.outputs}
+    kept = tuple(index for index in made if is_plain(main.tensors[index]))
+    tensors = (*main.tensors, Tensor("noise", (size,), DataType.INT8))
+    graph = replace(main, tensors=tensors, inputs=(len(main.tensors), *main.inputs), outputs=kept)
+    offsets.insert(len(main.tensors), 0)
+    noisy = replace(model, subgraphs=(graph, *model.subgraphs[1:]), signatures=())
+    generator, runs = np.random.default_rng(0), random_inputs(main, runs=3, seed=0)
+    first, second = (
+        TFLITE_MICRO.run(
+            with_offline_plan(noisy, offsets),
+            [[np.frombuffer(generator.bytes(size), np.int8), *inputs] for inputs in runs],
+        )
+        for _ in range(2)
+    )
+    for results in zip(first, second, strict=True):
+        for index, one, other in zip(kept, *results, strict=True):
+            if one.tobytes() != other.tobytes() and not main.operators[made[index]].custom_code:
+                raise InputError(
+                    f"it cannot be verified, because in the original "
+                    f"{operator_name(main, 0, made[index])} gives values that depend on bytes "
+                    "outside its inputs. Export the model again."
+                )
 
 
 def _causes(model: Model) -> Iterator[str]:

@@ -56,7 +56,7 @@ def compare_on_host(compiled: CompiledModel, runs: int, seed: int) -> Verificati
     if unflagged := find_unflagged_state(plan.model):
         raise InputError(
             f"it cannot be verified, because it reads {unflagged[0].name!r}, which nothing writes "
-            "and which is no variable. Leave out --verify."
+            "and which is no variable. Export the model again with a newer converter."
         )
     inputs, count = random_inputs(main, runs, seed), len(main.outputs)
     try:
@@ -66,7 +66,7 @@ def compare_on_host(compiled: CompiledModel, runs: int, seed: int) -> Verificati
     except CallFailed as error:
         raise InputError(
             f"it cannot be verified, because TFLite Micro does not run the original ({error}). "
-            "Leave out --verify."
+            "Export the model with operators and types that it has kernels for."
         ) from None
     assert arena
     try:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +16,9 @@ from tflite_frontend.offline_plan import without_offline_plan
 from ..errors import InputError
 from ..extras import how_to_install
 from ..sandbox import CallFailed
+from .bounds import bound
 from .interpreters import INTERPRETERS, Arrays, Interpreter
-from .preparation import Misread, prepared
+from .preparation import Misread, Place, prepared
 
 _FLOAT_SPREADS = (1.0, 0.25, 64.0)  # For inputs that are normalised, quiet, or raw pixels.
 _SMALL_INTEGERS = 4  # A 32-bit input is likely to be an index or a count.
@@ -28,6 +30,8 @@ class Expected:
     inputs: list[Arrays]
     tensors: list[dict[int, NDArray[Any]]]
     """For each run, by index in the main subgraph."""
+    bounds: Mapping[Place, int]
+    """The NPU's operators that may differ from these values, each with the most steps."""
 
 
 def installed_interpreters() -> list[Interpreter]:
@@ -41,28 +45,35 @@ def installed_interpreters() -> list[Interpreter]:
 
 
 def run_original(
-    model: Model,
-    on_npu: Collection[tuple[int, int]],
-    runs: int,
-    seed: int,
-    given: Mapping[int, Arrays] | None = None,
+    model: Model, inputs: list[Arrays], on_npu: Collection[Place], floating: Collection[Place] = ()
 ) -> Expected:
-    """`on_npu` are operators, by subgraph and position. Inputs are random, but for those whose
-    values in each run are `given`. Raises `InputError` if nothing can run it."""
-    inputs = random_inputs(model.subgraphs[0], runs, seed, given)
+    """The `floating` operators give their true values, in place of their integer kernels'.
+    Raises `InputError` if nothing can run the model."""
     failures = []
     for interpreter in installed_interpreters():
         try:
-            return Expected(interpreter, inputs, run_on(interpreter, model, on_npu, inputs))
+            tensors = run_on(interpreter, model, inputs, on_npu, floating)
         except CallFailed as error:
             failures.append(f"{interpreter.name} says: {error}")
         except Misread as error:
             failures.append(f"{interpreter.name} {error}")
+        else:
+            bounds = {
+                (number, at): steps
+                for number, at in on_npu
+                for graph in [model.subgraphs[number]]
+                if (
+                    steps := bound(
+                        graph.operators[at], graph, interpreter, (number, at) in floating
+                    )
+                )
+            }
+            return Expected(interpreter, inputs, tensors, bounds)
     missing = [item.name for item in INTERPRETERS if not item.is_installed]
-    advice = f"Install {missing[0]}, or leave" if missing else "Leave"
+    advice = f"Install {missing[0]}, or export" if missing else "Export"
     raise InputError(
         f"it cannot be verified, because no reference runs the original ({'; '.join(failures)}). "
-        f"{advice} out --verify."
+        f"{advice} the model with operators and types that TFLite Micro has kernels for."
     )
 
 
@@ -71,10 +82,10 @@ def random_inputs(
 ) -> list[Arrays]:
     generator = np.random.default_rng(seed)
     for tensor in (main.tensors[index] for index in main.inputs + main.outputs):
-        if not _is_plain(tensor):
+        if not is_plain(tensor):
             raise InputError(
                 f"it cannot be verified, because tensor {tensor.name!r} is {tensor.dtype}. "
-                "Leave out --verify."
+                "Export the model with plain numbers as its inputs and outputs."
             )
     return [
         [
@@ -90,20 +101,25 @@ def random_inputs(
 def run_on(
     interpreter: Interpreter,
     model: Model,
-    on_npu: Collection[tuple[int, int]],
     inputs: list[Arrays],
+    on_npu: Collection[Place] = (),
+    floating: Collection[Place] = (),
 ) -> list[dict[int, NDArray[Any]]]:
     main = model.subgraphs[0]
     made = [index for op in main.operators for index in op.outputs]
-    between = [i for i in made if _is_plain(main.tensors[i]) and main.tensors[i].elements]
+    between = [i for i in made if is_plain(main.tensors[i]) and main.tensors[i].elements]
     kept = tuple(dict.fromkeys([*main.outputs, *between]))
-    graphs = [
-        prepared(graph, {position for n, position in on_npu if n == number}, interpreter)
+    restated = [
+        prepared(graph, number, on_npu, floating, interpreter)
         for number, graph in enumerate(model.subgraphs)
     ]
+    graphs = [graph for graph, _ in restated]
     graphs[0] = replace(graphs[0], outputs=kept)
     opened = replace(without_offline_plan(model), subgraphs=tuple(graphs), signatures=())
-    runs = [dict(zip(kept, result, strict=True)) for result in interpreter.run(opened, inputs)]
+    try:
+        runs = [dict(zip(kept, result, strict=True)) for result in interpreter.run(opened, inputs)]
+    except CallFailed as error:
+        raise CallFailed(_with_own_names(str(error), restated)) from None
     for index, values in (pair for run in runs for pair in run.items()):
         if values.size != (tensor := graphs[0].tensors[index]).elements:
             raise Misread(
@@ -113,7 +129,20 @@ def run_on(
     return runs
 
 
-def _is_plain(tensor: Tensor) -> bool:
+def _with_own_names(message: str, restated: Sequence[tuple[Subgraph, Sequence[str]]]) -> str:
+    """An interpreter names an operator of the restated model, which the user's may not have."""
+
+    def named(match: re.Match[str]) -> str:
+        at, kind = int(match["at"]), match["kind"]
+        own = (
+            names[at] for g, names in restated if at < len(names) and g.operators[at].kind == kind
+        )
+        return f". {next(own, kind)}"
+
+    return re.sub(r"\.? ?Node number (?P<at>\d+) \((?P<kind>\w+)\)", named, message)
+
+
+def is_plain(tensor: Tensor) -> bool:
     """Whether NumPy has its type."""
     return tensor.dtype.bits >= 8 and not str(tensor.dtype).startswith(("bfloat", "float8"))
 
@@ -128,5 +157,20 @@ def _random(tensor: Tensor, generator: np.random.Generator, run: int) -> NDArray
     elif dtype.itemsize > 2:
         values = generator.integers(0, _SMALL_INTEGERS, tensor.shape)
     else:
-        values = generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, tensor.shape)
+        values = _levels(tensor, generator, run)
     return np.asarray(values).astype(dtype)
+
+
+def _levels(tensor: Tensor, generator: np.random.Generator, run: int) -> NDArray[np.int64]:
+    """The runs take turns: even over the type's range, crowded round the zero point, and with
+    half the values at the type's limits."""
+    limits, shape = np.iinfo(tensor.dtype.numpy), tensor.shape
+    even = generator.integers(limits.min, limits.max + 1, shape)
+    if run % 3 == 1:
+        zero = (*(tensor.quantization.zero_points if tensor.quantization else ()), 0)[0]
+        zero = min(max(zero, limits.min), limits.max)
+        return np.asarray(zero + ((even - zero) >> generator.integers(0, limits.bits, shape)))
+    if run % 3 == 2:
+        ends = generator.choice([limits.min, limits.max], shape)
+        return np.where(generator.integers(0, 2, shape), ends, even)
+    return np.asarray(even)

@@ -42,6 +42,9 @@ class Observer:
         """An output of an operator on the CPU. Gives the values to store."""
         return values
 
+    def iteration(self) -> None:
+        """A loop is about to run its body once more."""
+
     def name(self, operator: Key, kernel: int) -> str:
         return f"operator {operator[1]} of subgraph {operator[0]}"
 
@@ -168,6 +171,7 @@ class Simulator:
             (goes_on,) = self._call(op.options["cond_subgraph_index"], self._all(number, sources))
             if not goes_on.any():
                 return self._all(number, sources)
+            self._observer.iteration()
             results = self._call(op.options["body_subgraph_index"], self._all(number, sources))
             for index, values in zip(op.outputs, results, strict=True):
                 self._set((number, index), values)
