@@ -1,13 +1,23 @@
 """Blocks, tiles, tables, staged weights and block dependencies in the streams that we write."""
 
+from itertools import pairwise, product
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npu_alloc import InputError, compile_model, json_report, load_target, verify_model
+from npu_alloc.simulator import hazards
 from npu_alloc.target import estimates
 from npu_alloc.target.accelerators import ACCELERATORS
-from tests.support.models import SRAM_ONLY, bottleneck, planned, sliced_weights, sram
+from tests.support.models import (
+    SRAM_ONLY,
+    bottleneck,
+    planned,
+    random_networks,
+    sliced_weights,
+    sram,
+)
 from tests.support.streams import KERNELS, listing
 from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.graph import DataType
@@ -63,6 +73,46 @@ def test_only_independent_kernels_overlap_and_only_up_to_the_limit(limit):
     model = g.model(g.conv(x, 4), g.conv(g.conv(x, 5), 6))
     commands = commands_of(planned(model, optimise="Performance"), max_block_dependency=limit)
     assert [r["BLOCKDEP"] for action, r in commands if action in KERNELS] == [0, limit, 0]
+
+
+def dependencies_of_neighbours(plan):
+    """BLOCKDEP for each kernel that shares bytes with the one before, where either writes them.
+
+    The addresses are those that the simulator decodes from the file. Each comes with whether only
+    weights or scales are shared.
+    """
+    streams, found = {}, []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            hazards.Pipeline,
+            "start_kernel",
+            lambda npu, work: streams.setdefault(npu, []).append(work),
+        )
+        verify_model(compile_model(plan), runs=1)
+    for pair in (pair for kernels in streams.values() for pair in pairwise(kernels)):
+        shared = [
+            place in (*other.reads[: len(other.kernel.inputs)], *other.writes)
+            for writer, other in (pair, pair[::-1])
+            for written, place in product(writer.writes, (*other.reads, *other.writes))
+            if written.region.name != "SHRAM" and written.meets(place)
+        ]
+        if shared:
+            found.append((pair[1].kernel.registers["BLOCKDEP"], not any(shared)))
+    return found
+
+
+def test_a_kernel_waits_for_one_whose_staged_weights_it_overwrites():
+    g = GraphBuilder()
+    x = g.input((1, 16, 16, 16))
+    model = g.model(g.conv(x, 16), g.pool("MAX_POOL_2D", x, 3, padding="SAME"), x)
+    assert dependencies_of_neighbours(planned(model, optimise="Performance")) == [(0, True)]
+
+
+@settings(max_examples=settings().max_examples // 4)
+@given(random_networks(), st.sampled_from(["ethos-u55-128", "ethos-u65-512"]))
+def test_kernels_that_share_bytes_never_overlap(model, accelerator):
+    found = dependencies_of_neighbours(planned(model, accelerator, optimise="Performance"))
+    assert [blocks for blocks, _ in found if blocks] == []
 
 
 def test_a_block_dependency_out_of_range_is_refused():

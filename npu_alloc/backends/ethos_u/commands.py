@@ -68,6 +68,12 @@ class Kernel:
     block_dependency: int = 0
     """How many blocks of the kernel before may be unfinished when this one starts."""
 
+    @property
+    def spans(self) -> list[Span]:
+        """These cover all that it reads or writes, but for its table."""
+        maps = (span for operand in (*self.inputs, self.output) for span in operand.spans)
+        return [*maps, *self.weights, *self.scales]
+
 
 @dataclass(frozen=True, slots=True)
 class Transfer:

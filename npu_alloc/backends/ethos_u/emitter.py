@@ -157,8 +157,7 @@ class Emitter:
             written.meets(span)
             for writer, other in ((before, kernel), (kernel, before))
             for written in writer.output.spans
-            for operand in (*other.inputs, other.output)
-            for span in operand.spans
+            for span in other.spans
         )
 
     def _load_table(self, stream: Stream, operation: Operation) -> int | None:
