@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import stat
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -86,9 +87,9 @@ def write_files(files: Mapping[str, bytes], new_folder: PathLike | None = None) 
             if os.path.exists(path) and not os.path.isfile(path):
                 Path(path).write_bytes(data)  # A pipe or a device must not be replaced.
             else:
-                name = f".npu-alloc.{os.getpid()}.{len(partials)}.tmp"
+                name = f".npu-alloc.{os.urandom(8).hex()}.tmp"
                 partials[path] = Path(os.path.realpath(path)).with_name(name)
-                partials[path].write_bytes(data)
+                _write_successor(partials[path], path, data)
         for path, partial in partials.items():
             partial.replace(os.path.realpath(path))
     except BrokenPipeError:
@@ -99,6 +100,26 @@ def write_files(files: Mapping[str, bytes], new_folder: PathLike | None = None) 
         for partial in partials.values():
             with suppress(OSError):
                 partial.unlink()
+
+
+def _write_successor(partial: Path, path: str, data: bytes) -> None:
+    """Write the file that will replace `path`. It is private until it has that file's access."""
+    old = os.stat(path) if os.path.exists(path) else None
+    first_mode = 0o600 if old else 0o666
+    with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
+        file.write(data)
+    if not old:
+        return
+    new, mode = partial.stat(), stat.S_IMODE(old.st_mode)
+    if new.st_gid != old.st_gid:
+        try:
+            os.chown(partial, -1, old.st_gid)
+        except OSError:  # The group that it has instead gets no more than anybody does.
+            mode &= ~stat.S_IRWXG | mode << 3
+    with suppress(OSError):  # Some file systems have no modes, and only root gives a file away.
+        partial.chmod(mode)
+        if new.st_uid != old.st_uid:
+            os.chown(partial, old.st_uid, -1)
 
 
 def _cannot_write(path: PathLike, cause: str | None) -> InputError:
