@@ -3,11 +3,8 @@
 Only the names in `__all__` are public; docs/python-api.md describes them.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-from .errors import DoesNotFitError, InputError, NpuAllocError, VerificationError
-from .version import VERSION as __version__
+# Nothing is imported here, not even `typing`: the command cannot catch Ctrl-C until this has run.
+TYPE_CHECKING = False
 
 __all__ = [
     "Buffer",
@@ -62,6 +59,9 @@ _MODULES = {
         ("Constraints", "Feed", "Memory", "Rule", "TensorInfo"), "constraints.statements"
     ),
     "read_constraints": "constraints.toml_file",
+    **dict.fromkeys(
+        ("DoesNotFitError", "InputError", "NpuAllocError", "VerificationError"), "errors"
+    ),
     "Excess": "records.findings",
     "check_baseline": "gate.growth",
     "update_baseline": "gate.growth",
@@ -84,6 +84,7 @@ _MODULES = {
     "Verification": "records.plan",
     "verify_model": "execution.verifying",
     "verify_shared": "execution.verifying",
+    "__version__": "version",
 }
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ if TYPE_CHECKING:
     from .compiling import compile_model
     from .constraints.statements import Constraints, Feed, Memory, Rule, TensorInfo
     from .constraints.toml_file import read_constraints
+    from .errors import DoesNotFitError, InputError, NpuAllocError, VerificationError
     from .execution.verifying import verify_model, verify_shared
     from .gate.budgets import check_budgets
     from .gate.growth import check_baseline, update_baseline
@@ -108,12 +110,16 @@ if TYPE_CHECKING:
     from .sharing import plan_shared
     from .target.description import load_target
     from .testing import assert_fits
+    from .version import VERSION as __version__
 else:
 
     def __getattr__(name: str) -> object:
+        from importlib import import_module
+
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+        module = import_module(f".{_MODULES[name]}", __name__)
+        return getattr(module, "VERSION" if name == "__version__" else name)
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -1,31 +1,41 @@
-"""The `npu-alloc` command."""
+"""The `npu-alloc` command.
 
-import gc
+Until `main` has taken Ctrl-C over, that prints a traceback. So this module imports only what the
+interpreter has loaded already, and takes the built-in half of `signal`, as the rest is slow.
+"""
+
+import _signal  # type: ignore[import-not-found]
 import os
-from collections.abc import Sequence
-from contextlib import nullcontext
 
-from .process import INTERRUPTED, owning_the_process
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import FrameType
 
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+INTERRUPTED = 130  # As a shell reports the signal.
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: "Sequence[str] | None" = None) -> int:
     """With no `argv`, the process is taken to be the command's own."""
-    # Planning does no linear algebra, and the threads that NumPy would start for it spin
-    # for longer than a small model takes to plan.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Nor does it make many cycles of references, so looking for them is mostly wasted time.
-    usual = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *usual[1:])
     try:
-        with owning_the_process() if argv is None else nullcontext():
-            from .command import run
+        if argv is None and _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
+            _signal.signal(_signal.SIGINT, _interrupt)
+        try:
+            from .process import run_command
 
-            return run(argv)
+            return run_command(argv)
+        finally:
+            if _signal.getsignal(_signal.SIGINT) is _interrupt:
+                _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # Nothing is left to catch it.
     except KeyboardInterrupt:
         return INTERRUPTED
-    finally:
-        gc.set_threshold(*usual)
-        if argv is None:
-            gc.freeze()  # The process is about to end, and need not search all its objects first.
+
+
+def _interrupt(number: int, frame: "FrameType | None") -> None:
+    """An import may turn the exception into another, or print it and go on. No import runs while
+    a file is half written or a child is at work, so there the process can simply end."""
+    while frame:
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            os._exit(INTERRUPTED)
+        frame = frame.f_back
+    raise KeyboardInterrupt

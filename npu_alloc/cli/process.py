@@ -1,48 +1,49 @@
-"""Lets the command's process end quietly, whenever Ctrl-C comes and whichever stream is closed."""
+"""Sets the command's process up, and lets it end quietly whichever stream is closed."""
 
 from __future__ import annotations
 
+import gc
 import os
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import FrameType
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import TextIO
 
-INTERRUPTED = 130  # As a shell reports the signal.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+
+def run_command(argv: Sequence[str] | None) -> int:
+    # Planning does no linear algebra, and the threads that NumPy would start for it spin
+    # for longer than a small model takes to plan.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Nor does it make many cycles of references, so looking for them is mostly wasted time.
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *usual[1:])
+    try:
+        with _owning_the_process() if argv is None else nullcontext():
+            from .command import run
+
+            return run(argv)
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextmanager
-def owning_the_process() -> Iterator[None]:
+def _owning_the_process() -> Iterator[None]:
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # It was closed at the start.
             setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
-    is_heeded = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if is_heeded:
-        signal.signal(signal.SIGINT, _interrupt)
     try:
         yield
     finally:
-        if is_heeded:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)  # Nothing is left that could catch it.
         for stream in (sys.stdout, sys.stderr):
             try:
                 stream.flush()
             except OSError:
                 silence(stream)
+        gc.freeze()  # The process is about to end, and need not search all its objects first.
 
 
 def silence(stream: TextIO) -> None:
     """For one that has failed. Python flushes it once more on exit, which must not fail again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    """An import may turn the exception into another, or print it and go on. No import runs while
-    a file is half written or a child is at work, so there the process can simply end."""
-    while frame:
-        if frame.f_code.co_filename.startswith("<frozen importlib"):
-            os._exit(INTERRUPTED)
-        frame = frame.f_back
-    raise KeyboardInterrupt

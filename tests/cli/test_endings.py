@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+import npu_alloc
 from tests.support.models import bottleneck
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and descriptors")
@@ -35,7 +37,7 @@ sys.meta_path.insert(0, Finder())
 _MOMENTS = {
     "first import": _IN_AN_IMPORT.format("numpy"),
     "late import": _IN_AN_IMPORT.format("npu_alloc.cpu_planning"),
-    "planning": "from npu_alloc import pipeline; pipeline.check_plannable = press",
+    "planning": "from npu_alloc import preparing; preparing.check_plannable = press",
     "writing": "import pathlib; pathlib.Path.replace = press",
     "child starts": "import pickle; pickle.load = press",
 }
@@ -62,6 +64,51 @@ def test_ctrl_c_ends_quietly_and_writes_nothing(tflite_micro, model, moment):
     said = [line for line in result.stderr.splitlines() if b" s: " not in line]  # Not progress.
     assert (result.returncode, result.stdout, said) == (130, b"", [])
     assert output.read_bytes() == b"earlier" and len(os.listdir(model.parent)) == 2
+
+
+# Presses Ctrl-C at the first import of a module that is not on the way to `main`.
+_AT_THE_START = """
+import _signal, os, sys
+{ready}
+class Finder:
+    def find_spec(self, name, *rest):
+        if name not in ("npu_alloc", "npu_alloc.__main__", {harmless!r}):
+            sys.meta_path.remove(self)
+            os.kill(os.getpid(), _signal.SIGINT)
+_signal.signal(_signal.SIGINT, _signal.default_int_handler)
+sys.meta_path.insert(0, Finder())
+{start}
+"""
+_SCRIPT = "from npu_alloc.cli import main; sys.exit(main())"
+_MODULE = "runpy.run_module('npu_alloc', run_name='__main__')"
+
+
+@pytest.mark.parametrize(
+    ("ready", "harmless", "start"),
+    [
+        ("", "npu_alloc.cli", _SCRIPT),
+        ("import runpy", "npu_alloc.cli", _MODULE),
+        ("import runpy", "", _MODULE),
+    ],
+    ids=["script", "module", "module before the command is loaded"],
+)
+def test_ctrl_c_at_the_very_first_import_ends_quietly(ready, harmless, start):
+    """Without `site`, nothing is loaded that an installed package happens to import."""
+    code = _AT_THE_START.format(ready=ready, harmless=harmless, start=start)
+    result = run("--version", start=("-S", "-c", code), cwd=Path(npu_alloc.__file__).parents[1])
+    assert (result.returncode, result.stdout, result.stderr) == (130, b"", b"")
+
+
+def test_the_library_leaves_ctrl_c_alone(model):
+    code = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+import npu_alloc, npu_alloc.cli
+npu_alloc.plan(sys.argv[1]), npu_alloc.cli.main(sys.argv[1:])
+assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+"""
+    result = run(model, start=("-c", code))
+    assert (result.returncode, result.stderr) == (0, b"")
 
 
 @pytest.fixture
