@@ -9,12 +9,16 @@ from dataclasses import replace
 from ..allocators.problem import Buffer, Interval, Overlap, Problem, Tie, Window, union
 from ..errors import InputError, located, nearest
 from ..files import PathLike
+from .ids import ids_of, is_plain, name_of
 from .sheet import Sheet
 from .table import Row, Table, integer
 from .validation import buffer_fault, check_problem
 
 _REQUIRED = ("id", "lower", "upper", "size")
-_OPTIONAL = ("alignment", "hint", "gaps", "offset", "overlaps", "tie", "content", "blocked")
+_OPTIONAL = (
+    *("alignment", "hint", "gaps", "offset"),
+    *("overlaps", "tie", "content", "blocked", "escaped"),
+)
 _SPELLINGS = {
     **{column: column for column in (*_REQUIRED, *_OPTIONAL)},
     **{"buffer": "id", "buffer_id": "id", "begin": "lower", "start": "lower", "end": "upper"},
@@ -37,11 +41,14 @@ def read_sheet(path: PathLike) -> Sheet:
     buffers: list[Buffer] = []
     spans, hints, blocked = [], [], []
     related: list[tuple[int, int, Row]] = []
-    lines: dict[str, int] = {}
+    places: dict[str, int] = {}
+    id_lines: dict[str, int] = {}
+    name_lines: dict[str, int] = {}
     for line, row in table.rows():
         try:
             span, buffer = _buffer(row, is_inclusive)
-            _claim(lines, buffer.name, line)
+            _claim(id_lines, row["id"], line)
+            _claim(name_lines, buffer.name, line)
             if "blocked" in row and integer(row["blocked"], "blocked"):
                 blocked += _blocked(buffer)
                 continue
@@ -50,10 +57,10 @@ def read_sheet(path: PathLike) -> Sheet:
             raise InputError(f"{path}, line {line}: {error}") from None
         if "overlaps" in row or "tie" in row:
             related.append((line, len(buffers), row))
+        places[row["id"]] = len(buffers)
         buffers.append(buffer)
         spans.append(span)
         hints.append(hint if hint >= 0 else None)
-    places = {buffer.name: index for index, buffer in enumerate(buffers)}
     overlaps: list[Overlap] = []
     ties = []
     for line, index, row in related:
@@ -64,7 +71,8 @@ def read_sheet(path: PathLike) -> Sheet:
     with located(str(path)):
         check_problem(problem)
     warnings = (f"{path}: {doubt}" for doubt in _doubts(table, buffers))
-    return Sheet(problem, tuple(spans), tuple(hints), tuple(warnings))
+    ids = tuple(places) if all(map(is_plain, places)) else ids_of([b.name for b in buffers])
+    return Sheet(problem, ids, tuple(spans), tuple(hints), tuple(warnings))
 
 
 def with_solution(sheet: Sheet, path: PathLike) -> Sheet:
@@ -76,11 +84,14 @@ def with_solution(sheet: Sheet, path: PathLike) -> Sheet:
             if not integer(row.get("blocked", "0"), "blocked"):
                 _claim(lines, name := _cell(row, "id"), line)
                 offsets[name] = integer(_cell(row, "offset"), "offset")
+    # We escape the ids of a problem that would be formulas, and another tool leaves them.
+    names = [buffer.name for buffer in sheet.problem.buffers]
+    ids = max(sheet.ids, names, key=lambda spelling: len(offsets.keys() & spelling))
     buffers = []
     with located(str(path)):
-        for buffer in sheet.problem.buffers:
-            if (offset := offsets.pop(buffer.name, None)) is None:
-                raise InputError(f"{buffer.name!r} is missing. Give a row for every buffer.")
+        for own_id, buffer in zip(ids, sheet.problem.buffers, strict=True):
+            if (offset := offsets.pop(own_id, None)) is None:
+                raise InputError(f"{own_id!r} is missing. Give a row for every buffer.")
             if buffer.fixed_offset not in (None, offset):
                 raise InputError(
                     f"{buffer.name!r} lies at {offset}, but the problem fixes it at "
@@ -106,6 +117,8 @@ def _claim(lines: dict[str, int], name: str, line: int) -> None:
 
 def _buffer(row: Row, is_inclusive: bool) -> tuple[Interval, Buffer]:
     name = _cell(row, "id")
+    if "escaped" in row and integer(row["escaped"], "escaped"):
+        name = name_of(name)
     lower, upper = integer(_cell(row, "lower"), "lower"), integer(_cell(row, "upper"), "upper")
     if lower < 0:
         raise InputError(f"{name!r} starts at {lower}. Shift all times, so that none is negative.")

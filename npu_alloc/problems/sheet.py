@@ -10,7 +10,9 @@ from ..allocators.problem import Interval, Problem
 @dataclass(frozen=True, slots=True)
 class Sheet:
     problem: Problem
-    """Its buffers' names are the ids, so no two are equal."""
+    """No two of its buffers have one name."""
+    ids: tuple[str, ...]
+    """These spell the names in a file that we write."""
     spans: tuple[Interval, ...]
     """Each buffer's lower and upper. A gap may lie at either end."""
     hints: tuple[int | None, ...]

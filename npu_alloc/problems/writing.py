@@ -9,53 +9,54 @@ from __future__ import annotations
 import csv
 import io
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..allocators.problem import Buffer, Interval, Offsets, Problem
 from ..files import PathLike, write_files
+from .ids import ids_of
 from .sheet import Sheet
 from .validation import Buffers, as_problem
 
 _COLUMNS = (
     *("id", "lower", "upper", "size", "alignment", "hint", "gaps"),
-    *("overlaps", "tie", "content", "blocked", "offset"),
+    *("overlaps", "tie", "content", "blocked", "escaped", "offset"),
 )
 _ALWAYS = 4
-_DEFAULTS = {"alignment": 1, "hint": -1, "blocked": 0}  # MiniMalloc needs a number in every row.
-_UNSAFE = re.compile(r'[\s,;"@\x00-\x1f]|^#')  # MiniMalloc knows no quoting.
+# MiniMalloc needs a number in every row, and knows no quoting.
+_DEFAULTS = {"alignment": 1, "hint": -1, "blocked": 0, "escaped": 0}
+_NEED_QUOTES = ',"'
 
 
 def write_problem(problem: Problem | Buffers, path: PathLike) -> None:
-    """Write a CSV file. Names are changed as far as is needed to make them ids."""
+    """Write a CSV file. A name that an earlier buffer has gets a suffix, such as ~2."""
     write_files({os.fspath(path): csv_text(sheet_of(as_problem(problem))).encode()})
 
 
 def sheet_of(problem: Problem, hints: Offsets | None = None) -> Sheet:
-    names = _distinct((_UNSAFE.sub("_", buffer.name) or "_" for buffer in problem.buffers), ())
+    names = list(_distinct([buffer.name for buffer in problem.buffers], ()))
     buffers = tuple(replace(b, name=name) for b, name in zip(problem.buffers, names, strict=True))
     spans = tuple(
         Interval(b.lifetime[0].start, b.lifetime[-1].stop) if b.lifetime else Interval(0, 1)
         for b in buffers
     )
-    return Sheet(replace(problem, buffers=buffers), spans, hints or (None,) * len(buffers))
+    ids = ids_of(names, _NEED_QUOTES)
+    return Sheet(replace(problem, buffers=buffers), ids, spans, hints or (None,) * len(buffers))
 
 
 def csv_text(sheet: Sheet, offsets: Offsets | None = None) -> str:
     """The solution, or without `offsets` the problem."""
-    problem = sheet.problem
-    names = [buffer.name for buffer in problem.buffers]
+    problem, ids = sheet.problem, sheet.ids
     fixed = offsets or [buffer.fixed_offset for buffer in problem.buffers]
-    rows = list(map(_row, problem.buffers, sheet.spans, sheet.hints, fixed))
+    rows = list(map(_row, ids, problem.buffers, sheet.spans, sheet.hints, fixed))
     for o in problem.overlaps:
         earlier = rows[o.first].get("overlaps", "")
-        rows[o.first]["overlaps"] = f"{earlier} {names[o.second]}@{o.least}:{o.most}".lstrip()
+        rows[o.first]["overlaps"] = f"{earlier} {ids[o.second]}@{o.least}:{o.most}".lstrip()
     for tie in problem.ties:
-        rows[tie.buffer]["tie"] = f"{names[tie.source]}@{tie.distance}"
+        rows[tie.buffer]["tie"] = f"{ids[tie.source]}@{tie.distance}"
     always = {"lower": 0, "upper": max((span.stop for span in sheet.spans), default=1)}
-    ids = _distinct(["blocked"] * len(problem.blocked), names)
-    for name, span in zip(ids, problem.blocked, strict=True):
+    names = _distinct(["blocked"] * len(problem.blocked), ids)
+    for name, span in zip(names, problem.blocked, strict=True):
         where = {"size": span.stop - span.start, "offset": span.start}
         rows.append({"id": name, **always, **where, "blocked": 1})
     used = {column for row in rows for column in row} | {*_COLUMNS[:_ALWAYS]}
@@ -66,9 +67,12 @@ def csv_text(sheet: Sheet, offsets: Offsets | None = None) -> str:
     return text.getvalue()
 
 
-def _row(buffer: Buffer, span: Interval, hint: int | None, offset: int | None) -> dict[str, object]:
+def _row(
+    own_id: str, buffer: Buffer, span: Interval, hint: int | None, offset: int | None
+) -> dict[str, object]:
     cells = {
-        **{"id": buffer.name, "lower": span.start, "upper": span.stop, "size": buffer.size},
+        **{"id": own_id, "lower": span.start, "upper": span.stop, "size": buffer.size},
+        "escaped": None if own_id == buffer.name else 1,
         "alignment": None if buffer.alignment == 1 else buffer.alignment,
         "gaps": _gaps(buffer, span) or None,
         **{"hint": hint, "content": buffer.content, "offset": offset},
@@ -84,11 +88,12 @@ def _gaps(buffer: Buffer, span: Interval) -> str:
     return " ".join(text for _, text in sorted(gaps))
 
 
-def _distinct(names: Iterable[str], taken: Sequence[str]) -> Iterator[str]:
-    uses = dict.fromkeys(taken, 1)
+def _distinct(names: Sequence[str], taken: Sequence[str]) -> Iterator[str]:
+    """The first use of each name stays as it is, unless the name is taken."""
+    uses, given = dict.fromkeys(taken, 1), set(names)
     for name in names:
         unique = name
-        while unique in uses:
+        while unique in uses or (unique != name and unique in given):
             uses[name] += 1
             unique = f"{name}~{uses[name]}"
         uses[unique] = 1

@@ -12,6 +12,7 @@ from npu_alloc import Options, allocate, allocators, plan, read_problem, write_p
 from npu_alloc.allocators import exact, hill_climb
 from npu_alloc.allocators.problem import Answer
 from tests.support.models import bottleneck, detector, planned, sram
+from tests.support.names import awkward_model
 from tests.support.problems import AWKWARD, GAPPED, cut_rectangle
 
 U55 = ("--accelerator-config", "ethos-u55-128")
@@ -162,6 +163,16 @@ def test_a_models_problem_is_exported_and_replayed(cli, save):
     planned_use = json.loads(out)["memory"]["Sram"]
     replayed = json.loads(cli("m.csv", "--json", "-")[1])["memory"]["Sram"]
     assert all(replayed[key] == planned_use[key] for key in ("used", "lower_bound"))
+
+
+def test_a_models_names_are_no_formulas_in_its_problem_or_the_solution(cli, save, folder):
+    model = awkward_model()
+    assert cli(save(model), *U55, "--export-problem", "m.csv")[0] == 0
+    assert cli("m.csv", "-o", "s.csv")[0] == cli("m.csv", "--check", "s.csv")[0] == 0
+    for name in "m.csv", "s.csv":
+        cells = (folder / name).read_text("utf-8").replace("\n", ",").split(",")
+        assert not any(cell.startswith(tuple("=+-@")) for cell in cells)
+        assert read_problem(name).buffers[0].name == model.subgraphs[0].tensors[0].name
 
 
 def test_each_memory_is_exported_with_its_constraints(cli, save, folder):

@@ -1,10 +1,12 @@
 """The CSV format: what is read, what is refused, and what is written."""
 
 import codecs
+import csv
+import io
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npu_alloc import (
@@ -19,7 +21,7 @@ from npu_alloc import (
     read_problem,
     write_problem,
 )
-from npu_alloc.problems.reading import read_sheet
+from npu_alloc.problems.reading import read_sheet, with_solution
 from npu_alloc.problems.writing import csv_text
 from tests.support.problems import buffer, problems
 
@@ -120,6 +122,8 @@ def test_an_id_is_any_text(read):
         (f"{HEADER},end\n", "'upper' and 'end' say the same"),
         (f"{HEADER},size\n", "'size' and 'size' say the same"),
         (f"{PLAIN}a,0,1,1\n", "line 4: the id 'a' is on line 2 too"),
+        (f"{HEADER},escaped\n'a,0,1,1,1\na,0,1,1,0\n", "line 3: the id 'a' is on line 2 too"),
+        (f"{HEADER},escaped\n%FF,0,1,1,1\n", "line 2: .* not UTF-8"),
         (f"{HEADER}\na,0,1\n", "line 2: size is empty"),
         (f"{HEADER}\na,0,1,1,024\n", "5 cells, and the header 4"),
         (f'{HEADER}\n"a,0,1,1\nb,0,1,1\n', "line 2: .*quotation marks"),
@@ -185,9 +189,72 @@ def test_a_solution_has_minimallocs_columns_in_its_order(read, path):
     assert csv_text(read_sheet(path), (0,)) == f"{HEADER},offset\na,0,1,4,0\n"
 
 
-def test_names_become_distinct_ids_that_need_no_quoting(path):
-    names = ["a b", "a,b", "a_b~2", "", '#"@\n', "blocked"]
-    buffers = tuple(replace(buffer(1, 0, 1), name=name) for name in names)
-    write_problem(Problem(buffers, blocked=(Interval(0, 1),)), path)
+def named(*names, **rest):
+    return Problem(tuple(replace(buffer(1, 0, 1), name=name) for name in names), **rest)
+
+
+def formulas(text):
+    """The cells that a spreadsheet would run, whether it parts them at commas or semicolons."""
+    readers = (csv.reader(io.StringIO(text), delimiter=delimiter) for delimiter in ",;\t")
+    cells = (cell for reader in readers for row in reader for cell in row)
+    return [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@\t\r"))]
+
+
+_PIECES = [*"=+-@#',;\"% \t\r\n\0a1é\ufeff\u2028\xa0\udc80\U0001f9e0", "@1:2", "@-3", "%41", "# "]
+NAMES = st.lists(st.sampled_from(_PIECES), max_size=5).map("".join) | st.text(max_size=4)
+
+
+@settings(max_examples=4 * settings().max_examples)
+@given(st.lists(NAMES, min_size=4, max_size=4, unique=True))
+def test_any_names_stay_text_and_come_back_whole(path, names):
+    overlaps = Overlap(0, 1, 0, 0), Overlap(0, 2, -1, 0)
+    problem = named(*names, overlaps=overlaps, ties=(Tie(3, 2, 8),))
+    write_problem(problem, path)
+    text, sheet = path.read_text("utf-8"), read_sheet(path)
+    assert sheet.problem == problem and formulas(text) == []
+    assert len({line.count(",") for line in text.splitlines()}) == 1 and '"' not in text
+
+    solution, offsets = path.with_name("solution.csv"), (0, 0, 1, 9)
+    solution.write_text(text := csv_text(sheet, offsets), "utf-8")
+    assert formulas(text) == [] and read_problem(solution) == with_solution(sheet, solution).problem
+    solved = read_problem(solution).buffers
+    assert [(b.name, b.fixed_offset) for b in solved] == list(zip(names, offsets, strict=True))
+
+
+def test_only_names_that_need_it_are_escaped(path):
+    write_problem(named("weights of a;b #1", "it's 5% é", "'=1"), path)
+    assert (
+        path.read_text("utf-8")
+        == f"{HEADER}\nweights of a;b #1,0,1,1\nit's 5% é,0,1,1\n'=1,0,1,1\n"
+    )
+    write_problem(named("a b", "=1+1", "'=1+1", "a,b\n", "5%", ""), path)
+    assert path.read_text() == (
+        f"{HEADER},escaped\na b,0,1,1,0\n'=1+1,0,1,1,1\n''=1+1,0,1,1,1\n"
+        "a%2Cb%0A,0,1,1,1\n5%25,0,1,1,1\n',0,1,1,1\n"
+    )
+
+
+def test_an_id_that_is_not_marked_as_escaped_is_the_name_itself(read, path):
+    """Release 0.1.0 wrote these."""
+    text = f"{HEADER},tie,offset\n'=1,0,1,1,,0\na%20b,0,1,1,'=1@1,1\n\"c,d\",0,1,1,,2\n"
+    assert [own.name for own in read(text).buffers] == ["'=1", "a%20b", "c,d"]
+    assert csv_text(read_sheet(path), (0, 1, 2)) == text
+
+
+def test_the_solution_of_a_problem_with_formulas_has_none_and_either_spelling_is_checked(
+    read, path
+):
+    problem = read(f'{HEADER},overlaps\n=1,0,1,1\n\'=1,0,1,1,=1@0:0\n"# a,b",0,1,1\n')
+    sheet, solution = read_sheet(path), path.with_name("solution.csv")
+    ours = csv_text(sheet, (4, 5, 6))
+    assert formulas(ours) == []
+    for text in ours, 'id,offset\n=1,4\n\'=1,5\n"# a,b",6\n':
+        solution.write_text(text)
+        assert [b.fixed_offset for b in with_solution(sheet, solution).problem.buffers] == [4, 5, 6]
+    assert [b.name for b in read(ours).buffers] == [b.name for b in problem.buffers]
+
+
+def test_a_name_that_is_used_again_gets_a_suffix(path):
+    write_problem(named("a", "a", "a~2", "blocked", blocked=(Interval(0, 1),)), path)
     ids = [line.split(",")[0] for line in path.read_text().splitlines()[1:]]
-    assert ids == ["a_b", "a_b~2", "a_b~2~2", "_", "____", "blocked", "blocked~2"]
+    assert ids == ["a", "a~3", "a~2", "blocked", "blocked~2"]
