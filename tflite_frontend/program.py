@@ -8,6 +8,8 @@ that is called from several places appears at each, with the same `Pass` objects
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -19,6 +21,9 @@ from .passes import Pass
 
 MAX_NESTING = 64
 MAX_PASSES = 1_000_000
+MAX_REPEATED = {"passes": 10_000, "operands": 50_000, "elements": 1 << 30}
+"""What the calls of subgraphs may add after the first of each. Planning follows every call, so a
+few operators could otherwise take as long as a million do."""
 _ENTERS = " enters subgraph "
 
 
@@ -38,6 +43,8 @@ class Program:
     """A pass that was made to write elsewhere -> where the model has those values."""
     unplanned: frozenset[int] = frozenset()
     """Variables that the runtime keeps among its own records."""
+    archive_bytes: int = 0
+    """The size of the ZIP that follows the model in its file, and in the one that is written."""
 
     def owner(self, tensor: int) -> int:
         return self.owners.get(tensor, tensor)
@@ -99,6 +106,8 @@ class _Timeline:
         self._bodies = bodies
         self._owners = owners
         self._callers: list[int] = []
+        self._finished: set[int] = set()
+        self._repeated: Counter[str] = Counter()
         self.passes: list[Pass] = []
 
     def add_entry_point(self, index: int, preserved: Sequence[int] = ()) -> None:
@@ -116,10 +125,10 @@ class _Timeline:
                 f"subgraph {index} calls itself, so its memory has no bound. "
                 "Rewrite the recursion as a WHILE loop."
             )
-        if len(self._callers) >= MAX_NESTING or len(self.passes) > MAX_PASSES:
+        if len(self._callers) >= MAX_NESTING:
             raise ModelError(
-                f"subgraphs nest over {MAX_NESTING} deep, or their calls unfold to over "
-                f"{MAX_PASSES:,} passes. Flatten the model's control flow."
+                f"its subgraphs nest over {MAX_NESTING} deep, which is the limit. "
+                "Flatten the model's control flow."
             )
         self._callers.append(index)
         operators = self._model.subgraphs[index].operators
@@ -128,8 +137,27 @@ class _Timeline:
             if targets and item.operation.engine is Engine.CPU:
                 self._add_call(item, targets)
             else:
-                self.passes.append(item)
+                self._add(item)
         self._callers.pop()
+
+    def _add(self, item: Pass) -> None:
+        self.passes.append(item)
+        if len(self.passes) > MAX_PASSES:
+            raise ModelError(
+                f"its operators become over {MAX_PASSES:,} passes, which is the limit. "
+                "Export a smaller model."
+            )
+        if item.subgraph not in self._finished:
+            return
+        views = item.operation.reads + item.operation.writes
+        elements = sum(math.prod(view.shape) for view in views)
+        self._repeated.update(passes=1, operands=len(views), elements=elements)
+        for what, most in MAX_REPEATED.items():
+            if self._repeated[what] > most:
+                raise ModelError(
+                    f"repeated calls of its subgraphs unfold to over {most:,} {what}, which is "
+                    "the limit. Call each subgraph from fewer places, as a WHILE loop does."
+                )
 
     def _add_call(self, call: Pass, targets: Sequence[int]) -> None:
         held, results = call.operation.reads, call.operation.writes
@@ -143,6 +171,7 @@ class _Timeline:
             self._hand_over(
                 f"{call.name} leaves subgraph {index}", index, held + results + outputs, results
             )
+            self._finished.add(index)
 
     def _hand_over(
         self,
@@ -153,7 +182,7 @@ class _Timeline:
         renews: Iterable[int] = (),
     ) -> None:
         operation = Operation("HAND_OVER", Engine.RUNTIME, reads, writes)
-        self.passes.append(Pass(name, operation, subgraph, renews=frozenset(renews)))
+        self._add(Pass(name, operation, subgraph, renews=frozenset(renews)))
 
     def _views(self, subgraph: int, indices: Sequence[int]) -> tuple[View, ...]:
         first = self._model.first_tensor_id(subgraph)

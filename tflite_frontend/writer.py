@@ -12,21 +12,36 @@ from . import schema
 from .errors import ModelError
 from .flatbuffer import DATA_ALIGNMENT
 from .graph import Model, OpaqueOptions, Operator, Quantization, Signature, Subgraph, Tensor
+from .trailer import appended_archive, with_archive
 
 Code = tuple[str, str | None, int]
 """An operator's kind, custom code and version."""
+
+CACHE_LINE_BYTES = 32
+"""The data caches of the Cortex-M7, M55 and M85 have lines of this size."""
 
 _SCHEMA_VERSION = 3
 _LAST_DEPRECATED_CODE = 127
 
 
 def write_model(model: Model) -> bytes:
-    """Serialise a model. Equal constants are stored once."""
+    """Serialise a model. Equal constants are stored once, and its file's ZIP is appended."""
     if model.unread:
         raise ModelError(
             f"writing this model would lose {model.unread[0]}. Export it without that feature."
         )
-    return Writer().model(model)
+    return with_archive(Writer().model(model), appended_archive(model.file))
+
+
+def _given_to_the_driver(model: Model) -> set[bytes | None]:
+    """Find the NPU's command streams and constants, which are to start on a cache line."""
+    return {
+        graph.tensors[index].data
+        for graph in model.subgraphs
+        for op in graph.operators
+        if op.is_ethos_u
+        for index in op.present_inputs[:2]
+    }
 
 
 class Writer:
@@ -43,13 +58,14 @@ class Writer:
             self._table("Metadata", Name=self._text(name), Buffer=self._buffer_index(data))
             for name, data in model.metadata
         ]
+        lined = _given_to_the_driver(model)
         root = self._table(
             "Model",
             Version=_SCHEMA_VERSION,
             OperatorCodes=self._tables([self._code(*code) for code in self._codes]),
             Subgraphs=self._tables(subgraphs),
             Description=self._text(model.description),
-            Buffers=self._tables([self._buffer(data) for data in self._buffers]),
+            Buffers=self._tables([self._buffer(data, data in lined) for data in self._buffers]),
             Metadata=self._tables(metadata),
             SignatureDefs=self._tables([self._signature(entry) for entry in model.signatures]),
         )
@@ -86,12 +102,12 @@ class Writer:
     def _code_index(self, code: Code) -> int:
         return self._codes.setdefault(code, len(self._codes))
 
-    def _data(self, data: bytes) -> int:
-        self._builder.Prep(DATA_ALIGNMENT, len(data))
+    def _data(self, data: bytes, on_a_line: bool = False) -> int:
+        self._builder.Prep(CACHE_LINE_BYTES if on_a_line else DATA_ALIGNMENT, len(data))
         return int(self._builder.CreateByteVector(data))
 
-    def _buffer(self, data: bytes | None) -> int:
-        return self._table("Buffer", Data=self._data(data) if data else None)
+    def _buffer(self, data: bytes | None, on_a_line: bool = False) -> int:
+        return self._table("Buffer", Data=self._data(data, on_a_line) if data else None)
 
     def _code(self, kind: str, custom_code: str | None, version: int) -> int:
         code = schema.operator_code(kind)

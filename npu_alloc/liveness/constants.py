@@ -79,9 +79,9 @@ def _encoding(operation: Operation, purpose: Purpose, tensors: tuple[Tensor, ...
 
 
 def _graph_bytes(schedule: Schedule) -> int:
-    """The file describes each tensor that the CPU or the runtime sees."""
+    """The file describes each tensor that the CPU or the runtime sees, and ends with any ZIP."""
     program = schedule.program
     visible = (item.operation for item in program.passes if item.operation.engine is not Engine.NPU)
     tensors = (program.tensors[t] for t in {t for operation in visible for t in operation.tensors})
     size = estimates.FILE_BYTES + sum(map(estimates.description_bytes, tensors))
-    return round_up(size, BUFFER_ALIGNMENT)
+    return round_up(size, BUFFER_ALIGNMENT) + program.archive_bytes

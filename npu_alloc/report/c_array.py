@@ -5,7 +5,11 @@ from __future__ import annotations
 import re
 from pathlib import PurePath
 
+from tflite_frontend.writer import CACHE_LINE_BYTES
+
 from ..records.plan import CompiledModel
+from ..target.description import Target
+from ..target.memory import BUFFER_ALIGNMENT
 from ..version import VERSION
 
 _PER_LINE = 16
@@ -26,13 +30,13 @@ extern "C" {{
 extern const size_t {name}_len;
 const size_t {name}_len = {size};
 
-/* The Ethos-U driver refuses a model that is not aligned to 16 bytes. */
+/* The data in the model is aligned only if the model is. */
 #if defined(__cplusplus)
-alignas(16) extern
+alignas({alignment}) extern
 #elif defined(__GNUC__)
-__attribute__((aligned(16)))
+__attribute__((aligned({alignment})))
 #else
-_Alignas(16)
+_Alignas({alignment})
 #endif
 const unsigned char {name}[{size}] {upper}_ATTRIBUTE = {{
 {lines}
@@ -55,6 +59,11 @@ def array_name(path: str) -> str:
     return f"{identifier(path).removesuffix('_tflite')}_tflite"
 
 
+def least_alignment(target: Target) -> int:
+    """The model and each memory start on this. The NPU's driver wants whole cache lines."""
+    return CACHE_LINE_BYTES if target.has_npu else BUFFER_ALIGNMENT
+
+
 def c_array(compiled: CompiledModel, name: str) -> str:
     data = compiled.data
     rows = (data[at : at + _PER_LINE] for at in range(0, len(data), _PER_LINE))
@@ -64,5 +73,6 @@ def c_array(compiled: CompiledModel, name: str) -> str:
         name=name,
         upper=name.upper(),
         size=len(data),
+        alignment=least_alignment(compiled.plan.target),
         lines="\n".join("  " + " ".join(map(_BYTES.__getitem__, row)) for row in rows),
     )

@@ -13,12 +13,13 @@ from tflite_frontend.offline_plan import read_offline_plan
 from ..records.findings import Deployment
 from ..records.plan import Plan
 from ..records.shared import SharedPlan
-from ..target.memory import BUFFER_ALIGNMENT, Bank, Layout
+from ..sizes import round_up
+from ..target.memory import Bank, Layout
 from ..target.storage import storage_bytes
 from ..version import VERSION
 from .arena import KERNEL_NAMES
 from .board import Spot, spots_of
-from .c_array import identifier
+from .c_array import identifier, least_alignment
 from .entries import storage
 from .text import described
 
@@ -75,7 +76,14 @@ def _memories(
     plan: Plan, sizes: Sequence[tuple[Bank, int]], deployments: Sequence[Deployment], prefix: str
 ) -> Iterator[str]:
     arena, planned = next(pair for pair in sizes if pair[0].is_arena)
-    alignment = plan.options.cpu_tensor_alignment
+    least = least_alignment(plan.target)
+    alignment = max(least, plan.options.cpu_tensor_alignment)
+    yield ""
+    if plan.target.has_npu:
+        yield "/* Each alignment is at least a line of a data cache. If the core has one, define"
+        yield " * ethosu_flush_dcache to clean it before a run, and ethosu_invalidate_dcache to"
+        yield " * invalidate it afterwards. The driver's own do nothing. */"
+    yield f"#define {prefix}_MODEL_ALIGNMENT {least}u /* For the bytes of the .tflite file. */"
     yield ""
     certainty = "exact" if plan.memory[arena.area.value].types[arena.label].exact else "an estimate"
     yield f"/* The tensor arena, in {arena.title}. The planned bytes are {certainty}. */"
@@ -93,11 +101,12 @@ def _memories(
     yield f"#define {prefix}_ARENA_BYTES_ESTIMATE \\"
     yield f"  ({prefix}_ARENA_PLANNED_BYTES + {prefix}_ARENA_RUNTIME_BYTES_ESTIMATE)"
     yield ""
-    yield "/* The NPU's dedicated cache, in Sram, for ethosu_init. It is exact, and 0 for none. */"
+    yield "/* The NPU's dedicated cache, in Sram, for ethosu_init, or 0 for none. It is the"
+    yield " * planned bytes in whole lines, so that invalidating it loses no neighbour's data. */"
     caches = ((size, bank.alignment) for bank, size in sizes if bank.is_cache)
-    size, multiple = next(caches, (0, BUFFER_ALIGNMENT))
-    yield f"#define {prefix}_CACHE_BYTES {size}u"
-    yield f"#define {prefix}_CACHE_ALIGNMENT {multiple}u"
+    size, multiple = next(caches, (0, least))
+    yield f"#define {prefix}_CACHE_BYTES {round_up(size, least)}u"
+    yield f"#define {prefix}_CACHE_ALIGNMENT {max(least, multiple)}u"
     for bank, size in (pair for pair in sizes if pair[0].is_further):
         yield ""
         yield f"/* A further memory, in {bank.area.value}. Stock TFLite Micro cannot use it. */"

@@ -84,6 +84,25 @@ def test_every_tensor_has_a_place_and_constants_are_aligned_in_the_file():
             assert offset >= 0 and offset % 64 == 0
 
 
+@pytest.mark.parametrize("mode", ["Shared_Sram", "Dedicated_Sram"])
+@pytest.mark.parametrize("padding", range(0, 32, 8))
+@pytest.mark.parametrize("alignment", [16, 32])
+def test_what_the_driver_is_given_starts_on_a_cache_line(mode, padding, alignment):
+    """The inputs and outputs lie in the scratch region, and are on lines only if that is asked."""
+    model = replace(mixed(), metadata=(("filler", b"x" * (padding + 1)),))
+    target = load_target("ethos-u65-256", memory_mode=mode)
+    data = compile_model(planned(model, target, cpu_tensor_alignment=alignment)).data
+    (graph,), offsets = read_model(data).subgraphs, read_offline_plan(read_model(data))
+    first, second = (op for op in graph.operators if op.is_ethos_u)
+    for op in first, second:
+        stream, constants, scratch, _, *ends = (*op.inputs, *op.outputs)
+        assert [data.index(graph.tensors[i].data) % 32 for i in (stream, constants)] == [0, 0]
+        assert offsets[scratch] == 0
+        for end in ends:
+            assert offsets[end] % alignment == 0
+            assert offsets[end] + graph.tensors[end].size_bytes <= graph.tensors[scratch].size_bytes
+
+
 @pytest.mark.parametrize("mode", ["Shared_Sram", "Sram_Only", "Dedicated_Sram"])
 @pytest.mark.parametrize("build", [mixed, bottleneck])
 def test_the_file_read_back_has_the_figures_that_were_reported(build, mode):

@@ -111,6 +111,11 @@ def archived(data):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
+def kept(data):
+    """All but the directory of its archive, whose offsets follow the file."""
+    return data[: data.index(b"PK\1\2")] if data[-22:].startswith(b"PK\5\6") else data
+
+
 def output(interpreter, data):
     """Runs these very bytes, which `Interpreter.run` would write anew."""
     pytest.importorskip(interpreter.package)
@@ -132,7 +137,7 @@ def test_a_real_model_keeps_every_byte(fb, real_model):
     assert front % 16 == 0
     assert all(place % 16 == 0 for place in data_places(patched) if place < front)
     if read_offline_plan(model) is None:
-        assert patched.endswith(data)
+        assert kept(patched[front:]) == kept(data)
     if zipfile.is_zipfile(real_model):
         assert archived(patched) == archived(data)
 
@@ -388,7 +393,7 @@ def test_a_range_that_is_part_of_something_else_is_not_cut(fb, text):
     tree.buffers[-1].offset = with_labels(pack(tree)).rindex(text)
     data = with_labels(pack(tree))
     patched = patch_model(read_model(data))
-    assert patched.endswith(data)
+    assert kept(patched).endswith(kept(data)) and archived(patched) == archived(data)
     assert bytes(unpack(fb, patched).buffers[-1].data) == text
 
 

@@ -1,5 +1,6 @@
 """--header compiles, and its figures are those of the file that is written."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 from npu_alloc import Options, compile_model, plan
 from npu_alloc.deployment import deployment_of
+from npu_alloc.sizes import round_up
 from tests.support.models import detector
 from tests.support.names import AWKWARD, awkward_model
 from tests.support.runtime import allocates
@@ -68,7 +70,7 @@ def test_it_compiles_without_a_warning_whatever_the_names(cli, save, compiler):
 
 @pytest.mark.parametrize(
     ("flags", "alignment"),
-    [([], 16), (["--cpu-tensor-alignment=128"], 128), (["--accelerator-config=ethos-u65-256"], 16)],
+    [([], 32), (["--cpu-tensor-alignment=128"], 128), (["--accelerator-config=ethos-u65-256"], 32)],
 )
 def test_it_agrees_with_the_written_model(verified, cli, save, flags, alignment):
     model = save(detector(floats=True))
@@ -80,9 +82,36 @@ def test_it_agrees_with_the_written_model(verified, cli, save, flags, alignment)
         assert header[f"{role}_0_BYTES"] == graph.tensors[index].size_bytes
     used = {name: use.used for area in memory.values() for name, use in area.types.items()}
     assert header["ARENA_PLANNED_BYTES"] == used["Scratch"]
-    assert header["CACHE_BYTES"] == used.get("Scratch_fast", 0)
+    assert header["CACHE_BYTES"] == round_up(used.get("Scratch_fast", 0), 32)
     assert header["ARENA_ALIGNMENT"] == alignment
     assert cli("out", *flags, "--header", "m.h")[0] == 0 and numbers("m.h") == header
+
+
+@pytest.mark.parametrize(("accelerator", "alignment"), [("ethos-u55-128", 32), ("cpu", 16)])
+def test_with_an_npu_everything_starts_on_a_cache_line(verified, cli, save, accelerator, alignment):
+    flags = "--accelerator-config", accelerator, "--header", "m.h", "--c-array", "m.c"
+    assert cli(save(detector()), *flags)[0] == 0
+    assert {numbers("m.h")[f"{what}_ALIGNMENT"] for what in ("MODEL", "ARENA", "CACHE")} == {
+        alignment
+    }
+    stated = re.findall(r"(?:lignas|aligned)\((\d+)\)", Path("m.c").read_text())
+    assert stated == [str(alignment)] * 3
+    assert ("ethosu_invalidate_dcache" in Path("m.h").read_text()) == (accelerator != "cpu")
+
+
+def test_a_further_bank_starts_on_a_cache_line(cli, save):
+    Path("board.toml").write_text('[memory.A]\nrole = "arena"\n[memory.B]\nsize = "64KiB"\n')
+    assert cli(save(detector()), "--constraints", "board.toml", "--header", "m.h")[0] == 0
+    assert numbers("m.h")["MEMORY_B_ALIGNMENT"] == 32
+
+
+def test_a_dedicated_cache_shares_no_line_with_its_neighbour(cli, save):
+    g = GraphBuilder()
+    model = save(g.model(g.softmax(g.input((1, 16)))))
+    flags = "--accelerator-config", "ethos-u65-256", "--arena-cache-size", "48"
+    assert cli(model, *flags, "--header", "m.h", "--json", "r.json")[0] == 0
+    used = json.loads(Path("r.json").read_text())["memory"]["Sram"]["used"]
+    assert (used, numbers("m.h")["CACHE_BYTES"]) == (48, 64)
 
 
 def test_an_operator_with_no_kernel_is_counted_and_left_to_the_user(cli, save):
