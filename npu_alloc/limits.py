@@ -6,7 +6,6 @@ from tflite_frontend.errors import ModelError
 from tflite_frontend.graph import Model
 from tflite_frontend.operands import check_operands
 from tflite_frontend.operators import callees
-from tflite_frontend.program import MAX_NESTING, MAX_PASSES
 
 MAX_FEATURE_MAP_BYTES = 128 << 20
 MAX_WORKING_BYTES = 1 << 30
@@ -27,7 +26,6 @@ def check_plannable(model: Model) -> None:
         _check_feature_maps(model)
     calls = [[n for op in graph.operators for n in callees(op)] for graph in model.subgraphs]
     uncalled = set(range(1, len(calls))).difference(*calls)
-    _check_unfolding(model, calls, [0, *sorted(uncalled)])
     _check_hidden_calls(model, uncalled - {entry.subgraph for entry in model.signatures})
 
 
@@ -44,34 +42,6 @@ def _check_feature_maps(model: Model) -> None:
             f"tensor {largest.name!r} takes {largest.size_bytes:,} B in the shape "
             f"{list(largest.shape)}, over the limit of {MAX_FEATURE_MAP_BYTES:,} B for a feature "
             "map. Export a smaller model."
-        )
-
-
-def _check_unfolding(model: Model, calls: list[list[int]], entry_points: list[int]) -> None:
-    """It visits each subgraph once, where the timeline would take seconds to reach its limit."""
-    known: dict[int, tuple[int, int]] = {}
-
-    def unfolded(number: int, level: int) -> tuple[int, int]:
-        """The levels from that subgraph down, and their passes, two hand-overs included."""
-        if number not in known and level <= MAX_NESTING:
-            known[number] = 0, 0  # For a recursion, which the timeline names.
-            inner = [unfolded(callee, level + 1) for callee in calls[number]]
-            known[number] = (
-                1 + max((levels for levels, _ in inner), default=0),
-                2 + len(model.subgraphs[number].operators) + sum(passes for _, passes in inner),
-            )
-        return known.get(number, (1, 0))
-
-    levels, passes = zip(*(unfolded(number, 1) for number in entry_points), strict=True)
-    if max(levels) > MAX_NESTING:
-        raise ModelError(
-            f"its subgraphs nest over {MAX_NESTING} deep, which is the limit. "
-            "Flatten the model's control flow."
-        )
-    if sum(passes) > MAX_PASSES:
-        raise ModelError(
-            f"the calls of its subgraphs unfold to over {MAX_PASSES:,} passes, which is the limit. "
-            "Flatten the model's control flow."
         )
 
 

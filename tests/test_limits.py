@@ -14,6 +14,8 @@ from tests.support.files import RawFile
 from tflite_frontend import limits as of_files
 from tflite_frontend import program, read_model, striping
 from tflite_frontend.builder import GraphBuilder, quantized
+from tflite_frontend.graph import DataType
+from tools.scale_models import SHAPES
 
 
 def test_the_manual_gives_each_limit():
@@ -34,8 +36,12 @@ def test_the_manual_gives_each_limit():
         "Bytes that shared": of_files.MAX_SHARED_BYTES,
         "Levels": program.MAX_NESTING,
         "Passes": program.MAX_PASSES,
+        "Passes that repeated": program.MAX_REPEATED["passes"],
+        "Operands of those": program.MAX_REPEATED["operands"],
+        "Elements of those": program.MAX_REPEATED["elements"],
         "Of one pass": striping.MAX_STRIPES_PER_PASS,
         "Of a model": runs._MOST_STRIPES,
+        "Of a run": runs._MOST_STRIPES_RUN,
     }
     for (what, figure), (start, limit) in zip(rows, expected.items(), strict=True):
         assert what.startswith(start) and figure == f"{limit:,}"
@@ -60,6 +66,90 @@ def test_operators_that_become_too_many_passes_are_refused(monkeypatch):
     g = GraphBuilder()
     with pytest.raises(InputError, match="become over 50 passes"):
         plan(g.model(g.softmax(g.softmax(g.input((1, 10))))))
+
+
+def relu(g, x):
+    return g.apply("RELU", x)
+
+
+def nested_ifs(depth, leaf=relu, shape=(1, 16), width=1):
+    """Both branches of each IF are the next subgraph, so the last has 2 ** depth calls."""
+    graphs = [GraphBuilder(f"level_{level}") for level in range(depth + 1)]
+    ends = []
+    for callee, g in enumerate(graphs[:-1], 1):
+        inputs = [g.constant([True], DataType.BOOL), *(g.input(shape) for _ in range(width))]
+        ends.append([g.tensor(shape) for _ in range(width)])
+        g.operator("IF", inputs, ends[-1], then_subgraph_index=callee, else_subgraph_index=callee)
+    ends.append([leaf(graphs[-1], graphs[-1].input(shape)) for _ in range(width)])
+    callees = [g.subgraph(*outputs) for g, outputs in zip(graphs[1:], ends[1:], strict=True)]
+    return graphs[0].model(*ends[0], callees=callees)
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
+@pytest.mark.parametrize(
+    ("model", "limit"),
+    [
+        (nested_ifs(12), "10,000 passes"),
+        (nested_ifs(60), "10,000 passes"),
+        (nested_ifs(8, width=40), "50,000 operands"),
+        (nested_ifs(8, shape=(1, 512, 512, 8)), "1,073,741,824 elements"),
+    ],
+    ids=["deep", "deeper", "wide", "large"],
+)
+def test_calls_that_repeat_too_much_are_refused(model, limit, target):
+    with pytest.raises(InputError, match=f"repeated calls .* over {limit}.* from fewer places"):
+        plan(model, target)
+
+
+def test_repeats_count_the_passes_that_an_operator_becomes():
+    model = nested_ifs(9, GraphBuilder.softmax)
+    with pytest.raises(InputError, match="over 10,000 passes"):
+        plan(model, "ethos-u55-128")
+    assert plan(model, "cpu").operators["cpu"] == 10
+
+
+@pytest.mark.parametrize("shape", ["deep", "calls"])
+def test_what_is_called_once_is_no_repeat(monkeypatch, shape):
+    monkeypatch.setitem(program.MAX_REPEATED, "passes", 0)
+    assert sum(plan(SHAPES[shape](20)).operators.values()) >= 20
+
+
+def lines_run(model, target):
+    """A measure of the work of planning that does not depend on the machine."""
+
+    def count(frame, event, argument):
+        nonlocal lines
+        lines += 1
+        return count
+
+    lines, usual = 0, sys.gettrace()
+    sys.settrace(count)
+    try:
+        plan(model, target)
+    finally:
+        sys.settrace(usual)
+    return lines
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
+def test_the_work_of_planning_grows_only_as_the_calls_do(target):
+    plan(nested_ifs(1), target)  # Imports run lines too.
+    few, many = (lines_run(nested_ifs(depth), target) for depth in (5, 8))
+    assert many < 8.5 * few
+
+
+def test_the_stripes_of_a_run_are_bounded_however_often_they_are_called(monkeypatch):
+    def signal(g, x):
+        return g.conv(g.conv(x, 16, (3, 1)), 1, (3, 1))
+
+    monkeypatch.setattr(runs, "_MOST_STRIPES_RUN", 1024)
+    # In each of the 16 calls, the first pass takes one more stripe to get ahead of the second.
+    assert plan(nested_ifs(4, signal, (1, 256, 1, 1))).outcome.stripes == 1024 + 16
+
+
+def test_each_call_of_a_subgraph_is_priced():
+    once, often = (plan(nested_ifs(depth)).performance for depth in (0, 3))
+    assert often.cycles == pytest.approx(8 * once.cycles, abs=8) and len(often.passes) == 8
 
 
 def test_an_operator_with_too_large_a_temporary_stays_on_the_cpu():

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, pairwise
 
-from .problem import Problem, union
+from .problem import Problem, meetings, union
 
 
 def lower_bound(problem: Problem) -> int:
@@ -83,10 +83,9 @@ def _savings(problem: Problem) -> Iterator[tuple[int, int, int]]:
     for later, own in partners.items():
         changes: dict[int, int] = {}
         for earlier, shared in own.items():
-            for a, b in product(buffers[earlier].lifetime, buffers[later].lifetime):
-                if (start := max(a.start, b.start)) < (stop := min(a.stop, b.stop)):
-                    changes[start] = changes.get(start, 0) + shared
-                    changes[stop] = changes.get(stop, 0) - shared
+            for both in meetings(buffers[earlier].lifetime, buffers[later].lifetime):
+                changes[both.start] = changes.get(both.start, 0) + shared
+                changes[both.stop] = changes.get(both.stop, 0) - shared
         total = 0
         for start, stop in pairwise(sorted(changes)):
             total += changes[start]

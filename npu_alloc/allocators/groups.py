@@ -8,8 +8,9 @@ only a heuristic joins them.
 from __future__ import annotations
 
 import math
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from .intervals import without
@@ -97,11 +98,12 @@ class Grouping:
 
     def forbidden_differences(self, a: int, b: int) -> list[tuple[int, int]]:
         """The intervals in which offset(a) - offset(b) must not lie."""
+        others = self.pieces[b]
         return [
             interval
             for start, stop, low, high in self.pieces[a]
-            for other_start, other_stop, other_low, other_high in self.pieces[b]
-            if start < other_stop and other_start < stop
+            for first in [bisect_right(others, start, key=itemgetter(1))]
+            for _, _, other_low, other_high in others[first : bisect_left(others, (stop,))]
             for interval in without(other_low - high + 1, other_high - low, self.allowed(a, b))
         ]
 

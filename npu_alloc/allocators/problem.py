@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,6 +35,16 @@ def union(spans: Iterable[Interval]) -> tuple[Interval, ...]:
         else:
             joined.append(span)
     return tuple(joined)
+
+
+def meetings(first: Sequence[Interval], second: Sequence[Interval]) -> Iterator[Interval]:
+    """Find what two lifetimes have in common. The time grows with their sum, not their product."""
+    i = j = 0
+    while i < len(first) and j < len(second):
+        a, b = first[i], second[j]
+        if (start := max(a.start, b.start)) < (stop := min(a.stop, b.stop)):
+            yield Interval(start, stop)
+        i, j = i + (a.stop == stop), j + (b.stop == stop)
 
 
 @dataclass(frozen=True, slots=True)

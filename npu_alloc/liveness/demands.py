@@ -3,9 +3,9 @@ each other, which can depend on the order of the passes."""
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import product
 
 from tflite_frontend.operations import Engine
 from tflite_frontend.program import Program
@@ -166,7 +166,7 @@ class Demands:
             for start, tensor in sorted(placed):
                 reaching = [(stop, other) for stop, other in reaching if stop > start]
                 for _, other in reaching:
-                    for spans in product(*(self.lifetimes.spans[t] for t in (tensor, other))):
+                    for spans in _neighbours(*(self.lifetimes.spans[t] for t in (tensor, other))):
                         yield self._handover(tensor, other, *spans)
                 reaching.append((start + self.size(tensor), tensor))
 
@@ -230,3 +230,13 @@ def _users(program: Program) -> dict[int, dict[str, str]]:
             for tensor in item.operation.tensors:
                 users[tensor].setdefault(engine.value, user)
     return users
+
+
+def _neighbours(
+    ours: tuple[Interval, ...], theirs: tuple[Interval, ...]
+) -> Iterator[tuple[Interval, Interval]]:
+    """Pair each span of one lifetime with those of another that meet it or come next to it."""
+    for span in ours:
+        first = bisect_right(theirs, span.start, key=lambda other: other.stop)
+        last = bisect_left(theirs, span.stop, key=lambda other: other.start)
+        yield from ((span, other) for other in theirs[max(first - 1, 0) : last + 1])

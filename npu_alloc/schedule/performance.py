@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 
 from tflite_frontend.cascades import CascadedPass, Stripe
 from tflite_frontend.operations import Engine, Slide, View
@@ -21,6 +22,7 @@ from ..target.cost.passes import CostModel, Home, Prices
 from ..target.cost.timeline import Timeline, transfer_busy
 from ..target.memory import Area
 
+_Stream = tuple[CascadedPass, ...]
 _Part = tuple[int, Slide, int, bool, int]
 """A kernel's rows, slide and channels, whether it starts a sum, and the bytes of its commands."""
 
@@ -28,12 +30,34 @@ _Part = tuple[int, Slide, int, bool, int]
 def measure(
     schedule: Schedule, model: CostModel, prices: Mapping[Pass, Prices], home: Home
 ) -> Performance:
-    timeline, costs = Timeline(), []
-    previous: object = None
-    for step in schedule.steps:
-        if step.passes[0].operation.engine is not Engine.NPU:
+    """A stream starts on an idle NPU, so one that several calls run is priced only once."""
+    timeline, costs, repeated = Timeline(), [], 0.0
+    known: dict[_Stream, tuple[list[PassCost], float]] = {}
+    for is_npu, steps in groupby(
+        schedule.steps, lambda s: s.passes[0].operation.engine is Engine.NPU
+    ):
+        if not is_npu:
+            continue
+        if (stream := tuple(steps)) in known:
+            repeated += known[stream][1]
+        else:
+            start, own = timeline.end, list(_run(stream, timeline, schedule, model, prices, home))
             timeline.finish()
-            previous = None
+            known[stream] = own, timeline.end - start
+        costs += known[stream][0]
+    return Performance(tuple(costs), math.ceil(timeline.end + repeated))
+
+
+def _run(
+    stream: _Stream,
+    timeline: Timeline,
+    schedule: Schedule,
+    model: CostModel,
+    prices: Mapping[Pass, Prices],
+    home: Home,
+) -> Iterator[PassCost]:
+    previous: object = None
+    for step in stream:
         if not (kernels := step.kernels):
             continue
         tallest = [1] * len(step.passes)
@@ -47,8 +71,7 @@ def measure(
             meter = meters[stripe.position]
             meter.run(timeline, stripe, previous)
             previous = meter.setup
-        costs += [meter.cost() for meter in meters]
-    return Performance(tuple(costs), math.ceil(timeline.end))
+        yield from (meter.cost() for meter in meters)
 
 
 class _Meter:

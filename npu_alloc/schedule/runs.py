@@ -26,6 +26,7 @@ from ..target.memory import BUFFER_ALIGNMENT
 
 _SOURCES_TRIED = 2
 _MOST_STRIPES = 8192  # In a model. Their commands take about 800 KiB.
+_MOST_STRIPES_RUN = 32768  # With those of a subgraph once for each call, as they are verified.
 _FEWEST_STRIPES_ALLOWED = 4
 
 
@@ -77,12 +78,19 @@ class Occupation:
     @cached_property
     def most_stripes(self) -> int:
         """For one pass, such that a deep model of long signals cannot fill its flash with them."""
-        passes, tensors = dict.fromkeys(self.program.passes), self.program.tensors
-        operations = (item.operation for item in passes if can_stripe(item.operation, tensors))
-        rows = [operation.writes[0].shape[0] for operation in operations]
+        passes = [
+            (item.operation.writes[0].shape[0], calls)
+            for item, calls in Counter(self.program.passes).items()
+            if can_stripe(item.operation, self.program.tensors)
+        ]
+
+        def is_too_many(n: int) -> bool:
+            stored = sum(min(n, rows) for rows, _ in passes)
+            run = sum(min(n, rows) * calls for rows, calls in passes)
+            return stored > _MOST_STRIPES or run > _MOST_STRIPES_RUN
+
         choices = range(_FEWEST_STRIPES_ALLOWED, MAX_STRIPES_PER_PASS + 1)
-        count = bisect_right(choices, _MOST_STRIPES, key=lambda n: sum(min(n, r) for r in rows))
-        return choices[max(count - 1, 0)]
+        return choices[max(bisect_right(choices, False, key=is_too_many) - 1, 0)]
 
     def runs(self) -> list[Run]:
         """A subgraph is compiled once, so if several places call it, its runs are priced at the

@@ -165,12 +165,9 @@ def _check_weight_buffers(placement: Placement) -> None:
     for number, step in enumerate(schedule.steps):
         for item in schedule.staged.keys() & step.passes:
             index = ranges.weight_buffers.get(item)
-            buffer = ranges.problem.buffers[index] if index is not None else None
-            if not (
-                buffer
-                and users[index or 0] == 1
-                and any(span.start <= number < span.stop for span in buffer.lifetime)
-            ):
+            spans = ranges.problem.buffers[index].lifetime if index is not None else ()
+            begun = bisect_left(spans, number + 1, key=lambda span: span.start)
+            if not (begun and number < spans[begun - 1].stop and users[index or 0] == 1):
                 raise VerificationError(
                     "weight buffer", f"{item.name} has none of its own at step {number}"
                 )
