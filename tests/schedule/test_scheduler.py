@@ -1,8 +1,9 @@
 import math
-from itertools import pairwise
+from itertools import pairwise, product
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from npu_alloc import Options, check_budgets, json_report, load_target
 from npu_alloc.allocators.bounds import lower_bound
@@ -11,6 +12,7 @@ from npu_alloc.liveness.demands import Demands
 from npu_alloc.liveness.working import Working
 from npu_alloc.records.placement import Purpose, Schedule
 from npu_alloc.schedule.floor import least_peak
+from npu_alloc.schedule.placing import Placer
 from npu_alloc.schedule.runs import Cut, Occupation
 from npu_alloc.target.cost import passes
 from npu_alloc.target.cost.cycles import best_blocks
@@ -96,6 +98,49 @@ def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
         steps += map(run.step, best[-1][1])
     arena = Working(Schedule(program, tuple(steps)), demands, SRAM_ONLY).together
     assert lower_bound(arena.problem) == max(least_peak(run, 0) for run in runs)
+
+
+@st.composite
+def short_networks(draw):
+    """Up to four passes of few rows, so that every way to run them can be listed. None comes
+    down to one row, which a running sum could make in fewer bytes than any cascade."""
+    g = GraphBuilder()
+    x = first = g.input((1, draw(st.integers(3, 8)), 8, draw(st.sampled_from([2, 4, 12]))))
+    for _ in range(draw(st.integers(2, 3))):
+        kernel = draw(st.integers(1, 3))
+        stride = draw(st.sampled_from([1, 1, 2])) if g.shape(x)[1] > 2 else 1
+        channels = draw(st.sampled_from([None, 2, 4, 12, 30]))
+        x = g.conv(x, channels or g.shape(x)[3], kernel, stride, depthwise=not channels)
+    return g.model(g.binary("ADD", first, x) if g.shape(x) == g.shape(first) else x)
+
+
+def ways_to_run(run, last):
+    """Every list of steps for the passes up to that one, with stripes of every height."""
+    if last < 0:
+        yield []
+        return
+    heights = range(1, run.rows[last] + 1) if run.has_stripes else ()
+    striped = (cut._replace(height=h) for cut in cascades_of(run, last) for h in heights)
+    for cut in (Cut(last, last), *striped):
+        yield from ([*before, run.step(cut)] for before in ways_to_run(run, cut.first - 1))
+
+
+@settings(max_examples=settings().max_examples // 4)
+@given(short_networks())
+def test_size_matches_a_search_of_every_way_to_cascade(model):
+    """The search counts each way's bytes from its buffers, and shares no sum with the scheduler."""
+    program = lower_model(model).program
+    demands = Demands(program, Terms(SRAM_ONLY.banks), Options())
+    runs = Occupation(demands, demands.in_sram).runs()
+    ways = product(*(ways_to_run(run, len(run.passes) - 1) for run in runs))
+    schedules = [Schedule(program, tuple(step for part in way for step in part)) for way in ways]
+    bounds = [lower_bound(Working(s, demands, SRAM_ONLY).together.problem) for s in schedules]
+    used = sram(planned(model, SRAM_ONLY, optimise="Size"))
+    assert used >= min(bounds)
+    # Not every bound can be reached, but no way whose bound is lower may have a smaller placement.
+    placer = Placer(SRAM_ONLY, demands, traffic=None)
+    rivals = (schedule for schedule, bound in zip(schedules, bounds, strict=True) if bound < used)
+    assert used == min([used, *(placer.place(schedule).sram.size for schedule in rivals)])
 
 
 def separable(layers=3):
