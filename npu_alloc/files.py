@@ -105,9 +105,8 @@ def write_files(files: Mapping[str, bytes], new_folder: PathLike | None = None) 
 def _write_successor(partial: Path, path: str, data: bytes) -> None:
     """Write the file that will replace `path`. It is private until it has that file's access."""
     old = os.stat(path) if os.path.exists(path) else None
-    first_mode = 0o600 if old else 0o666
-    with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
-        file.write(data)
+    partial.touch(0o600 if old else 0o666, exist_ok=False)
+    partial.write_bytes(data)
     if not old:
         return
     new, mode = partial.stat(), stat.S_IMODE(old.st_mode)

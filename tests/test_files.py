@@ -5,7 +5,6 @@ import stat
 
 import pytest
 
-from npu_alloc import files
 from npu_alloc.files import write_files
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs modes and groups")
@@ -40,13 +39,12 @@ def test_a_new_file_has_the_usual_mode(path):
 
 def test_the_successor_of_a_private_file_is_private_from_the_moment_it_exists(path, monkeypatch):
     def watching(*arguments, **options):
-        file = open(*arguments, **options)  # noqa: SIM115
-        modes.append(mode_of(file.fileno()))
-        return file
+        modes.append(mode_of(descriptor := usual(*arguments, **options)))
+        return descriptor
 
-    modes = []
+    modes, usual = [], os.open
     path.chmod(0o600)
-    monkeypatch.setattr(files, "open", watching, raising=False)
+    monkeypatch.setattr(os, "open", watching)
     write_files({str(path): b"secret"})
     assert modes == [0o600]
 
