@@ -51,6 +51,7 @@ class Writer:
         self._builder = flatbuffers.Builder(1024)
         self._buffers: dict[bytes | None, int] = {None: 0}
         self._codes: dict[Code, int] = {}
+        self._on_lines: set[bytes | None] = set()
 
     def model(self, model: Model) -> bytes:
         subgraphs = [self._subgraph(graph) for graph in model.subgraphs]
@@ -58,14 +59,14 @@ class Writer:
             self._table("Metadata", Name=self._text(name), Buffer=self._buffer_index(data))
             for name, data in model.metadata
         ]
-        lined = _given_to_the_driver(model)
+        self._on_lines = _given_to_the_driver(model)
         root = self._table(
             "Model",
             Version=_SCHEMA_VERSION,
             OperatorCodes=self._tables([self._code(*code) for code in self._codes]),
             Subgraphs=self._tables(subgraphs),
             Description=self._text(model.description),
-            Buffers=self._tables([self._buffer(data, data in lined) for data in self._buffers]),
+            Buffers=self._tables([self._buffer(data) for data in self._buffers]),
             Metadata=self._tables(metadata),
             SignatureDefs=self._tables([self._signature(entry) for entry in model.signatures]),
         )
@@ -102,12 +103,14 @@ class Writer:
     def _code_index(self, code: Code) -> int:
         return self._codes.setdefault(code, len(self._codes))
 
-    def _data(self, data: bytes, on_a_line: bool = False) -> int:
-        self._builder.Prep(CACHE_LINE_BYTES if on_a_line else DATA_ALIGNMENT, len(data))
+    def _data(self, data: bytes) -> int:
+        self._builder.Prep(
+            CACHE_LINE_BYTES if data in self._on_lines else DATA_ALIGNMENT, len(data)
+        )
         return int(self._builder.CreateByteVector(data))
 
-    def _buffer(self, data: bytes | None, on_a_line: bool = False) -> int:
-        return self._table("Buffer", Data=self._data(data, on_a_line) if data else None)
+    def _buffer(self, data: bytes | None) -> int:
+        return self._table("Buffer", Data=self._data(data) if data else None)
 
     def _code(self, kind: str, custom_code: str | None, version: int) -> int:
         code = schema.operator_code(kind)
