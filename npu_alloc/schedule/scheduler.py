@@ -27,7 +27,7 @@ from .layout import brick_padding, with_bricks
 from .performance import measure
 from .placing import Placer, bulk, with_constants
 from .room import usable_sram
-from .runs import Occupation, Run
+from .runs import Cut, Occupation, Run
 from .staging import with_staged_weights
 from .stripes import UNLIMITED, Choice, StepPricer
 from .traffic import traffic_of
@@ -177,7 +177,7 @@ class Scheduler:
                 for step, allowance in self._tighter(draft, placement, goal):
                     for item in step.passes:
                         allowances[item] = min(allowance, allowances.get(item, usual))
-                draft = self._draft(goal, usual, allowances)
+                draft = self._draft(goal, usual, allowances, {})
                 if draft.schedule == trials[-1][1].schedule:
                     break
         best, draft = min(trials, key=lambda trial: bulk(trial[0]))
@@ -185,7 +185,32 @@ class Scheduler:
         if is_near and tries_for(self.program, _TRIES) == 1 and not self._demands.options.budgets:
             return best
         searched = self._placer.place(draft.schedule, twins=self._twins_of(draft))
-        return min(best, searched, key=bulk)
+        best = min(best, searched, key=bulk)
+        return min([best, *self._without_bad_turns(draft, best, goal)], key=bulk)
+
+    def _without_bad_turns(
+        self, draft: _Draft, placement: Placement, goal: int
+    ) -> Iterator[Placement]:
+        """Cuts are chosen by the bytes that they need downwards, and one that the allocator turns
+        round can need more. Where that is over the goal, other cuts are tried for it, and for the
+        steps beside it whose drift it makes up for."""
+        surcharges: dict[tuple[Run, Cut], int] = {}
+        for _ in range(tries_for(self.program, _TRIES)):
+            placed = zip(placement.schedule.steps, placement.sram.live_bytes, strict=True)
+            found = {
+                (run, choice.cut): live - goal
+                for at, (step, live) in enumerate(placed)
+                if step.is_upward and live > goal
+                for near in draft.schedule.steps[at - 1 : at + 2]
+                if near.growth
+                for run, choice in [draft.origins[near]]
+            }
+            if found.keys() <= surcharges.keys():
+                return
+            surcharges |= found
+            draft = self._draft(goal, goal, {}, surcharges)
+            placement = self._placer.place(draft.schedule, goal, self._twins_of(draft), True)
+            yield placement
 
     def _tries_deserved(self, placement: Placement, goal: int) -> int:
         """A long program gets few, unless a budget or a bank that could be met hangs on them."""
@@ -207,16 +232,23 @@ class Scheduler:
 
     def _first_draft(self, limit: int, allowance: int) -> _Draft:
         if (limit, allowance) not in self._drafts:
-            self._drafts[limit, allowance] = self._draft(limit, allowance, {})
+            self._drafts[limit, allowance] = self._draft(limit, allowance, {}, {})
         return self._drafts[limit, allowance]
 
-    def _draft(self, limit: int, allowance: int, exceptions: Mapping[Pass, int]) -> _Draft:
+    def _draft(
+        self,
+        limit: int,
+        allowance: int,
+        exceptions: Mapping[Pass, int],
+        surcharges: Mapping[tuple[Run, Cut], int],
+    ) -> _Draft:
         origins: dict[CascadedPass, tuple[Run, Choice]] = {}
         staged: dict[Pass, Staging] = {}
         for run in self._runs:
             prices = [self._likely_prices.get(item) for item in run.passes]
             allowances = [exceptions.get(item, allowance) for item in run.passes]
-            for choice in choose_cuts(StepPricer(run, prices, limit, allowances, self._stages)):
+            pricer = StepPricer(run, prices, limit, allowances, self._stages, surcharges)
+            for choice in choose_cuts(pricer):
                 origins[run.step(choice.cut)] = run, choice
                 for item in (run.passes[at] for at in choice.resident):
                     staged[item] = Staging(self._likely_prices[item].buffer_bytes)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -43,7 +43,10 @@ class StepPricer:
         limit: int,
         allowances: Sequence[int],
         stages: bool,
+        surcharges: Mapping[tuple[Run, Cut], int],
     ) -> None:
+        """`surcharges` count as excess. They are for cuts that took more when they were placed."""
+        self._surcharges = surcharges
         self.run = run
         self.limit = limit
         self._prices = prices
@@ -120,7 +123,7 @@ class StepPricer:
 
     def _at(self, cut: Cut, allowance: int) -> Choice:
         room, is_alone = allowance - self.run.bytes_needed(cut), cut.first == cut.last
-        excess, total, gains = max(-room, 0), 0.0, []
+        excess, total, gains = max(-room, 0) + self._surcharges.get((self.run, cut), 0), 0.0, []
         for at in range(cut.first, cut.last + 1):
             price, heights = self._prices[at], self.run.stripe_heights(cut, at)
             assert price

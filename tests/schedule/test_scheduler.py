@@ -103,32 +103,38 @@ def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
 @st.composite
 def short_networks(draw):
     """Up to four passes of few rows, so that every way to run them can be listed. None comes
-    down to one row, which a running sum could make in fewer bytes than any cascade."""
+    down to one row, which a running sum could make in fewer bytes than any cascade. None skips
+    rows either, as a `Sketch` is then no lower bound, and the scheduler can pass a cascade over."""
     g = GraphBuilder()
     x = first = g.input((1, draw(st.integers(3, 8)), 8, draw(st.sampled_from([2, 4, 12]))))
     for _ in range(draw(st.integers(2, 3))):
-        kernel = draw(st.integers(1, 3))
         stride = draw(st.sampled_from([1, 1, 2])) if g.shape(x)[1] > 2 else 1
+        kernel = draw(st.integers(stride, 3))
         channels = draw(st.sampled_from([None, 2, 4, 12, 30]))
         x = g.conv(x, channels or g.shape(x)[3], kernel, stride, depthwise=not channels)
     return g.model(g.binary("ADD", first, x) if g.shape(x) == g.shape(first) else x)
 
 
 def ways_to_run(run, last):
-    """Every list of steps for the passes up to that one, with stripes of every height."""
+    """Every list of steps for the passes up to that one, in stripes of every height, down or up."""
     if last < 0:
         yield []
         return
     heights = range(1, run.rows[last] + 1) if run.has_stripes else ()
     striped = (cut._replace(height=h) for cut in cascades_of(run, last) for h in heights)
     for cut in (Cut(last, last), *striped):
-        yield from ([*before, run.step(cut)] for before in ways_to_run(run, cut.first - 1))
+        for step in filter(None, (run.step(cut), run.upward(cut))):
+            yield from ([*before, step] for before in ways_to_run(run, cut.first - 1))
 
 
 @settings(max_examples=settings().max_examples // 4)
 @given(short_networks())
 def test_size_matches_a_search_of_every_way_to_cascade(model):
-    """The search counts each way's bytes from its buffers, and shares no sum with the scheduler."""
+    """The search counts each way's bytes from its buffers, and shares no sum with the scheduler.
+
+    The scheduler chooses cuts and heights for stripes that run downwards, and only the allocator
+    turns steps round. So a way with upward steps bounds Size from below, and may beat it.
+    """
     program = lower_model(model).program
     demands = Demands(program, Terms(SRAM_ONLY.banks), Options())
     runs = Occupation(demands, demands.in_sram).runs()
@@ -139,8 +145,31 @@ def test_size_matches_a_search_of_every_way_to_cascade(model):
     assert used >= min(bounds)
     # Not every bound can be reached, but no way whose bound is lower may have a smaller placement.
     placer = Placer(SRAM_ONLY, demands, traffic=None)
-    rivals = (schedule for schedule, bound in zip(schedules, bounds, strict=True) if bound < used)
+    downwards = [
+        (schedule, bound)
+        for schedule, bound in zip(schedules, bounds, strict=True)
+        if not any(step.is_upward for step in schedule.steps)
+    ]
+    assert min(bound for _, bound in downwards) == max(least_peak(run, 0) for run in runs)
+    rivals = (schedule for schedule, bound in downwards if bound < used)
     assert used == min([used, *(placer.place(schedule).sram.size for schedule in rivals)])
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers", "least"),
+    [
+        ((1, 8, 8, 4), [(30, 3, 2), (30, 2, 1)], 608),
+        ((1, 6, 8, 2), [(2, 2), (2, 2), (2, 3)], 128),
+        ((1, 3, 8, 12), [(30, 2, 2), (30, 2), (4, 1)], 416),
+    ],
+)
+def test_other_cuts_are_tried_where_a_step_needs_more_upwards(verified, shape, layers, least):
+    g = GraphBuilder()
+    x = g.input(shape)
+    for layer in layers:
+        x = g.conv(x, *layer)
+    result = planned(g.model(x), SRAM_ONLY)
+    assert sram(result) == least and verified(result).inexact == ()
 
 
 def separable(layers=3):
