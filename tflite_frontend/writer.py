@@ -12,21 +12,36 @@ from . import schema
 from .errors import ModelError
 from .flatbuffer import DATA_ALIGNMENT
 from .graph import Model, OpaqueOptions, Operator, Quantization, Signature, Subgraph, Tensor
+from .trailer import appended_archive, with_archive
 
 Code = tuple[str, str | None, int]
 """An operator's kind, custom code and version."""
+
+CACHE_LINE_BYTES = 32
+"""The data caches of the Cortex-M7, M55 and M85 have lines of this size."""
 
 _SCHEMA_VERSION = 3
 _LAST_DEPRECATED_CODE = 127
 
 
 def write_model(model: Model) -> bytes:
-    """Serialise a model. Equal constants are stored once."""
+    """Serialise a model. Equal constants are stored once, and its file's ZIP is appended."""
     if model.unread:
         raise ModelError(
             f"writing this model would lose {model.unread[0]}. Export it without that feature."
         )
-    return Writer().model(model)
+    return with_archive(Writer().model(model), appended_archive(model.file))
+
+
+def _given_to_the_driver(model: Model) -> set[bytes | None]:
+    """Find the NPU's command streams and constants, which are to start on a cache line."""
+    return {
+        graph.tensors[index].data
+        for graph in model.subgraphs
+        for op in graph.operators
+        if op.is_ethos_u
+        for index in op.present_inputs[:2]
+    }
 
 
 class Writer:
@@ -36,6 +51,7 @@ class Writer:
         self._builder = flatbuffers.Builder(1024)
         self._buffers: dict[bytes | None, int] = {None: 0}
         self._codes: dict[Code, int] = {}
+        self._on_lines: set[bytes | None] = set()
 
     def model(self, model: Model) -> bytes:
         subgraphs = [self._subgraph(graph) for graph in model.subgraphs]
@@ -43,6 +59,7 @@ class Writer:
             self._table("Metadata", Name=self._text(name), Buffer=self._buffer_index(data))
             for name, data in model.metadata
         ]
+        self._on_lines = _given_to_the_driver(model)
         root = self._table(
             "Model",
             Version=_SCHEMA_VERSION,
@@ -87,7 +104,9 @@ class Writer:
         return self._codes.setdefault(code, len(self._codes))
 
     def _data(self, data: bytes) -> int:
-        self._builder.Prep(DATA_ALIGNMENT, len(data))
+        self._builder.Prep(
+            CACHE_LINE_BYTES if data in self._on_lines else DATA_ALIGNMENT, len(data)
+        )
         return int(self._builder.CreateByteVector(data))
 
     def _buffer(self, data: bytes | None) -> int:
