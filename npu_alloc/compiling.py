@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tflite_frontend import read_model, write_model
@@ -17,7 +18,8 @@ from .backends.ethos_u.emitter import Emitter
 from .backends.ethos_u.registers import with_our_registers
 from .carrying import check_file_can_carry
 from .errors import InputError, VerificationError
-from .figures import memory_figures, unsized_tensors
+from .figures import refigured, unsized_tensors
+from .file_bound import most_file_bytes
 from .pipeline import Progress, blaming
 from .precompiled.contents import NOTHING, read_contents
 from .precompiled.placement import constant_regions
@@ -46,6 +48,24 @@ def compile_model(
     return (
         _for_npu(plan, max_block_dependency, tell) if plan.target.has_npu else _for_cpu(plan, tell)
     )
+
+
+def with_file_size(plan: Plan, max_block_dependency: int = MAX_BLOCK_DEPENDENCY) -> Plan:
+    """Put the size of a plan's file in place of the estimate or, without the encoder, an upper
+    bound beside it. A plan that cannot be written keeps its estimate.
+
+    No block dependency gives a larger file than the default does.
+    """
+    with suppress(InputError), blaming(plan.model_name):
+        check_has_backend(plan.target)
+        _check_plan(plan)
+        if not plan.target.has_npu:
+            assert plan.rewrite
+            return _as_written(plan, read_model(patch_model(plan.rewrite.written)))
+        if vela_adapter.has_encoder():
+            return _for_npu(plan, max_block_dependency, lambda stage: None).plan
+        return refigured(replace(plan, most_file_bytes=most_file_bytes(plan)))
+    return plan
 
 
 def _for_cpu(plan: Plan, tell: Progress) -> CompiledModel:
@@ -116,14 +136,10 @@ def _as_written(plan: Plan, written: Model, for_npu: Sequence[Stored] = ()) -> P
     contents, steps = read_contents(written) or NOTHING, len(placement.schedule.steps)
     constants = constant_regions(written, contents, target, steps, for_npu)
     placement = replace(placement, regions=(*placement.working, *constants))
+    exact = refigured(replace(plan, placement=placement, most_file_bytes=None))
     area = target.const_area.value
-    use = memory_figures(placement, target, plan.options)[area]
-    return replace(
-        plan,
-        memory={**plan.memory, area: replace(use, estimate=plan.memory[area].used)},
-        placement=placement,
-        outcome=replace(plan.outcome, used={**plan.outcome.used, area: use.used}),
-    )
+    use = replace(exact.memory[area], estimate=plan.memory[area].estimate or plan.memory[area].used)
+    return replace(exact, memory={**exact.memory, area: use})
 
 
 def _kernels(written: Model) -> tuple[str, ...]:

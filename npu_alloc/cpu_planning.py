@@ -85,7 +85,7 @@ class CpuPlanner:
             before=trade_off.stock,
             with_others={name: arena_of(chosen.written, name).total for name in others},
         )
-        return Plan(
+        plan = Plan(
             memory=memory_figures(placement, self._target, options, arena.size),
             operators={"npu": 0, "cpu": len(self._lowered.cpu_operators)},
             notes=(
@@ -111,21 +111,27 @@ class CpuPlanner:
             arena=arena,
             rewrite=self._rewrite(chosen),
         )
+        if options.budget(self._target.const_area.value) is None:
+            return plan
+        from .compiling import with_file_size  # Most plans should not pay for this import.
+
+        return with_file_size(plan)
 
     def _strategies(self, limit: int | None) -> dict[str, Candidate]:
-        """Stripes take flash, so a budget for that can rule out the smallest plans."""
+        """Stripes take flash, so a budget for that can rule out the plans that have most."""
         trade_off, area = self._trade_off, self._target.const_area.value
         small = self._smallest
         fast = trade_off.fastest if limit is None else trade_off.within(limit)
-        budget = self._options.budget(area)
+        budget, besides = self._options.budget(area), self._terms.besides.get(area, 0)
 
         def excess(candidate: Candidate) -> int:
-            return 0 if budget is None else max(self._placement(candidate).used()[area] - budget, 0)
+            return 0 if budget is None else max(self._file_bytes(candidate) + besides - budget, 0)
 
-        if excess(small):
+        if excess(small) or excess(fast):
             front = trade_off.front(limit)
-            able = [c for c in front if limit is None or trade_off.need(c) <= limit]
-            small = min([small, *able], key=lambda candidate: (excess(candidate), candidate.size))
+            able = [small, fast, *(c for c in front if limit is None or trade_off.need(c) <= limit)]
+            small = min(able, key=lambda candidate: (excess(candidate), candidate.size))
+            fast = min(able, key=lambda candidate: (excess(candidate), candidate.work))
         return {SIZE: small, PERFORMANCE: fast}
 
     def _verify(self, candidates: Iterable[Candidate]) -> None:
@@ -146,9 +152,9 @@ class CpuPlanner:
         return self._placements[id(candidate)]
 
     def _file_bytes(self, candidate: Candidate) -> int:
-        """An estimate, unless a budget hangs on it. It is 0 for a model that has no file."""
+        """An estimate, unless a budget hangs on it. That is 0 for a model that has no file."""
         size, written = len(self._model.file), candidate.written
-        if size and self._options.budget(self._target.const_area.value) is not None:
+        if self._options.budget(self._target.const_area.value) is not None:
             with suppress(ModelError):  # Whoever writes the file is told.
                 return len(patch_model(written))
         if size and candidate.has_plan:
@@ -158,7 +164,7 @@ class CpuPlanner:
     def _outcome(self, strategy: str, candidate: Candidate) -> Outcome:
         used = self._placement(candidate).used() | {Area.SRAM.value: candidate.size}
         stripes = sum(len(span.stripes) for span in candidate.spans)
-        return Outcome(strategy, used, len(candidate.spans), stripes, None, *candidate.work)
+        return Outcome(strategy, used, used, len(candidate.spans), stripes, None, *candidate.work)
 
     def _rewrite(self, chosen: Candidate) -> Rewrite:
         before, after = (

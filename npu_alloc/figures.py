@@ -2,28 +2,53 @@
 
 from __future__ import annotations
 
-from tflite_frontend.graph import DataType, Tensor
+from dataclasses import replace
+
+from tflite_frontend.graph import DataType, Model, Tensor
 from tflite_frontend.program import Program
 
 from .options import Options
 from .records.placement import Placement, Region
-from .records.plan import AreaUse, Outcome, Use
+from .records.plan import FILE, MARGIN, RUNTIME_SHARE, AreaUse, Arena, Outcome, Plan, Use
 from .schedule.room import capacity
 from .target.description import Target
 from .target.memory import RUNTIME, Area
+from .target.tflm.arena import arena_of
 from .target.tflm.builds import ArenaSize
 
 _SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
 
 def outcome(strategy: str, placement: Placement, cycles: int | None) -> Outcome:
+    """Its totals are whole only once `refigured` has added the runtime's share."""
     cascades = [step for step in placement.schedule.steps if step.stripes]
     stripes = sum(len(step.stripes) for step in cascades)
-    return Outcome(strategy, placement.used(), len(cascades), stripes, cycles)
+    return Outcome(strategy, placement.used(), placement.used(), len(cascades), stripes, cycles)
+
+
+def with_arena(plan: Plan, written: Model) -> Plan:
+    """Add what TFLite Micro needs for the model that a plan for an NPU is written as."""
+    kernels = plan.options.kernels_on_cpu
+    return refigured(replace(plan, arena=Arena(kernels, arena_of(written, kernels))))
+
+
+def refigured(plan: Plan) -> Plan:
+    """Work the figures out again, after a change to a plan's arena or to the size of its file."""
+    assert plan.arena
+    memory = memory_figures(
+        plan.placement, plan.target, plan.options, plan.arena.size, plan.most_file_bytes
+    )
+    used = {area: memory[area].used for area in plan.outcome.used}
+    total = {area: memory[area].total for area in used}
+    return replace(plan, memory=memory, outcome=replace(plan.outcome, used=used, total=total))
 
 
 def memory_figures(
-    placement: Placement, target: Target, options: Options, arena: ArenaSize | None = None
+    placement: Placement,
+    target: Target,
+    options: Options,
+    arena: ArenaSize | None = None,
+    most_file_bytes: int | None = None,
 ) -> dict[str, AreaUse]:
     """With no NPU, SRAM is the whole `arena`: stripes trade planned bytes for the runtime's."""
     memory, banks = {}, [region.ranges.bank for region in placement.working]
@@ -36,6 +61,13 @@ def memory_figures(
         if arena and not target.has_npu and area is Area.SRAM:
             rest = arena.total - placement.arena.size
             types[RUNTIME] = Use(rest, rest, False, rest)
+        besides = {}
+        if arena and target.has_npu and area is target.arena_area:
+            besides[RUNTIME_SHARE] = max(arena.total - placement.reserved(placement.arena), 0)
+        if target.constants_occupy_sram and area is Area.SRAM:
+            besides[FILE] = placement.file_bytes
+        if most_file_bytes and area.value in target.file_areas:
+            besides[MARGIN] = max(most_file_bytes - placement.file_bytes, 0)
         if uses := types.values():
             memory[area.value] = AreaUse(
                 used=sum(use.used for use in uses),
@@ -44,6 +76,8 @@ def memory_figures(
                 without_reuse=sum(use.without_reuse for use in uses),
                 capacity=capacity(area, banks, target, options),
                 types=types,
+                total=sum(use.used for use in uses) + sum(besides.values()),
+                besides=besides,
             )
     return memory
 

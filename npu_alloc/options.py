@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
+from typing import ClassVar
 
 from tflite_frontend.schema import OPERATOR_CODES
 
@@ -17,7 +18,7 @@ from .errors import InputError, choose
 from .files import PathLike
 from .sizes import parse_size
 from .target.memory import BUFFER_ALIGNMENT, check_alignment, parse_area
-from .target.tflm.builds import KERNELS, REFERENCE
+from .target.tflm.builds import ANY, KERNELS
 
 SIZE, PERFORMANCE = STRATEGIES = ("Size", "Performance")
 NO_REUSE, DEAD_BYTES, REWRITES, CASCADES, OVERLAPS = LEVELS = range(5)
@@ -37,7 +38,7 @@ class Options:
     """Size or Performance. None means Performance if SRAM has a limit or target, else Size."""
     tensor_allocator: str | OwnAllocator = HILL_CLIMB
     budgets: Mapping[str, int | str] = field(default_factory=dict)
-    """Memory area -> the most bytes that it may use, as with --max."""
+    """Memory area -> the most bytes that the firmware may have to put in it, as with --max."""
     cpu_tensor_alignment: int = BUFFER_ALIGNMENT
     hillclimb_max_iterations: int = DEFAULT_ITERATIONS
     exact_max_work: float = DEFAULT_WORK
@@ -52,8 +53,7 @@ class Options:
     optimisation_level: int = OVERLAPS
     lanes: bool = True
     kernels: str | None = None
-    """Those that the firmware runs on the CPU. None means the reference kernels on a part with no
-    NPU, and beside one whichever need the most."""
+    """Those that the firmware runs on the CPU. None means whichever need the most."""
     max_extra_macs: float = MAX_EXTRA_MACS
     """In percent, for stripes on a part with no NPU."""
     keep_graph: bool = False
@@ -61,6 +61,9 @@ class Options:
     """Any of "cascading", "buffering" and "ifm-reuse", as with --disable-cascading."""
     force_symmetric_int_weights: bool = False
     """Set the zero points of all signed weights to 0."""
+
+    counts_totals: ClassVar[bool] = True
+    """Whether budgets hold the runtime's share and the file as it is written."""
 
     def __post_init__(self) -> None:
         alignment = parse_size(self.cpu_tensor_alignment)
@@ -100,7 +103,7 @@ class Options:
 
     @property
     def kernels_on_cpu(self) -> str:
-        return self.kernels or REFERENCE
+        return self.kernels or ANY
 
     @property
     def own_allocator(self) -> OwnAllocator | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from .allocators.watch import INTERRUPT, TIME_LIMIT, current_watch
 from .options import NO_REUSE, Options
 from .records.placement import Placement, Region
+from .records.plan import Plan
 
 
 def search_notes(placement: Placement, options: Options, gets_lanes: bool) -> Iterator[str]:
@@ -23,6 +24,17 @@ def search_notes(placement: Placement, options: Options, gets_lanes: bool) -> It
                 f"Exact stopped with a gap of {size - region.at_least:,} B in {title}: {schedule} "
                 f"needs at least {region.at_least:,} B."
             )
+
+
+def size_notes(plan: Plan) -> Iterator[str]:
+    """Beside an NPU a memory's size limits the planned bytes, and the arena takes more."""
+    bank = plan.terms.arena
+    if plan.arena and bank.size is not None and plan.arena.size.total > bank.size:
+        yield (
+            f"The size of {bank.name}, {bank.size:,} B, limits only the planned bytes, and the "
+            f"arena takes an estimated {plan.arena.size.total:,} B. If {bank.name} has no more "
+            f"than that size, take the runtime's {plan.arena.runtime_bytes:,} B off it."
+        )
 
 
 def unplaced(region: Region, limit: int, options: Options) -> str:

@@ -49,13 +49,17 @@ def _api() -> Any:
     return import_module("ethosu.vela.api")
 
 
-def require_encoder() -> None:
+def has_encoder() -> bool:
     try:
         major, _ = divmod(_api().npu_get_api_version(), 1 << 16)
         import_module("ethosu.mlw_codec")
     except ImportError:
-        major = None
-    if major != 1:
+        return False
+    return bool(major == 1)
+
+
+def require_encoder() -> None:
+    if not has_encoder():
         raise InputError(
             "writing a model needs the encoder in Arm's Vela 5, which is not installed. "
             + how_to_install("ethos-u")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import glob
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -60,6 +61,11 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     ):
         if value and args.baseline is None:
             parser.error(f"{flag} needs --baseline")
+    if (seconds := args.verify_time_limit) is not None:
+        if not args.verify:
+            parser.error("--verify-time-limit needs --verify")
+        if not 0 < seconds < math.inf:
+            parser.error(f"--verify-time-limit is {seconds:g}; give a number of seconds above 0")
     if args.shared_arena and len(set(args.models)) < max(len(args.models), 2):
         parser.error("--shared-arena needs two models or more, each given once")
     if args.verbose_all:

@@ -89,7 +89,7 @@ def _target(parser: Parser) -> None:
     add(
         "--arena-cache-size",
         metavar="SIZE",
-        help="a hard limit on a dedicated cache; otherwise a target for the arena",
+        help="a hard limit on a dedicated cache; otherwise a target for the planned bytes",
     )
 
 
@@ -104,7 +104,8 @@ def _fitting(parser: Parser) -> None:
         action="append",
         default=[],
         metavar="AREA=SIZE",
-        help="a hard budget for Sram, Dram, OnChipFlash or OffChipFlash; may be repeated",
+        help="a hard budget for all that the firmware has to put in Sram, Dram, OnChipFlash or "
+        "OffChipFlash; may be repeated",
     )
     add(
         "--optimise",
@@ -181,6 +182,13 @@ def _writing(parser: Parser) -> None:
         help="simulate the compiled model, and compare it pass by pass with the original; "
         "for cpu, run both on TFLite Micro",
     )
+    add(
+        "--verify-time-limit",
+        type=float,
+        metavar="SECONDS",
+        help="the most that one run of the original, or one loop in the simulation, may take. "
+        "Default: 20",
+    )
 
 
 def _cpu(parser: Parser) -> None:
@@ -192,7 +200,7 @@ def _cpu(parser: Parser) -> None:
         "--kernels",
         metavar="NAME",
         help="those of the firmware, whose scratch and records the arena must hold: reference, "
-        "CMSIS-NN's dsp or helium, or any. Default: reference for cpu, and any beside an NPU",
+        "CMSIS-NN's dsp or helium, or any, the default, for the most of those",
     )
     add(
         "--max-extra-macs",

@@ -19,8 +19,9 @@ from ..gate.names import short_names
 from ..options import Options
 from ..pipeline import Progress, load_model, plan_model, target_for
 from ..precompiled.contents import read_contents
-from ..records.findings import Comparison, Excess, Verdict
+from ..records.findings import Comparison, Verdict
 from ..records.plan import CompiledModel, Outcome, Plan, Verification
+from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from ..target.description import Target
 from .outputs import Output, model_outputs
 
@@ -77,15 +78,15 @@ def run_each(
 ) -> Run:
     results = []
     for job in jobs:
-        planner = partial(plan_model, job.path, job.model, job.target, tell=tell)
         if args.html is not None and not read_contents(job.model):
             options = replace(options, sweep=True)
+        planner = partial(plan_model, job.path, job.model, job.target, options, tell)
         compiled = verification = None
         if job.outputs or args.verify:
             from .building import build
 
-            compiled, verification = build(args, job.target, options, planner, tell)
-        plan = compiled.plan if compiled else _measured(planner(options), tell)
+            compiled, verification = build(args, job.target, planner, tell)
+        plan = compiled.plan if compiled else _measured(planner(), args, tell)
         verdict = _judged(job, plan, verification, args, gate, tell)
         results.append(Result(job, verdict, compiled, verification, plan.front))
     return Run(results)
@@ -108,18 +109,28 @@ def run_together(
         shared, built = build_together(args, target, planner, tell)
     else:
         shared, built = planner(), [(None, None)] * len(jobs)
+        shared = replace(shared, plans=tuple(_as_flagged(plan, args) for plan in shared.plans))
     results = []
     for job, plan, (compiled, verification) in zip(jobs, shared.plans, built, strict=True):
-        together = over_together(shared) if job is jobs[-1] else []
-        verdict = _judged(job, plan, verification, args, gate, tell, together)
+        verdict = _judged(job, plan, verification, args, gate, tell, shared)
         results.append(Result(job, verdict, compiled, verification, plan.front))
     return Run(results, shared)
 
 
-def _measured(plan: Plan, tell: Progress) -> Plan:
+def _as_flagged(plan: Plan, args: argparse.Namespace) -> Plan:
+    """A file that was built for a budget has the default block dependency, and may be smaller."""
+    is_built = plan.memory[plan.target.const_area.value].estimate is not None
+    if not is_built or args.max_block_dependency == MAX_BLOCK_DEPENDENCY:
+        return plan
+    from ..compiling import with_file_size
+
+    return with_file_size(plan, args.max_block_dependency)
+
+
+def _measured(plan: Plan, args: argparse.Namespace, tell: Progress) -> Plan:
     """With no NPU the file is quick to build, and gives its size and the arena that it takes."""
     if plan.target.has_npu:
-        return plan
+        return _as_flagged(plan, args)
     from ..compiling import compile_model
 
     try:
@@ -135,17 +146,19 @@ def _judged(
     args: argparse.Namespace,
     gate: Gate | None,
     tell: Progress,
-    together: Sequence[Excess] = (),
+    shared: SharedPlan | None = None,
 ) -> Verdict:
-    """`together` are the budgets that only the models of a shared arena together exceed."""
+    """A budget that a shared arena misses counts against the model that takes most of it."""
     plan = swept if args.sweep else replace(swept, front=())
     comparison = gate.compare(plan) if gate else None
+    over = [e for p, e in over_together(shared) if p is swept] if shared else check_budgets(plan)
     verdict = Verdict(
         name=job.name,
         plan=plan,
-        over_budget=(*check_budgets(plan), *together),
+        over_budget=tuple(over),
         comparison=comparison,
         warnings=_warnings(plan, comparison, verification),
+        shared=shared,
     )
     if args.explain or args.html or any(e.is_in_sram for e in verdict.excesses):
         from ..explain import explanation_of

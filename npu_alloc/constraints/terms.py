@@ -36,8 +36,8 @@ class Terms:
     notes: tuple[str, ...] = ()
     room: int | None = None
     """In a shared arena: the SRAM that other models need, and so this one may use for nothing."""
-    besides: int = 0
-    """In a shared arena with no NPU: the runtime's own bytes for the other models."""
+    besides: Mapping[str, int] = field(default_factory=dict)
+    """In a shared arena, by area: the other models' files, and the runtime's bytes for them."""
 
     @property
     def arena(self) -> Bank:

@@ -33,7 +33,8 @@ def advise(plan: Plan, tell: Progress) -> tuple[list[Advice], list[str]]:
     ideas, spills = Ideas(plan, adviser.smallest), _spills(plan)
     tried = chain(ideas.for_the_flags(), () if spills else ideas.for_the_model())
     found = _without_repeats([advice for idea in tried if (advice := adviser.weigh(idea))])
-    found.sort(key=lambda advice: advice.sram_bytes)
+    by_total = plan.target.constants_occupy_sram and Area.SRAM.value in plan.options.budgets
+    found.sort(key=lambda advice: advice.total_bytes if by_total else advice.sram_bytes)
     notes = [*adviser.notes, *([_SPILLS] if spills else ideas.notes)]
     return [*adviser.without_change(), *found], list(dict.fromkeys(notes))
 
@@ -68,20 +69,24 @@ class _Adviser:
                 plan.model_path, plan.model, plan.target, plan.options
             )
         self._size, self._cycles = least.used[Area.SRAM.value], least.cycles or 0
+        self._total = least.total[Area.SRAM.value]
         passes = len(plan.placement.schedule.program.passes)
         self._trials_left = min(max(_PASSES_IN_ALL // passes, _FEWEST_TRIALS), _MOST_TRIALS)
         self.notes: list[str] = []
 
     def without_change(self) -> Iterator[Advice]:
         plan, size = self._plan, self._size
-        if (saving := plan.outcome.used[Area.SRAM.value] - size) > 0:
+        # Its stripes can add more to a file in SRAM than they save.
+        is_less = self._total < plan.outcome.total[Area.SRAM.value]
+        if (saving := plan.outcome.used[Area.SRAM.value] - size) > 0 and is_less:
             is_enough = (
                 plan.alternative.optimise == "Size"
                 and plan.alternative.used[Area.SRAM.value] == size
             )
             flags = "--optimise Size" + " and no budget but for SRAM" * (not is_enough)
             text = f"Take the smallest plan, with {flags}"
-            yield Advice("optimise", text, size, saving, self._cycles, self._fits(size))
+            total = self._total
+            yield Advice("optimise", text, size, total, saving, self._cycles, self._fits(total))
 
     def weigh(self, idea: Idea) -> Advice | None:
         """Its mildest step. Over budget, the mildest that fits, or the last that still gains."""
@@ -108,7 +113,8 @@ class _Adviser:
             saving = self._size - size + self._constants_moved_out(trial.target)
             if best and saving <= best.saving:
                 break
-            best = Advice(trial.kind, trial.text, size, saving, cycles, self._fits(size))
+            total = found.total[Area.SRAM.value]
+            best = Advice(trial.kind, trial.text, size, total, saving, cycles, self._fits(total))
             if best.fits is not False or saving <= 0:
                 break
         return best
@@ -120,5 +126,5 @@ class _Adviser:
             return self.smallest.used()[own.const_area.value]
         return 0
 
-    def _fits(self, size: int) -> bool | None:
-        return None if self._budget is None else size <= self._budget
+    def _fits(self, total: int) -> bool | None:
+        return None if self._budget is None else total <= self._budget

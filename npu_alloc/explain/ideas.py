@@ -163,9 +163,7 @@ class Ideas:
                 flags.append(f"--arena-cache-size {size}")
                 effect = f"which leaves the rest in {target.arena_area.value}"
             elif own.constants_occupy_sram and not target.constants_occupy_sram:
-                effect = (
-                    f"which moves the constants, not counted in Sram, to {target.const_area.value}"
-                )
+                effect = f"which moves the constants to {target.const_area.value}"
             else:
                 continue
             text = f"Use {' '.join(flags)}, {effect}"

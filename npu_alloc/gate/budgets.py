@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
+from ..extras import how_to_install
 from ..records.findings import Excess
-from ..records.plan import Plan
+from ..records.plan import FILE, MARGIN, RUNTIME_SHARE, Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import amount
 from ..shortfalls import unplaced
@@ -15,39 +18,59 @@ if TYPE_CHECKING:
     from ..records.shared import SharedPlan
 
 _LAYERS_SHOWN = 3
+_PARTS = {RUNTIME_SHARE: "TFLite Micro's own share", FILE: "the file"}
+
+
+class _Figures(NamedTuple):
+    """These are of one area, for one model or for all those of a shared arena."""
+
+    total: int
+    exact: bool
+    besides: Mapping[str, int]
+    budget: int
 
 
 def check_budgets(plan: Plan | SharedPlan) -> list[Excess]:
-    """The areas that exceed the budgets in the plan's options. Empty if all fit."""
+    """The areas whose totals exceed the budgets in the plan's options. Empty if all fit."""
     if not isinstance(plan, Plan):
-        return [excess for one in plan.plans for excess in check_budgets(one)] + over_together(plan)
+        return [excess for _, excess in over_together(plan)]
     found = []
     for area, use in plan.memory.items():
         budget = plan.options.budget(area)
-        if budget is not None and use.used > budget:
-            message = (
-                f"{area} is over budget by {use.used - budget:,} B: it uses "
-                f"{amount(use.used, use.exact)} of {budget:,} B. {_remedy(plan, area, budget)}"
-            )
-            found.append(Excess(area, use.used, budget, message, _largest(plan, area)))
+        if budget is not None and use.total > budget:
+            figures = _Figures(use.total, use.is_total_exact, use.besides, budget)
+            message = _message(plan, area, "it uses", figures)
+            found.append(Excess(area, use.total, budget, message, _largest(plan, area)))
     return found
 
 
-def over_together(shared: SharedPlan) -> list[Excess]:
-    """The budgets that each model of a shared arena meets, but not all of them together."""
-    found = []
+def over_together(shared: SharedPlan) -> Iterator[tuple[Plan, Excess]]:
+    """Give each budget that the models of a shared arena miss, with the model that takes most."""
     for area, use in shared.memory.items():
         budget = shared.plans[0].options.budget(area)
-        if (
-            budget is not None
-            and max(p.memory[area].used for p in shared.plans) <= budget < use.used
-        ):
-            message = (
-                f"{area} is over budget by {use.used - budget:,} B: the models together use "
-                f"{amount(use.used, use.exact)} of {budget:,} B. Raise the budget, or shrink one."
-            )
-            found.append(Excess(area, use.used, budget, message))
-    return found
+        if budget is not None and use.total > budget:
+            besides = sum((Counter(plan.memory[area].besides) for plan in shared.plans), Counter())
+            place = max(range(len(shared.plans)), key=lambda n: shared.alone[n].memory[area].total)
+            plan = shared.plans[place]
+            figures = _Figures(use.total, shared.is_total_exact(area), besides, budget)
+            message = _message(plan, area, "the models together use", figures)
+            yield plan, Excess(area, use.total, budget, message, _largest(plan, area))
+
+
+def _message(plan: Plan, area: str, subject: str, figures: _Figures) -> str:
+    total, budget = figures.total, figures.budget
+    if MARGIN in figures.besides:
+        return (
+            f"{area} may be over its budget of {budget:,} B: {subject} an estimated "
+            f"{total - figures.besides[MARGIN]:,} B, and at most {total:,} B. The exact figure "
+            f"needs the encoder in Arm's Vela 5. {how_to_install('ethos-u')}"
+        )
+    parts = [f"{size:,} B for {_PARTS[part]}" for part, size in figures.besides.items()]
+    return (
+        f"{area} is over budget by {total - budget:,} B: {subject} "
+        f"{amount(total, figures.exact)} of {budget:,} B"
+        f"{', with ' * bool(parts)}{' and '.join(parts)}. {_remedy(plan, area, figures)}"
+    )
 
 
 def budget_warnings(plan: Plan) -> list[str]:
@@ -59,7 +82,12 @@ def budget_warnings(plan: Plan) -> list[str]:
         found.append(
             f"{arena.ranges.bank.title} uses {used:,} B, which misses the arena cache size "
             f"of {size:,} B by {used - size:,} B. That size is only a target here; to fail "
-            f"on it, pass --max Sram={size}."
+            f"on it, pass --max Sram={size}, which holds all of the arena."
+        )
+    if not plan.most_file_bytes and any(r.ranges.is_estimate for r in plan.placement.constants):
+        found += (
+            f"npu-alloc cannot write this plan, so --max {area} is held to an estimate of the file."
+            for area in plan.options.budgets.keys() & plan.target.file_areas
         )
     for area in plan.options.budgets.keys() - plan.memory.keys():
         found.append(
@@ -80,27 +108,37 @@ def _largest(plan: Plan, area: str) -> tuple[str, ...]:
     )
 
 
-def _remedy(plan: Plan, area: str, budget: int) -> str:
-    use = plan.memory[area]
+def _remedy(plan: Plan, area: str, figures: _Figures) -> str:
+    use, total, budget = plan.memory[area], figures.total, figures.budget
     if plan.is_precompiled:
         return "The model is compiled already; plan the original to look for a smaller one."
-    if len(plan.options.budgets) > 1 and min(end.used[area] for end in plan.ends) <= budget:
-        return "No plan found that meets every budget: less SRAM takes more flash. Raise either."
+    # What this plan takes beyond its own estimate, the two ends would take as well.
+    others = total - use.total + use.used - (use.estimate or use.used)
+    least = min(end.total[area] for end in plan.ends) + others
     if area != Area.SRAM.value:
-        return "No plan found that takes less. Raise the budget, or shrink the model."
+        why = "No plan found that takes less"
+        if plan.options.budget(Area.SRAM.value) is not None and least <= budget:
+            why = "No plan found that meets every budget: less SRAM takes more flash"
+            return f"{why}. Raise either."
+        return f"{why}. Raise the budget to {total:,} B, or shrink the model."
+    if FILE in figures.besides:
+        return (
+            f"No plan found that takes less in all. Raise the budget to {total:,} B, shrink the "
+            "model, or keep the file in flash with another --memory-mode."
+        )
     sram, options = plan.placement.sram, plan.options
     runtime = use.types[RUNTIME].used if RUNTIME in use.types else 0
-    if use.lower_bound <= budget:
-        others = ", or use fewer constraints" * bool(options.stated)
-        return f"No plan found, though {unplaced(sram, budget - runtime, options)}{others}."
+    if sram.lower_bound <= (left := budget - (total - sram.size)):
+        fewer = ", or use fewer constraints" * bool(options.stated)
+        return f"No plan found, though {unplaced(sram, left, options)}{fewer}."
     step = peak_step(plan.placement)
     if not (live := live_at(plan.placement, step)):
-        return f"No plan takes less, as none of that is tensors. Raise it to {use.used:,} B."
+        return f"No plan takes less, as none of that is tensors. Raise it to {total:,} B."
     largest = largest_first(live)[0].buffer
     besides = f" TFLite Micro needs {runtime:,} B besides." * bool(runtime)
     return (
         f"No plan found; this is the smallest. {plan.placement.schedule.steps[step].name} holds it "
         f"up, with {sram.live_bytes[step]:,} B live, of which {largest.name!r} takes "
-        f"{largest.size:,} B.{besides} Raise the budget to {use.used:,} B, or shrink the tensors "
+        f"{largest.size:,} B.{besides} Raise the budget to {total:,} B, or shrink the tensors "
         "there."
     )

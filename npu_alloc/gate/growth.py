@@ -18,18 +18,20 @@ from ..report.text import amount
 from ..target.memory import Area
 from .baseline import REFRESH, Baseline, read_baseline
 from .causes import causes_of_growth, on_the_cpu
+from .first_release import as_stored, differences, is_of_first_release, like_for_like
 from .matching import Pair, matched
 from .snapshot import Figure, Snapshot, is_same, read_snapshot
 from .tolerance import Tolerance, ToleranceLike, parse_tolerance
 
 _ACCEPT = f"If that is intended, run with {REFRESH}."
+_SYMMETRIC = "force_symmetric_int_weights"
 _FLAGS = {
     key: f"--{key.replace('_', '-')}"
     for key in (
         *("accelerator_config", "system_config", "memory_mode", "arena_cache_size", "optimise"),
         *("tensor_allocator", "cpu_tensor_alignment", "hillclimb_max_iterations", "ignore_ops"),
         *("constraints", "preserve_inputs", "optimisation_level", "shared_arena"),
-        *("kernels", "max_extra_macs", "keep_graph"),
+        *("kernels", "max_extra_macs", "keep_graph", _SYMMETRIC),
     )
 } | {"budgets": "--max", "lanes": "lanes", "disable": "the --disable flags"}
 
@@ -63,13 +65,28 @@ def update_baseline(path: PathLike, *plans: Plan) -> None:
 
 
 def compare(plan: Plan, baseline: Baseline, key: str, tolerance: Tolerance) -> Comparison:
-    layers = layers_of(plan)
+    """An entry of the first release is compared with the plans that its own terms give."""
     old = baseline.snapshot(key)
+    if not is_of_first_release(old):
+        return _compare(plan, baseline, key, old, tolerance)
+    tried = []
+    for restated in as_stored(plan, old):
+        found = _compare(restated, baseline, key, old, tolerance)
+        tried.append(replace(found, warnings=(*differences(plan, restated), *found.warnings)))
+        if not found.excesses:
+            return tried[-1]
+    return tried[0]
+
+
+def _compare(
+    plan: Plan, baseline: Baseline, key: str, old: Snapshot, tolerance: Tolerance
+) -> Comparison:
+    layers = layers_of(plan)
     new = replace(read_snapshot(gated_report(plan, layers)), layers=tuple(layers))
-    if differences := _differences(plan, old, new):
-        raise OtherSettings(
-            baseline.name, f"{key or 'it'} was stored with {'; '.join(differences)}"
-        )
+    if is_of_first_release(old):
+        old, new = like_for_like(plan, old, new, tolerance)
+    if settings := _differences(plan, old, new):
+        raise OtherSettings(baseline.name, f"{key or 'it'} was stored with {'; '.join(settings)}")
     pairs = matched(old.layers, layers) if old.layers is not None else []
     changes, excesses = list(_changes(old, new, tolerance)), list[Excess]()
     for change in (change for change in changes if change.after > change.limit):
@@ -102,7 +119,9 @@ def _changes(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[Cha
 def _differences(plan: Plan, old: Snapshot, new: Snapshot) -> list[str]:
     """Budgets count where they can have chosen the plan. The contents of a section are named only
     if all the flags agree."""
-    was, now = old.settings, dict(new.settings)
+    was, now = dict(old.settings), dict(new.settings)
+    if is_of_first_release(old):
+        was.setdefault(_SYMMETRIC, False)
     if old.is_smallest and new.is_smallest and not plan.target.has_dedicated_cache:
         del now["budgets"]
     keys = [key for key, value in now.items() if not is_same(was.get(key, value), value)]
@@ -179,7 +198,7 @@ def _warnings(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[st
             yield (
                 f"{area} is {'exact' if figure.exact else 'an estimate'} here but not in the "
                 f"baseline, so {both} were compared. Flash is exact when a model is written or "
-                "verified; do that in both runs or in neither."
+                "verified, or a budget holds its file; do that in both runs or in neither."
             )
     for name in tolerance.margins:
         if name is not None and name not in new.memory:

@@ -10,6 +10,7 @@ from ..target.memory import Area
 if TYPE_CHECKING:
     from ..layers import Layer
     from .plan import Plan
+    from .shared import SharedPlan
 
 CPU_OPERATORS = "CPU operators"
 SMALLEST_SRAM = "Smallest Sram"
@@ -102,12 +103,14 @@ class Advice:
     kind: str
     text: str
     sram_bytes: int
+    total_bytes: int
+    """With all else that the firmware has to put in SRAM."""
     saving: int
     """Against the smallest plan without it. Zero or less if it does not help."""
     cycles: int
     """An estimate."""
     fits: bool | None
-    """Whether that meets the budget for SRAM, if there is one."""
+    """Whether the total meets the budget for SRAM, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +155,8 @@ class Verdict:
     comparison: Comparison | None = None
     explanation: Explanation | None = None
     warnings: tuple[str, ...] = ()
+    shared: SharedPlan | None = None
+    """The arena that it shares, whose totals are those that budgets hold."""
 
     @property
     def excesses(self) -> tuple[Excess, ...]:

@@ -131,6 +131,11 @@ class Placement:
         """Those that a run writes, from the most preferred to the least."""
         return [region for region in self.regions if not region.ranges.memory_type.is_permanent]
 
+    @property
+    def constants(self) -> list[Region]:
+        """Those that the file holds."""
+        return [region for region in self.regions if region.ranges.memory_type.is_permanent]
+
     @cached_property
     def sram(self) -> Region:
         """All of it, with several banks laid end to end."""
@@ -143,6 +148,10 @@ class Placement:
     @property
     def cache_bytes(self) -> int:
         return sum(region.size for region in self.regions if region.ranges.bank.is_cache)
+
+    @property
+    def file_bytes(self) -> int:
+        return sum(region.size for region in self.constants)
 
     @property
     def overflow(self) -> int:

@@ -21,6 +21,10 @@ from ..target.memory import Area
 from ..target.tflm.builds import ArenaSize, Measured
 from .placement import Placement, Purpose
 
+RUNTIME_SHARE, FILE, MARGIN = "runtime", "file", "margin"
+"""TFLite Micro's own bytes in the arena; the model's file, where that lies in SRAM; and what an
+upper bound on the file adds to its estimate."""
+
 
 @dataclass(frozen=True, slots=True)
 class Stored:
@@ -49,8 +53,16 @@ class AreaUse(Use):
     capacity: int | None
     """The tightest of its budget, the sizes of its memories and the arena cache size."""
     types: Mapping[str, Use]
+    total: int
+    """All that the firmware has to put in the area, which is what a budget holds."""
+    besides: Mapping[str, int]
+    """What that counts beyond `used`: any of `RUNTIME_SHARE`, `FILE` and `MARGIN`."""
     estimate: int | None = None
     """Once a model is compiled: the estimate that `used` has replaced, if it was one."""
+
+    @property
+    def is_total_exact(self) -> bool:
+        return self.exact and RUNTIME_SHARE not in self.besides
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +72,8 @@ class Outcome:
     optimise: str
     used: Mapping[str, int]
     """Bytes, by area name."""
+    total: Mapping[str, int]
+    """The same, with all else that the firmware has to put there."""
     cascades: int
     stripes: int
     cycles: int | None
@@ -169,6 +183,14 @@ class Rewrite:
     new_kernels: tuple[str, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Company:
+    """The models of a shared arena, by name and in running order, and one model's place there."""
+
+    models: tuple[tuple[str, Model], ...]
+    place: int
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Plan:
     """A verified plan. `memory`, `operators`, `notes`, `warnings` and `problems` are public."""
@@ -203,6 +225,14 @@ class Plan:
     arena: Arena | None = None
     """Every plan that the pipeline returns has it."""
     rewrite: Rewrite | None = None
+    most_file_bytes: int | None = None
+    """An upper bound, where a budget holds the file and the encoder is not installed."""
+    company: Company | None = None
+
+    @property
+    def file_bytes(self) -> int:
+        """The size of the file, as budgets count it."""
+        return self.most_file_bytes or self.placement.file_bytes
 
     @property
     def problems(self) -> dict[str, Problem]:

@@ -33,7 +33,7 @@ class Kept:
 
 @dataclass(frozen=True, slots=True)
 class SharedUse:
-    """The figures of one area, for all the models of a shared arena. The fields are JSON keys."""
+    """The figures of one memory, for all the models of a shared arena. The fields are JSON keys."""
 
     used: int
     lower_bound: int
@@ -42,10 +42,23 @@ class SharedUse:
     """What they take if each is planned by itself, and has an arena of its own."""
 
 
+@dataclass(frozen=True, slots=True)
+class SharedArea(SharedUse):
+    total: int
+    """All that the firmware has to put in the area, which is what a budget holds."""
+
+
 def runtime_bytes(plan: Plan) -> int:
     """What its figure for SRAM counts beyond the planned bytes, which no other model can use."""
     own = plan.memory[Area.SRAM.value].types.get(RUNTIME)
     return own.used if own else 0
+
+
+def unshared_bytes(plan: Plan, area: str) -> int:
+    """Count what a plan's total has in an area beyond the planned bytes."""
+    placement = plan.placement
+    own = (region for region in placement.working if region.ranges.area.value == area)
+    return plan.memory[area].total - sum(map(placement.reserved, own))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -77,7 +90,7 @@ class SharedPlan:
         return found
 
     @property
-    def memory(self) -> dict[str, SharedUse]:
+    def memory(self) -> dict[str, SharedArea]:
         """By area name. Each model has constants of its own, which count alike in both figures."""
         parts = [(bank.area.value, use) for bank, use in self.banks]
         for plan, alone in zip(self.plans, self.alone, strict=True):
@@ -88,15 +101,20 @@ class SharedPlan:
             if own := runtime_bytes(plan):
                 parts.append((Area.SRAM.value, SharedUse(own, own, False, runtime_bytes(alone))))
         return {
-            area: SharedUse(
+            area: SharedArea(
                 used=sum(use.used for use in uses),
                 lower_bound=sum(use.lower_bound for use in uses),
                 exact=all(use.exact for use in uses),
                 separate=sum(use.separate for use in uses),
+                total=sum(use.used for use in uses)
+                + sum(sum(plan.memory[area].besides.values()) for plan in self.plans),
             )
             for area in self.plans[0].memory
             for uses in [[use for name, use in parts if name == area]]
         }
+
+    def is_total_exact(self, area: str) -> bool:
+        return all(plan.memory[area].is_total_exact for plan in self.plans)
 
     @property
     def runtime_bytes(self) -> int:

@@ -94,6 +94,8 @@ def advice_heading(plan: Plan, found: Explanation) -> str:
 def result_of(advice: Advice) -> str:
     verdict = {None: "", True: ", within its budget", False: ", still over budget"}[advice.fits]
     cycles = f"; an estimated {advice.cycles:,} NPU cycles" * bool(advice.cycles)
+    if advice.fits is not None and advice.total_bytes != advice.sram_bytes:
+        verdict = f" (~{advice.total_bytes:,} B in all){verdict}"
     return f"{advice.sram_bytes:,} B of Sram{verdict}{cycles}"
 
 
@@ -134,4 +136,5 @@ def _advice(plan: Plan, found: Explanation, most: int) -> Iterator[str]:
     for advice in shown:
         start = f"  {f'-{advice.saving:,} B':>{width}}  "
         yield from wrapped(advice.text, start, " " * len(start))
-        yield f"{' ' * (len(start) + 2)}gives {result_of(advice)}"
+        indent = " " * (len(start) + 2)
+        yield from wrapped(f"gives {result_of(advice)}", indent, indent)

@@ -41,7 +41,7 @@ def markdown_report(verdicts: Sequence[Verdict], shared: SharedPlan | None = Non
 
 def _table(verdicts: Sequence[Verdict]) -> Iterator[str]:
     yield f"| Model | Figure | {' | '.join(COLUMNS)} |"
-    yield "|---|---|--:|--:|--:|--:|---|"
+    yield "|---|---|--:|--:|--:|--:|--:|---|"
     for verdict in verdicts:
         for number, row in enumerate(rows_of(verdict)):
             *figures, result = map(_escaped, row.cells)

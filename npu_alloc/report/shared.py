@@ -49,6 +49,10 @@ def shared_summary(shared: SharedPlan) -> list[str]:
             )
             lines.append(f"  {' -> '.join(ends)}, at {feed['offset']:,} of {feed['memory']}")
         lines.append("")
+    for area, total in shared.memory.items():
+        if total.total != total.used or area in shared.plans[0].target.file_areas:
+            total_bytes = figure(total.total, shared.is_total_exact(area))
+            lines.append(f"{area} in all, for every model: {total_bytes} B")
     once = ", and the reserved bytes once" * bool(shared.reserved)
     return [*lines, f"Separate is each model planned by itself with the same flags{once}."]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..options import OVERLAPS
 from ..records.placement import Region
-from ..records.plan import Plan, Use
+from ..records.plan import MARGIN, AreaUse, Plan, Use
 from ..target.memory import RUNTIME, Area
 from .arena import KERNEL_NAMES, arena_in_short, arena_table, rewrite_lines
 from .board import board_lines
@@ -77,7 +77,14 @@ def _memory_table(plan: Plan) -> list[str]:
             )
         if RUNTIME in use.types:
             rows.append(_row(f"  {RUNTIME}", use.types[RUNTIME], ""))
+        if use.besides:
+            room = _capacity(use.total, plan.options.budget(name))
+            rows.append((f"{name} in all", f"{use.total:,}", room, "", "", total_remark(use)))
     return table(rows, "<>>>><")
+
+
+def total_remark(use: AreaUse) -> str:
+    return "at most" if MARGIN in use.besides else "exact" if use.is_total_exact else "estimate"
 
 
 def _row(name: str, use: Use, capacity: str) -> tuple[str, str, str, str, str, str]:

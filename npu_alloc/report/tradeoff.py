@@ -29,15 +29,28 @@ def plans_table(plan: Plan) -> Iterator[str]:
     title = "Plans (~ estimate)" if plan.front else "Plans (~ estimate; see --sweep)"
     has_npu = plan.target.has_npu
     prices = ("~Cycles", "~NPU time", "Slowdown") if has_npu else ("Extra ops", "Extra MACs", "")
-    rows = [[title, "~" * (not has_npu) + sram, f"~{flash}", "Stripes", *prices]]
+    has_more = bool(plan.front and plan.memory[sram].besides)  # A sweep's totals are for pasting.
+    headings = ["~" * (not has_npu) + sram, *["~In all"] * has_more, f"~{flash}", "Stripes"]
+    rows = [[title, *headings, *prices]]
     for outcome, names in sorted(labels.values(), key=lambda pair: pair[0].used[sram]):
-        first, *more = _in_lines([name for name in names if name])
-        sizes = outcome.used[sram], outcome.used[flash], outcome.stripes
+        first, *more = _in_lines([name for name in names if name], _LABEL_WIDTH - 9 * has_more)
+        in_all = [outcome.total[sram]] * has_more
+        sizes = outcome.used[sram], *in_all, outcome.used[flash], outcome.stripes
         rows.append([first, *(f"{size:,}" for size in sizes), *_price(plan, outcome)])
-        rows += [[line, *[""] * 6] for line in more]
-    yield from table(rows, "<>>>>>>")
+        rows += [[line, *[""] * (len(rows[0]) - 1)] for line in more]
+    yield from table(rows, "<" + ">" * (len(rows[0]) - 1))
     if plan.front:
-        yield "  To pick a plan, pass its SRAM as --max Sram=SIZE."
+        how = f"its {'figure in all' if has_more else 'SRAM'} as --max Sram=SIZE"
+        if plan.target.constants_occupy_sram:
+            how = "its Sram as --arena-cache-size SIZE"
+        yield f"  To pick a plan, pass {how}."
+
+
+def flag_for(plan: Plan, outcome: Outcome) -> str:
+    """Give the flag that picks a plan of a sweep. A total that holds a file is only estimated."""
+    if plan.target.constants_occupy_sram:
+        return f"--arena-cache-size {outcome.used[Area.SRAM.value]}"
+    return f"--max Sram={outcome.total[Area.SRAM.value]}"
 
 
 def _price(plan: Plan, outcome: Outcome) -> tuple[str, str, str]:
@@ -46,8 +59,8 @@ def _price(plan: Plan, outcome: Outcome) -> tuple[str, str, str]:
     return f"{outcome.cycles:,}", duration(plan, outcome.cycles), f"{slowdown(plan, outcome):.2f}x"
 
 
-def _in_lines(labels: list[str]) -> list[str]:
-    if len(text := ", ".join(labels)) <= _LABEL_WIDTH:
+def _in_lines(labels: list[str], width: int) -> list[str]:
+    if len(text := ", ".join(labels)) <= width or len(labels) == 1:
         return [f"  {text}"]
     return [f"  {', '.join(labels[:-1])},", f"    {labels[-1]}"]
 

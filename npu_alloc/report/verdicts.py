@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from ..records.findings import CPU_OPERATORS, SMALLEST_SRAM, Excess, Verdict
 from .text import table
 
-COLUMNS = ("Baseline", "Now", "Change", "Budget", "Result")
-LEGEND = "Sizes are bytes, and ~ marks an estimate."
+COLUMNS = ("Baseline", "Now", "Change", "In all", "Budget", "Result")
+LEGEND = "Sizes are bytes, and ~ marks an estimate. A budget holds the figure in all."
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
     area: str
-    cells: tuple[str, str, str, str, str]
+    cells: tuple[str, str, str, str, str, str]
     """Under `COLUMNS`."""
     excesses: tuple[Excess, ...]
     is_gated: bool
@@ -35,15 +35,27 @@ def rows_of(verdict: Verdict) -> Iterator[Row]:
             before = figure(change.before, change.was_exact)
             difference = _difference(change.before, change.after, area != CPU_OPERATORS)
             if change.after != used:
-                difference += f", as estimated at {change.after:,}"
+                difference += f", compared at {change.after:,}"
         excesses = tuple(excess for excess in verdict.excesses if excess.area == area)
         is_gated = budget is not None or (change is not None and not is_refresh)
         failures = ("over budget" if e in verdict.over_budget else "grown" for e in excesses)
-        result = ", ".join(failures) or ("ok" if is_gated else "not gated")
+        total = _total(verdict, area)
+        # A shared arena's miss is listed under one of its models.
+        is_over = budget is not None and total is not None and total[0] > budget
+        passed = "over, together" if is_over else "ok" if is_gated else "not gated"
+        result, in_all = ", ".join(failures) or passed, figure(*total) if total else "-"
         limit = "-" if budget is None else f"{budget:,}"
-        yield Row(
-            area, (before, figure(used, exact), difference, limit, result), excesses, is_gated
-        )
+        cells = before, figure(used, exact), difference, in_all, limit, result
+        yield Row(area, cells, excesses, is_gated)
+
+
+def _total(verdict: Verdict, area: str) -> tuple[int, bool] | None:
+    """Give the figure that a budget holds, and whether it is exact."""
+    if (use := verdict.plan.memory.get(area)) is None:
+        return None
+    if shared := verdict.shared:
+        return shared.memory[area].total, shared.is_total_exact(area)
+    return use.total, use.is_total_exact
 
 
 def verdict_table(verdicts: Sequence[Verdict]) -> list[str]:
@@ -51,7 +63,7 @@ def verdict_table(verdicts: Sequence[Verdict]) -> list[str]:
     for verdict in verdicts:
         for number, row in enumerate(rows_of(verdict)):
             rows.append(("" if number else verdict.name, row.area, *row.cells))
-    return [*table(rows, "<<>>>><"), LEGEND]
+    return [*table(rows, "<<>>>>><"), LEGEND]
 
 
 def figure(size: int, exact: bool) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -15,6 +16,7 @@ from tflite_frontend.passes import Pass
 from tflite_frontend.program import Program
 
 from ..liveness.demands import Demands
+from ..options import Options
 from ..records.placement import LiveRanges, Placement, Schedule, Staging
 from ..records.plan import Performance
 from ..target.cost.cycles import WEIGHT_CHARGE, transfer_cycles
@@ -108,6 +110,14 @@ class Scheduler:
         for run in self._runs:
             floor = least_peak(run, floor)
         return floor
+
+    def with_budgets_of(self, options: Options) -> Scheduler:
+        """Make one that shares these drafts and prices, and places them for other budgets."""
+        other, demands = copy(self), copy(self._demands)
+        demands.options = options
+        other._demands, other._fitted = demands, {}
+        other._placer = Placer(self._model.target, demands, self._traffic)
+        return other
 
     def forecast(self, goal: int) -> Forecast:
         """With nothing placed."""

@@ -1,4 +1,4 @@
-"""Bytes against cycles: finds the plans at the two ends, within a budget, and in between.
+"""Bytes against cycles: finds the plans at the two ends, within a limit, and in between.
 
 A model can be run as several programs: in another order, without its plain copies, or with
 running sums. None always wins, so each has a scheduler, and the best for a goal is placed.
@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 
 from tflite_frontend.program import Program
@@ -15,8 +17,7 @@ from tflite_frontend.program import Program
 from ..constraints.terms import Terms
 from ..errors import InputError
 from ..liveness.demands import Demands
-from ..options import PERFORMANCE, SIZE, Options
-from ..records.plan import Lanes
+from ..options import Options
 from ..sizes import round_up
 from ..target.cost.passes import CostModel
 from ..target.description import Target
@@ -50,7 +51,8 @@ class TradeOff:
             with suppress(InputError):  # A rule may leave its temporaries no memory.
                 self._add_forms(summed)
         limit = capacity(Area.SRAM, terms.banks, target, options)
-        self._limit = UNLIMITED if limit is None else limit
+        self.limit = UNLIMITED if limit is None else limit
+        """On the planned bytes of SRAM."""
         self._spills = any(bank.area is Area.DRAM for bank in terms.banks)
         self._tried: dict[int, list[Proposal]] = {}
 
@@ -63,7 +65,7 @@ class TradeOff:
         """
         floor = self._floor()
         if self._spills:
-            found = [_best(self._tries(min(floor, self._limit))), self._roomiest]
+            found = [_best(self._tries(min(floor, self.limit))), self._roomiest]
         else:
             found = [self._quickest(floor).fit(floor, spends=False)]
             # An allocator can be unlucky with one schedule.
@@ -90,7 +92,7 @@ class TradeOff:
         """Banks can seldom be filled to the last byte at every step, so where a plan overflows
         one, the search halves its way down to a goal that does not."""
         low, high = self._floor(), max(scheduler.room for scheduler in self._schedulers)
-        found = list(self._tries(min(self._limit, high) if self._spills else high))
+        found = list(self._tries(min(self.limit, high) if self._spills else high))
         high = min(high, max(proposal.sram for proposal in found))
         for _ in range(_HALVINGS if _best(found).overflow else 0):
             goal = round_up((low + high) // 2, BUFFER_ALIGNMENT)
@@ -105,39 +107,34 @@ class TradeOff:
             found += self._tries(goal)
         return _best([p for p in found if p.sram <= goal and not p.overflow] or [self.smallest])
 
-    def front(self) -> list[Proposal]:
-        """From the smallest to the fastest. Each is what a budget of its own SRAM gives."""
+    def aimed_at(self, limit: int) -> TradeOff:
+        """Make one whose searches try hard for a limit on the planned bytes of SRAM."""
+        options = replace(self._options, budgets={Area.SRAM.value: max(limit, 0)})
+        other = copy(self)
+        other.fastest, other.smallest = self.fastest, self.smallest
+        other._schedulers = [scheduler.with_budgets_of(options) for scheduler in self._schedulers]
+        other.limit, other._tried = min(limit, self.limit), {}
+        if self._floor() <= limit < self.smallest.sram:
+            del other.smallest
+        return other
+
+    def front(self, also: int) -> list[Proposal]:
+        """From the smallest to the fastest. Each is what a limit of its own SRAM gives."""
         found = []
-        for goal in (self.smallest.sram, *self._goals(), self._limit, UNLIMITED):
+        for goal in (self.smallest.sram, *self._goals(), also, UNLIMITED):
             while (proposal := self.within(goal)).sram < goal:
                 goal = proposal.sram
             found.append(proposal)
-        return _unbeaten(found)
+        return unbeaten(found)
 
-    def strategies(self) -> dict[str, Proposal]:
-        """Stripes and slices take flash, so a budget for that can rule out either end."""
-        room = min(self._terms.room or 0, self._limit)
-        small = self.within(room) if room > self.smallest.sram else self.smallest
-        fast = self.within(self._limit)
-        if self._excess(small) or self._excess(fast):
-            found = [p for goal in self._goals() if goal < self._limit for p in self._tries(goal)]
-            able = [small, fast, *(p for p in found if p.sram <= self._limit and not p.overflow)]
-            small = min(able, key=lambda p: (self._excess(p), p.sram, p.cycles))
-            fast = min(able, key=lambda p: (self._excess(p), p.cycles, p.sram))
-        return {SIZE: small, PERFORMANCE: fast}
+    def between(self, limit: int) -> list[Proposal]:
+        """Give all that a sweep tries, up to a limit."""
+        found = (p for goal in self._goals() if goal < limit for p in self._tries(goal))
+        return [proposal for proposal in found if proposal.sram <= limit and not proposal.overflow]
 
-    def with_lanes(self, proposal: Proposal) -> tuple[Proposal, Lanes | None]:
-        """They are taken if a budget leaves room for them, and they are no slower. Without one
-        there are no spare bytes, as a plan for speed is then the smallest of the fastest."""
-        if not proposal.placement.schedule.staged or not self._options.lanes:
-            return proposal, None
+    def in_lanes(self, proposal: Proposal) -> Proposal:
         scheduler = next(s for s in self._schedulers if s.program is proposal.program)
-        other = scheduler.in_lanes(proposal)
-        extra, saved = other.sram - proposal.sram, proposal.cycles - other.cycles
-        is_free = extra == saved == 0
-        has_room = (is_free or other.sram <= self._limit < UNLIMITED) and not other.overflow
-        is_used = has_room and saved >= 0 and self._excess(other) <= self._excess(proposal)
-        return other if is_used else proposal, Lanes(is_used, extra, saved)
+        return scheduler.in_lanes(proposal)
 
     def original_of(self, program: Program) -> Program:
         """As it was before any pass was moved or any copy left out."""
@@ -199,12 +196,6 @@ class TradeOff:
         if len(errors) == len(distinct):
             raise errors[id(original)]
 
-    def _excess(self, proposal: Proposal) -> int:
-        """Over the budgets for memories other than SRAM."""
-        budgets, used = self._options.budgets, proposal.placement.used()
-        others = (area for area in used if area in budgets and area != Area.SRAM.value)
-        return sum(max(used[area] - int(budgets[area]), 0) for area in others)
-
     def _floor(self) -> int:
         floor = UNLIMITED
         for scheduler in sorted(self._schedulers, key=lambda s: s.rigid_peak):
@@ -226,7 +217,7 @@ def _best(proposals: Iterable[Proposal]) -> Proposal:
     return min(proposals, key=lambda p: (p.overflow, p.cycles, p.spilled, p.sram))
 
 
-def _unbeaten(proposals: Iterable[Proposal]) -> list[Proposal]:
+def unbeaten(proposals: Iterable[Proposal]) -> list[Proposal]:
     """In order of SRAM, each faster than the one before."""
     front: list[Proposal] = []
     for proposal in sorted(proposals, key=lambda p: (p.sram, p.cycles)):

@@ -3,12 +3,15 @@
 Each is first planned by itself, which gives the figures to beat. Then whatever must outlast a
 run gets its place, and each model is planned again with its own share of that pinned and the
 others' reserved. The largest goes first, and the others may use its room to run faster.
+Budgets hold all the models together, so each leaves room for the others' files and records.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 
 from tflite_frontend import Model
 
@@ -23,8 +26,8 @@ from ..pipeline import ModelSource, Progress, blaming, load_model, plan_on_terms
 from ..precompiled.contents import read_contents
 from ..precompiled.inspection import COMPILED_ALREADY
 from ..preparing import prepare
-from ..records.plan import Plan
-from ..records.shared import Link, SharedPlan, runtime_bytes
+from ..records.plan import Company, Plan
+from ..records.shared import Link, SharedPlan, unshared_bytes
 from ..target.description import Target
 from ..target.memory import Area
 from ..verify.sharing import check_sharing
@@ -33,6 +36,7 @@ from .links import common_inputs, links_of
 
 _SPILLED_SHARES = 0, 0.25, 0.5, 1
 """Of the kept bytes: how many are sent to a later memory, tried in turn until all models fit."""
+_NOTHING: Mapping[str, int] = MappingProxyType({})
 
 
 def plan_shared(
@@ -66,42 +70,59 @@ def plan_shared(
 def plan_together(
     models: Sequence[tuple[str, Model]], target: Target, options: Options, tell: Progress
 ) -> SharedPlan:
-    named = []
-    for name, model in models:
+    planner = _Planner(models, target, options, tell)
+    alone = planner.alone()
+    # The runtime's bytes for each model add up, as their files do, so none may take all it can.
+    shared = planner.best(alone, alone)
+    if not target.has_npu and Area.SRAM.value in _missed(shared):
+        least = replace(options, optimise=SIZE, sweep=False)
+        shared = planner.best(alone, [planner.one(n, p.terms, least) for n, p in enumerate(alone)])
+    if missed := _missed(shared):
+        # With nothing left of those areas, each model takes the least that it can there.
+        leanest = planner.best(planner.alone(missed), (), missed)
+        shared = leanest if _missed(leanest) else planner.best(alone, leanest.plans)
+        shared = replace(leanest if _missed(shared) else shared, alone=tuple(alone))
+    if not target.has_npu:
+        _check_fits(shared)
+    check_sharing(shared)
+    plans = (replace(p, company=Company(tuple(models), n)) for n, p in enumerate(shared.plans))
+    return replace(shared, plans=tuple(plans))
+
+
+class _Planner:
+    def __init__(
+        self, models: Sequence[tuple[str, Model]], target: Target, options: Options, tell: Progress
+    ) -> None:
+        self._target, self._options, self._tell = target, options, tell
+        self._named = []
+        for name, model in models:
+            with blaming(name):
+                self._named.append((name, prepare(model, options)))
+                if read_contents(model):
+                    raise InputError(f"{name}: {COMPILED_ALREADY}")
+        catalogues = [Catalogue(name, model) for name, model in self._named]
+        self._feeds = links_of(options.stated.feeds, catalogues)
+        self._stated = terms_together(catalogues, target, options)
+
+    def one(self, number: int, terms: Terms, options: Options | None = None) -> Plan:
+        name, model = self._named[number]
         with blaming(name):
-            named.append((name, prepare(model, options)))
-            if read_contents(model):
-                raise InputError(f"{name}: {COMPILED_ALREADY}")
-    names = tuple(short_names([name for name, _ in named]))
-    catalogues = [Catalogue(name, model) for name, model in named]
-    links = links_of(options.stated.feeds, catalogues)
+            options = options or self._options
+            return plan_on_terms(name, model, terms, self._target, options, self._tell)
 
-    def planned(number: int, terms: Terms, options: Options = options) -> Plan:
-        name, model = named[number]
-        with blaming(name):
-            return plan_on_terms(name, model, terms, target, options, tell)
+    def alone(self, taken: Mapping[str, int] = _NOTHING) -> list[Plan]:
+        """Reserved bytes exist once on the board, so they must not swell every separate arena."""
+        terms = (replace(_unreserved(terms), besides=taken) for terms in self._stated)
+        return [self.one(*pair) for pair in enumerate(terms)]
 
-    # Reserved bytes exist once on the board, so they must not swell every separate arena.
-    stated = terms_together(catalogues, target, options)
-    alone = [planned(number, _unreserved(terms)) for number, terms in enumerate(stated)]
-    links += common_inputs(alone, links)
-    reserved = reserved_bytes(stated[0].arena)
-
-    def together(commons: Commons, expected: Mapping[int, Plan]) -> SharedPlan:
-        plans: dict[int, Plan] = {}
-        has_one_sram = sum(bank.area is Area.SRAM for bank in alone[0].terms.banks) == 1
-        for number in _outwards(commons.needs(), commons.loose):
-            others = [plan for other, plan in {**expected, **plans}.items() if other != number]
-            room = max((plan.placement.sram.size for plan in others), default=0) * has_one_sram
-            besides = sum(map(runtime_bytes, others))
-            terms = replace(commons.terms[number], room=room, besides=besides)
-            plans[number] = planned(number, terms)
-            commons.follow(number, plans[number])
-        ordered = tuple(plans[number] for number in range(len(named)))
-        return SharedPlan(ordered, names, tuple(alone), links, tuple(commons.kept), reserved)
-
-    def best(expected: Mapping[int, Plan]) -> SharedPlan:
-        """Room is left for the `expected` plans of the models that are still to be planned."""
+    def best(
+        self, alone: Sequence[Plan], expected: Sequence[Plan], taken: Mapping[str, int] = _NOTHING
+    ) -> SharedPlan:
+        """Room is left for the `expected` plans of the models that are still to be planned, and
+        for the bytes of each area that are `taken`."""
+        stated, links = self._stated, self._feeds + common_inputs(alone, self._feeds)
+        names = tuple(short_names([name for name, _ in self._named]))
+        reserved = reserved_bytes(stated[0].arena)
         failures: list[NpuAllocError] = []
         for share in _SPILLED_SHARES if len(stated[0].banks) > 1 else _SPILLED_SHARES[:1]:
             # A fed tensor can lie wherever one of its models likes, which may not suit the other.
@@ -110,25 +131,50 @@ def plan_together(
                 variants.append(Commons(alone, stated, links, share, lets_loose=False))
             for commons in variants:
                 try:
-                    found.append(together(commons, expected))
+                    plans = self._in_turn(commons, expected, taken)
                 except (InputError, DoesNotFitError) as error:
                     failure = error
+                else:
+                    kept = tuple(commons.kept)
+                    found.append(SharedPlan(plans, names, tuple(alone), links, kept, reserved))
             if found:
-                return min(found, key=lambda shared: shared.working_bytes)
+                return min(found, key=lambda shared: (bool(_missed(shared)), shared.working_bytes))
             failures.append(failure)
             if isinstance(failure, InputError):
                 break
         raise failures[0]
 
-    # With no NPU the runtime's bytes for each model add up, so none may take all that it can.
-    shared = best({} if target.has_npu else dict(enumerate(alone)))
-    limit = alone[0].memory[Area.SRAM.value].capacity
-    if not target.has_npu and limit is not None and shared.working_bytes[0] > limit:
-        least = replace(options, optimise=SIZE, sweep=False)
-        shared = best({n: planned(n, plan.terms, least) for n, plan in enumerate(alone)})
-        _check_fits(shared)
-    check_sharing(shared)
-    return shared
+    def _in_turn(
+        self, commons: Commons, expected: Sequence[Plan], taken: Mapping[str, int]
+    ) -> tuple[Plan, ...]:
+        plans: dict[int, Plan] = {}
+        has_npu = self._target.has_npu
+        has_one_sram = sum(bank.area is Area.SRAM for bank in self._stated[0].banks) == 1
+        for number in _outwards(commons.needs(), commons.loose):
+            others = [p for n, p in {**dict(enumerate(expected)), **plans}.items() if n != number]
+            # Beside an NPU a plan fills what it is allowed, so only those that are made give room.
+            sizes = (plan.placement.sram.size for plan in (plans.values() if has_npu else others))
+            besides = Counter(taken)
+            for plan in others:
+                besides.update({area: unshared_bytes(plan, area) for area in _limits(plan)})
+            room = max(sizes, default=0) * has_one_sram
+            terms = replace(commons.terms[number], room=room, besides=dict(besides))
+            plans[number] = self.one(number, terms)
+            commons.follow(number, plans[number])
+        return tuple(plans[number] for number in range(len(plans)))
+
+
+def _limits(plan: Plan) -> dict[str, int]:
+    """Give the limits that hold the totals of all the models together, by area."""
+    limits = {area: plan.options.budget(area) for area in plan.memory if plan.options.counts_totals}
+    if not plan.target.has_npu:
+        limits[Area.SRAM.value] = plan.memory[Area.SRAM.value].capacity
+    return {area: limit for area, limit in limits.items() if limit is not None}
+
+
+def _missed(shared: SharedPlan) -> dict[str, int]:
+    memory, limits = shared.memory, _limits(shared.plans[0])
+    return {area: limit for area, limit in limits.items() if memory[area].total > limit}
 
 
 def _check_fits(shared: SharedPlan) -> None:

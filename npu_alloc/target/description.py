@@ -53,6 +53,11 @@ class Target:
         return self.arena_area is not Area.SRAM
 
     @property
+    def file_areas(self) -> tuple[str, ...]:
+        """The names of the areas whose totals count the model's file."""
+        return self.const_area.value, *[Area.SRAM.value] * self.constants_occupy_sram
+
+    @property
     def banks(self) -> tuple[Bank, ...]:
         """The memories that a run writes if no constraints say otherwise, the preferred first."""
         cache = [MemoryType.SCRATCH_FAST] * self.has_dedicated_cache

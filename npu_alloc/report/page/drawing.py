@@ -12,6 +12,7 @@ from ...records.plan import Outcome, Plan
 from ...target.memory import RUNTIME, Area
 from ..entries import Entry, entries, own_sram, peak_step, storage, time_axis
 from ..text import printable
+from ..tradeoff import flag_for
 
 _KINDS = {
     Purpose.FEATURE_MAP: "tensor",
@@ -48,8 +49,8 @@ def drawing_data(plan: Plan, front: Sequence[Outcome]) -> dict[str, Any]:
         "limit": _limit(plan, placement.sram),
         "memories": [_memory(plan, region, edges) for region in regions],
         "macs": plan.rewrite and plan.rewrite.macs,
-        "front": [_point(outcome) for outcome in front],
-        "plan": _point(plan.outcome),
+        "front": [_point(plan, outcome) for outcome in front],
+        "plan": _point(plan, plan.outcome),
     }
 
 
@@ -58,14 +59,17 @@ def _limit(plan: Plan, region: Region) -> dict[str, Any] | None:
     if region is not plan.placement.sram:
         size = region.ranges.bank.size
         return None if size is None else {"bytes": size, "name": "size"}
-    if (limit := plan.memory[Area.SRAM.value].capacity) is None:
+    use, budget = plan.memory[Area.SRAM.value], plan.options.budget(Area.SRAM.value)
+    if (limit := use.capacity) is None:
         return None
+    if budget is not None and (left := budget - (use.total - use.used)) < limit:
+        return {"bytes": max(left, 0), "name": "budget, less all that is not planned"}
     names = {
         plan.target.arena_cache_size: "arena cache size",
-        plan.options.budget(Area.SRAM.value): "budget",
+        budget: "budget",
     }
     name = names.get(limit, "size")
-    if runtime := plan.memory[Area.SRAM.value].types.get(RUNTIME):
+    if runtime := use.types.get(RUNTIME):
         left = max(limit - runtime.used, 0)
         return {"bytes": left, "name": f"{name}, less the runtime's share", "whole": [limit, name]}
     return {"bytes": limit, "name": name}
@@ -126,10 +130,11 @@ def shared_parts(
                 yield {"buffers": pair, "span": span, "offset": low, "size": high - low}
 
 
-def _point(outcome: Outcome) -> dict[str, Any]:
+def _point(plan: Plan, outcome: Outcome) -> dict[str, Any]:
     others = {area: size for area, size in outcome.used.items() if area != Area.SRAM.value}
     return {
         "sram": outcome.used[Area.SRAM.value],
+        "flag": flag_for(plan, outcome),
         "cost": outcome.extra_macs if outcome.cycles is None else outcome.cycles,
         "stripes": outcome.stripes,
         "others": others,

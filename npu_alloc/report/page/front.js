@@ -1,6 +1,6 @@
 // Bytes against cycles or, with no NPU, against extra MACs.
 
-function describePoint({ sram, cost, stripes, others }) {
+function describePoint({ sram, cost, stripes, others, flag }) {
   const slowdown = cost / Math.max(data.front.at(-1).cost, 1);
   const [price, share] = data.macs === null
     ? [`~${number(cost)} cycles`, `${slowdown.toFixed(2)} times the fastest plan's`]
@@ -9,7 +9,7 @@ function describePoint({ sram, cost, stripes, others }) {
     `${bytes(sram)} of SRAM, ${price}`,
     `${share}, in ${number(stripes)} stripes`,
     ...Object.entries(others).map(([area, size]) => `${area} ~${bytes(size)}`),
-    `Take it with --optimise Performance --max Sram=${sram}`,
+    `Take it with --optimise Performance ${flag}`,
   ];
 }
 

@@ -9,7 +9,7 @@ from ...records.findings import Comparison, Explanation, Verdict
 from ...records.plan import Outcome, Plan
 from ..arena import arena_remarks, arena_rows, extra_share, rewrite_lines
 from ..explanation import advice_heading, headline, in_vain, next_peaks, parts_of, result_of
-from ..summary import setting
+from ..summary import setting, total_remark
 from ..text import counted, shortened
 from ..tradeoff import duration
 from ..verdicts import COLUMNS, LEGEND, figure, rows_of
@@ -55,10 +55,13 @@ def body_of(verdict: Verdict, front: Sequence[Outcome]) -> Html:
 def _figures(plan: Plan) -> Iterator[Html]:
     for area, use in plan.memory.items():
         remark = "exact" if use.exact else "an estimate"
-        if use.capacity is not None:
-            room = use.capacity - use.used
-            remark = f"{abs(room):,} B {'under' if room >= 0 else 'over'} {use.capacity:,} B"
+        budget = plan.options.budget(area)
+        if use.capacity is not None and not (use.besides and use.capacity == budget):
+            remark = _room(use.used, use.capacity)
         yield tile(area, f"{figure(use.used, use.exact)} B", remark)
+        if use.besides:
+            remark = total_remark(use) if budget is None else _room(use.total, budget)
+            yield tile(f"{area} in all", f"{figure(use.total, use.is_total_exact)} B", remark)
     if (cycles := plan.outcome.cycles) is not None:
         yield tile("NPU cycles", f"~{cycles:,}", duration(plan, cycles, "~"))
     others = f"{plan.operators['npu']:,} on the NPU"
@@ -66,6 +69,10 @@ def _figures(plan: Plan) -> Iterator[Html]:
         yield tile("Extra MACs", extra_share(plan, plan.outcome), f"{plan.outcome.extra_macs:,}")
         others = f"{plan.outcome.extra_operators:,} more for stripes"
     yield tile("On the CPU", counted(plan.operators["cpu"], "operator"), others)
+
+
+def _room(used: int, limit: int) -> str:
+    return f"{abs(limit - used):,} B {'under' if used <= limit else 'over'} {limit:,} B"
 
 
 def _arena(plan: Plan) -> Content:
@@ -156,7 +163,7 @@ def _difference(verdict: Verdict, comparison: Comparison | None) -> Content:
     columns = ("Layer", "Was", "Is", "Output", "At the peak", "~Constants")
     return section(
         "Difference from the baseline",
-        grid(("Figure", *COLUMNS), figures, "<>>>><"),
+        grid(("Figure", *COLUMNS), figures, "<>>>>><"),
         tag("p", LEGEND, class_="faint"),
         grid(columns, layers, "<<<>>>") if layers else None,
         id="difference",

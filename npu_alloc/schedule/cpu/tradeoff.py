@@ -25,7 +25,7 @@ from ...options import Options
 from ...records.placement import Placement
 from ...sizes import round_up
 from ...target.description import Target
-from ...target.memory import BUFFER_ALIGNMENT
+from ...target.memory import BUFFER_ALIGNMENT, Area
 from ...target.tflm.arena import arena_of
 from ...target.tflm.builds import KERNELS, ArenaSize
 from ..ordering import reordered
@@ -68,6 +68,7 @@ class CpuTradeOff:
         self, model: Model, program: Program, terms: Terms, target: Target, options: Options
     ) -> None:
         self._model, self._terms, self._target, self._options = model, terms, target, options
+        self._besides = terms.besides.get(Area.SRAM.value, 0)
         self._solver = Solver(options)
         self._tries = tries_for(program, _TRIES)
         self._made: dict[int, Candidate | None] = {}
@@ -138,10 +139,10 @@ class CpuTradeOff:
         """The size of the arena. If that is shared, it is for all the models, whose planned
         bytes lie over one another, and whose records do not."""
         idle = max((self._terms.room or 0) - candidate.arena.planned, 0)
-        return candidate.size + idle + self._terms.besides
+        return candidate.size + idle + self._besides
 
     def _forecast(self, cover: Cover) -> int:
-        records = cover.records + self.unstriped.arena.persistent + self._terms.besides
+        records = cover.records + self.unstriped.arena.persistent + self._besides
         return max(cover.peak, self._terms.room or 0) + records
 
     def within(self, goal: int) -> Candidate:

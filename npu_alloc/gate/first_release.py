@@ -1,0 +1,128 @@
+"""Makes a plan comparable with a baseline that npu-alloc 0.1.0 stored.
+
+That release held budgets to the planned bytes and to an estimate of the file, took the reference
+kernels for a part with no NPU, and laid its files out otherwise. None of that is growth of a
+model, so the model is planned again on those terms, for the comparison alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import ClassVar
+
+from tflite_frontend import trailer
+
+from ..compiling import with_file_size
+from ..options import Options
+from ..pipeline import plan_on_terms
+from ..records.plan import Plan
+from ..report.arena import KERNEL_NAMES
+from ..target.memory import Area
+from .snapshot import Figure, Snapshot, is_same
+from .tolerance import Tolerance
+
+_VERSION = "0.1.0"
+# The most that a file's layout has changed by: padding up to a cache line before a constant, and
+# one register more for a kernel.
+_BYTES_PER_CONSTANT, _BYTES_PER_KERNEL = 32, 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class _StoredOptions(Options):
+    counts_totals: ClassVar[bool] = False
+
+
+def is_of_first_release(old: Snapshot) -> bool:
+    return is_same(old.version, _VERSION)
+
+
+def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
+    """Give the plans that the entry may have been stored from, the likeliest first."""
+    options, area = plan.options, plan.target.const_area.value
+    kernels = options.kernels
+    if kernels is None and not plan.target.has_npu:
+        kernels = next((k for k in KERNEL_NAMES if is_same(old.settings.get("kernels"), k)), None)
+    if plan.is_precompiled or (kernels == options.kernels and not options.budgets):
+        yield plan
+        return
+    given = {field.name: getattr(options, field.name) for field in fields(options)}
+    stored = replace(_StoredOptions(**given), kernels=kernels, sweep=False)
+    yield (first := _again(plan, stored))
+    # Where one model's file for an NPU came out over its budget, the release aimed lower.
+    budget, figure = options.budget(area), old.memory.get(area)
+    could_aim = plan.target.has_npu and not plan.company
+    if could_aim and budget and figure and figure.estimate and first.memory[area].total > budget:
+        aims = replace(stored, budgets={**stored.budgets, area: figure.estimate})
+        yield replace(_again(plan, aims), options=stored)
+
+
+def differences(plan: Plan, restated: Plan) -> Iterator[str]:
+    """Give both sizes, where the plan that was compared is not the one that is used."""
+    now, then = (one.memory[Area.SRAM.value].used for one in (plan, restated))
+    ours, stored = (KERNEL_NAMES[one.options.kernels_on_cpu] for one in (plan, restated))
+    if ours != stored:
+        yield (
+            f"The baseline was stored for {stored}, so it is compared under those, with "
+            f"{then:,} B of Sram. The file and the header are for {ours}, with {now:,} B. To gate "
+            "on that, run with --update-baseline."
+        )
+    elif now != then or plan.outcome.stripes != restated.outcome.stripes:
+        yield (
+            "The baseline was stored when budgets held only planned bytes and estimates, so it is "
+            f"compared with the plan that gives, with {then:,} B of Sram. This plan has {now:,} B. "
+            "To gate on it, run with --update-baseline."
+        )
+
+
+def like_for_like(
+    plan: Plan, old: Snapshot, new: Snapshot, tolerance: Tolerance
+) -> tuple[Snapshot, Snapshot]:
+    """Leave one figure on each side for the area of the file, which its layout does not change.
+
+    That is the estimate, without a ZIP that the release dropped. Estimates know nothing of
+    metadata, so two exact sizes are taken instead where they differ by more than layout explains.
+    """
+    area = plan.target.const_area.value
+    was, now = old.memory.get(area), new.memory[area]
+    if plan.is_precompiled or was is None or was.exact is None:
+        return old, new
+    archive = len(plan.model.file) - trailer._archive_start(plan.model.file)
+    dropped = archive if plan.target.has_npu else 0
+    kernels = sum(cost.kernels for cost in plan.performance.passes) if plan.performance else 0
+    constants = sum(len(region.offsets) for region in plan.placement.constants)
+    layout = _BYTES_PER_CONSTANT * constants + _BYTES_PER_KERNEL * kernels
+    # With no NPU a budget made the estimate that of the file as it is laid out.
+    is_built = not plan.target.has_npu and area in plan.options.budgets
+    if is_built or (was.exact and now.exact):
+        size = now.used - dropped
+        is_grown = size - layout > tolerance.limit(area, was.used)
+        if is_grown or is_built:
+            return _with(old, area, was.used, True), _with(
+                new, area, size if is_grown else min(size, was.used), True
+            )
+    if was.exact and not was.estimate:
+        return old, new
+    estimates = was.estimate or was.used, (now.estimate or now.used) - dropped
+    return _with(old, area, estimates[0], False), _with(new, area, estimates[1], False)
+
+
+def _with(snapshot: Snapshot, area: str, size: int, exact: bool) -> Snapshot:
+    return replace(snapshot, memory={**snapshot.memory, area: Figure(size, exact, None)})
+
+
+def _again(plan: Plan, options: Options) -> Plan:
+    """Its file is sized if that of `plan` is."""
+    target, company = plan.target, plan.company
+    if company:
+        from ..sharing import plan_together  # One model should not pay for this import.
+
+        other = plan_together(company.models, target, options, _silent).plans[company.place]
+    else:
+        other = plan_on_terms(plan.model_path, plan.model, plan.terms, target, options, _silent)
+    is_sized = plan.most_file_bytes or plan.memory[target.const_area.value].exact
+    return with_file_size(other) if is_sized else other
+
+
+def _silent(stage: str) -> None:
+    """The stages of a plan that is only compared are not announced."""

@@ -1,0 +1,165 @@
+"""Chooses the plans for an NPU that meet the budgets.
+
+A budget holds more than the planned bytes that the schedulers aim for: the runtime's share of the
+arena, and the file. Both depend on the plan, so each choice is weighed after it is made.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from tflite_frontend.program import Program
+
+from ..constraints.terms import Terms
+from ..options import PERFORMANCE, SIZE, Options
+from ..records.plan import Lanes
+from ..target.description import Target
+from ..target.memory import Area
+from .scheduler import Proposal
+from .stripes import UNLIMITED
+from .tradeoff import TradeOff, unbeaten
+
+_AIMS_FOR_A_BUDGET = 5
+_SRAM = Area.SRAM.value
+
+
+class Scales(Protocol):
+    """Says how many bytes of each area a proposal takes in all."""
+
+    def totals(self, proposal: Proposal) -> Mapping[str, int]:
+        """Give the figures that budgets are held to, for which a file may have to be built."""
+
+    def least_totals(self, proposal: Proposal) -> Mapping[str, int]:
+        """Give the least that those can be expected to be, without building anything."""
+
+
+class Budgeter:
+    def __init__(
+        self, program: Program, terms: Terms, target: Target, options: Options, scales: Scales
+    ) -> None:
+        self._terms, self._target, self._options, self._scales = terms, target, options, scales
+        self._budget = options.budget(_SRAM)
+        # Nothing but planned bytes lies in a dedicated cache, so its budget is a limit on those.
+        # No other budget moves the two ends, so a total that one run names is there in the next.
+        kept = [_SRAM] * target.has_dedicated_cache if options.counts_totals else options.budgets
+        budgets = {area: size for area, size in options.budgets.items() if area in kept}
+        self.trade_off = TradeOff(program, terms, target, replace(options, budgets=budgets))
+
+    def strategies(self) -> dict[str, Proposal]:
+        """Stripes and slices take bytes of the file, so a budget can rule out either end."""
+        trade_off, room = self.trade_off, min(self._terms.room or 0, self.trade_off.limit)
+        small = trade_off.within(room) if room > trade_off.smallest.sram else trade_off.smallest
+        fast = trade_off.within(trade_off.limit)
+        if not self._options.budgets:
+            return {SIZE: small, PERFORMANCE: fast}
+        if self._budget is not None:
+            fast = self._fastest_within(self._budget, is_thorough=True) or small
+        found = [small, fast]
+        if any(self._excess(small)) or any(self._excess(fast)):
+            found += [trade_off.smallest, *trade_off.between(self._most_worth_planning())]
+        return {
+            SIZE: self._best(found, lambda p: (max(p.sram, room), p.cycles)),
+            PERFORMANCE: self._best(found, lambda p: (p.cycles, p.sram)),
+        }
+
+    def with_lanes(self, proposal: Proposal) -> tuple[Proposal, Lanes | None]:
+        """They are taken if a budget leaves room for them, and they are no slower. Without one
+        there are no spare bytes, as a plan for speed is then the smallest of the fastest."""
+        if not proposal.placement.schedule.staged or not self._options.lanes:
+            return proposal, None
+        other, limit = self.trade_off.in_lanes(proposal), self.trade_off.limit
+        extra, saved = other.sram - proposal.sram, proposal.cycles - other.cycles
+        is_free, has_limit = extra == saved == 0, self._budget is not None or limit < UNLIMITED
+        has_room = (is_free or (has_limit and other.sram <= limit)) and not other.overflow
+        is_used = has_room and saved >= 0 and self._excess(other) <= self._excess(proposal)
+        return other if is_used else proposal, Lanes(is_used, extra, saved)
+
+    def front(self, chosen: Proposal) -> list[Proposal]:
+        """List the plans from the smallest to the fastest. Each is what a budget of its own total
+        gives or, where that holds the file, a target of its own planned bytes."""
+        front = self.trade_off.front(chosen.sram)
+        if self._target.constants_occupy_sram or self._target.has_dedicated_cache:
+            return front
+        found = []
+        for proposal in front:
+            while proposal.sram <= self.trade_off.limit:
+                total = self._sram(proposal)
+                proposal = self._fastest_within(total, is_thorough=False) or proposal
+                if self._sram(proposal) == total:
+                    break
+            found.append(proposal)
+        return unbeaten(found)
+
+    def _fastest_within(self, budget: int, is_thorough: bool) -> Proposal | None:
+        """Aim for the planned bytes that the last plan's other bytes would leave. Where those
+        differ from plan to plan, close in on the highest aim that fits."""
+        trade_off = self.trade_off
+        proposal = trade_off.within(trade_off.limit)
+        if self._sram(proposal) <= budget:
+            return proposal
+        found, low, high = [], 0, proposal.sram
+        goal = min(budget - self._unplanned(proposal), high - 1)
+        for number in range(_AIMS_FOR_A_BUDGET):
+            proposal = (trade_off.aimed_at(goal) if is_thorough else trade_off).within(goal)
+            if fits := self._sram(proposal) <= budget:
+                found.append(proposal)
+            low, high = (goal, high) if fits else (low, min(goal, proposal.sram))
+            wanted = budget - self._unplanned(proposal)
+            if (wanted == goal and (not number or not fits)) or high <= low:
+                break
+            goal = wanted if low < wanted < high else (low + high) // 2
+        found += [trade_off.smallest] * (self._sram(trade_off.smallest) <= budget)
+        return min(found, key=lambda p: (p.cycles, p.spilled, p.sram), default=None)
+
+    def _most_worth_planning(self) -> int:
+        """A plan of more bytes could neither meet the budget for SRAM nor come nearer to it."""
+        trade_off = self.trade_off
+        if self._budget is None:
+            return trade_off.limit
+        least = min(map(self._unplanned, (trade_off.smallest, trade_off.within(trade_off.limit))))
+        return min(max(self._budget, self._sram(trade_off.smallest)) - least, trade_off.limit)
+
+    def _best(
+        self, proposals: Sequence[Proposal], key: Callable[[Proposal], tuple[int, int]]
+    ) -> Proposal:
+        """Take the first by `key` that meets the budgets, or else the one that comes nearest.
+        Only those that could beat the best so far are weighed."""
+
+        def at_best(proposal: Proposal) -> tuple[int, ...]:
+            return *self._over(proposal, self._scales.least_totals(proposal)), *key(proposal)
+
+        def in_fact(proposal: Proposal) -> tuple[int, ...]:
+            return *self._excess(proposal), *key(proposal)
+
+        best, *others = sorted(proposals, key=at_best)
+        for proposal in others:
+            if in_fact(best) > at_best(proposal):
+                best = min(best, proposal, key=in_fact)
+        return best
+
+    def _excess(self, proposal: Proposal) -> tuple[int, int]:
+        return self._over(proposal, self._scales.totals(proposal))
+
+    def _over(self, proposal: Proposal, totals: Mapping[str, int]) -> tuple[int, int]:
+        """Count the bytes over the budget for SRAM, and those over all the others."""
+        over = {
+            area: max(self._with_the_others(area, proposal, totals) - int(budget), 0)
+            for area, budget in self._options.budgets.items()
+            if area in totals
+        }
+        return over.pop(_SRAM, 0), sum(over.values())
+
+    def _sram(self, proposal: Proposal) -> int:
+        scales = self._scales
+        weigh = scales.totals if self._target.constants_occupy_sram else scales.least_totals
+        return self._with_the_others(_SRAM, proposal, weigh(proposal))
+
+    def _unplanned(self, proposal: Proposal) -> int:
+        return self._sram(proposal) - max(proposal.sram, self._terms.room or 0)
+
+    def _with_the_others(self, area: str, proposal: Proposal, totals: Mapping[str, int]) -> int:
+        """In a shared arena the models' planned bytes lie over one another, and no others do."""
+        idle = max((self._terms.room or 0) - proposal.sram, 0) if area == _SRAM else 0
+        return totals[area] + idle + self._terms.besides.get(area, 0)
