@@ -63,7 +63,8 @@ class Options:
     """Set the zero points of all signed weights to 0."""
 
     counts_totals: ClassVar[bool] = True
-    """Whether budgets hold the runtime's share and the file as it is written."""
+    """Budgets hold the runtime's share and the file as it is written. It is false only where a
+    model is planned as the first release did, to compare it with a baseline of that."""
 
     def __post_init__(self) -> None:
         alignment = parse_size(self.cpu_tensor_alignment)

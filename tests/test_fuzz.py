@@ -61,9 +61,9 @@ def test_each_kind_of_fault_is_seen(monkeypatch):
 
 def test_a_plan_that_fails_its_check_is_saved_with_the_command_that_repeats_it(tmp_path):
     broken = (
-        "from npu_alloc import pipeline, VerificationError\n"
+        "from npu_alloc import npu_planning, VerificationError\n"
         "def verify(*arguments): raise VerificationError('planted', 'a fault')\n"
-        f"pipeline.verify = verify\n{worker.START}"
+        f"npu_planning.verify = verify\n{worker.START}"
     )
     first, second = tmp_path / "first", tmp_path / "second"
     assert main(["--reader", "model", "--count", "8", "--findings", str(first)], broken) == 1

@@ -120,5 +120,7 @@ def test_strides_and_dilations_beyond_the_hardwares(verified, data):
 def test_any_budget_that_size_meets_is_met_by_performance(allocator, model, share):
     smallest = planned(model, tensor_allocator=allocator)
     assert sram(smallest) <= smallest.alternative.used["Sram"]
-    budget = sram(smallest) + int(share * (smallest.alternative.used["Sram"] - sram(smallest)))
-    assert sram(planned(model, tensor_allocator=allocator, budgets={"Sram": budget})) <= budget
+    least = smallest.memory["Sram"].total
+    budget = least + int(share * (smallest.alternative.used["Sram"] - sram(smallest)))
+    result = planned(model, tensor_allocator=allocator, budgets={"Sram": budget})
+    assert result.memory["Sram"].total <= budget

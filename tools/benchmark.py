@@ -112,7 +112,9 @@ def measure(model: Path, repeats: int) -> Result:
 
         size, performance, smallest = vela("Size"), vela("Performance"), written()
         # Where the tools count differently, Vela's figure can be below any plan of ours.
-        budgets = [f"--max=Sram={max(run.sram, smallest.sram)}" for run in (size, performance)]
+        # It is of planned bytes, which the arena cache size holds, and --max would hold more.
+        sizes = (max(run.sram, smallest.sram) for run in (size, performance))
+        budgets = [f"--arena-cache-size={limit}" for limit in sizes]
         within = [written(budget) for budget in budgets]
         commands = {
             "Plan": ours,

@@ -1,5 +1,8 @@
 """Plans models for a part with no NPU, runs them on TFLite Micro beside the originals, and holds
-the arenas that really allocate to our targets. It exits with 1 if one is missed."""
+the arenas that really allocate to our targets. It exits with 1 if one is missed.
+
+The wheel has the reference kernels, so the targets are for plans for those. The default plans,
+which are for any kernels, are listed beside them with their estimates and the original's."""
 
 from __future__ import annotations
 
@@ -7,32 +10,35 @@ import argparse
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
 from npu_alloc import InputError, Options, compile_model, json_report, plan, verify_model
 
 _COLUMNS = (
-    "Model, Stock (B), Plan alone (B), Ours (B), Ratio, Estimate (B), Extra MACs, File, Plan (s)"
+    "Model, Stock (B), Plan alone (B), Ours (B), Ratio, Estimate (B), Extra MACs, File, Plan (s), "
+    "Any: stock (B), Any: ours (B), Any: ratio"
 )
+_REFERENCE = Options(kernels="reference")
 _MOST_BYTES = {"vww_96_int8": 79_300, "mobilenet_v2_224_int8": 841_000}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="tools/run.py cpu", description=__doc__)
     parser.add_argument("models", type=Path, help="a folder of .tflite files")
-    rows: list[Sequence[str]] = [_COLUMNS.split(", "), ["---", *["--:"] * 8]]
-    ratios, targets, errors = [], [], []
+    rows: list[Sequence[str]] = [_COLUMNS.split(", "), ["---", *["--:"] * 11]]
+    ratios, defaults, targets, errors = [], [], [], []
     for path in sorted(parser.parse_args().models.glob("*.tflite")):
         try:
             start = time.process_time()
-            planned = plan(path, "cpu")
+            planned = plan(path, "cpu", _REFERENCE)
             seconds = time.process_time() - start
-            compiled, kept = map(
-                compile_model, (planned, plan(path, "cpu", Options(keep_graph=True)))
-            )
+            others = (plan(path, "cpu", o) for o in (replace(_REFERENCE, keep_graph=True), None))
+            compiled, kept, default = map(compile_model, (planned, *others))
             verify_model(compiled, runs=5)
             verify_model(kept)
+            verify_model(default)
         except InputError as error:
             print(f"Left out: {error}", file=sys.stderr)
             continue
@@ -41,6 +47,9 @@ def main() -> int:
         ours, stock = (one["measured"]["smallest"] for one in (arena, arena["original"]))
         alone = json_report(kept.plan)["arena"]["measured"]["smallest"]
         ratios.append(ours / stock)
+        for_any = json_report(default.plan)["arena"]
+        sizes = for_any["original"]["total"], for_any["total"]
+        defaults.append(sizes[1] / sizes[0])
         errors.append(0 <= arena["total"] - ours <= max(ours // 20, 256))
         if most := _MOST_BYTES.get(path.stem):
             targets.append((f"{path.stem} needs at most {most:,} B: {ours:,} B", ours <= most))
@@ -49,6 +58,7 @@ def main() -> int:
                 *(path.stem, f"{stock:,}", f"{alone:,}", f"{ours:,}", f"{ours / stock:.2f}"),
                 *(f"{arena['total']:,}", f"{rewrite['extra_macs'] / max(rewrite['macs'], 1):.1%}"),
                 *(f"{len(compiled.data) / path.stat().st_size:.2f}", f"{seconds:.2f}"),
+                *(f"{sizes[0]:,}", f"{sizes[1]:,}", f"{defaults[-1]:.2f}"),
             ]
         )
     if not ratios:
@@ -60,6 +70,7 @@ def main() -> int:
         (f"Each estimate allocates, within 5% or 256 B: {sum(errors)} do", all(errors)),
     ]
     print("".join(f"| {' | '.join(row)} |\n" for row in rows))
+    print(f"For any kernels, the geometric mean is an estimated {geometric_mean(defaults):.3f}.\n")
     print("\n".join(f"{'met' if is_met else 'MISSED':6}  {text}" for text, is_met in targets))
     return int(not all(is_met for _, is_met in targets))
 

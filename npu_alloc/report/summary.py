@@ -77,8 +77,10 @@ def _memory_table(plan: Plan) -> list[str]:
             )
         if RUNTIME in use.types:
             rows.append(_row(f"  {RUNTIME}", use.types[RUNTIME], ""))
-        if use.besides:
-            room = _capacity(use.total, plan.options.budget(name))
+        # A total that is just the arena has a line of its own below.
+        budget, arena = plan.options.budget(name), plan.arena and plan.arena.size.total
+        if use.besides and (budget is not None or use.total != arena):
+            room = _capacity(use.total, budget)
             rows.append((f"{name} in all", f"{use.total:,}", room, "", "", total_remark(use)))
     return table(rows, "<>>>><")
 

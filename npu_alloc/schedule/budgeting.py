@@ -52,13 +52,11 @@ class Budgeter:
         trade_off, room = self.trade_off, min(self._terms.room or 0, self.trade_off.limit)
         small = trade_off.within(room) if room > trade_off.smallest.sram else trade_off.smallest
         fast = trade_off.within(trade_off.limit)
-        if not self._options.budgets:
-            return {SIZE: small, PERFORMANCE: fast}
         if self._budget is not None:
             fast = self._fastest_within(self._budget, is_thorough=True) or small
-        found = [small, fast]
-        if any(self._excess(small)) or any(self._excess(fast)):
-            found += [trade_off.smallest, *trade_off.between(self._most_worth_planning())]
+        if not self._options.budgets or not any(self._excess(small) + self._excess(fast)):
+            return {SIZE: small, PERFORMANCE: fast}
+        found = [small, fast, trade_off.smallest, *trade_off.between(self._most_worth_planning())]
         return {
             SIZE: self._best(found, lambda p: (max(p.sram, room), p.cycles)),
             PERFORMANCE: self._best(found, lambda p: (p.cycles, p.sram)),

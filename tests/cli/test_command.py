@@ -6,13 +6,14 @@ import sys
 
 import pytest
 
-from npu_alloc import allocators
+from npu_alloc import allocators, plan
 from npu_alloc.allocators.problem import Answer
 from tests.support.models import bottleneck
 from tools.build_example import example_model
 
 U55 = ("--accelerator-config", "ethos-u55-128")
 SMALLEST = 8192
+IN_ALL = plan(bottleneck()).memory["Sram"].total
 
 
 @pytest.fixture
@@ -80,13 +81,19 @@ def test_the_default_strategy_follows_the_sram_limit(cli, model, flags, strategy
     assert report_of(cli, model, *U55, *flags)["options"]["optimise"] == strategy
 
 
-@pytest.mark.parametrize("size", ["8192", "0x2000", "8KiB", "8k", "8 KB"])
-def test_a_budget_that_is_just_met_passes(cli, model, size):
-    assert report_of(cli, model, "--max", f"Sram={size}")["memory"]["Sram"]["capacity"] == SMALLEST
+@pytest.mark.parametrize("size", ["10240", "0x2800", "10KiB", "10k", "10 KB"])
+def test_a_budget_is_a_size_in_any_form(cli, model, size):
+    assert report_of(cli, model, "--max", f"Sram={size}")["memory"]["Sram"]["capacity"] == 10240
+
+
+def test_a_budget_that_is_just_met_passes(cli, model):
+    use = report_of(cli, model, "--max", f"Sram={IN_ALL}")["memory"]["Sram"]
+    assert (use["used"], use["total"]) == (SMALLEST, IN_ALL)
+    assert use["besides"] == {"runtime": IN_ALL - SMALLEST}
 
 
 def test_each_missed_budget_is_named_with_its_excess(cli, model, tmp_path):
-    budgets = "--max", "Sram=8191", "--max", "OffChipFlash=10", "--max", "Sram=1M"
+    budgets = "--max", f"Sram={IN_ALL - 1}", "--max", "OffChipFlash=10", "--max", "Sram=1M"
     status, _, err = cli(model, *budgets, "--json", tmp_path / "report.json")
     assert status == 1 and (tmp_path / "report.json").exists()
     assert "Sram is over budget by 1 B" in err and "No plan found" in err
@@ -105,13 +112,13 @@ def test_a_flash_budget_buys_fewer_stripes_with_sram(cli, model):
     budget = "--max", f"OffChipFlash={(most + least) // 2}"
     memory = report_of(cli, model, *budget)["memory"]
     assert SMALLEST < memory["Sram"]["used"] < ends["fastest"]["used"]["Sram"] // 2
-    status, _, err = cli(model, *budget, "--max", f"Sram={SMALLEST}")
+    status, _, err = cli(model, *budget, "--max", f"Sram={IN_ALL}")
     assert status == 1 and "less SRAM takes more flash" in err
 
 
 def test_a_sweep_lists_plans_that_each_budget_then_gives(cli, model):
     report = report_of(cli, model, *U55, "--sweep")
-    sizes, cycles = zip(*((p["used"]["Sram"], p["cycles"]) for p in report["sweep"]), strict=True)
+    sizes, cycles = zip(*((p["total"]["Sram"], p["cycles"]) for p in report["sweep"]), strict=True)
     assert len(sizes) > 4 and list(sizes) == sorted(set(sizes))
     assert list(cycles) == sorted(set(cycles), reverse=True)
     assert (report["sweep"][0], report["sweep"][-1]) == (report["smallest"], report["fastest"])
@@ -163,6 +170,9 @@ def test_no_name_compares_every_accelerator(cli, model, flag_first):
         (["--config", "missing.ini"], "missing.ini: cannot read"),
         (["--tensor-allocator", "best"], "unknown allocator"),
         (["--optimize", "Size"], "did you mean --optimise?"),
+        (["--verify-time-limit", "5"], "--verify-time-limit needs --verify"),
+        (["--verify", "--verify-time-limit", "0"], "seconds above 0"),
+        (["--verify", "--verify-time-limit", "nan"], "seconds above 0"),
         (["--max", "256K"], "names no area"),
         (["--max", "Sram=-1"], "not a size"),
         (["--max", "Flash=1"], "unknown memory area"),

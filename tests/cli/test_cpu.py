@@ -81,7 +81,7 @@ def test_gates_hold_the_whole_arena(cli, model, save):
     assert cli(model, *CPU, "--baseline", "b.json", "--update-baseline")[0] == 0
     assert cli(model, *CPU, "--baseline", "b.json")[::2] == (0, "")
     status, _, err = cli(model, *CPU, "--baseline", "b.json", "--kernels", "dsp")
-    assert status == 2 and "--kernels reference, not dsp" in err
+    assert status == 2 and "--kernels any, not dsp" in err
     status, _, err = cli(save(funnel_model(channels=64)), *CPU, "--baseline", "b.json")
     assert status == 1 and "Sram grew" in err and "NPU" not in err
 

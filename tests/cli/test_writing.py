@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from npu_alloc import compiling, plan
+from npu_alloc import InputError, compiling, plan
 from npu_alloc.cli import console
 from npu_alloc.report.c_array import array_name
 from npu_alloc.target import estimates
@@ -176,6 +176,21 @@ def test_a_file_that_outgrows_its_estimate_is_planned_again(cli, model, monkeypa
     assert cli(model, *U55, "-o", "out.tflite")[0] == 0 and os.path.getsize("out.tflite") > budget
     status, out, _ = cli(model, *U55, "-o", "out.tflite", "--max", f"OffChipFlash={budget}")
     assert status == 0 and os.path.getsize("out.tflite") <= budget and f"{budget:,} (" in out
+
+
+def test_the_time_limit_is_passed_on_only_if_it_is_given(cli, model, save, monkeypatch):
+    seen = []
+
+    def refuse(*_, progress, **keywords):
+        seen.append(keywords)
+        raise InputError("that is enough.")
+
+    for name in ("verify_model", "verify_shared"):
+        monkeypatch.setattr(f"npu_alloc.execution.verifying.{name}", refuse)
+    for run in ([model], [model, save(bottleneck(16)), "--shared-arena"]):
+        for flags in ([], ["--verify-time-limit", "2.5"]):
+            assert cli(*run, *U55, "--verify", *flags)[0] == 2
+    assert seen == [{}, {"time_limit": 2.5}] * 2
 
 
 def test_without_the_encoder_it_still_plans_and_says_how_to_install_it(model):

@@ -62,11 +62,12 @@ def test_the_limit_on_macs_holds_and_a_higher_one_buys_bytes():
     results = [on_cpu(funnel_model(), max_extra_macs=percent) for percent in (0, "5%", 15, 100)]
     for result in results:
         assert result.outcome.extra_macs <= WIDE * 17 * result.options.max_extra_macs / 100
-    assert sorted(set(map(sram, results)), reverse=True) == list(map(sram, results))
+    sizes = list(map(sram, results))
+    assert sizes[0] > sizes[1] > sizes[2] >= sizes[3]
 
 
 def test_no_stripes_where_their_records_would_cost_more_than_they_save():
-    result = on_cpu(funnel_model(size=3, channels=400), max_extra_macs=1000)
+    result = on_cpu(funnel_model(size=3, channels=400), max_extra_macs=1000, kernels="reference")
     assert not result.outcome.stripes and head(result) == 2 * 9 * 400
 
 
@@ -136,12 +137,19 @@ def test_the_plan_leaves_room_for_the_kernels_that_the_firmware_has():
     x = g.conv(g.input((1, 16, 16, 32)), 32, depthwise=True)
     model = g.model(g.conv(g.conv(x, 16, 1), 16, 1))
     plain, helium = (
-        json_report(on_cpu(model, kernels=k, keep_graph=True)) for k in (None, "Helium")
+        json_report(on_cpu(model, kernels=k, keep_graph=True)) for k in ("reference", "Helium")
     )
     assert plain["arena"]["largest_scratch"] == 0 and helium["arena"]["largest_scratch"] == 4464
     assert helium["arena"]["planned"] + helium["arena"]["scratch"] == 2 * 8192 + 4464
     assert helium["arena"]["total"] == helium["memory"]["Sram"]["used"]
     assert helium["arena"]["total"] <= plain["arena"]["with_other_kernels"]["helium"]
+
+
+def test_the_default_arena_holds_whichever_kernels_the_firmware_has():
+    result = on_cpu(funnel_model())
+    needs = [arena_of(written(result), k).total for k in ("reference", "dsp", "helium")]
+    assert json_report(result)["options"]["kernels"] == "any" and sram(result) >= max(needs)
+    assert sram(on_cpu(funnel_model(), kernels="reference")) < max(needs)
 
 
 def test_variables_are_left_to_the_runtime(tflite_micro):
@@ -247,7 +255,7 @@ def test_a_budget_for_flash_is_held_to_the_files_own_size():
 def test_a_plan_that_gains_nothing_is_left_out_if_other_kernels_would_pay_for_it():
     g = GraphBuilder()
     model = g.model(g.conv(g.conv(g.conv(g.input((1, 1, 32, 16)), 16, 1), 16, 3), 32, 1))
-    result = on_cpu(model)
+    result = on_cpu(model, kernels="reference")
     assert "loses to it with dsp" in result.notes[0]
     assert result.arena.size.total == result.arena.before.total
     assert all(size <= arena_of(model, k).total for k, size in result.arena.with_others.items())

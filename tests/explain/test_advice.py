@@ -130,7 +130,7 @@ def test_a_change_of_flags(kind, words, options):
 
 
 def test_over_budget_a_change_goes_as_far_as_it_must():
-    budgets = {"Sram": sram(planned(detector(wide=32)))}
+    budgets = {"Sram": planned(detector(wide=32)).memory["Sram"].total}
     before = planned(detector(wide=64), budgets=budgets)
     assert check("wide_layer", "'expand' from 64 to 32", before, planned(detector(wide=32))).fits
 

@@ -106,7 +106,7 @@ def test_other_settings_are_refused_until_they_are_stored(cli, model, flags, dif
 
 def test_a_budget_that_leaves_the_plan_as_it_was_is_no_other_setting(cli, model):
     assert (
-        cli(model, *GATE, "--optimise", "Size", "--max", "Sram=8K", "--max", "OffChipFlash=1M")[0]
+        cli(model, *GATE, "--optimise", "Size", "--max", "Sram=10K", "--max", "OffChipFlash=1M")[0]
         == 0
     )
 
@@ -265,8 +265,8 @@ def test_the_api_gates_as_the_command_does(tmp_path):
 
 def test_the_pytest_helper_fails_with_the_reasons(save, tmp_path):
     model, path = save(detector(floats=True)), tmp_path / "sizes.json"
-    used = npu_alloc.plan(model).memory["Sram"].used
-    assert npu_alloc.assert_fits(model, budgets={"Sram": used}).memory["Sram"].used == used
+    used = npu_alloc.plan(model).memory["Sram"].total
+    assert npu_alloc.assert_fits(model, budgets={"Sram": used}).memory["Sram"].total == used
     with pytest.raises(AssertionError, match=r"(?s)over budget by 1 B.*float input 'image'"):
         npu_alloc.assert_fits(model, budgets={"Sram": used - 1})
     npu_alloc.update_baseline(path, npu_alloc.plan(save(detector())))

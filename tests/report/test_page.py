@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from tests.support.models import bottleneck, detector
+from tests.support.models import bottleneck, detector, planned
 from tests.support.names import FILE_NAME, MARKUP, awkward_model
 from tools.browser import MISSING, chromium, find_chromium
 from tools.build_example import example_model
@@ -132,7 +132,8 @@ def test_zooming_and_panning(visit, save):
 
 
 def test_the_passes_have_the_budget_and_the_front_has_each_plan(visit, save):
-    page = visit(save(bottleneck()), "--max", "Sram=6000", "--sweep")
+    budget = planned(bottleneck()).memory["Sram"].total - 2192
+    page = visit(save(bottleneck()), "--max", f"Sram={budget}", "--sweep")
     assert "over budget by 2,192 B" in page.inner_text(".failure")
     told = tip(page, 0.3, 0.5, "passes")
     assert "CONV_2D #0\n8,192 B live, the peak" in told and "2,192 B over the budget" in told
@@ -144,6 +145,7 @@ def test_the_passes_have_the_budget_and_the_front_has_each_plan(visit, save):
         assert f"{plan['used']['Sram']:,} B of SRAM, ~{plan['cycles']:,}" in page.inner_text(
             "#point"
         )
+        assert page.inner_text("#point").endswith(f"--max Sram={plan['total']['Sram']}")
     assert tip(page, 0.02, 0.98, "front").startswith("8,192 B of SRAM")
 
 

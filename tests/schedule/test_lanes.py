@@ -54,9 +54,10 @@ def test_copies_get_their_own_range_and_are_held_for_one_more_step():
 
 
 def test_they_are_taken_exactly_when_the_budget_allows():
-    size = sram(planned(convolutions(), **ROOMY))
-    assert planned(convolutions(), budgets={"Sram": size}).lanes.used
-    tight = planned(convolutions(), budgets={"Sram": size - 16})
+    use = planned(convolutions(), **ROOMY).memory["Sram"]
+    size = use.used
+    assert planned(convolutions(), budgets={"Sram": use.total}).lanes.used
+    tight = planned(convolutions(), budgets={"Sram": use.total - 16})
     assert sram(tight) < size and "No lanes for DMA's buffers: they would" in format_report(tight)
     assert "Lanes need --max" in format_report(planned(convolutions(), optimise="Performance"))
     assert planned(convolutions(), optimise="Size", **ROOMY).alternative.used["Sram"] == size

@@ -216,7 +216,8 @@ def test_kept_tensors_spill_when_their_memory_is_full_and_budgets_are_for_all():
     memories = [Memory("TCM", size=400, engines="CPU"), Memory("arena")]
     shared = together(stateful(), stateful(), memories=memories)
     assert sorted(kept.memory for kept in shared.kept) == ["TCM", "arena"]
-    flash = shared.memory["OffChipFlash"].used
+    roomy = together(stateful(), stateful(), options={"budgets": {"OffChipFlash": "1M"}})
+    flash = roomy.memory["OffChipFlash"].total
     tight = together(stateful(), stateful(), options={"budgets": {"OffChipFlash": flash - 16}})
     assert "the models together use" in check_budgets(tight)[0].message
     with pytest.raises(DoesNotFitError):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import strategies as st
 
-from npu_alloc import pipeline
+from npu_alloc import npu_planning
 from npu_alloc.schedule import tradeoff
 from npu_alloc.target.lowering.model import lower_model
 from npu_alloc.verify.rewrites import check_rewrite
@@ -33,7 +33,7 @@ def planned_after(model, *rewrites, **options):
         return replace(lowered, program=rewritten(lowered.program, *rewrites))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pipeline, "lower_model", lower)
+        patch.setattr(npu_planning, "lower_model", lower)
         for name in ("reordered", "without_plain_copies", "with_running_sums"):
             patch.setattr(tradeoff, name, lambda program, *_: program)
         return planned(model, **options)

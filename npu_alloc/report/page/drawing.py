@@ -63,7 +63,7 @@ def _limit(plan: Plan, region: Region) -> dict[str, Any] | None:
     if (limit := use.capacity) is None:
         return None
     if budget is not None and (left := budget - (use.total - use.used)) < limit:
-        return {"bytes": max(left, 0), "name": "budget, less all that is not planned"}
+        return {"bytes": max(left, 0), "name": "budget for planned bytes"}
     names = {
         plan.target.arena_cache_size: "arena cache size",
         budget: "budget",

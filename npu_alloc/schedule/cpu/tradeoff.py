@@ -131,7 +131,8 @@ class CpuTradeOff:
         best, need = self.fastest, self.need
         ranked = sorted(self._covers, key=lambda pair: (self._forecast(pair[1]), pair[1].macs))
         for survey, cover in ranked[: self._tries]:
-            if self._forecast(cover) < need(best) and (found := self._striped(survey, cover)):
+            is_hopeful = self._forecast(cover) - self._doubt < need(best)
+            if is_hopeful and (found := self._striped(survey, cover)):
                 best = min(best, found, key=lambda candidate: (need(candidate), candidate.work))
         return best
 
@@ -145,17 +146,30 @@ class CpuTradeOff:
         records = cover.records + self.unstriped.arena.persistent + self._besides
         return max(cover.peak, self._terms.room or 0) + records
 
+    @cached_property
+    def _doubt(self) -> int:
+        """A forecast can be this much too high, as a stripe's scratch may find a gap to lie in."""
+        surveys = {id(survey): survey for survey, _ in self._covers}.values()
+        sizes = (n for s in surveys for at, n in enumerate(s.scratch) if n and s.row_operator(at))
+        return max(sizes, default=0) if self._options.counts_totals else 0
+
     def within(self, goal: int) -> Candidate:
         """The fewest MACs, then the fewest operators. If nothing fits, the smallest."""
         if self.need(self.fastest) <= goal:
             return self.fastest
         if self.need(self.smallest) > goal:
             return self.smallest
-        able = [pair for pair in self._covers if self._forecast(pair[1]) <= goal]
-        for pair in sorted(able, key=lambda pair: (pair[1].macs, pair[1].records))[: self._tries]:
-            if (found := self._striped(*pair)) and self.need(found) <= goal:
-                return min(self.smallest, found, key=lambda candidate: candidate.work)
-        return self.smallest
+        ranked = sorted(self._covers, key=lambda pair: (pair[1].macs, pair[1].records))
+        best = self.smallest
+        for low, high in ((0, goal), (goal, goal + self._doubt)):
+            able = [pair for pair in ranked if low < self._forecast(pair[1]) <= high]
+            for survey, cover in able[: self._tries]:
+                if low and cover.macs > best.extra_macs:
+                    break
+                if (found := self._striped(survey, cover)) and self.need(found) <= goal:
+                    best = min(best, found, key=lambda candidate: candidate.work)
+                    break
+        return best
 
     def front(self, limit: int | None) -> list[Candidate]:
         """From the smallest to the fastest. Each is what a budget of its own size gives."""
