@@ -85,8 +85,9 @@ class CpuPlanner:
             before=trade_off.stock,
             with_others={name: arena_of(chosen.written, name).total for name in others},
         )
+        runtime_bytes = chosen.size - placement.arena.size
         plan = Plan(
-            memory=memory_figures(placement, self._target, options, arena.size),
+            memory=memory_figures(placement, self._target, options, runtime_bytes),
             operators={"npu": 0, "cpu": len(self._lowered.cpu_operators)},
             notes=(
                 *notes_on_sizes(model, placement, self._target),

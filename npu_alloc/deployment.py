@@ -12,7 +12,7 @@ from .target.tflm.kernels import missing_kernel, resolver_method
 
 def deployment_of(plan: Plan) -> Deployment:
     check_sizes_are_known(plan)
-    placement, model = plan.placement, plan.model
+    model = plan.model
     assert plan.arena
     if plan.rewrite:
         model = plan.rewrite.written
@@ -24,7 +24,7 @@ def deployment_of(plan: Plan) -> Deployment:
     methods = {op.label: resolver_method(op) for op, _ in every}
     methods |= {op.label: None for op, graph in every if missing_kernel(op, graph)}
     return Deployment(
-        runtime_bytes=max(plan.arena.size.total - placement.reserved(placement.arena), 0),
+        runtime_bytes=plan.runtime_bytes,
         scratch_bytes=plan.arena.size.scratch,
         persistent_bytes=plan.arena.size.persistent,
         operators=tuple(sorted(methods.items())),

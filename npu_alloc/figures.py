@@ -14,7 +14,6 @@ from .schedule.room import capacity
 from .target.description import Target
 from .target.memory import RUNTIME, Area
 from .target.tflm.arena import arena_of
-from .target.tflm.builds import ArenaSize
 
 _SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
@@ -34,9 +33,8 @@ def with_arena(plan: Plan, written: Model) -> Plan:
 
 def refigured(plan: Plan) -> Plan:
     """Work the figures out again, after a change to a plan's arena or to the size of its file."""
-    assert plan.arena
     memory = memory_figures(
-        plan.placement, plan.target, plan.options, plan.arena.size, plan.most_file_bytes
+        plan.placement, plan.target, plan.options, plan.runtime_bytes, plan.most_file_bytes
     )
     used = {area: memory[area].used for area in plan.outcome.used}
     total = {area: memory[area].total for area in used}
@@ -47,10 +45,10 @@ def memory_figures(
     placement: Placement,
     target: Target,
     options: Options,
-    arena: ArenaSize | None = None,
+    runtime_bytes: int = 0,
     most_file_bytes: int | None = None,
 ) -> dict[str, AreaUse]:
-    """With no NPU, SRAM is the whole `arena`: stripes trade planned bytes for the runtime's."""
+    """With no NPU, SRAM is the whole arena: stripes trade planned bytes for the runtime's."""
     memory, banks = {}, [region.ranges.bank for region in placement.working]
     for area in Area:
         types = {
@@ -58,12 +56,11 @@ def memory_figures(
             for region in placement.regions
             if region.ranges.area is area
         }
-        if arena and not target.has_npu and area is Area.SRAM:
-            rest = arena.total - placement.arena.size
-            types[RUNTIME] = Use(rest, rest, False, rest)
+        if not target.has_npu and area is Area.SRAM:
+            types[RUNTIME] = Use(runtime_bytes, runtime_bytes, False, runtime_bytes)
         besides = {}
-        if arena and target.has_npu and area is target.arena_area:
-            besides[RUNTIME_SHARE] = max(arena.total - placement.reserved(placement.arena), 0)
+        if target.has_npu and area is target.arena_area:
+            besides[RUNTIME_SHARE] = runtime_bytes
         if target.constants_occupy_sram and area is Area.SRAM:
             besides[FILE] = placement.file_bytes
         if most_file_bytes and area.value in target.file_areas:

@@ -13,8 +13,8 @@ from .target.blocks import Work
 from .target.estimates import SCALE_RECORD_BYTES
 from .target.memory import BRICK_CHANNELS
 
-# With every register written anew: 48 of one word and 32 of two, and two transfers before it.
-_KERNEL_BYTES = 4 * 48 + 8 * 32 + 2 * 44
+# These have every register written anew, and their waits. A command takes one word or two.
+_KERNEL_BYTES, _TRANSFER_BYTES = 4 * 48 + 8 * 24, 4 * 5 + 8 * 3
 _STREAM_BYTES = 160  # The driver's header, the last command, and its buffer's table and padding.
 _PADDING = 32  # After each constant.
 _SLICE_BYTES = 64 + 2 * _PADDING  # The first header and the end mark of its weights, and padding.
@@ -37,6 +37,8 @@ def most_file_bytes(plan: Plan) -> int:
         if (staging := schedule.staged.get(item)) and staging.slice_channels:
             slices = -(-channels // BRICK_CHANNELS)  # Those that outgrow their buffer are cut.
         size += _KERNEL_BYTES * slices * stripes[item]
+        tables = stripes[item] * (operation.table is not None)
+        size += _TRANSFER_BYTES * (slices * bool(staging) + tables)
         if operation.weights is not None:
             nonzero = int((tensors[operation.weights].values() != 0).sum())
             size += most_weight_bytes(cost.work, nonzero, cores) + _SLICE_BYTES * slices * cores

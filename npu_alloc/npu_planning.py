@@ -117,8 +117,8 @@ class NpuPlanner:
 
     def _bulk(self, proposal: Proposal) -> int:
         """With DRAM to spill to, a plan of fewer bytes is no smaller."""
-        spills = any(bank.area is Area.DRAM for bank in self._terms.banks)
-        return 0 if spills or not self._options.counts_totals else proposal.sram
+        is_ranked = self._options.counts_totals and not self._budgeter.trade_off.spills
+        return proposal.sram if is_ranked else 0
 
     def _weigh(self, proposal: Proposal) -> Plan:
         """Give the draft, with the size of its file if a budget holds that."""

@@ -29,11 +29,12 @@ def search_notes(placement: Placement, options: Options, gets_lanes: bool) -> It
 def size_notes(plan: Plan) -> Iterator[str]:
     """Beside an NPU a memory's size limits the planned bytes, and the arena takes more."""
     bank = plan.terms.arena
-    if plan.arena and bank.size is not None and plan.arena.size.total > bank.size:
+    total = plan.placement.reserved(plan.placement.arena) + plan.runtime_bytes
+    if bank.size is not None and total > bank.size:
         yield (
             f"The size of {bank.name}, {bank.size:,} B, limits only the planned bytes, and the "
-            f"arena takes an estimated {plan.arena.size.total:,} B. If {bank.name} has no more "
-            f"than that size, take the runtime's {plan.arena.runtime_bytes:,} B off it."
+            f"arena takes an estimated {total:,} B. If {bank.name} has no more than that size, "
+            f"take the runtime's {plan.runtime_bytes:,} B off it."
         )
 
 

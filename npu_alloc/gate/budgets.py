@@ -128,7 +128,9 @@ def _remedy(plan: Plan, area: str, figures: _Figures) -> str:
         )
     sram, options = plan.placement.sram, plan.options
     runtime = use.types[RUNTIME].used if RUNTIME in use.types else 0
-    if sram.lower_bound <= (left := budget - (total - sram.size)):
+    # With no NPU a placement also leaves gaps for the kernels' scratch, which the bound omits.
+    gaps = plan.arena.size.largest_scratch if plan.arena and runtime else 0
+    if sram.lower_bound + gaps <= (left := budget - (total - sram.size)):
         fewer = ", or use fewer constraints" * bool(options.stated)
         return f"No plan found, though {unplaced(sram, left, options)}{fewer}."
     step = peak_step(plan.placement)

@@ -230,6 +230,16 @@ class Plan:
     company: Company | None = None
 
     @property
+    def runtime_bytes(self) -> int:
+        """Estimate what TFLite Micro needs in the arena besides the planned bytes."""
+        assert self.arena
+        size, planned = self.arena.size, self.placement.reserved(self.placement.arena)
+        if self.target.has_npu and not self.is_precompiled:
+            # The runtime would find room for tensors that the plan keeps out of the arena.
+            planned = max(planned, size.planned)
+        return max(size.total - planned, 0)
+
+    @property
     def file_bytes(self) -> int:
         """The size of the file, as budgets count it."""
         return self.most_file_bytes or self.placement.file_bytes

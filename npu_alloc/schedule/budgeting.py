@@ -57,6 +57,8 @@ class Budgeter:
         if not self._options.budgets or not any(self._excess(small) + self._excess(fast)):
             return {SIZE: small, PERFORMANCE: fast}
         found = [small, fast, trade_off.smallest, *trade_off.between(self._most_worth_planning())]
+        if trade_off.spills and self._excess(fast)[0]:
+            found.append(trade_off.aimed_at(0).smallest)
         return {
             SIZE: self._best(found, lambda p: (max(p.sram, room), p.cycles)),
             PERFORMANCE: self._best(found, lambda p: (p.cycles, p.sram)),

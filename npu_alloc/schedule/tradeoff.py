@@ -53,7 +53,7 @@ class TradeOff:
         limit = capacity(Area.SRAM, terms.banks, target, options)
         self.limit = UNLIMITED if limit is None else limit
         """On the planned bytes of SRAM."""
-        self._spills = any(bank.area is Area.DRAM for bank in terms.banks)
+        self.spills = any(bank.area is Area.DRAM for bank in terms.banks)
         self._tried: dict[int, list[Proposal]] = {}
 
     @cached_property
@@ -64,7 +64,7 @@ class TradeOff:
         Raises `DoesNotFitError` if no plan is found within the sizes of the banks.
         """
         floor = self._floor()
-        if self._spills:
+        if self.spills:
             found = [_best(self._tries(min(floor, self.limit))), self._roomiest]
         else:
             found = [self._quickest(floor).fit(floor, spends=False)]
@@ -92,7 +92,7 @@ class TradeOff:
         """Banks can seldom be filled to the last byte at every step, so where a plan overflows
         one, the search halves its way down to a goal that does not."""
         low, high = self._floor(), max(scheduler.room for scheduler in self._schedulers)
-        found = list(self._tries(min(self.limit, high) if self._spills else high))
+        found = list(self._tries(min(self.limit, high) if self.spills else high))
         high = min(high, max(proposal.sram for proposal in found))
         for _ in range(_HALVINGS if _best(found).overflow else 0):
             goal = round_up((low + high) // 2, BUFFER_ALIGNMENT)
@@ -109,12 +109,14 @@ class TradeOff:
 
     def aimed_at(self, limit: int) -> TradeOff:
         """Make one whose searches try hard for a limit on the planned bytes of SRAM."""
-        options = replace(self._options, budgets={Area.SRAM.value: max(limit, 0)})
+        options = replace(self._options, budgets={Area.SRAM.value: (limit := max(limit, 0))})
         other = copy(self)
-        other.fastest, other.smallest = self.fastest, self.smallest
+        other.fastest, other.smallest, other._roomiest = self.fastest, self.smallest, self._roomiest
         other._schedulers = [scheduler.with_budgets_of(options) for scheduler in self._schedulers]
         other.limit, other._tried = min(limit, self.limit), {}
-        if self._floor() <= limit < self.smallest.sram:
+        if self.spills:  # Any limit can be met then, and both ends keep to it.
+            del other.fastest, other._roomiest
+        if self.spills or self._floor() <= limit < self.smallest.sram:
             del other.smallest
         return other
 
@@ -155,7 +157,7 @@ class TradeOff:
         """A schedule that fills its goal can leave the allocator no gaps for weights, and be
         slower than forecast. Then those that need a little less are tried as well."""
         unstriped = self._quickest(UNLIMITED)
-        if self._spills and goal < unstriped.forecast(UNLIMITED).peak:
+        if self.spills and goal < unstriped.forecast(UNLIMITED).peak:
             # Stripes can cost more than DRAM does, and weights can gain more than a tensor.
             # A forecast knows nothing of spills, so the form with the fewest kernels is tried too.
             for scheduler in dict.fromkeys((unstriped, self._schedulers[0])):

@@ -93,8 +93,10 @@ def test_sizes_are_a_budget_that_a_plan_for_speed_spends():
 def test_dram_takes_what_a_budget_leaves_no_room_for():
     target = load_target("ethos-u65-256", memory_mode="Shared_Sram")
     memories = Memory("arena"), Memory("DDR", area="Dram")
-    result = on(detector(), *memories, target=target, budgets={"Sram": 2048})
-    assert sram(result) <= 2048 and result.memory["Dram"].types["DDR"].used > 0
+    result = on(detector(), *memories, target=target, budgets={"Sram": 3072})
+    assert result.memory["Sram"].total <= 3072 and result.memory["Dram"].types["DDR"].used > 0
+    nearest = on(detector(), *memories, target=target, budgets={"Sram": 16})
+    assert sram(nearest) == 0
 
 
 def test_a_model_that_fits_nowhere_fails_the_build(refused):

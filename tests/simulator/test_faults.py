@@ -133,7 +133,9 @@ def test_the_encoders_own_block_dependency_is_caught_for_inner_stripes(monkeypat
     monkeypatch.setattr(Prices, "block", lambda *_: (1, 6, 16))
     g = GraphBuilder()
     x = g.conv(g.input((1, 64, 6, 1)), 16, kernel=1)
-    good = compiled(g.model(g.conv(x, 1, (3, 5), (2, 1))), SRAM_ONLY, budgets={"Sram": 1200})
+    good = compiled(
+        g.model(g.conv(x, 1, (3, 5), (2, 1))), replace(SRAM_ONLY, arena_cache_size=1200)
+    )
     monkeypatch.setattr(compiling, "with_our_registers", lambda words, commands: words)
     assert fault(compile_model(good.plan))[0] == "block dependency"
 
