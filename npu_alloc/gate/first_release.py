@@ -98,9 +98,8 @@ def like_for_like(
         size = now.used - dropped
         is_grown = size - layout > tolerance.limit(area, was.used)
         if is_grown or is_built:
-            return _with(old, area, was.used, True), _with(
-                new, area, size if is_grown else min(size, was.used), True
-            )
+            size = size if is_grown else min(size, was.used)
+            return _with(old, area, was.used, True), _with(new, area, size, True)
     if was.exact and not was.estimate:
         return old, new
     estimates = was.estimate or was.used, (now.estimate or now.used) - dropped
