@@ -25,7 +25,7 @@ from ...options import Options
 from ...records.placement import Placement
 from ...sizes import round_up
 from ...target.description import Target
-from ...target.memory import BUFFER_ALIGNMENT
+from ...target.memory import BUFFER_ALIGNMENT, Area
 from ...target.tflm.arena import arena_of
 from ...target.tflm.builds import KERNELS, ArenaSize
 from ..ordering import reordered
@@ -68,6 +68,7 @@ class CpuTradeOff:
         self, model: Model, program: Program, terms: Terms, target: Target, options: Options
     ) -> None:
         self._model, self._terms, self._target, self._options = model, terms, target, options
+        self._besides = terms.besides.get(Area.SRAM.value, 0)
         self._solver = Solver(options)
         self._tries = tries_for(program, _TRIES)
         self._made: dict[int, Candidate | None] = {}
@@ -130,7 +131,8 @@ class CpuTradeOff:
         best, need = self.fastest, self.need
         ranked = sorted(self._covers, key=lambda pair: (self._forecast(pair[1]), pair[1].macs))
         for survey, cover in ranked[: self._tries]:
-            if self._forecast(cover) < need(best) and (found := self._striped(survey, cover)):
+            is_hopeful = self._forecast(cover) - self._doubt < need(best)
+            if is_hopeful and (found := self._striped(survey, cover)):
                 best = min(best, found, key=lambda candidate: (need(candidate), candidate.work))
         return best
 
@@ -138,11 +140,18 @@ class CpuTradeOff:
         """The size of the arena. If that is shared, it is for all the models, whose planned
         bytes lie over one another, and whose records do not."""
         idle = max((self._terms.room or 0) - candidate.arena.planned, 0)
-        return candidate.size + idle + self._terms.besides
+        return candidate.size + idle + self._besides
 
     def _forecast(self, cover: Cover) -> int:
-        records = cover.records + self.unstriped.arena.persistent + self._terms.besides
+        records = cover.records + self.unstriped.arena.persistent + self._besides
         return max(cover.peak, self._terms.room or 0) + records
+
+    @cached_property
+    def _doubt(self) -> int:
+        """A forecast can be this much too high, as a stripe's scratch may find a gap to lie in."""
+        surveys = {id(survey): survey for survey, _ in self._covers}.values()
+        sizes = (n for s in surveys for at, n in enumerate(s.scratch) if n and s.row_operator(at))
+        return max(sizes, default=0) if self._options.counts_totals else 0
 
     def within(self, goal: int) -> Candidate:
         """The fewest MACs, then the fewest operators. If nothing fits, the smallest."""
@@ -150,11 +159,17 @@ class CpuTradeOff:
             return self.fastest
         if self.need(self.smallest) > goal:
             return self.smallest
-        able = [pair for pair in self._covers if self._forecast(pair[1]) <= goal]
-        for pair in sorted(able, key=lambda pair: (pair[1].macs, pair[1].records))[: self._tries]:
-            if (found := self._striped(*pair)) and self.need(found) <= goal:
-                return min(self.smallest, found, key=lambda candidate: candidate.work)
-        return self.smallest
+        ranked = sorted(self._covers, key=lambda pair: (pair[1].macs, pair[1].records))
+        best = self.smallest
+        for low, high in ((0, goal), (goal, goal + self._doubt)):
+            able = [pair for pair in ranked if low < self._forecast(pair[1]) <= high]
+            for survey, cover in able[: self._tries]:
+                if low and cover.macs > best.extra_macs:
+                    break
+                if (found := self._striped(survey, cover)) and self.need(found) <= goal:
+                    best = min(best, found, key=lambda candidate: candidate.work)
+                    break
+        return best
 
     def front(self, limit: int | None) -> list[Candidate]:
         """From the smallest to the fastest. Each is what a budget of its own size gives."""
