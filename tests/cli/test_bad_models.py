@@ -159,7 +159,7 @@ GRAPHS = [
     ("no plain integers", one_operator("SLICE", (4, 4), ([0, 0], FLOAT32), ([2, 2],))),
     ("has no subgraph", Model(())),
     ("nest over 64 deep", calls(65, 1)),
-    ("unfold to over 1,000,000", calls(40, 2)),
+    ("unfold to over 10,000 passes", calls(40, 2)),
 ]
 
 

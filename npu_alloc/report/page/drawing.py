@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, product
+from itertools import accumulate
 from typing import Any
 
-from ...allocators.problem import Buffer, Offsets, Problem
+from ...allocators.problem import Buffer, Offsets, Problem, meetings
 from ...records.placement import Purpose, Region
 from ...records.plan import Outcome, Plan
 from ...target.memory import RUNTIME, Area
@@ -123,10 +123,9 @@ def shared_parts(
     for pair in dict.fromkeys(map(tuple, pairs)):
         low = max(offsets[index] for index in pair)
         high = min(offsets[index] + problem.buffers[index].size for index in pair)
-        for one, other in product(*(problem.buffers[index].lifetime for index in pair)):
-            start, stop = max(one.start, other.start), min(one.stop, other.stop)
-            if low < high and start < stop:
-                span = [edges[start], edges[stop]]
+        for both in meetings(*(problem.buffers[index].lifetime for index in pair)):
+            if low < high:
+                span = [edges[both.start], edges[both.stop]]
                 yield {"buffers": pair, "span": span, "offset": low, "size": high - low}
 
 

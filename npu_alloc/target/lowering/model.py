@@ -21,6 +21,7 @@ from tflite_frontend.simplify import (
     find_views,
     readers_of,
 )
+from tflite_frontend.trailer import appended_archive
 
 from ..tflm.kernels import missing_kernel
 from .activations import fuse
@@ -71,7 +72,8 @@ def lower_model(
     owners = {view: owner for part in parts for view, owner in part.owners.items()}
     state = frozenset(part.first_id + index for part in parts for index in part.state)
     timeline = build_timeline(model, bodies, owners, [t for t in preserved if t not in state])
-    program = Program(tuple(tensors), timeline, tuple(bodies), owners, state)
+    archive = len(appended_archive(model.file))
+    program = Program(tuple(tensors), timeline, tuple(bodies), owners, state, archive_bytes=archive)
     on_cpu = tuple(operator for part in parts for operator in part.cpu_operators())
     total = sum(len(graph.operators) for graph in model.subgraphs)
     errata = tuple(erratum for part in parts for erratum in part.errata)
