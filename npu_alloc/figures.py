@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from tflite_frontend.graph import DataType, Model, Tensor
 from tflite_frontend.program import Program
+from tflite_frontend.writer import CACHE_LINE_BYTES
 
 from .options import Options
 from .records.placement import Placement, Region
-from .records.plan import FILE, MARGIN, RUNTIME_SHARE, AreaUse, Arena, Outcome, Plan, Use
+from .records.plan import FILE, MARGIN, PADDING, RUNTIME_SHARE, AreaUse, Arena, Outcome, Plan, Use
 from .schedule.room import capacity
 from .target.description import Target
 from .target.memory import RUNTIME, Area
@@ -63,6 +64,8 @@ def memory_figures(
             besides[RUNTIME_SHARE] = runtime_bytes
         if target.constants_occupy_sram and area is Area.SRAM:
             besides[FILE] = placement.file_bytes
+        if area is Area.SRAM and (padding := -placement.cache_bytes % CACHE_LINE_BYTES):
+            besides[PADDING] = padding
         if most_file_bytes and area.value in target.file_areas:
             besides[MARGIN] = max(most_file_bytes - placement.file_bytes, 0)
         if uses := types.values():

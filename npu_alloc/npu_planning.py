@@ -152,6 +152,7 @@ class NpuPlanner:
                 ends=(summed_up, summed_up),
                 front=(),
                 performance=proposal.performance,
+                errata=lowered.errata,
             )
             written = build_container(replace(plan, model=replace(plan.model, signatures=()))).model
             self._drafts[id(placement)] = with_arena(plan, written)

@@ -93,7 +93,7 @@ def blaming(name: str) -> Iterator[None]:
 
 def plan_model(name: str, model: Model, target: Target, options: Options, tell: Progress) -> Plan:
     with blaming(name):
-        model = prepare(model, options)
+        model = prepare(model, target, options)
         if contents := read_contents(model):
             plan = with_arena(inspect(name, model, contents, target, options), model)
             return replace(plan, alternative=plan.outcome, ends=(plan.outcome, plan.outcome))

@@ -11,14 +11,15 @@ from tflite_frontend.symmetric_weights import with_symmetric_weights
 from .limits import check_plannable
 from .options import Options
 from .precompiled.contents import read_contents
+from .target.description import Target
 
 
-def prepare(model: Model, options: Options) -> Model:
+def prepare(model: Model, target: Target, options: Options) -> Model:
     """Raises `ModelError` for a model that cannot be planned."""
     check_plannable(model)
     if read_contents(model):  # Whoever compiled it has answered for its operators.
         return model
-    if not options.keep_graph:
+    if target.has_npu or not options.keep_graph:
         model = fold_dilations(model)
     check_shapes(model)
     model = with_depth_multipliers(model)

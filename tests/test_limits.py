@@ -154,7 +154,7 @@ def test_each_call_of_a_subgraph_is_priced():
 
 def test_an_operator_with_too_large_a_temporary_stays_on_the_cpu():
     g = GraphBuilder()
-    model = g.model(g.softmax(g.input((1, 1, 1024, limits.MAX_FEATURE_MAP_BYTES // 2048))))
+    model = g.model(g.softmax(g.input((1, 64, limits.MAX_FEATURE_MAP_BYTES // 2**17, 1024))))
     assert "a temporary of over" in lowering.lower_model(model).cpu_operators[0].reason
 
 

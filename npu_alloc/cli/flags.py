@@ -186,8 +186,8 @@ def _writing(parser: Parser) -> None:
         "--verify-time-limit",
         type=float,
         metavar="SECONDS",
-        help="the most that one run of the original, or one loop in the simulation, may take. "
-        "Default: 20",
+        help="for a model with a loop: the most that the reference's runs, or a simulated run, "
+        "may take. Default: 20",
     )
 
 

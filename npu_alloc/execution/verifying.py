@@ -29,7 +29,6 @@ from ..reference.original import Expected, installed_interpreters, random_inputs
 from ..reference.repairs import check_repairs
 from ..sandbox import CallFailed, TimedOut, time_limit
 from ..simulator import Board, Simulator, Span
-from ..target.lowering.model import lower_model
 from ..target.tflm.kernels import missing_kernel
 from .comparing import Comparer
 
@@ -168,12 +167,7 @@ def expected_of(compiled: CompiledModel, inputs: list[Arrays]) -> Expected:
         for origin in origins
         for position in origin.source.operators
     }
-    plan = compiled.plan
-    errata = (
-        lower_model(model, plan.options.ignore_ops, plan.terms.fixed, plan.terms.preserved).errata
-        if on_npu
-        else ()
-    )
+    errata = compiled.plan.errata
     floating = {(e.subgraph, e.position) for e in errata if e.fault.has_no_integer_form}
     try:
         return run_original(model, inputs, on_npu, floating)

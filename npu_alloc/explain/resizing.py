@@ -13,10 +13,12 @@ import numpy as np
 
 from tflite_frontend.graph import Model, Operator, Shape, Subgraph, Tensor
 from tflite_frontend.operators import traits
+from tflite_frontend.shapes import output_shapes
 
 _WEIGHTED = ("CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 _POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
+_WITHOUT_CHOICE = ("PAD", "PADV2", "MIRROR_PAD", "MEAN", "ARG_MAX", "CONCATENATION", "TRANSPOSE")
 _PER_CHANNEL = ("DEPTHWISE_CONV_2D", "PAD", "PADV2", "MEAN", *_POOLS, *_RESIZES)
 
 
@@ -82,7 +84,8 @@ def _is_pointwise(op: Operator, graph: Subgraph) -> bool:
 
 
 class _Resizer:
-    """Each rule gives the new shape of the operator's output, and may change its operands."""
+    """Each rule fits an operator's constants and options to its new inputs. It gives the new shape
+    of the output only where that is a choice, and does not follow from those."""
 
     def __init__(
         self, graph: Subgraph, inputs: Mapping[int, Shape], channels: Mapping[int, int]
@@ -105,11 +108,13 @@ class _Resizer:
                 or any(self._was(i) != self._is(i) for i in op.present_inputs)
             ):
                 (result,) = op.outputs
-                self._reshape(result, self._rule()(self._was(result)))
+                if (shape := self._rule()(self._was(result))) is None:
+                    (shape,) = output_shapes(self._op, self._tensors) or list[Shape]()
+                self._reshape(result, shape)
             operators.append(self._op)
         return replace(self._graph, tensors=tuple(self._tensors), operators=tuple(operators))
 
-    def _rule(self) -> Callable[[Shape], Shape]:
+    def _rule(self) -> Callable[[Shape], Shape | None]:
         if traits(self._op.kind).is_view:
             return self._view
         if _is_pointwise(self._op, self._graph):
@@ -118,17 +123,14 @@ class _Resizer:
             **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), self._convolution),
             **dict.fromkeys(_POOLS, self._pool),
             **dict.fromkeys(_RESIZES, self._resize),
-            **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD"), self._pad),
-            **dict.fromkeys(("MEAN", "ARG_MAX"), self._reduction),
+            **dict.fromkeys(_WITHOUT_CHOICE, lambda old: None),
             "TRANSPOSE_CONV": self._transposed_convolution,
             "FULLY_CONNECTED": self._fully_connected,
-            "CONCATENATION": self._concatenation,
-            "TRANSPOSE": self._transpose,
         }[self._op.kind]
 
-    def _convolution(self, old: Shape) -> Shape:
+    def _convolution(self, old: Shape) -> None:
         was, now = self._operand(0)
-        kernel, size = self._slide(self._operand(1)[0][1:3], old)
+        kernel = self._kernel(self._operand(1)[0][1:3])
         if self._op.kind == "CONV_2D":
             _require(self._operand(1)[0][3] == was[3])  # No groups.
             depth = self._wanted or old[3]
@@ -137,27 +139,20 @@ class _Resizer:
             depth = self._wanted or old[3] // max(was[3], 1) * now[3]
             self._cut(1, (1, *kernel, depth))
         self._cut(2, (depth,))
-        return (now[0], *size, depth)
 
-    def _pool(self, old: Shape) -> Shape:
-        options, now = self._op.options, self._operand(0)[1]
-        kernel, size = self._slide((options["filter_height"], options["filter_width"]), old)
-        changed = {"filter_height": kernel[0], "filter_width": kernel[1]}
+    def _pool(self, old: Shape) -> None:
+        options = self._op.options
+        rows, columns = self._kernel((options["filter_height"], options["filter_width"]))
+        changed = {"filter_height": rows, "filter_width": columns}
         self._op = replace(self._op, options={**options, **changed})
-        return (now[0], *size, now[3])
 
-    def _slide(self, kernel: Shape, old: Shape) -> tuple[Shape, Shape]:
-        """The new kernel, which shrinks if it spans its input, and the new rows and columns."""
-        (was, now), options = self._operand(0), self._op.options
-        taps, sizes = [], []
-        for axis, letter, length in zip((1, 2), "hw", kernel, strict=True):
-            is_valid = options["padding"] == "VALID"
-            taps.append(now[axis] if is_valid and length == was[axis] else length)
-            lost = (taps[-1] - 1) * options.get(f"dilation_{letter}_factor", 1) * is_valid
-            _require(options[f"stride_{letter}"] > 0)
-            size = -(-(now[axis] - lost) // options[f"stride_{letter}"])
-            sizes.append(old[axis] if was[axis] == now[axis] else size)
-        return tuple(taps), tuple(sizes)
+    def _kernel(self, old: Shape) -> Shape:
+        """One that spans its input shrinks with it."""
+        (was, now), is_valid = self._operand(0), self._op.options["padding"] == "VALID"
+        return tuple(
+            now[axis] if is_valid and taps == was[axis] else taps
+            for axis, taps in enumerate(old, 1)
+        )
 
     def _transposed_convolution(self, old: Shape) -> Shape:
         (was, now), depth = self._operand(2), self._wanted or old[3]
@@ -203,33 +198,12 @@ class _Resizer:
         _require(math.prod(shape) == math.prod(now))
         return tuple(shape)
 
-    def _pad(self, old: Shape) -> Shape:
-        return tuple(
-            n + after - before for n, before, after in zip(old, *self._operand(0), strict=True)
-        )
-
-    def _reduction(self, old: Shape) -> Shape:
-        now = self._operand(0)[1]
-        axes = {axis % len(now) for axis in self._values(1)}
-        if len(old) == len(now):
-            return tuple(1 if axis in axes else n for axis, n in enumerate(now))
-        return tuple(n for axis, n in enumerate(now) if axis not in axes)
-
     def _resize(self, old: Shape) -> Shape:
         was, now = self._operand(0)
         size = tuple(old[axis] * now[axis] // max(was[axis], 1) for axis in (1, 2))
         size = self._sizes.get(old[1:3], size)
         self._set(1, size)
         return (now[0], *size, now[3])
-
-    def _concatenation(self, old: Shape) -> Shape:
-        axis = range(len(old))[self._op.options["axis"]]
-        shapes = [self._is(index) for index in self._op.present_inputs]
-        (rest,) = {(shape[:axis], shape[axis + 1 :]) for shape in shapes}
-        return (*rest[0], sum(shape[axis] for shape in shapes), *rest[1])
-
-    def _transpose(self, old: Shape) -> Shape:
-        return tuple(self._operand(0)[1][axis] for axis in self._values(1))
 
     def _was(self, index: int) -> Shape:
         return self._graph.tensors[index].shape
@@ -250,9 +224,6 @@ class _Resizer:
         tensor = self._tensors[self._index(number)]
         _require(tensor.is_constant and not tensor.is_sparse and tensor.dtype.bits >= 8)
         return tensor
-
-    def _values(self, number: int) -> list[int]:
-        return [int(value) for value in self._constant(number).values().ravel()]
 
     def _reshape(self, index: int, shape: Shape) -> None:
         _require(min(shape, default=1) > 0)

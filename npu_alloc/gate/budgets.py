@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..extras import how_to_install
 from ..records.findings import Excess
-from ..records.plan import FILE, MARGIN, RUNTIME_SHARE, Plan
+from ..records.plan import FILE, MARGIN, PADDING, RUNTIME_SHARE, Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..report.text import amount
 from ..shortfalls import unplaced
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from ..records.shared import SharedPlan
 
 _LAYERS_SHOWN = 3
-_PARTS = {RUNTIME_SHARE: "TFLite Micro's own share", FILE: "the file"}
+_PARTS = {RUNTIME_SHARE: "TFLite Micro's own share", FILE: "the file", PADDING: "whole cache lines"}
 
 
 class _Figures(NamedTuple):
@@ -49,10 +48,9 @@ def over_together(shared: SharedPlan) -> Iterator[tuple[Plan, Excess]]:
     for area, use in shared.memory.items():
         budget = shared.plans[0].options.budget(area)
         if budget is not None and use.total > budget:
-            besides = sum((Counter(plan.memory[area].besides) for plan in shared.plans), Counter())
             place = max(range(len(shared.plans)), key=lambda n: shared.alone[n].memory[area].total)
             plan = shared.plans[place]
-            figures = _Figures(use.total, shared.is_total_exact(area), besides, budget)
+            figures = _Figures(use.total, shared.is_total_exact(area), shared.besides(area), budget)
             message = _message(plan, area, "the models together use", figures)
             yield plan, Excess(area, use.total, budget, message, _largest(plan, area))
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar
 
-from tflite_frontend import trailer
+from tflite_frontend.trailer import appended_archive
 
 from ..compiling import with_file_size
 from ..options import Options
@@ -87,7 +87,7 @@ def like_for_like(
     was, now = old.memory.get(area), new.memory[area]
     if plan.is_precompiled or was is None or was.exact is None:
         return old, new
-    archive = len(plan.model.file) - trailer._archive_start(plan.model.file)
+    archive = len(appended_archive(plan.model.file))
     dropped = archive if plan.target.has_npu else 0
     kernels = sum(cost.kernels for cost in plan.performance.passes) if plan.performance else 0
     constants = sum(len(region.offsets) for region in plan.placement.constants)

@@ -16,14 +16,15 @@ from ..options import Options
 from ..target.blocks import Work
 from ..target.cost.jobs import Pattern
 from ..target.description import Target
+from ..target.lowering.errata import Erratum
 from ..target.lowering.model import CpuOperator
 from ..target.memory import Area
 from ..target.tflm.builds import ArenaSize, Measured
 from .placement import Placement, Purpose
 
-RUNTIME_SHARE, FILE, MARGIN = "runtime", "file", "margin"
-"""TFLite Micro's own bytes in the arena; the model's file, where that lies in SRAM; and what an
-upper bound on the file adds to its estimate."""
+RUNTIME_SHARE, FILE, MARGIN, PADDING = "runtime", "file", "margin", "padding"
+"""TFLite Micro's own bytes in the arena; the model's file, where that lies in SRAM; what an upper
+bound on the file adds to its estimate; and the rest of a dedicated cache's last line."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,7 @@ class AreaUse(Use):
     total: int
     """All that the firmware has to put in the area, which is what a budget holds."""
     besides: Mapping[str, int]
-    """What that counts beyond `used`: any of `RUNTIME_SHARE`, `FILE` and `MARGIN`."""
+    """What that counts beyond `used`: any of `RUNTIME_SHARE`, `FILE`, `MARGIN` and `PADDING`."""
     estimate: int | None = None
     """Once a model is compiled: the estimate that `used` has replaced, if it was one."""
 
@@ -228,6 +229,8 @@ class Plan:
     most_file_bytes: int | None = None
     """An upper bound, where a budget holds the file and the encoder is not installed."""
     company: Company | None = None
+    errata: tuple[Erratum, ...] = ()
+    """The NPU's operators for which TFLite Micro's own kernel is wrong."""
 
     @property
     def runtime_bytes(self) -> int:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 from ..target.memory import RUNTIME, Area, Bank
-from .plan import Plan
+from .plan import PADDING, Plan
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,8 @@ def unshared_bytes(plan: Plan, area: str) -> int:
     """Count what a plan's total has in an area beyond the planned bytes."""
     placement = plan.placement
     own = (region for region in placement.working if region.ranges.area.value == area)
-    return plan.memory[area].total - sum(map(placement.reserved, own))
+    use = plan.memory[area]
+    return use.total - use.besides.get(PADDING, 0) - sum(map(placement.reserved, own))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -106,12 +108,18 @@ class SharedPlan:
                 lower_bound=sum(use.lower_bound for use in uses),
                 exact=all(use.exact for use in uses),
                 separate=sum(use.separate for use in uses),
-                total=sum(use.used for use in uses)
-                + sum(sum(plan.memory[area].besides.values()) for plan in self.plans),
+                total=sum(use.used for use in uses) + sum(self.besides(area).values()),
             )
             for area in self.plans[0].memory
             for uses in [[use for name, use in parts if name == area]]
         }
+
+    def besides(self, area: str) -> Counter[str]:
+        """Add up what the models' totals count beyond their used bytes. They share one cache."""
+        found = sum((Counter(plan.memory[area].besides) for plan in self.plans), Counter[str]())
+        largest = max(self.plans, key=lambda plan: plan.placement.cache_bytes)
+        found[PADDING] = largest.memory[area].besides.get(PADDING, 0)
+        return +found
 
     def is_total_exact(self, area: str) -> bool:
         return all(plan.memory[area].is_total_exact for plan in self.plans)

@@ -9,6 +9,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from tflite_frontend.passes import operator_number
+
 from ..constraints.statements import Constraints
 from ..layers import Layer, layers_of
 from ..records.findings import Verdict
@@ -170,6 +172,7 @@ def _performance(plan: Plan) -> dict[str, Any]:
 
 
 def _steps(plan: Plan) -> list[dict[str, Any]]:
+    graphs = plan.model.subgraphs
     return [
         {
             "sram_bytes": live,
@@ -180,7 +183,9 @@ def _steps(plan: Plan) -> list[dict[str, Any]]:
                     "name": item.name,
                     "engine": item.operation.engine.value,
                     "subgraph": item.subgraph,
-                    "operators": list(item.operators),
+                    "operators": [
+                        operator_number(graphs[item.subgraph], n) for n in item.operators
+                    ],
                     "own_sram_bytes": own_sram(plan, item),
                 }
                 for item in step.passes

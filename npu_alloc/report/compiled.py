@@ -23,6 +23,8 @@ def compiled_summary(
         line = f"Verified {where}: {what} in each of {runs}, bit for bit"
         if inexact := ", ".join(verification.inexact):
             line += f" but for {inexact}, within the documented bounds"
+        if noted := dict.fromkeys(erratum.name for erratum in compiled.plan.errata):
+            line += f"; {counted(len(noted), 'noted operator')} held to the true values"
         if verification.preserved:
             line += f"; {counted(verification.preserved, 'preserved tensor')} intact"
         lines.append(line)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from tflite_frontend.program import Program
+from tflite_frontend.writer import CACHE_LINE_BYTES
 
 from ..constraints.terms import Terms
 from ..options import PERFORMANCE, SIZE, Options
@@ -45,6 +46,8 @@ class Budgeter:
         # No other budget moves the two ends, so a total that one run names is there in the next.
         kept = [_SRAM] * target.has_dedicated_cache if options.counts_totals else options.budgets
         budgets = {area: size for area, size in options.budgets.items() if area in kept}
+        if options.counts_totals:  # The firmware gives the cache whole lines.
+            budgets = {a: int(size) - int(size) % CACHE_LINE_BYTES for a, size in budgets.items()}
         self.trade_off = TradeOff(program, terms, target, replace(options, budgets=budgets))
 
     def strategies(self) -> dict[str, Proposal]:

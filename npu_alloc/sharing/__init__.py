@@ -97,7 +97,7 @@ class _Planner:
         self._named = []
         for name, model in models:
             with blaming(name):
-                self._named.append((name, prepare(model, options)))
+                self._named.append((name, prepare(model, target, options)))
                 if read_contents(model):
                     raise InputError(f"{name}: {COMPILED_ALREADY}")
         catalogues = [Catalogue(name, model) for name, model in self._named]

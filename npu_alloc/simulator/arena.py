@@ -82,6 +82,9 @@ class Arena:
         self.times: dict[Key, list[int]] = defaultdict(list)
         """When each operator runs."""
         self._walk(0, 0)
+        self._planned = [key for key in self._last if key in self.offsets]
+        lives = [(self.born.get(key, -1), self._last[key]) for key in self._planned]
+        self._births, self._deaths = np.array(lives, np.int64).reshape(-1, 2).T
 
     def is_idle(self, number: int, op: Operator) -> bool:
         """A RESHAPE onto itself of bytes that nothing in the model makes. It keeps them live."""
@@ -114,11 +117,9 @@ class Arena:
 
     def gaps_at(self, *times: int) -> Iterator[tuple[int, int]]:
         """The planned bytes that hold no tensor that is live at one of those times."""
-        live = (
-            key
-            for key, last in self._last.items()
-            if any(self.born.get(key, -1) <= time <= last for time in times)
-        )
+        ordered = np.array([*sorted(times), np.iinfo(np.int64).max])
+        is_live = ordered[ordered.searchsorted(self._births)] <= self._deaths
+        live = (self._planned[n] for n in np.flatnonzero(is_live))
         return gaps(self.extents(live), self.head.size)
 
     def extents(self, tensors: Iterable[Key]) -> Iterator[tuple[int, int]]:

@@ -148,8 +148,8 @@ def test_a_tensor_with_a_range_and_no_scale_gets_no_stand_in(dtype):
 def test_a_layer_with_no_channels_is_not_narrowed():
     g = GraphBuilder()
     x = g.conv(g.conv(g.input((1, 8, 8, 4)), 32), 32)
-    scalar = g.tensor(())
-    g.operators.append(replace(g.operators[-1], outputs=(scalar,)))
+    scalar = g.fully_connected(g.reshape(x, (1, 2048)), 1)
+    g.tensors[scalar] = replace(g.tensors[scalar], shape=())
     model = g.model(g.conv(x, 4), g.apply("CAST", scalar))
     assert scalar not in channel_groups(model.subgraphs[0])
     assert any(item.kind == "wide_layer" for item in explanation_of(planned(model)).advice)

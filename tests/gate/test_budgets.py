@@ -37,6 +37,7 @@ from tests.support.models import (
     stateful,
 )
 from tflite_frontend import write_model
+from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.operations import Slide, Window
 
 U55, U65 = "ethos-u55-128", "ethos-u65-256"
@@ -233,3 +234,13 @@ def test_no_weights_exceed_their_upper_bound(verified, kind, spell):
         weights = values.astype(np.int16).reshape(24, 9, 9, depth)
         encoded = vela_adapter.encode_weights(SRAM_ONLY.accelerator, weights, work, 16)
         assert len(encoded) <= most_weight_bytes(work, np.count_nonzero(weights), cores=1)
+
+
+def test_a_budget_holds_a_dedicated_cache_in_whole_lines():
+    g = GraphBuilder()
+    model = g.model(g.conv(g.conv(g.input((1, 1, 3, 4)), 16), 4))
+    target = load_target("ethos-u65-256", arena_cache_size=48)
+    use = planned(model, target).memory["Sram"]
+    assert (use.used, use.total, dict(use.besides)) == (48, 64, {"padding": 16})
+    tight = planned(model, target, budgets={"Sram": 48})
+    assert tight.memory["Sram"].total <= 32 and not check_budgets(tight)
