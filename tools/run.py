@@ -7,6 +7,7 @@ python3 tools/run.py fuzz [flags]                feed mutated files to the comma
 python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
 python3 tools/run.py allocators PROBLEMS MODELS  compare the allocators with their peers
 python3 tools/run.py cpu FOLDER                  measure arenas on TFLite Micro, with no NPU
+python3 tools/run.py firmware MODEL... [flags]   run models on Arm's Cortex-M55 firmware, in QEMU
 python3 tools/run.py page [BUFFERS]              time the HTML page in Chromium
 python3 tools/run.py scale [flags]               time generated models of up to 20,000 operators
 python3 tools/run.py repeat FILE... [flags]      compare plans across hash seeds and Pythons
@@ -43,6 +44,7 @@ JOBS = {
     "benchmark": ("[verify]", [COMPILE, "tools/benchmark.py"]),
     "allocators": ("[ethos-u,exact,peers]", ["-m tools.allocators"]),
     "cpu": ("[verify]", ["tools/benchmark_cpu.py"]),
+    "firmware": ("[verify]", [COMPILE, "-m tools.firmware"]),
     "page": ("[test,verify]", ["tools/benchmark_page.py"]),
     "scale": ("[verify]", [COMPILE, "tools/benchmark_scale.py"]),
     "repeat": ("[verify]", [COMPILE, "tools/compare_runs.py"]),
