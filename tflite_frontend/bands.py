@@ -15,6 +15,7 @@ from itertools import product
 from typing import NamedTuple
 
 from .graph import Operator, Tensor
+from .kernel_paths import needs_two_rows
 from .operations import Slide
 from .operators import Rows, traits
 from .simplify import spatial_padding
@@ -27,7 +28,7 @@ class Band(NamedTuple):
 
     taken: range
     made: range
-    """Those beyond the ones that were asked for are wrong."""
+    """Those beyond the ones that were asked for may be wrong."""
     padding: tuple[int, int] | None = None
     """The rows that a PAD adds above and below, if one is needed."""
     keeps_same: bool = False
@@ -44,6 +45,8 @@ class RowOperator:
     slide: Slide = Slide()  # noqa: RUF009 (it is frozen)
     columns: tuple[int, int] = (0, 0)
     """The padding on the left and on the right."""
+    needs_two_rows: bool = False
+    """Whether a kernel could give other values for one row alone."""
 
     @property
     def output(self) -> int:
@@ -58,6 +61,8 @@ class RowOperator:
     def band(self, wanted: range, pads: bool) -> Band | None:
         """None if those rows need no row of the input. With `pads`, a PAD is preferred."""
         slide = self.slide
+        if self.needs_two_rows and len(wanted) == 1:
+            wanted = range(first := max(wanted.start - 1, 0), first + 2)
         top = wanted.start * slide.stride - slide.pad_before
         bottom = (wanted.stop - 1) * slide.stride - slide.pad_before + slide.extent
         taken = range(max(top, 0), min(bottom, self.input_rows))
@@ -157,7 +162,8 @@ def _sliding(op: Operator, tensors: Sequence[Tensor]) -> RowOperator | None:
             return None
         slides.append(replace(slide, pad_before=before, pad_after=after))
     columns = slides[1].pad_before, slides[1].pad_after
-    return RowOperator(op, (source,), tensors[source].shape[1], slides[0], columns)
+    height, two = tensors[source].shape[1], needs_two_rows(op, tensors)
+    return RowOperator(op, (source,), height, slides[0], columns, two)
 
 
 def _same_padding(size: int, slide: Slide) -> tuple[int, int]:

@@ -4,6 +4,9 @@ Each row of each tensor gets a number that stands for how it is made: from which
 from which rows. Slices and concatenations only move numbers, and to a convolution a row of a PAD
 is the same as its own padding. Whatever both models have must then have the same numbers. It reads
 only the two models, so it knows nothing of how the stripes were chosen.
+
+CMSIS-NN has a function for images of one row, which can give other values than the rest. So a row
+must also be made by that in both models, or in neither.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from tflite_frontend.graph import Model, Operator, Subgraph, Tensor
+from tflite_frontend.graph import DataType, Model, Operator, Subgraph, Tensor
 
 from ..errors import VerificationError
 
@@ -42,6 +45,10 @@ def check_same_rows(original: Model, written: Model) -> None:
         wanted, found = _Trace(before, numbers), _Trace(after, numbers)
         for _, label in wanted.others - found.others:
             raise VerificationError("stripes", f"a {label} is gone, or reads other values")
+        if wanted.odd_rows != found.odd_rows:
+            raise VerificationError(
+                "stripes", "CMSIS-NN would run its 1xN convolution in only one of the two models"
+            )
         ends = {*before.inputs, *before.outputs}
         for index, tensor in enumerate(before.tensors):
             is_kept = after.tensors[index] is tensor or index in ends
@@ -67,9 +74,13 @@ class _Trace:
         self._made: dict[int, list[_Row]] = {}
         self.others: Counter[tuple[int, str]] = Counter()
         """The operators that are not understood row by row."""
+        self.odd_rows: set[_Row] = set()
+        """Those that CMSIS-NN may compute otherwise than the rest."""
         for op in graph.operators:
             if (rows := self._by_rows(op)) is not None:
                 self._made[op.outputs[0]] = rows
+                if op.kind in _CONVOLUTIONS and _is_odd_1_x_n(op, graph.tensors):
+                    self.odd_rows.update(rows)
                 continue
             operands = (None if t is None else self._whole(t) for t in op.inputs)
             number = self._number(self._what(op), *operands)
@@ -180,6 +191,23 @@ class _Trace:
                 ]
                 return [_Row(None)] * above + moved + [_Row(None)] * below
         return None
+
+
+def _is_odd_1_x_n(op: Operator, tensors: Sequence[Tensor]) -> bool:
+    """Whether CMSIS-NN may take a convolution for 1xN, in a form that it then gets wrong."""
+    result, source, weights = (tensors[index] for index in op.outputs + op.present_inputs[:2])
+    (_, rows, columns, depth), (*_, height, width, last) = source.shape, weights.shape
+    stride = op.options.get("stride_w", 1)
+    down, across = (op.options.get(f"dilation_{side}_factor", 1) for side in "hw")
+    if result.dtype is not DataType.INT8 or (rows, height, across) != (1, 1, 1):
+        return False
+    if width == down == 1:
+        return False
+    if op.kind == "DEPTHWISE_CONV_2D":
+        return depth == 1 < last
+    padding = (result.shape[2] - 1) * stride + width - columns
+    pads_badly = padding != 0 and (stride > 1 or width > columns)
+    return stride * depth % 4 == 0 and (pads_badly or last != depth)
 
 
 def _is_image(tensor: Tensor) -> bool:

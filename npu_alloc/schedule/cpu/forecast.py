@@ -112,7 +112,10 @@ class Forecast:
         """All that its ways depend on."""
         survey, numbers = self._survey, {t: n for n, t in enumerate(self._row_bytes)}
         operators = (
-            (o.operator.kind, o.slide, o.columns, *map(numbers.get, (o.output, *o.sources)))
+            (
+                *(o.operator.kind, o.slide, o.columns, o.needs_two_rows),
+                *map(numbers.get, (o.output, *o.sources)),
+            )
             for o in self._operators
         )
         tensors = (
