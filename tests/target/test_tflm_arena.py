@@ -200,6 +200,7 @@ def test_preparing_an_operator_can_set_the_size(tflite_micro):
         (layer("conv", INT8, (1, 8, 8, 6), 4, 1), (24,), ()),
         (layer("conv", INT8, (1, 8, 8, 6), 4, 1, 2), (), ()),
         (layer("conv", INT8, (1, 8, 8, 6), 4, 3), (224,), (256,)),
+        (layer("conv", INT8, (1, 1, 8, 4), 4, (1, 5)), (80,), (28,)),
         (layer("conv", INT16, (1, 8, 8, 6), 4, 3), (216,), (448,)),
         (layer("conv", FLOAT32, (1, 8, 8, 6), 4, 3), (), ()),
         (layer("conv", INT8, (1, 8, 8, 6), 6, 3, depthwise=True), (), (4464,)),
@@ -217,7 +218,7 @@ def test_preparing_an_operator_can_set_the_size(tflite_micro):
             (40,),
         ),
         (transposed(INT8, 17, 2), (624, 306), (640, 306)),
-        (transposed(INT8, 4, 2), (168,), (168,)),
+        (transposed(INT8, 4, 2), (168, 0), (168, 0)),
         (bare("ethos-u"), (16, 8), (16, 8)),
     ],
 )

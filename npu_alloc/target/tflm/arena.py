@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from tflite_frontend.graph import DataType, Model, Tensor
+from tflite_frontend.graph import DataType, Model, Operator, Tensor
 from tflite_frontend.offline_plan import read_offline_plan
 
 from ...sizes import round_up
@@ -12,7 +14,7 @@ from ..memory import BUFFER_ALIGNMENT
 from .builds import ANY, DSP, HELIUM, REFERENCE, ArenaSize
 from .planner import UNPLANNED, Request, lifetimes, place
 from .records import is_known
-from .scratch import scratch_buffers
+from .scratch import firmware_scratch, scratch_buffers
 from .tail import tail_of
 
 _HANDLE_BYTES = 4
@@ -31,18 +33,25 @@ def runtime_offsets(model: Model, kernels: str) -> dict[int, int]:
 
     No runtime is `ANY`: there it is as if each scratch buffer had its largest size.
     """
-    return _Replay(model).head(kernels).offsets
+    return _Replay(model).head(partial(scratch_buffers, kernels=kernels)).offsets
+
+
+def firmware_head(model: Model) -> int:
+    """The bytes of tensors and scratch on Arm's firmware, which Helium's figure must also hold."""
+    return _Replay(model).head(firmware_scratch).size
 
 
 def arena_of(model: Model, kernels: str) -> ArenaSize:
     replay = _Replay(model)
     # Larger buffers can happen to pack better, so `ANY` has to look at each build.
     builds = (REFERENCE, DSP, HELIUM) if kernels == ANY else (kernels,)
-    heads = [replay.head(build) for build in builds]
+    heads = [replay.head(partial(scratch_buffers, kernels=build)) for build in builds]
     tails = [
         tail_of(model, build, replay.plan, len(head.offsets), list(map(len, head.scratch)))
         for build, head in zip(builds, heads, strict=True)
     ]
+    if HELIUM in builds:
+        heads.append(replay.head(firmware_scratch))
     planned, top = max(head.planned for head in heads), max(head.size for head in heads)
     persistent = max(tail.size for tail in tails)
     operators = (op for graph in model.subgraphs for op in graph.operators)
@@ -79,9 +88,9 @@ class _Replay:
         }
         self._offsets: dict[tuple[Request, ...], list[int]] = {}
 
-    def head(self, kernels: str) -> _Head:
+    def head(self, scratch_of: Callable[[Operator, Sequence[Tensor]], Sequence[int]]) -> _Head:
         scratch = [
-            [_aligned(size) for size in scratch_buffers(op, graph.tensors, kernels)]
+            [_aligned(size) for size in scratch_of(op, graph.tensors)]
             for graph in self._model.subgraphs
             for op in graph.operators
         ]
@@ -89,6 +98,7 @@ class _Replay:
             Request(size, span)
             for sizes, span in zip(scratch, self._spans.values(), strict=True)
             for size in sizes
+            if size
         )
         requests = [*self._tensors.values(), *extra]
         if extra not in self._offsets:

@@ -2,8 +2,8 @@
 
 The host's sizes are the requests that reach the allocator of the `tflite_micro` wheel, version
 0.dev20261023182759. A Cortex-M's come from builds of TFLM 90b983c2b with CMSIS-NN, run in QEMU;
-where those give none, the host's stand in. What CMSIS-NN adds for pools and LSTM, the state of
-ethos-u and the zero points that TFLM_DECODE may keep are allowances that were not measured.
+where those give none, the host's stand in. None is less than the request on Arm's firmware for the
+Cortex-M55. The zero points that TFLM_DECODE may keep are an allowance that was not measured.
 """
 
 from __future__ import annotations
@@ -101,6 +101,7 @@ _FIXED = _by_label(
 _FIXED_ON_CORTEX_M = _FIXED | _by_label(
     {
         (2, 60): "ADD",
+        (3, 36): "BATCH_MATMUL",
         (8, 32): "CONCATENATION",
         (16, 944): "UNIDIRECTIONAL_SEQUENCE_LSTM",
         (32, 64): "CONV_2D DEPTHWISE_CONV_2D",
@@ -156,8 +157,8 @@ def _builtin(op: Operator, tensors: Sequence[Tensor], build: str) -> tuple[int, 
         case "SVDF" if has_sums:
             return (4 * extent(weights, 0),)
         case "UNIDIRECTIONAL_SEQUENCE_LSTM" if is_quantized and build != REFERENCE:
-            bias = operand(op.inputs, 13, tensors)
-            return (bias.size_bytes,) * 8  # Two sums of weights for each gate.
+            cells = extent(operand(op.inputs, 2, tensors), 0)
+            return (cells * data.dtype.bits // 2,) * 8  # Two sums of weights for each gate.
         case "SOFTMAX" if data.dtype is DataType.INT16:
             return _SOFTMAX_TABLE, _SOFTMAX_TABLE
         case "ADD_N" | "CUMSUM" | "LOG_SOFTMAX" if is_quantized:

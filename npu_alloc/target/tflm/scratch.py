@@ -2,7 +2,8 @@
 
 The reference kernels' are the requests seen on the `tflite_micro` wheel, version
 0.dev20261023182759. CMSIS-NN's follow its source at 4ab83cc, and where compilers differ they are
-the larger. For int4 weights, int16 pools and BATCH_MATMUL it gets allowances that were not checked.
+the larger. For int4 weights and BATCH_MATMUL it gets allowances. `firmware_scratch` has the
+requests seen on Arm's Cortex-M55 firmware, release 26.03, whose runtime is older and asks for less.
 """
 
 from __future__ import annotations
@@ -29,6 +30,26 @@ def scratch_buffers(op: Operator, tensors: Sequence[Tensor], kernels: str) -> tu
     if kernels != REFERENCE and (sizes := _cmsis_nn(op, tensors, kernels)):
         return sizes
     return _portable(op, tensors, LAYOUTS[kernels].pointer)
+
+
+def firmware_scratch(op: Operator, tensors: Sequence[Tensor]) -> tuple[int, ...]:
+    """It is never more than Helium's, but smaller buffers can happen to pack worse."""
+    sizes = scratch_buffers(op, tensors, HELIUM)
+    data, weights = operand(op.inputs, 0, tensors), operand(op.inputs, 1, tensors)
+    match op.kind:
+        case "MEAN" | "SUM":
+            return sizes[:-2]
+        case "FULLY_CONNECTED" if weights.dtype is _INT4:
+            return ()
+        case "CONV_2D" | "DEPTHWISE_CONV_2D" if weights.dtype is _INT4:
+            return sizes[:-1]
+        case "DEPTHWISE_CONV_2D" if data.dtype is _INT16:
+            return ()
+        case "UNIDIRECTIONAL_SEQUENCE_LSTM" if data.dtype is not DataType.FLOAT32:
+            return sizes[:3]
+        case "BATCH_MATMUL" if sizes:
+            return (4 * extent(operand(op.outputs, 0, tensors), -1),)
+    return sizes
 
 
 def _portable(op: Operator, tensors: Sequence[Tensor], pointer: int) -> tuple[int, ...]:
@@ -109,19 +130,39 @@ def _columns(values: int, build: str) -> int:
 
 
 def _convolution(op: Operator, data: Tensor, weights: Tensor, build: str) -> int:
-    depth, taps = extent(data, 3), _taps(weights)
+    depth, group_depth, taps = extent(data, 3), extent(weights, 3), _taps(weights)
     if data.dtype is _INT16:
         return 8 * round_up(taps * depth, 8) if build == HELIUM else 4 * taps * depth
-    if taps > 1 or _is_dilated(op) or extent(weights, 3) != depth:
-        return _columns(taps * depth, build)
-    return 0 if build == HELIUM or _exceeds(op, 1, "stride_h", "stride_w") else 4 * depth
+    if taps == 1 and not _is_dilated(op) and group_depth == depth:
+        return 0 if build == HELIUM or _exceeds(op, 1, "stride_h", "stride_w") else 4 * depth
+    if build == HELIUM and group_depth == depth and (columns := _row_ends(op, data, weights)):
+        return columns * depth
+    return _columns(taps * depth, build)
+
+
+def _row_ends(op: Operator, data: Tensor, weights: Tensor) -> int:
+    """The columns that the 1xN convolution copies a padded end into, or 0 if it is not used."""
+    stride = max(op.options.get("stride_w", 1), 1)
+    size, width = extent(data, 2), extent(weights, 2)
+    is_one_row = extent(data, 1) == extent(weights, 1) == 1
+    if not is_one_row or _exceeds(op, 1, "dilation_w_factor") or stride * extent(data, 3) % 4:
+        return 0
+    outputs = -(-(size if op.options.get("padding") == "SAME" else size - width + 1) // stride)
+    total = (outputs - 1) * stride + width - size
+    left, odd = max(total, 0) // 2, total % 2 if total > 0 else -(total % 2)
+    on_left, on_right = (max(-(-n // stride), 1) if n else 0 for n in (left, left + odd))
+    if on_left + on_right > outputs:
+        return 0
+    return max(width + left, width - 1 + (on_right if odd else left))
 
 
 def _depthwise(op: Operator, data: Tensor, weights: Tensor, build: str) -> int:
     depth, channels, taps = extent(data, 3), extent(weights, 3), _taps(weights)
     if depth != channels:
         is_convolution = build == HELIUM and depth == 1 and data.dtype is _INT8
-        return _columns(taps, build) + taps * channels if is_convolution else 0
+        is_pointwise = taps == 1 and not _is_dilated(op)
+        columns = 0 if is_pointwise else _columns(taps, build)
+        return columns + taps * channels if is_convolution else 0
     if data.dtype is _INT16:
         return 8 * taps * depth + 8 if build == HELIUM else 2 * taps * depth
     if extent(data, 0) != 1 or _is_dilated(op):
@@ -136,6 +177,7 @@ def _transposed(op: Operator, data: Tensor, weights: Tensor, build: str) -> tupl
     if depth > 16 and not _exceeds(op, 2, "stride_h", "stride_w"):
         return _columns(_taps(weights) * depth, build), weights.elements
     down, across = (max(op.options.get(name, 1), 1) for name in ("stride_h", "stride_w"))
-    # CMSIS-NN does compare the kernel's width with the vertical stride.
+    # CMSIS-NN does compare the kernel's width with the vertical stride. It asks for its second
+    # buffer even when that is empty, and the request takes room of its own.
     width = max(extent(data, 2) - 1, 0) * across + max(extent(weights, 2), down)
-    return (4 * extent(weights, 0) * max(extent(weights, 1), down) * width,)
+    return (4 * extent(weights, 0) * max(extent(weights, 1), down) * width, 0)
