@@ -48,20 +48,23 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_generate_tests(metafunc):
-    """Real models and vendors' files are not in the repository; a variable names their folder."""
-    for name, variable, pattern in (
-        ("real_model", "NPU_ALLOC_MODELS", "*.tflite"),
-        ("real_problem", "NPU_ALLOC_PROBLEMS", "*.csv"),
-        ("vendor_config", "NPU_ALLOC_CONFIGS", "*.ini"),
+    """Real models and vendors' files are not in the repository; variables name their folders."""
+    for name, variables, pattern in (
+        ("real_model", ["NPU_ALLOC_MODELS", "NPU_ALLOC_MORE_MODELS"], "*.tflite"),
+        ("real_problem", ["NPU_ALLOC_PROBLEMS"], "*.csv"),
+        ("vendor_config", ["NPU_ALLOC_CONFIGS"], "*.ini"),
     ):
         if name not in metafunc.fixturenames:
             continue
-        if folder := os.environ.get(variable):
-            paths = sorted(Path(folder).glob(pattern))
-            assert paths, f"{variable} is set, but {folder} has no {pattern}"
+        paths = []
+        for variable in variables:
+            if folder := os.environ.get(variable):
+                paths += (found := sorted(Path(folder).glob(pattern)))
+                assert found, f"{variable} is set, but {folder} has no {pattern}"
+        if paths:
             metafunc.parametrize(name, paths, ids=[path.stem for path in paths])
         else:
-            skip = pytest.mark.skip(reason=f"set {variable} to a folder of {pattern} files")
+            skip = pytest.mark.skip(reason=f"set {variables[0]} to a folder of {pattern} files")
             metafunc.parametrize(name, [pytest.param(None, marks=skip)])
 
 

@@ -62,7 +62,7 @@ def test_the_manual_names_exactly_the_flags_that_there_are():
         return set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*[a-z](?![\w*-])", text))
 
     parser = make_parser()
-    about_tools = ("docs/architecture.md", "docs/figures.md", "docs/limits.md")
+    about_tools = ("docs/architecture.md", "docs/figures.md", "docs/firmware.md", "docs/limits.md")
     named = flags_in("".join(page(name) for name in PAGES if name not in about_tools))
     assert flags_in(parser.format_help()) <= named
     assert named - set(parser.flags) == {"--api-version"}
