@@ -26,6 +26,6 @@ def equal(firmware):
         trial = trial_of(model, target, **options)
         verdict = judge(trial, firmware, runs)
         assert verdict.result is Result.EQUAL, verdict.why
-        return trial.plan, verdict.ran
+        return trial.compiled.plan, verdict.ran
 
     return equal

@@ -15,7 +15,7 @@ from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.graph import DataType
 from tflite_frontend.offline_plan import with_offline_plan
 from tools.firmware import __main__ as job
-from tools.firmware.judging import Result, Trial, judge
+from tools.firmware.judging import Result, Trial, excuse, judge
 from tools.firmware.runtime import Firmware
 
 SMALL = bottleneck(size=8, channels=16)
@@ -88,7 +88,7 @@ def test_a_payload_that_the_driver_refuses(firmware):
 @pytest.mark.parametrize(("target", "dtype"), [("cpu", INT8), (U55, INT8), (U55, UINT8)])
 def test_wrong_outputs(firmware, target, dtype):
     right, wrong = (
-        trial_of(layer("conv", dtype, (1, 6, 6, 3), 8, activation=name), target, kernels="any")
+        trial_of(layer("conv", dtype, (1, 6, 6, 3), 8, activation=name), target)
         for name in ("NONE", "RELU")
     )
     assert "differ from the original's" in failure(firmware, replace(right, data=wrong.data))
@@ -100,6 +100,14 @@ def test_wrong_outputs_are_not_excused_by_a_kernel_that_is_wrong_too(firmware):
         for name in ("NONE", "RELU")
     )
     assert "differ from the original's" in failure(firmware, replace(right, data=wrong.data))
+
+
+def test_a_file_that_equals_the_reference_needs_an_excuse_to_differ_from_its_original():
+    trial = trial_of(SMALL, "cpu")
+    plan = trial.compiled.plan
+    assert not excuse(trial.original, plan, is_as_on_host=True)
+    assert "kernels" in excuse(trial.original, plan, is_as_on_host=False)
+    assert "restated" in excuse(bare("ABS"), plan, is_as_on_host=True)
 
 
 @pytest.mark.sampled(3)

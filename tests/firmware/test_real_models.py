@@ -2,7 +2,7 @@
 
 import pytest
 
-from npu_alloc import Options, compile_model, plan
+from npu_alloc import compile_model, plan
 from npu_alloc.precompiled.contents import read_contents
 from npu_alloc.schedule.cpu.tradeoff import macs_by_subgraph
 from tests.support.firmware import U55
@@ -21,7 +21,7 @@ def test_it_equals_its_original(firmware, real_model, target, request):
         return
     if sum(macs_by_subgraph(model)) > QUICK_MACS and not request.config.getoption("--thorough"):
         pytest.skip("it is slow to emulate, so only --thorough runs it")
-    compiled = compile_model(plan(real_model, target, Options(kernels="any")))
+    compiled = compile_model(plan(real_model, target))
     verdict = judge(Trial.of(model, compiled), firmware, runs=2)
     assert verdict.result is not Result.FAILED, verdict.why
     if verdict.result is Result.CANNOT_RUN:

@@ -84,7 +84,7 @@ def test_what_the_firmware_has_no_kernel_for_is_held_to_the_reference(firmware):
 def test_a_kernel_that_reads_stray_bytes_is_told_from_our_fault(firmware, name, result):
     g = GraphBuilder()
     model = g.model(g.binary("MAXIMUM", g.input((1, 9, 6, 8)), g.input((1, 9, 1, 1))))
-    verdict = judge(trial_of(model, name, kernels="any"), firmware)
+    verdict = judge(trial_of(model, name), firmware)
     assert verdict.result is result and "nothing has written" in verdict.why
 
 

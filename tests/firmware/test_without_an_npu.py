@@ -9,7 +9,7 @@ from tests.support.firmware import ROW_HAZARDS, WIDE, flat
 from tests.support.kernels import INT8, INT16, layer
 from tflite_frontend.builder import GraphBuilder
 
-KERNELS = st.sampled_from([{"kernels": "any"}, {"kernels": "helium"}])
+KERNELS = st.sampled_from([None, "helium"])
 
 
 def heights(plan, kind):
@@ -27,7 +27,7 @@ def test_random_networks_in_stripes(equal, batch):
     @settings(max_examples=20)
     @given(images(), st.sampled_from([15, 400]), KERNELS)
     def check(model, percent, kernels):
-        plan, _ = equal(model, "cpu", max_extra_macs=percent, **kernels)
+        plan, _ = equal(model, "cpu", max_extra_macs=percent, kernels=kernels)
         striped.extend(plan.rewrite.spans)
 
     check()
@@ -43,7 +43,7 @@ def test_random_programs_with_control_flow_and_state(equal, batch):
     @settings(max_examples=15)
     @given(programs(), st.booleans(), KERNELS)
     def check(model, keep_graph, kernels):
-        equal(model, "cpu", runs=3, keep_graph=keep_graph, **kernels)
+        equal(model, "cpu", runs=3, keep_graph=keep_graph, kernels=kernels)
         kinds.update(op.kind for graph in model.subgraphs for op in graph.operators)
 
     check()
@@ -80,9 +80,9 @@ def test_random_kernels_of_one_row(equal, batch):
 
 @pytest.mark.parametrize("dtype", [INT8, INT16])
 def test_the_default_arena_holds_the_scratch_of_helium(equal, dtype):
-    equal(layer("conv", dtype, (1, 6, 6, 32), 32, depthwise=True), "cpu", **{"kernels": "any"})
+    equal(layer("conv", dtype, (1, 6, 6, 32), 32, depthwise=True), "cpu")
 
 
 def test_the_default_arena_holds_the_sums_of_helium(equal):
     g = GraphBuilder()
-    equal(g.model(g.fully_connected(g.input((1, 8)), 900)), "cpu", **{"kernels": "any"})
+    equal(g.model(g.fully_connected(g.input((1, 8)), 900)), "cpu")

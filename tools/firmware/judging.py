@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
 
-from npu_alloc.errors import InputError
+from npu_alloc.errors import InputError, VerificationError
+from npu_alloc.execution.verifying import verify_model
 from npu_alloc.records.plan import CompiledModel, Plan
-from npu_alloc.reference.interpreters import TFLITE_MICRO, Arrays
-from npu_alloc.reference.original import random_inputs, run_original
+from npu_alloc.reference.interpreters import Arrays
+from npu_alloc.reference.original import installed_interpreters, random_inputs
 from npu_alloc.sandbox import CallFailed
+from npu_alloc.simulator import Simulator
 from npu_alloc.target.tflm.arena import arena_of
 from npu_alloc.target.tflm.builds import ANY
 from tflite_frontend import read_model
@@ -50,18 +53,14 @@ class Trial:
     data: bytes
     arena: int
     original: Model | None = None
-    plan: Plan | None = None
-    """The one that `data` was compiled from, if that is known."""
-    on_npu: frozenset[tuple[int, int]] = frozenset()
-    """The operators of its model, by subgraph and position."""
+    compiled: CompiledModel | None = None
+    """What the compiler gave for the original, if that is known."""
 
     @classmethod
     def of(cls, original: Model, compiled: CompiledModel) -> Trial:
         """In the arena that the report and the header state."""
         assert compiled.plan.arena
-        passes = (origin.source for origins in compiled.origins.values() for origin in origins)
-        on_npu = frozenset((item.subgraph, at) for item in passes for at in item.operators)
-        return cls(compiled.data, compiled.plan.arena.size.total, original, compiled.plan, on_npu)
+        return cls(compiled.data, compiled.plan.arena.size.total, original, compiled)
 
     @classmethod
     def as_given(cls, model: Model, arena: int | None, original: Model | None) -> Trial:
@@ -75,11 +74,14 @@ def judge(trial: Trial, firmware: Firmware, runs: int = DEFAULT_RUNS) -> Verdict
     return _Judge(trial, firmware, runs).verdict()
 
 
-def excuse(plan: Plan | None, on_firmware: Sequence[Values], on_host: Sequence[Values]) -> str:
+def excuse(original: Model, plan: Plan | None, is_as_on_host: bool) -> str:
     """Why a file that equals the reference may differ from its original on the firmware. It is
-    empty if it may not. The outputs are the original's, on the two builds of TFLite Micro."""
-    if on_firmware != on_host:
+    empty if it may not. `is_as_on_host` says whether the original gives there what it gives with
+    TFLite Micro's own kernels."""
+    if not is_as_on_host:
         return "the firmware's kernels give the original other values than TFLite Micro's own"
+    if plan and plan.model != original:
+        return "the model was restated before it was planned"
     return ""
 
 
@@ -128,34 +130,38 @@ class _Judge:
 
     def _against_reference(self, ran: Ran, obstacle: str) -> Verdict:
         try:
-            name, reference = self._reference()
-        except InputError:
-            return Verdict(Result.RUNS, f"{obstacle}, and no reference can", ran)
+            reference = self._reference()
+        except (InputError, CallFailed):
+            return Verdict(Result.RUNS, f"{obstacle}, and no reference on the host can", ran)
+        except VerificationError as error:
+            return Verdict(Result.FAILED, f"it fails --verify ({error}); {obstacle}", ran)
         if ran.outputs == reference:
             return Verdict(Result.EQUAL_TO_REFERENCE, obstacle, ran)
-        difference = self._difference(ran.outputs, reference, f"the original's on {name}")
+        difference = self._difference(ran.outputs, reference, "the original's on the host")
         return Verdict(Result.FAILED, f"{difference}; {obstacle}", ran)
 
     def _explained(self, ran: Ran, expected: Sequence[Values]) -> Verdict:
-        failed = Verdict(
-            Result.FAILED, self._difference(ran.outputs, expected, "the original's"), ran
-        )
-        try:
-            _, reference = self._reference()
-            on_host = _as_bytes(TFLITE_MICRO.run(without_offline_plan(self._model), self._arrays))
-        except (InputError, CallFailed):
-            return failed
-        if ran.outputs == reference and (why := excuse(self._trial.plan, expected, on_host)):
-            return Verdict(Result.EQUAL_TO_REFERENCE, f"{why}: {failed.why}", ran)
-        return failed
+        difference = self._difference(ran.outputs, expected, "the original's")
+        plan = self._trial.compiled.plan if self._trial.compiled else None
+        with suppress(InputError, CallFailed, VerificationError):
+            if ran.outputs == self._reference() and (
+                why := excuse(self._model, plan, expected == self._original_on_host())
+            ):
+                return Verdict(Result.EQUAL_TO_REFERENCE, f"{why}: {difference}", ran)
+        return Verdict(Result.FAILED, difference, ran)
 
-    def _reference(self) -> tuple[str, list[Values]]:
-        """The one that --verify uses, by name, and its outputs."""
-        trial = self._trial
-        model = trial.plan.model if trial.plan else self._model
-        found = run_original(model, trial.on_npu, len(self._inputs), self._firmware.seed)
-        outputs = [[tensors[n] for n in model.subgraphs[0].outputs] for tensors in found.tensors]
-        return found.interpreter.name, _as_bytes(outputs)
+    def _reference(self) -> list[Values]:
+        """The outputs of the run on the host that --verify holds to the reference, pass by pass.
+        That run allows for the reference's known differences, which its outputs alone cannot."""
+        if not (compiled := self._trial.compiled):
+            return self._original_on_host()
+        verify_model(compiled, runs=len(self._arrays), seed=self._firmware.seed)
+        simulator = Simulator(read_model(compiled.data), installed_interpreters()[0].run)
+        return _as_bytes([simulator.invoke(arrays) for arrays in self._arrays])
+
+    def _original_on_host(self) -> list[Values]:
+        interpreter = installed_interpreters()[0]
+        return _as_bytes(interpreter.run(without_offline_plan(self._model), self._arrays))
 
     def _is_unsteady(self, data: bytes, outputs: Sequence[Values]) -> bool:
         """Whether other noise in the arena gives other outputs."""
