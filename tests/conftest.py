@@ -69,6 +69,14 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
+def is_compared_with_vela(real_model):
+    """Those of NPU_ALLOC_MODELS are. The further models have operators that only Vela puts on the
+    NPU, or for which its streams do not give the reference's values."""
+    folder = os.environ.get("NPU_ALLOC_MODELS")
+    return bool(folder) and real_model.parent == Path(folder)
+
+
+@pytest.fixture
 def save(tmp_path):
     def save(model, name="model.tflite"):
         (tmp_path / name).write_bytes(write_model(model))

@@ -69,10 +69,11 @@ def check_written(model, target):
 
 
 def test_it_is_written_and_verified_with_no_large_operator_that_vela_runs_on_the_npu(
-    verified, model
+    verified, model, is_compared_with_vela
 ):
     ours = read_model(check_written(model, REFERENCE).data).subgraphs[0]
-    if largest_tensor(model) <= 4 << 20:  # Vela takes long over the others.
+    # Vela takes long over larger tensors.
+    if is_compared_with_vela and largest_tensor(model) <= 4 << 20:
         theirs = read_model(compiled_by_vela(model)).subgraphs[0]
         left = [
             sorted(

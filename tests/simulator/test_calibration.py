@@ -31,7 +31,9 @@ def test_each_operator(tflite_micro, build, accelerator):
 
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("optimise", ["Size", "Performance"])
-def test_real_models(tflite_micro, real_model, optimise):
+def test_real_models(tflite_micro, real_model, is_compared_with_vela, optimise):
+    if not is_compared_with_vela:
+        pytest.skip("it is not one of the models that are compared with Vela")
     model = read_model(real_model.read_bytes())
     graph = model.subgraphs[0]
     if any(op.custom_code == "ethos-u" for op in graph.operators):
