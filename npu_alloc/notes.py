@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from tflite_frontend.graph import Model
+from tflite_frontend.passes import operator_name
 
 from .figures import unsized_tensors
 from .records.placement import Placement, Purpose
@@ -13,8 +14,9 @@ from .target.description import Target
 from .target.estimates import MAX_STREAM_BYTES
 from .target.lowering.errata import Erratum
 from .target.lowering.model import CpuOperator, LoweredModel
+from .target.tflm.kernels import aborts_on_helium
 
-_NAMES_SHOWN = 3
+_NAMES_SHOWN, _ERRATA_SHOWN = 3, 12
 _NOTABLE_BYTES = 1024
 
 
@@ -57,6 +59,16 @@ def notes_on_sizes(model: Model, placement: Placement, target: Target) -> Iterat
             break
     for change in dict.fromkeys(repair.change for repair in model.repairs):
         yield f"For {_some([r.name for r in model.repairs if r.change == change])}, {change}."
+    if dense := [
+        operator_name(graph, number, position)
+        for number, graph in enumerate(model.subgraphs)
+        for position, op in enumerate(graph.operators)
+        if aborts_on_helium(op, graph)
+    ]:
+        yield (
+            f"The weights of {_some(dense)} are not constant, on which CMSIS-NN's kernel can abort "
+            "on Helium. Export that product as a BATCH_MATMUL, or use the reference kernel."
+        )
     if unsized := unsized_tensors(placement.schedule.program):
         yield (
             f"The size of tensor {unsized[0].name!r} is known only at run time. Such tensors are "
@@ -74,8 +86,9 @@ def _on_errata(errata: Iterable[Erratum]) -> Iterator[str]:
         names[erratum.fault].append(erratum.name)
     for fault, operators in names.items():
         yield (
-            f"For {_some(operators)}, TFLite Micro's own kernel {fault.value}. The NPU gives the "
-            "true values, so the outputs can differ from the original's on TFLite Micro."
+            f"For {_some(operators, _ERRATA_SHOWN)}, TFLite Micro's own kernel {fault.value}. "
+            "The NPU gives the true values, so the outputs can differ from the original's on "
+            "TFLite Micro."
         )
 
 
@@ -91,6 +104,6 @@ def missing_kernels(operators: Iterable[CpuOperator]) -> tuple[str, ...]:
     )
 
 
-def _some(names: list[str]) -> str:
-    rest = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+def _some(names: list[str], shown: int = _NAMES_SHOWN) -> str:
+    rest = len(names) - shown
+    return ", ".join(names[:shown]) + (f" and {rest} more" if rest > 0 else "")

@@ -9,7 +9,7 @@ from npu_alloc.explain import explanation_of
 from npu_alloc.explain.resizing import channel_groups
 from tests.support.models import SRAM_ONLY, detector, planned, sram
 from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType, Operator, Quantization
+from tflite_frontend.graph import DataType, Quantization
 
 
 def check(kind, words, before, after):
@@ -139,8 +139,8 @@ def test_over_budget_a_change_goes_as_far_as_it_must():
 def test_a_tensor_with_a_range_and_no_scale_gets_no_stand_in(dtype):
     g, calibrated = GraphBuilder(), Quantization((), (), 0, (-1.0,), (1.0,))
     x = g.input((1, 8, 8, 4), dtype, quantization=calibrated)
-    y = g.tensor((1, 4, 4, 8), dtype, quantization=calibrated)
-    g.operators.append(Operator("SPACE_TO_DEPTH", (x,), (y,)))
+    y = g.tensor((1, 4, 4, 16), dtype, quantization=calibrated)
+    g.operator("SPACE_TO_DEPTH", [x], [y], block_size=2)
     advice = explanation_of(planned(g.model(g.apply("RELU", y)))).advice
     assert not any("convolution" in item.text for item in advice)
 

@@ -11,7 +11,7 @@ from tests.support.cpu import PLAIN
 from tests.support.firmware import U55, looping, trial_of
 from tests.support.kernels import INT8, INT16, UINT8, layer, lstm, svdf
 from tests.support.models import bottleneck, random_networks, stateful
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.builder import GraphBuilder, quantized
 from tools.firmware.judging import Result, judge
 from tools.firmware.runtime import MACS
 
@@ -94,3 +94,12 @@ def test_a_kernel_that_cmsis_nn_gets_wrong_is_told_from_our_fault(firmware):
     )
     assert verdict.result is Result.EQUAL_TO_REFERENCE
     assert "other values than TFLite Micro's own" in verdict.why
+
+
+def test_a_difference_that_a_note_names_is_told_from_our_fault(firmware):
+    g = GraphBuilder()
+    x = g.input((1, 4096), quantization=quantized(8, 5))
+    model = g.model(g.apply("LOGISTIC", x, quantization=quantized(1 / 256, -128)))
+    verdict = judge(trial_of(model, U55), firmware)
+    assert verdict.result is Result.EQUAL_TO_REFERENCE
+    assert "a note names TFLite Micro's error in LOGISTIC #0" in verdict.why

@@ -200,3 +200,15 @@ def test_forcing_symmetric_weights_sets_their_zero_points_to_0(
     model, symmetric = asymmetric(LAYERS["dense"]), built(LAYERS["dense"])
     forced = written(model, "--force-symmetric-int-weights", "--verify")
     assert forced == written(symmetric) != written(model)
+
+
+def test_a_sum_that_no_kernel_can_scale_is_warned_of():
+    model = built(lambda g, x: g.binary("SUB", x, x, quantization=quantized(1e-8)))
+    (warning,) = planned(model).warnings
+    assert "no kernel for SUB to a scale so far below" in warning
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
+def test_a_note_tells_of_computed_weights_in_a_dense_layer(target):
+    model = built(lambda g, x: g.apply("FULLY_CONNECTED", x, g.input((4, 4)), shape=(64, 4)))
+    assert any("FULLY_CONNECTED #0 are not constant" in n for n in planned(model, target).notes)

@@ -80,6 +80,9 @@ def excuse(original: Model, plan: Plan | None, is_as_on_host: bool) -> str:
     TFLite Micro's own kernels."""
     if not is_as_on_host:
         return "the firmware's kernels give the original other values than TFLite Micro's own"
+    if plan and plan.errata:
+        names = ", ".join(dict.fromkeys(erratum.name for erratum in plan.errata))
+        return f"a note names TFLite Micro's error in {names}"
     if plan and plan.model != original:
         return "the model was restated before it was planned"
     return ""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..tflm.kernels import can_scale_sum
 from .arithmetic import OVERFLOWS, Rescale, require
 from .context import Context, require_alike, require_shape
 from .copying import broadcast, lacks_only_channels
@@ -25,10 +26,8 @@ def lower_binary(context: Context) -> None:
         factor = first.affine.scale * second.affine.scale / result.affine.scale
         rescale = Rescale.for_values(factor, first.largest * second.largest)
     else:
-        # The reference kernels shift their operands left by this much, and can only scale down.
-        headroom = 1 << (20 if result.dtype.bits == 8 else 15)
-        coarser = max(first.affine.scale, second.affine.scale)
-        require(2 * coarser < headroom * result.affine.scale, OVERFLOWS)
+        scales = (item.affine.scale for item in (first, second, result))
+        require(can_scale_sum(result.dtype, *scales), OVERFLOWS)
     clamp = context.fused_clamp(result)
     emit_binary(context, kind, first, second, result, rescale=rescale, clamp=clamp)
 

@@ -33,6 +33,8 @@ _BASIC = _types("float32 int8")
 _COMMON = _types("float32 int8 int16")
 _CASTABLE = _types("float32 int8 int16 int32 uint32 bool")
 
+_HEADROOM = {DataType.INT8: 20, DataType.UINT8: 20, DataType.INT16: 15}
+
 # The types of the data input.
 _PLAIN = _by_name(
     {
@@ -125,6 +127,19 @@ def resolver_method(op: Operator) -> str | None:
     return f"Add{_METHODS.get(op.label, words)}" if is_known else None
 
 
+def can_scale_sum(dtype: DataType, first: float, second: float, result: float) -> bool:
+    """ADD and SUB shift their operands left for precision, and can then only scale down."""
+    return 2 * max(first, second) < result * (1 << _HEADROOM[dtype])
+
+
+def aborts_on_helium(op: Operator, graph: Subgraph) -> bool:
+    """On Arm's firmware an int8 dense layer sums its weights when it is prepared."""
+    weights = [graph.tensors[index] for index in op.present_inputs[1:2]]
+    return op.kind == "FULLY_CONNECTED" and any(
+        tensor.dtype is DataType.INT8 and not tensor.is_constant for tensor in weights
+    )
+
+
 def missing_kernel(op: Operator, graph: Subgraph) -> str | None:
     """What completes "TFLite Micro has no kernel for ...", or None if it has one.
 
@@ -147,6 +162,11 @@ def missing_kernel(op: Operator, graph: Subgraph) -> str | None:
     data = dtype(op.inputs, _DATA_INPUT.get(kind, 0))
     if data is None:
         return None
+    if kind in ("ADD", "SUB") and data in _HEADROOM:
+        ends = (graph.tensors[index].quantization for index in op.present_inputs + op.outputs)
+        scales = [end.scales[0] for end in ends if end and end.scales]
+        if len(scales) == 3 and not can_scale_sum(data, *scales):
+            return f"{kind} to a scale so far below its inputs'"
     if kind in _PLAIN:
         return None if data in _PLAIN[kind] else f"{kind} on {data}"
     if kind in _CONVERSIONS:
