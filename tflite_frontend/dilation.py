@@ -87,7 +87,7 @@ class _Geometry:
     dilations: tuple[int, ...]
     padding: str
     margins: list[list[int]] | None
-    """What a PAD must add to each axis of the chain's input, if the padding is not enough."""
+    """What a PAD must add to each axis of the image, if the padding is not enough."""
     new_axis: int | None
     """In one dimension: the axis of size 1 that makes the sequence an image."""
 
@@ -119,6 +119,7 @@ def _geometry(chain: Sequence[Operator], tensors: Sequence[Tensor]) -> _Geometry
     is_same = margins == [[total // 2, total - total // 2] for total in totals]
     if new_axis:
         dilations.insert(new_axis - 1, 1)
+        margins.insert(new_axis - 1, [0, 0])
     amounts = None if is_same or not any(map(any, margins)) else [[0, 0], *margins, [0, 0]]
     return _Geometry(tuple(dilations), "SAME" if is_same else "VALID", amounts, new_axis)
 
@@ -166,14 +167,14 @@ class _Writer:
     def dilated(self, chain: Sequence[Operator], geometry: _Geometry) -> list[Operator]:
         convolution, (result,) = chain[len(chain) // 2], chain[-1].outputs
         source, operators, axis = chain[0].present_inputs[0], [], geometry.new_axis
-        if geometry.margins:
-            operators.append(self._pad(chain[0], source, geometry.margins))
-            (source,) = chain[0].outputs
         if axis:
-            image = self._resized(chain[1], _with_axis(self._tensors[source].shape, axis))
-            operators.append(self._reshape(chain[1], source, image))
+            image = self._resized(chain[0], _with_axis(self._tensors[source].shape, axis))
+            operators.append(self._reshape(chain[0], source, image))
             source = image
             result = self._resized(convolution, _with_axis(self._tensors[result].shape, axis))
+        if geometry.margins:  # After the reshape, as CMSIS-NN's PAD aborts on another rank than 4.
+            operators.append(self._pad(chain[len(operators)], source, geometry.margins))
+            (source,) = operators[-1].outputs
         dilations = dict(zip(_STEPS[2:], geometry.dilations, strict=True))
         operators.append(
             replace(

@@ -4,10 +4,12 @@ import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
+from tests.support import dilated
 from tests.support.cpu import images, programs
-from tests.support.firmware import ROW_HAZARDS, WIDE, flat
+from tests.support.firmware import ROW_HAZARDS, WIDE, flat, trial_of
 from tests.support.kernels import INT8, INT16, layer
 from tflite_frontend.builder import GraphBuilder
+from tools.firmware.judging import Result, judge
 
 KERNELS = st.sampled_from([None, "helium"])
 
@@ -86,3 +88,10 @@ def test_the_default_arena_holds_the_scratch_of_helium(equal, dtype):
 def test_the_default_arena_holds_the_sums_of_helium(equal):
     g = GraphBuilder()
     equal(g.model(g.fully_connected(g.input((1, 8)), 900)), "cpu")
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("form", dilated.FORMS, ids=str)
+def test_a_folded_dilation_runs_where_its_original_does_not(firmware, form):
+    verdict = judge(trial_of(dilated.network(**form), "cpu"), firmware, runs=1)
+    assert verdict.result is Result.EQUAL_TO_REFERENCE, verdict.why

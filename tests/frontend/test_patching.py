@@ -74,10 +74,15 @@ def with_tensor(model, index, **changes):
     return with_graph(model, tensors=tuple(tensors))
 
 
+def first_reader(graph):
+    return next(at for at, op in enumerate(graph.operators) if op.inputs)
+
+
 def with_copies(model, count=1, number=0):
-    """The first operator gets its input through a chain of SLICEs that take everything."""
+    """The first operator with an input gets it through a chain of SLICEs that take everything."""
     graph = model.subgraphs[number]
-    first, *others = graph.operators
+    at = first_reader(graph)
+    first, *others = graph.operators[at:]
     tensors, slices, source = list(graph.tensors), [], first.inputs[0]
     like = tensors[source]
     for _ in range(count):
@@ -90,7 +95,8 @@ def with_copies(model, count=1, number=0):
         slices.append(Operator("SLICE", inputs, (result,), {}, "SliceOptions"))
         source = result
     first = replace(first, inputs=(source, *first.inputs[1:]))
-    return with_graph(model, number, tensors=tuple(tensors), operators=(*slices, first, *others))
+    operators = (*graph.operators[:at], *slices, first, *others)
+    return with_graph(model, number, tensors=tuple(tensors), operators=operators)
 
 
 def data_places(data):
@@ -144,7 +150,9 @@ def test_a_real_model_keeps_every_byte(fb, real_model):
     before, after = (plain(unpack(fb, file)) for file in (data, patched))
     old, new = before["subgraphs"][0], after["subgraphs"][0]
     assert new["tensors"][:-3] == old["tensors"]
-    assert new["operators"][2:] == old["operators"][1:]
+    at = first_reader(model.subgraphs[0])
+    assert new["operators"][:at] == old["operators"][:at]
+    assert new["operators"][at + 2 :] == old["operators"][at + 1 :]
     for name in ("version", "description", "metadataBuffer", "signatureDefs"):
         assert after[name] == before[name]
 
