@@ -5,12 +5,13 @@ import sys
 
 import pytest
 
-from npu_alloc import json_report, plan
+from npu_alloc import Options, json_report, plan
 from npu_alloc.schedule import floor
 from tools.compare_runs import results
 from tools.scale_models import SHAPES
 
 _SPARE_FRAMES = 80
+_WITHOUT_SCRATCH = Options(kernels="reference")  # The lower bound leaves out the gaps for that.
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
@@ -20,7 +21,7 @@ def test_no_call_nests_deeper_with_more_operators(shape, target):
     model, usual = SHAPES[shape](3 * _SPARE_FRAMES), sys.getrecursionlimit()
     sys.setrecursionlimit(len(inspect.stack(0)) + _SPARE_FRAMES)
     try:
-        report = json_report(plan(model, target))
+        report = json_report(plan(model, target, _WITHOUT_SCRATCH))
     finally:
         sys.setrecursionlimit(usual)
     assert sum(report["operators"].values()) >= 2 * _SPARE_FRAMES

@@ -11,7 +11,7 @@ import pytest
 from npu_alloc import Options, allocate, allocators, plan, read_problem, write_problem
 from npu_alloc.allocators import exact, hill_climb
 from npu_alloc.allocators.problem import Answer
-from tests.support.models import bottleneck, detector, planned, sram
+from tests.support.models import bottleneck, detector, planned
 from tests.support.names import awkward_model
 from tests.support.problems import AWKWARD, GAPPED, cut_rectangle
 
@@ -220,9 +220,10 @@ def unlucky(monkeypatch):
 
 
 def test_a_model_that_a_heuristic_misses_is_fitted_by_exact(cli, save, ortools, request, verified):
-    least = sram(planned(bottleneck()))
+    use = planned(bottleneck()).memory["Sram"]
+    least = use.used
     request.getfixturevalue("unlucky")
-    command = save(bottleneck()), *U55, "--max", f"Sram={least}"
+    command = save(bottleneck()), *U55, "--max", f"Sram={use.total}"
     status, _, err = cli(*command)
     assert status == 1 and f"the lower bound is {least:,} B" in err
     assert "--tensor-allocator Exact" in err
@@ -232,10 +233,11 @@ def test_a_model_that_a_heuristic_misses_is_fitted_by_exact(cli, save, ortools, 
 def test_exact_proves_that_a_schedule_cannot_fit(cli, save, folder, ortools):
     """The hole below the reserved bytes is too small to use, which the bound does not know."""
     (folder / "board.toml").write_text('[memory.SRAM0]\nrole = "arena"\nreserved = [[16, 32]]')
-    least = sram(planned(bottleneck()))
+    use = planned(bottleneck()).memory["Sram"]
+    least = use.used
     command = save(bottleneck()), *U55, "--constraints", "board.toml", "--tensor-allocator", "Exact"
     assert f"Exact proved that this schedule needs all {least + 32:,} B" in cli(*command)[1]
-    status, _, err = cli(*command, "--max", f"Sram={least + 16}")
+    status, _, err = cli(*command, "--max", f"Sram={use.total + 16}")
     assert status == 1 and f"cannot fit in less than {least + 32:,} B" in err
     out = cli(*command, "--time-limit", "0")[1]
     assert "The time limit cut a search short" in out and "a gap of 16 B" in out

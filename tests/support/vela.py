@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from npu_alloc import sandbox
-from npu_alloc.reference.original import run_original
+from npu_alloc.reference.original import random_inputs, run_original
 from npu_alloc.simulator import Simulator
 from tflite_frontend import read_model, write_model
 
@@ -29,7 +29,7 @@ def largest_error(model, data, runs=2):
     """Of a compiled file on the simulator, against the original on the reference kernels."""
     graph = model.subgraphs[0]
     everything = {(0, position) for position in range(len(graph.operators))}
-    expected = run_original(model, everything, runs, 0)
+    expected = run_original(model, random_inputs(graph, runs, 0), everything)
     simulator = Simulator(read_model(data), expected.interpreter.run)
     return max(
         np.abs(values.ravel().astype(float) - tensors[index].ravel()).max()
