@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from tflite_frontend.graph import Model
+from tflite_frontend.operations import Engine
 from tflite_frontend.passes import operator_name
 
 from .figures import unsized_tensors
@@ -14,7 +15,7 @@ from .target.description import Target
 from .target.estimates import MAX_STREAM_BYTES
 from .target.lowering.errata import Erratum
 from .target.lowering.model import CpuOperator, LoweredModel
-from .target.tflm.kernels import aborts_on_helium
+from .target.tflm.cmsis_nn_faults import cmsis_nn_fault
 
 _NAMES_SHOWN, _ERRATA_SHOWN = 3, 12
 _NOTABLE_BYTES = 1024
@@ -59,16 +60,7 @@ def notes_on_sizes(model: Model, placement: Placement, target: Target) -> Iterat
             break
     for change in dict.fromkeys(repair.change for repair in model.repairs):
         yield f"For {_some([r.name for r in model.repairs if r.change == change])}, {change}."
-    if dense := [
-        operator_name(graph, number, position)
-        for number, graph in enumerate(model.subgraphs)
-        for position, op in enumerate(graph.operators)
-        if aborts_on_helium(op, graph)
-    ]:
-        yield (
-            f"The weights of {_some(dense)} are not constant, on which CMSIS-NN's kernel can abort "
-            "on Helium. Export that product as a BATCH_MATMUL, or use the reference kernel."
-        )
+    yield from _on_cmsis_nn(model, placement)
     if unsized := unsized_tensors(placement.schedule.program):
         yield (
             f"The size of tensor {unsized[0].name!r} is known only at run time. Such tensors are "
@@ -90,6 +82,27 @@ def _on_errata(errata: Iterable[Erratum]) -> Iterator[str]:
             "The NPU gives the true values, so the outputs can differ from the original's on "
             "TFLite Micro."
         )
+
+
+def _on_cmsis_nn(model: Model, placement: Placement) -> Iterator[str]:
+    on_npu = {
+        (item.subgraph, position)
+        for item in placement.schedule.program.passes
+        if item.operation.engine is Engine.NPU
+        for position in item.operators
+    }
+    names = defaultdict(list)
+    for number, graph in enumerate(model.subgraphs):
+        for position, op in enumerate(graph.operators):
+            if fault := cmsis_nn_fault(op, graph):
+                is_on_npu = (number, position) in on_npu
+                names[fault, is_on_npu].append(operator_name(graph, number, position))
+    for (fault, is_on_npu), operators in names.items():
+        start = f"For {_some(operators, _ERRATA_SHOWN)}, CMSIS-NN's kernel {fault.value}"
+        if not is_on_npu:
+            yield f"{start}, in the original too. Build the firmware with the reference kernel."
+        elif fault.gives_values:
+            yield f"{start}. The NPU gives the true values."
 
 
 def missing_kernels(operators: Iterable[CpuOperator]) -> tuple[str, ...]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tflite_frontend.dilation import fold_dilations
+from tflite_frontend.errors import ModelError
 from tflite_frontend.graph import Model
-from tflite_frontend.repairs import with_depth_multipliers
+from tflite_frontend.repairs import with_depth_multipliers, with_explicit_padding
 from tflite_frontend.shapes import check_shapes
 from tflite_frontend.symmetric_weights import with_symmetric_weights
 
@@ -19,8 +20,14 @@ def prepare(model: Model, target: Target, options: Options) -> Model:
     check_plannable(model)
     if read_contents(model):  # Whoever compiled it has answered for its operators.
         return model
-    if target.has_npu or not options.keep_graph:
-        model = fold_dilations(model)
+    keeps_graph = options.keep_graph and not target.has_npu
+    model = model if keeps_graph else fold_dilations(model)
     check_shapes(model)
-    model = with_depth_multipliers(model)
+    padded = with_explicit_padding(model)
+    if keeps_graph and padded.repairs:
+        raise ModelError(
+            f"TFLite Micro leaves the padding of {padded.repairs[0].name} unset, and mending that "
+            "changes the graph. Leave out --keep-graph."
+        )
+    model = with_depth_multipliers(padded)
     return with_symmetric_weights(model) if options.force_symmetric_int_weights else model

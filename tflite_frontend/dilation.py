@@ -12,13 +12,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-import numpy as np
-from numpy.typing import ArrayLike
-
-from .graph import DataType, Model, Operator, Repair, Shape, Subgraph, Tensor
+from .graph import Model, Operator, Repair, Shape, Subgraph, Tensor
 from .operators import renumbered
 from .passes import operator_name
-from .repairs import isolated
+from .repairs import OperatorWriter, isolated
 from .shapes import Contradiction, output_shapes
 from .simplify import find_state, readers_of
 
@@ -42,42 +39,50 @@ def fold_dilations(model: Model) -> Model:
 def _folded(graph: Subgraph, number: int, folds: list[Repair]) -> Subgraph:
     if not any(op.kind == "SPACE_TO_BATCH_ND" for op in graph.operators):
         return graph
-    tensors = list(graph.tensors)
-    operators = {at: replace(op, number=at) for at, op in enumerate(graph.operators)}
+    writer = OperatorWriter(graph)
+    slots, replaced = [[op] for op in writer.numbered], set[int]()
     for positions in _chains(graph):
-        chain = [operators[at] for at in positions]
+        chain = [writer.numbered[at] for at in positions]
         if not (geometry := _geometry(chain, graph.tensors)):
             continue
-        new = _Writer(tensors).dilated(chain, geometry)
-        name = operator_name(graph, number, positions[len(chain) // 2])
-        folds.append(Repair(name, _CHANGE, isolated(chain, graph.tensors), isolated(new, tensors)))
-        for at in positions:
-            del operators[at]
-        operators |= {op.number: op for op in new if op.number is not None}
-        # The runtime finds room even for a tensor that nothing uses, unless it is empty.
-        for index in {op.outputs[0] for op in chain} - {op.outputs[0] for op in new}:
-            tensors[index] = Tensor(tensors[index].name, (0,), tensors[index].dtype)
-    ordered = tuple(operators[at] for at in sorted(operators))
-    return replace(graph, tensors=tuple(tensors), operators=ordered)
+        new, middle = _dilated(writer, chain, geometry), positions[len(chain) // 2]
+        before, after = isolated(chain, graph.tensors), isolated(new, writer.tensors)
+        folds.append(Repair(operator_name(graph, number, middle), _CHANGE, before, after))
+        slots[middle], slots[positions[-1]] = new, []
+        replaced.update(op.outputs[0] for op in chain[:-1])
+    # Parallel branches share the start of their chains, which stays only while something reads it.
+    needed, operators = set(graph.outputs), []
+    for op in reversed([op for slot in slots for op in slot]):
+        if replaced.isdisjoint(op.outputs) or not needed.isdisjoint(op.outputs):
+            operators.append(op)
+            needed.update(op.present_inputs)
+    # The runtime finds room even for a tensor that nothing uses, unless it is empty.
+    for index in replaced - needed:
+        writer.tensors[index] = Tensor(graph.tensors[index].name, (0,), graph.tensors[index].dtype)
+    return replace(graph, tensors=tuple(writer.tensors), operators=tuple(reversed(operators)))
 
 
 def _chains(graph: Subgraph) -> Iterator[list[int]]:
-    """Yield the positions of each such run of operators, if nothing else sees its inner tensors."""
+    """Yield the positions of each such run of operators, if nothing else sees what it convolves."""
     readers, state = readers_of(graph), find_state(graph)
+    makers = {index: at for at, op in enumerate(graph.operators) for index in op.outputs}
 
     def plays(op: Operator, role: Collection[str]) -> bool:
         is_unary = len(op.outputs) == 1 and tuple(graph.sources(op)) == op.inputs[:1] != ()
         return op.kind in role and is_unary and state.isdisjoint(op.present_inputs + op.outputs)
 
-    for start, roles in product(range(len(graph.operators)), _FORMS):
-        positions, following = [], [start]
-        for role in roles:
-            if len(following) != 1 or not plays(op := graph.operators[following[0]], role):
+    for end, roles in product(range(len(graph.operators)), _FORMS):
+        positions: list[int] = []
+        at: int | None = end
+        for role in reversed(roles):
+            if at is None or not plays(graph.operators[at], role):
                 break
-            positions += following
-            following = [] if op.outputs[0] in graph.outputs else readers[op.outputs[0]]
+            positions.insert(0, at)
+            at = makers.get(graph.operators[at].present_inputs[0])
         else:
-            yield positions
+            inner = (graph.operators[at].outputs[0] for at in positions[len(roles) // 2 : -1])
+            if all(len(readers[index]) == 1 and index not in graph.outputs for index in inner):
+                yield positions
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,55 +163,28 @@ def _keeps_values(op: Operator, tensors: Sequence[Tensor]) -> bool:
     return source.dtype is result.dtype and len(scalings) == 1
 
 
-class _Writer:
-    """Makes the operators that replace a chain. Each reuses an output of the chain's."""
-
-    def __init__(self, tensors: list[Tensor]) -> None:
-        self._tensors = tensors
-
-    def dilated(self, chain: Sequence[Operator], geometry: _Geometry) -> list[Operator]:
-        convolution, (result,) = chain[len(chain) // 2], chain[-1].outputs
-        source, operators, axis = chain[0].present_inputs[0], [], geometry.new_axis
-        if axis:
-            image = self._resized(chain[0], _with_axis(self._tensors[source].shape, axis))
-            operators.append(self._reshape(chain[0], source, image))
-            source = image
-            result = self._resized(convolution, _with_axis(self._tensors[result].shape, axis))
-        if geometry.margins:  # After the reshape, as CMSIS-NN's PAD aborts on another rank than 4.
-            operators.append(self._pad(chain[len(operators)], source, geometry.margins))
-            (source,) = operators[-1].outputs
-        dilations = dict(zip(_STEPS[2:], geometry.dilations, strict=True))
-        operators.append(
-            replace(
-                convolution,
-                inputs=(source, *convolution.inputs[1:]),
-                outputs=(result,),
-                options={**convolution.options, **dilations, "padding": geometry.padding},
-                # A depthwise convolution first took a dilation in version 2.
-                version=max(convolution.version, 1 + (convolution.kind == "DEPTHWISE_CONV_2D")),
-            )
+def _dilated(
+    writer: OperatorWriter, chain: Sequence[Operator], geometry: _Geometry
+) -> list[Operator]:
+    """Return the operators that take a chain's place."""
+    convolution, (end,), axis = chain[len(chain) // 2], chain[-1].outputs, geometry.new_axis
+    source, result, operators = chain[0].present_inputs[0], end, []
+    if axis:
+        image, result = (writer.like(i, _with_axis(writer.shape(i), axis)) for i in (source, end))
+        operators.append(writer.reshape(convolution, source, image))
+        source = image
+    if geometry.margins:
+        operators.append(writer.pad(convolution, source, geometry.margins))
+        (source,) = operators[-1].outputs
+    dilations = dict(zip(_STEPS[2:], geometry.dilations, strict=True))
+    operators.append(
+        replace(
+            convolution,
+            inputs=(source, *convolution.inputs[1:]),
+            outputs=(result,),
+            options={**convolution.options, **dilations, "padding": geometry.padding},
+            # A depthwise convolution first took a dilation in version 2.
+            version=max(convolution.version, 1 + (convolution.kind == "DEPTHWISE_CONV_2D")),
         )
-        if axis:
-            operators.append(self._reshape(chain[3], result, chain[-1].outputs[0]))
-        return operators
-
-    def _pad(self, old: Operator, source: int, margins: list[list[int]]) -> Operator:
-        tensor = self._tensors[source]
-        shape = tuple(size + sum(pair) for size, pair in zip(tensor.shape, margins, strict=True))
-        inputs, outputs = (source, self._constant(old, margins)), (self._resized(old, shape),)
-        version = 1 if tensor.dtype is DataType.FLOAT32 else 2
-        return Operator("PAD", inputs, outputs, {}, "PadOptions", version, number=old.number)
-
-    def _reshape(self, old: Operator, source: int, result: int) -> Operator:
-        shape = self._constant(old, self._tensors[result].shape)
-        return Operator("RESHAPE", (source, shape), (result,), number=old.number)
-
-    def _resized(self, old: Operator, shape: Shape) -> int:
-        (index,) = old.outputs
-        self._tensors[index] = replace(self._tensors[index], shape=shape, shape_signature=())
-        return index
-
-    def _constant(self, old: Operator, values: ArrayLike) -> int:
-        array, name = np.array(values, "<i4"), f"{self._tensors[old.outputs[0]].name}/sizes"
-        self._tensors.append(Tensor(name, array.shape, DataType.INT32, data=array.tobytes()))
-        return len(self._tensors) - 1
+    )
+    return [*operators, writer.reshape(chain[-1], result, end)] if axis else operators

@@ -169,7 +169,7 @@ def _writing(parser: Parser) -> None:
         metavar="DIR",
         help="as Vela does, write NAME_vela.tflite and a summary CSV; DIR is made if missing",
     )
-    add("--c-array", metavar="PATH", help="write the model as a 16-byte-aligned array for C or C++")
+    add("--c-array", metavar="PATH", help="write the model as an aligned array for C or C++")
     add(
         "--header",
         metavar="PATH",

@@ -23,8 +23,8 @@ from .snapshot import Figure, Snapshot, is_same
 from .tolerance import Tolerance
 
 _VERSION = "0.1.0"
-# The most that a file's layout has changed by: padding up to a cache line before a constant, and
-# one register more for a kernel.
+# The most that the layout of a file for an NPU has changed by: padding up to a cache line before a
+# constant, and one register more for a kernel.
 _BYTES_PER_CONSTANT, _BYTES_PER_KERNEL = 32, 4
 
 
@@ -91,7 +91,7 @@ def like_for_like(
     dropped = archive if plan.target.has_npu else 0
     kernels = sum(cost.kernels for cost in plan.performance.passes) if plan.performance else 0
     constants = sum(len(region.offsets) for region in plan.placement.constants)
-    layout = _BYTES_PER_CONSTANT * constants + _BYTES_PER_KERNEL * kernels
+    layout = (_BYTES_PER_CONSTANT * constants + _BYTES_PER_KERNEL * kernels) * plan.target.has_npu
     # With no NPU a budget made the estimate that of the file as it is laid out.
     is_built = not plan.target.has_npu and area in plan.options.budgets
     if is_built or (was.exact and now.exact):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from npu_alloc import allocators, plan
+from npu_alloc import allocators, plan, read_problem
 from npu_alloc.allocators.problem import Answer
 from tests.support.models import bottleneck
 from tools.build_example import example_model
@@ -58,7 +58,8 @@ def test_a_name_that_is_not_utf_8_is_escaped_in_every_report(cli, model):
     model.write_bytes(model.read_bytes().replace(b"deep", b"d\xffep"))
     paths = {flag: model.with_name(f"{flag}.csv") for flag in ("export-problem", "html", "junit")}
     assert cli(model, *(f"--{flag}={path}" for flag, path in paths.items()))[0] == 0
-    assert r"d\udcffep" in paths["export-problem"].read_text("utf-8")
+    assert paths["export-problem"].read_bytes().isascii()
+    assert "d\udcffep" in [buffer.name for buffer in read_problem(paths["export-problem"]).buffers]
 
 
 def test_cpu_operators_are_listed_with_their_reasons(cli, model):

@@ -103,3 +103,32 @@ def test_a_difference_that_a_note_names_is_told_from_our_fault(firmware):
     verdict = judge(trial_of(model, U55), firmware)
     assert verdict.result is Result.EQUAL_TO_REFERENCE
     assert "a note names TFLite Micro's error in LOGISTIC #0" in verdict.why
+
+
+def of_two(kind, first, second, **fields):
+    g = GraphBuilder()
+    x, y = g.input(first), g.input(second)
+    return g.model(g.apply(kind, x, y, **fields))
+
+
+def padded(shape):
+    g = GraphBuilder()
+    return g.model(g.pad(g.input(shape), [(0, 0)] + [(1, 0)] * (len(shape) - 1)))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        of_two("FULLY_CONNECTED", (3, 4), (5, 4), shape=(3, 5), fused_activation_function="NONE"),
+        *(of_two("MAXIMUM", (1, 9, 6, 8), s) for s in [(8,), (1,), (1, 9, 1, 1), (1, 9, 6, 1)]),
+        *map(padded, [(1, 9, 6), (1, 9, 6, 4)]),
+        *(layer("conv", INT8, (1, 1, 64, 4), 8, (1, 3), n, 1, "VALID") for n in (1, 2)),
+    ],
+)
+def test_a_note_tells_of_just_the_operators_that_cmsis_nn_gets_wrong(firmware, model):
+    on_npu, on_cpu = (trial_of(model, name) for name in (U55, "cpu"))
+    is_wrong = judge(on_npu, firmware, runs=1).result is not Result.EQUAL
+    notes = [note for note in on_cpu.compiled.plan.notes if "CMSIS-NN's kernel" in note]
+    assert len(notes) == is_wrong
+    if is_wrong and "wrong values" in notes[0]:
+        assert any("NPU gives the true values" in note for note in on_npu.compiled.plan.notes)

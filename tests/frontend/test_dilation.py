@@ -8,9 +8,10 @@ import pytest
 from npu_alloc import Constraints, InputError, Rule, VerificationError, compile_model, json_report
 from npu_alloc.reference.interpreters import LITERT
 from npu_alloc.reference.original import random_inputs
-from tests.support.dilated import FORMS, network
+from tests.support.dilated import FORMS, keras_dilated, network
 from tests.support.models import pass_names, planned
 from tflite_frontend import dilation
+from tflite_frontend.builder import GraphBuilder
 from tflite_frontend.graph import DataType
 
 
@@ -63,3 +64,34 @@ def with_inner_output(model):
 def test_what_is_not_folded_is_refused(model, options):
     with pytest.raises(InputError, match=r"SPACE_TO_BATCH_ND #0 makes \[6, .*batch_size=1"):
         planned(model, "cpu", **options)
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
+@pytest.mark.parametrize("rates", [(2, 3), (4,)])
+def test_parallel_branches_that_share_their_start_are_each_folded(verified, rates, target):
+    g = GraphBuilder()
+    x = g.input((1, *(17, 19)[: len(rates)], 4))
+    first, shared = keras_dilated(g, x, rates, "causal"), 3 - len(rates)
+    count = len(g.operators)
+    second = keras_dilated(g, x, rates, "causal")
+    del g.operators[count : count + shared]
+    convolution = g.operators[count]
+    inputs = (*g.operators[shared - 1].outputs, *convolution.inputs[1:])
+    g.operators[count] = replace(convolution, inputs=inputs)
+    result = planned(g.model(g.binary("MUL", first, second)), target)
+    assert not any("BATCH" in kernel for kernel in compile_model(result).kernels)
+    assert len(result.model.repairs) == 2 and verified(result, runs=3).inexact == ()
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
+@pytest.mark.parametrize("dtype", [DataType.INT8, DataType.FLOAT32])
+@pytest.mark.parametrize(("shape", "made"), [((1, 5, 7, 4), (4, 4, 5, 4)), ((1, 5, 4), (2, 4, 4))])
+def test_padding_that_is_not_folded_comes_from_a_pad(verified, target, dtype, shape, made):
+    g, axes = GraphBuilder(), len(shape) - 2
+    x, operands = g.input(shape, dtype), map(g.constant, ([2] * axes, [[1, 2]] * axes))
+    model = g.model(g.apply("SPACE_TO_BATCH_ND", x, *operands, shape=made))
+    result = planned(model, target)
+    assert any("a PAD adds the padding" in note for note in result.notes)
+    assert verified(result, runs=3).reference == "TFLite Micro"
+    with pytest.raises(InputError, match="padding of SPACE_TO_BATCH_ND #0 unset"):
+        planned(model, "cpu", keep_graph=True)

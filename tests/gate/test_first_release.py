@@ -114,3 +114,10 @@ def test_symmetric_weights_are_another_setting(gate, cli):
     assert gate("written", flag, "--update-baseline")[0] == 0
     status, _, err = cli(*arguments("written"), *GATE)
     assert status == 2 and difference.format("on", "off") in err
+
+
+def test_with_no_npu_the_layout_is_as_it_was_and_excuses_nothing(gate, cli):
+    entry = json.loads(json.dumps(STORED["cpu"]))
+    entry["models"]["funnel.tflite"]["memory"]["OffChipFlash"]["used"] -= 16
+    Path("sizes.json").write_text(json.dumps(entry))
+    assert "OffChipFlash grew by 16 B" in cli(*arguments("cpu"), *GATE)[2]

@@ -120,6 +120,13 @@ def unary(kind):
     return lambda d: d.g.apply(kind, d.input(1, 3000), quantization=d.quantization())
 
 
+def hard_swish(d):
+    """Its rule takes only an output whose scale is near its input's."""
+    x = d.input(1, 3000)
+    scale = d.g.tensors[x].quantization.scales[0] * d.one_of(1, d.between(0.005, 500))
+    return d.g.apply("HARD_SWISH", x, quantization=quantized(scale, d.zero_point(d.dtype)))
+
+
 def quantize(d):
     dtype = d.one_of(INT8, UINT8, INT16)
     return d.g.apply("QUANTIZE", d.input(1, 3000), dtype=dtype, quantization=d.quantization(dtype))
@@ -224,10 +231,8 @@ BUILDERS = {
         lambda d: transposed_conv((3, 3), (2, 2), "SAME")(d.g, d.input(1, 4, 4, _depth(d)))
     ),
     **{kind: binary(kind) for kind in ("ADD", "SUB", "MUL", "MINIMUM", "MAXIMUM")},
-    **{
-        kind: unary(kind)
-        for kind in ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "ABS", "HARD_SWISH")
-    },
+    **{kind: unary(kind) for kind in ("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "ABS")},
+    "HARD_SWISH": hard_swish,
     "QUANTIZE": quantize,
     **{kind: sigmoid(kind) for kind in ("LOGISTIC", "TANH")},
     "SOFTMAX": softmax,

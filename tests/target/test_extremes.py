@@ -208,7 +208,7 @@ def test_a_sum_that_no_kernel_can_scale_is_warned_of():
     assert "no kernel for SUB to a scale so far below" in warning
 
 
-@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
-def test_a_note_tells_of_computed_weights_in_a_dense_layer(target):
-    model = built(lambda g, x: g.apply("FULLY_CONNECTED", x, g.input((4, 4)), shape=(64, 4)))
-    assert any("FULLY_CONNECTED #0 are not constant" in n for n in planned(model, target).notes)
+@pytest.mark.parametrize(("scale", "is_exact"), [(1e-7, False), (2e-7, True)])
+def test_hard_swish_at_a_tiny_scale(verified, scale, is_exact):
+    result = planned(unary("HARD_SWISH", (scale, -20), (scale, -20)))
+    assert bool(result.operators["npu"]) == is_exact and verified(result, runs=3).inexact == ()

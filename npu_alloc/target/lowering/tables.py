@@ -45,6 +45,7 @@ def hard_swish(value: int, source: Affine, result: Affine, is_signed: bool) -> i
     gate_rescale = Rescale.of(float(fine_scale / real(3 / 32768)))
     out_rescale = Rescale.of(float(fine_scale / real(result.scale)))
     require(31 <= out_rescale.shift < 31 + 16, "its output scale is too far from its input's")
+    require(gate_rescale.shift < 31 + 16, "its input scale is too small")
     gate_multiplier, out_multiplier = gate_rescale.short_multiplier, out_rescale.short_multiplier
     fine = value << 7
     exponent = 31 - gate_rescale.shift

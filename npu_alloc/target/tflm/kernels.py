@@ -132,14 +132,6 @@ def can_scale_sum(dtype: DataType, first: float, second: float, result: float) -
     return 2 * max(first, second) < result * (1 << _HEADROOM[dtype])
 
 
-def aborts_on_helium(op: Operator, graph: Subgraph) -> bool:
-    """On Arm's firmware an int8 dense layer sums its weights when it is prepared."""
-    weights = [graph.tensors[index] for index in op.present_inputs[1:2]]
-    return op.kind == "FULLY_CONNECTED" and any(
-        tensor.dtype is DataType.INT8 and not tensor.is_constant for tensor in weights
-    )
-
-
 def missing_kernel(op: Operator, graph: Subgraph) -> str | None:
     """What completes "TFLite Micro has no kernel for ...", or None if it has one.
 
