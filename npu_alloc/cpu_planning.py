@@ -83,7 +83,7 @@ class CpuPlanner:
             kernels,
             chosen.arena,
             before=trade_off.stock,
-            with_others={name: arena_of(chosen.written, name).total for name in others},
+            with_others={name: chosen.arenas[name].total for name in others},
         )
         runtime_bytes = chosen.size - placement.arena.size
         plan = Plan(

@@ -141,20 +141,27 @@ class _Patcher(Writer):
         tensors = [self._patched_tensor(*pair) for pair in pairs]
         tensors += [self._new_tensor(tensor) for tensor in graph.tensors[len(tensors) :]]
 
-        # Equal records may differ in what we do not read, so they take their tables in turn.
-        unused: dict[Hashable, list[Table]] = {}
-        for op, source in zip(old.operators, table.tables("Operators"), strict=True):
-            unused.setdefault(key_of(op), []).append(source)
-        operators = []
-        for op in graph.operators:
-            if sources := unused.get(key_of(op)):
-                source = sources.pop(0) if len(sources) > 1 else sources[0]
-                operators.append(self._kept_operator(op, source))
-            else:
-                operators.append(self._operator(op))
-
+        operators = self._patched_operators(graph.operators, old, table.tables("Operators"))
         changes = self._changed(table, Tensors=tensors, Operators=operators)
         return self._copy(table, changes) if changes else self._at(table)
+
+    def _patched_operators(
+        self, operators: Sequence[Operator], old: Subgraph, tables: Sequence[Table]
+    ) -> list[int]:
+        if operators == old.operators:
+            return list(map(self._kept_operator, operators, tables))
+        # Equal records may differ in what we do not read, so they take their tables in turn.
+        unused: dict[Hashable, list[Table]] = {}
+        for op, source in zip(old.operators, tables, strict=True):
+            unused.setdefault(key_of(op), []).append(source)
+        offsets = []
+        for op in operators:
+            if sources := unused.get(key_of(op)):
+                source = sources.pop(0) if len(sources) > 1 else sources[0]
+                offsets.append(self._kept_operator(op, source))
+            else:
+                offsets.append(self._operator(op))
+        return offsets
 
     def _patched_tensor(self, tensor: Tensor, old: Tensor, table: Table) -> int:
         if same(tensor, old):

@@ -6,7 +6,7 @@ model. The runtime's own planner is a candidate too, so no plan that is chosen l
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +17,7 @@ from tflite_frontend.offline_plan import without_offline_plan
 from tflite_frontend.program import Program
 from tflite_frontend.stock_stripes import StripedSpan, with_stripes
 
+from ...allocators.bounds import least_top
 from ...backends.tflm.container import build_for_cpu
 from ...constraints.terms import Terms
 from ...errors import InputError
@@ -26,7 +27,7 @@ from ...records.placement import Placement
 from ...sizes import round_up
 from ...target.description import Target
 from ...target.memory import BUFFER_ALIGNMENT, Area
-from ...target.tflm.arena import arena_of
+from ...target.tflm.arena import arenas_of
 from ...target.tflm.builds import KERNELS, ArenaSize
 from ..ordering import reordered
 from ..solving import Solver
@@ -46,6 +47,8 @@ class Candidate:
     placement: Placement
     written: Model
     arena: ArenaSize
+    arenas: Mapping[str, ArenaSize]
+    """The same for each set of kernels."""
     ordered: Program
     """The program before it had stripes."""
     spans: tuple[StripedSpan, ...] = ()
@@ -73,7 +76,8 @@ class CpuTradeOff:
         self._tries = tries_for(program, _TRIES)
         self._made: dict[int, Candidate | None] = {}
         self._forms: list[Demands] = []
-        self.stock = arena_of(without_offline_plan(model), options.kernels_on_cpu)
+        self._stock = arenas_of(without_offline_plan(model))
+        self.stock = self._stock[options.kernels_on_cpu]
         self.need_for_a_plan = why_a_plan_is_needed(model, terms, options)
         may_move = options.rewrites and not options.keep_graph
         # The file's order comes first, to win ties. Pins may hold in only one of the two.
@@ -104,7 +108,7 @@ class CpuTradeOff:
         placement = stock_placement(model, self._terms, self._target, options)
         program = placement.schedule.program
         return Candidate(
-            placement, without_offline_plan(model), self.stock, program, has_plan=False
+            placement, without_offline_plan(model), self.stock, self._stock, program, has_plan=False
         )
 
     def loses(self, ours: Candidate) -> str | None:
@@ -112,8 +116,7 @@ class CpuTradeOff:
         must not lose with the others either, to whose scratch that planner would adapt."""
         if ours.size != self.stock.total:
             return self._options.kernels_on_cpu if ours.size > self.stock.total else None
-        bare = without_offline_plan(self._model)
-        worse = (k for k in KERNELS if arena_of(ours.written, k).total > arena_of(bare, k).total)
+        worse = (k for k in KERNELS if ours.arenas[k].total > self._stock[k].total)
         return next(worse, None)
 
     @cached_property
@@ -121,8 +124,12 @@ class CpuTradeOff:
         found = []
         for demands in self._forms:
             nested = unplaced(demands, self._target, nests=True)
-            apart = [unplaced(demands, self._target, nests=False)] if nested.schedule.nests else []
-            found += [form.place(self._solver, None, is_quick=True) for form in (*apart, nested)]
+            placed = nested.place(self._solver, None, is_quick=True)
+            if nested.schedule.nests:  # Without views the plan is simpler, and so wins a tie.
+                apart = unplaced(demands, self._target, nests=False)
+                if least_top(apart.problem) <= placed.head:
+                    found.append(apart.place(self._solver, None, is_quick=True))
+            found.append(placed)
         best = min(found, key=lambda placed: placed.head)
         return self._finished(best, best.placement.schedule.program)
 
@@ -235,12 +242,13 @@ class CpuTradeOff:
             searched = placed.source.place(self._solver, None, is_quick=False)
             placed = min(searched, placed, key=lambda one: one.head)
         written = build_for_cpu(self._model, placed.placement, self._terms)
-        arena = arena_of(written, self._options.kernels_on_cpu)
+        arenas = arenas_of(written)
+        arena = arenas[self._options.kernels_on_cpu]
         macs = max(sum(macs_by_subgraph(written)) - sum(macs_by_subgraph(self._model)), 0)
         programs = placed.placement.schedule.program, ordered
         now, before = (sum(map(len, program.bodies)) for program in programs)
         return Candidate(
-            placed.placement, written, arena, ordered, tuple(spans), macs, now - before
+            placed.placement, written, arena, arenas, ordered, tuple(spans), macs, now - before
         )
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from tflite_frontend.graph import DataType, Model, Operator, Tensor
@@ -11,11 +11,11 @@ from tflite_frontend.offline_plan import read_offline_plan
 
 from ...sizes import round_up
 from ..memory import BUFFER_ALIGNMENT
-from .builds import ANY, DSP, HELIUM, REFERENCE, ArenaSize
+from .builds import ANY, DSP, HELIUM, KERNELS, REFERENCE, ArenaSize
 from .planner import UNPLANNED, Request, lifetimes, place
 from .records import is_known
 from .scratch import firmware_scratch, scratch_buffers
-from .tail import tail_of
+from .tail import Tail, tail_of
 
 _HANDLE_BYTES = 4
 
@@ -42,27 +42,38 @@ def firmware_head(model: Model) -> int:
 
 
 def arena_of(model: Model, kernels: str) -> ArenaSize:
+    return arenas_of(model, [kernels])[kernels]
+
+
+def arenas_of(model: Model, names: Collection[str] = KERNELS) -> dict[str, ArenaSize]:
+    """Return the arena for each of those sets of kernels. They share the work."""
     replay = _Replay(model)
-    # Larger buffers can happen to pack better, so `ANY` has to look at each build.
-    builds = (REFERENCE, DSP, HELIUM) if kernels == ANY else (kernels,)
-    heads = [replay.head(partial(scratch_buffers, kernels=build)) for build in builds]
-    tails = [
-        tail_of(model, build, replay.plan, len(head.offsets), list(map(len, head.scratch)))
-        for build, head in zip(builds, heads, strict=True)
-    ]
-    if HELIUM in builds:
-        heads.append(replay.head(firmware_scratch))
-    planned, top = max(head.planned for head in heads), max(head.size for head in heads)
-    persistent = max(tail.size for tail in tails)
     operators = (op for graph in model.subgraphs for op in graph.operators)
-    return ArenaSize(
-        planned=planned,
-        scratch=top - planned,
-        largest_scratch=max((sum(sizes) for head in heads for sizes in head.scratch), default=0),
-        persistent=persistent,
-        start_up=max(0, *(tail.least_arena - top - persistent for tail in tails)),
-        unknown=tuple(dict.fromkeys(op.label for op in operators if not is_known(op))),
-    )
+    unknown = tuple(dict.fromkeys(op.label for op in operators if not is_known(op)))
+
+    @cache
+    def replayed(build: str) -> tuple[list[_Head], Tail]:
+        head = replay.head(partial(scratch_buffers, kernels=build))
+        tail = tail_of(model, build, replay.plan, len(head.offsets), list(map(len, head.scratch)))
+        return [head, replay.head(firmware_scratch)] if build == HELIUM else [head], tail
+
+    def arena(kernels: str) -> ArenaSize:
+        # Larger buffers can happen to pack better, so `ANY` has to look at each build.
+        builds = (REFERENCE, DSP, HELIUM) if kernels == ANY else (kernels,)
+        heads = [head for build in builds for head in replayed(build)[0]]
+        tails = [replayed(build)[1] for build in builds]
+        planned, top = max(head.planned for head in heads), max(head.size for head in heads)
+        persistent = max(tail.size for tail in tails)
+        return ArenaSize(
+            planned=planned,
+            scratch=top - planned,
+            largest_scratch=max((sum(s) for head in heads for s in head.scratch), default=0),
+            persistent=persistent,
+            start_up=max(0, *(tail.least_arena - top - persistent for tail in tails)),
+            unknown=unknown,
+        )
+
+    return {kernels: arena(kernels) for kernels in names}
 
 
 class _Replay:

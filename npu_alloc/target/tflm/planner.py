@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -79,15 +80,22 @@ def place(requests: Sequence[Request]) -> list[int]:
     offsets = [request.offset for request in requests]
     if UNPLANNED not in offsets:
         return offsets
-    order = sorted(
-        range(len(requests)), key=lambda n: (offsets[n] == UNPLANNED, -requests[n].size, -n)
-    )
-    taken = Occupancy(max(request.span[1] for request in requests) + 1 - _NEVER)
-    for number in order:
-        size, (first, last), offset = requests[number]
+    steps = max(request.span[1] for request in requests) + 1 - _NEVER
+    fixed = _taken_by(tuple(r for r in requests if r.offset != UNPLANNED), steps)
+    loose, taken = [n for n, offset in enumerate(offsets) if offset == UNPLANNED], Occupancy(steps)
+    for number in sorted(loose, key=lambda n: (-requests[n].size, -n)):
+        size, (first, last), _ = requests[number]
         start, stop = first - _NEVER, last + 1 - _NEVER
-        if offset == UNPLANNED:
-            offset = lowest_clear([(edges, 0, size) for edges in taken.during(start, stop)])
-            offsets[number] = offset
+        obstacles = (*fixed.during(start, stop), *taken.during(start, stop))
+        offset = offsets[number] = lowest_clear([(edges, 0, size) for edges in obstacles])
         taken.hold(start, stop, offset, offset + size)
     return offsets
+
+
+@lru_cache(maxsize=1)
+def _taken_by(fixed: tuple[Request, ...], steps: int) -> Occupancy:
+    """Each set of kernels places its scratch round the same fixed tensors."""
+    taken = Occupancy(steps)
+    for size, (first, last), offset in fixed:
+        taken.hold(first - _NEVER, last + 1 - _NEVER, offset, offset + size)
+    return taken
