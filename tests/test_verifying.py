@@ -285,6 +285,65 @@ def test_nor_is_a_kernel_that_leaves_its_output_unwritten(tflite_micro, verified
     fitness.check_consistent(classifier())
 
 
+def test_nor_is_a_slice_whose_size_nothing_writes(tflite_micro, verified):
+    g = GraphBuilder()
+    x, size = g.input((1, 6, 4, 4)), g.tensor((4,), DataType.INT32)
+    model = g.model(g.apply("SLICE", x, g.constant([0] * 4), size, shape=(1, 3, 4, 4)))
+    with sandbox.time_limit(60), pytest.raises(InputError, match="SLICE #0 gives values that dep"):
+        fitness.check_consistent(model)
+
+
+@pytest.mark.parametrize(
+    ("kind", "results", "fault"),
+    [
+        ("SOFTMAX", [DataType.INT32], "mixes int8 with the int32"),
+        ("MAXIMUM", [], "has no output"),
+    ],
+)
+def test_nor_is_an_operator_without_a_fitting_output(kind, results, fault):
+    g = GraphBuilder()
+    x = g.input((1, 4))
+    g.operator(kind, [x], [g.tensor((1, 4), dtype) for dtype in results])
+    with pytest.raises(InputError, match=f"{kind} #0 {fault}"):
+        fitness.check_consistent(g.model(x))
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "outputs", "fault"),
+    [
+        ("VAR_HANDLE", ["x"], ["y"], "has other operands than one handle"),
+        ("READ_VARIABLE", ["x"], ["y"], "lacks a value, or a handle"),
+        ("ASSIGN_VARIABLE", ["handle"], [], "lacks a value, or a handle"),
+        ("ASSIGN_VARIABLE", ["handle", "handle"], [], "hands on .*, whose type is resource"),
+    ],
+)
+def test_a_variable_with_unfit_operands_cannot_be_verified(kind, inputs, outputs, fault):
+    g = GraphBuilder()
+    named = {"x": g.input((4,)), "y": g.tensor((4,)), "handle": g.tensor((), DataType.RESOURCE)}
+    g.operator("VAR_HANDLE", [], [named["handle"]], container="", shared_name="kept")
+    g.operator(kind, [named[name] for name in inputs], [named[name] for name in outputs])
+    with pytest.raises(InputError, match=f"{kind} #1 {fault}"):
+        fitness.check_simulable(g.model(named["x"]))
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
+def test_a_subgraph_may_be_handed_a_variable(tflite_micro, verified, target):
+    g, callee = GraphBuilder(), GraphBuilder("callee")
+    condition, handles = g.input((1,), DataType.BOOL), []
+    for name in ("wanted", "other"):
+        handles.append(g.tensor((), DataType.RESOURCE))
+        g.operator("VAR_HANDLE", [], handles[-1:], container="", shared_name=name)
+        g.operator("ASSIGN_VARIABLE", [handles[-1], g.input((1, 4))], [])
+    result = g.tensor((1, 4))
+    g.operator(
+        "IF", [condition, handles[0]], [result], then_subgraph_index=1, else_subgraph_index=1
+    )
+    handle = callee.input((), DataType.RESOURCE)
+    read = callee.apply("READ_VARIABLE", handle, shape=(1, 4), dtype=DataType.INT8)
+    model = g.model(result, callees=[callee.subgraph(read)])
+    assert verified(planned(model, target)).reference == "TFLite Micro"
+
+
 @pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
 def test_a_depth_multiplier_of_0_is_set_from_the_channels(tflite_micro, verified, target):
     g = GraphBuilder()

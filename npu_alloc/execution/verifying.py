@@ -21,7 +21,7 @@ from ..errors import InputError, VerificationError, located
 from ..pipeline import Progress
 from ..records.plan import CompiledModel, Verification
 from ..records.shared import Link, SharedPlan
-from ..reference.fitness import check_consistent, check_ends
+from ..reference.fitness import check_consistent, check_ends, check_simulable
 from ..reference.floating import may_abort
 from ..reference.host import compare_on_host
 from ..reference.interpreters import TFLITE_MICRO, Arrays, Interpreter
@@ -136,6 +136,7 @@ def _compare(
 def _in_turn(
     compiled: Sequence[CompiledModel], links: Sequence[Link], settings: _Settings
 ) -> list[Verification]:
+    _check_originals(compiled, check_simulable)
     files, runs = [read_model(model.data) for model in compiled], settings.runs
     board, runners = Board(files, settings.seed), list[_Runner]()
     for number, (model, file) in enumerate(zip(compiled, files, strict=True)):

@@ -17,6 +17,7 @@ from tflite_frontend.graph import DataType, Model, Operator, Subgraph, Tensor
 from tflite_frontend.offline_plan import with_offline_plan
 from tflite_frontend.operators import callees
 from tflite_frontend.passes import operator_name
+from tflite_frontend.simplify import find_state
 
 from ..errors import InputError
 from ..sandbox import CallFailed
@@ -27,6 +28,7 @@ from .original import is_plain, random_inputs, run_on
 from .preparation import Misread
 
 _GUARD_BYTES = 256
+_VARIABLE_INPUTS = {"READ_VARIABLE": 1, "ASSIGN_VARIABLE": 2}
 _AGAIN = "Export the model again with fixed shapes; in Keras, give its input batch_size=1."
 
 
@@ -34,6 +36,17 @@ def check_ends(model: Model) -> None:
     """What enters and leaves each subgraph."""
     for cause in _causes(model):
         raise InputError(f"it cannot be verified, because {cause}. {_AGAIN}")
+
+
+def check_simulable(model: Model) -> None:
+    """The operators that the simulator carries out itself, without a kernel to refuse them."""
+    for number, graph in enumerate(model.subgraphs):
+        for position, fault in _unfit_operands(graph):
+            name = operator_name(graph, number, position)
+            raise InputError(
+                f"it cannot be verified, because {name} {fault}. Export the model again, or "
+                "compare it on a device."
+            )
 
 
 def check_consistent(model: Model) -> None:
@@ -70,10 +83,14 @@ def _check_repeatable(model: Model) -> None:
     offsets.insert(len(main.tensors), 0)
     noisy = replace(model, subgraphs=(graph, *model.subgraphs[1:]), signatures=())
     generator, runs = np.random.default_rng(0), random_inputs(main, runs=3, seed=0)
+    mask = np.ones(size, np.int8)  # State starts at zero, as it does in the comparison.
+    for index in find_state(main):
+        if offsets[index] >= 0:
+            mask[offsets[index] :][: main.tensors[index].size_bytes] = 0
     first, second = (
         TFLITE_MICRO.run(
             with_offline_plan(noisy, offsets),
-            [[np.frombuffer(generator.bytes(size), np.int8), *inputs] for inputs in runs],
+            [[np.frombuffer(generator.bytes(size), np.int8) * mask, *inputs] for inputs in runs],
         )
         for _ in range(2)
     )
@@ -96,6 +113,26 @@ def _causes(model: Model) -> Iterator[str]:
             if not _call_fits(op, graph, [model.subgraphs[n] for n in callees(op)]):
                 name = operator_name(graph, number, position)
                 yield f"{name} and its subgraphs do not take and give the same tensors"
+
+
+def _unfit_operands(graph: Subgraph) -> Iterator[tuple[int, str]]:
+    written = set(graph.inputs).union(*(op.outputs for op in graph.operators))
+    handles = {index for index in written if graph.tensors[index].dtype is DataType.RESOURCE}
+    for position, op in enumerate(graph.operators):
+        values = op.present_inputs + op.outputs
+        if op.kind == "VAR_HANDLE":
+            if op.present_inputs or len(values) != 1 or values[0] not in handles:
+                yield position, "has other operands than one handle"
+        elif op.kind in _VARIABLE_INPUTS:
+            counts = len(op.present_inputs), len(values)
+            if counts != (_VARIABLE_INPUTS[op.kind], 2) or values[0] not in handles:
+                yield position, "lacks a value, or a handle"
+            values = values[1:]
+        else:
+            values = tuple(index for index in values if index not in handles)
+        for index in values if op.kind in ("IF", "WHILE", *_VARIABLE_INPUTS) else ():
+            if not is_plain(tensor := graph.tensors[index]):
+                yield position, f"hands on {tensor.name!r}, whose type is {tensor.dtype}"
 
 
 def _call_fits(op: Operator, graph: Subgraph, called: Sequence[Subgraph]) -> bool:

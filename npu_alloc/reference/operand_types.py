@@ -28,14 +28,9 @@ _GROUPS = {
 }
 _LIKE_OUTPUTS = {kind: inputs for kinds, inputs in _GROUPS.items() for kind in kinds.split()}
 _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL")
-_OF_ONE_FAMILY = (
-    "BATCH_MATMUL",
-    "FULLY_CONNECTED",
-    "SOFTMAX",
-    "SVDF",
-    "UNIDIRECTIONAL_SEQUENCE_LSTM",
-)
+_OF_ONE_FAMILY = ("BATCH_MATMUL", "FULLY_CONNECTED", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 """These may change the width of integers, but never between integers and floats."""
+_WIDENING_SOFTMAX = ([DataType.INT8, DataType.INT16], [DataType.UINT8, DataType.INT16])
 _WEIGHTS = (DataType.FLOAT32, DataType.INT4, DataType.INT8, DataType.UINT8)
 _SUMS = {DataType.FLOAT32: (DataType.FLOAT32,), DataType.INT16: (DataType.INT32, DataType.INT64)}
 
@@ -67,6 +62,10 @@ def _faults(op: Operator, graph: Subgraph) -> Iterator[str]:
     alike: Sequence[Tensor] = inputs if op.kind in _COMPARISONS else ()
     if op.kind in _LIKE_OUTPUTS:
         alike = [*inputs[_LIKE_OUTPUTS[op.kind]], *outputs]
+        if not outputs:
+            yield "has no output"
+    if op.kind == "SOFTMAX" and [t.dtype for t in (*inputs, *outputs)] not in _WIDENING_SOFTMAX:
+        alike = [*inputs, *outputs]
     for tensor in alike:
         if tensor.dtype is not alike[0].dtype:
             yield f"mixes {alike[0].dtype} with the {tensor.dtype} of {tensor.name!r}"

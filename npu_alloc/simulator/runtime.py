@@ -59,8 +59,8 @@ class Simulator:
         self._decoder = WeightDecoder()
         self._observer = Observer()
         self._called_once: set[int] = set()
-        self._handles: dict[Key, tuple[object, object]] = {}
-        self._resources: dict[tuple[object, object], Array] = {}
+        self._handles: dict[Key, bytes] = {}  # A handle's value is its variable's name.
+        self._resources: dict[bytes, Array] = {}
         self._history: dict[Key, list[list[Array]]] = {}
         self._state = set(self._arena.unproduced())
         for (number, index), place in self._arena.places.items():
@@ -139,14 +139,14 @@ class Simulator:
         number, options, results = operator[0], op.options, []
         if op.kind == "VAR_HANDLE":
             name = options.get("container") or b"", options.get("shared_name")
-            self._handles[number, op.outputs[0]] = name
+            self._handles[number, op.outputs[0]] = repr(name).encode()
         elif op.kind == "ASSIGN_VARIABLE":
             handle, source = op.present_inputs
             self._resources[self._handles[number, handle]] = self._get((number, source))
         elif op.kind == "READ_VARIABLE":
             tensor = self._model.subgraphs[number].tensors[op.outputs[0]]
-            name = self._handles[number, op.present_inputs[0]]
-            results = [self._resources.get(name, np.zeros(tensor.shape, tensor.dtype.numpy))]
+            unset = np.zeros(tensor.shape, tensor.dtype.numpy)
+            results = [self._resources.get(self._handles[number, op.present_inputs[0]], unset)]
         elif op.kind == "CALL_ONCE":
             if options["init_subgraph_index"] not in self._called_once:
                 self._called_once.add(options["init_subgraph_index"])
@@ -212,12 +212,17 @@ class Simulator:
 
     def _get(self, key: Key) -> Array:
         tensor, place = self._model.subgraphs[key[0]].tensors[key[1]], self._arena.places[key]
+        if tensor.dtype is DataType.RESOURCE:
+            return np.frombuffer(self._handles.get(key, b""), np.uint8)
         if not place.size:
             return np.zeros(tensor.shape, tensor.dtype.numpy)
         whole = Footprint(place, 0, place.size)
         return self._memory.read(whole, tensor.dtype.numpy).reshape(tensor.shape)
 
     def _set(self, key: Key, values: Array) -> None:
+        if self._model.subgraphs[key[0]].tensors[key[1]].dtype is DataType.RESOURCE:
+            self._handles[key] = values.tobytes()
+            return
         place = self._arena.places[key]
         if place.size and values.nbytes != place.size:
             raise VerificationError("bounds", f"{place.name} is given {values.nbytes} B")

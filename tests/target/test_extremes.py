@@ -127,6 +127,13 @@ def test_within_a_step_of_the_truth_we_follow_tflite_micro(verified, tflite_micr
     assert not errata(result) and verified(result, runs=3).inexact == ()
 
 
+def clamped_pool(kind, scale):
+    g = GraphBuilder()
+    x = g.input((1, 4, 4, 4), quantization=quantized(scale))
+    window = {"filter_height": 1, "filter_width": 1, "stride_h": 1, "stride_w": 1}
+    return g.model(g.apply(kind, x, padding="VALID", fused_activation_function="RELU6", **window))
+
+
 def product_of(scale):
     g = GraphBuilder()
     x, y = (g.input((1, 2048), INT16, quantization=quantized(0.5)) for _ in range(2))
@@ -139,6 +146,9 @@ def product_of(scale):
         product_of(0.1),
         requantised(built(lambda g, x: g.conv(x, 8), (1, 8, 8, 64)), 3, scales=(1e-9,)),
         unary("RELU", (4, 0), (2**-14, 0), INT16),
+        unary("RELU6", (1e-9, 0), (1e-9, 0)),
+        clamped_pool("MAX_POOL_2D", 1e-9),
+        clamped_pool("AVERAGE_POOL_2D", 1e-9),
         unary("LEAKY_RELU", (1, 0), (1e-3, 0), INT16, alpha=-45.0),
         unary("SOFTMAX", (4, 0), (2**-15, 0), INT16, beta=23.0),
         unary("SOFTMAX", (1e-4, 0), (1 / 256, -128), beta=1.0),

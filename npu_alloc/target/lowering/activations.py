@@ -58,7 +58,6 @@ def lower_requantise(context: Context) -> None:
     kind = context.operator.kind
     source, result = _ends(context, same_type=kind != "QUANTIZE")
     clamp = activation_clamp("NONE" if kind == "QUANTIZE" else kind, result.affine, result.dtype)
-    require(kind in ("QUANTIZE", "RELU") or 6 / result.affine.scale < 1 << 30, OVERFLOWS)
     if kind == "RELU6" and source.affine != result.affine and source.dtype is not DataType.UINT8:
         context.faults.append(Fault.NOT_REQUANTISED)
     emit_unary(context, "COPY", source, result, rescale=source.rescale_to(result), clamp=clamp)

@@ -130,6 +130,7 @@ def activation_clamp(activation: str, output: Affine, dtype: DataType) -> tuple[
     least, most = limits_of(dtype)
 
     def level(real: float) -> int:
+        require(math.isinf(real) or abs(real) / output.scale < 1 << 30, OVERFLOWS)
         steps = np.float32(np.clip(real / output.scale, -(1 << 20), 1 << 20))
         return min(max(output.zero_point + round_away(float(steps)), least), most)
 
