@@ -344,6 +344,15 @@ def test_a_subgraph_may_be_handed_a_variable(tflite_micro, verified, target):
     assert verified(planned(model, target)).reference == "TFLite Micro"
 
 
+def test_variables_that_are_handed_in_need_not_be_alike():
+    g = GraphBuilder()
+    first, second = (
+        g.apply("READ_VARIABLE", g.input((), DataType.RESOURCE), shape=(n,), dtype=DataType.INT8)
+        for n in (4, 8)
+    )
+    assert not list(fitness.type_contradictions(g.model(first, second)))
+
+
 @pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
 def test_a_depth_multiplier_of_0_is_set_from_the_channels(tflite_micro, verified, target):
     g = GraphBuilder()

@@ -50,8 +50,10 @@ def type_contradictions(model: Model) -> Iterator[str]:
             for fault in _faults(op, graph):
                 yield f"{name} {fault}"
             if op.kind in ("READ_VARIABLE", "ASSIGN_VARIABLE") and op.present_inputs:
+                if op.present_inputs[0] not in handles:  # A caller says which variable it is.
+                    continue
                 value = graph.tensors[(op.present_inputs + op.outputs)[-1]]
-                first = variables.setdefault(handles.get(op.present_inputs[0]), value)
+                first = variables.setdefault(handles[op.present_inputs[0]], value)
                 if (first.dtype, first.elements) != (value.dtype, value.elements):
                     yield f"{name} and {first.name!r} disagree on a variable's type or size"
 
