@@ -20,7 +20,7 @@ from .carrying import check_file_can_carry
 from .errors import InputError, VerificationError
 from .figures import refigured, unsized_tensors
 from .file_bound import most_file_bytes
-from .pipeline import Progress, blaming
+from .pipeline import Progress, blaming, quietly
 from .precompiled.contents import NOTHING, read_contents
 from .precompiled.placement import constant_regions
 from .records.placement import Placement
@@ -42,7 +42,7 @@ def compile_model(
 ) -> CompiledModel:
     """Encode a plan as a .tflite file for TFLite Micro. For an NPU it needs the extra `ethos-u`.
     With none, the file's arena is measured if TFLite Micro is installed."""
-    tell = progress or (lambda stage: None)
+    tell = progress or quietly
     check_can_compile(plan.target, max_block_dependency)
     _check_plan(plan)
     return (
@@ -63,7 +63,7 @@ def with_file_size(plan: Plan, max_block_dependency: int = MAX_BLOCK_DEPENDENCY)
             assert plan.rewrite
             return _as_written(plan, read_model(patch_model(plan.rewrite.written)))
         if vela_adapter.has_encoder():
-            return _for_npu(plan, max_block_dependency, lambda stage: None).plan
+            return _for_npu(plan, max_block_dependency, quietly).plan
         return refigured(replace(plan, most_file_bytes=most_file_bytes(plan)))
     return plan
 

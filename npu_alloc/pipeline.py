@@ -34,6 +34,10 @@ Progress = Callable[[str], None]
 ModelSource = PathLike | bytes | bytearray | memoryview | Model
 
 
+def quietly(stage: str) -> None:
+    """The `Progress` that announces nothing."""
+
+
 def plan(
     model: ModelSource,
     target: Target | str | None = None,
@@ -47,7 +51,7 @@ def plan(
     stage as it starts. A plan that misses a budget is still returned: see `check_budgets`.
     One that the memories cannot hold is not: that raises `DoesNotFitError`.
     """
-    tell = progress or (lambda stage: None)
+    tell = progress or quietly
     tell("reading the model")
     name, model = load_model(model)
     if not isinstance(target, Target):

@@ -18,7 +18,7 @@ from tflite_frontend.graph import Model
 from tflite_frontend.passes import operator_name
 
 from ..errors import InputError, VerificationError, located
-from ..pipeline import Progress
+from ..pipeline import Progress, quietly
 from ..records.plan import CompiledModel, Verification
 from ..records.shared import Link, SharedPlan
 from ..reference.fitness import check_consistent, check_ends, check_simulable
@@ -57,7 +57,7 @@ def verify_model(
 
     The runs follow one another, so that damaged state shows. It needs the extra `verify`.
     """
-    return _verify([compiled], (), _Settings(runs, seed, time_limit, progress or _quietly))[0]
+    return _verify([compiled], (), _Settings(runs, seed, time_limit, progress or quietly))[0]
 
 
 def verify_shared(
@@ -72,11 +72,7 @@ def verify_shared(
     """The same for the models of a shared arena, which take turns in one simulated memory."""
     if [id(model.plan.terms) for model in compiled] != [id(plan.terms) for plan in shared.plans]:
         raise InputError("the models are not those of the shared plan. Compile its plans in order.")
-    return _verify(compiled, shared.links, _Settings(runs, seed, time_limit, progress or _quietly))
-
-
-def _quietly(stage: str) -> None:
-    pass
+    return _verify(compiled, shared.links, _Settings(runs, seed, time_limit, progress or quietly))
 
 
 def _verify(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..pipeline import Progress
+from ..pipeline import Progress, quietly
 from ..records.findings import Explanation, Height
 from ..records.plan import Plan
 from ..report.entries import peak_step
@@ -16,7 +16,7 @@ _COMPILED = (
 )
 
 
-def explanation_of(plan: Plan, tell: Progress = lambda stage: None) -> Explanation:
+def explanation_of(plan: Plan, tell: Progress = quietly) -> Explanation:
     placement = plan.placement
     step = peak_step(placement)
     is_open = not plan.is_precompiled and placement.sram.size

@@ -114,11 +114,13 @@ def _remedy(plan: Plan, area: str, figures: _Figures) -> str:
     others = total - use.total + use.used - (use.estimate or use.used)
     least = min(end.total[area] for end in plan.ends) + others
     if area != Area.SRAM.value:
-        why = "No plan found that takes less"
         if plan.options.budget(Area.SRAM.value) is not None and least <= budget:
-            why = "No plan found that meets every budget: less SRAM takes more flash"
-            return f"{why}. Raise either."
-        return f"{why}. Raise the budget to {total:,} B, or shrink the model."
+            return (
+                "No plan found that meets every budget: less SRAM takes more flash. Raise either."
+            )
+        return (
+            f"No plan found that takes less. Raise the budget to {total:,} B, or shrink the model."
+        )
     if FILE in figures.besides:
         return (
             f"No plan found that takes less in all. Raise the budget to {total:,} B, shrink the "

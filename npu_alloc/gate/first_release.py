@@ -15,7 +15,7 @@ from tflite_frontend.trailer import appended_archive
 
 from ..compiling import with_file_size
 from ..options import Options
-from ..pipeline import plan_on_terms
+from ..pipeline import plan_on_terms, quietly
 from ..records.plan import Plan
 from ..report.arena import KERNEL_NAMES
 from ..target.memory import Area
@@ -116,12 +116,8 @@ def _again(plan: Plan, options: Options) -> Plan:
     if company:
         from ..sharing import plan_together  # One model should not pay for this import.
 
-        other = plan_together(company.models, target, options, _silent).plans[company.place]
+        other = plan_together(company.models, target, options, quietly).plans[company.place]
     else:
-        other = plan_on_terms(plan.model_path, plan.model, plan.terms, target, options, _silent)
+        other = plan_on_terms(plan.model_path, plan.model, plan.terms, target, options, quietly)
     is_sized = plan.most_file_bytes or plan.memory[target.const_area.value].exact
     return with_file_size(other) if is_sized else other
-
-
-def _silent(stage: str) -> None:
-    """The stages of a plan that is only compared are not announced."""

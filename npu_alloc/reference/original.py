@@ -58,16 +58,11 @@ def run_original(
         except Misread as error:
             failures.append(f"{interpreter.name} {error}")
         else:
-            bounds = {
-                (number, at): steps
-                for number, at in on_npu
-                for graph in [model.subgraphs[number]]
-                if (
-                    steps := bound(
-                        graph.operators[at], graph, interpreter, (number, at) in floating
-                    )
-                )
-            }
+            bounds = {}
+            for number, at in on_npu:
+                graph, is_floating = model.subgraphs[number], (number, at) in floating
+                if steps := bound(graph.operators[at], graph, interpreter, is_floating):
+                    bounds[number, at] = steps
             return Expected(interpreter, inputs, tensors, bounds)
     missing = [item.name for item in INTERPRETERS if not item.is_installed]
     advice = f"Install {missing[0]}, or export" if missing else "Export"

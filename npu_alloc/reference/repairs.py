@@ -15,9 +15,8 @@ from ..sandbox import CallFailed
 from .interpreters import LITERT
 from .original import random_inputs
 
-_FLOAT_TOLERANCE = (
-    1e-5  # Of the largest value. The two forms may add their products in another order.
-)
+_FLOAT_TOLERANCE = 1e-5
+"""Of the largest value. The two forms may add their products in another order."""
 
 
 def check_repairs(model: Model, runs: int, seed: int) -> None:

@@ -22,7 +22,15 @@ from ..errors import DoesNotFitError, InputError, NpuAllocError
 from ..gate.names import short_names
 from ..liveness.demands import reserved_bytes
 from ..options import SIZE, Options
-from ..pipeline import ModelSource, Progress, blaming, load_model, plan_on_terms, target_for
+from ..pipeline import (
+    ModelSource,
+    Progress,
+    blaming,
+    load_model,
+    plan_on_terms,
+    quietly,
+    target_for,
+)
 from ..precompiled.contents import read_contents
 from ..precompiled.inspection import COMPILED_ALREADY
 from ..preparing import prepare
@@ -50,7 +58,7 @@ def plan_shared(
 
     Constraints call a model by its path or, if `models` is a mapping, by its key.
     """
-    tell = progress or (lambda stage: None)
+    tell = progress or quietly
     tell("reading the models")
     if isinstance(models, Mapping):
         named = [(name, load_model(source)[1]) for name, source in models.items()]

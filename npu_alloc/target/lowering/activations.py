@@ -13,13 +13,13 @@ from tflite_frontend.operations import Engine, Operation
 
 from . import tables
 from .arithmetic import (
-    OVERFLOWS,
     Affine,
     Arithmetic,
     Rescale,
     activation_clamp,
     limits_of,
     require,
+    require_headroom,
     round_away,
 )
 from .context import Context, require_alike, require_shape
@@ -125,7 +125,7 @@ def lower_leaky_relu(context: Context) -> None:
     alpha = context.option("alpha")
     require(math.isfinite(alpha), "its alpha must be a number")
     ratio = source.affine.scale / result.affine.scale
-    require(source.largest * ratio * max(abs(alpha), 1) < 1 << 30, OVERFLOWS)
+    require_headroom(source.largest * ratio * max(abs(alpha), 1))
     sign = -1 if alpha < 0 else 1  # The reference kernels round first, which matters for ties.
 
     def function(value: int) -> int:
@@ -148,7 +148,7 @@ def lower_prelu(context: Context) -> None:
     source, slopes, result = context.input(0), context.input(1), context.output()
     require_shape(result, source.shape)
     factor = source.affine.scale * slopes.affine.scale / result.affine.scale
-    require(source.largest * slopes.largest * factor < 1 << 30, OVERFLOWS)
+    require_headroom(source.largest * slopes.largest * factor)
     if slopes.dtype is DataType.INT16:
         context.faults.append(Fault.WIDE_SLOPES)
     if (source.dtype, slopes.dtype) == (DataType.INT16, DataType.INT8):

@@ -38,6 +38,12 @@ def require(condition: object, reason: str) -> None:
         raise Unsupported(reason)
 
 
+def require_headroom(largest: float) -> None:
+    """For the largest scaled value. The reference kernels shift values left in 32 bits before they
+    multiply, by up to twice the factor."""
+    require(largest < 1 << 30, OVERFLOWS)
+
+
 def round_away(value: float) -> int:
     """Halves go away from zero, as in the reference kernels."""
     return int(math.copysign(math.floor(abs(value) + 0.5), value))
@@ -75,9 +81,8 @@ class Rescale:
 
     @classmethod
     def for_values(cls, factor: float, largest: int) -> Rescale:
-        """Like `of`, for values up to `largest`. The reference kernels shift those left in 32 bits
-        before they multiply, by up to twice the factor."""
-        require(largest * factor < 1 << 30, OVERFLOWS)
+        """Like `of`, for values up to `largest`."""
+        require_headroom(largest * factor)
         return cls.of(factor)
 
     @classmethod
@@ -130,7 +135,8 @@ def activation_clamp(activation: str, output: Affine, dtype: DataType) -> tuple[
     least, most = limits_of(dtype)
 
     def level(real: float) -> int:
-        require(math.isinf(real) or abs(real) / output.scale < 1 << 30, OVERFLOWS)
+        if math.isfinite(real):
+            require_headroom(abs(real) / output.scale)
         steps = np.float32(np.clip(real / output.scale, -(1 << 20), 1 << 20))
         return min(max(output.zero_point + round_away(float(steps)), least), most)
 

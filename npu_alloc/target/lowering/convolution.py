@@ -21,12 +21,12 @@ from .arithmetic import (
     MAX_STRIDE,
     MAX_WEIGHT,
     MAX_WEIGHT_SUM,
-    OVERFLOWS,
     Rescale,
     Rounding,
     Unsupported,
     limits_of,
     require,
+    require_headroom,
 )
 from .context import Context
 from .errata import Fault
@@ -212,7 +212,7 @@ def _check_sums(
     """
     sums = np.abs(weights).reshape(len(weights), -1).sum(1, np.int64) * source.largest
     reach = sums + np.abs(biases)
-    require((reach * factors).max() < 1 << 30, OVERFLOWS)
+    require_headroom((reach * factors).max())
     if is_wide or reach.max() < 1 << 31:
         return
     tensor = context.input_tensor(1)
