@@ -54,20 +54,20 @@ _MODULES = {
     **dict.fromkeys(
         ("Buffer", "Interval", "Overlap", "Problem", "Tie", "Window"), "allocators.problem"
     ),
-    "compile_model": "compiling",
+    "compile_model": "pipeline.compiling",
     **dict.fromkeys(
         ("Constraints", "Feed", "Memory", "Rule", "TensorInfo"), "constraints.statements"
     ),
     "read_constraints": "constraints.toml_file",
     **dict.fromkeys(
-        ("DoesNotFitError", "InputError", "NpuAllocError", "VerificationError"), "errors"
+        ("DoesNotFitError", "InputError", "NpuAllocError", "VerificationError"), "support.errors"
     ),
     "Excess": "records.findings",
     "check_baseline": "gate.growth",
     "update_baseline": "gate.growth",
     "check_budgets": "gate.budgets",
-    "Options": "options",
-    "plan": "pipeline",
+    "Options": "constraints.options",
+    "plan": "pipeline.planning",
     "read_problem": "problems.reading",
     "Solution": "problems.solution",
     "allocate": "problems.solving",
@@ -78,26 +78,26 @@ _MODULES = {
     "json_report": "report.as_json",
     "json_schema": "report.as_json",
     "SharedPlan": "records.shared",
-    "plan_shared": "sharing",
-    "assert_fits": "testing",
+    "plan_shared": "pipeline.shared_arena.planning",
+    "assert_fits": "gate.assertions",
     "load_target": "target.description",
     "Verification": "records.plan",
-    "verify_model": "execution.verifying",
-    "verify_shared": "execution.verifying",
-    "__version__": "version",
+    "verify_model": "verify.execution.verifying",
+    "verify_shared": "verify.execution.verifying",
+    "__version__": "support.version",
 }
 
 if TYPE_CHECKING:
     from .allocators.problem import Buffer, Interval, Overlap, Problem, Tie, Window
-    from .compiling import compile_model
+    from .constraints.options import Options
     from .constraints.statements import Constraints, Feed, Memory, Rule, TensorInfo
     from .constraints.toml_file import read_constraints
-    from .errors import DoesNotFitError, InputError, NpuAllocError, VerificationError
-    from .execution.verifying import verify_model, verify_shared
+    from .gate.assertions import assert_fits
     from .gate.budgets import check_budgets
     from .gate.growth import check_baseline, update_baseline
-    from .options import Options
-    from .pipeline import plan
+    from .pipeline.compiling import compile_model
+    from .pipeline.planning import plan
+    from .pipeline.shared_arena.planning import plan_shared
     from .problems.reading import read_problem
     from .problems.solution import Solution
     from .problems.solving import allocate
@@ -107,10 +107,10 @@ if TYPE_CHECKING:
     from .records.shared import SharedPlan
     from .report import format_report
     from .report.as_json import json_report, json_schema
-    from .sharing import plan_shared
+    from .support.errors import DoesNotFitError, InputError, NpuAllocError, VerificationError
+    from .support.version import VERSION as __version__
     from .target.description import load_target
-    from .testing import assert_fits
-    from .version import VERSION as __version__
+    from .verify.execution.verifying import verify_model, verify_shared
 else:
 
     def __getattr__(name: str) -> object:

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, Phase, settings
 
 from npu_alloc import compile_model, verify_model
 from npu_alloc.cli import main
-from npu_alloc.reference import original
-from npu_alloc.reference.interpreters import LITERT, TFLITE_MICRO
+from npu_alloc.verify.reference import original
+from npu_alloc.verify.reference.interpreters import LITERT, TFLITE_MICRO
 from tests.support.schema import faults
 from tflite_frontend import write_model
 

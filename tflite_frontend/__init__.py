@@ -1,8 +1,8 @@
 """Reads, simplifies and writes TFLite models. Knows no memory and no accelerator."""
 
-from .errors import ModelError
-from .graph import Model
-from .reader import read_model
-from .writer import write_model
+from .model.errors import ModelError
+from .model.graph import Model
+from .model.reader import read_model
+from .model.writer import write_model
 
 __all__ = ["Model", "ModelError", "read_model", "write_model"]

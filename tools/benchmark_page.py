@@ -15,8 +15,8 @@ from browser import MISSING, chromium, find_chromium
 
 from npu_alloc.cli import main as npu_alloc
 from tflite_frontend import Model, write_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 
 _REPEATS = 15
 # From the event until the frame that shows its result has been drawn.

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from tflite_frontend import Model, write_model
-from tflite_frontend.builder import GraphBuilder, quantized
+from tflite_frontend.model.builder import GraphBuilder, quantized
 
 # Expansion, output channels, repeats, and the stride of the first repeat.
 _STAGES = ((1, 8, 1, 1), (6, 8, 2, 2), (6, 16, 3, 2), (6, 24, 4, 2), (6, 32, 3, 1), (6, 56, 3, 2))

@@ -2,7 +2,7 @@
 
 python3 tools/run.py example [npu-alloc flags]   build an example model and compile it
 python3 tools/run.py test [pytest arguments]     run the tests
-python3 tools/run.py lint                        run ruff and mypy
+python3 tools/run.py lint                        run ruff, import-linter and mypy
 python3 tools/run.py fuzz [flags]                feed mutated files to the command, for a minute
 python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
 python3 tools/run.py allocators PROBLEMS MODELS  compare the allocators with their peers
@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 EXAMPLE, COMPILED = "build/example.tflite", "build/example_npu.tflite"
 # pip compiles the bytecode of Vela and the rest, but not that of an editable install such as ours.
 COMPILE = "-m compileall -q npu_alloc tflite_frontend"
+LINT_IMPORTS = "-c 'from importlinter.cli import lint_imports_command as run; run()' --no-cache"
 
 # Job -> the extra that it needs, and its Python commands. The last gets the user's arguments.
 JOBS = {
@@ -39,7 +41,7 @@ JOBS = {
         ],
     ),
     "test": ("[test,verify,exact]", [COMPILE, "-m pytest --numprocesses=auto --dist=worksteal"]),
-    "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", "-m mypy"]),
+    "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", LINT_IMPORTS, "-m mypy"]),
     "fuzz": ("[verify]", [COMPILE, "-m tools.fuzz"]),
     "benchmark": ("[verify]", [COMPILE, "tools/benchmark.py"]),
     "allocators": ("[ethos-u,exact,peers]", ["-m tools.allocators"]),
@@ -74,7 +76,7 @@ def main(arguments: list[str]) -> int:
         install(extra)
         for command in commands:
             own = arguments[1:] if command is commands[-1] else []
-            subprocess.run([PYTHON, *command.split(), *own], cwd=ROOT, check=True)
+            subprocess.run([PYTHON, *shlex.split(command), *own], cwd=ROOT, check=True)
     except subprocess.CalledProcessError as error:
         return error.returncode
     return 0

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
 
-from npu_alloc.allocators.chance import Chance
+from npu_alloc.allocators.search.rng import Rng
 from tflite_frontend import Model, write_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 
 _IMAGE = (1, 16, 16, 8)
 _WIDTHS = (8, 16, 12, 24, 4)
@@ -95,7 +95,7 @@ def thicket(operators: int) -> Model:
 
 
 def _grown(operators: int, breadth: int) -> Model:
-    graph, pick = GraphBuilder(), Chance().pick
+    graph, pick = GraphBuilder(), Rng().pick
     x = graph.input(_IMAGE)
     ends = [graph.conv(x, pick(range(4, 40)), 1) for _ in range(breadth)]
     while len(graph.operators) < operators:
@@ -155,11 +155,14 @@ def _chain(
     return build
 
 
-def _summed(graph: GraphBuilder, terms: Sequence[int]) -> int:
-    while len(terms) > 1:
-        sums = [graph.binary("ADD", *pair) for pair in zip(terms[::2], terms[1::2], strict=False)]
-        terms = [*sums, *terms[2 * len(sums) :]]
-    return terms[0]
+def _summed(graph: GraphBuilder, constraints: Sequence[int]) -> int:
+    while len(constraints) > 1:
+        sums = [
+            graph.binary("ADD", *pair)
+            for pair in zip(constraints[::2], constraints[1::2], strict=False)
+        ]
+        constraints = [*sums, *constraints[2 * len(sums) :]]
+    return constraints[0]
 
 
 _GRAPHS = deep, wide, fan, stack, tree, comb, tangle, thicket, outputs, skips, calls

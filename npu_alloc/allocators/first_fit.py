@@ -39,8 +39,8 @@ def first_fit(grouping: Grouping, must_scale: bool = False) -> Fit:
         pairs = len(pieces) * (len(pieces) - 1) // 2 - apart
         most = _MOST_PAIRS_A_PIECE * len(pieces)
         if pairs > (most if must_scale else min(most, _MOST_PAIRS)):
-            from .array_fit import ArrayFit  # Few models come to this.
-            from .tree_fit import TreeFit
+            from .large.array_fit import ArrayFit  # Few models come to this.
+            from .large.tree_fit import TreeFit
 
             is_huge = must_scale and len(pieces) > MOST_PIECES_IN_ARRAYS
             has_twins = any(buffer.content is not None for buffer in grouping.problem.buffers)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..sizes import round_up
+from ..support.sizes import round_up
 
 
 def lowest_free(forbidden: Iterable[tuple[int, int]], alignment: int, start: int = 0) -> int:

@@ -9,9 +9,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from ..errors import InputError, nearest
-from ..options import Options
-from ..sizes import parse_size
+from ..constraints.options import Options
+from ..support.errors import InputError, nearest
+from ..support.sizes import parse_size
 from ..target.accelerators import CPU
 from . import vela_flags
 from .flags import COMPARE, LOOK_UPS, Parser, make_parser

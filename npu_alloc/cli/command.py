@@ -7,18 +7,19 @@ import io
 import sys
 from collections.abc import Sequence
 
-from ..allocators.watch import keeping_the_best
-from ..errors import DoesNotFitError, InputError, VerificationError
-from ..files import write_files
-from ..pipeline import blaming, load_model, plan_model
-from ..precompiled.contents import NOTHING, read_contents
+from ..allocators.deadline import interrupt_keeps_best
+from ..pipeline.planning import load_model, plan_model
+from ..precompiled.contents import NO_CONTENTS, read_contents
 from ..report.comparison import comparison_table
 from ..report.tradeoff import slowdown_note
+from ..support.errors import DoesNotFitError, InputError, VerificationError
+from ..support.files import write_files
+from ..support.model_names import about_model
 from ..target.accelerators import NAMES
 from ..target.description import Target
 from . import vela_flags
 from .arguments import LISTINGS, first_given, options_of, parse_arguments
-from .console import aside, progress, say, show, takes_colour
+from .console import aside, progress_printer, say, show, takes_colour
 from .flags import COMPARE, LOOK_UPS
 from .jobs import Result, read_jobs, run_each, run_together, target_of
 from .outputs import PRINTABLE_REPORTS, STANDARD_OUTPUT, check_paths
@@ -48,7 +49,7 @@ def run(argv: Sequence[str] | None) -> int:
 
             look_up(args)
             return DONE
-        with keeping_the_best():
+        with interrupt_keeps_best():
             if args.is_problem:
                 from .solving import solve_file  # Planning should not pay for this import.
 
@@ -74,18 +75,18 @@ def _plan(args: argparse.Namespace) -> int:
             f"{flag} is for one model, and {len(args.models)} are given. Run the command for "
             f"each{', or use --output-dir' * (flag == '--output')}."
         )
-    options, tell, gate = options_of(args), progress(args), None
-    tell("reading the model")
+    options, progress, gate = options_of(args), progress_printer(args), None
+    progress("reading the model")
     jobs = read_jobs(args)
     _note_what_is_idle(args, jobs[0].target)
-    if args.constraints is not None and not options.stated:
+    if args.constraints is not None and not options.stated_constraints:
         say("warning", f"{args.constraints} has no memory, rule or feed, so it changes nothing.")
     check_paths(args, [(output.flag, output.path) for job in jobs for output in job.outputs])
     if args.baseline is not None:
         from .gating import Gate  # Planning alone should not pay for this import.
 
         gate = Gate(args)
-    run = (run_together if args.shared_arena else run_each)(jobs, args, options, gate, tell)
+    run = (run_together if args.shared_arena else run_each)(jobs, args, options, gate, progress)
     results = run.results
     has_failed = any(result.verdict.excesses for result in results)
 
@@ -146,15 +147,15 @@ def _compare(args: argparse.Namespace) -> int:
 
 
 def _on_every_accelerator(args: argparse.Namespace, path: str) -> str:
-    options, tell = options_of(args), progress(args)
+    options, progress = options_of(args), progress_printer(args)
     _, model = load_model(path)
     plans, refused = [], {}
-    with blaming(path):
-        own = (read_contents(model) or NOTHING).accelerator
+    with about_model(path):
+        own = (read_contents(model) or NO_CONTENTS).accelerator
     for accelerator in [own] if own else NAMES:
         try:
             target = target_of(args, path, model, accelerator)
-            plans.append(plan_model(path, model, target, options, tell))
+            plans.append(plan_model(path, model, target, options, progress))
         except (InputError, DoesNotFitError) as error:
             refused[accelerator] = error
     if not any(plan.target.has_npu for plan in plans) and refused:

@@ -9,9 +9,9 @@ import sys
 import time
 from typing import TextIO
 
-from ..errors import InputError
-from ..pipeline import Progress
-from ..report.text import shortened
+from ..support.errors import InputError
+from ..support.progress import Progress
+from ..support.text import shortened
 from .process import silence
 
 _QUIET_SECONDS = 2
@@ -49,17 +49,17 @@ def takes_colour(stream: TextIO | None) -> bool:
     return is_wanted and stream is not None and stream.isatty()
 
 
-def progress(args: argparse.Namespace) -> Progress:
+def progress_printer(args: argparse.Namespace) -> Progress:
     """A run that verifies can be long, so it says now and then where it is, even unasked.
     So does any run that someone is watching."""
     start = last = time.perf_counter()
     is_long = args.verify or (sys.stderr is not None and sys.stderr.isatty())
 
-    def tell(stage: str) -> None:
+    def progress(stage: str) -> None:
         nonlocal last
         now = time.perf_counter()
         if args.verbose_progress or (is_long and now - last >= _QUIET_SECONDS):
             last = now
             say(f"{now - start:6.2f} s", stage)
 
-    return tell
+    return progress

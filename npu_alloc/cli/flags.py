@@ -6,11 +6,11 @@ import argparse
 from collections.abc import Callable
 from typing import NoReturn
 
-from ..errors import InputError
-from ..options import BUFFERING, CASCADING, IFM_REUSE, LEVELS, Options
+from ..constraints.options import BUFFERING, CASCADING, IFM_REUSE, LEVELS, Options
+from ..support.errors import InputError
+from ..support.version import VERSION
 from ..target.accelerators import DEFAULT_ACCELERATOR, NAMES
 from ..target.blocks import MAX_BLOCK_DEPENDENCY
-from ..version import VERSION
 from . import vela_flags
 
 COMPARE = object()

@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING
 
 from tflite_frontend import Model
 
-from ..errors import InputError
+from ..constraints.options import Options
 from ..gate.budgets import budget_warnings, check_budgets, over_together
-from ..gate.names import short_names
-from ..options import Options
-from ..pipeline import Progress, load_model, plan_model, target_for
+from ..pipeline.planning import load_model, plan_model, target_for
 from ..precompiled.contents import read_contents
 from ..records.findings import Comparison, Verdict
 from ..records.plan import CompiledModel, Outcome, Plan, Verification
+from ..support.errors import InputError
+from ..support.model_names import short_names
+from ..support.progress import Progress
 from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from ..target.description import Target
 from .outputs import Output, model_outputs
@@ -74,20 +75,20 @@ def run_each(
     args: argparse.Namespace,
     options: Options,
     gate: Gate | None,
-    tell: Progress,
+    progress: Progress,
 ) -> Run:
     results = []
     for job in jobs:
         if args.html is not None and not read_contents(job.model):
             options = replace(options, sweep=True)
-        planner = partial(plan_model, job.path, job.model, job.target, options, tell)
+        planner = partial(plan_model, job.path, job.model, job.target, options, progress)
         compiled = verification = None
         if job.outputs or args.verify:
             from .building import build
 
-            compiled, verification = build(args, job.target, planner, tell)
-        plan = compiled.plan if compiled else _measured(planner(), args, tell)
-        verdict = _judged(job, plan, verification, args, gate, tell)
+            compiled, verification = build(args, job.target, planner, progress)
+        plan = compiled.plan if compiled else _measured(planner(), args, progress)
+        verdict = _judged(job, plan, verification, args, gate, progress)
         results.append(Result(job, verdict, compiled, verification, plan.front))
     return Run(results)
 
@@ -97,22 +98,22 @@ def run_together(
     args: argparse.Namespace,
     options: Options,
     gate: Gate | None,
-    tell: Progress,
+    progress: Progress,
 ) -> Run:
-    from ..sharing import plan_together
+    from ..pipeline.shared_arena.planning import plan_together
 
     target, models = jobs[0].target, [(job.path, job.model) for job in jobs]
-    planner = partial(plan_together, models, target, options, tell)
+    planner = partial(plan_together, models, target, options, progress)
     if jobs[0].outputs or args.verify:
         from .building import build_together
 
-        shared, built = build_together(args, target, planner, tell)
+        shared, built = build_together(args, target, planner, progress)
     else:
         shared, built = planner(), [(None, None)] * len(jobs)
         shared = replace(shared, plans=tuple(_as_flagged(plan, args) for plan in shared.plans))
     results = []
     for job, plan, (compiled, verification) in zip(jobs, shared.plans, built, strict=True):
-        verdict = _judged(job, plan, verification, args, gate, tell, shared)
+        verdict = _judged(job, plan, verification, args, gate, progress, shared)
         results.append(Result(job, verdict, compiled, verification, plan.front))
     return Run(results, shared)
 
@@ -122,19 +123,19 @@ def _as_flagged(plan: Plan, args: argparse.Namespace) -> Plan:
     is_built = plan.memory[plan.target.const_area.value].estimate is not None
     if not is_built or args.max_block_dependency == MAX_BLOCK_DEPENDENCY:
         return plan
-    from ..compiling import with_file_size
+    from ..pipeline.compiling import with_file_size
 
     return with_file_size(plan, args.max_block_dependency)
 
 
-def _measured(plan: Plan, args: argparse.Namespace, tell: Progress) -> Plan:
+def _measured(plan: Plan, args: argparse.Namespace, progress: Progress) -> Plan:
     """With no NPU the file is quick to build, and gives its size and the arena that it takes."""
     if plan.target.has_npu:
         return _as_flagged(plan, args)
-    from ..compiling import compile_model
+    from ..pipeline.compiling import compile_model
 
     try:
-        return compile_model(plan, progress=tell).plan
+        return compile_model(plan, progress=progress).plan
     except InputError:  # No file can carry it, and none is asked for.
         return plan
 
@@ -145,7 +146,7 @@ def _judged(
     verification: Verification | None,
     args: argparse.Namespace,
     gate: Gate | None,
-    tell: Progress,
+    progress: Progress,
     shared: SharedPlan | None = None,
 ) -> Verdict:
     """A budget that a shared arena misses counts against the model that takes most of it."""
@@ -163,7 +164,7 @@ def _judged(
     if args.explain or args.html or any(e.is_in_sram for e in verdict.excesses):
         from ..explain import explanation_of
 
-        verdict = replace(verdict, explanation=explanation_of(plan, tell))
+        verdict = replace(verdict, explanation=explanation_of(plan, progress))
     return verdict
 
 

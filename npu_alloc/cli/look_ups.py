@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 import json
 
-from ..files import write_files
 from ..report.as_json import json_schema
 from ..report.supported_ops import supported_ops
-from ..report.text import printable
+from ..support.files import write_files
+from ..support.text import printable
 from ..target.builtin_config import BUILTIN_PATH
 from ..target.ini import Configuration
 from .console import show

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ..errors import InputError
-from ..files import check_writable
 from ..records.plan import CompiledModel
 from ..report.c_array import array_name, c_array
 from ..report.vela_csv import per_layer_csv, summary_csv
+from ..support.errors import InputError
+from ..support.files import check_writable
 from ..target.description import Target
 
 STANDARD_OUTPUT = "-"

@@ -15,8 +15,8 @@ from ..records.plan import Plan
 from ..report import format_report
 from ..report.c_array import identifier
 from ..report.compiled import compiled_json, compiled_summary
-from ..report.text import printable
 from ..report.verdicts import verdict_table
+from ..support.text import printable
 from .arguments import LISTINGS
 from .jobs import Result, Run
 from .outputs import check_paths
@@ -103,7 +103,7 @@ def firmware_files(args: argparse.Namespace, run: Run) -> dict[str, bytes]:
         for output in result.job.outputs
     }
     if args.header is not None:
-        from ..deployment import deployment_of
+        from ..pipeline.deployment import deployment_of
         from ..report.c_header import c_header, shared_header
 
         plans, prefix = [r.verdict.plan for r in run.results], identifier(args.header).upper()

@@ -7,34 +7,34 @@ import json
 import os
 from dataclasses import replace
 
-from ..files import write_files
-from ..options import Options
+from ..constraints.options import Options
 from ..problems.reading import read_sheet, with_solution
 from ..problems.solution import GIVEN
 from ..problems.solving import solve
 from ..problems.writing import csv_text
 from ..report.solution import shortfall, solution_json, solution_text
-from ..report.text import printable
-from ..sizes import parse_size
-from .console import aside, progress, say, show
+from ..support.files import write_files
+from ..support.sizes import parse_size
+from ..support.text import printable
+from .console import aside, progress_printer, say, show
 from .outputs import STANDARD_OUTPUT, check_paths
 
 
 def solve_file(args: argparse.Namespace) -> bool:
     """Whether it fits."""
-    path, tell = args.models[0], progress(args)
+    path, progress = args.models[0], progress_printer(args)
     capacity = None if args.capacity is None else parse_size(args.capacity)
     check_paths(args, [] if args.output is None else [("-o", args.output)])
-    tell("reading the problem")
+    progress("reading the problem")
     sheet = read_sheet(path)
     for warning in sheet.warnings:
         say("warning", warning)
     if args.check is not None:
         sheet = with_solution(sheet, args.check)
-    tell("placing and verifying")
+    progress("placing and verifying")
     limits = args.time_limit, args.hillclimb_max_iterations, args.exact_max_work
     solution = solve(
-        replace(sheet.problem, capacity=capacity), args.tensor_allocator, *limits, tell
+        replace(sheet.problem, capacity=capacity), args.tensor_allocator, *limits, progress
     )
 
     if solution.allocator == GIVEN and args.tensor_allocator != Options.tensor_allocator:

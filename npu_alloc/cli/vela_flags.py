@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Collection, Sequence
 
-from ..errors import InputError
+from ..support.errors import InputError
 
 _LISTINGS = (
     *("graph", "quantization", "packing", "tensor-purpose", "tensor-format", "operators"),

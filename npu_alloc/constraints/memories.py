@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..errors import InputError
+from ..support.errors import InputError
 from ..target.description import Target
 from ..target.memory import (
     ARENA,

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from tflite_frontend.graph import Model
+from tflite_frontend.model.graph import Model
 
-from ..errors import InputError, choose, located
-from ..options import Options
+from ..support.errors import InputError, match_choice, with_location
 from ..target.description import Target
 from .memories import banks_of
+from .options import Options
+from .resolved import ResolvedConstraints
 from .selection import Catalogue, blankets_of, check_matches, with_proper_names
 from .statements import INPUT, Constraints, Rule
-from .terms import Terms
 
 _PRESERVE_INPUTS = Rule(role=INPUT, preserve=True, origin="--preserve-inputs")
 
 
-def terms_alone(path: str, model: Model, target: Target, options: Options) -> Terms:
+def resolve(path: str, model: Model, target: Target, options: Options) -> ResolvedConstraints:
     """A rule for another model is left out, so that one file can describe a whole board."""
-    constraints, catalogue = options.stated, Catalogue(path, model)
+    constraints, catalogue = options.stated_constraints, Catalogue(path, model)
     rules = [r for r in constraints.rules if r.model is None or catalogue.is_called(r.model)]
     notes = [
         f"{rule.origin} is left out, as it is for {rule.model}."
@@ -31,22 +31,24 @@ def terms_alone(path: str, model: Model, target: Target, options: Options) -> Te
     ]
     for rule in rules:
         check_matches(rule, [catalogue])
-    return _terms(catalogue, rules, target, options, notes)
+    return _constraints(catalogue, rules, target, options, notes)
 
 
-def terms_together(
+def resolve_together(
     catalogues: Sequence[Catalogue], target: Target, options: Options
-) -> list[Terms]:
+) -> list[ResolvedConstraints]:
     """A rule that names no model is for each in which it matches."""
     rules: list[list[Rule]] = [[] for _ in catalogues]
-    for rule in options.stated.rules:
+    for rule in options.stated_constraints.rules:
         numbers: Iterable[int] = range(len(catalogues))
         if rule.model is not None:
             numbers = [model_called(rule.model, catalogues, rule.origin)]
         check_matches(rule, [catalogues[number] for number in numbers])
         for number in numbers:
             rules[number].append(rule)
-    return [_terms(*pair, target, options, ()) for pair in zip(catalogues, rules, strict=True)]
+    return [
+        _constraints(*pair, target, options, ()) for pair in zip(catalogues, rules, strict=True)
+    ]
 
 
 def model_called(name: str, catalogues: Sequence[Catalogue], origin: str) -> int:
@@ -54,28 +56,32 @@ def model_called(name: str, catalogues: Sequence[Catalogue], origin: str) -> int
     if len(found) > 1:
         raise InputError(f"{origin}: {len(found)} models are called {name}. Add its folder.")
     names = [catalogue.name for catalogue in catalogues]
-    with located(origin):
-        return found[0] if found else names.index(choose(name, names, "model"))
+    with with_location(origin):
+        return found[0] if found else names.index(match_choice(name, names, "model"))
 
 
-def _terms(
+def _constraints(
     catalogue: Catalogue,
     rules: Sequence[Rule],
     target: Target,
     options: Options,
     notes: Sequence[str],
-) -> Terms:
-    banks = banks_of(options.stated.memories, target)
+) -> ResolvedConstraints:
+    banks = banks_of(options.stated_constraints.memories, target)
     rules = [
         *rules,
-        *_made(options.stated, catalogue),
+        *_made(options.stated_constraints, catalogue),
         *[_PRESERVE_INPUTS] * options.preserve_inputs,
     ]
-    claims = [claim for rule in rules for claim in catalogue.claims(with_proper_names(rule, banks))]
-    return Terms(
+    tensor_rules = [
+        tensor_rule
+        for rule in rules
+        for tensor_rule in catalogue.tensor_rules(with_proper_names(rule, banks))
+    ]
+    return ResolvedConstraints(
         banks=banks,
-        claims=tuple(claims),
-        blankets=blankets_of(claims, catalogue.candidates),
+        tensor_rules=tuple(tensor_rules),
+        rules_for_temporaries=blankets_of(tensor_rules, catalogue.candidates),
         first_temporary=len(catalogue.model.tensors_by_id()),
         notes=tuple(notes),
     )

@@ -9,20 +9,19 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from tflite_frontend.graph import Model
-from tflite_frontend.passes import operator_name
-from tflite_frontend.simplify import find_state
+from tflite_frontend.ir.simplify import find_state
+from tflite_frontend.model.graph import Model, operator_name
 
-from ..errors import InputError, choose, located
+from ..support.errors import InputError, match_choice, with_location
 from ..target.memory import ARENA, CACHE, Bank
+from .resolved import TensorRule
 from .statements import INPUT, OUTPUT, SELECTORS, STATE, Rule, TensorInfo, listed
-from .terms import Claim
 
 _SUGGESTIONS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class WorkingTensor:
     """A tensor that takes working memory."""
 
     id: int
@@ -37,7 +36,7 @@ class Catalogue:
         self.path, self.model = path, model
         self.name = os.path.basename(path)
         self.candidates = {found.id: found for found in self._candidates()}
-        self._named: dict[str, list[Candidate]] = defaultdict(list)
+        self._named: dict[str, list[WorkingTensor]] = defaultdict(list)
         for candidate in self.candidates.values():
             self._named[candidate.info.name].append(candidate)
 
@@ -46,8 +45,8 @@ class Catalogue:
         path, name = (f"/{text}".replace("\\", "/").lower() for text in (self.path, name))
         return path.endswith(name) or os.path.splitext(path)[0].endswith(name)
 
-    def matching(self, rule: Rule) -> list[Candidate]:
-        found: Iterable[Candidate] = self.candidates.values()
+    def matching(self, rule: Rule) -> list[WorkingTensor]:
+        found: Iterable[WorkingTensor] = self.candidates.values()
         if rule.name is not None:
             found = (c for name in listed(rule.name) for c in self._named.get(name, ()))
         for key in SELECTORS:
@@ -55,12 +54,12 @@ class Catalogue:
                 found = [c for c in found if any(_matches(key, word, c.info) for word in wanted)]
         return list(found)
 
-    def claims(self, rule: Rule) -> Iterator[Claim]:
+    def tensor_rules(self, rule: Rule) -> Iterator[TensorRule]:
         found = self.matching(rule)
         source = self._source(rule) if found else None
         for candidate in found:
             _check_applies(rule, candidate)
-            yield Claim(candidate.id, rule, source)
+            yield TensorRule(candidate.id, rule, source)
 
     def _source(self, rule: Rule) -> int | None:
         if rule.relative_to is None:
@@ -75,7 +74,7 @@ class Catalogue:
             )
         return found[0].id
 
-    def _candidates(self) -> Iterator[Candidate]:
+    def _candidates(self) -> Iterator[WorkingTensor]:
         for number, graph in enumerate(self.model.subgraphs):
             makers = {index: at for at, op in enumerate(graph.operators) for index in op.outputs}
             first, roles = self.model.first_tensor_id(number), {STATE: set(find_state(graph))}
@@ -93,7 +92,7 @@ class Catalogue:
                         roles=tuple(role for role, members in roles.items() if index in members),
                         operator=None if at is None else operator_name(graph, number, at),
                     )
-                    yield Candidate(first + index, info, number, at)
+                    yield WorkingTensor(first + index, info, number, at)
 
 
 def with_proper_names(rule: Rule, banks: Sequence[Bank]) -> Rule:
@@ -102,9 +101,9 @@ def with_proper_names(rule: Rule, banks: Sequence[Bank]) -> Rule:
     for bank in (bank for bank in banks if not bank.is_further):
         if (role := ARENA if bank.is_arena else CACHE) != bank.name.lower():
             names[role] = bank.name
-    with located(rule.origin):
+    with with_location(rule.origin):
         memory, avoid = (
-            tuple(names[choose(name, names, "memory")] for name in listed(given))
+            tuple(names[match_choice(name, names, "memory")] for name in listed(given))
             for given in (rule.memory, rule.avoid)
         )
     return replace(rule, memory=memory[0] if memory else None, avoid=avoid or None)
@@ -126,12 +125,12 @@ def check_matches(rule: Rule, catalogues: Sequence[Catalogue]) -> None:
 
 
 def blankets_of(
-    claims: Iterable[Claim], candidates: Mapping[int, Candidate]
+    tensor_rules: Iterable[TensorRule], candidates: Mapping[int, WorkingTensor]
 ) -> dict[tuple[int, int], tuple[Rule, ...]]:
     """A rule for a class of tensors covers the temporaries of the operators that make them."""
     found: dict[tuple[int, int], tuple[Rule, ...]] = defaultdict(tuple)
-    for claim in claims:
-        rule, candidate = claim.rule, candidates[claim.tensor]
+    for tensor_rule in tensor_rules:
+        rule, candidate = tensor_rule.rule, candidates[tensor_rule.tensor]
         if candidate.position is not None and not (rule.fixes or rule.name or rule.role):
             found[candidate.subgraph, candidate.position] += (rule,)
     return dict(found)
@@ -147,7 +146,7 @@ def _matches(key: str, word: str, info: TensorInfo) -> bool:
     return word == info.name if key == "name" else word in info.roles
 
 
-def _check_applies(rule: Rule, candidate: Candidate) -> None:
+def _check_applies(rule: Rule, candidate: WorkingTensor) -> None:
     info = candidate.info
     if rule.external and {INPUT, OUTPUT}.isdisjoint(info.roles):
         fault = "is no input or output of the model, so it cannot be external"

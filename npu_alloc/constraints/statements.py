@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from ..errors import InputError
-from ..sizes import parse_size
+from ..support.errors import InputError
+from ..support.sizes import parse_size
 from ..target.memory import ARENA, CACHE, ENGINES, Area, MemoryType, check_alignment
 from . import values
 from .values import one_of, settle, several

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import MISSING, fields
 from typing import Any, TypeVar
 
-from ..errors import InputError, choose, located
-from ..files import PathLike, read_text
+from ..support.errors import InputError, match_choice, with_location
+from ..support.files import PathLike, read_text
 from .statements import Constraints, Feed, Memory, Rule
 
 if sys.version_info >= (3, 11):
@@ -120,8 +120,8 @@ def _keys(table: Mapping[str, Any], known: Iterable[str], origin: str) -> dict[s
     known = list(known)
     for key, value in table.items():
         if key != _LINE:
-            with located(origin):
-                proper = choose(key.replace("-", "_"), known, "key")
+            with with_location(origin):
+                proper = match_choice(key.replace("-", "_"), known, "key")
             if proper in found:
                 raise InputError(f"{origin}: {proper} is spelt in two ways. Keep to one.")
             found[proper] = value

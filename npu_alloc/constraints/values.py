@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import Any, TypeVar
 
-from ..errors import InputError, choose, located
-from ..sizes import parse_size
+from ..support.errors import InputError, match_choice, with_location
+from ..support.sizes import parse_size
 
 T = TypeVar("T")
 Reader = Callable[[Any], object]
@@ -28,7 +28,7 @@ def settle(statement: Any, readers: Mapping[str, Reader]) -> None:
         object.__setattr__(statement, "origin", origin)
     for key, read in readers.items():
         if (value := getattr(statement, key)) is not None:
-            with located(f"{statement.origin}: {key}"):
+            with with_location(f"{statement.origin}: {key}"):
                 object.__setattr__(statement, key, read(value))
 
 
@@ -65,7 +65,7 @@ def distance(value: object) -> int:
 
 
 def one_of(choices: Iterable[str], what: str) -> Callable[[object], str]:
-    return lambda value: choose(text(value), choices, what)
+    return lambda value: match_choice(text(value), choices, what)
 
 
 def several(read: Callable[[Any], T]) -> Callable[[object], tuple[T, ...]]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..pipeline import Progress, quietly
 from ..records.findings import Explanation, Height
 from ..records.plan import Plan
 from ..report.entries import peak_step
+from ..support.progress import Progress, no_progress
 from .advice import advise
 from .extent import Extent, next_peak
 from .holders import composition, holders
@@ -16,13 +16,13 @@ _COMPILED = (
 )
 
 
-def explanation_of(plan: Plan, tell: Progress = quietly) -> Explanation:
+def explanation_of(plan: Plan, progress: Progress = no_progress) -> Explanation:
     placement = plan.placement
     step = peak_step(placement)
     is_open = not plan.is_precompiled and placement.sram.size
     extent = Extent(plan, step) if is_open and plan.target.has_npu else None
     reasons = extent.reasons() if extent else stripe_reasons(plan, step) if is_open else ()
-    advice, notes = advise(plan, tell) if is_open else ([], [_COMPILED] * plan.is_precompiled)
+    advice, notes = advise(plan, progress) if is_open else ([], [_COMPILED] * plan.is_precompiled)
     return Explanation(
         step=step,
         peak=Height(placement.schedule.steps[step].name, placement.sram.live_bytes[step]),

@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 
-from ..errors import DoesNotFitError, InputError, VerificationError
-from ..pipeline import Progress, smallest_plan
+from ..pipeline.planning import smallest_plan
 from ..records.findings import Advice
 from ..records.plan import Plan
+from ..support.errors import DoesNotFitError, InputError, VerificationError
+from ..support.progress import Progress
 from ..target.description import Target
 from ..target.memory import Area
 from .ideas import Idea, Ideas
@@ -25,11 +26,11 @@ _SPILLS = (
 )
 
 
-def advise(plan: Plan, tell: Progress) -> tuple[list[Advice], list[str]]:
+def advise(plan: Plan, progress: Progress) -> tuple[list[Advice], list[str]]:
     """The advice, and notes on what was not tried."""
-    if plan.terms.room is not None:
+    if plan.constraints.shared_arena_bytes is not None:
         return [], ["For advice, plan the model by itself, without --shared-arena."]
-    adviser = _Adviser(plan, tell)
+    adviser = _Adviser(plan, progress)
     ideas, spills = Ideas(plan, adviser.smallest), _spills(plan)
     tried = chain(ideas.for_the_flags(), () if spills else ideas.for_the_model())
     found = _without_repeats([advice for idea in tried if (advice := adviser.weigh(idea))])
@@ -60,8 +61,8 @@ def _without_repeats(found: list[Advice]) -> list[Advice]:
 
 
 class _Adviser:
-    def __init__(self, plan: Plan, tell: Progress) -> None:
-        self._plan, self._tell = plan, tell
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        self._plan, self._progress = plan, progress
         self._budget = plan.options.budget(Area.SRAM.value)
         self.smallest, least = plan.placement, plan.outcome
         if plan.outcome.used != plan.ends[0].used:
@@ -96,7 +97,7 @@ class _Adviser:
                 self.notes.append("Not every change was tried, as the model is slow to plan.")
                 break
             self._trials_left -= 1
-            self._tell(f"planning again: {trial.text}")
+            self._progress(f"planning again: {trial.text}")
             try:
                 _, found = smallest_plan(
                     self._plan.model_path, trial.model, trial.target, trial.options

@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tflite_frontend.builder import GraphBuilder, quantized
-from tflite_frontend.graph import DataType, Model, Operator, Subgraph, Tensor
-from tflite_frontend.simplify import readers_of
+from tflite_frontend.ir.simplify import readers_of
+from tflite_frontend.model.builder import GraphBuilder, quantized
+from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph, Tensor
 
-from ..target.lowering.arithmetic import FEATURE_TYPES
+from ..lowering.arithmetic import FEATURE_TYPES
 
 Chain = tuple[int, ...]
 """The positions of operators, each of which alone reads the one before."""

@@ -7,18 +7,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tflite_frontend.operations import Engine
-from tflite_frontend.passes import Pass
-from tflite_frontend.striping import MAX_PASSES
+from tflite_frontend.ir.operations import Engine
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.striping import MAX_PASSES
 
-from ..liveness.demands import Demands
+from ..liveness.requirements import Requirements
 from ..records.findings import Height
 from ..records.placement import Placement
 from ..records.plan import Plan
-from ..report.text import counted, shortened
-from ..schedule.floor import tightest_step
-from ..schedule.runs import Cut, Occupation
-from ..schedule.stripes import UNLIMITED
+from ..schedule.npu.chains import Cut, Occupation
+from ..schedule.npu.floor import tightest_step
+from ..schedule.npu.stripes import UNLIMITED
+from ..support.text import counted, shortened
 from ..target.memory import Area
 
 _REASON_WIDTH = 140  # It may quote a converter's name for a tensor.
@@ -40,9 +40,9 @@ class Extent:
     def __init__(self, plan: Plan, step: int) -> None:
         schedule = plan.placement.schedule
         program, in_sram = schedule.program, plan.placement.sram.ranges.slots
-        demands = Demands(program, plan.terms, plan.options)
-        self._plan, self._step, self._apart = plan, schedule.steps[step], demands.apart
-        self._runs = Occupation(demands, in_sram.__contains__).runs()
+        requirements = Requirements(program, plan.constraints, plan.options)
+        self._plan, self._step, self._apart = plan, schedule.steps[step], requirements.apart
+        self._runs = Occupation(requirements, in_sram.__contains__).runs()
         self._run = next(run for run in self._runs if self._step.passes[0] in run.passes)
         self._first = self._run.passes.index(self._step.passes[0])
         self._last = self._first + len(self._step.passes) - 1

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tflite_frontend.graph import Tensor
-from tflite_frontend.operations import Engine
-from tflite_frontend.passes import Pass
+from tflite_frontend.ir.operations import Engine
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.model.graph import Tensor
 
 from ..records.findings import Composition, Holder
 from ..records.placement import Placement, Purpose, Slot
 from ..records.plan import Plan
 from ..report.entries import Entry, largest_first, live_at, shared_bytes
-from ..report.text import counted
+from ..support.text import counted
 from ..target.memory import Layout
 from ..target.storage import storage_bytes
 
@@ -74,7 +74,7 @@ def _reason(plan: Plan, entry: Entry, step: int) -> str:
     if not schedule.nests.keys().isdisjoint(entry.owners):
         rest = "; only the part that is made and still needed takes room" * entry.is_part
         return f"read or made in parts, which lie where they belong in it{rest}"
-    steps, claims = schedule.steps, plan.terms.claims_in(schedule.program)
+    steps, tensor_rules = schedule.steps, plan.constraints.tensor_rules_in(schedule.program)
     span = next(span for span in entry.buffer.lifetime if span.start <= step < span.stop)
     uses = [(n, item) for n in range(span.start, span.stop) for item in steps[n].passes]
     writers = [(n, p) for n, p in uses if any(v.tensor == tensor for v in p.operation.writes)]
@@ -95,7 +95,7 @@ def _reason(plan: Plan, entry: Entry, step: int) -> str:
     if not readers:
         return f"{origin}, and never read"
     read_at, reader = readers[-1]
-    if rule := next((c.rule for c in claims if c.tensor == tensor and c.rule.preserve), None):
+    if rule := next((c.rule for c in tensor_rules if c.tensor == tensor and c.rule.preserve), None):
         return f"{origin}, and preserved by {rule.origin}"
     if read_at == len(steps) - 1:
         return f"{origin}, and kept as a model output"

@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from tflite_frontend.graph import DataType, Model, Shape
-from tflite_frontend.passes import operator_name
+from tflite_frontend.model.graph import DataType, Model, Shape, operator_name
 
-from ..options import MAX_EXTRA_MACS, OVERLAPS, Options
+from ..constraints.options import MAX_EXTRA_MACS, OVERLAPS, Options
 from ..records.placement import Placement
 from ..records.plan import Plan
 from ..report.entries import largest_first, live_at, peak_step
-from ..report.text import dimensions, shortened
-from ..sizes import round_up
+from ..support.sizes import round_up
+from ..support.text import dimensions, shortened
 from ..target.description import Target, other_memory_modes
 from ..target.memory import BRICK_CHANNELS, BUFFER_ALIGNMENT, Area, Layout
 from . import edits

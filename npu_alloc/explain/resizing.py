@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tflite_frontend.graph import Model, Operator, Shape, Subgraph, Tensor
-from tflite_frontend.operators import traits
-from tflite_frontend.shapes import output_shapes
+from tflite_frontend.model.graph import Model, Operator, Shape, Subgraph, Tensor
+from tflite_frontend.model.operators import traits
+from tflite_frontend.normalise.shapes import output_shapes
 
 _WEIGHTED = ("CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
 _RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tflite_frontend.bands import row_operator
-from tflite_frontend.operations import Engine
+from tflite_frontend.ir.operations import Engine
 
 from ..records.plan import Plan
+from ..schedule.cpu.stripe_padding import row_operator
 from ..target.memory import Area
 
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from posixpath import basename
 from typing import Any
 
-from ..errors import InputError, nearest
-from ..files import PathLike, read_text
 from ..records.plan import Plan
 from ..report.as_json import FORMAT, gated_report
+from ..support.errors import InputError, nearest
+from ..support.files import PathLike, read_text
+from ..support.model_names import endings
 from .edited_json import parsed
-from .names import endings, stored_names
+from .names import stored_names
 from .snapshot import Snapshot, is_same, read_snapshot, trimmed
 
 REFRESH = "--update-baseline"

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..extras import how_to_install
 from ..records.findings import Excess
 from ..records.plan import FILE, MARGIN, PADDING, RUNTIME_SHARE, Plan
 from ..report.entries import largest_first, live_at, peak_step
-from ..report.text import amount
-from ..shortfalls import unplaced
+from ..schedule.capacity import explain_missed_limit
+from ..support.extras import how_to_install
+from ..support.text import amount
 from ..target.memory import RUNTIME, Area
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def budget_warnings(plan: Plan) -> list[str]:
 
 def _largest(plan: Plan, area: str) -> tuple[str, ...]:
     """Of the constants, if that area holds them."""
-    from ..layers import layers_of  # Planning alone should not pay for this import.
+    from ..report.layers import layers_of  # Planning alone should not pay for this import.
 
     layers = layers_of(plan) if area == plan.target.const_area.value else []
     return tuple(
@@ -131,8 +131,8 @@ def _remedy(plan: Plan, area: str, figures: _Figures) -> str:
     # With no NPU a placement also leaves gaps for the kernels' scratch, which the bound omits.
     gaps = plan.arena.size.largest_scratch if plan.arena and runtime else 0
     if sram.lower_bound + gaps <= (left := budget - (total - sram.size)):
-        fewer = ", or use fewer constraints" * bool(options.stated)
-        return f"No plan found, though {unplaced(sram, left, options)}{fewer}."
+        fewer = ", or use fewer constraints" * bool(options.stated_constraints)
+        return f"No plan found, though {explain_missed_limit(sram, left, options)}{fewer}."
     step = peak_step(plan.placement)
     if not (live := live_at(plan.placement, step)):
         return f"No plan takes less, as none of that is tensors. Raise it to {total:,} B."

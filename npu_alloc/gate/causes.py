@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..layers import Layer
 from ..records.findings import SMALLEST_SRAM
+from ..records.layer import Layer
 from ..records.plan import Plan
-from ..report.text import counted
+from ..support.text import counted
 from ..target.memory import Area
 from .matching import Pair
 from .snapshot import Snapshot

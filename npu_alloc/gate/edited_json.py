@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from ..errors import InputError
+from ..support.errors import InputError
 from ..target.memory import Area
 
 _COMMENT = r"(?://|#)[^\r\n]*|/\*.*?(?:\*/|\Z)"

@@ -11,13 +11,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar
 
-from tflite_frontend.trailer import appended_archive
+from tflite_frontend.model.trailer import appended_archive
 
-from ..compiling import with_file_size
-from ..options import Options
-from ..pipeline import plan_on_terms, quietly
+from ..constraints.options import Options
+from ..pipeline.compiling import with_file_size
+from ..pipeline.planning import plan_on_terms
 from ..records.plan import Plan
 from ..report.arena import KERNEL_NAMES
+from ..support.progress import no_progress
 from ..target.memory import Area
 from .snapshot import Figure, Snapshot, is_same
 from .tolerance import Tolerance
@@ -51,7 +52,7 @@ def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
     yield (first := _again(plan, stored))
     # Where one model's file for an NPU came out over its budget, the release aimed lower.
     budget, figure = options.budget(area), old.memory.get(area)
-    could_aim = plan.target.has_npu and not plan.company
+    could_aim = plan.target.has_npu and not plan.membership
     if could_aim and budget and figure and figure.estimate and first.memory[area].total > budget:
         aims = replace(stored, budgets={**stored.budgets, area: figure.estimate})
         yield replace(_again(plan, aims), options=stored)
@@ -112,12 +113,18 @@ def _with(snapshot: Snapshot, area: str, size: int, exact: bool) -> Snapshot:
 
 def _again(plan: Plan, options: Options) -> Plan:
     """Its file is sized if that of `plan` is."""
-    target, company = plan.target, plan.company
-    if company:
-        from ..sharing import plan_together  # One model should not pay for this import.
+    target, membership = plan.target, plan.membership
+    if membership:
+        from ..pipeline.shared_arena.planning import (
+            plan_together,  # One model should not pay for this import.
+        )
 
-        other = plan_together(company.models, target, options, quietly).plans[company.place]
+        other = plan_together(membership.models, target, options, no_progress).plans[
+            membership.place
+        ]
     else:
-        other = plan_on_terms(plan.model_path, plan.model, plan.terms, target, options, quietly)
+        other = plan_on_terms(
+            plan.model_path, plan.model, plan.constraints, target, options, no_progress
+        )
     is_sized = plan.most_file_bytes or plan.memory[target.const_area.value].exact
     return with_file_size(other) if is_sized else other

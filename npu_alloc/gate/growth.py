@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 from warnings import warn
 
-from ..errors import InputError
-from ..files import PathLike, check_writable, write_files
-from ..layers import layers_of
 from ..records.findings import CPU_OPERATORS, SMALLEST_SRAM, Change, Comparison, Excess
 from ..records.plan import Plan
 from ..report.as_json import gated_report
-from ..report.text import amount
+from ..report.layers import layers_of
+from ..support.errors import InputError
+from ..support.files import PathLike, check_writable, write_files
+from ..support.text import amount
 from ..target.memory import Area
 from .baseline import REFRESH, Baseline, read_baseline
 from .causes import causes_of_growth, on_the_cpu

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..layers import Layer
+from ..records.layer import Layer
 
 Pair = tuple[Layer | None, Layer | None]
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from ..errors import InputError
+from ..support.model_names import short_names
 
 
 def stored_names(paths: Sequence[str], baseline: str | None) -> list[str]:
@@ -27,21 +27,3 @@ def stored_names(paths: Sequence[str], baseline: str | None) -> list[str]:
     short = short_names(paths)
     names = [anchored(path) or name for path, name in zip(paths, short, strict=True)]
     return names if len(set(names)) == len(names) else short
-
-
-def short_names(paths: Sequence[str]) -> list[str]:
-    """The files' names, each with as many folders as tell it from the others."""
-    everyone = [endings(path) for path in paths]
-    names = []
-    for path, own in zip(paths, everyone, strict=True):
-        others = {name for other in everyone if other is not own for name in other}
-        if own[-1] in others:
-            raise InputError(f"{path} is given twice. Name each model once.")
-        names.append(next(name for name in own if name not in others))
-    return names
-
-
-def endings(path: str) -> list[str]:
-    """From the file's name to its whole path."""
-    parts = PurePath(os.path.abspath(path)).as_posix().split("/")
-    return ["/".join(parts[-count:]) for count in range(1, len(parts) + 1)]

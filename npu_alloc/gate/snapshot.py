@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..errors import InputError
-from ..layers import Layer
 from ..records.findings import Height
-from ..sizes import parse_size
+from ..records.layer import Layer
+from ..support.errors import InputError
+from ..support.sizes import parse_size
 from ..target.memory import Area, parse_area
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from ..errors import InputError
-from ..sizes import parse_size
+from ..support.errors import InputError
+from ..support.sizes import parse_size
 from ..target.memory import parse_area
 
 ToleranceLike = int | str | Iterable[int | str] | Mapping[str, int | str]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tflite_frontend.passes import Pass
+from tflite_frontend.ir.passes import Pass
 
 from ..allocators.problem import Buffer, Overlap, Problem, Tie
 from ..records.placement import LiveRanges, Purpose, Slot

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from tflite_frontend.graph import Tensor
-from tflite_frontend.operations import Engine, Operation
+from tflite_frontend.ir.operations import Engine, Operation
+from tflite_frontend.model.graph import Tensor
 
 from ..allocators.problem import Buffer, Interval
 from ..records.placement import LiveRanges, Purpose, Schedule, Slot
 from ..records.plan import Performance
-from ..sizes import round_up
+from ..support.sizes import round_up
 from ..target import estimates
 from ..target.description import Target
 from ..target.memory import BUFFER_ALIGNMENT, MemoryType

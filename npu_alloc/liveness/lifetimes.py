@@ -8,10 +8,10 @@ from dataclasses import replace
 from heapq import heappop, heappush
 from itertools import pairwise
 
-from tflite_frontend.cascades import overwritable_inputs
-from tflite_frontend.operations import Engine
-from tflite_frontend.passes import Pass
-from tflite_frontend.program import Program
+from tflite_frontend.ir.cascades import overwritable_inputs
+from tflite_frontend.ir.operations import Engine
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.program import Program
 
 from ..allocators.problem import Buffer, Interval, Window, union
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tflite_frontend.errors import damaged
-from tflite_frontend.graph import Model
-from tflite_frontend.offline_plan import read_offline_plan
+from tflite_frontend.model.errors import damaged
+from tflite_frontend.model.graph import Model
+from tflite_frontend.model.offline_plan import read_offline_plan
 
-from ..limits import MAX_WORKING_BYTES
+from ..lowering.limits import MAX_WORKING_BYTES
 from ..target.accelerators import ACCELERATORS
 
 _PRODUCTS = {0: 55, 1: 65, 2: 85}
@@ -38,7 +38,7 @@ class Contents:
     """None if the first command stream does not say."""
 
 
-NOTHING = Contents({}, frozenset(), frozenset(), frozenset(), None, None)
+NO_CONTENTS = Contents({}, frozenset(), frozenset(), frozenset(), None, None)
 """For a file that has no NPU operator."""
 
 

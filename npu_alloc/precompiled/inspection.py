@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tflite_frontend.errors import ModelError
-from tflite_frontend.graph import Model
+from tflite_frontend.model.errors import ModelError
+from tflite_frontend.model.graph import Model
 
-from ..constraints.terms import Terms
-from ..errors import VerificationError
-from ..figures import memory_figures, outcome
-from ..notes import missing_kernels, notes_on_sizes
-from ..options import SIZE, Options
+from ..constraints.options import SIZE, Options
+from ..constraints.resolved import ResolvedConstraints
+from ..lowering.model import cpu_operator
+from ..records.figures import memory_figures, outcome
+from ..records.notes import missing_kernels, notes_on_sizes
 from ..records.plan import Plan
+from ..support.errors import VerificationError
 from ..target.description import Target
-from ..target.lowering.model import cpu_operator
 from .contents import Contents
 from .placement import file_placement
 from .soundness import check_soundness
@@ -27,7 +27,7 @@ _REASON = "the compiler that made this file left it on the CPU"
 
 
 def inspect(name: str, model: Model, contents: Contents, target: Target, options: Options) -> Plan:
-    if options.stated or options.preserve_inputs:
+    if options.stated_constraints or options.preserve_inputs:
         raise ModelError(COMPILED_ALREADY)
     _check_target(contents, target)
     placement = file_placement(model, contents, target)
@@ -51,7 +51,7 @@ def inspect(name: str, model: Model, contents: Contents, target: Target, options
         is_precompiled=True,
         target=target,
         options=options,
-        terms=Terms(target.banks),
+        constraints=ResolvedConstraints(target.banks),
         placement=placement,
         cpu_operators=on_cpu,
         outcome=result,

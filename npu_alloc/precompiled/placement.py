@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tflite_frontend.cascades import CascadedPass
-from tflite_frontend.graph import Model, Subgraph
-from tflite_frontend.operations import Engine, Operation, View
-from tflite_frontend.passes import Pass, operator_name
-from tflite_frontend.program import Program, build_timeline
-from tflite_frontend.simplify import find_state
+from tflite_frontend.ir.cascades import CascadedPass
+from tflite_frontend.ir.operations import Engine, Operation, View
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.program import Program, build_timeline
+from tflite_frontend.ir.simplify import find_state
+from tflite_frontend.model.graph import Model, Subgraph, operator_name
 
 from ..allocators.greedy import allocate_greedy
 from ..allocators.problem import Buffer, Effort, Interval
 from ..liveness.collector import Collector
 from ..liveness.lifetimes import Lifetimes
 from ..records.placement import Placement, Purpose, Region, Schedule, Slot
-from ..records.plan import Stored
-from ..schedule.placing import placed
-from ..sizes import round_up
+from ..records.plan import FilePart
+from ..schedule.placing import make_region
+from ..support.sizes import round_up
 from ..target.description import Target
 from ..target.memory import BUFFER_ALIGNMENT, MemoryType
 from ..target.storage import storage_bytes
@@ -31,38 +31,38 @@ def file_placement(model: Model, contents: Contents, target: Target) -> Placemen
     regions = [_arena(schedule, contents, target)]
     if target.has_dedicated_cache:
         size = round_up(contents.fast_bytes or 0, BUFFER_ALIGNMENT)
-        fast = [Stored("fast scratch of the compiled model", Purpose.ARENA, size)] if size else []
+        fast = [FilePart("fast scratch of the compiled model", Purpose.ARENA, size)] if size else []
         regions.append(_one_after_another(fast, MemoryType.SCRATCH_FAST, target, steps))
     return Placement(schedule, (*regions, *constant_regions(model, contents, target, steps)))
 
 
 def constant_regions(
-    model: Model, contents: Contents, target: Target, steps: int, npu: Sequence[Stored] = ()
+    model: Model, contents: Contents, target: Target, steps: int, npu: Sequence[FilePart] = ()
 ) -> list[Region]:
     """Every byte of the file. `npu` lists what its NPU constants are, if that is known."""
-    distinct: dict[bytes, tuple[Stored, bool]] = {}
+    distinct: dict[bytes, tuple[FilePart, bool]] = {}
     for index, tensor in enumerate(model.tensors_by_id()):
         if tensor.is_constant and tensor.data:
             purpose = Purpose.COMMANDS if index in contents.command_streams else Purpose.CONSTANT
-            stored = Stored(tensor.name, purpose, len(tensor.data))
+            stored = FilePart(tensor.name, purpose, len(tensor.data))
             distinct.setdefault(tensor.data, (stored, index in contents.npu_constants))
     npu = npu or [stored for stored, is_for_npu in distinct.values() if is_for_npu]
     cpu = [stored for stored, is_for_npu in distinct.values() if not is_for_npu]
     if (rest := len(model.file) - sum(stored.size for stored in (*npu, *cpu))) > 0:
-        cpu.append(Stored("graph, names and metadata", Purpose.GRAPH, rest))
+        cpu.append(FilePart("graph, names and metadata", Purpose.GRAPH, rest))
     parts = [(npu, MemoryType.PERMANENT_NPU)] * target.has_npu + [(cpu, MemoryType.PERMANENT_CPU)]
     return [_one_after_another(stored, kind, target, steps) for stored, kind in parts]
 
 
 def _one_after_another(
-    contents: Sequence[Stored], memory_type: MemoryType, target: Target, steps: int
+    contents: Sequence[FilePart], memory_type: MemoryType, target: Target, steps: int
 ) -> Region:
     collector = Collector(target.bank_of(memory_type))
     offsets = [0]
     for stored in contents:
         collector.add(Buffer(stored.name, stored.size, (Interval(0, steps),)), stored.purpose)
         offsets.append(offsets[-1] + stored.size)
-    return placed(collector.finish(), tuple(offsets[:-1]), steps)
+    return make_region(collector.finish(), tuple(offsets[:-1]), steps)
 
 
 def _schedule(model: Model, contents: Contents) -> Schedule:
@@ -112,4 +112,4 @@ def _arena(schedule: Schedule, contents: Contents, target: Target) -> Region:
         index = arena.add(Buffer(tensors[tensor].name, size, spans), Purpose.FEATURE_MAP)
         arena.slots[tensor] = Slot(index)
     ranges = arena.finish(is_estimate=bool(unplanned))
-    return placed(ranges, allocate_greedy(ranges.problem, Effort()), steps)
+    return make_region(ranges, allocate_greedy(ranges.problem, Effort()), steps)

@@ -6,17 +6,17 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from tflite_frontend.graph import Model
-from tflite_frontend.operations import Slide, Upscale, Window
+from tflite_frontend.ir.operations import KernelWindow, Slide, Upscale
+from tflite_frontend.model.graph import Model
 
-from ..simulator.commands import Hardware, Registers, positioned_actions, read_payload
-from ..simulator.kernels import FeatureMap, Kernel, read_kernel
 from ..target.blocks import Work
 from ..target.cost.cycles import kernel_busy
-from ..target.cost.jobs import Access, Job, Pattern, broadcast_axes
+from ..target.cost.jobs import Access, KernelJob, Pattern, broadcast_axes
 from ..target.cost.timeline import Timeline, transfer_busy
 from ..target.description import Target
 from ..target.memory import Area, Layout
+from ..verify.simulator.commands import Hardware, Registers, positioned_actions, read_payload
+from ..verify.simulator.kernels import DecodedFeatureMap, DecodedKernel, read_kernel
 
 _KINDS = {
     "conv": "CONV_2D",
@@ -88,7 +88,7 @@ class _Pricer:
             self.written[destination] += size
             self.weight_bytes += size * (registers["DMA_SRC_REGION"] == _CONSTANTS)
 
-    def _add_kernel(self, kernel: Kernel, hardware: Hardware, command_bytes: int) -> None:
+    def _add_kernel(self, kernel: DecodedKernel, hardware: Hardware, command_bytes: int) -> None:
         work, registers = _work(kernel), kernel.registers
         *inputs, output = (self._access(m, work) for m in (*kernel.inputs, kernel.output))
         area, size = None, 0
@@ -99,13 +99,13 @@ class _Pricer:
             rows, columns, _ = work.block_counts(kernel.block)
             self.read[area] += size * rows * columns
             self.weight_bytes += size * rows * columns * (registers["WEIGHT_REGION"] == _CONSTANTS)
-        job = Job(work, tuple(inputs), output, area, size)
+        job = KernelJob(work, tuple(inputs), output, area, size)
         self.timeline.kernel(kernel_busy(job, kernel.block, self._target, command_bytes))
         for source in inputs:
             self.read[source.area] += job.fetched(source, kernel.block)
         self.written[output.area] += job.written()
 
-    def _access(self, source: FeatureMap, work: Work) -> Access:
+    def _access(self, source: DecodedFeatureMap, work: Work) -> Access:
         item, (_, columns, channels) = source.dtype.itemsize, source.shape
         broadcast = broadcast_axes(source.shape, work)
         is_dense = source.is_bricked or columns == 1 or source.strides[1] == channels * item
@@ -118,7 +118,7 @@ class _Pricer:
         return {_CONSTANTS: target.const_area, _CACHE: Area.SRAM}.get(region, target.arena_area)
 
 
-def _work(kernel: Kernel) -> Work:
+def _work(kernel: DecodedKernel) -> Work:
     rows, columns = (
         Slide(axis.taps, axis.stride, axis.dilation, axis.before, axis.after)
         for axis in (kernel.rows, kernel.columns)
@@ -129,7 +129,7 @@ def _work(kernel: Kernel) -> Work:
         kernel.output.shape,
         source.shape[2],
         8 * source.dtype.itemsize,
-        Window(rows, columns, _UPSCALES.get(kernel.upscale)),
+        KernelWindow(rows, columns, _UPSCALES.get(kernel.upscale)),
         kernel.table_slot is not None,
         kernel.is_part_kernel_first,
     )

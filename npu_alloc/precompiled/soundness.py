@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tflite_frontend.errors import ModelError
-from tflite_frontend.operations import Engine
-from tflite_frontend.operators import traits
-from tflite_frontend.program import Program
+from tflite_frontend.ir.operations import Engine
+from tflite_frontend.ir.program import Program
+from tflite_frontend.model.errors import ModelError
+from tflite_frontend.model.operators import traits
 
 from .contents import Contents
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from urllib.parse import unquote
 
-from ..errors import InputError
+from ..support.errors import InputError
 
 _NEEDS_AN_APOSTROPHE = re.compile(r"[=+\-@]|# |$")  # A formula, a comment or an empty cell.
 _HAZARD = re.compile(

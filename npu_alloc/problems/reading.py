@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..allocators.problem import Buffer, Interval, Overlap, Problem, Tie, Window, union
-from ..errors import InputError, located, nearest
-from ..files import PathLike
+from ..support.errors import InputError, nearest, with_location
+from ..support.files import PathLike
 from .ids import ids_of, is_plain, name_of
 from .sheet import Sheet
-from .table import Row, Table, integer
+from .table import CsvTable, Row, integer
 from .validation import buffer_fault, check_problem
 
 _REQUIRED = ("id", "lower", "upper", "size")
@@ -36,7 +36,7 @@ def read_problem(path: PathLike) -> Problem:
 
 
 def read_sheet(path: PathLike) -> Sheet:
-    table = Table(path, "problem", _SPELLINGS, _REQUIRED, _TEXTS)
+    table = CsvTable(path, "problem", _SPELLINGS, _REQUIRED, _TEXTS)
     is_inclusive = table.headings["upper"] == "end"
     buffers: list[Buffer] = []
     spans, hints, blocked = [], [], []
@@ -64,11 +64,11 @@ def read_sheet(path: PathLike) -> Sheet:
     overlaps: list[Overlap] = []
     ties = []
     for line, index, row in related:
-        with located(f"{path}, line {line}"):
+        with with_location(f"{path}, line {line}"):
             overlaps += _overlaps(row.get("overlaps", ""), index, places)
             ties += [_tie(row["tie"], index, places)] if "tie" in row else []
     problem = Problem(tuple(buffers), tuple(overlaps), union(blocked), None, tuple(ties))
-    with located(str(path)):
+    with with_location(str(path)):
         check_problem(problem)
     warnings = (f"{path}: {doubt}" for doubt in _doubts(table, buffers))
     ids = tuple(places) if all(map(is_plain, places)) else ids_of([b.name for b in buffers])
@@ -79,8 +79,8 @@ def with_solution(sheet: Sheet, path: PathLike) -> Sheet:
     """With every buffer fixed where that file has it. Only its ids and offsets are read."""
     offsets: dict[str, int] = {}
     lines: dict[str, int] = {}
-    for line, row in Table(path, "solution", _SPELLINGS, ("id", "offset"), _TEXTS).rows():
-        with located(f"{path}, line {line}"):
+    for line, row in CsvTable(path, "solution", _SPELLINGS, ("id", "offset"), _TEXTS).rows():
+        with with_location(f"{path}, line {line}"):
             if not integer(row.get("blocked", "0"), "blocked"):
                 _claim(lines, name := _cell(row, "id"), line)
                 offsets[name] = integer(_cell(row, "offset"), "offset")
@@ -88,7 +88,7 @@ def with_solution(sheet: Sheet, path: PathLike) -> Sheet:
     names = [buffer.name for buffer in sheet.problem.buffers]
     ids = max(sheet.ids, names, key=lambda spelling: len(offsets.keys() & spelling))
     buffers = []
-    with located(str(path)):
+    with with_location(str(path)):
         for own_id, buffer in zip(ids, sheet.problem.buffers, strict=True):
             if (offset := offsets.pop(own_id, None)) is None:
                 raise InputError(f"{own_id!r} is missing. Give a row for every buffer.")
@@ -196,7 +196,7 @@ def _place(name: str, places: Mapping[str, int]) -> int:
     return places[name]
 
 
-def _doubts(table: Table, buffers: Sequence[Buffer]) -> Iterator[str]:
+def _doubts(table: CsvTable, buffers: Sequence[Buffer]) -> Iterator[str]:
     """What is valid, but unlikely to be meant."""
     if buffers and buffers[-1].name.lower().rstrip("s:") in ("total", "grand total"):
         yield f"the last row, {buffers[-1].name!r}, is placed too. Delete it if it is no buffer."

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..allocators import ALLOCATORS, HILL_CLIMB, allocator_named, check_limits
 from ..allocators.bounds import least_top, live_bytes_by_change, lower_bound
+from ..allocators.choices import HILL_CLIMB, allocator_named, check_limits
+from ..allocators.deadline import deadline_after
 from ..allocators.problem import DEFAULT_WORK, Answer, Effort, Problem, default_iterations
-from ..allocators.watch import watching
-from ..errors import VerificationError
-from ..sizes import parse_size
-from ..verify.offsets import check_bound, check_offsets
+from ..allocators.registry import ALLOCATORS
+from ..support.errors import VerificationError
+from ..support.sizes import parse_size
+from ..verify.plan.offsets import check_bound, check_offsets
 from .solution import GIVEN, Solution
 from .validation import Buffers, as_problem, with_ties_pinned
 
@@ -55,7 +56,7 @@ def solve(
     fixed = tuple(b.fixed_offset for b in pinned.buffers if b.fixed_offset is not None)
     is_given = bool(fixed) and len(fixed) == len(problem.buffers)
     name = GIVEN if is_given else allocator_named(allocator)
-    with watching(time_limit, progress) as watch:
+    with deadline_after(time_limit, progress) as watch:
         effort = Effort(max_iterations, None, max_work)
         answer = Answer(fixed) if is_given else ALLOCATORS[name](pinned, effort)
     size, bound = problem.top(answer.offsets), lower_bound(problem)

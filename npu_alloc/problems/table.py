@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from ..errors import InputError, nearest
-from ..files import PathLike, read_text
-from ..sizes import parse_size
+from ..support.errors import InputError, nearest
+from ..support.files import PathLike, read_text
+from ..support.sizes import parse_size
 
 _DELIMITERS = ",;\t"
 _LINES_ABOVE_A_HEADER = 50
@@ -23,7 +23,7 @@ Row = dict[str, str]
 """By column. An empty cell is left out."""
 
 
-class Table:
+class CsvTable:
     def __init__(
         self,
         path: PathLike,

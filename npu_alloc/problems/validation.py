@@ -10,12 +10,12 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
+from ..allocators.banks.pool import Space, part_of
 from ..allocators.groups import shifts_of, tied_groups
-from ..allocators.pool import Space, part_of
 from ..allocators.problem import Buffer, Interval, Problem, Window, union
-from ..errors import InputError, VerificationError, located
-from ..sizes import parse_size, round_up
-from ..verify.offsets import check_offsets
+from ..support.errors import InputError, VerificationError, with_location
+from ..support.sizes import parse_size, round_up
+from ..verify.plan.offsets import check_offsets
 
 LAST_STEP = (1 << 63) - 1
 HIGHEST_ADDRESS = 1 << 62  # So that the sum of two fits in 64 bits.
@@ -127,7 +127,7 @@ def _check_references(problem: Problem) -> None:
     sources = {tie.source for tie in problem.ties}
     for tie in problem.ties:
         buffer = buffers[tie.buffer]
-        with located(repr(buffer.name)):
+        with with_location(repr(buffer.name)):
             if tie.buffer in followers or tie.buffer in sources:
                 raise InputError("it is in a chain of ties. Tie each buffer once, to one source.")
             if tie.distance % buffer.alignment:

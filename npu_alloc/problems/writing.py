@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ..allocators.problem import Buffer, Interval, Offsets, Problem
-from ..files import PathLike, write_files
+from ..support.files import PathLike, write_files
 from .ids import ids_of
 from .sheet import Sheet
 from .validation import Buffers, as_problem

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..target.memory import Area
 
 if TYPE_CHECKING:
-    from ..layers import Layer
+    from .layer import Layer
     from .plan import Plan
     from .shared import SharedPlan
 

@@ -9,9 +9,9 @@ from enum import Enum
 from functools import cached_property, reduce
 from operator import add
 
-from tflite_frontend.cascades import CascadedPass
-from tflite_frontend.passes import Pass
-from tflite_frontend.program import Program
+from tflite_frontend.ir.cascades import CascadedPass
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.program import Program
 
 from ..allocators.problem import Offsets, Problem
 from ..target.memory import Area, Bank, Layout, MemoryType

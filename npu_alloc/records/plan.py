@@ -6,18 +6,18 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tflite_frontend.graph import Model
-from tflite_frontend.operations import Frame
-from tflite_frontend.passes import Pass
+from tflite_frontend.ir.operations import Frame
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.model.graph import Model
 
 from ..allocators.problem import Problem
-from ..constraints.terms import Terms
-from ..options import Options
+from ..constraints.options import Options
+from ..constraints.resolved import ResolvedConstraints
+from ..lowering.errata import Erratum
+from ..lowering.model import CpuOperator
 from ..target.blocks import Work
 from ..target.cost.jobs import Pattern
 from ..target.description import Target
-from ..target.lowering.errata import Erratum
-from ..target.lowering.model import CpuOperator
 from ..target.memory import Area
 from ..target.tflm.builds import ArenaSize, Measured
 from .placement import Placement, Purpose
@@ -28,7 +28,7 @@ bound on the file adds to its estimate; and the rest of a dedicated cache's last
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class FilePart:
     """Some bytes of a written file."""
 
     name: str
@@ -86,7 +86,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, slots=True)
-class Flow:
+class BufferTraffic:
     """Bytes that one pass moves to or from one buffer."""
 
     purpose: Purpose
@@ -116,7 +116,7 @@ class PassCost:
     npu_cycles: int
     cycles: int
     """Its share of the run, waits for memory included."""
-    flows: tuple[Flow, ...]
+    flows: tuple[BufferTraffic, ...]
 
     def stored(self, purpose: Purpose) -> int:
         """The bytes of its weights with their scale records, or of its commands."""
@@ -163,7 +163,7 @@ class Arena:
 
 
 @dataclass(frozen=True, slots=True)
-class Striped:
+class StripedOperators:
     """Operators that run in stripes, by name. The fields are JSON keys."""
 
     first: str
@@ -176,16 +176,16 @@ class Rewrite:
     """What a plan for a part with no NPU does to the model."""
 
     written: Model
-    has_plan: bool
+    has_offline_plan: bool
     is_reordered: bool
     macs: int
     """The original's."""
-    spans: tuple[Striped, ...]
+    spans: tuple[StripedOperators, ...]
     new_kernels: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Company:
+class ArenaMembership:
     """The models of a shared arena, by name and in running order, and one model's place there."""
 
     models: tuple[tuple[str, Model], ...]
@@ -209,7 +209,7 @@ class Plan:
     """The model was compiled already, so the placement is the file's own."""
     target: Target
     options: Options
-    terms: Terms
+    constraints: ResolvedConstraints
     placement: Placement
     cpu_operators: tuple[CpuOperator, ...]
     outcome: Outcome
@@ -228,7 +228,7 @@ class Plan:
     rewrite: Rewrite | None = None
     most_file_bytes: int | None = None
     """An upper bound, where a budget holds the file and the encoder is not installed."""
-    company: Company | None = None
+    membership: ArenaMembership | None = None
     errata: tuple[Erratum, ...] = ()
     """The NPU's operators for which TFLite Micro's own kernel is wrong."""
 
@@ -263,7 +263,7 @@ class Plan:
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
+class KernelOrigin:
     """The part of a pass's output that one kernel of a command stream makes."""
 
     source: Pass
@@ -280,7 +280,7 @@ class CompiledModel:
     """The plan that it was made from, with the exact size of `data` in place of the estimate."""
     kernels: tuple[str, ...]
     """The kinds of operator that the firmware must register."""
-    origins: Mapping[tuple[int, int], tuple[Origin, ...]]
+    origins: Mapping[tuple[int, int], tuple[KernelOrigin, ...]]
     """For each ethos-u operator, by subgraph and position: one for each of its kernels."""
     cpu_positions: Mapping[tuple[int, int], int]
     """For each of the original's operators that it keeps: its position in the original."""

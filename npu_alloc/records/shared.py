@@ -10,7 +10,7 @@ from .plan import PADDING, Plan
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class ResolvedFeed:
     """A feed. Models go by their places in the running order, and tensors by their ids."""
 
     source: int
@@ -71,7 +71,7 @@ class SharedPlan:
     names: tuple[str, ...]
     """As much of each model's path as tells it from the others."""
     alone: tuple[Plan, ...]
-    links: tuple[Link, ...]
+    links: tuple[ResolvedFeed, ...]
     kept: tuple[Kept, ...]
     reserved: int
     """The arena's reserved bytes, which the plans in `alone` leave out."""
@@ -80,7 +80,7 @@ class SharedPlan:
     def banks(self) -> list[tuple[Bank, SharedUse]]:
         """A dedicated cache is the driver's, so models with separate arenas share that too."""
         found = []
-        for place, bank in enumerate(self.alone[0].terms.banks):
+        for place, bank in enumerate(self.alone[0].constraints.banks):
             ours, apart = (
                 [plan.placement.reserved(plan.placement.working[place]) for plan in plans]
                 for plans in (self.plans, self.alone)

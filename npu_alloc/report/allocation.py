@@ -12,8 +12,8 @@ import numpy as np
 from ..allocators.problem import Buffer, Interval
 from ..records.placement import Region
 from ..records.plan import Plan
+from ..support.text import printable
 from .entries import Entry, entries
-from .text import printable
 
 _ROW = "{:>10} - {:>10}: {:>10} - {:>10}: {:>11}: {:>12}: {:<13}: {}"
 _COLUMNS = "Start Time, End Time, Start Addr, End Addr, Tensor Size, Memory Usage, Purpose, Name"

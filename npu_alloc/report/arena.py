@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from tflite_frontend.offline_plan import read_offline_plan
+from tflite_frontend.model.offline_plan import read_offline_plan
 
 from ..records.plan import Arena, Outcome, Plan
+from ..support.text import counted, table, wrapped
 from ..target.tflm.builds import ANY, DSP, HELIUM, REFERENCE, ArenaSize
-from .text import counted, table, wrapped
 
 KERNEL_NAMES = {
     REFERENCE: "reference kernels",
@@ -116,7 +116,7 @@ def arena_json(plan: Plan) -> dict[str, Any]:
         },
         "rewrite": rewrite
         and {
-            "offline_plan": rewrite.has_plan,
+            "offline_plan": rewrite.has_offline_plan,
             "reordered": rewrite.is_reordered,
             "spans": [asdict(span) for span in rewrite.spans],
             "macs": rewrite.macs,
@@ -134,5 +134,5 @@ def _size_json(size: ArenaSize) -> dict[str, Any]:
 def _is_planned_exactly(plan: Plan) -> bool:
     """Where the runtime places tensors, their offsets depend on its kernels' scratch."""
     bank = plan.placement.arena.ranges.bank
-    has_plan = not plan.rewrite or plan.rewrite.has_plan
+    has_plan = not plan.rewrite or plan.rewrite.has_offline_plan
     return has_plan and plan.memory[bank.area.value].types[bank.label].exact

@@ -9,18 +9,19 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from tflite_frontend.passes import operator_number
+from tflite_frontend.model.graph import operator_number
 
 from ..constraints.statements import Constraints
-from ..layers import Layer, layers_of
 from ..records.findings import Verdict
+from ..records.layer import Layer
 from ..records.placement import Region
 from ..records.plan import Plan
 from ..records.shared import SharedPlan
-from ..version import VERSION
+from ..support.version import VERSION
 from .arena import arena_json
 from .board import board_json
 from .entries import Entry, entries, live_at, own_sram, peak_step
+from .layers import layers_of
 from .performance import reduction
 from .shared import shared_json
 
@@ -79,7 +80,7 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
             "exact_max_work": options.exact_max_work,
             "time_limit": options.time_limit,
             "ignore_ops": list(options.ignore_ops),
-            "constraints": _digest(options.stated),
+            "constraints": _digest(options.stated_constraints),
             "preserve_inputs": options.preserve_inputs,
             "optimisation_level": options.optimisation_level,
             "disable": list(options.disable),
@@ -88,7 +89,7 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
             "max_extra_macs": None if target.has_npu else options.max_extra_macs,
             "keep_graph": options.keep_graph and not target.has_npu,
             "force_symmetric_int_weights": options.force_symmetric_int_weights,
-            "shared_arena": plan.terms.room is not None,
+            "shared_arena": plan.constraints.shared_arena_bytes is not None,
         },
         "memory": {area: asdict(use) for area, use in plan.memory.items()},
         "operators": dict(plan.operators),

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..records.plan import Plan
+from ..support.text import shortened, wrapped
 from ..target.memory import Area, Bank
-from .text import shortened, wrapped
 
 _LISTED = 3
 _NAME_WIDTH = 40
@@ -29,12 +29,14 @@ class Spot:
 
 def spots_of(plan: Plan) -> dict[int, Spot]:
     """By tensor id."""
-    program, preserved = plan.placement.schedule.program, set(plan.terms.preserved)
+    program, preserved = plan.placement.schedule.program, set(plan.constraints.preserved)
     padding: dict[int, int] = {}
-    for claim in plan.terms.claims_in(program):
-        padding[claim.tensor] = max(padding.get(claim.tensor, 0), int(claim.rule.padding or 0))
+    for tensor_rule in plan.constraints.tensor_rules_in(program):
+        padding[tensor_rule.tensor] = max(
+            padding.get(tensor_rule.tensor, 0), int(tensor_rule.rule.padding or 0)
+        )
     spots = {}
-    for tensor in sorted(plan.terms.fixed):
+    for tensor in sorted(plan.constraints.fixed):
         record, place = program.tensors[tensor], plan.placement.find(tensor)
         extra = padding.get(program.owner(tensor), 0)
         memory, offset = (place[0].name, place[1]) if place else (None, None)

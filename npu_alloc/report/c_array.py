@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from pathlib import PurePath
 
-from tflite_frontend.writer import CACHE_LINE_BYTES
+from tflite_frontend.model.writer import CACHE_LINE_BYTES
 
 from ..records.plan import CompiledModel
+from ..support.version import VERSION
 from ..target.description import Target
 from ..target.memory import BUFFER_ALIGNMENT
-from ..version import VERSION
 
 _PER_LINE = 16
 _BYTES = [f"0x{value:02x}," for value in range(256)]

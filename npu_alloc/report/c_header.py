@@ -8,20 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tflite_frontend.offline_plan import read_offline_plan
+from tflite_frontend.model.offline_plan import read_offline_plan
 
 from ..records.findings import Deployment
 from ..records.plan import Plan
 from ..records.shared import SharedPlan
-from ..sizes import round_up
+from ..support.sizes import round_up
+from ..support.text import described
+from ..support.version import VERSION
 from ..target.memory import Bank, Layout
 from ..target.storage import storage_bytes
-from ..version import VERSION
 from .arena import KERNEL_NAMES
 from .board import Spot, spots_of
 from .c_array import identifier, least_alignment
 from .entries import storage
-from .text import described
 
 _LONGEST_STRING = 4095  # That every C99 compiler must take.
 _PARTS = "scratch_bytes", "persistent_bytes"
@@ -135,7 +135,7 @@ def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]
     external = {program.owner(t): spot for t, spot in spots.items() if not spot.memory}
     offsets = read_offline_plan(plan.model) if plan.is_precompiled else None
     unplanned = {index for index, offset in enumerate(offsets or ()) if offset < 0}
-    has_plan = not plan.rewrite or plan.rewrite.has_plan
+    has_plan = not plan.rewrite or plan.rewrite.has_offline_plan
     yield f"#define {role}_COUNT {len(ids)}"
     for number, index in enumerate(ids):
         start, tensor = f"#define {role}_{number}", program.tensors[index]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..records.plan import Plan
+from ..support.text import printable, table
 from ..target.memory import Area
-from .text import printable, table
 
 
 def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..records.plan import CompiledModel, Verification
-from .text import counted, printable, wrapped
+from ..support.text import counted, printable, wrapped
 
 
 def compiled_summary(

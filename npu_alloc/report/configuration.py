@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from ..records.plan import Plan
-from .text import printable
+from ..support.text import printable
 
 
 def configuration(plan: Plan) -> Iterator[str]:

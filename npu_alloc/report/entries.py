@@ -7,15 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from tflite_frontend.graph import Tensor
-from tflite_frontend.operations import Engine
-from tflite_frontend.passes import Pass
+from tflite_frontend.ir.operations import Engine
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.model.graph import Tensor
 
 from ..allocators.problem import Buffer, Interval, union
 from ..records.placement import Placement, Purpose, Region, Slot
 from ..records.plan import Plan
+from ..support.text import counted, described
 from ..target.storage import storage_bytes
-from .text import counted, described
 
 _WIDEST_OPERATOR = 3
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from ..records.findings import Advice, Composition, Explanation
 from ..records.plan import Plan
+from ..support.text import counted, shortened, table, wrapped
 from ..target.memory import Area
 from .memory_map import memory_maps
-from .text import counted, shortened, table, wrapped
 
 _HOLDERS_IN_FULL, _HOLDERS_IN_SHORT = 12, 3
 _ADVICE_IN_SHORT = 3

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ..records.findings import Verdict
+from ..support.text import printable
 from .explanation import short_explanation
-from .text import printable
 from .verdicts import COLUMNS, Row, rows_of
 
 

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..records.findings import Verdict
 from ..records.shared import SharedPlan
+from ..support.text import counted, printable
 from .explanation import short_explanation
 from .shared import shared_summary
-from .text import counted, printable
 from .verdicts import COLUMNS, LEGEND, rows_of
 
 _MOST_CHARACTERS = 60_000  # A comment on GitHub holds 65,536.

@@ -10,8 +10,8 @@ from string import ascii_lowercase, ascii_uppercase
 
 from ..records.placement import Placement, Purpose, Region
 from ..records.plan import Plan
+from ..support.text import counted, shortened, table
 from .entries import Entry, entries, largest_first, peak_step, time_axis
-from .text import counted, shortened, table
 
 _ROWS, _COLUMNS = 12, 84
 _NAMED = 6

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ..records.placement import Purpose
-from ..records.plan import Flow, PassCost, Performance, Plan
+from ..records.plan import BufferTraffic, PassCost, Performance, Plan
+from ..support.text import dimensions, shortened, table
 from ..target.cost.jobs import Pattern
 from ..target.memory import Area
-from .text import dimensions, shortened, table
 
 _NAME_WIDTH = 44
 _MAPS = (Purpose.FEATURE_MAP, Purpose.ROLLING, Purpose.CONSTANT)
@@ -77,7 +77,7 @@ def _traffic(plan: Plan, performance: Performance) -> Iterator[str]:
     yield from table(rows, "<<" + ">" * 10)
 
 
-def _columns(cost: PassCost, flows: list[Flow]) -> list[int]:
+def _columns(cost: PassCost, flows: list[BufferTraffic]) -> list[int]:
     is_staged = any(flow.purpose is Purpose.WEIGHT_BUFFER for flow in cost.flows)
     maps: Counter[tuple[bool, Pattern]] = Counter()
     staged = once = again = others = 0
@@ -98,7 +98,7 @@ def _columns(cost: PassCost, flows: list[Flow]) -> list[int]:
 def _buffers(plan: Plan, performance: Performance) -> Iterator[str]:
     yield "Feature maps. Reads is the bytes that the NPU reads over the tensor's own."
     tensors = plan.placement.schedule.program.tensors
-    flows: dict[int, list[Flow]] = {}
+    flows: dict[int, list[BufferTraffic]] = {}
     for flow in (flow for cost in performance.passes for flow in cost.flows):
         if flow.tensor is not None and flow.purpose is not Purpose.CONSTANT:
             flows.setdefault(flow.tensor, []).append(flow)

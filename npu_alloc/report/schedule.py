@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from tflite_frontend.cascades import CascadedPass
-from tflite_frontend.operations import Engine
-from tflite_frontend.passes import Pass
+from tflite_frontend.ir.cascades import CascadedPass
+from tflite_frontend.ir.operations import Engine
+from tflite_frontend.ir.passes import Pass
 
 from ..records.plan import Plan
+from ..support.text import counted, dimensions, printable, table
 from .entries import own_sram, peak_step, storage
-from .text import counted, dimensions, printable, table
 
 _PEAK, _CASCADE, _CPU, _RESET = "\x1b[1;31m", "\x1b[36m", "\x1b[33m", "\x1b[0m"
 

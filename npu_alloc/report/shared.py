@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from ..records.shared import Link, SharedPlan, SharedUse
+from ..records.shared import ResolvedFeed, SharedPlan, SharedUse
+from ..support.text import printable, shortened, table
 from ..target.memory import Area
 from .board import bank_json
-from .text import printable, shortened, table
 from .verdicts import figure
 
 _KEPT_SHOWN = 8
@@ -79,7 +79,7 @@ def _row(name: str, use: SharedUse) -> list[str]:
     return [name, figure(use.used, use.exact), figure(use.separate, use.exact), f"{saved:,}{share}"]
 
 
-def _feed(shared: SharedPlan, link: Link) -> dict[str, Any]:
+def _feed(shared: SharedPlan, link: ResolvedFeed) -> dict[str, Any]:
     source, target = shared.plans[link.source], shared.plans[link.target]
     place = source.placement.find(link.output)
     assert place

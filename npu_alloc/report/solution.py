@@ -7,10 +7,10 @@ from typing import Any
 
 from ..allocators.problem import Buffer
 from ..problems.solution import GIVEN, Solution
-from ..version import VERSION
+from ..support.text import counted, printable, shortened, table, wrapped
+from ..support.version import VERSION
 from .allocation import classic_table
 from .as_json import FORMAT
-from .text import counted, printable, shortened, table, wrapped
 
 _PEAK_BUFFERS = 5
 _NAME_WIDTH = 48

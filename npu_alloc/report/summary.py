@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..options import OVERLAPS
+from ..constraints.options import OVERLAPS
 from ..records.placement import Region
 from ..records.plan import MARGIN, AreaUse, Plan, Use
+from ..support.text import counted, printable, shortened, table, wrapped
 from ..target.memory import RUNTIME, Area
 from .arena import KERNEL_NAMES, arena_in_short, arena_table, rewrite_lines
 from .board import board_lines
 from .entries import largest_first, live_at, peak_step, shared_bytes
-from .text import counted, printable, shortened, table, wrapped
 from .tradeoff import duration, plans_table
 
 _PEAK_BUFFERS = 5
@@ -22,7 +22,7 @@ def summary(plan: Plan) -> list[str]:
     heading = f"{plan.model_name} on {plan.target.accelerator.name} ({setting(plan)})"
     if plan.is_precompiled:
         method = "Placed by the compiler that made the file, and checked between its operators"
-    elif plan.rewrite and not plan.rewrite.has_plan:
+    elif plan.rewrite and not plan.rewrite.has_offline_plan:
         method = "Left to TFLite Micro's own planner, which is replayed here"
     else:
         method = (

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tflite_frontend.graph import Operator
-from tflite_frontend.operators import traits
-from tflite_frontend.schema import OPERATOR_CODES
+from tflite_frontend.model.graph import Operator
+from tflite_frontend.model.operators import traits
+from tflite_frontend.model.schema import OPERATOR_CODES
 
-from ..target.lowering.rules import RULES
+from ..lowering.rules import RULES
+from ..support.version import VERSION
 from ..target.tflm.kernels import resolver_method
-from ..version import VERSION
 
 _INTRODUCTION = f"""# Operators in npu-alloc {VERSION}
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ..records.plan import Outcome, Plan
+from ..support.text import table
 from ..target.memory import Area
 from .arena import extra_share
-from .text import table
 
 _LABEL_WIDTH = 31
 SLOW = 1.5

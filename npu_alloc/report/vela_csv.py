@@ -7,11 +7,11 @@ import io
 from collections import Counter
 from collections.abc import Iterable
 
-from tflite_frontend.passes import Pass
+from tflite_frontend.ir.passes import Pass
 
 from ..records.plan import CompiledModel, Plan
+from ..support.text import printable
 from ..target.memory import Area
-from .text import printable
 
 _PER_LAYER = (
     "Original Operator,Target,Staging Usage,Peak% (Staging),Op Cycles,Network% (cycles),NPU,"

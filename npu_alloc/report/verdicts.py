@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..records.findings import CPU_OPERATORS, SMALLEST_SRAM, Excess, Verdict
-from .text import table
+from ..support.text import table
 
 COLUMNS = ("Baseline", "Now", "Change", "In all", "Budget", "Result")
 LEGEND = "Sizes are bytes, and ~ marks an estimate. A budget holds the figure in all."

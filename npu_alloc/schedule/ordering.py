@@ -17,13 +17,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tflite_frontend.dataflow import Borders, Dataflow
-from tflite_frontend.operations import Engine
-from tflite_frontend.passes import Pass
-from tflite_frontend.program import Program, with_bodies
+from tflite_frontend.ir.dataflow import Borders, Dataflow
+from tflite_frontend.ir.operations import Engine
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.program import Program, with_bodies
 
-from .order_search import Search
 from .precedence import meeting_points, predecessors
+from .task_orders import TaskOrderSearch
 from .tasks import Task, Tasks
 
 _MOVES = 16_000  # For one search of a whole program, shared out among its passes.
@@ -114,7 +114,7 @@ class _Orderer:
         """`given` is the order to beat, and `tasks` are the same passes as the search has them."""
         to_beat, outlasting = self._cost(given), self._outlasting(tasks)
         sizes, is_live = self._tasks.sizes, self._started.__contains__
-        search = Search(tasks, self._before, sizes, is_live, outlasting.__contains__)
+        search = TaskOrderSearch(tasks, self._before, sizes, is_live, outlasting.__contains__)
         orders = [tasks]
         if search.floor < to_beat.peak and (low := search.least_peak(to_beat.peak, self._effort)):
             calm = search.fewest_switches(self._cost(low).peak, self._effort, self._on_npu())

@@ -7,38 +7,38 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from tflite_frontend.cascades import CascadedPass
+from tflite_frontend.ir.cascades import CascadedPass
 
+from ..allocators.banks.pool import Pool, Space, Spread
+from ..allocators.banks.spilling import spread
 from ..allocators.bounds import live_bytes, lower_bound
 from ..allocators.groups import tied_groups
 from ..allocators.linear import allocate_linear
-from ..allocators.pool import Pool, Space, Spread
 from ..allocators.problem import Effort, Offsets, Overlap, Problem
-from ..allocators.spilling import spread
 from ..liveness.constants import constant_ranges
-from ..liveness.demands import Demands
-from ..liveness.working import Working, overlap_of, space_of
+from ..liveness.live_ranges import LiveRangeBuilder, overlap_of, space_of
+from ..liveness.requirements import Requirements
 from ..records.placement import LiveRanges, Placement, Region, Schedule
 from ..records.plan import Performance
 from ..target.description import Target
 from ..target.memory import Area
-from .room import aim_for, shares_of
-from .solving import Solver
+from .allocation import CachedAllocator
+from .capacity import aim_for, limit_sram
 
 Traffic = Callable[[Schedule, LiveRanges], Sequence[int]]
 """The bytes that a run moves for each of those buffers."""
 
 
 class Placer:
-    def __init__(self, target: Target, demands: Demands, traffic: Traffic) -> None:
-        self.demands = demands
-        self._solver = Solver(demands.options)
+    def __init__(self, target: Target, requirements: Requirements, traffic: Traffic) -> None:
+        self.requirements = requirements
+        self._solver = CachedAllocator(requirements.options)
         self._target = target
         self._traffic = traffic
-        self._has_several_srams = sum(bank.area is Area.SRAM for bank in demands.banks) > 1
+        self._has_several_srams = sum(bank.area is Area.SRAM for bank in requirements.banks) > 1
 
     def ranges(self, schedule: Schedule) -> list[LiveRanges]:
-        return Working(schedule, self.demands, self._target).by_bank()
+        return LiveRangeBuilder(schedule, self.requirements, self._target).by_bank()
 
     def place(
         self,
@@ -55,8 +55,8 @@ class Placer:
         chain of them would drift. So a step may have a twin that runs from the bottom row up
         and moves the data up. The allocator is allowed both, and its offsets decide.
         """
-        banks, options = self.demands.banks, self.demands.options
-        working = Working(schedule, self.demands, self._target)
+        banks, options = self.requirements.banks, self.requirements.options
+        working = LiveRangeBuilder(schedule, self.requirements, self._target)
         ranges = working.together
         upward = {
             step: overlap_of(twin.growth, ranges.slots)
@@ -66,7 +66,7 @@ class Placer:
         problem = replace(ranges.problem, overlaps=(*ranges.problem.overlaps, *upward.values()))
         pool = self._pool(working, problem, spills)
         if spills and goal is not None:
-            pool = shares_of(goal, pool, banks)
+            pool = limit_sram(goal, pool, banks)
 
         def solve(space: int, part: Problem) -> Offsets:
             if space == len(banks):
@@ -85,14 +85,14 @@ class Placer:
         is_over = best.overflow or (goal is not None and best.sram.size > goal)
         if is_over and not spills and self._has_several_srams:
             # What costs the least traffic is seldom what takes the fewest bytes.
-            return min(best, placed_by(lambda: [b.size for b in problem.buffers]), key=bulk)
+            return min(best, placed_by(lambda: [b.size for b in problem.buffers]), key=size_key)
         return best
 
     def search(self, schedule: Schedule) -> Placement | None:
         """Within the size of every bank, at whatever cost in bytes and traffic."""
-        from ..allocators.backtracking import search  # Few plans come to this.
+        from ..allocators.banks.backtracking import search  # Few plans come to this.
 
-        working = Working(schedule, self.demands, self._target)
+        working = LiveRangeBuilder(schedule, self.requirements, self._target)
         found = search(self._pool(working, working.together.problem, spills=True))
         return found and self._settled(schedule, working.together, found)
 
@@ -103,7 +103,7 @@ class Placer:
         for region in placement.regions:
             if region.size > region.lower_bound:
                 offsets, at_least = self._solver.solve(region.ranges.problem, None, False)
-                better = placed(region.ranges, offsets, len(placement.schedule.steps))
+                better = make_region(region.ranges, offsets, len(placement.schedule.steps))
                 region = replace(better if better.size < region.size else region, proved=at_least)
             regions.append(region)
         return replace(placement, regions=tuple(regions))
@@ -112,9 +112,9 @@ class Placer:
         """For offsets that are known: one tuple for each bank."""
         return placement_of(schedule, self.ranges(schedule), offsets)
 
-    def _pool(self, working: Working, problem: Problem, spills: bool) -> Pool:
+    def _pool(self, working: LiveRangeBuilder, problem: Problem, spills: bool) -> Pool:
         """Among several banks, one more space stands for weights that are not staged after all."""
-        banks, choices = self.demands.banks, working.choices
+        banks, choices = self.requirements.banks, working.choices
         spaces = tuple(map(space_of, banks))
         if len(banks) == 1:
             return Pool(problem, spaces, tuple(choices))
@@ -136,7 +136,7 @@ class Placer:
         return Pool(problem, (*spaces, Space()), tuple(choices))
 
     def _settled(self, schedule: Schedule, ranges: LiveRanges, found: Spread) -> Placement:
-        names = [bank.name for bank in self.demands.banks]
+        names = [bank.name for bank in self.requirements.banks]
         homes = {tensor: names[found.homes[slot.buffer]] for tensor, slot in ranges.slots.items()}
         staged = {
             item: replace(schedule.staged[item], home=names[found.homes[index]])
@@ -154,7 +154,7 @@ def placement_of(
     schedule: Schedule, ranges: Sequence[LiveRanges], offsets: Sequence[Offsets]
 ) -> Placement:
     pairs = zip(ranges, offsets, strict=True)
-    return Placement(schedule, tuple(placed(*pair, len(schedule.steps)) for pair in pairs))
+    return Placement(schedule, tuple(make_region(*pair, len(schedule.steps)) for pair in pairs))
 
 
 def with_constants(
@@ -163,13 +163,13 @@ def with_constants(
     """Constants are never dead, so LinearAlloc places them whichever allocator is chosen."""
     steps = len(placement.schedule.steps)
     regions = tuple(
-        placed(ranges, allocate_linear(ranges.problem, Effort()), steps)
+        make_region(ranges, allocate_linear(ranges.problem, Effort()), steps)
         for ranges in constant_ranges(placement.schedule, target, performance, file_bytes)
     )
     return replace(placement, regions=placement.regions + regions)
 
 
-def bulk(placement: Placement) -> tuple[int, int]:
+def size_key(placement: Placement) -> tuple[int, int]:
     """The less, the better."""
     return placement.overflow, placement.sram.size
 
@@ -197,7 +197,7 @@ def _turned(
         yield step
 
 
-def placed(ranges: LiveRanges, offsets: Offsets, steps: int) -> Region:
+def make_region(ranges: LiveRanges, offsets: Offsets, steps: int) -> Region:
     problem = ranges.problem
     live = tuple(live_bytes(problem, steps))
     return Region(ranges, offsets, problem.top(offsets), lower_bound(problem), live)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tflite_frontend.dataflow import Dataflow
-from tflite_frontend.operations import Engine, Operation
-from tflite_frontend.operators import traits
+from tflite_frontend.ir.dataflow import Dataflow
+from tflite_frontend.ir.operations import Engine, Operation
+from tflite_frontend.model.operators import traits
 
 # By the start of the kind. "BUILTIN_" is an operator that the schema lacks.
 _WITH_EFFECTS = (

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tflite_frontend.cascades import overwritable_inputs
-from tflite_frontend.dataflow import Dataflow
-from tflite_frontend.operations import Engine
+from tflite_frontend.ir.cascades import overwritable_inputs
+from tflite_frontend.ir.dataflow import Dataflow
+from tflite_frontend.ir.operations import Engine
 
 from ..target.storage import storage_bytes
 

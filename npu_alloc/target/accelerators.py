@@ -70,3 +70,9 @@ CPU = Accelerator("cpu", 0, 32, 4, "none", "none", is_modelled=True)
 """A part with no NPU, which is no Ethos-U and so not among them."""
 NAMES = (*ACCELERATORS, CPU.name)
 DEFAULT_ACCELERATOR = "ethos-u55-256"
+
+
+MAX_WEIGHT = 255
+
+
+MAX_WEIGHT_SUM = 127 * 65536

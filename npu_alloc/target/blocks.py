@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from tflite_frontend.graph import Tensor
-from tflite_frontend.operations import Frame, Operation, Slide, Upscale, Window
-from tflite_frontend.operators import traits
+from tflite_frontend.ir.operations import Frame, KernelWindow, Operation, Slide, Upscale
+from tflite_frontend.model.graph import Tensor
+from tflite_frontend.model.operators import traits
 
-from ..sizes import round_up
+from ..support.sizes import round_up
 from .accelerators import Core
 from .memory import BRICK_CHANNELS
 
@@ -37,7 +37,7 @@ class Work:
     output: Frame
     input_depth: int
     input_bits: int
-    window: Window
+    window: KernelWindow
     has_table: bool
     part_kernel_first: bool = False
     """The order of a convolution's weights: taps in fours, and not channels in 32s."""
@@ -50,7 +50,7 @@ class Work:
             (height, width, depth),
             source.shape[2],
             tensors[source.tensor].dtype.bits,
-            operation.window or Window(),
+            operation.window or KernelWindow(),
             operation.table is not None,
         )
         if work.kind != "CONV_2D":
@@ -95,7 +95,7 @@ class Work:
             (rows, self.output[1], channels),
             self.input_depth if self.mixes_channels else channels,
             self.input_bits,
-            Window(slide, self.window.columns, self.window.upscale),
+            KernelWindow(slide, self.window.columns, self.window.upscale),
             self.has_table,
             self.part_kernel_first,
         )
@@ -125,7 +125,7 @@ def _even_cuts(size: int, step: int, most: int) -> list[int]:
     return sorted(smallest.values())
 
 
-def _spanned(outputs: Any, stride: int, extent: int, window: Window) -> Any:
+def _spanned(outputs: Any, stride: int, extent: int, window: KernelWindow) -> Any:
     inputs = (outputs - 1) * stride + extent + (window.upscale is Upscale.REPEAT)
     return -(-inputs // 2) if window.upscale else inputs
 

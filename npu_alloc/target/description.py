@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import partial
 
-from ..errors import InputError, choose
-from ..files import PathLike
-from ..sizes import parse_size
+from ..support.errors import InputError, match_choice
+from ..support.files import PathLike
+from ..support.sizes import parse_size
 from .accelerators import ACCELERATORS, CPU, DEFAULT_ACCELERATOR, NAMES, Accelerator
 from .ini import Configuration, Section
 from .memory import ARENA, CACHE, ENGINES, Area, Bank, MemoryType, Timing, parse_area
@@ -82,7 +82,7 @@ def load_target(
 ) -> Target:
     """Resolve the target from the values of Vela's flags of the same names. The middle three
     describe an NPU's memories, so "cpu" ignores them."""
-    if (name := choose(accelerator_config, NAMES, "accelerator")) == CPU.name:
+    if (name := match_choice(accelerator_config, NAMES, "accelerator")) == CPU.name:
         return _without_npu(None if arena_cache_size is None else parse_size(arena_cache_size))
     accelerator = ACCELERATORS[name]
     files = Configuration([config] if isinstance(config, str | os.PathLike) else config)
@@ -175,7 +175,7 @@ def _timing(system: Section, area: Area) -> Timing:
 
 
 def _port(text: str) -> str:
-    return choose(text, _PORTS, "port")
+    return match_choice(text, _PORTS, "port")
 
 
 def _number(text: str, most: float = _MOST_TIMING) -> float:

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tflite_frontend.graph import Tensor
+from tflite_frontend.model.graph import Tensor
 
-from ..sizes import round_up
+from ..support.sizes import round_up
+from .accelerators import MAX_WEIGHT
 from .blocks import Work
-from .lowering.arithmetic import MAX_WEIGHT
 from .memory import BUFFER_ALIGNMENT
 
 COMMAND_BYTES_PER_STREAM = 200  # Its header, and the registers that are set only once.

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ..errors import InputError, choose, located, nearest
-from ..files import PathLike, read_text
+from ..support.errors import InputError, match_choice, nearest, with_location
+from ..support.files import PathLike, read_text
 from .builtin_config import BUILTIN_PATH, builtin_sections
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ _MISSPELLING = 0.85  # How like a real key an unknown one must be to count as a 
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _Setting:
     value: str
     origin: str
 
@@ -31,14 +31,14 @@ class _Entry:
 class Section:
     name: str
     origin: str
-    entries: Mapping[str, _Entry]
+    entries: Mapping[str, _Setting]
     """By lower-case key, inherited ones included."""
 
     def get(self, key: str, parse: Callable[[str], T], default: T) -> T:
         entry = self.entries.get(key.lower())
         if entry is None:
             return default
-        with located(f"{entry.origin} {key}"):
+        with with_location(f"{entry.origin} {key}"):
             return parse(entry.value)
 
     def unknown_keys(self, known: Iterable[str]) -> list[str]:
@@ -62,7 +62,7 @@ class Configuration:
     def __init__(self, paths: Sequence[PathLike]) -> None:
         self.paths = [os.fspath(path) for path in paths] or [BUILTIN_PATH]
         self._has_builtin = False
-        self._sections: dict[str, dict[str, _Entry]] = {}
+        self._sections: dict[str, dict[str, _Setting]] = {}
         self._titles: dict[str, tuple[str, str]] = {}
         for path in self.paths:
             is_builtin = path.replace("\\", "/") == BUILTIN_PATH
@@ -71,7 +71,7 @@ class Configuration:
                 origin = f"{path}: [{title}]"
                 self._titles[title.lower()] = title, origin
                 self._sections.setdefault(title.lower(), {}).update(
-                    {key.lower(): _Entry(value, origin) for key, value in keys.items()}
+                    {key.lower(): _Setting(value, origin) for key, value in keys.items()}
                 )
 
     @property
@@ -94,20 +94,20 @@ class Configuration:
             if prefix + default.lower() not in self._sections and len(names) > 1:
                 raise InputError(f"{files}: pass {flag} with one of: {', '.join(names)}.")
             name = names[0] if len(names) == 1 else default
-        with located(files):
-            name = choose(name or "", names, flag[2:].replace("-", " "), self._advice())
+        with with_location(files):
+            name = match_choice(name or "", names, flag[2:].replace("-", " "), self._advice())
         key = prefix + name.lower()
         return Section(name, self._titles[key][1], self._inherit(key))
 
     def _advice(self) -> str:
         return "" if self._has_builtin else f"For Arm's sections, add --config {BUILTIN_PATH}."
 
-    def _inherit(self, key: str) -> dict[str, _Entry]:
+    def _inherit(self, key: str) -> dict[str, _Setting]:
         lineage = [key]
         entries = dict(self._sections[key])
         while parent := entries.pop("inherit", None):
             try:
-                key = choose(parent.value, self.titles, "section", self._advice()).lower()
+                key = match_choice(parent.value, self.titles, "section", self._advice()).lower()
             except InputError as error:
                 raise InputError(f"{parent.origin} inherits from the {error}") from None
             if key in lineage:
@@ -121,7 +121,7 @@ class Configuration:
 def _parse(path: str) -> dict[str, dict[str, str]]:
     # No value holds a comment sign or spans lines, so a stray indent is no continuation.
     text = read_text(path, "configuration file")
-    with located(path):
+    with with_location(path):
         lines = [_bare(line, n) for n, line in enumerate(re.split("\r\n?|\n", text), 1)]
     for number in range(next((n for n, line in enumerate(lines) if line.startswith("[")), 0)):
         lines[number] *= "=" in lines[number] or "]" in lines[number]  # Anything else is a title.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from ..errors import InputError, choose
+from ..support.errors import InputError, match_choice
 
 BUFFER_ALIGNMENT = 16
 """TFLite Micro rounds every buffer up to this, and the NPU's DMA and bricks need it."""
@@ -32,7 +32,7 @@ def check_alignment(alignment: int, least: int, what: str) -> None:
 
 
 def parse_area(name: str) -> Area:
-    return Area(choose(name, (area.value for area in Area), "memory area"))
+    return Area(match_choice(name, (area.value for area in Area), "memory area"))
 
 
 class MemoryType(Enum):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tflite_frontend.graph import Tensor
-from tflite_frontend.operations import frame_of
+from tflite_frontend.ir.operations import frame_of
+from tflite_frontend.model.graph import Tensor
 
-from ..sizes import round_up
+from ..support.sizes import round_up
 from .memory import BRICK_CHANNELS, BUFFER_ALIGNMENT, Layout
 
 

@@ -5,14 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npu_alloc import Buffer, Interval, Overlap, Problem, Tie, Window
-from npu_alloc.allocators import ALLOCATORS, tree_fit
-from npu_alloc.allocators.array_fit import ArrayFit
 from npu_alloc.allocators.bounds import lower_bound
 from npu_alloc.allocators.first_fit import MOST_PIECES_IN_ARRAYS, FirstFit, first_fit
 from npu_alloc.allocators.groups import Grouping
+from npu_alloc.allocators.large import tree_fit
+from npu_alloc.allocators.large.array_fit import ArrayFit
+from npu_alloc.allocators.large.tree_fit import TreeFit
 from npu_alloc.allocators.problem import Effort
-from npu_alloc.allocators.tree_fit import TreeFit
-from npu_alloc.verify.offsets import check_bound, check_offsets
+from npu_alloc.allocators.registry import ALLOCATORS
+from npu_alloc.verify.plan.offsets import check_bound, check_offsets
 from tests.support.problems import buffer, fits_by_brute_force, is_valid, problem_of, problems
 
 HEURISTICS = [name for name in ALLOCATORS if name != "Exact"]

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from npu_alloc.allocators import covering
+from npu_alloc.allocators.banks import covering
 
 _STEPS = 12
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npu_alloc import Buffer, InputError, Interval, Overlap, Problem, Tie, allocate
-from npu_alloc.allocators import exact
 from npu_alloc.allocators.linear import allocate_linear
+from npu_alloc.allocators.search import exact
 from tests.support.problems import (
     GAPPED,
     buffer,
@@ -83,7 +83,7 @@ def test_the_clock_stops_the_solver():
 
 
 def test_a_problem_too_large_for_the_solver_keeps_the_start(monkeypatch):
-    monkeypatch.setattr("npu_alloc.allocators.cp_sat.MOST_PIECES", 3)
+    monkeypatch.setattr("npu_alloc.allocators.search.cp_sat.MOST_PIECES", 3)
     solution = allocate(GAPPED, "Exact")
     assert (solution.size, solution.at_least, solution.stopped_by) == (5, 4, "size limit")
 
@@ -95,7 +95,7 @@ def test_huge_figures_are_scaled_or_else_left_alone():
 
 
 def test_a_solver_that_cannot_be_imported_gets_the_same_remedy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "npu_alloc.allocators.cp_sat", None)
+    monkeypatch.setitem(sys.modules, "npu_alloc.allocators.search.cp_sat", None)
     with pytest.raises(InputError, match=r"cannot be imported .* pip install"):
         allocate(GAPPED, "Exact")
 

@@ -5,8 +5,8 @@ from itertools import count
 
 import pytest
 
-from npu_alloc.occupancy import Occupancy, gaps, lowest_clear
-from npu_alloc.target.tflm.planner import UNPLANNED, Request, place
+from npu_alloc.allocators.occupancy import Occupancy, gaps, lowest_clear
+from npu_alloc.target.tflm.planner import UNPLANNED, BufferRequest, place
 
 _BYTES = 48
 
@@ -60,7 +60,7 @@ def test_the_runtimes_planner_takes_the_lowest_gap_for_the_largest_first(seed):
     for _ in range(40):
         start, stop = interval(generator, 30, 12)
         offset = generator.randrange(_BYTES) if generator.random() < 0.1 else UNPLANNED
-        requests.append(Request(generator.randint(1, 6), (start - 1, stop - 2), offset))
+        requests.append(BufferRequest(generator.randint(1, 6), (start - 1, stop - 2), offset))
     wanted, holdings = {}, []
     ranked = sorted(enumerate(requests), key=lambda p: (p[1].offset < 0, -p[1].size, -p[0]))
     for number, (size, (first, last), offset) in ranked:

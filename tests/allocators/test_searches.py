@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npu_alloc import Buffer, Interval, Problem, allocate, read_problem
-from npu_alloc.allocators import box_search, hill_climb, order_search, skyline
 from npu_alloc.allocators.bounds import lower_bound
-from npu_alloc.allocators.boxes import Boxing
-from npu_alloc.allocators.chance import Chance
+from npu_alloc.allocators.deadline import Deadline, interrupt_keeps_best
 from npu_alloc.allocators.first_fit import FirstFit
 from npu_alloc.allocators.groups import Grouping
-from npu_alloc.allocators.lowest_floor import place_lowest_floor_first
+from npu_alloc.allocators.large.lowest_floor import place_lowest_floor_first
 from npu_alloc.allocators.problem import Effort
-from npu_alloc.allocators.watch import Watch, keeping_the_best
+from npu_alloc.allocators.search import box_search, hill_climb, order_search, skyline
+from npu_alloc.allocators.search.boxes import Boxing
+from npu_alloc.allocators.search.rng import Rng
 from tests.support.problems import (
     AWKWARD,
     GAPPED,
@@ -32,7 +32,7 @@ from tools.allocators.generated import generated_problem
 def fit(problem, capacity, ranking=0):
     grouping = Grouping(problem)
     boxing = Boxing(grouping)
-    attempt = skyline.Skyline(boxing.boxes, Chance()).fit(capacity, ranking, 10**9)
+    attempt = skyline.Skyline(boxing.boxes, Rng()).fit(capacity, ranking, 10**9)
     return attempt.bottoms and grouping.offsets(boxing.placed(attempt.bottoms))
 
 
@@ -170,8 +170,8 @@ def test_ctrl_c_ends_a_search_only_where_that_is_asked_for(monkeypatch):
         if watch._standing:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Watch, "look", look)
+    monkeypatch.setattr(Deadline, "check", look)
     with pytest.raises(KeyboardInterrupt):
         allocate(GAPPED)
-    with keeping_the_best():
+    with interrupt_keeps_best():
         assert allocate(GAPPED).stopped_by == "interrupt"

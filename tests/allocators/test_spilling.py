@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from npu_alloc import VerificationError
-from npu_alloc.allocators import ALLOCATORS
-from npu_alloc.allocators.backtracking import search
+from npu_alloc.allocators.banks.backtracking import search
+from npu_alloc.allocators.banks.pool import Pool, Space
+from npu_alloc.allocators.banks.spilling import spread
 from npu_alloc.allocators.bounds import lower_bound
-from npu_alloc.allocators.pool import Pool, Space
 from npu_alloc.allocators.problem import Buffer, Effort, Interval, Problem, Tie
-from npu_alloc.allocators.spilling import spread
-from npu_alloc.verify.offsets import check_offsets
+from npu_alloc.allocators.registry import ALLOCATORS
+from npu_alloc.verify.plan.offsets import check_offsets
 
 
 def pool_of(rows, *sizes, ties=()):

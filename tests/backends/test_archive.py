@@ -12,7 +12,7 @@ import pytest
 from npu_alloc import compile_model, plan
 from tests.support.models import bottleneck
 from tflite_frontend import read_model, write_model
-from tflite_frontend.trailer import appended_archive
+from tflite_frontend.model.trailer import appended_archive
 
 FILES = {"labels.txt": b"cat\ndog\n" * 99, "é/more.txt": b"bird"}
 BARE = write_model(bottleneck(6, 8))

@@ -8,21 +8,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from npu_alloc import (
-    InputError,
-    VerificationError,
-    compile_model,
-    compiling,
-    load_target,
-    plan,
-    verify_model,
-)
-from npu_alloc.backends.ethos_u import container
+from npu_alloc import InputError, VerificationError, compile_model, load_target, plan, verify_model
+from npu_alloc.backends.tflm import npu_container
+from npu_alloc.pipeline import compiling
 from tests.support.models import bottleneck, planned, sram, stateful
 from tflite_frontend import read_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType, Signature
-from tflite_frontend.offline_plan import read_offline_plan, with_offline_plan
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType, Signature
+from tflite_frontend.model.offline_plan import read_offline_plan, with_offline_plan
 
 pytestmark = pytest.mark.usefixtures("verified")
 FLOAT, INT32, BOOL = DataType.FLOAT32, DataType.INT32, DataType.BOOL
@@ -142,10 +135,10 @@ def test_state_is_kept_from_later_kernels_on_the_real_runtime(tflite_micro, monk
     assert labels(guarded)[-2:] == ["MEAN", "RESHAPE"]
     assert np.array_equal(tflite_micro.run(guarded, runs), expected)
 
-    monkeypatch.setattr(container._SubgraphBuilder, "hold", lambda self: None)
+    monkeypatch.setattr(npu_container._NpuSubgraphWriter, "hold", lambda self: None)
     with pytest.raises(VerificationError, match="kernel scratch: TFLite Micro may lend 'state'"):
         compile_model(planned(stateful(), ignore_ops=["MEAN"]))
-    monkeypatch.setattr(compiling, "check_lending", lambda *_: None)
+    monkeypatch.setattr(compiling, "check_kernel_scratch", lambda *_: None)
     bare = compile_model(planned(stateful(), ignore_ops=["MEAN"]))
     assert not np.array_equal(tflite_micro.run(read_model(bare.data), runs), expected)
     with pytest.raises(VerificationError, match=r"unwritten.*'state'"):

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npu_alloc import InputError, compile_model, json_report, load_target, verify_model
-from npu_alloc.simulator import hazards
 from npu_alloc.target import estimates
 from npu_alloc.target.accelerators import ACCELERATORS
+from npu_alloc.verify.simulator import hazards
 from tests.support.models import (
     SRAM_ONLY,
     bottleneck,
@@ -19,8 +19,8 @@ from tests.support.models import (
     sram,
 )
 from tests.support.streams import KERNELS, listing
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 from tools.build_example import example_model
 
 pytestmark = pytest.mark.usefixtures("verified")
@@ -187,6 +187,6 @@ def test_two_cores_share_any_number_of_channels(channels):
 
 
 def test_a_stream_over_the_drivers_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("npu_alloc.compiling.MAX_STREAM_BYTES", 1000)
+    monkeypatch.setattr("npu_alloc.pipeline.compiling.MAX_STREAM_BYTES", 1000)
     with pytest.raises(InputError, match="limit of 16 MiB"):
         compile_model(planned(bottleneck()))

@@ -13,12 +13,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from npu_alloc import files, pipeline
+from npu_alloc.pipeline import planning
+from npu_alloc.support import files
 from tests.support.files import RawFile
 from tests.support.models import bottleneck
-from tflite_frontend import limits, write_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType, Model, Signature
+from tflite_frontend import write_model
+from tflite_frontend.model import limits
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType, Model, Signature
 
 SOUND = bottleneck(6, 4)
 FLOAT32 = DataType.FLOAT32
@@ -207,7 +209,7 @@ def test_buffers_that_overlap_without_end_are_refused(refusal):
 
 
 def test_a_file_over_the_limit_is_refused(refusal, monkeypatch):
-    monkeypatch.setattr(pipeline, "MAX_FILE_BYTES", len(FILE))
+    monkeypatch.setattr(planning, "MAX_FILE_BYTES", len(FILE))
     assert f"over the limit of {len(FILE):,} B" in refusal(FILE + b"\0")
 
 

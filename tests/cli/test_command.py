@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from npu_alloc import allocators, plan, read_problem
+from npu_alloc import plan, read_problem
 from npu_alloc.allocators.problem import Answer
+from npu_alloc.allocators.registry import ALLOCATORS
 from tests.support.models import bottleneck
 from tools.build_example import example_model
 
@@ -199,7 +200,7 @@ def test_bad_usage_gets_one_line_and_changes_nothing(cli, model, monkeypatch, fl
 
 
 def test_a_faulty_allocator_is_caught_and_nothing_is_written(cli, model, tmp_path, monkeypatch):
-    monkeypatch.setitem(allocators.ALLOCATORS, "Greedy", lambda p, _: Answer((0,) * len(p.buffers)))
+    monkeypatch.setitem(ALLOCATORS, "Greedy", lambda p, _: Answer((0,) * len(p.buffers)))
     status, out, err = cli(model, "--tensor-allocator", "Greedy", "--json", tmp_path / "r.json")
     assert (status, out) == (3, "") and "overlap" in err
     assert not (tmp_path / "r.json").exists()

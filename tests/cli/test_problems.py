@@ -8,9 +8,10 @@ import sys
 
 import pytest
 
-from npu_alloc import Options, allocate, allocators, plan, read_problem, write_problem
-from npu_alloc.allocators import exact, hill_climb
+from npu_alloc import Options, allocate, plan, read_problem, write_problem
 from npu_alloc.allocators.problem import Answer
+from npu_alloc.allocators.registry import ALLOCATORS
+from npu_alloc.allocators.search import exact, hill_climb
 from tests.support.models import bottleneck, detector, planned
 from tests.support.names import awkward_model
 from tests.support.problems import AWKWARD, GAPPED, cut_rectangle
@@ -215,7 +216,7 @@ def unlucky(monkeypatch):
     def raised(problem, effort, **flags):
         return tuple(offset + 16 for offset in real(problem, effort, **flags))
 
-    monkeypatch.setitem(allocators.ALLOCATORS, "HillClimb", lambda *a: Answer(raised(*a)))
+    monkeypatch.setitem(ALLOCATORS, "HillClimb", lambda *a: Answer(raised(*a)))
     monkeypatch.setattr(exact, "allocate_hill_climb", raised)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from npu_alloc.cli.flags import make_parser
 from npu_alloc.cli.vela_flags import spelt_out
-from npu_alloc.options import FEATURES
+from npu_alloc.constraints.options import FEATURES
 from tests.support.models import bottleneck
 from tools.build_example import example_model
 

@@ -11,13 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from npu_alloc import InputError, compiling, plan
+from npu_alloc import InputError, plan
+from npu_alloc.backends.ethos_u import vela
 from npu_alloc.cli import console
 from npu_alloc.report.c_array import array_name
 from npu_alloc.target import estimates
 from tests.support.models import bottleneck
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 
 pytestmark = pytest.mark.usefixtures("verified")
 U55 = ("--accelerator-config", "ethos-u55-128")
@@ -143,9 +144,9 @@ def test_an_estimate_in_the_baseline_is_pointed_out(cli, model):
 
 
 def test_a_mismatch_exits_with_3_and_writes_nothing(cli, model, monkeypatch):
-    encode = compiling.vela_adapter.encode_weights
+    encode = vela.encode_weights
     monkeypatch.setattr(
-        compiling.vela_adapter,
+        vela,
         "encode_weights",
         lambda npu, weights, *rest: encode(
             npu, weights // 2 if len(weights) == 4 else weights, *rest
@@ -186,7 +187,7 @@ def test_the_time_limit_is_passed_on_only_if_it_is_given(cli, model, save, monke
         raise InputError("that is enough.")
 
     for name in ("verify_model", "verify_shared"):
-        monkeypatch.setattr(f"npu_alloc.execution.verifying.{name}", refuse)
+        monkeypatch.setattr(f"npu_alloc.verify.execution.verifying.{name}", refuse)
     for run in ([model], [model, save(bottleneck(16)), "--shared-arena"]):
         for flags in ([], ["--verify-time-limit", "2.5"]):
             assert cli(*run, *U55, "--verify", *flags)[0] == 2

@@ -17,8 +17,8 @@ from npu_alloc import (
 )
 from tests.support.boards import places
 from tests.support.models import ALLOCATORS, detector, planned, sram
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 
 
 def on(model, *memories, **options):

@@ -5,23 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from npu_alloc import (
-    Constraints,
-    Memory,
-    Rule,
-    VerificationError,
-    compile_model,
-    compiling,
-    verify_model,
-)
-from npu_alloc.backends.ethos_u import container
-from npu_alloc.simulator import Board, Simulator, Span
+from npu_alloc import Constraints, Memory, Rule, VerificationError, compile_model, verify_model
+from npu_alloc.backends.tflm import npu_container
+from npu_alloc.pipeline import compiling
+from npu_alloc.verify.simulator import Board, BoardRange, Simulator
 from tests.support.boards import places
 from tests.support.models import detector, planned
 from tflite_frontend import read_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType, Operator, Tensor
-from tflite_frontend.offline_plan import read_offline_plan, with_offline_plan
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType, Operator, Tensor
+from tflite_frontend.model.offline_plan import read_offline_plan, with_offline_plan
 
 pytestmark = pytest.mark.usefixtures("verified")
 
@@ -33,19 +26,23 @@ def test_a_simulated_run_leaves_the_input_unchanged_only_if_it_is_preserved(pres
     board, start = Board([file]), places(result)["image"][1]
     image = np.random.RandomState(0).randint(-128, 128, (1, 32, 32, 3), np.int8)
     Simulator(file, None, board).invoke([image])
-    assert (board.read(Span(False, start, start + image.size)) == image.tobytes()) == preserves
+    assert (
+        board.read(BoardRange(False, start, start + image.size)) == image.tobytes()
+    ) == preserves
 
 
 def test_verifying_notices_a_file_that_does_not_keep_its_promise():
     kept = planned(detector(), preserve_inputs=True)
     careless = compile_model(planned(detector()))
     with pytest.raises(VerificationError, match="preserved: 'image' of model is not intact"):
-        verify_model(replace(careless, plan=replace(careless.plan, terms=kept.terms)))
+        verify_model(replace(careless, plan=replace(careless.plan, constraints=kept.constraints)))
     reserving = planned(
         detector(), constraints=Constraints(memories=[Memory("arena", reserved=[(0, 64)])])
     )
     with pytest.raises(VerificationError, match="reserved: the run changes what"):
-        verify_model(replace(careless, plan=replace(careless.plan, terms=reserving.terms)))
+        verify_model(
+            replace(careless, plan=replace(careless.plan, constraints=reserving.constraints))
+        )
 
 
 def averaging():
@@ -93,8 +90,8 @@ def test_the_real_runtime_keeps_a_preserved_input_from_kernel_scratch(tflite_mic
         return seen.tobytes()
 
     assert afterwards() == image.tobytes()
-    monkeypatch.setattr(container._SubgraphBuilder, "hold", lambda self: None)
-    monkeypatch.setattr(compiling, "check_lending", lambda *_: None)
+    monkeypatch.setattr(npu_container._NpuSubgraphWriter, "hold", lambda self: None)
+    monkeypatch.setattr(compiling, "check_kernel_scratch", lambda *_: None)
     assert afterwards() != image.tobytes()
 
 
@@ -112,7 +109,7 @@ def test_a_file_that_lets_the_runtime_lend_them_is_refused(monkeypatch, constrai
     compiled = compile_model(result)
     assert "RESHAPE" in compiled.kernels and verify_model(compiled).inexact == ()
     assert len(read_model(compiled.data).subgraphs[0].outputs) == 1
-    monkeypatch.setattr(container._SubgraphBuilder, "hold", lambda self: None)
+    monkeypatch.setattr(npu_container._NpuSubgraphWriter, "hold", lambda self: None)
     with pytest.raises(VerificationError, match=f"may lend {what}"):
         compile_model(result)
 

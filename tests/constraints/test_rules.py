@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from npu_alloc import Constraints, Memory, Rule, compile_model, json_report, load_target
-from npu_alloc.deployment import deployment_of
+from npu_alloc.pipeline.deployment import deployment_of
 from npu_alloc.report.c_header import c_header
 from tests.support.boards import places
 from tests.support.models import ALLOCATORS, buffer_of, detector, pass_names, planned, sram
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 
 IMAGE = 32 * 32 * 3
 BANKS = Memory("arena"), Memory("B")

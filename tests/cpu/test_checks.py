@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from npu_alloc import InputError, VerificationError, compile_model, verify_model
-from npu_alloc.liveness import working
-from npu_alloc.reference import host
-from npu_alloc.schedule.cpu import placing
-from npu_alloc.verify.same_rows import check_same_rows
+from npu_alloc.liveness import live_ranges
+from npu_alloc.schedule.cpu import placing, stripe_padding
+from npu_alloc.verify.plan.same_rows import check_same_rows
+from npu_alloc.verify.reference import host
 from tests.support.cpu import PLAIN, funnel_model, on_cpu, written
 from tests.support.models import stateful
-from tflite_frontend import bands, write_model
-from tflite_frontend.builder import GraphBuilder, quantized
-from tflite_frontend.graph import DataType, Model, Operator, Subgraph
-from tflite_frontend.offline_plan import read_offline_plan, with_offline_plan
+from tflite_frontend import write_model
+from tflite_frontend.model.builder import GraphBuilder, quantized
+from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph
+from tflite_frontend.model.offline_plan import read_offline_plan, with_offline_plan
 
 
 def edited(model, kind, edit):
@@ -67,9 +67,9 @@ def test_stripes_that_compute_something_else(kind, edit):
 
 def test_false_padding_that_is_kept_is_caught_while_planning(monkeypatch):
     def careless(self, needed, wanted):
-        return bands.Band(wanted, wanted, keeps_same=True)
+        return stripe_padding.Band(wanted, wanted, keeps_same=True)
 
-    monkeypatch.setattr(bands.RowOperator, "_with_same_padding", careless)
+    monkeypatch.setattr(stripe_padding.RowOperator, "_with_same_padding", careless)
     with pytest.raises(VerificationError, match=r"row .* of 'out' is another"):
         on_cpu(funnel_model())
 
@@ -112,8 +112,8 @@ def test_rows_that_are_given_up_too_soon(monkeypatch):
         windows = (replace(w, held=replace(w.held, start=w.held.stop - 16)) for w in found.windows)
         return replace(found, windows=tuple(windows))
 
-    right = working.held_in_parts
-    monkeypatch.setattr(working, "held_in_parts", wrong)
+    right = live_ranges.held_in_parts
+    monkeypatch.setattr(live_ranges, "held_in_parts", wrong)
     with pytest.raises(VerificationError, match=r"in place|replay"):
         on_cpu(funnel_model())
 

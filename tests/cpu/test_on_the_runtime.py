@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from npu_alloc import InputError, compile_model, plan
 from tests.support.cpu import images, kinds, on_cpu, programs, proved
 from tflite_frontend import read_model
-from tflite_frontend.offline_plan import read_offline_plan
+from tflite_frontend.model.offline_plan import read_offline_plan
 
 
 def is_no_worse(arena):
@@ -50,7 +50,7 @@ def test_random_programs_with_control_flow_and_state(tflite_micro):
     def check(model, keep_graph):
         result = on_cpu(model, keep_graph=keep_graph)
         assert is_no_worse(proved(result))
-        if result.rewrite.has_plan:
+        if result.rewrite.has_offline_plan:
             passes = result.placement.schedule.program.passes
             seen.update({(p.operation.kind, p.subgraph > 0, "rows" in p.name) for p in passes})
             seen.update(kinds(model))

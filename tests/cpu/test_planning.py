@@ -23,9 +23,9 @@ from npu_alloc.target.tflm.arena import arena_of
 from tests.support.cpu import PLAIN, funnel, funnel_model, kinds, on_cpu, proved, written
 from tests.support.models import planned, sram, stateful
 from tflite_frontend import write_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
-from tflite_frontend.offline_plan import read_offline_plan, with_offline_plan
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
+from tflite_frontend.model.offline_plan import read_offline_plan, with_offline_plan
 
 WIDE = 32 * 32 * 48
 

@@ -8,8 +8,8 @@ from npu_alloc import load_target
 from npu_alloc.explain import explanation_of
 from npu_alloc.explain.resizing import channel_groups
 from tests.support.models import SRAM_ONLY, detector, planned, sram
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType, Quantization
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType, Quantization
 
 
 def check(kind, words, before, after):

@@ -22,8 +22,8 @@ from tests.support.models import (
     random_networks,
     sram,
 )
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 
 TARGETS = ["ethos-u55-128", SRAM_ONLY, load_target("ethos-u65-256", arena_cache_size=2000)]
 

@@ -22,7 +22,7 @@ from tests.support.kernels import (
     transposed,
 )
 from tflite_frontend import write_model
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 from tools.firmware.runtime import Refused
 
 ABSENT = ["DYNAMIC_UPDATE_SLICE", "EMBEDDING_LOOKUP", "REDUCE_ALL", "REDUCE_MIN", "REVERSE_V2"]

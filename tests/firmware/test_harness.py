@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 from npu_alloc import compile_model
-from npu_alloc.simulator.commands import read_payload
+from npu_alloc.schedule.cpu import stripe_padding
+from npu_alloc.verify.simulator.commands import read_payload
 from tests.support.firmware import ROW_HAZARDS, U55, trial_of
 from tests.support.kernels import INT8, UINT8, bare, layer, simple
 from tests.support.models import bottleneck, planned
-from tflite_frontend import bands, read_model, write_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
-from tflite_frontend.offline_plan import with_offline_plan
+from tflite_frontend import read_model, write_model
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
+from tflite_frontend.model.offline_plan import with_offline_plan
 from tools.firmware import __main__ as job
 from tools.firmware.judging import Result, Trial, excuse, judge
 from tools.firmware.runtime import Firmware
@@ -114,8 +115,8 @@ def test_a_file_that_equals_the_reference_needs_an_excuse_to_differ_from_its_ori
 @pytest.mark.parametrize("name", [name for name in ROW_HAZARDS if name != "grouped"])
 def test_stripes_that_ignore_cmsis_nn_do_go_wrong(firmware, monkeypatch, name):
     """A grouped convolution overruns its scratch, which shows only if a tensor lies behind that."""
-    monkeypatch.setattr(bands, "needs_two_rows", lambda op, tensors: False)
-    monkeypatch.setattr("npu_alloc.cpu_planning.check_same_rows", lambda *models: None)
+    monkeypatch.setattr(stripe_padding, "needs_two_rows", lambda op, tensors: False)
+    monkeypatch.setattr("npu_alloc.pipeline.cpu.check_same_rows", lambda *models: None)
     trial = trial_of(ROW_HAZARDS[name], "cpu", kernels="helium", max_extra_macs=100)
     assert judge(trial, firmware, runs=1).result is not Result.EQUAL
 

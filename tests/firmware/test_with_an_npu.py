@@ -11,7 +11,7 @@ from tests.support.cpu import PLAIN
 from tests.support.firmware import U55, looping, trial_of
 from tests.support.kernels import INT8, INT16, UINT8, layer, lstm, svdf
 from tests.support.models import bottleneck, random_networks, stateful
-from tflite_frontend.builder import GraphBuilder, quantized
+from tflite_frontend.model.builder import GraphBuilder, quantized
 from tools.firmware.judging import Result, judge
 from tools.firmware.runtime import MACS
 

@@ -8,7 +8,7 @@ from tests.support import dilated
 from tests.support.cpu import images, programs
 from tests.support.firmware import ROW_HAZARDS, WIDE, flat, trial_of
 from tests.support.kernels import INT8, INT16, layer
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 from tools.firmware.judging import Result, judge
 
 KERNELS = st.sampled_from([None, "helium"])

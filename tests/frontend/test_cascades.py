@@ -3,20 +3,20 @@
 import pytest
 
 from npu_alloc import Options, load_target
-from npu_alloc.constraints.terms import Terms
-from npu_alloc.liveness.demands import Demands
-from npu_alloc.schedule.runs import Cut, Occupation
-from npu_alloc.target.lowering.model import lower_model
+from npu_alloc.constraints.resolved import ResolvedConstraints
+from npu_alloc.liveness.requirements import Requirements
+from npu_alloc.lowering.model import lower_model
+from npu_alloc.schedule.npu.chains import Cut, Occupation
 from tests.support.operators import resize, transposed_conv
 from tests.support.rewrites import split
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 
 
 def whole_run(g, *outputs, height=1):
     """All the model's passes as one cascade."""
     program = lower_model(g.model(*outputs)).program
-    demands = Demands(program, Terms(load_target().banks), Options())
-    _, run, _ = Occupation(demands, demands.in_sram).runs()
+    requirements = Requirements(program, ResolvedConstraints(load_target().banks), Options())
+    _, run, _ = Occupation(requirements, requirements.in_sram).runs()
     return run, Cut(0, len(run.passes) - 1, height)
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from npu_alloc import Constraints, InputError, Rule, VerificationError, compile_model, json_report
-from npu_alloc.reference.interpreters import LITERT
-from npu_alloc.reference.original import random_inputs
+from npu_alloc.verify.reference.interpreters import LITERT
+from npu_alloc.verify.reference.original import random_inputs
 from tests.support.dilated import FORMS, keras_dilated, network
 from tests.support.models import pass_names, planned
-from tflite_frontend import dilation
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
+from tflite_frontend.normalise import dilation
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 
 from npu_alloc import InputError, compile_model, plan
 from tflite_frontend import read_model, write_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import OpaqueOptions, Operator
-from tflite_frontend.writer import Writer
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import OpaqueOptions, Operator
+from tflite_frontend.model.writer import TableWriter
 
 CODE, SLOTS = 250, ("BuiltinOptions", "BuiltinOptions2")
 
 
-class NewerWriter(Writer):
+class NewerWriter(TableWriter):
     """Its tables hold numbers, a list, a string that a tensor shares, and a nested table whose
     vtable lies elsewhere."""
 
@@ -101,7 +101,7 @@ class WeightsBetween(NewerWriter):
 
     def _operator(self, op):
         if op.opaque_options:
-            self.weights = {data: Writer._buffer(self, data) for data in self._buffers}
+            self.weights = {data: TableWriter._buffer(self, data) for data in self._buffers}
         return super()._operator(op)
 
     def _buffer(self, data):

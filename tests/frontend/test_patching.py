@@ -10,14 +10,18 @@ import tflite
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npu_alloc import sandbox
-from npu_alloc.reference.interpreters import LITERT, TFLITE_MICRO
+from npu_alloc.support import child_process
+from npu_alloc.verify.reference.interpreters import LITERT, TFLITE_MICRO
 from tests.support.models import bottleneck
 from tflite_frontend import ModelError, read_model, write_model
-from tflite_frontend.builder import GraphBuilder, quantized
-from tflite_frontend.graph import DataType, Operator, Quantization, Tensor
-from tflite_frontend.offline_plan import read_offline_plan, with_offline_plan, without_offline_plan
-from tflite_frontend.patching import patch_model
+from tflite_frontend.model.builder import GraphBuilder, quantized
+from tflite_frontend.model.graph import DataType, Operator, Quantization, Tensor
+from tflite_frontend.model.offline_plan import (
+    read_offline_plan,
+    with_offline_plan,
+    without_offline_plan,
+)
+from tflite_frontend.model.patching import patch_model
 
 PLAN = "OfflineMemoryAllocation"
 SMALL = write_model(bottleneck(6, 8))
@@ -126,7 +130,7 @@ def output(interpreter, data):
     """Runs these very bytes, which `Interpreter.run` would write anew."""
     pytest.importorskip(interpreter.package)
     image = np.random.RandomState(0).randint(-128, 128, (1, 6, 6, 4)).astype(np.int8)
-    return sandbox.call(interpreter._run, data, [[image]], 1, 1 << 20)[0][0].tolist()
+    return child_process.call(interpreter._run, data, [[image]], 1, 1 << 20)[0][0].tolist()
 
 
 def test_a_model_built_in_memory_is_written():

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from npu_alloc import InputError, plan
 from tests.support.models import bottleneck
-from tflite_frontend import ModelError, read_model, schema, write_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType, Operator, Quantization, Signature
+from tflite_frontend import ModelError, read_model, write_model
+from tflite_frontend.model import schema
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType, Operator, Quantization, Signature
 from tools.build_example import example_model
 
 

@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from npu_alloc import InputError
-from npu_alloc.reference.interpreters import LITERT
-from npu_alloc.reference.original import random_inputs
+from npu_alloc.verify.reference.interpreters import LITERT
+from npu_alloc.verify.reference.original import random_inputs
 from tests.support.models import planned
 from tests.support.operators import CASES, IMAGE, resize, strided_slice
 from tests.support.streams import with_tensor
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
-from tflite_frontend.shapes import check_shapes, output_shapes
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
+from tflite_frontend.normalise.shapes import check_shapes, output_shapes
 
 FLOAT, INT32 = DataType.FLOAT32, DataType.INT32
 

@@ -8,7 +8,7 @@ import pytest
 
 import npu_alloc
 from tests.support.models import bottleneck, detector, planned
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 
 GATE = ("--baseline", "sizes.json")
 STORE = (*GATE, "--update-baseline")

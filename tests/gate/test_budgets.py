@@ -20,10 +20,10 @@ from npu_alloc import (
     json_report,
     load_target,
     plan_shared,
-    vela_adapter,
 )
+from npu_alloc.backends.ethos_u import vela
+from npu_alloc.backends.ethos_u.size_bound import most_file_bytes, most_weight_bytes
 from npu_alloc.explain import explanation_of
-from npu_alloc.file_bound import most_file_bytes, most_weight_bytes
 from npu_alloc.report.tradeoff import flag_for
 from npu_alloc.target.blocks import Work
 from tests.support.models import (
@@ -37,8 +37,8 @@ from tests.support.models import (
     stateful,
 )
 from tflite_frontend import write_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.operations import Slide, Window
+from tflite_frontend.ir.operations import KernelWindow, Slide
+from tflite_frontend.model.builder import GraphBuilder
 
 U55, U65 = "ethos-u55-128", "ethos-u65-256"
 ON_A_U55 = ("--accelerator-config", U55)
@@ -61,7 +61,7 @@ def models(save, monkeypatch):
 
 @pytest.fixture
 def no_encoder(monkeypatch):
-    monkeypatch.setattr(vela_adapter, "has_encoder", lambda: False)
+    monkeypatch.setattr(vela, "has_encoder", lambda: False)
 
 
 def needed(plans, area):
@@ -228,11 +228,11 @@ def test_no_weights_exceed_their_upper_bound(verified, kind, spell):
     generator, depth = np.random.RandomState(spell), 32 if kind == "CONV_2D" else 1
     kinds = np.arange(count := 24 * 81 * depth) // spell % 3
     noise, few = generator.randint(-255, 256, count), generator.choice([-255, 250, 255], count)
-    window = Window(Slide(size=9, dilation=2), Slide(size=9, dilation=2))
+    window = KernelWindow(Slide(size=9, dilation=2), Slide(size=9, dilation=2))
     work = Work(kind, (1, 1, 24), depth, 8, window, has_table=False)
     for values in (noise, np.where(kinds, few, noise), np.choose(kinds, [noise, few, 0])):
         weights = values.astype(np.int16).reshape(24, 9, 9, depth)
-        encoded = vela_adapter.encode_weights(SRAM_ONLY.accelerator, weights, work, 16)
+        encoded = vela.encode_weights(SRAM_ONLY.accelerator, weights, work, 16)
         assert len(encoded) <= most_weight_bytes(work, np.count_nonzero(weights), cores=1)
 
 

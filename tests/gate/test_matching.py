@@ -5,9 +5,9 @@ from dataclasses import replace
 from hypothesis import given, settings
 
 from npu_alloc.gate.matching import matched
-from npu_alloc.layers import layers_of
+from npu_alloc.report.layers import layers_of
 from tests.support.models import planned, random_networks
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 
 
 def chain(*depths):

@@ -2,8 +2,8 @@ import pytest
 
 from npu_alloc import InputError, json_report
 from tests.support.models import ALLOCATORS, bottleneck, buffer_of, planned, sram
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 
 SHAPE = (1, 16)  # 64 bytes of float32.
 FLOAT, BOOL = DataType.FLOAT32, DataType.BOOL

@@ -8,8 +8,8 @@ import pytest
 from npu_alloc import InputError, format_report, json_report
 from tests.support.models import ALLOCATORS, SRAM_ONLY, buffer_of, planned, sram
 from tests.support.rewrites import planned_after
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 
 KIB = (1, 8, 8, 16)
 FLOAT = DataType.FLOAT32

@@ -15,9 +15,9 @@ from npu_alloc import (
     VerificationError,
     Window,
     allocate,
-    allocators,
 )
 from npu_alloc.allocators.problem import Answer
+from npu_alloc.allocators.registry import ALLOCATORS
 from tests.support.problems import GAPPED, buffer
 
 ONE = buffer(4, 0, 2)
@@ -84,6 +84,6 @@ def test_a_bad_limit_is_refused(limit):
     ("answer", "check"), [(Answer((0, 0)), "overlap"), (Answer((0, 4), 9), "lower bound")]
 )
 def test_a_wrong_placement_or_proof_is_caught(monkeypatch, answer, check):
-    monkeypatch.setitem(allocators.ALLOCATORS, "Greedy", lambda *_: answer)
+    monkeypatch.setitem(ALLOCATORS, "Greedy", lambda *_: answer)
     with pytest.raises(VerificationError, match=check):
         allocate([ONE, ONE], "Greedy")

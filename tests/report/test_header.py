@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 
 from npu_alloc import Options, compile_model, plan
-from npu_alloc.deployment import deployment_of
-from npu_alloc.sizes import round_up
+from npu_alloc.pipeline.deployment import deployment_of
+from npu_alloc.support.sizes import round_up
 from tests.support.models import detector
 from tests.support.names import AWKWARD, awkward_model
 from tests.support.runtime import allocates
 from tflite_frontend import read_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
-from tflite_frontend.offline_plan import read_offline_plan
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
+from tflite_frontend.model.offline_plan import read_offline_plan
 
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wundef", "-Wconversion", "-Werror")
 PROGRAM = r"""

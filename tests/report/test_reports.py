@@ -4,7 +4,7 @@ import re
 from npu_alloc import format_report, json_report
 from npu_alloc.cli.arguments import LISTINGS
 from tests.support.models import bottleneck, planned
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 from tools.build_example import example_model
 
 ROW = re.compile(r" *(\d+) - +(\d+): +(\w+) - +(\w+): +(\d+): +(\d+): (\w+) *: (.*)")

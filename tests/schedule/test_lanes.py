@@ -6,10 +6,10 @@ from itertools import pairwise
 import pytest
 
 from npu_alloc import VerificationError, compile_model, format_report, json_report
-from npu_alloc.verify.rules import check_banks
+from npu_alloc.verify.plan.rules import check_banks
 from tests.support import streams
 from tests.support.models import planned, sram
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 
 ROOMY = {"budgets": {"Sram": "1M"}}
 
@@ -86,5 +86,5 @@ def test_the_verifier_notices_a_lane_that_is_none():
     staged = {item: replace(staging, in_lane=True) for item, staging in schedule.staged.items()}
     with pytest.raises(VerificationError, match="lanes: 'weights of"):
         check_banks(
-            replace(result.placement, schedule=replace(schedule, staged=staged)), result.terms
+            replace(result.placement, schedule=replace(schedule, staged=staged)), result.constraints
         )

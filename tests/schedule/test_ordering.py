@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npu_alloc import compile_model, plan
-from npu_alloc.backends.ethos_u.container import find_stretches, is_npu
+from npu_alloc.backends.tflm.npu_container import find_stretches, is_npu
+from npu_alloc.lowering.plain_copies import without_plain_copies
 from npu_alloc.schedule.ordering import reordered
-from npu_alloc.target.lowering.plain_copies import without_plain_copies
 from tests.support.models import bottleneck, planned, sram
 from tests.support.rewrites import (
     branching_networks,
@@ -19,8 +19,8 @@ from tests.support.rewrites import (
     rewritten,
 )
 from tflite_frontend import read_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 
 FLOAT = DataType.FLOAT32
 

@@ -7,16 +7,16 @@ from hypothesis import strategies as st
 
 from npu_alloc import Options, check_budgets, json_report, load_target
 from npu_alloc.allocators.bounds import lower_bound
-from npu_alloc.constraints.terms import Terms
-from npu_alloc.liveness.demands import Demands
-from npu_alloc.liveness.working import Working
+from npu_alloc.constraints.resolved import ResolvedConstraints
+from npu_alloc.liveness.live_ranges import LiveRangeBuilder
+from npu_alloc.liveness.requirements import Requirements
+from npu_alloc.lowering.model import lower_model
 from npu_alloc.records.placement import Purpose, Schedule
-from npu_alloc.schedule.floor import least_peak
+from npu_alloc.schedule.npu.chains import Cut, Occupation
+from npu_alloc.schedule.npu.floor import least_peak
 from npu_alloc.schedule.placing import Placer
-from npu_alloc.schedule.runs import Cut, Occupation
 from npu_alloc.target.cost import passes
 from npu_alloc.target.cost.cycles import best_blocks
-from npu_alloc.target.lowering.model import lower_model
 from tests.support.models import (
     ALLOCATORS,
     SRAM_ONLY,
@@ -28,9 +28,9 @@ from tests.support.models import (
     sram,
 )
 from tests.support.rewrites import planned_after
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
-from tflite_frontend.striping import MAX_PASSES
+from tflite_frontend.ir.striping import MAX_PASSES
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 from tools.build_example import example_model
 
 # The bottleneck's output over its input, three rows for the depthwise kernel and one after it.
@@ -84,8 +84,8 @@ def cascades_of(run, last):
 def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
     """With no bounds to prune it. The winner's bytes are then counted again from its buffers."""
     program = lower_model(model).program
-    demands = Demands(program, Terms(SRAM_ONLY.banks), Options())
-    runs, steps = Occupation(demands, demands.in_sram).runs(), []
+    requirements = Requirements(program, ResolvedConstraints(SRAM_ONLY.banks), Options())
+    runs, steps = Occupation(requirements, requirements.in_sram).runs(), []
     for run in runs:
         best = [(0, [])]
         for last in range(len(run.passes)):
@@ -96,7 +96,7 @@ def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
             best.append(min(choices, key=lambda choice: choice[0]))
         assert least_peak(run, 0) == best[-1][0]
         steps += map(run.step, best[-1][1])
-    arena = Working(Schedule(program, tuple(steps)), demands, SRAM_ONLY).together
+    arena = LiveRangeBuilder(Schedule(program, tuple(steps)), requirements, SRAM_ONLY).together
     assert lower_bound(arena.problem) == max(least_peak(run, 0) for run in runs)
 
 
@@ -136,15 +136,18 @@ def test_size_matches_a_search_of_every_way_to_cascade(model):
     turns steps round. So a way with upward steps bounds Size from below, and may beat it.
     """
     program = lower_model(model).program
-    demands = Demands(program, Terms(SRAM_ONLY.banks), Options())
-    runs = Occupation(demands, demands.in_sram).runs()
+    requirements = Requirements(program, ResolvedConstraints(SRAM_ONLY.banks), Options())
+    runs = Occupation(requirements, requirements.in_sram).runs()
     ways = product(*(ways_to_run(run, len(run.passes) - 1) for run in runs))
     schedules = [Schedule(program, tuple(step for part in way for step in part)) for way in ways]
-    bounds = [lower_bound(Working(s, demands, SRAM_ONLY).together.problem) for s in schedules]
+    bounds = [
+        lower_bound(LiveRangeBuilder(s, requirements, SRAM_ONLY).together.problem)
+        for s in schedules
+    ]
     used = sram(planned(model, SRAM_ONLY, optimise="Size"))
     assert used >= min(bounds)
     # Not every bound can be reached, but no way whose bound is lower may have a smaller placement.
-    placer = Placer(SRAM_ONLY, demands, traffic=None)
+    placer = Placer(SRAM_ONLY, requirements, traffic=None)
     downwards = [
         (schedule, bound)
         for schedule, bound in zip(schedules, bounds, strict=True)

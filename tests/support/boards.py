@@ -6,7 +6,7 @@ from itertools import combinations
 from hypothesis import strategies as st
 
 from npu_alloc import Constraints, Memory, Rule, json_report
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 
 UNIT = 16
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from npu_alloc import compile_model, json_report, verify_model
 from tests.support.models import planned
 from tflite_frontend import read_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType, Model
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType, Model
 
 _KINDS = "conv depthwise depthwise pool add unary join pad slice view residual"
 PLAIN = {"fused_activation_function": "NONE"}

@@ -1,7 +1,7 @@
 """Dilated convolutions in the form that Keras exports."""
 
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 
 
 def keras_dilated(g, x, rates, padding, kernel=3, depthwise=False):

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from tests.support.operators import INT8, INT16, UINT8, resize, transposed_conv
-from tflite_frontend.builder import GraphBuilder, quantized
-from tflite_frontend.graph import DataType, Quantization
+from tflite_frontend.model.builder import GraphBuilder, quantized
+from tflite_frontend.model.graph import DataType, Quantization
 
 ACTIVATIONS = ("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 

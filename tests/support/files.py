@@ -3,7 +3,7 @@
 import flatbuffers
 import numpy as np
 
-from tflite_frontend import schema
+from tflite_frontend.model import schema
 
 
 class RawFile:

@@ -8,8 +8,8 @@ from npu_alloc import compile_model
 from tests.support.cpu import PLAIN
 from tests.support.models import planned
 from tflite_frontend import read_model, write_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 from tools.firmware.judging import Trial
 
 U55 = "ethos-u55-128"

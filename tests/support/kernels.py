@@ -8,9 +8,9 @@ from random import Random
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tflite_frontend import schema
-from tflite_frontend.builder import GraphBuilder, quantized
-from tflite_frontend.graph import DataType, Operator
+from tflite_frontend.model import schema
+from tflite_frontend.model.builder import GraphBuilder, quantized
+from tflite_frontend.model.graph import DataType, Operator
 
 FLOAT32, INT8, UINT8 = DataType.FLOAT32, DataType.INT8, DataType.UINT8
 INT16, INT32, INT64, BOOL = DataType.INT16, DataType.INT32, DataType.INT64, DataType.BOOL

@@ -7,8 +7,8 @@ from npu_alloc import Options, json_report, load_target, plan
 from tests.support.operators import transposed_conv
 from tests.support.schema import faults
 from tflite_frontend import write_model
-from tflite_frontend.builder import GraphBuilder, quantized
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder, quantized
+from tflite_frontend.model.graph import DataType
 
 ALLOCATORS = ("HillClimb", "Greedy", "LinearAlloc", "TLSF")
 SRAM_ONLY = load_target("ethos-u55-128", memory_mode="Sram_Only")

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tflite_frontend.builder import GraphBuilder, quantized
-from tflite_frontend.graph import DataType
+from tflite_frontend.model.builder import GraphBuilder, quantized
+from tflite_frontend.model.graph import DataType
 
 INT8, UINT8, INT16 = ALL_TYPES = DataType.INT8, DataType.UINT8, DataType.INT16
 SIGNED = INT8, INT16

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 from hypothesis import strategies as st
 
-from npu_alloc import npu_planning
-from npu_alloc.schedule import tradeoff
-from npu_alloc.target.lowering.model import lower_model
-from npu_alloc.verify.rewrites import check_rewrite
+from npu_alloc.lowering.model import lower_model
+from npu_alloc.pipeline import ethos_u
+from npu_alloc.schedule.npu import tradeoff
+from npu_alloc.verify.plan.rewrites import check_rewrite
 from tests.support.models import planned
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 
 
 def program_of(model):
@@ -33,7 +33,7 @@ def planned_after(model, *rewrites, **options):
         return replace(lowered, program=rewritten(lowered.program, *rewrites))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(npu_planning, "lower_model", lower)
+        patch.setattr(ethos_u, "lower_model", lower)
         for name in ("reordered", "without_plain_copies", "with_running_sums"):
             patch.setattr(tradeoff, name, lambda program, *_: program)
         return planned(model, **options)

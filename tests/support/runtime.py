@@ -1,11 +1,11 @@
-from npu_alloc import sandbox
+from npu_alloc.support import child_process
 
 
 def allocates(data, arena_size):
     """Whether TFLite Micro can allocate a model's tensors. It may abort if it cannot."""
     try:
-        return sandbox.call(_allocate, data, arena_size)
-    except sandbox.CallFailed:
+        return child_process.call(_allocate, data, arena_size)
+    except child_process.CallFailed:
         return False
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from npu_alloc.simulator.commands import actions, read_payload
+from npu_alloc.verify.simulator.commands import actions, read_payload
 from tflite_frontend import read_model, write_model
 
 DMA_START, DMA_WAIT, KERNEL_WAIT, BLOCKDEP, BLOCK_DEPTH = 0x10, 0x11, 0x12, 0x12F, 0x117

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from npu_alloc import sandbox
-from npu_alloc.reference.original import random_inputs, run_original
-from npu_alloc.simulator import Simulator
+from npu_alloc.support import child_process
+from npu_alloc.verify.reference.original import random_inputs, run_original
+from npu_alloc.verify.simulator import Simulator
 from tflite_frontend import read_model, write_model
 
 
@@ -22,7 +22,7 @@ def _compile(data, flags):
 
 def compiled_by_vela(model, accelerator="ethos-u55-128", optimise="Size", *others):
     flags = ["--accelerator-config", accelerator, "--optimise", optimise, *others]
-    return sandbox.call(_compile, write_model(model), flags)
+    return child_process.call(_compile, write_model(model), flags)
 
 
 def largest_error(model, data, runs=2):

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from npu_alloc import compile_model, load_target, plan, verify_model
 from npu_alloc.precompiled.pricing import price_streams
 from npu_alloc.records.placement import Purpose, Staging
-from npu_alloc.schedule.performance import measure
-from npu_alloc.simulator import hazards
+from npu_alloc.schedule.npu.performance import measure
 from npu_alloc.target.cost.passes import CostModel
 from npu_alloc.target.memory import Area, Layout
+from npu_alloc.verify.simulator import hazards
 from tests.support.models import bottleneck, planned, random_networks, sliced_weights
 from tflite_frontend import read_model
-from tflite_frontend.builder import GraphBuilder
+from tflite_frontend.model.builder import GraphBuilder
 
 MAPS = (Purpose.FEATURE_MAP, Purpose.ROLLING, Purpose.CONSTANT)
 

@@ -6,13 +6,13 @@ from random import Random
 import numpy as np
 import pytest
 
-from npu_alloc import sandbox
-from npu_alloc.reference.measuring import head_and_tail, measure_arena
+from npu_alloc.support import child_process
 from npu_alloc.target.tflm.arena import arena_of, runtime_offsets
 from npu_alloc.target.tflm.builds import ANY, DSP, HELIUM, KERNELS, REFERENCE
 from npu_alloc.target.tflm.kernels import missing_kernel
 from npu_alloc.target.tflm.records import is_known, operator_bytes, tensor_bytes
 from npu_alloc.target.tflm.scratch import scratch_buffers
+from npu_alloc.verify.reference.measuring import head_and_tail, measure_arena
 from tests.support.kernels import (
     FLOAT32,
     INT8,
@@ -27,11 +27,12 @@ from tests.support.kernels import (
     sized_models,
     transposed,
 )
-from tflite_frontend import read_model, schema, write_model
-from tflite_frontend.builder import GraphBuilder
-from tflite_frontend.custom_options import integer_options
-from tflite_frontend.graph import DataType, Operator, Tensor
-from tflite_frontend.offline_plan import with_offline_plan
+from tflite_frontend import read_model, write_model
+from tflite_frontend.model import schema
+from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.custom_options import integer_options
+from tflite_frontend.model.graph import DataType, Operator, Tensor
+from tflite_frontend.model.offline_plan import with_offline_plan
 
 # Head, tail and (where it is more than their sum) smallest arena of Cortex-M builds in QEMU.
 DEVICES = {
@@ -278,7 +279,7 @@ def test_measuring_finds_the_edge_from_any_guess(tflite_micro, guess):
     runs = [[np.ones((1, 2, 2, 4), np.int8)]]
     assert measured.smallest > measured.head + measured.tail
     assert tflite_micro.run_file(data, runs, 1, measured.smallest)[0][0].all()
-    with pytest.raises(sandbox.CallFailed):
+    with pytest.raises(child_process.CallFailed):
         tflite_micro.run_file(data, runs, 1, measured.smallest - 16)
 
 
@@ -288,5 +289,5 @@ def test_measuring_outgrows_a_low_guess(tflite_micro):
 
 
 def test_measuring_says_why_a_model_never_allocates(tflite_micro):
-    with pytest.raises(sandbox.CallFailed, match="Failed to get registration"):
+    with pytest.raises(child_process.CallFailed, match="Failed to get registration"):
         measure_arena(write_model(bare("MyKernel")), 1000)

@@ -18,8 +18,9 @@ from tests.support.kernels import (
     simple,
     weighted,
 )
-from tflite_frontend import read_model, schema, write_model
-from tflite_frontend.graph import DataType, Operator
+from tflite_frontend import read_model, write_model
+from tflite_frontend.model import schema
+from tflite_frontend.model.graph import DataType, Operator
 
 # The wheel runs these without an error, but its answers are wrong.
 WRONG_ANSWERS = {

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from npu_alloc import Problem, read_problem
 from npu_alloc.allocators.bounds import lower_bound
-from npu_alloc.report.text import table
-from npu_alloc.verify.offsets import check_offsets
+from npu_alloc.support.text import table
+from npu_alloc.verify.plan.offsets import check_offsets
 
 from .contenders import OURS, PEERS
 

@@ -17,10 +17,10 @@ from pathlib import Path
 from npu_alloc import compile_model, plan
 from npu_alloc.cli.arguments import options_of, parse_arguments
 from npu_alloc.cli.jobs import target_of
-from npu_alloc.errors import DoesNotFitError, InputError, VerificationError
-from npu_alloc.pipeline import load_model
+from npu_alloc.pipeline.planning import load_model
 from npu_alloc.precompiled.contents import read_contents
-from npu_alloc.sizes import parse_size
+from npu_alloc.support.errors import DoesNotFitError, InputError, VerificationError
+from npu_alloc.support.sizes import parse_size
 
 from .image import fetch
 from .judging import DEFAULT_RUNS, Result, Trial, Verdict, judge

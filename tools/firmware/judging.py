@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_alloc.errors import InputError, VerificationError
-from npu_alloc.execution.verifying import verify_model
 from npu_alloc.records.plan import CompiledModel, Plan
-from npu_alloc.reference.interpreters import Arrays
-from npu_alloc.reference.original import installed_interpreters, random_inputs
-from npu_alloc.sandbox import CallFailed
-from npu_alloc.simulator import Simulator
+from npu_alloc.support.child_process import CallFailed
+from npu_alloc.support.errors import InputError, VerificationError
 from npu_alloc.target.tflm.arena import arena_of
 from npu_alloc.target.tflm.builds import ANY
+from npu_alloc.verify.execution.verifying import verify_model
+from npu_alloc.verify.reference.interpreters import Arrays
+from npu_alloc.verify.reference.original import installed_interpreters, random_inputs
+from npu_alloc.verify.simulator import Simulator
 from tflite_frontend import read_model
-from tflite_frontend.graph import Model
-from tflite_frontend.offline_plan import without_offline_plan
-from tflite_frontend.patching import patch_model
+from tflite_frontend.model.graph import Model
+from tflite_frontend.model.offline_plan import without_offline_plan
+from tflite_frontend.model.patching import patch_model
 
 from .runtime import MOST_BYTES, Firmware, Ran, Refused, Unsound, Values
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from npu_alloc.errors import VerificationError
-from npu_alloc.simulator.commands import read_payload
-from npu_alloc.simulator.memory import Footprint, Memory, Region
-from npu_alloc.simulator.npu import SHRAM_BYTES, Npu
-from npu_alloc.simulator.weights import WeightDecoder
-from npu_alloc.sizes import round_up
+from npu_alloc.support.errors import VerificationError
+from npu_alloc.support.sizes import round_up
+from npu_alloc.verify.simulator.commands import read_payload
+from npu_alloc.verify.simulator.memory import MappedRegion, SimulatedMemory, TouchedBytes
+from npu_alloc.verify.simulator.npu import SHRAM_BYTES, Npu
+from npu_alloc.verify.simulator.weights import WeightDecoder
 
 from .image import address_of
 from .machine import PC, Machine
@@ -41,13 +41,13 @@ class SimulatedNpu:
         self.streams = 0
         """How many it has run."""
         self._machine, self._decoder = machine, WeightDecoder()
-        self._shram = Region("SHRAM", 0, SHRAM_BYTES)
-        self._copies: dict[range, Region] = {}
+        self._shram = MappedRegion("SHRAM", 0, SHRAM_BYTES)
+        self._copies: dict[range, MappedRegion] = {}
         end = SHRAM_BYTES
         for name, span in {"the model": model, **writable}.items():
-            self._copies[span] = Region(name, end, len(span), name in writable)
+            self._copies[span] = MappedRegion(name, end, len(span), name in writable)
             end += round_up(len(span), _ALIGNMENT)
-        self._memory = Memory(end, seed=0)
+        self._memory = SimulatedMemory(end, seed=0)
         self._writable = [span for span in writable.values() if span]
         self._copy_in(model)
         machine.replace("ethosu_dev_run_command_stream", self._run_stream)
@@ -71,17 +71,17 @@ class SimulatedNpu:
         self.streams += 1
         registers[0], registers[PC] = driver, address_of("ethosu_irq_handler")
 
-    def _region(self, number: int, address: int, size: int) -> Region:
+    def _region(self, number: int, address: int, size: int) -> MappedRegion:
         for span, copy in self._copies.items():
             if span.start <= address and address + size <= span.stop:
                 return copy.part(f"region {number}, in {copy.name}", address - span.start, size)
         if size:
             raise VerificationError("bounds", f"region {number} is {size:,} B at {address:#x}")
-        return Region(f"region {number}", 0, 0)
+        return MappedRegion(f"region {number}", 0, 0)
 
     def _copy_in(self, span: range) -> None:
         data = self._machine.read(span.start, len(span))
         self._memory.load(self._whole(span), np.frombuffer(data, np.uint8))
 
-    def _whole(self, span: range) -> Footprint:
-        return Footprint(self._copies[span], 0, len(span))
+    def _whole(self, span: range) -> TouchedBytes:
+        return TouchedBytes(self._copies[span], 0, len(span))

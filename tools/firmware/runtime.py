@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from npu_alloc.errors import VerificationError
 from npu_alloc.precompiled.contents import read_contents
+from npu_alloc.support.errors import VerificationError
 from tflite_frontend import read_model
-from tflite_frontend.graph import Model
+from tflite_frontend.model.graph import Model
 
 from .machine import Crash, Machine
 from .npu import SimulatedNpu, start_driver

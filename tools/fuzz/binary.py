@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from random import Random
 
-from tflite_frontend.flatbuffer import LAYOUTS, Flatbuffer, Table
+from tflite_frontend.model.flatbuffer import LAYOUTS, Flatbuffer, Table
 
 from .graphs import edited, integer
 
@@ -14,29 +14,29 @@ _HEADER_WORDS = 8
 _HAS_DATA = 1 << 14
 
 
-def anywhere(chance: Random, data: bytes) -> bytes:
+def anywhere(rng: Random, data: bytes) -> bytes:
     result = bytearray(data)
-    for _ in range(chance.choice((1, 1, 2, 4, 16))):
-        at, size = chance.randrange(len(result) or 1), chance.choice((1, 2, 4, 16, 200))
-        way = chance.choice(["flip"] * 8 + ["noise", "zero", "copy", "drop", "cut"])
+    for _ in range(rng.choice((1, 1, 2, 4, 16))):
+        at, size = rng.randrange(len(result) or 1), rng.choice((1, 2, 4, 16, 200))
+        way = rng.choice(["flip"] * 8 + ["noise", "zero", "copy", "drop", "cut"])
         if way == "flip" and result:
-            result[at] ^= 1 << chance.randrange(8)
+            result[at] ^= 1 << rng.randrange(8)
         elif way == "copy":
-            result[at : at + size] = data[chance.randrange(len(data)) :][:size]
+            result[at : at + size] = data[rng.randrange(len(data)) :][:size]
         elif way == "cut":
             del result[at:]
         else:
-            pieces = {"noise": chance.randbytes(size), "zero": bytes(size)}
+            pieces = {"noise": rng.randbytes(size), "zero": bytes(size)}
             result[at : at + size] = pieces.get(way, b"")
     return bytes(result)
 
 
-def at_fields(chance: Random, data: bytes) -> bytes:
+def at_fields(rng: Random, data: bytes) -> bytes:
     """Numbers, lengths, references, and the entries that say which fields a table has."""
     result, places = bytearray(data), list(_places(Flatbuffer(data).root()))
-    for at, size in chance.choices(places, k=chance.choice((1, 1, 2, 3))):
+    for at, size in rng.choices(places, k=rng.choice((1, 1, 2, 3))):
         old = int.from_bytes(data[at : at + size], "little", signed=True)
-        value = integer(chance, old) % (1 << 8 * size)
+        value = integer(rng, old) % (1 << 8 * size)
         result[at : at + size] = value.to_bytes(size, "little")
     return bytes(result)
 
@@ -63,7 +63,7 @@ def _places(table: Table) -> Iterator[tuple[int, int]]:
             yield from _places(child)
 
 
-def in_stream(chance: Random, payload: bytes) -> bytes:
+def in_stream(rng: Random, payload: bytes) -> bytes:
     """Whole commands change, go, come or move, and the header keeps the stream's true length."""
     words = struct.unpack(f"<{len(payload) // 4}I", payload)
     header, rest = list(words[:_HEADER_WORDS]), iter(words[_HEADER_WORDS:])
@@ -73,16 +73,16 @@ def in_stream(chance: Random, payload: bytes) -> bytes:
 
     def changed(command: tuple[int, ...]) -> tuple[int, ...]:
         word, *data = command
-        if data and chance.random() < 0.9:
-            return word, integer(chance, data[0]) % (1 << 32)
-        if chance.random() < 0.3:
-            return word ^ 1 << chance.randrange(32), *data
-        return word & 0xFFFF | integer(chance, word >> 16) % (1 << 16) << 16, *data
+        if data and rng.random() < 0.9:
+            return word, integer(rng, data[0]) % (1 << 32)
+        if rng.random() < 0.3:
+            return word ^ 1 << rng.randrange(32), *data
+        return word & 0xFFFF | integer(rng, word >> 16) % (1 << 16) << 16, *data
 
-    for _ in range(chance.choice((1, 1, 2, 4))):
-        commands = edited(chance, commands, changed, (chance.getrandbits(32),)) or commands
+    for _ in range(rng.choice((1, 1, 2, 4))):
+        commands = edited(rng, commands, changed, (rng.getrandbits(32),)) or commands
     body = [word for command in commands for word in command]
     header[-1] = header[-1] & 0xFFFF | len(body) % (1 << 16) << 16
-    if chance.random() < 0.05:
-        header[chance.randrange(_HEADER_WORDS)] ^= 1 << chance.randrange(32)
+    if rng.random() < 0.05:
+        header[rng.randrange(_HEADER_WORDS)] ^= 1 << rng.randrange(32)
     return struct.pack(f"<{len(header) + len(body)}I", *header, *body)

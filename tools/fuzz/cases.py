@@ -65,64 +65,64 @@ class Cases:
             update_baseline(baseline, plan(model))
             return baseline.read_text("utf-8")
 
-    def model(self, chance: Random) -> Case:
-        files = {MODEL: _mutated_file(chance, chance.choice(self._models))}
-        target = chance.choices((chance.choice(_NPUS), "cpu", "ethos-u85-256"), (12, 7, 1))[0]
+    def model(self, rng: Random) -> Case:
+        files = {MODEL: _mutated_file(rng, rng.choice(self._models))}
+        target = rng.choices((rng.choice(_NPUS), "cpu", "ethos-u85-256"), (12, 7, 1))[0]
         arguments: tuple[str, ...] = (MODEL, "--accelerator-config", target)
-        if chance.random() < 0.3:
-            arguments += chance.choice(_FLAGS)
-        if target == "ethos-u85-256" or chance.random() < 0.2:
+        if rng.random() < 0.3:
+            arguments += rng.choice(_FLAGS)
+        if target == "ethos-u85-256" or rng.random() < 0.2:
             return Case(files, arguments)
         check = (OUTPUT, "--accelerator-config", target) * (target != "cpu")
         return Case(files, (*arguments, "-o", OUTPUT, *["--verify"] * self._verify), check)
 
-    def stream(self, chance: Random) -> Case:
-        model = chance.choice(self._compiled)
-        arguments = (MODEL, *chance.choice(((), ("--verbose-all", "--json", "report.json"))))
-        if chance.random() < 0.25:  # What lies around the stream.
-            return Case({MODEL: _mutated_file(chance, model)}, arguments)
+    def stream(self, rng: Random) -> Case:
+        model = rng.choice(self._compiled)
+        arguments = (MODEL, *rng.choice(((), ("--verbose-all", "--json", "report.json"))))
+        if rng.random() < 0.25:  # What lies around the stream.
+            return Case({MODEL: _mutated_file(rng, model)}, arguments)
         graph = model.subgraphs[0]
         tensors = list(graph.tensors)
         stream = tensors[index := graph.operators[0].present_inputs[0]]
-        data = binary.in_stream(chance, stream.data or b"")
+        data = binary.in_stream(rng, stream.data or b"")
         tensors[index] = replace(stream, shape=(len(data),), data=data)
         model = replace(model, subgraphs=(replace(graph, tensors=tuple(tensors)),))
         return Case({MODEL: write_model(model)}, arguments, simulates=True)
 
-    def ini(self, chance: Random) -> Case:
-        files = {MODEL: self._plain, "board.ini": texts.mutated(chance, texts.INI)}
+    def ini(self, rng: Random) -> Case:
+        files = {MODEL: self._plain, "board.ini": texts.mutated(rng, texts.INI)}
         sections = "--system-config", "Board", "--memory-mode", "Board"
-        target = "--accelerator-config", chance.choice(_NPUS)
+        target = "--accelerator-config", rng.choice(_NPUS)
         return Case(files, (MODEL, "--config", "board.ini", *sections, *target, "-o", OUTPUT))
 
-    def constraints(self, chance: Random) -> Case:
-        text, flags = chance.choice(
+    def constraints(self, rng: Random) -> Case:
+        text, flags = rng.choice(
             (
                 (texts.TOML, ("-o", OUTPUT)),
                 (texts.TOML, ("-o", OUTPUT, "--accelerator-config", "cpu")),
                 (texts.TOML_WITH_BANKS, ("--header", OUTPUT)),
             )
         )
-        files = {MODEL: self._plain, "board.toml": texts.mutated(chance, text)}
+        files = {MODEL: self._plain, "board.toml": texts.mutated(rng, text)}
         return Case(files, (MODEL, "--constraints", "board.toml", *flags))
 
-    def problem(self, chance: Random) -> Case:
-        allocator = chance.choice(("HillClimb", "Greedy", "LinearAlloc", "TLSF"))
+    def problem(self, rng: Random) -> Case:
+        allocator = rng.choice(("HillClimb", "Greedy", "LinearAlloc", "TLSF"))
         return Case(
-            {"problem.csv": texts.mutated(chance, texts.CSV)},
+            {"problem.csv": texts.mutated(rng, texts.CSV)},
             ("problem.csv", "--tensor-allocator", allocator, "-o", OUTPUT),
             ("problem.csv", "--check", OUTPUT),
         )
 
-    def baseline(self, chance: Random) -> Case:
-        files = {MODEL: self._plain, "sizes.json": texts.mutated_json(chance, self._baseline)}
-        flags = chance.choice(((), ("--markdown", OUTPUT), ("--update-baseline",)))
+    def baseline(self, rng: Random) -> Case:
+        files = {MODEL: self._plain, "sizes.json": texts.mutated_json(rng, self._baseline)}
+        flags = rng.choice(((), ("--markdown", OUTPUT), ("--update-baseline",)))
         return Case(files, (MODEL, "--baseline", "sizes.json", *flags))
 
 
-def _mutated_file(chance: Random, model: Model) -> bytes:
-    way = chance.choices((None, binary.at_fields, binary.anywhere), (13, 4, 3))[0]
-    return way(chance, model.file) if way else write_model(graphs.mutated(chance, model))
+def _mutated_file(rng: Random, model: Model) -> bytes:
+    way = rng.choices((None, binary.at_fields, binary.anywhere), (13, 4, 3))[0]
+    return way(rng, model.file) if way else write_model(graphs.mutated(rng, model))
 
 
 READERS: dict[str, Callable[[Cases, Random], Case]] = {

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import flatbuffers
 import numpy as np
 
-from npu_alloc.target.lowering.rules import RULES
-from tflite_frontend import schema
-from tflite_frontend.graph import DataType, Model, Operator, Quantization, Subgraph, Tensor
+from npu_alloc.lowering.rules import RULES
+from tflite_frontend.model import schema
+from tflite_frontend.model.graph import DataType, Model, Operator, Quantization, Subgraph, Tensor
 
 _Item = TypeVar("_Item")
 _EDGES = (0, 1, -1, 2, 3, 4, 5, 7, 16, 17, 64, 65, 127, 128, 255, 256, -2, -128)
@@ -23,36 +23,36 @@ _KNOWN_KINDS = (*RULES, "RESHAPE", "SQUEEZE", "SHAPE", "IF", "WHILE", "VAR_HANDL
 _COMMON_TYPES = (DataType.INT8, DataType.UINT8, DataType.INT16, DataType.INT32, DataType.FLOAT32)
 
 
-def integer(chance: Random, old: int) -> int:
+def integer(rng: Random, old: int) -> int:
     """A 32-bit one, near the old or at some edge."""
     near = (old + 1, old - 1, old * 2, old // 2, -old)
-    value = chance.choice(chance.choices((near, _EDGES, _FAR), (4, 4, 1))[0])
+    value = rng.choice(rng.choices((near, _EDGES, _FAR), (4, 4, 1))[0])
     return max(min(value, (1 << 31) - 1), -(1 << 31))
 
 
 def edited(
-    chance: Random, items: Sequence[_Item], change: Callable[[_Item], _Item], spare: _Item
+    rng: Random, items: Sequence[_Item], change: Callable[[_Item], _Item], spare: _Item
 ) -> tuple[_Item, ...]:
     """With one item changed, dropped, added or moved, or with none."""
-    result, at = list(items), chance.randrange(len(items) or 1)
-    way = chance.choice(["change"] * 6 + ["drop", "drop", "add", "add", "move", "clear"])
+    result, at = list(items), rng.randrange(len(items) or 1)
+    way = rng.choice(["change"] * 6 + ["drop", "drop", "add", "add", "move", "clear"])
     if not items or way == "add":
-        result.insert(at + chance.randrange(2), chance.choice([*items, spare]))
+        result.insert(at + rng.randrange(2), rng.choice([*items, spare]))
     elif way == "change":
         result[at] = change(result[at])
     elif way == "drop":
         del result[at]
     elif way == "move":
-        result.insert(chance.randrange(len(items)), result.pop(at))
+        result.insert(rng.randrange(len(items)), result.pop(at))
     return () if way == "clear" else tuple(result)
 
 
-def mutated(chance: Random, model: Model) -> Model:
-    for _ in range(chance.choice((1, 1, 1, 2, 2, 4))):
-        number = chance.randrange(len(model.subgraphs))
+def mutated(rng: Random, model: Model) -> Model:
+    for _ in range(rng.choice((1, 1, 1, 2, 2, 4))):
+        number = rng.randrange(len(model.subgraphs))
         graph = model.subgraphs[number]
         if graph.tensors and graph.operators:
-            graph = chance.choices(list(_WAYS), list(_WAYS.values()))[0](chance, graph)
+            graph = rng.choices(list(_WAYS), list(_WAYS.values()))[0](rng, graph)
         model = replace(model, subgraphs=_with(model.subgraphs, number, graph))
     return model
 
@@ -61,8 +61,8 @@ def _with(items: tuple[_Item, ...], at: int, item: _Item) -> tuple[_Item, ...]:
     return (*items[:at], item, *items[at + 1 :])
 
 
-def _integers(chance: Random, values: Sequence[int]) -> tuple[int, ...]:
-    return edited(chance, values, lambda old: integer(chance, old), 1)
+def _integers(rng: Random, values: Sequence[int]) -> tuple[int, ...]:
+    return edited(rng, values, lambda old: integer(rng, old), 1)
 
 
 def _refilled(tensor: Tensor) -> Tensor:
@@ -74,70 +74,70 @@ def _refilled(tensor: Tensor) -> Tensor:
 
 
 def _on_a_tensor(change: Callable[[Random, Tensor], Tensor]) -> _Way:
-    def way(chance: Random, graph: Subgraph) -> Subgraph:
-        at = chance.randrange(len(graph.tensors))
-        tensor = change(chance, graph.tensors[at])
+    def way(rng: Random, graph: Subgraph) -> Subgraph:
+        at = rng.randrange(len(graph.tensors))
+        tensor = change(rng, graph.tensors[at])
         return replace(graph, tensors=_with(graph.tensors, at, tensor))
 
     return way
 
 
-def _shape(chance: Random, tensor: Tensor) -> Tensor:
-    if chance.random() < 0.1:
-        return replace(tensor, shape_signature=edited(chance, tensor.shape, lambda _: -1, -1))
-    return _refilled(replace(tensor, shape=_integers(chance, tensor.shape)))
+def _shape(rng: Random, tensor: Tensor) -> Tensor:
+    if rng.random() < 0.1:
+        return replace(tensor, shape_signature=edited(rng, tensor.shape, lambda _: -1, -1))
+    return _refilled(replace(tensor, shape=_integers(rng, tensor.shape)))
 
 
-def _any_type(chance: Random) -> DataType:
-    return chance.choice(chance.choice((_COMMON_TYPES, tuple(DataType))))
+def _any_type(rng: Random) -> DataType:
+    return rng.choice(rng.choice((_COMMON_TYPES, tuple(DataType))))
 
 
-def _type(chance: Random, tensor: Tensor) -> Tensor:
-    return _refilled(replace(tensor, dtype=_any_type(chance)))
+def _type(rng: Random, tensor: Tensor) -> Tensor:
+    return _refilled(replace(tensor, dtype=_any_type(rng)))
 
 
-def _quantization(chance: Random, tensor: Tensor) -> Tensor:
+def _quantization(rng: Random, tensor: Tensor) -> Tensor:
     old = tensor.quantization or Quantization((), ())
-    scales = edited(chance, old.scales, lambda _: chance.choice(_REALS), 0.5)
+    scales = edited(rng, old.scales, lambda _: rng.choice(_REALS), 0.5)
     choices = (
         *[replace(old, scales=scales)] * 3,
-        replace(old, scales=(chance.choice(_REALS),) * len(old.scales)),
-        replace(old, zero_points=_integers(chance, old.zero_points)),
-        replace(old, zero_points=(chance.choice(_FAR) << 32,) * len(old.zero_points)),
-        replace(old, axis=integer(chance, old.axis)),
+        replace(old, scales=(rng.choice(_REALS),) * len(old.scales)),
+        replace(old, zero_points=_integers(rng, old.zero_points)),
+        replace(old, zero_points=(rng.choice(_FAR) << 32,) * len(old.zero_points)),
+        replace(old, axis=integer(rng, old.axis)),
         None,
     )
-    return replace(tensor, quantization=chance.choice(choices))
+    return replace(tensor, quantization=rng.choice(choices))
 
 
-def _role(chance: Random, tensor: Tensor) -> Tensor:
+def _role(rng: Random, tensor: Tensor) -> Tensor:
     choices = (
         replace(tensor, is_variable=not tensor.is_variable),
-        _refilled(replace(tensor, data=None if tensor.data else chance.randbytes(8))),
-        replace(tensor, name=chance.choice(("", "in", "a\nb\x1b[2J", "\udcff*/", "é" * 3000))),
+        _refilled(replace(tensor, data=None if tensor.data else rng.randbytes(8))),
+        replace(tensor, name=rng.choice(("", "in", "a\nb\x1b[2J", "\udcff*/", "é" * 3000))),
     )
-    return chance.choice(choices)
+    return rng.choice(choices)
 
 
-def _values(chance: Random, graph: Subgraph) -> Subgraph:
+def _values(rng: Random, graph: Subgraph) -> Subgraph:
     """Of a constant: axes, sizes and paddings among them."""
     constants = [at for at, tensor in enumerate(graph.tensors) if len(tensor.data or b"") >= 4]
     if not constants:
         return graph
-    tensor = graph.tensors[at := chance.choice(constants)]
+    tensor = graph.tensors[at := rng.choice(constants)]
     data = tensor.data or b""
     words = np.frombuffer(data, "<i4", len(data) // 4).copy()
-    place = chance.randrange(len(words))
-    words[place if chance.random() < 0.8 else slice(None)] = integer(chance, int(words[place]))
+    place = rng.randrange(len(words))
+    words[place if rng.random() < 0.8 else slice(None)] = integer(rng, int(words[place]))
     tensor = replace(tensor, data=words.tobytes() + data[words.nbytes :])
     return replace(graph, tensors=_with(graph.tensors, at, tensor))
 
 
-def _throughout(chance: Random, graph: Subgraph) -> Subgraph:
+def _throughout(rng: Random, graph: Subgraph) -> Subgraph:
     """One size or type changes in every tensor that has it, so that operands still agree."""
-    like = chance.choice(graph.tensors)
-    size, dtype = chance.choice(like.shape or (1,)), _any_type(chance)
-    other, is_type = integer(chance, size), chance.random() < 0.3
+    like = rng.choice(graph.tensors)
+    size, dtype = rng.choice(like.shape or (1,)), _any_type(rng)
+    other, is_type = integer(rng, size), rng.random() < 0.3
     tensors = (
         replace(t, dtype=dtype if t.dtype is like.dtype else t.dtype)
         if is_type
@@ -147,10 +147,10 @@ def _throughout(chance: Random, graph: Subgraph) -> Subgraph:
     return replace(graph, tensors=tuple(map(_refilled, tensors)))
 
 
-def _every_scale(chance: Random, graph: Subgraph) -> Subgraph:
+def _every_scale(rng: Random, graph: Subgraph) -> Subgraph:
     """Likewise for a quantisation."""
-    like = chance.choice(graph.tensors)
-    other = _quantization(chance, like).quantization
+    like = rng.choice(graph.tensors)
+    other = _quantization(rng, like).quantization
     tensors = (
         replace(t, quantization=other) if t.quantization == like.quantization else t
         for t in graph.tensors
@@ -158,54 +158,54 @@ def _every_scale(chance: Random, graph: Subgraph) -> Subgraph:
     return replace(graph, tensors=tuple(tensors))
 
 
-def _index(chance: Random, graph: Subgraph) -> int:
+def _index(rng: Random, graph: Subgraph) -> int:
     count = len(graph.tensors)
-    return chance.randrange(count) if chance.random() < 0.9 else integer(chance, count)
+    return rng.randrange(count) if rng.random() < 0.9 else integer(rng, count)
 
 
 def _on_an_operator(change: Callable[[Random, Operator, Subgraph], Operator]) -> _Way:
-    def way(chance: Random, graph: Subgraph) -> Subgraph:
-        at = chance.randrange(len(graph.operators))
-        op = change(chance, graph.operators[at], graph)
+    def way(rng: Random, graph: Subgraph) -> Subgraph:
+        at = rng.randrange(len(graph.operators))
+        op = change(rng, graph.operators[at], graph)
         return replace(graph, operators=_with(graph.operators, at, op))
 
     return way
 
 
-def _operands(chance: Random, op: Operator, graph: Subgraph) -> Operator:
-    name = chance.choice(("inputs", "inputs", "inputs", "outputs", "outputs", "intermediates"))
-    index = None if name == "inputs" and chance.random() < 0.3 else _index(chance, graph)
-    change: dict[str, Any] = {name: edited(chance, getattr(op, name), lambda _: index, index)}
+def _operands(rng: Random, op: Operator, graph: Subgraph) -> Operator:
+    name = rng.choice(("inputs", "inputs", "inputs", "outputs", "outputs", "intermediates"))
+    index = None if name == "inputs" and rng.random() < 0.3 else _index(rng, graph)
+    change: dict[str, Any] = {name: edited(rng, getattr(op, name), lambda _: index, index)}
     return replace(op, **change)
 
 
-def _kind(chance: Random, op: Operator, graph: Subgraph) -> Operator:
-    if chance.random() < 0.15:
+def _kind(rng: Random, op: Operator, graph: Subgraph) -> Operator:
+    if rng.random() < 0.15:
         codes = ("ethos-u", "TFLite_Detection_PostProcess", "SignalRfft", "CIRCULAR_BUFFER", "")
-        options = chance.randbytes(chance.randrange(12))
-        return replace(op, kind="CUSTOM", custom_code=chance.choice(codes), custom_options=options)
-    kind = schema.operator_name(chance.randrange(len(schema.OPERATOR_NAMES) + 9))
-    if "stride_h" in op.options and chance.random() < 0.7:  # Few kinds may have those.
+        options = rng.randbytes(rng.randrange(12))
+        return replace(op, kind="CUSTOM", custom_code=rng.choice(codes), custom_options=options)
+    kind = schema.operator_name(rng.randrange(len(schema.OPERATOR_NAMES) + 9))
+    if "stride_h" in op.options and rng.random() < 0.7:  # Few kinds may have those.
         op = replace(op, options={}, options_table=None)
-    return replace(op, kind=chance.choice((kind, chance.choice(_KNOWN_KINDS))), custom_code=None)
+    return replace(op, kind=rng.choice((kind, rng.choice(_KNOWN_KINDS))), custom_code=None)
 
 
-def _options(chance: Random, op: Operator, graph: Subgraph) -> Operator:
-    if not op.options or chance.random() < 0.15:
+def _options(rng: Random, op: Operator, graph: Subgraph) -> Operator:
+    if not op.options or rng.random() < 0.15:
         tables = [name for slot in schema.OPTION_TABLES for code, name in slot.items() if code]
-        return replace(op, options={}, options_table=chance.choice([None, chance.choice(tables)]))
-    name, old = chance.choice(list(op.options.items()))
+        return replace(op, options={}, options_table=rng.choice([None, rng.choice(tables)]))
+    name, old = rng.choice(list(op.options.items()))
     value: object
     if isinstance(old, bool):
         value = not old
     elif isinstance(old, float):
-        value = chance.choice(_REALS)
+        value = rng.choice(_REALS)
     elif isinstance(old, tuple):
-        value = _integers(chance, old)
+        value = _integers(rng, old)
     elif isinstance(old, bytes):
-        value = chance.randbytes(2)
+        value = rng.randbytes(2)
     else:
-        value = chance.randrange(8) if isinstance(old, str) else integer(chance, old)
+        value = rng.randrange(8) if isinstance(old, str) else integer(rng, old)
         try:
             schema.write_options(flatbuffers.Builder(), op.options_table or "", {name: value})
         except TypeError:  # The field is narrower, or has no sign.
@@ -213,14 +213,14 @@ def _options(chance: Random, op: Operator, graph: Subgraph) -> Operator:
     return replace(op, options={**op.options, name: value})
 
 
-def _operators(chance: Random, graph: Subgraph) -> Subgraph:
-    spare = Operator("RELU", (_index(chance, graph),), ())
-    return replace(graph, operators=edited(chance, graph.operators, lambda _: spare, spare))
+def _operators(rng: Random, graph: Subgraph) -> Subgraph:
+    spare = Operator("RELU", (_index(rng, graph),), ())
+    return replace(graph, operators=edited(rng, graph.operators, lambda _: spare, spare))
 
 
-def _ends(chance: Random, graph: Subgraph) -> Subgraph:
-    name, index = chance.choice(("inputs", "outputs")), _index(chance, graph)
-    change: dict[str, Any] = {name: edited(chance, getattr(graph, name), lambda _: index, index)}
+def _ends(rng: Random, graph: Subgraph) -> Subgraph:
+    name, index = rng.choice(("inputs", "outputs")), _index(rng, graph)
+    change: dict[str, Any] = {name: edited(rng, getattr(graph, name), lambda _: index, index)}
     return replace(graph, **change)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from npu_alloc import VerificationError, cli
-from npu_alloc.simulator import Simulator
+from npu_alloc.verify.simulator import Simulator
 from tflite_frontend import read_model
 
 from .cases import MODEL, OUTPUT, Case

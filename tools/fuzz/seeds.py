@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tflite_frontend.builder import GraphBuilder, quantized
-from tflite_frontend.graph import DataType, Model, OpaqueOptions, Operator, Signature
-from tflite_frontend.offline_plan import with_offline_plan
+from tflite_frontend.model.builder import GraphBuilder, quantized
+from tflite_frontend.model.graph import DataType, Model, OpaqueOptions, Operator, Signature
+from tflite_frontend.model.offline_plan import with_offline_plan
 
 _IMAGE = (1, 6, 4, 4)
 # A vtable, a table with a number and a reference, and the list that the latter leads to.

@@ -100,36 +100,36 @@ _ODD = (
 _VALUES: tuple[Any, ...] = (None, True, -1, 0, 0.5, 1 << 70, 10**400, float("nan"), "", "a\n\udc80")
 
 
-def mutated(chance: Random, text: str) -> bytes:
+def mutated(rng: Random, text: str) -> bytes:
     """Tokens or lines change, and now and then the encoding or mere bytes."""
-    if chance.random() < 0.1:
-        return anywhere(chance, text.encode())
-    for _ in range(chance.choice((1, 1, 2, 3))):
-        text = (_line if chance.random() < 0.25 else _token)(chance, text)
-    return text.encode(chance.choice(["utf-8"] * 12 + ["utf-8-sig", "utf-16", "utf-16-be"]))
+    if rng.random() < 0.1:
+        return anywhere(rng, text.encode())
+    for _ in range(rng.choice((1, 1, 2, 3))):
+        text = (_line if rng.random() < 0.25 else _token)(rng, text)
+    return text.encode(rng.choice(["utf-8"] * 12 + ["utf-8-sig", "utf-16", "utf-16-be"]))
 
 
-def _line(chance: Random, text: str) -> str:
+def _line(rng: Random, text: str) -> str:
     lines = text.splitlines(keepends=True)
-    return "".join(edited(chance, lines, lambda _: chance.choice(lines), "\n"))
+    return "".join(edited(rng, lines, lambda _: rng.choice(lines), "\n"))
 
 
-def _token(chance: Random, text: str) -> str:
+def _token(rng: Random, text: str) -> str:
     tokens = _TOKEN.findall(text) or [""]
     weights = [8 if token[:1].isdigit() else 1 + 2 * (len(token) > 1) for token in tokens]
-    (at,) = chance.choices(range(len(tokens)), weights)
-    if tokens[at].isascii() and tokens[at].isdigit() and chance.random() < 0.6:
-        tokens[at] = str(integer(chance, int(tokens[at][:12])))
+    (at,) = rng.choices(range(len(tokens)), weights)
+    if tokens[at].isascii() and tokens[at].isdigit() and rng.random() < 0.6:
+        tokens[at] = str(integer(rng, int(tokens[at][:12])))
     else:
         words = [token for token in tokens if len(token) > 1]
-        tokens[at] = chance.choice(chance.choice((_ODD, words or _ODD)))
+        tokens[at] = rng.choice(rng.choice((_ODD, words or _ODD)))
     return "".join(tokens)
 
 
-def mutated_json(chance: Random, text: str) -> bytes:
+def mutated_json(rng: Random, text: str) -> bytes:
     """Mostly it is still JSON, with one value gone, or of another size or type."""
-    if chance.random() < 0.25:
-        return mutated(chance, text)
+    if rng.random() < 0.25:
+        return mutated(rng, text)
     root = json.loads(text)
     slots: list[tuple[Any, Any]] = []
     parents = [root]
@@ -138,12 +138,12 @@ def mutated_json(chance: Random, text: str) -> bytes:
             slots.append((parent, key))
             if isinstance(parent[key], dict | list):
                 parents.append(parent[key])
-    parent, key = chance.choice(slots)
-    if chance.random() < 0.2:
+    parent, key = rng.choice(slots)
+    if rng.random() < 0.2:
         del parent[key]
-    elif isinstance(parent[key], int) and chance.random() < 0.5:
-        parent[key] = integer(chance, parent[key])
+    elif isinstance(parent[key], int) and rng.random() < 0.5:
+        parent[key] = integer(rng, parent[key])
     else:
-        other, name = chance.choice(slots)
-        parent[key] = chance.choice((*_VALUES, [], {}, json.loads(json.dumps(other[name]))))
+        other, name = rng.choice(slots)
+        parent[key] = rng.choice((*_VALUES, [], {}, json.loads(json.dumps(other[name]))))
     return json.dumps(root).encode()

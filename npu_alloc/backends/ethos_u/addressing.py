@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tflite_frontend.operations import Frame, View, frame_of
-from tflite_frontend.passes import Pass
+from tflite_frontend.ir.operations import Frame, View, frame_of
+from tflite_frontend.ir.passes import Pass
 
 from ...records.placement import Placement, Purpose, Slot
-from ...sizes import round_up
+from ...support.sizes import round_up
 from ...target.memory import BRICK_CHANNELS, Layout, MemoryType
-from .commands import ARENA, CACHE, CONSTANTS, FeatureMap, Span
+from .commands import ARENA, CACHE, CONSTANTS, AddressRange, FeatureMap
 from .constants import ConstantPool
 
 _REGIONS = {MemoryType.SCRATCH: ARENA, MemoryType.SCRATCH_FAST: CACHE}
@@ -19,7 +19,7 @@ class Addresses:
         self._tensors = placement.schedule.program.tensors
         self._pool = pool
         self._homes: dict[int, tuple[int, int, Slot]] = {}
-        self.weight_buffers: dict[Pass, Span] = {}
+        self.weight_buffers: dict[Pass, AddressRange] = {}
         for region in placement.regions:
             ranges = region.ranges
             if (number := _REGIONS.get(ranges.memory_type)) is None:
@@ -28,7 +28,7 @@ class Addresses:
                 self._homes[tensor] = number, region.offsets[slot.buffer] + slot.offset, slot
             for item, index in ranges.weight_buffers.items():
                 size = ranges.problem.buffers[index].size
-                self.weight_buffers[item] = Span(number, region.offsets[index], size)
+                self.weight_buffers[item] = AddressRange(number, region.offsets[index], size)
 
     def feature_map(self, view: View, corner: tuple[int, int], shape: Frame) -> FeatureMap:
         """The part of a view that starts at some row and channel, and has that shape."""

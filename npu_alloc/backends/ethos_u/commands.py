@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tflite_frontend.graph import DataType
-from tflite_frontend.operations import Frame
+from tflite_frontend.ir.operations import Frame
+from tflite_frontend.model.graph import DataType
 
+from ...lowering.arithmetic import Arithmetic
 from ...target.blocks import Work
-from ...target.lowering.arithmetic import Arithmetic
 from ...target.memory import BRICK_CHANNELS, Layout
 
 CONSTANTS, ARENA, CACHE = range(3)
@@ -17,12 +17,12 @@ SHRAM = 0x103
 
 
 @dataclass(frozen=True, slots=True)
-class Span:
+class AddressRange:
     region: int
     address: int
     length: int
 
-    def meets(self, other: Span) -> bool:
+    def meets(self, other: AddressRange) -> bool:
         return (
             self.region == other.region
             and self.address < other.address + other.length
@@ -42,7 +42,7 @@ class FeatureMap:
     """The address and rows of its top part, and of the rest if a rolling buffer wraps."""
 
     @property
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[AddressRange]:
         """For each tile, from its first byte to its last."""
         _, columns, channels = self.shape
         row, column, channel = self.strides
@@ -50,7 +50,7 @@ class FeatureMap:
             width = (-(-channels // BRICK_CHANNELS) - 1) * channel + columns * column
         else:
             width = (columns - 1) * column + channels * channel
-        return [Span(self.region, at, (rows - 1) * row + width) for at, rows in self.tiles]
+        return [AddressRange(self.region, at, (rows - 1) * row + width) for at, rows in self.tiles]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,15 +61,15 @@ class Kernel:
     inputs: tuple[FeatureMap, ...]
     output: FeatureMap
     block: Frame
-    weights: tuple[Span, ...] = ()
+    weights: tuple[AddressRange, ...] = ()
     """One for each core, as are the scales."""
-    scales: tuple[Span, ...] = ()
+    scales: tuple[AddressRange, ...] = ()
     table_slot: int | None = None
     block_dependency: int = 0
     """How many blocks of the kernel before may be unfinished when this one starts."""
 
     @property
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[AddressRange]:
         """These cover all that it reads or writes, but for its table."""
         maps = (span for operand in (*self.inputs, self.output) for span in operand.spans)
         return [*maps, *self.weights, *self.scales]
@@ -77,8 +77,8 @@ class Kernel:
 
 @dataclass(frozen=True, slots=True)
 class Transfer:
-    source: Span
-    destination: Span
+    source: AddressRange
+    destination: AddressRange
 
 
 Command = Kernel | Transfer

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ...records.placement import Purpose
-from ...records.plan import Stored
+from ...records.plan import FilePart
 from ...target.memory import BUFFER_ALIGNMENT
-from .commands import CONSTANTS, Span
+from .commands import CONSTANTS, AddressRange
 
 
 def padded(data: bytes) -> bytes:
@@ -16,15 +16,15 @@ class ConstantPool:
     """Equal constants are stored once."""
 
     def __init__(self) -> None:
-        self.contents: list[Stored] = []
-        self._spans: dict[bytes, Span] = {}
+        self.contents: list[FilePart] = []
+        self._spans: dict[bytes, AddressRange] = {}
         self._size = 0
 
-    def add(self, name: str, purpose: Purpose, data: bytes) -> Span:
+    def add(self, name: str, purpose: Purpose, data: bytes) -> AddressRange:
         if data not in self._spans:
             length = len(padded(data))
-            self._spans[data] = Span(CONSTANTS, self._size, length)
-            self.contents.append(Stored(name, purpose, length))
+            self._spans[data] = AddressRange(CONSTANTS, self._size, length)
+            self.contents.append(FilePart(name, purpose, length))
             self._size += length
         return self._spans[data]
 

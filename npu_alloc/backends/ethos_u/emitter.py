@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from tflite_frontend.cascades import CascadedPass
-from tflite_frontend.operations import Frame, Operation, View
-from tflite_frontend.passes import Pass
-from tflite_frontend.rows import input_rows, stripe_slide
+from tflite_frontend.ir.access import input_rows, stripe_slide
+from tflite_frontend.ir.cascades import CascadedPass
+from tflite_frontend.ir.operations import Frame, Operation, View
+from tflite_frontend.ir.passes import Pass
 
+from ...lowering.arithmetic import Arithmetic
 from ...records.placement import Purpose
-from ...records.plan import Origin, Plan
-from ...sizes import round_up
+from ...records.plan import KernelOrigin, Plan
+from ...support.sizes import round_up
 from ...target.blocks import BANK_BYTES, TABLE_BANKS, Work
-from ...target.lowering.arithmetic import Arithmetic
 from .addressing import Addresses
-from .commands import SHRAM, Command, FeatureMap, Kernel, Span, Transfer
+from .commands import SHRAM, AddressRange, Command, FeatureMap, Kernel, Transfer
 from .constants import ConstantPool
 from .weights import Slice, WeightEncoder, half_of
 
@@ -29,10 +29,10 @@ class Stream:
     """The work of one ethos-u operator. The driver resets the NPU before each."""
 
     commands: list[Command] = field(default_factory=list)
-    origins: list[Origin] = field(default_factory=list)
+    origins: list[KernelOrigin] = field(default_factory=list)
     """One for each kernel."""
     last_kernel: Kernel | None = None
-    tables: list[Span | None] = field(default_factory=lambda: [None] * _SLOTS)
+    tables: list[AddressRange | None] = field(default_factory=lambda: [None] * _SLOTS)
     """The constant that each slot of SHRAM holds, or a part of."""
     next_slot: int = 0
 
@@ -45,7 +45,7 @@ class _Setup:
     work: Work
     block: Frame
     slices: Sequence[Slice] = ()
-    buffer: Span | None = None
+    buffer: AddressRange | None = None
 
 
 class Emitter:
@@ -96,7 +96,7 @@ class Emitter:
             if buffer := setup.buffer:
                 # It ends where its room does, so the top of the arena is never an idle margin.
                 end = buffer.address + buffer.length - number % 2 * half_of(buffer.length)
-                source, place = place, Span(buffer.region, end - place.length, place.length)
+                source, place = place, AddressRange(buffer.region, end - place.length, place.length)
                 if is_first:
                     stream.commands.append(Transfer(source, place))
             self._add(stream, setup, views, rows, part.channels, slot, *part.spans(place))
@@ -109,8 +109,8 @@ class Emitter:
         rows: range,
         channels: range,
         slot: int | None,
-        scales: tuple[Span, ...] = (),
-        weights: tuple[Span, ...] = (),
+        scales: tuple[AddressRange, ...] = (),
+        weights: tuple[AddressRange, ...] = (),
     ) -> None:
         operation = setup.item.operation
         assert isinstance(operation.arithmetic, Arithmetic)
@@ -130,7 +130,7 @@ class Emitter:
         if stream.last_kernel and self._may_overlap(stream.last_kernel, kernel):
             kernel = replace(kernel, block_dependency=self._max_block_dependency)
         stream.commands.append(kernel)
-        stream.origins.append(Origin(setup.item, rows, channels))
+        stream.origins.append(KernelOrigin(setup.item, rows, channels))
         stream.last_kernel = kernel
 
     def _input(self, operation: Operation, view: View, rows: range, channels: range) -> FeatureMap:
@@ -176,5 +176,5 @@ class Emitter:
         stream.tables[slot : slot + count] = [source] * count
         stream.next_slot = slot + count
         address = (self._core.banks - TABLE_BANKS) * BANK_BYTES + slot * _SLOT_BYTES
-        stream.commands.append(Transfer(source, Span(SHRAM, address, source.length)))
+        stream.commands.append(Transfer(source, AddressRange(SHRAM, address, source.length)))
         return slot

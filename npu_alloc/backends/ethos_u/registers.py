@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...target.lowering.arithmetic import Rescale
+from ...lowering.arithmetic import Rescale
 from .commands import Command, Kernel
 
 _HAS_DATA = 0x4000

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tflite_frontend.graph import Tensor
-from tflite_frontend.operations import Operation
+from tflite_frontend.ir.operations import Operation
+from tflite_frontend.model.graph import Tensor
 
-from ... import vela_adapter
 from ...records.placement import Purpose
 from ...target.accelerators import Accelerator
 from ...target.blocks import Work
 from ...target.memory import BRICK_CHANNELS
-from .commands import Span
+from . import vela
+from .commands import AddressRange
 from .constants import ConstantPool, padded
 
 
@@ -31,14 +31,16 @@ class Slice:
     def size(self) -> int:
         return sum(map(len, self.parts))
 
-    def store(self, pool: ConstantPool, name: str) -> Span:
+    def store(self, pool: ConstantPool, name: str) -> AddressRange:
         return pool.add(name, Purpose.WEIGHTS, b"".join(self.parts))
 
-    def spans(self, start: Span) -> tuple[tuple[Span, ...], tuple[Span, ...]]:
+    def spans(
+        self, start: AddressRange
+    ) -> tuple[tuple[AddressRange, ...], tuple[AddressRange, ...]]:
         """The scales and the weights, if the slice lies at `start`."""
         spans, address = [], start.address
         for part in self.parts:
-            spans.append(Span(start.region, address, len(part)))
+            spans.append(AddressRange(start.region, address, len(part)))
             address += len(part)
         return tuple(spans[::2]), tuple(spans[1::2])
 
@@ -83,9 +85,7 @@ class WeightEncoder:
                 weights = self._tensors[operation.weights].values()[own]
                 parts += [
                     _scale_records(self._tensors[operation.scales].values()[own]),
-                    vela_adapter.encode_weights(
-                        self._accelerator, weights, work, block_depth // cores
-                    ),
+                    vela.encode_weights(self._accelerator, weights, work, block_depth // cores),
                 ]
             self._known[key] = Slice(channels, tuple(map(padded, parts)))
         return self._known[key]

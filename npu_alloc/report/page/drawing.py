@@ -9,9 +9,9 @@ from typing import Any
 from ...allocators.problem import Buffer, Offsets, Problem, meetings
 from ...records.placement import Purpose, Region
 from ...records.plan import Outcome, Plan
+from ...support.text import printable
 from ...target.memory import RUNTIME, Area
 from ..entries import Entry, entries, own_sram, peak_step, storage, time_axis
-from ..text import printable
 from ..tradeoff import flag_for
 
 _KINDS = {

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ...version import VERSION
-from ..text import counted
+from ...support.text import counted
+from ...support.version import VERSION
 from .markup import Content, Html, tag
 
 _ROWS_OPEN = 8

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 
-from ..text import printable
+from ...support.text import printable
 
 _EMPTY = ("meta", "input")
 

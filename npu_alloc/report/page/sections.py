@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...layers import Layer
 from ...records.findings import Comparison, Explanation, Verdict
+from ...records.layer import Layer
 from ...records.plan import Outcome, Plan
+from ...support.text import counted, shortened
 from ..arena import arena_remarks, arena_rows, extra_share, rewrite_lines
 from ..explanation import advice_heading, headline, in_vain, next_peaks, parts_of, result_of
 from ..summary import setting, total_remark
-from ..text import counted, shortened
 from ..tradeoff import duration
 from ..verdicts import COLUMNS, LEGEND, figure, rows_of
 from .frame import Wording, address_map, amounts, buffer_table, canvas, frame, section, tile

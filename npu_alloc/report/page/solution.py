@@ -7,8 +7,8 @@ from typing import Any
 
 from ...allocators.problem import Buffer, Interval
 from ...problems.solution import Solution
+from ...support.text import counted, printable, shortened
 from ..solution import figures, method, notes, peak, shortfall
-from ..text import counted, printable, shortened
 from .drawing import shared_parts, windows_of
 from .frame import Wording, address_map, amounts, buffer_table, frame, section, tile
 from .markup import Html, tag

@@ -13,9 +13,8 @@ from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from tflite_frontend.stock_stripes import StripedSpan
-
 from .forecast import Forecaster
+from .stripe_rewrite import StripedSpan
 from .survey import LONGEST_SPAN, Survey
 
 _MOST_ABOVE = 200  # Operators above the ceiling.

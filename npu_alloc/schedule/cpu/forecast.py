@@ -14,9 +14,8 @@ from functools import cache, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
-from tflite_frontend.bands import RowOperator
-from tflite_frontend.stock_stripes import MOST_JOINED, StripedSpan, bands_of, hull
-
+from .stripe_padding import RowOperator
+from .stripe_rewrite import MOST_JOINED, StripedSpan, bands_of, hull
 from .survey import Survey
 
 _STRIPE_COUNTS = (*range(2, 13), 14, 16, 19, 22, 26, 32, 40, 48, 64)
@@ -24,7 +23,7 @@ _EFFORT = 120_000  # Operators and inputs, counted once for each stripe that is 
 _SHORT_SPAN = 4
 
 
-class Way(NamedTuple):
+class SpanOption(NamedTuple):
     peak: int
     records: int
     """What it adds to the runtime's own bytes."""
@@ -33,7 +32,7 @@ class Way(NamedTuple):
     span: StripedSpan
 
 
-class _Stripe(NamedTuple):
+class _StripeCost(NamedTuple):
     own: list[int]
     """At each operator: the bytes of what the stripe has made and still needs, and of scratch."""
     taken: dict[int, range]
@@ -49,11 +48,11 @@ class Forecaster:
     def __init__(self, survey: Survey, most_macs: float) -> None:
         self._survey, self._most_macs = survey, most_macs
         self._spans_to = cache(self._forecasts)
-        self._known: dict[Hashable, list[Way]] = {}
-        self._ways: dict[tuple[int, int], list[Way]] = {}
+        self._known: dict[Hashable, list[SpanOption]] = {}
+        self._ways: dict[tuple[int, int], list[SpanOption]] = {}
         self._effort_left = _EFFORT
 
-    def ways(self, start: int, stop: int, ceiling: int) -> Iterator[Way]:
+    def ways(self, start: int, stop: int, ceiling: int) -> Iterator[SpanOption]:
         """For each manner of padding, the one under the ceiling with the fewest stripes."""
         span = self._spans_to(stop).get(stop - start)
         if not span or span.least_peak > ceiling:
@@ -66,10 +65,10 @@ class Forecaster:
                 seen.add(way.span.pads)
                 yield way
 
-    def _forecasts(self, stop: int) -> dict[int, Forecast]:
-        return {len(s): Forecast(self._survey, stop, s) for s in self._survey.spans_to(stop)}
+    def _forecasts(self, stop: int) -> dict[int, SpanForecast]:
+        return {len(s): SpanForecast(self._survey, stop, s) for s in self._survey.spans_to(stop)}
 
-    def _ways_like(self, span: Forecast) -> list[Way]:
+    def _ways_like(self, span: SpanForecast) -> list[SpanOption]:
         if (key := span.likeness()) not in self._known:
             if self._effort_left < 0 and span.length > _SHORT_SPAN:
                 return []
@@ -78,7 +77,7 @@ class Forecaster:
         return self._known[key]
 
 
-class Forecast:
+class SpanForecast:
     def __init__(self, survey: Survey, stop: int, operators: tuple[RowOperator, ...]) -> None:
         self._survey, self._operators = survey, operators
         self._part = slice(stop - len(operators), stop)
@@ -92,7 +91,7 @@ class Forecast:
         }
         self._freed = sum(tensors[tensor].size_bytes for tensor in self._dying)
         self._base = survey.carried_into(self._part.start) - self._freed
-        copies = 1 if survey.demands.may_nest(self._output) else 2
+        copies = 1 if survey.requirements.may_nest(self._output) else 2
         self.least_peak = self._base + copies * tensors[self._output].size_bytes
         self.length = len(operators)
         self.effort = 0
@@ -129,11 +128,11 @@ class Forecast:
             survey.macs_by_subgraph[self._passes[0].subgraph],
         )
 
-    def adopted(self, way: Way) -> Way:
+    def adopted(self, way: SpanOption) -> SpanOption:
         """That of a span which is alike."""
         return way._replace(span=replace(way.span, passes=self._passes, operators=self._operators))
 
-    def ways(self, most_macs: float) -> Iterator[Way]:
+    def ways(self, most_macs: float) -> Iterator[SpanOption]:
         """Ever more stripes, until they cost more bytes than they save."""
         alignment, rows = self._survey.options.cpu_tensor_alignment, self._rows
         unit = alignment // math.gcd(alignment, self._row_bytes[self._output])
@@ -156,7 +155,7 @@ class Forecast:
         first = height - (-rows % height // unit * unit if shrinks else 0)
         return tuple(range(*pair) for pair in pairwise([0, *range(first, rows, height), rows]))
 
-    def _way(self, cuts: tuple[range, ...], pads: bool) -> Way | None:
+    def _way(self, cuts: tuple[range, ...], pads: bool) -> SpanOption | None:
         count, totals = len(cuts), self._survey.macs_by_subgraph
         samples = {0, 1, count - 2, count - 1}
         stripes = {n: stripe for n in samples if (stripe := self._stripe(cuts[n], pads))}
@@ -168,9 +167,11 @@ class Forecast:
         records = sum(stripe.records for stripe in every) + joins * self._join - self._records
         macs = max(sum(stripe.macs for stripe in every) - sum(self._macs), 0)
         macs = -(-macs * totals.total() // max(totals[self._passes[0].subgraph], 1))
-        return Way(peak, records, macs, StripedSpan(self._passes, self._operators, cuts, pads))
+        return SpanOption(
+            peak, records, macs, StripedSpan(self._passes, self._operators, cuts, pads)
+        )
 
-    def _stripe(self, rows: range, pads: bool) -> _Stripe | None:
+    def _stripe(self, rows: range, pads: bool) -> _StripeCost | None:
         self.effort += len(self._row_bytes)
         if not (bands := bands_of(self._operators, rows, pads)):
             return None
@@ -202,9 +203,9 @@ class Forecast:
             macs += self._macs[n] * len(band.made) // tensors[output].shape[1]
         if bands[-1].made != rows:  # The rows that are right are copied to their place.
             own[-1] = max(own[-1], (len(bands[-1].made) + len(rows)) * size[self._output])
-        return _Stripe(own, taken, records + slices * self._slice, macs)
+        return _StripeCost(own, taken, records + slices * self._slice, macs)
 
-    def _peak(self, stripe: _Stripe, rows: range) -> int:
+    def _peak(self, stripe: _StripeCost, rows: range) -> int:
         survey, own = self._survey, list(stripe.own)
         for tensor, taken in stripe.taken.items():
             height, dies = survey.tensors[tensor].shape[1], tensor in self._dying

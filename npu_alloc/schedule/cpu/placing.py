@@ -8,46 +8,46 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tflite_frontend.cascades import CascadedPass
-from tflite_frontend.nesting import find_nests
-from tflite_frontend.passes import Pass
+from tflite_frontend.ir.cascades import CascadedPass
+from tflite_frontend.ir.passes import Pass
 
 from ...allocators.bounds import least_top
 from ...allocators.problem import Buffer, Interval, Problem
-from ...liveness.demands import Demands
-from ...liveness.working import Working
+from ...liveness.live_ranges import LiveRangeBuilder
+from ...liveness.requirements import Requirements
 from ...records.placement import LiveRanges, Placement, Schedule
-from ...sizes import round_up
+from ...support.sizes import round_up
 from ...target.description import Target
 from ...target.memory import BUFFER_ALIGNMENT
 from ...target.tflm.scratch import scratch_buffers
-from ..placing import placed
-from ..solving import Solver
+from ..allocation import CachedAllocator
+from ..placing import make_region
+from .aliasing import find_nests
 
 
 @dataclass(frozen=True, slots=True)
-class Unplaced:
+class CpuProblem:
     schedule: Schedule
     ranges: LiveRanges
     scratch: dict[Pass, int]
     problem: Problem
     """That of the ranges, and then a buffer for each step that takes scratch."""
 
-    def place(self, solver: Solver, aim: int | None, is_quick: bool) -> Placed:
+    def place(self, solver: CachedAllocator, aim: int | None, is_quick: bool) -> CpuPlacement:
         offsets, at_least = solver.solve(self.problem, aim, is_quick)
         own = offsets[: len(self.ranges.problem.buffers)]
-        region = placed(self.ranges, own, len(self.schedule.steps))
+        region = make_region(self.ranges, own, len(self.schedule.steps))
         placement = Placement(self.schedule, (replace(region, proved=at_least * (own == offsets)),))
         bound = max(least_top(self.problem), at_least)
         over = [
             max(at + b.size - bound, 0) for at, b in zip(offsets, self.problem.buffers, strict=True)
         ]
-        return Placed(self, placement, self.problem.top(offsets), sum(over))
+        return CpuPlacement(self, placement, self.problem.top(offsets), sum(over))
 
 
 @dataclass(frozen=True, slots=True)
-class Placed:
-    source: Unplaced
+class CpuPlacement:
+    source: CpuProblem
     placement: Placement
     head: int
     """With the scratch."""
@@ -63,14 +63,16 @@ class Placed:
         return self.head, self.beyond
 
 
-def unplaced(demands: Demands, target: Target, nests: bool) -> Unplaced:
-    program, options = demands.program, demands.options
+def cpu_problem(requirements: Requirements, target: Target, nests: bool) -> CpuProblem:
+    program, options = requirements.program, requirements.options
     steps = {item: CascadedPass((item,)) for item in program.passes}
-    found = find_nests(program, options.cpu_tensor_alignment, demands.may_nest, demands.may_hold)
+    found = find_nests(
+        program, options.cpu_tensor_alignment, requirements.may_nest, requirements.may_hold
+    )
     schedule = Schedule(
         program, tuple(map(steps.__getitem__, program.passes)), nests=found if nests else {}
     )
-    (ranges,) = Working(schedule, demands, target).by_bank()
+    (ranges,) = LiveRangeBuilder(schedule, requirements, target).by_bank()
     scratch = {
         item: sum(round_up(size, BUFFER_ALIGNMENT) for size in sizes)
         for item in steps
@@ -83,4 +85,4 @@ def unplaced(demands: Demands, target: Target, nests: bool) -> Unplaced:
         if item in scratch
     )
     problem = replace(ranges.problem, buffers=(*ranges.problem.buffers, *buffers))
-    return Unplaced(schedule, ranges, scratch, problem)
+    return CpuProblem(schedule, ranges, scratch, problem)

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import accumulate
 
-from tflite_frontend.bands import RowOperator, macs_of, row_operator
-from tflite_frontend.cascades import overwritable_inputs
-from tflite_frontend.graph import Operator, Subgraph
-from tflite_frontend.passes import Pass
+from tflite_frontend.ir.cascades import overwritable_inputs
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.model.graph import Operator, Subgraph
 
 from ...allocators.bounds import live_bytes
-from ...liveness.demands import Demands
+from ...liveness.requirements import Requirements
 from ...target.tflm.kernels import missing_kernel
 from ...target.tflm.records import operator_bytes, tensor_bytes
-from .placing import Unplaced
+from .placing import CpuProblem
+from .stripe_padding import RowOperator, macs_of, row_operator
 
 LONGEST_SPAN = 16
 
@@ -24,9 +24,13 @@ LONGEST_SPAN = 16
 class Survey:
     """Passes go by their places in `passes`, which has the subgraphs end to end."""
 
-    def __init__(self, demands: Demands, whole: Unplaced) -> None:
-        program = demands.program
-        self.demands, self.options, self.tensors = demands, demands.options, program.tensors
+    def __init__(self, requirements: Requirements, whole: CpuProblem) -> None:
+        program = requirements.program
+        self.requirements, self.options, self.tensors = (
+            requirements,
+            requirements.options,
+            program.tensors,
+        )
         self.passes = [item for body in program.bodies for item in body]
         self.row_operator = cache(self._row_operator)
         self.overwritable = cache(self._overwritable)
@@ -66,7 +70,7 @@ class Survey:
                 return
             output = operator.output
             is_private = 0 < reads[output] == self._reads[output]
-            if found and (not is_private or self.demands.rules.get(output)):
+            if found and (not is_private or self.requirements.rules.get(output)):
                 return
             found = operator, *found
             reads.update(t for t in operator.operator.present_inputs if t in operator.sources)
@@ -78,7 +82,7 @@ class Survey:
 
     def dies_by(self, tensor: int, at: int) -> bool:
         """Whether it has a buffer of its own, which nothing needs after that pass."""
-        slot = self._ranges.slots.get(self.demands.program.owner(tensor))
+        slot = self._ranges.slots.get(self.requirements.program.owner(tensor))
         buffer = slot and self._ranges.problem.buffers[slot.buffer]
         step = self._steps[self.passes[at]][0]
         return bool(buffer and not buffer.windows and buffer.lifetime[0].stop <= step + 1)
@@ -89,7 +93,7 @@ class Survey:
     def is_view(self, tensor: int, rows: range) -> bool:
         """Whether a SLICE of those rows can stay where they are."""
         is_aligned = not rows.start * self.row_bytes(tensor) % self.options.cpu_tensor_alignment
-        return is_aligned and self.demands.may_hold(self.demands.program.owner(tensor))
+        return is_aligned and self.requirements.may_hold(self.requirements.program.owner(tensor))
 
     def _overwritable(self, at: int) -> list[int]:
         return list(overwritable_inputs(self.passes[at].operation, self.tensors))
@@ -108,7 +112,7 @@ class Survey:
 
     def _row_operator(self, at: int) -> RowOperator | None:
         item, graph = self.passes[at], Subgraph("", self.tensors, (), (), ())
-        if not item.stock or not self.demands.program.state.isdisjoint(item.operation.tensors):
+        if not item.stock or not self.requirements.program.state.isdisjoint(item.operation.tensors):
             return None
         if not (found := row_operator(item.stock, self.tensors)):
             return None

@@ -11,30 +11,30 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tflite_frontend.bands import macs_of
-from tflite_frontend.graph import Model
-from tflite_frontend.offline_plan import without_offline_plan
-from tflite_frontend.program import Program
-from tflite_frontend.stock_stripes import StripedSpan, with_stripes
+from tflite_frontend.ir.program import Program
+from tflite_frontend.model.graph import Model
+from tflite_frontend.model.offline_plan import without_offline_plan
 
 from ...allocators.bounds import least_top
-from ...backends.tflm.container import build_for_cpu
-from ...constraints.terms import Terms
-from ...errors import InputError
-from ...liveness.demands import Demands
-from ...options import Options
+from ...backends.tflm.cpu_container import build_for_cpu
+from ...constraints.options import Options
+from ...constraints.resolved import ResolvedConstraints
+from ...liveness.requirements import Requirements
 from ...records.placement import Placement
-from ...sizes import round_up
+from ...support.errors import InputError
+from ...support.sizes import round_up
 from ...target.description import Target
 from ...target.memory import BUFFER_ALIGNMENT, Area
 from ...target.tflm.arena import arenas_of
 from ...target.tflm.builds import KERNELS, ArenaSize
+from ..allocation import CachedAllocator
+from ..effort import attempts_for
 from ..ordering import reordered
-from ..solving import Solver
-from ..tries import tries_for
 from .choosing import Cover, covers_of
-from .placing import Placed, unplaced
+from .placing import CpuPlacement, cpu_problem
 from .stock import stock_placement, why_a_plan_is_needed
+from .stripe_padding import macs_of
+from .stripe_rewrite import StripedSpan, with_stripes
 from .survey import Survey
 
 _GOALS_IN_A_SWEEP = 16
@@ -43,7 +43,7 @@ _TURNS = 8  # Of a cover's spans, those at which the other direction is tried.
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class CpuCandidate:
     placement: Placement
     written: Model
     arena: ArenaSize
@@ -55,7 +55,7 @@ class Candidate:
     extra_macs: int = 0
     extra_operators: int = 0
     """Those of its stripes."""
-    has_plan: bool = True
+    has_offline_plan: bool = True
 
     @property
     def size(self) -> int:
@@ -68,17 +68,27 @@ class Candidate:
 
 class CpuTradeOff:
     def __init__(
-        self, model: Model, program: Program, terms: Terms, target: Target, options: Options
+        self,
+        model: Model,
+        program: Program,
+        constraints: ResolvedConstraints,
+        target: Target,
+        options: Options,
     ) -> None:
-        self._model, self._terms, self._target, self._options = model, terms, target, options
-        self._besides = terms.besides.get(Area.SRAM.value, 0)
-        self._solver = Solver(options)
-        self._tries = tries_for(program, _TRIES)
-        self._made: dict[int, Candidate | None] = {}
-        self._forms: list[Demands] = []
+        self._model, self._constraints, self._target, self._options = (
+            model,
+            constraints,
+            target,
+            options,
+        )
+        self._besides = constraints.other_models_bytes.get(Area.SRAM.value, 0)
+        self._solver = CachedAllocator(options)
+        self._tries = attempts_for(program, _TRIES)
+        self._made: dict[int, CpuCandidate | None] = {}
+        self._forms: list[Requirements] = []
         self._stock = arenas_of(without_offline_plan(model))
         self.stock = self._stock[options.kernels_on_cpu]
-        self.need_for_a_plan = why_a_plan_is_needed(model, terms, options)
+        self.need_for_a_plan = why_a_plan_is_needed(model, constraints, options)
         may_move = options.rewrites and not options.keep_graph
         # The file's order comes first, to win ties. Pins may hold in only one of the two.
         failure = None
@@ -86,14 +96,14 @@ class CpuTradeOff:
             id(p): p for p in (program, reordered(program) if may_move else program)
         }.values():
             try:
-                self._forms.append(Demands(form, terms, options))
+                self._forms.append(Requirements(form, constraints, options))
             except InputError as error:
                 failure = failure or error
         if failure and not self._forms:
             raise failure
 
     @cached_property
-    def fastest(self) -> Candidate:
+    def fastest(self) -> CpuCandidate:
         """With no stripes: our plan, or else none."""
         ours, model, options = self.unstriped, self._model, self._options
         is_changed = len(ours.written.tensors_by_id()) > len(model.tensors_by_id())
@@ -105,13 +115,18 @@ class CpuTradeOff:
         is_able = not self.loses(ours) and not (options.keep_graph and is_changed)
         if is_able or self.need_for_a_plan:
             return ours
-        placement = stock_placement(model, self._terms, self._target, options)
+        placement = stock_placement(model, self._constraints, self._target, options)
         program = placement.schedule.program
-        return Candidate(
-            placement, without_offline_plan(model), self.stock, self._stock, program, has_plan=False
+        return CpuCandidate(
+            placement,
+            without_offline_plan(model),
+            self.stock,
+            self._stock,
+            program,
+            has_offline_plan=False,
         )
 
-    def loses(self, ours: Candidate) -> str | None:
+    def loses(self, ours: CpuCandidate) -> str | None:
         """The kernels with which the runtime's own planner needs less. A plan that gains nothing
         must not lose with the others either, to whose scratch that planner would adapt."""
         if ours.size != self.stock.total:
@@ -120,13 +135,13 @@ class CpuTradeOff:
         return next(worse, None)
 
     @cached_property
-    def unstriped(self) -> Candidate:
+    def unstriped(self) -> CpuCandidate:
         found = []
-        for demands in self._forms:
-            nested = unplaced(demands, self._target, nests=True)
+        for requirements in self._forms:
+            nested = cpu_problem(requirements, self._target, nests=True)
             placed = nested.place(self._solver, None, is_quick=True)
             if nested.schedule.nests:  # Without views the plan is simpler, and so wins a tie.
-                apart = unplaced(demands, self._target, nests=False)
+                apart = cpu_problem(requirements, self._target, nests=False)
                 if least_top(apart.problem) <= placed.head:
                     found.append(apart.place(self._solver, None, is_quick=True))
             found.append(placed)
@@ -134,7 +149,7 @@ class CpuTradeOff:
         return self._finished(best, best.placement.schedule.program)
 
     @cached_property
-    def smallest(self) -> Candidate:
+    def smallest(self) -> CpuCandidate:
         best, need = self.fastest, self.need
         ranked = sorted(self._covers, key=lambda pair: (self._forecast(pair[1]), pair[1].macs))
         for survey, cover in ranked[: self._tries]:
@@ -143,15 +158,15 @@ class CpuTradeOff:
                 best = min(best, found, key=lambda candidate: (need(candidate), candidate.work))
         return best
 
-    def need(self, candidate: Candidate) -> int:
+    def need(self, candidate: CpuCandidate) -> int:
         """The size of the arena. If that is shared, it is for all the models, whose planned
         bytes lie over one another, and whose records do not."""
-        idle = max((self._terms.room or 0) - candidate.arena.planned, 0)
+        idle = max((self._constraints.shared_arena_bytes or 0) - candidate.arena.planned, 0)
         return candidate.size + idle + self._besides
 
     def _forecast(self, cover: Cover) -> int:
         records = cover.records + self.unstriped.arena.persistent + self._besides
-        return max(cover.peak, self._terms.room or 0) + records
+        return max(cover.peak, self._constraints.shared_arena_bytes or 0) + records
 
     @cached_property
     def _doubt(self) -> int:
@@ -160,7 +175,7 @@ class CpuTradeOff:
         sizes = (n for s in surveys for at, n in enumerate(s.scratch) if n and s.row_operator(at))
         return max(sizes, default=0) if self._options.counts_totals else 0
 
-    def within(self, goal: int) -> Candidate:
+    def within(self, goal: int) -> CpuCandidate:
         """The fewest MACs, then the fewest operators. If nothing fits, the smallest."""
         if self.need(self.fastest) <= goal:
             return self.fastest
@@ -178,7 +193,7 @@ class CpuTradeOff:
                     break
         return best
 
-    def front(self, limit: int | None) -> list[Candidate]:
+    def front(self, limit: int | None) -> list[CpuCandidate]:
         """From the smallest to the fastest. Each is what a budget of its own size gives."""
         low, high = self.need(self.smallest), self.need(self.fastest)
         shares = (n / _GOALS_IN_A_SWEEP for n in range(_GOALS_IN_A_SWEEP))
@@ -194,7 +209,9 @@ class CpuTradeOff:
     def _covers(self) -> list[tuple[Survey, Cover]]:
         if not self._options.cascades or self._options.keep_graph:
             return []
-        surveys = [Survey(form, unplaced(form, self._target, nests=True)) for form in self._forms]
+        surveys = [
+            Survey(form, cpu_problem(form, self._target, nests=True)) for form in self._forms
+        ]
         found = {
             tuple((span.passes, span.stripes, span.pads) for span in cover.spans) + cover[:3]: (
                 s,
@@ -205,29 +222,31 @@ class CpuTradeOff:
         }
         return list(found.values())
 
-    def _striped(self, survey: Survey, cover: Cover) -> Candidate | None:
+    def _striped(self, survey: Survey, cover: Cover) -> CpuCandidate | None:
         if id(cover) not in self._made:
             self._made[id(cover)] = None
             with suppress(InputError):  # A rule may leave the stripes' tensors no memory.
                 placed, spans = self._best_directions(survey, cover.spans)
-                found = self._finished(placed, survey.demands.program, spans)
+                found = self._finished(placed, survey.requirements.program, spans)
                 if _adds_at_most(self._model, found.written, self._options.max_extra_macs):
                     self._made[id(cover)] = found
         return self._made[id(cover)]
 
     def _best_directions(
         self, survey: Survey, spans: Sequence[StripedSpan]
-    ) -> tuple[Placed, Sequence[StripedSpan]]:
+    ) -> tuple[CpuPlacement, Sequence[StripedSpan]]:
         """A span's output grows towards its input, so the spans leave their outputs at the low
         end of the arena if they run downwards, and at the high end if upwards."""
 
-        def place(spans: Sequence[StripedSpan]) -> Placed:
-            program = with_stripes(survey.demands.program, spans, survey.is_view)
-            form = unplaced(Demands(program, self._terms, self._options), self._target, nests=True)
+        def place(spans: Sequence[StripedSpan]) -> CpuPlacement:
+            program = with_stripes(survey.requirements.program, spans, survey.is_view)
+            form = cpu_problem(
+                Requirements(program, self._constraints, self._options), self._target, nests=True
+            )
             return form.place(self._solver, None, is_quick=True)
 
         best = place(spans)
-        for first in range(1, len(spans))[: tries_for(best.placement.schedule.program, _TURNS)]:
+        for first in range(1, len(spans))[: attempts_for(best.placement.schedule.program, _TURNS)]:
             if best.is_tight:
                 break
             turned = (replace(span, stripes=span.stripes[::-1]) for span in spans[first:])
@@ -236,18 +255,18 @@ class CpuTradeOff:
         return best, spans
 
     def _finished(
-        self, placed: Placed, ordered: Program, spans: Sequence[StripedSpan] = ()
-    ) -> Candidate:
+        self, placed: CpuPlacement, ordered: Program, spans: Sequence[StripedSpan] = ()
+    ) -> CpuCandidate:
         if not placed.is_tight:  # Only now is it worth the allocator's full effort.
             searched = placed.source.place(self._solver, None, is_quick=False)
             placed = min(searched, placed, key=lambda one: one.head)
-        written = build_for_cpu(self._model, placed.placement, self._terms)
+        written = build_for_cpu(self._model, placed.placement, self._constraints)
         arenas = arenas_of(written)
         arena = arenas[self._options.kernels_on_cpu]
         macs = max(sum(macs_by_subgraph(written)) - sum(macs_by_subgraph(self._model)), 0)
         programs = placed.placement.schedule.program, ordered
         now, before = (sum(map(len, program.bodies)) for program in programs)
-        return Candidate(
+        return CpuCandidate(
             placed.placement, written, arena, arenas, ordered, tuple(spans), macs, now - before
         )
 
@@ -261,7 +280,7 @@ def _adds_at_most(original: Model, written: Model, percent: float) -> bool:
     return all(100 * (after - before) <= percent * before for before, after in pairs)
 
 
-def _unbeaten(candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+def _unbeaten(candidates: Iterable[CpuCandidate]) -> Iterator[CpuCandidate]:
     least = None
     for candidate in sorted(candidates, key=lambda candidate: (candidate.size, candidate.work)):
         if least is None or candidate.work < least:

@@ -13,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from tflite_frontend.operations import Frame, Slide
+from tflite_frontend.ir.operations import Frame, Slide
 
-from ...sizes import round_up
+from ...support.sizes import round_up
 from ..blocks import FILTER_PIECE, Work, candidate_blocks
 from ..description import Target
 from ..estimates import SCALE_RECORD_BYTES
 from ..memory import BRICK_CHANNELS, Area, Layout
-from .jobs import Access, Job, Pattern
+from .jobs import Access, KernelJob, Pattern
 
 # Cycles for each output element, on accelerators of 32, 64, 128, 256 and 512 MACs.
 _OUTPUT_CYCLES = {
@@ -62,7 +62,7 @@ def transfer_cycles(size: Any, area: Area, target: Target) -> Any:
     return size / rate if rate else size * 0
 
 
-def kernel_busy(job: Job, block: Any, target: Target, command_bytes: int) -> Busy:
+def kernel_busy(job: KernelJob, block: Any, target: Target, command_bytes: int) -> Busy:
     work = job.work
     rows, columns, layers = work.block_counts(block)
     blocks = rows * columns * layers
@@ -105,7 +105,7 @@ def kernel_busy(job: Job, block: Any, target: Target, command_bytes: int) -> Bus
     )
 
 
-def best_blocks(job: Job, target: Target) -> dict[int, tuple[float, Frame]]:
+def best_blocks(job: KernelJob, target: Target) -> dict[int, tuple[float, Frame]]:
     """For each legal block depth: the least charge, and the block that has it."""
     grid, is_legal = candidate_blocks(job.work, target.accelerator.core)
     scores = np.where(is_legal, charge(kernel_busy(job, grid, target, 0), target), np.inf)

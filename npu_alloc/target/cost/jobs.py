@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tflite_frontend.operations import Frame, Slide
+from tflite_frontend.ir.operations import Frame, Slide
 
 from ..blocks import FILTER_PIECE, Work
 from ..memory import Area, Layout
@@ -41,7 +41,7 @@ class Access:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class KernelJob:
     """One kernel. The window of `work` has the padding that this kernel itself reaches."""
 
     work: Work

@@ -8,15 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tflite_frontend.graph import Tensor
-from tflite_frontend.operations import Frame, Operation, Slide, View
+from tflite_frontend.ir.operations import Frame, Operation, Slide, View
+from tflite_frontend.model.graph import Tensor
 
 from .. import estimates
 from ..blocks import Work
 from ..description import Target
 from ..memory import BRICK_CHANNELS, Area, Layout
 from .cycles import WEIGHT_CHARGE, Busy, best_blocks, charge, kernel_busy
-from .jobs import Access, Job, Pattern, broadcast_axes
+from .jobs import Access, KernelJob, Pattern, broadcast_axes
 from .timeline import transfer_busy
 
 Home = Callable[[int], tuple[Area, Layout]]
@@ -27,7 +27,7 @@ _WORTHWHILE = 0.995  # A larger buffer must gain at least this much.
 
 
 @dataclass(frozen=True, slots=True)
-class Way:
+class WeightSupply:
     """How an operation that runs whole gets its weights."""
 
     buffer_bytes: int
@@ -44,14 +44,14 @@ class CostModel:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._weights: dict[tuple[int, int], int] = {}
-        self._prices: dict[tuple[Job, bool], Prices] = {}
-        self._blocks: dict[Job, dict[int, tuple[float, Frame]]] = {}
+        self._prices: dict[tuple[KernelJob, bool], Prices] = {}
+        self._blocks: dict[KernelJob, dict[int, tuple[float, Frame]]] = {}
 
     def prices(self, operation: Operation, tensors: Sequence[Tensor], home: Home) -> Prices:
         work = Work.of(operation, tensors)
         views = (*operation.operands(is_first=False), operation.writes[0])
         *inputs, output = (self.access(view, work, tensors, home) for view in views)
-        job = Job(work, tuple(inputs), output)
+        job = KernelJob(work, tuple(inputs), output)
         if operation.weights is not None:
             weights = operation.weights, work.padded_weights_per_channel
             if weights not in self._weights:
@@ -73,7 +73,7 @@ class CostModel:
         pattern = Pattern.of(broadcast, is_dense)
         return Access(area, tensor.dtype.bits // 8, layout, pattern, broadcast)
 
-    def blocks(self, job: Job) -> dict[int, tuple[float, Frame]]:
+    def blocks(self, job: KernelJob) -> dict[int, tuple[float, Frame]]:
         """Layers whose weights compress about equally well get the same blocks."""
         spare = max(job.weight_bytes.bit_length() - 4, 0)
         job = replace(job, weight_bytes=job.weight_bytes >> spare << spare)
@@ -85,7 +85,7 @@ class CostModel:
 class Prices:
     """Of one operation. A charge is its cycles, with a little more for using the constants' bus."""
 
-    def __init__(self, model: CostModel, job: Job, row_by_row: bool) -> None:
+    def __init__(self, model: CostModel, job: KernelJob, row_by_row: bool) -> None:
         self.job = job
         """Of all its rows at once, with the weights where they lie."""
         self.buffer_bytes = estimates.buffer_bytes(job.weight_bytes) if job.weight_bytes else 0
@@ -95,7 +95,7 @@ class Prices:
         self._blocks: dict[tuple[int, bool], dict[int, tuple[float, Frame]]] = {}
         self._charges: dict[tuple[int, int, bool, int], float] = {}
 
-    def part(self, rows: int, slide: Slide | None, channels: int, is_staged: bool) -> Job:
+    def part(self, rows: int, slide: Slide | None, channels: int, is_staged: bool) -> KernelJob:
         """With no `slide`, a stripe is taken to lie away from the edges."""
         job, work = self.job, self.job.work
         if slide is None:
@@ -106,7 +106,7 @@ class Prices:
         if size and channels < work.output[2]:
             size = estimates.slice_bytes(size, channels, work.output[2])
         area = Area.SRAM if is_staged else job.weight_area
-        return Job(work.part(rows, slide, channels), job.inputs, job.output, area, size)
+        return KernelJob(work.part(rows, slide, channels), job.inputs, job.output, area, size)
 
     def block(self, rows: int, is_staged: bool, slice_channels: int | None = None) -> Frame:
         """For stripes of up to that height."""
@@ -139,7 +139,7 @@ class Prices:
         """By keeping the weights in SRAM while those stripes run."""
         return self.striped(heights, False, is_alone) - self.striped(heights, True, is_alone)
 
-    def best_way(self, room: int, hidden: float = 0) -> Way:
+    def best_way(self, room: int, hidden: float = 0) -> WeightSupply:
         """For a buffer of up to `room` bytes, if `hidden` cycles of the first copy are free."""
         best, least = self._direct, self._direct.charge
         for way in self._staged_ways if self.buffer_bytes and room > 0 else ():
@@ -154,15 +154,17 @@ class Prices:
         return self._copy(self.job.weight_bytes) if self.job.weight_bytes else 0.0
 
     @cached_property
-    def _direct(self) -> Way:
+    def _direct(self) -> WeightSupply:
         rows, target = self.job.work.output[0], self._model.target
         if self._row_by_row:
-            return Way(0, None, self.striped(Counter([rows]), False, True), 0, 0)
+            return WeightSupply(0, None, self.striped(Counter([rows]), False, True), 0, 0)
         busy = self._busy(self.job, self.block(rows, False), estimates.COMMAND_BYTES_PER_PASS)
-        return Way(0, None, charge(busy, target), 0, busy.cycles - busy.memory[target.const_area])
+        return WeightSupply(
+            0, None, charge(busy, target), 0, busy.cycles - busy.memory[target.const_area]
+        )
 
     @cached_property
-    def _staged_ways(self) -> list[Way]:
+    def _staged_ways(self) -> list[WeightSupply]:
         """From the smallest buffer to the largest."""
         ways = [self._staged(depth) for depth in (*self._slice_depths(), None)]
         return sorted(ways, key=lambda way: way.buffer_bytes)
@@ -174,7 +176,7 @@ class Prices:
                 yield depth
             depth *= 2
 
-    def _staged(self, depth: int | None) -> Way:
+    def _staged(self, depth: int | None) -> WeightSupply:
         """Each slice is copied while the kernel of the one before runs."""
         rows, _, channels = self.job.work.output
         job = self.part(rows, None, depth or channels, True)
@@ -184,11 +186,11 @@ class Prices:
         copy = self._copy(job.weight_bytes + commands)
         cycles = copy + (slices - 1) * max(copy, kernel) + kernel
         size = estimates.buffer_bytes(job.weight_bytes) * (2 if depth else 1)
-        return Way(size, depth, cycles + WEIGHT_CHARGE * slices * copy, copy, kernel)
+        return WeightSupply(size, depth, cycles + WEIGHT_CHARGE * slices * copy, copy, kernel)
 
     def _copy(self, size: int) -> float:
         target = self._model.target
         return float(transfer_busy(size, target.const_area, Area.SRAM, target).cycles)
 
-    def _busy(self, job: Job, block: Frame, command_bytes: int) -> Busy:
+    def _busy(self, job: KernelJob, block: Frame, command_bytes: int) -> Busy:
         return kernel_busy(job, block, self._model.target, command_bytes)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from tflite_frontend.graph import DataType, Model, Operator, Tensor
-from tflite_frontend.offline_plan import read_offline_plan
+from tflite_frontend.model.graph import DataType, Model, Operator, Tensor
+from tflite_frontend.model.offline_plan import read_offline_plan
 
-from ...sizes import round_up
+from ...support.sizes import round_up
 from ..memory import BUFFER_ALIGNMENT
 from .builds import ANY, DSP, HELIUM, KERNELS, REFERENCE, ArenaSize
-from .planner import UNPLANNED, Request, lifetimes, place
+from .planner import UNPLANNED, BufferRequest, lifetimes, place
 from .records import is_known
 from .scratch import firmware_scratch, scratch_buffers
 from .tail import Tail, tail_of
@@ -33,12 +33,12 @@ def runtime_offsets(model: Model, kernels: str) -> dict[int, int]:
 
     No runtime is `ANY`: there it is as if each scratch buffer had its largest size.
     """
-    return _Replay(model).head(partial(scratch_buffers, kernels=kernels)).offsets
+    return _HeadRequests(model).head(partial(scratch_buffers, kernels=kernels)).offsets
 
 
 def firmware_head(model: Model) -> int:
     """The bytes of tensors and scratch on Arm's firmware, which Helium's figure must also hold."""
-    return _Replay(model).head(firmware_scratch).size
+    return _HeadRequests(model).head(firmware_scratch).size
 
 
 def arena_of(model: Model, kernels: str) -> ArenaSize:
@@ -47,7 +47,7 @@ def arena_of(model: Model, kernels: str) -> ArenaSize:
 
 def arenas_of(model: Model, names: Collection[str] = KERNELS) -> dict[str, ArenaSize]:
     """Return the arena for each of those sets of kernels. They share the work."""
-    replay = _Replay(model)
+    replay = _HeadRequests(model)
     operators = (op for graph in model.subgraphs for op in graph.operators)
     unknown = tuple(dict.fromkeys(op.label for op in operators if not is_known(op)))
 
@@ -76,7 +76,7 @@ def arenas_of(model: Model, names: Collection[str] = KERNELS) -> dict[str, Arena
     return {kernels: arena(kernels) for kernels in names}
 
 
-class _Replay:
+class _HeadRequests:
     """What the head has in every build."""
 
     def __init__(self, model: Model) -> None:
@@ -92,12 +92,12 @@ class _Replay:
             for index in op.outputs
         }
         self._tensors = {
-            tensor_id: Request(size, lives[tensor_id], offset)
+            tensor_id: BufferRequest(size, lives[tensor_id], offset)
             for tensor_id, (tensor, offset) in enumerate(zip(tensors, self.plan, strict=True))
             if (offset != UNPLANNED if tensor.is_variable else tensor.data is None)
             if tensor_id not in handles and (size := _head_bytes(tensor))
         }
-        self._offsets: dict[tuple[Request, ...], list[int]] = {}
+        self._offsets: dict[tuple[BufferRequest, ...], list[int]] = {}
 
     def head(self, scratch_of: Callable[[Operator, Sequence[Tensor]], Sequence[int]]) -> _Head:
         scratch = [
@@ -106,7 +106,7 @@ class _Replay:
             for op in graph.operators
         ]
         extra = tuple(
-            Request(size, span)
+            BufferRequest(size, span)
             for sizes, span in zip(scratch, self._spans.values(), strict=True)
             for size in sizes
             if size

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from enum import Enum
 
-from tflite_frontend.graph import DataType, Operator, Subgraph
-from tflite_frontend.kernel_paths import needs_two_rows
+from tflite_frontend.model.graph import DataType, Operator, Subgraph
+
+from .kernel_paths import needs_two_rows
 
 
 class CmsisNnFault(Enum):

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from tflite_frontend.graph import DataType, Operator, Subgraph
+from tflite_frontend.model.graph import DataType, Operator, Subgraph
 
 _Value = TypeVar("_Value")
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tflite_frontend.custom_options import integer_options
-from tflite_frontend.graph import DataType, Operator, Tensor
+from tflite_frontend.model.custom_options import integer_options
+from tflite_frontend.model.graph import DataType, Operator, Tensor
 
 _ABSENT = Tensor("", (0,), DataType.FLOAT32)
 

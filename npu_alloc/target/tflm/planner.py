@@ -7,10 +7,10 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from tflite_frontend.graph import Model
-from tflite_frontend.operators import callees
+from tflite_frontend.model.graph import Model
+from tflite_frontend.model.operators import callees
 
-from ...occupancy import Occupancy, lowest_clear
+from ...allocators.occupancy import Occupancy, lowest_clear
 
 UNPLANNED = -1
 _NEVER = -1  # The runtime treats this as a step like any other, before the first.
@@ -19,7 +19,7 @@ Span = tuple[int, int]
 """The first and the last step, both included."""
 
 
-class Request(NamedTuple):
+class BufferRequest(NamedTuple):
     size: int
     span: Span
     offset: int = UNPLANNED
@@ -75,7 +75,7 @@ def lifetimes(model: Model) -> tuple[list[Span], dict[tuple[int, int], Span]]:
     return list(zip(first, last, strict=True)), spans
 
 
-def place(requests: Sequence[Request]) -> list[int]:
+def place(requests: Sequence[BufferRequest]) -> list[int]:
     """Fixed requests stay. The rest go to the lowest gap, the largest and then the latest first."""
     offsets = [request.offset for request in requests]
     if UNPLANNED not in offsets:
@@ -93,7 +93,7 @@ def place(requests: Sequence[Request]) -> list[int]:
 
 
 @lru_cache(maxsize=1)
-def _taken_by(fixed: tuple[Request, ...], steps: int) -> Occupancy:
+def _taken_by(fixed: tuple[BufferRequest, ...], steps: int) -> Occupancy:
     """Each set of kernels places its scratch round the same fixed tensors."""
     taken = Occupancy(steps)
     for size, (first, last), offset in fixed:

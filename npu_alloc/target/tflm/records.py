@@ -11,15 +11,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tflite_frontend.graph import DataType, Operator, Tensor
+from tflite_frontend.model.graph import DataType, Operator, Tensor
 
-from ...sizes import round_up
+from ...support.sizes import round_up
 from ..memory import BUFFER_ALIGNMENT
 from .builds import ANY, DSP, HELIUM, REFERENCE
 from .operands import custom_option, extent, operand, scale_count
 
 
-class Layout(NamedTuple):
+class StructSizes(NamedTuple):
     """The sizes of the runtime's own structures."""
 
     pointer: int
@@ -41,7 +41,7 @@ class Records(NamedTuple):
     prepared: tuple[int, ...]
 
 
-_HOST, _CORTEX_M = Layout(8, 24, 64, 64, 24, 16, 32), Layout(4, 12, 32, 48, 12, 12, 24)
+_HOST, _CORTEX_M = StructSizes(8, 24, 64, 64, 24, 16, 32), StructSizes(4, 12, 32, 48, 12, 12, 24)
 LAYOUTS = {REFERENCE: _HOST, DSP: _CORTEX_M, HELIUM: _CORTEX_M, ANY: _HOST}
 
 

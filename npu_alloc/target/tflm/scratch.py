@@ -11,9 +11,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from tflite_frontend.graph import DataType, Operator, Tensor
+from tflite_frontend.model.graph import DataType, Operator, Tensor
 
-from ...sizes import round_up
+from ...support.sizes import round_up
 from .builds import ANY, DSP, HELIUM, REFERENCE
 from .operands import custom_option, extent, operand, scale_count
 from .records import LAYOUTS

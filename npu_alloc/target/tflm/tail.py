@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tflite_frontend.graph import Model, Operator, Subgraph, Tensor
+from tflite_frontend.model.graph import Model, Operator, Subgraph, Tensor
 
-from ...sizes import round_up
+from ...support.sizes import round_up
 from ..memory import BUFFER_ALIGNMENT
 from .operands import operand, scale_count
 from .planner import UNPLANNED
-from .records import LAYOUTS, Layout, records_of
+from .records import LAYOUTS, StructSizes, records_of
 
 _ALLOCATORS = 464
 _PER_SUBGRAPH = 24
@@ -107,13 +107,13 @@ def _resource_bytes(model: Model) -> Iterator[int]:
             yield size
 
 
-def _description_bytes(tensor: Tensor, layout: Layout) -> int:
+def _description_bytes(tensor: Tensor, layout: StructSizes) -> int:
     if not (channels := scale_count(tensor)):
         return layout.description
     return layout.description + layout.quantization + round_up(4 + 4 * channels, layout.pointer)
 
 
-def _preparation_bytes(op: Operator, graph: Subgraph, layout: Layout) -> int:
+def _preparation_bytes(op: Operator, graph: Subgraph, layout: StructSizes) -> int:
     if op.kind in _BARELY_DESCRIBED:
         return layout.description
     described = [graph.tensors[index] for index in op.present_inputs + op.outputs]

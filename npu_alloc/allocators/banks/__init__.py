@@ -1,0 +1,1 @@
+"""This package spreads buffers over several memories."""

@@ -1,0 +1,96 @@
+"""A last resort for a pool that the heuristics cannot fit: depth-first search.
+
+It takes the group with the fewest places left, and tries each. The first round tries only the two
+ends of each gap, and the second every offset, so a small problem is solved if it can be. Both have
+a limit on their work, which a problem of more than a dozen buffers soon reaches.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..first_fit import FirstFit
+from ..groups import Grouping
+from ..intervals import free_starts
+from .pool import Pool, Space, Spread
+
+MOST_BUFFERS = 200
+_LOOKS = 100_000  # In each round: how often the gaps of a group in a space are worked out.
+
+_Gap = tuple[int, int, int]
+"""A space, and the first and the last offset there."""
+
+
+def search(pool: Pool) -> Spread | None:
+    if len(pool.choices) > MOST_BUFFERS:
+        return None
+    return _Backtracker(pool, ends_only=True).run() or _Backtracker(pool, ends_only=False).run()
+
+
+class _Backtracker:
+    def __init__(self, pool: Pool, ends_only: bool) -> None:
+        self._pool, self._ends_only = pool, ends_only
+        everything = range(len(pool.choices))
+        spaces = range(len(pool.spaces))
+        self._fits = [FirstFit(Grouping(pool.part(n, everything), joins=False)) for n in spaces]
+        self._groups = self._fits[0].groups
+        self._sizes = [self._size(space) for space in pool.spaces]
+        self._at = [[-1] * len(self._groups) for _ in spaces]
+        self._looks = 0
+
+    def run(self) -> Spread | None:
+        if not self._place(list(range(len(self._groups)))):
+            return None
+        homes = [choices[0] for choices in self._pool.choices]
+        for space, at in enumerate(self._at):
+            for group in (
+                group for group, start in zip(self._groups, at, strict=True) if start >= 0
+            ):
+                for member in group.members:
+                    homes[member] = space
+        offsets = [fit.grouping.offsets(at) for fit, at in zip(self._fits, self._at, strict=True)]
+        return Spread(tuple(homes), tuple(offsets[home][n] for n, home in enumerate(homes)))
+
+    def _place(self, left: list[int]) -> bool:
+        if not left:
+            return True
+        options = {g: list(self._gaps(g)) for g in left}
+        g = min(left, key=lambda g: sum(last - first + 1 for _, first, last in options[g]))
+        for space, offset in self._places(g, options[g]):
+            self._at[space][g] = offset
+            if self._place([other for other in left if other != g]):
+                return True
+            self._at[space][g] = -1
+            if self._looks > _LOOKS:
+                break
+        return False
+
+    def _gaps(self, g: int) -> Iterator[_Gap]:
+        for space in self._pool.choices[self._groups[g].members[0]]:
+            self._looks += 1
+            fit = self._fits[space]
+            group, forbidden = fit.groups[g], fit.forbidden(g, self._at[space])
+            highest = self._sizes[space] - group.size
+            if group.fixed_offset is not None:
+                forbidden.append((-1, group.fixed_offset))
+                highest = min(highest, group.fixed_offset)
+            yield from ((space, *gap) for gap in free_starts(forbidden, group.alignment, highest))
+
+    def _places(self, g: int, gaps: list[_Gap]) -> Iterator[tuple[int, int]]:
+        for space, first, last in gaps:
+            if self._pool.spaces[space].size is None:
+                last = min(last, first + self._groups[g].size * (not self._ends_only))
+            step = self._fits[space].groups[g].alignment
+            starts = range(first, last + 1, max(last - first, 1) if self._ends_only else step)
+            yield from ((space, offset) for offset in starts)
+
+    def _size(self, space: Space) -> int:
+        """One that has none gets enough for any placement that first fit could make."""
+        if space.size is not None:
+            return space.size
+        problem = self._pool.problem
+        ends = [span.stop for span in space.blocked] + [
+            b.fixed_offset or 0 for b in problem.buffers
+        ]
+        sizes = (buffer.size + buffer.alignment * space.alignment for buffer in problem.buffers)
+        return max(ends, default=0) + sum(sizes) + sum(2 * abs(t.distance) for t in problem.ties)

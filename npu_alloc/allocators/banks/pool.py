@@ -1,0 +1,68 @@
+"""The placement problem for several memories, as plain records."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ..problem import Interval, Offsets, Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Space:
+    """One memory."""
+
+    size: int | None = None
+    alignment: int = 1
+    """Of the buffers that have no fixed offset."""
+    blocked: tuple[Interval, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    problem: Problem
+    """All the buffers, as if there were one memory. A fixed offset is in the buffer's own."""
+    spaces: tuple[Space, ...]
+    """From the most preferred to the least."""
+    choices: tuple[tuple[int, ...], ...]
+    """For each buffer, the spaces that may hold it, in order. Tied buffers have the same."""
+
+    def part(self, space: int, members: Sequence[int]) -> Problem:
+        """The problem of those buffers in that space."""
+        return part_of(self.problem, self.spaces[space], members)
+
+
+class Spread(NamedTuple):
+    """A placement of a pool: for each buffer, its space and its offset there."""
+
+    homes: tuple[int, ...]
+    offsets: Offsets
+
+
+def part_of(problem: Problem, space: Space, members: Sequence[int]) -> Problem:
+    """`members` are in order."""
+    if len(members) == len(problem.buffers) and space.alignment == 1 and not space.blocked:
+        return problem
+    new = {old: index for index, old in enumerate(members)}
+    buffers = (problem.buffers[index] for index in members)
+    return Problem(
+        buffers=tuple(
+            replace(buffer, alignment=math.lcm(buffer.alignment, space.alignment))
+            if buffer.alignment % space.alignment and buffer.fixed_offset is None
+            else buffer
+            for buffer in buffers
+        ),
+        overlaps=tuple(
+            replace(overlap, first=new[overlap.first], second=new[overlap.second])
+            for overlap in problem.overlaps
+            if overlap.first in new and overlap.second in new
+        ),
+        blocked=space.blocked,
+        ties=tuple(
+            replace(tie, buffer=new[tie.buffer], source=new[tie.source])
+            for tie in problem.ties
+            if tie.buffer in new
+        ),
+    )

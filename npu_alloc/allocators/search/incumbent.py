@@ -1,0 +1,72 @@
+"""The best placement so far, which the searches of one problem share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..bounds import least_top
+from ..groups import Grouping
+from ..problem import Answer, Effort, Offsets, Problem
+
+SearchSteps = Iterator[float]
+"""Does a little work at each turn, and yields its cost in iterations. It ends when it gives up."""
+
+
+class Incumbent:
+    def __init__(self, grouping: Grouping, effort: Effort) -> None:
+        self.grouping = grouping
+        self.bound = least_top(grouping.problem)
+        self.goal = max(self.bound, grouping.problem.capacity or 0)
+        """There is no need to do better."""
+        self.placed: list[int] | None = None
+        """The offset of each group."""
+        self.top = 0
+        self.effort = effort
+
+    @property
+    def is_done(self) -> bool:
+        return self.placed is not None and self.top <= self.goal
+
+    @property
+    def missed_limit(self) -> int | None:
+        """The memory limit or the capacity, if the bound allows it and it is not met yet."""
+        limits = self.effort.memory_limit, self.grouping.problem.capacity
+        return max(
+            (n for n in limits if n is not None and self.bound <= n < self.top), default=None
+        )
+
+    @property
+    def may_give_up(self) -> bool:
+        return self.effort.max_iterations is not None and self.missed_limit is None
+
+    def offer(self, placed: list[int], wins_ties: bool = False) -> None:
+        top = self.grouping.top(placed)
+        if self.placed is None or top < self.top + wins_ties:
+            self.placed, self.top = placed, top
+
+    def standing(self) -> str:
+        return f"searching: the best placement takes {self.top:,} B, the bound {self.bound:,} B"
+
+
+class Proof:
+    """For the exact search: the best placement, and the bound that rises to meet it."""
+
+    def __init__(self, problem: Problem, start: Answer) -> None:
+        self.best = start
+        self._problem = problem
+
+    @property
+    def top(self) -> int:
+        return self._problem.top(self.best.offsets)
+
+    def offer(self, offsets: Offsets) -> None:
+        if self._problem.top(offsets) < self.top:
+            self.best = self.best._replace(offsets=offsets)
+
+    def raise_bound(self, size: int) -> None:
+        self.best = self.best._replace(at_least=max(self.best.at_least, size))
+
+    def standing(self) -> str:
+        return (
+            f"solving: the best placement takes {self.top:,} B, the bound {self.best.at_least:,} B"
+        )

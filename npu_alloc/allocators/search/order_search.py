@@ -1,0 +1,101 @@
+"""A search over first-fit orders, which can use every freedom that a problem gives.
+
+It starts from the best of a few orders, one of which comes from placing buffers at both ends of
+the memory. Each iteration picks a group that reaches above the lower bound, walks a few steps
+through its neighbours, and moves the group that it arrives at to a neighbour's place in the order.
+The peak alone is too flat a guide, so a move is kept if it does not raise the sum of all the
+excess over the bound. That also lets separate tight spots improve one at a time.
+
+Every iteration places all groups again, so it is slow on thousands of buffers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from ..deadline import current_deadline
+from ..first_fit import FirstFit, first_fit
+from ..greedy import largest_first
+from ..groups import Group
+from .incumbent import Incumbent, SearchSteps
+from .rng import Rng
+from .two_ended import place_two_ended
+
+PATIENCE = 400
+_LONGEST_WALK = 3
+
+
+class OrderSearch:
+    def __init__(self, record: Incumbent) -> None:
+        self._record = record
+        self._groups = record.grouping.groups
+        self._fit = first_fit(record.grouping, record.effort.must_scale)
+        self._order: list[int] = []
+        self._current: list[int] = []
+        self._best_score: tuple[int, int] | None = None
+
+    def start(self) -> None:
+        record = self._record
+        for order in islice(_starting_orders(self._groups), self._fit.most_orders):
+            if not record.is_done:
+                self._start_from(order)
+        for capacity in dict.fromkeys((record.goal, record.missed_limit)):
+            if isinstance(self._fit, FirstFit) and capacity is not None and capacity < record.top:
+                swept = place_two_ended(self._fit, capacity)
+                self.settle(swept)
+                self._offer(swept)
+
+    def start_with(self, first: list[int]) -> None:
+        """Those groups, and then the rest from the largest down."""
+        self._start_from(list(dict.fromkeys((*first, *largest_first(self._groups)))))
+
+    def settle(self, placed: list[int]) -> None:
+        """Lets each group drop as far as it can, from the bottom up, and perhaps goes on there."""
+        self._start_from(sorted(range(len(placed)), key=placed.__getitem__))
+
+    def climb(self) -> SearchSteps:
+        pick, fit, stale = Rng().pick, self._fit, 0
+        while stale < PATIENCE or not self._record.may_give_up:
+            excess = self._excess(self._current)
+            mover = pick([g for g, over in enumerate(excess) if over])
+            for _ in range(pick(range(_LONGEST_WALK + 1))):
+                mover = pick(fit.neighbours(mover) or [mover])
+            place = self._order.index(pick(fit.neighbours(mover) or [mover]))
+            order = [g for g in self._order if g != mover]
+            order.insert(place, mover)
+            trial = fit.place(order)
+            if sum(self._excess(trial)) <= sum(excess):
+                self._order, self._current = order, trial
+            stale = 0 if self._offer(trial) else stale + 1
+            yield 1
+
+    def _start_from(self, order: list[int]) -> None:
+        current_deadline().check()
+        placed = self._fit.place(order)
+        if not self._order or self._score(placed) < self._score(self._current):
+            self._order, self._current = order, placed
+        self._offer(placed)
+
+    def _offer(self, placed: list[int]) -> bool:
+        """Whether it is the best that this search has found."""
+        score = self._score(placed)
+        if is_best := self._best_score is None or score < self._best_score:
+            self._best_score = score
+            self._record.offer(placed, wins_ties=True)
+        return is_best
+
+    def _excess(self, placed: list[int]) -> list[int]:
+        bound = self._record.bound
+        return [max(at + g.size - bound, 0) for g, at in zip(self._groups, placed, strict=True)]
+
+    def _score(self, placed: list[int]) -> tuple[int, int]:
+        over = self._excess(placed)
+        return max(over, default=0), sum(over)
+
+
+def _starting_orders(groups: Sequence[Group]) -> Iterator[list[int]]:
+    yield (by_size := largest_first(groups))
+    yield sorted(by_size, key=lambda g: groups[g].start - groups[g].stop)
+    yield sorted(by_size, key=lambda g: (groups[g].start - groups[g].stop) * groups[g].size)
+    yield sorted(by_size, key=lambda g: groups[g].start)

@@ -1,0 +1,14 @@
+"""Random choices that are the same on every machine and in every version of Python."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+
+
+class Rng:
+    def __init__(self) -> None:
+        self.share = random.Random(0).random  # No other method is promised to keep its stream.
+
+    def pick(self, choices: Sequence[int]) -> int:
+        return choices[int(self.share() * len(choices))]

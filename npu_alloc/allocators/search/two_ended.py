@@ -1,0 +1,78 @@
+"""Places groups in order of time, as near to either end of a given capacity as they can go.
+
+A chain of layers fits exactly if its tensors take turns at the two ends, which first fit finds
+only by luck. Buffers that live for a single step fill the gaps that the others leave. When a
+group has no room, the search goes back over the last few choices, and if that fails too it
+lets the group stick out above the capacity, and goes on.
+
+The cost is in proportion to the groups. It does badly when many buffers live long.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ...support.sizes import round_up
+from ..deadline import current_deadline
+from ..first_fit import FirstFit
+from ..groups import Group
+from ..intervals import free_starts, lowest_free
+
+_TRIES_FOR_EACH_OBSTACLE = 300
+_GROUPS_RECONSIDERED = 64
+
+
+def place_two_ended(fit: FirstFit, capacity: int) -> list[int]:
+    """The offset of each group."""
+    groups, at = fit.groups, fit.grouping.unplaced()
+    order = sorted(
+        (g for g in range(len(groups)) if at[g] < 0),
+        key=lambda g: (groups[g].start, _is_brief(groups[g]), -groups[g].size),
+    )
+    brief: Counter[int] = Counter()
+    for group in filter(_is_brief, groups):
+        brief[group.start] += group.size
+    untried: list[list[int]] = []  # For each group that is placed, in order: its other offsets.
+    obstacle = settled = tries = 0
+    before: list[int] = []
+    watch = current_deadline()
+
+    while len(untried) < len(order):
+        depth, g = len(untried), order[len(untried)]
+        choices = _choices(groups[g], fit.forbidden(g, at), capacity, brief[groups[g].stop - 1])
+        tries += 1
+        watch.check()
+        if not choices and depth >= obstacle and (depth > obstacle or not before):
+            settled = max(settled, depth - _GROUPS_RECONSIDERED)
+            obstacle, tries, before = depth, 0, [at[n] for n in order[settled:depth]]
+        while not choices and len(untried) > settled and tries < _TRIES_FOR_EACH_OBSTACLE:
+            choices = untried.pop()
+            g = order[len(untried)]
+            at[g] = -1
+        if not choices:
+            for n, offset in zip(order[settled:obstacle], before, strict=True):
+                at[n] = offset
+            untried += [[]] * (obstacle - len(untried))
+            g, settled, before = order[obstacle], obstacle + 1, []
+            choices = [lowest_free(fit.forbidden(g, at), groups[g].alignment)]
+        at[g] = choices.pop()
+        untried.append(choices)
+    return at
+
+
+def _is_brief(group: Group) -> bool:
+    return group.stop - group.start == 1
+
+
+def _choices(
+    group: Group, forbidden: list[tuple[int, int]], capacity: int, spare: int
+) -> list[int]:
+    """The best last. `spare` bytes of brief buffers will need room at the group's last step."""
+    top, alignment = capacity - group.size, group.alignment
+    gaps = free_starts(forbidden, alignment, top)
+    if _is_brief(group):
+        return [min(gaps, key=lambda gap: gap[1] - gap[0])[0]] if gaps else []
+    inset = round_up(spare, alignment), (top - spare) // alignment * alignment
+    offsets = {end for gap in gaps for end in gap}
+    offsets.update(at for at in inset for first, last in gaps if first <= at <= last)
+    return sorted(offsets, key=lambda at: (-min(at, top - at), -at))

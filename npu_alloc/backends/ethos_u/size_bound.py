@@ -1,0 +1,60 @@
+"""An upper bound on the size of the file for an NPU, for when Arm's encoder is not installed."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ...records.plan import Plan
+from ...support.sizes import round_up
+from ...target.blocks import Work
+from ...target.estimates import SCALE_RECORD_BYTES
+from ...target.memory import BRICK_CHANNELS
+
+# These have every register written anew, and their waits. A command takes one word or two.
+_KERNEL_BYTES, _TRANSFER_BYTES = 4 * 48 + 8 * 24, 4 * 5 + 8 * 3
+_STREAM_BYTES = 160  # The driver's header, the last command, and its buffer's table and padding.
+_PADDING = 32  # After each constant.
+_SLICE_BYTES = 64 + 2 * _PADDING  # The first header and the end mark of its weights, and padding.
+_SMALLEST_PIECE = 4  # A dilated kernel is cut into pieces of this side, each padded by itself.
+
+
+def most_stream_bytes(plan: Plan, streams: int) -> int:
+    """Return an upper bound on what that many streams and their constants add to a file."""
+    assert plan.performance
+    schedule, cores = plan.placement.schedule, plan.target.accelerator.cores
+    tensors, size = schedule.program.tensors, _STREAM_BYTES * streams
+    stripes = Counter(
+        step.passes[position]
+        for step in {step.passes[0]: step for step in schedule.steps}.values()
+        for position, _, _ in step.kernels
+    )
+    constants = set()
+    for item, cost in {cost.source: cost for cost in plan.performance.passes}.items():
+        operation, channels, slices = item.operation, cost.work.output[2], 1
+        if (staging := schedule.staged.get(item)) and staging.slice_channels:
+            slices = -(-channels // BRICK_CHANNELS)  # Those that outgrow their buffer are cut.
+        size += _KERNEL_BYTES * slices * stripes[item]
+        tables = stripes[item] * (operation.table is not None)
+        size += _TRANSFER_BYTES * (slices * bool(staging) + tables)
+        if operation.weights is not None:
+            nonzero = int((tensors[operation.weights].values() != 0).sum())
+            size += most_weight_bytes(cost.work, nonzero, cores) + _SLICE_BYTES * slices * cores
+            size += SCALE_RECORD_BYTES * channels
+        for tensor in (*(view.tensor for view in operation.reads), operation.table):
+            constants.add(b"" if tensor is None else tensors[tensor].data or b"")
+    return size + sum(len(data) + _PADDING for data in constants)
+
+
+def most_weight_bytes(work: Work, nonzero: int, cores: int) -> int:
+    """The code takes under two bytes for a weight, which is also the room that the encoder gives
+    itself, and under one for a zero. Zeros pad the weights to the hardware's sizes."""
+    rows, columns = work.window.rows.size, work.window.columns.size
+    pieces = -(-rows // _SMALLEST_PIECE) * -(-columns // _SMALLEST_PIECE)
+    per_channel = work.padded_weights_per_channel
+    if work.kind == "DEPTHWISE_CONV_2D":
+        per_channel += 3 * (pieces - 1)
+    elif work.part_kernel_first:
+        per_channel += 3 * (pieces - 1) * round_up(work.input_depth, 8)
+    else:
+        per_channel = round_up(work.input_depth, 32) * work.window.taps
+    return round_up(work.output[2], 8 * cores) * per_channel + nonzero

@@ -1,0 +1,210 @@
+"""Builds the compiled model: one ethos-u operator for each NPU stretch, and the offline plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+from tflite_frontend.ir.operations import Engine
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.model.errors import damaged
+from tflite_frontend.model.graph import DataType, Model, Operator, Signature, Subgraph, Tensor
+from tflite_frontend.model.offline_plan import with_offline_plan
+from tflite_frontend.model.operators import renumbered
+
+from ...records.plan import Plan
+from ...support.version import VERSION
+from ...target.memory import BUFFER_ALIGNMENT
+from .subgraph import SubgraphWriter
+
+_OPTIONS = b"\x01\x04\x01"  # The integer 1 as a FlexBuffer. The kernel refuses anything else.
+
+Stretch = tuple[Pass, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    model: Model
+    stretches: dict[tuple[int, int], Stretch]
+    """By the subgraph and position of their ethos-u operators."""
+    originals: dict[tuple[int, int], int]
+    """Likewise, each CPU operator's position in the original subgraph."""
+    indices: dict[int, int]
+    """The id of each tensor that it lists -> its index in its new subgraph."""
+
+
+@dataclass(slots=True)
+class _Ends:
+    """The ids of the tensors that an ethos-u operator lists."""
+
+    inputs: list[int] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    unfinished: set[int] = field(default_factory=set)
+    """Outputs of which a later operator writes more."""
+
+
+def find_stretches(body: Sequence[Pass]) -> list[Stretch]:
+    """A subgraph's passes, as runs of NPU passes and single passes of the CPU."""
+    runs = groupby(body, key=lambda item: item.operation.engine is Engine.NPU or item)
+    return [tuple(run) for _, run in runs]
+
+
+def is_npu(stretch: Stretch) -> bool:
+    return stretch[0].operation.engine is Engine.NPU
+
+
+def build_for_npu(
+    plan: Plan, payloads: Mapping[Stretch, bytes] | None = None, constants: bytes = b""
+) -> Container:
+    """With no `payloads`, the streams are empty."""
+    original, placement = plan.model, plan.placement
+    stretches, originals = {}, {}
+    builders = []
+    for number, body in enumerate(placement.schedule.program.bodies):
+        builder = _NpuSubgraphWriter(plan, number, constants)
+        parts = find_stretches(body)
+        for position, (part, ends) in enumerate(zip(parts, builder.ends(parts), strict=True)):
+            if is_npu(part):
+                builder.add_stream(ends, payloads[part] if payloads else b"")
+                stretches[number, position] = part
+            else:
+                builder.add_operator(part[0].operators[0])
+                originals[number, position] = part[0].operators[0]
+        builders.append(builder)
+    builders[0].hold()
+    builders[0].span_arena()
+    signatures = tuple(_signature(entry, builders) for entry in original.signatures)
+    model = replace(
+        original,
+        subgraphs=tuple(builder.finish() for builder in builders),
+        signatures=signatures,
+        description=f"{original.description} Compiled by npu-alloc {VERSION}.".strip(),
+    )
+    offsets = [offset for builder in builders for offset in builder.offsets]
+    indices = {t: index for builder in builders for t, index in builder.indices.items()}
+    return Container(with_offline_plan(model, offsets), stretches, originals, indices)
+
+
+class _NpuSubgraphWriter(SubgraphWriter):
+    """Takes in a tensor when something first names it, so those that nothing uses are dropped."""
+
+    def __init__(self, plan: Plan, number: int, constants: bytes) -> None:
+        super().__init__(plan.model, plan.placement, plan.constraints, number)
+        self._target = plan.target
+        self._constants = constants
+        self._unfinished: dict[int, int] = {}
+        self._shared: tuple[int, ...] = ()
+        self._inputs, self._outputs = self._own(self.graph.inputs), self._own(self.graph.outputs)
+
+    def finish(self) -> Subgraph:
+        tensors, operators = tuple(self._tensors), tuple(self._operators)
+        return Subgraph(self.graph.name, tensors, operators, self._inputs, self._outputs)
+
+    def index_of(self, tensor: int) -> int:
+        if tensor not in self.indices:
+            record = self._program.tensors[tensor]
+            # An intermediate has no place in the plan, and must not make the arena larger.
+            fits = self._offset(tensor) is not None or record.size_bytes <= self._arena.size
+            self.indices[tensor] = self._add(record, self._listed_offset(tensor) if fits else -1)
+        return self.indices[tensor]
+
+    def ends(self, parts: Sequence[Stretch]) -> list[_Ends]:
+        """What each stretch needs, and what it makes that is used after it, views included."""
+        on_cpu = [self.graph.operators[part[0].operators[0]] for part in parts if not is_npu(part)]
+        seen = {*self.graph.outputs, *(index for op in on_cpu for index in op.present_inputs)}
+        seen.update(self._preserved)
+        made = {index for op in on_cpu for index in op.outputs}
+        makers: dict[int, int] = {}
+        ends = [_Ends() for _ in parts]
+        for position, part in filter(lambda pair: is_npu(pair[1]), enumerate(parts)):
+            writes = (view.tensor for item in part for view in item.operation.writes)
+            continued = [tensor for tensor in writes if tensor in makers]
+            for tensor in continued:
+                ends[makers[tensor]].unfinished.add(tensor)
+            ends[position].inputs = list(dict.fromkeys(self._needs(part) + continued))
+            for tensor in ends[position].inputs:
+                if tensor in makers:
+                    ends[makers[tensor]].outputs.append(tensor)
+            for item in part:
+                view = self.first_id + self.graph.operators[item.operators[0]].outputs[0]
+                written = [target.tensor for target in item.operation.writes] or [view]
+                makers.update(dict.fromkeys(written, position))
+        for tensor in sorted(self.first_id + index for index in seen - made):
+            maker = makers.get(tensor, makers.get(self._program.owner(tensor)))
+            if maker is not None:
+                ends[maker].outputs.append(tensor)
+        return ends
+
+    def add_stream(self, ends: _Ends, payload: bytes) -> None:
+        if not self._shared:
+            self._shared = self._add_regions()
+            self._scratch = self._shared[1]
+        name = f"ethos_u_command_stream_{len(self._operators)}"
+        stream = self._add(Tensor(name, (len(payload),), DataType.UINT8, data=payload), -1)
+        inputs = [
+            self._unfinished[tensor] if tensor in self._unfinished else self.index_of(tensor)
+            for tensor in ends.inputs
+        ]
+        outputs = (self._output(t, t in ends.unfinished) for t in dict.fromkeys(ends.outputs))
+        self._operators.append(
+            Operator(
+                "CUSTOM",
+                (stream, *self._shared, *inputs),
+                tuple(outputs),
+                custom_code="ethos-u",
+                custom_options=_OPTIONS,
+            )
+        )
+
+    def add_operator(self, position: int) -> None:
+        op = self.graph.operators[position]
+        self._operators.append(renumbered(op, lambda index: self.index_of(self.first_id + index)))
+
+    def _output(self, tensor: int, is_unfinished: bool) -> int:
+        """A tensor of the file has one maker, so until its last the bytes go by other names."""
+        if not is_unfinished:
+            self._unfinished.pop(tensor, None)
+            return self.index_of(tensor)
+        record = self._program.tensors[tensor]
+        record = replace(record, name=f"{record.name}/part_{len(self._operators)}")
+        self._unfinished[tensor] = self._add(record, self._offset(tensor) or 0)
+        return self._unfinished[tensor]
+
+    def _needs(self, stretch: Stretch) -> list[int]:
+        """The tensors that a stretch reads but does not make."""
+        made: set[int] = set()
+        needs: dict[int, None] = {}
+        for item in stretch:
+            needs.update((v.tensor, None) for v in item.operation.reads if v.tensor not in made)
+            made.update(view.tensor for view in item.operation.writes)
+        return list(filter(self._program.needs_arena, needs))
+
+    def _add_regions(self) -> tuple[int, int, int]:
+        """The tensors that give a stream its regions. With one SRAM, the last two are the same."""
+
+        def add(name: str, size: int, data: bytes | None = None) -> int:
+            tensor = Tensor(name, (size,), DataType.UINT8, data=data)
+            return self._add(tensor, 0 if size and not data else -1)
+
+        constants = self._constants or bytes(BUFFER_ALIGNMENT)
+        read_only = add("read_only", len(constants), constants)
+        scratch = add("scratch", self._placement.arena.size)
+        if not self._target.has_dedicated_cache:
+            return read_only, scratch, scratch
+        return read_only, scratch, add("scratch_fast", self._placement.cache_bytes)
+
+    def _own(self, indices: Iterable[int]) -> tuple[int, ...]:
+        return tuple(self.index_of(self.first_id + index) for index in indices)
+
+
+def _signature(signature: Signature, builders: Sequence[_NpuSubgraphWriter]) -> Signature:
+    def moved(names: Iterable[tuple[str, int]]) -> Iterable[tuple[str, int]]:
+        for name, index in names:
+            builder = builders[signature.subgraph] if signature.subgraph < len(builders) else None
+            if builder is None or index not in builder.graph.inputs + builder.graph.outputs:
+                raise damaged(f"signature {signature.key!r} has no input or output for {name!r}")
+            yield name, builder.index_of(builder.first_id + index)
+
+    inputs, outputs = (tuple(moved(names)) for names in (signature.inputs, signature.outputs))
+    return replace(signature, inputs=inputs, outputs=outputs)

@@ -1,0 +1,185 @@
+"""What the user asks of a plan, apart from the target."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import ClassVar
+
+from tflite_frontend.model.schema import OPERATOR_CODES
+
+from ..allocators.choices import EXACT, HILL_CLIMB, allocator_named, check_limits
+from ..allocators.problem import DEFAULT_ITERATIONS, DEFAULT_WORK, Problem
+from ..support.errors import InputError, match_choice
+from ..support.files import PathLike
+from ..support.sizes import parse_size
+from ..target.memory import BUFFER_ALIGNMENT, check_alignment, parse_area
+from ..target.tflm.builds import ANY, KERNELS
+from .statements import Constraints
+
+SIZE, PERFORMANCE = STRATEGIES = ("Size", "Performance")
+NO_REUSE, DEAD_BYTES, REWRITES, CASCADES, OVERLAPS = LEVELS = range(5)
+"""Each optimisation level is named after what it adds."""
+CASCADING, BUFFERING, IFM_REUSE = FEATURES = ("cascading", "buffering", "ifm-reuse")
+"""What Vela's --disable flags turn off."""
+MAX_EXTRA_MACS = 15
+
+OwnAllocator = Callable[[Problem], Iterable[int]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The planning flags of the command line. Names are read in any letter case."""
+
+    optimise: str | None = None
+    """Size or Performance. None means Performance if SRAM has a limit or target, else Size."""
+    tensor_allocator: str | OwnAllocator = HILL_CLIMB
+    budgets: Mapping[str, int | str] = field(default_factory=dict)
+    """Memory area -> the most bytes that the firmware may have to put in it, as with --max."""
+    cpu_tensor_alignment: int = BUFFER_ALIGNMENT
+    hillclimb_max_iterations: int = DEFAULT_ITERATIONS
+    exact_max_work: float = DEFAULT_WORK
+    time_limit: float | None = None
+    """In seconds, for the allocator's searches in one plan."""
+    ignore_ops: Sequence[str] = ()
+    """Kinds of operator to keep on the CPU, as in "SOFTMAX"."""
+    sweep: bool = False
+    """Find the plans between the smallest and the fastest too, for the reports to list."""
+    constraints: Constraints | PathLike | None = None
+    preserve_inputs: bool = False
+    optimisation_level: int = OVERLAPS
+    lanes: bool = True
+    kernels: str | None = None
+    """Those that the firmware runs on the CPU. None means whichever need the most."""
+    max_extra_macs: float = MAX_EXTRA_MACS
+    """In percent, for stripes on a part with no NPU."""
+    keep_graph: bool = False
+    disable: Sequence[str] = ()
+    """Any of "cascading", "buffering" and "ifm-reuse", as with --disable-cascading."""
+    force_symmetric_int_weights: bool = False
+    """Set the zero points of all signed weights to 0."""
+
+    counts_totals: ClassVar[bool] = True
+    """Budgets hold the runtime's share and the file as it is written. It is false only where a
+    model is planned as the first release did, to compare it with a baseline of that."""
+
+    def __post_init__(self) -> None:
+        alignment = parse_size(self.cpu_tensor_alignment)
+        check_alignment(alignment, BUFFER_ALIGNMENT, "the CPU tensor alignment")
+        if self.optimisation_level not in LEVELS:
+            raise InputError(
+                f"the optimisation level is {self.optimisation_level!r}. Give 0 to {OVERLAPS}."
+            )
+        if None in (self.hillclimb_max_iterations, self.exact_max_work):
+            raise InputError("a limit of the allocator is None. Give a number, or leave it out.")
+        check_limits(self.hillclimb_max_iterations, self.exact_max_work, self.time_limit)
+        budgets: dict[str, int] = {}
+        for name, size in self.budgets.items():
+            area = parse_area(name).value
+            budgets[area] = min(parse_size(size), budgets.get(area, parse_size(size)))
+        advice = "Use the TFLite schema's names, such as CONV_2D."
+        canonical = {
+            "optimise": self.optimise and match_choice(self.optimise, STRATEGIES, "strategy"),
+            "tensor_allocator": self.tensor_allocator
+            if callable(self.tensor_allocator)
+            else allocator_named(self.tensor_allocator),
+            "kernels": self.kernels and match_choice(str(self.kernels), KERNELS, "set of kernels"),
+            "max_extra_macs": _percent(self.max_extra_macs),
+            "constraints": _constraints(self.constraints),
+            "cpu_tensor_alignment": alignment,
+            "budgets": MappingProxyType(budgets),
+            "ignore_ops": _some_of(self.ignore_ops, OPERATOR_CODES, "operator", advice),
+            "disable": _some_of(self.disable, FEATURES, "feature"),
+        }
+        for name, value in canonical.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def stated_constraints(self) -> Constraints:
+        assert isinstance(self.constraints, Constraints)
+        return self.constraints
+
+    @property
+    def kernels_on_cpu(self) -> str:
+        return self.kernels or ANY
+
+    @property
+    def own_allocator(self) -> OwnAllocator | None:
+        allocator = self.tensor_allocator
+        return allocator if callable(allocator) and self.optimisation_level > NO_REUSE else None
+
+    @property
+    def allocator_name(self) -> str:
+        if own := self.own_allocator:
+            return str(getattr(own, "__name__", type(own).__name__))
+        return str(self.tensor_allocator) if self.optimisation_level > NO_REUSE else "LinearAlloc"
+
+    @property
+    def reuses_bytes(self) -> bool:
+        """LinearAlloc is there to give each tensor bytes of its own."""
+        return bool(self.own_allocator) or self.allocator_name != "LinearAlloc"
+
+    @property
+    def searches(self) -> bool:
+        """Whether placing may go on to a search of its own where the allocator fails."""
+        return not self.own_allocator and self.allocator_name in (HILL_CLIMB, EXACT)
+
+    @property
+    def proves(self) -> bool:
+        return not self.own_allocator and self.allocator_name == EXACT
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether buffers that are live together may share bytes."""
+        return self.optimisation_level >= OVERLAPS and IFM_REUSE not in self.disable
+
+    @property
+    def cascades(self) -> bool:
+        """With running sums."""
+        return self.optimisation_level >= CASCADES and CASCADING not in self.disable
+
+    @property
+    def stages_weights(self) -> bool:
+        return self.optimisation_level >= CASCADES and BUFFERING not in self.disable
+
+    @property
+    def what_bars_cascades(self) -> str:
+        return f"--disable-{CASCADING}" if CASCADING in self.disable else "the optimisation level"
+
+    @property
+    def rewrites(self) -> bool:
+        """Whether passes may be moved, copies left out, and tensors laid out in bricks."""
+        return self.optimisation_level >= REWRITES
+
+    def budget(self, area: str) -> int | None:
+        return int(self.budgets[area]) if area in self.budgets else None
+
+
+def _some_of(
+    given: Sequence[str], choices: Collection[str], what: str, advice: str = ""
+) -> tuple[str, ...]:
+    names = given.split(",") if isinstance(given, str) else given
+    return tuple(sorted({match_choice(name, choices, what, advice) for name in names}))
+
+
+def _percent(given: object) -> float:
+    try:
+        percent = float(str(given).strip().removesuffix("%"))
+    except ValueError:
+        percent = math.nan
+    if not 0 <= percent < math.inf:
+        raise InputError(f"the limit on extra MACs is {given!r}. Give a percentage, such as 15.")
+    return percent
+
+
+def _constraints(given: Constraints | PathLike | None) -> Constraints:
+    if given is None or isinstance(given, Constraints):
+        return given or Constraints()
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"the constraints are {given!r}. Give a Constraints, or a file's path.")
+    from .toml_file import read_constraints  # Most runs need no TOML parser.
+
+    return read_constraints(given)

@@ -1,0 +1,154 @@
+"""Another form for operations that reduce all the rows of a tensor to one: a global average, a
+mean, or a fully connected layer on a flattened image.
+
+Each row, or each few rows, gives a 32-bit partial sum. Those are added up as they arrive, and
+the total is scaled once, as the one operation would have scaled it. So the result is the same
+bit for bit, and the tensor can roll. It takes more kernels, so the scheduler is offered both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflite_frontend.ir.operations import Engine, KernelWindow, Operation, Slide, View, frame_of
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.program import Program, with_bodies
+from tflite_frontend.model.graph import DataType, Operator, Tensor
+
+from .arithmetic import Affine, Arithmetic, Rescale, Unsupported, require
+from .context import Context
+from .convolution import Weights, convolve, uniform_records
+from .operand import Operand
+
+MOST_PARTS = 32
+"""So that they fit one cascade, with what makes their rows."""
+_MOST_AVERAGED = 1 << 14  # Up to here, a 31-bit reciprocal divides any 16-bit sum exactly.
+
+
+def with_running_sums(program: Program, least_bytes: int) -> Program:
+    """For tensors of that size or more that the NPU makes. The same object if there is none."""
+    tensors = list(program.tensors)
+    on_npu = [item for item in program.passes if item.operation.engine is Engine.NPU]
+    made = {view.tensor for item in on_npu for view in item.operation.writes}
+    replacements: dict[Pass, list[Pass]] = {}
+    for item in dict.fromkeys(on_npu):
+        operation = item.operation
+        source = operation.reads[0].tensor
+        is_candidate = operation.window and operation.writes[0].shape[0] == 1 and source in made
+        if not is_candidate or tensors[source].size_bytes < least_bytes:
+            continue
+        context = Context(Operator(operation.kind, (), ()), item.name, tensors, 0, {})
+        try:
+            _lower(context, operation)
+        except Unsupported:
+            continue
+        tensors += context.new_tensors
+        count = len(context.operations)
+        replacements[item] = [
+            replace(item, name=f"{item.name} [{number}/{count} {part.kind}]", operation=part)
+            for number, part in enumerate(context.operations, 1)
+        ]
+    if not replacements:
+        return program
+    bodies = [
+        [p for item in body for p in replacements.get(item, [item])] for body in program.bodies
+    ]
+    return with_bodies(replace(program, tensors=tuple(tensors)), bodies)
+
+
+def _lower(context: Context, operation: Operation) -> None:
+    window, arithmetic, tensors = operation.window, operation.arithmetic, context.tensors
+    assert window and isinstance(arithmetic, Arithmetic)
+    is_plain = not (window.upscale or window.is_padded or window.rows.dilation > 1)
+    require(is_plain and operation.table is None, "it does more than sum and scale")
+    require(arithmetic.clamp, "it is a partial sum already")
+    source = _operand(operation.reads[0], tensors, arithmetic.inputs[0])
+    result = _operand(operation.writes[0], tensors, arithmetic.output)
+    kind, weights, records = _as_convolution(operation, tensors)
+    record = tensors[source.tensor]
+    if kind == "CONV_2D" and source.shape == (1, 1, record.elements):
+        rows = frame_of(record.shape)[0]
+        source = Operand.whole(source.tensor, source.dtype, source.affine, record.shape)
+        source = source.reshape(rows, 1, record.elements // rows)
+        weights = weights.reshape(len(weights), rows, 1, -1)
+    source = source[: weights.shape[1]]
+    biases, multipliers, shifts = records.T
+    reach = np.abs(weights).sum((1, 2, 3), np.int64) * source.largest + np.abs(biases)
+    require(source.shape[0] > 1 and reach.max() < 1 << 31, "its sum could overflow 32 bits")
+    require(len(set(shifts)) == 1 and multipliers.max() < 1 << 31, "its channels scale unalike")
+
+    parts = _partial_sums(context, kind, source, weights, window.columns, result.shape[1])
+    fields = {"rounding": arithmetic.rounding, "clamp": arithmetic.clamp}
+    add_up(context, parts, records, result, **fields)
+
+
+def add_up(
+    context: Context, parts: Operand, records: NDArray[np.int64], result: Operand, **fields: Any
+) -> None:
+    """Sum the rows of `parts`, and scale the total by records that all have one shift."""
+    biases, multipliers, shifts = records.T
+    total = context.temporary("total", result.shape, DataType.INT32)
+    running = replace(total, shape=parts.shape, strides=(0, *total.strides[1:]))
+    context.emit("ACCUMULATE", [parts, _per_channel(context, "bias", biases)], running)
+    # A 32-bit operation gets only the shift of a rescale, so the multiplier is an operand.
+    operands = [total, _per_channel(context, "multiplier", multipliers)]
+    context.emit("MUL", operands, result, rescale=Rescale(1, int(shifts[0])), **fields)
+
+
+def _as_convolution(
+    operation: Operation, tensors: Sequence[Tensor]
+) -> tuple[str, Weights, NDArray[np.int64]]:
+    """Its kind, its weights and its scale records."""
+    if operation.weights is not None and operation.scales is not None:
+        weights, scales = tensors[operation.weights], tensors[operation.scales]
+        return operation.kind, weights.values(), scales.values()
+    assert operation.window
+    channels = operation.writes[0].shape[2]
+    rows, columns = operation.window.rows.size, operation.window.columns.size
+    count = operation.window.taps
+    require(operation.kind == "AVERAGE_POOL_2D" and count <= _MOST_AVERAGED, "it is no sum")
+    records = uniform_records(channels, Rescale.reciprocal(count, bits=31))
+    return "DEPTHWISE_CONV_2D", np.ones((channels, rows, columns, 1), np.int16), records
+
+
+def _partial_sums(
+    context: Context, kind: str, source: Operand, weights: Weights, columns: Slide, width: int
+) -> Operand:
+    """One operation makes them all if every row has the same weights."""
+    rows, channels = source.shape[0], len(weights)
+    is_uniform = bool((weights == weights[:, :1]).all())
+    height = 1 if is_uniform else -(-rows // MOST_PARTS)
+    tops = range(0, rows, height)
+    parts = context.temporary("parts", (len(tops), width, channels), DataType.INT32)
+    pieces = [(source, parts, weights[:, :1])]
+    if not is_uniform:
+        pieces = [
+            (source[top : top + height], parts[n : n + 1], weights[:, top : top + height])
+            for n, top in enumerate(tops)
+        ]
+    records = uniform_records(channels, Rescale())
+    for inputs, outputs, kernel in pieces:
+        window = KernelWindow(Slide(kernel.shape[1]), columns)
+        convolve(context, kind, _as_image(inputs), _as_image(outputs), window, kernel, records)
+    return parts
+
+
+def _as_image(operand: Operand) -> Operand:
+    return replace(operand, shape=(1, *operand.shape), strides=(0, *operand.strides))
+
+
+def _operand(view: View, tensors: Sequence[Tensor], affine: Affine) -> Operand:
+    strides = view.row_stride, view.column_stride, 1
+    return Operand(
+        view.tensor, tensors[view.tensor].dtype, affine, view.shape, strides, view.offset
+    )
+
+
+def _per_channel(context: Context, label: str, values: NDArray[np.int64]) -> Operand:
+    distinct = values[:1] if len(set(values)) == 1 else values
+    return context.constant(label, distinct.reshape(1, 1, -1), DataType.INT32)

@@ -1,0 +1,205 @@
+"""Functions of one input, and the rule for fusing them onto the operation before."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tflite_frontend.ir.operations import Engine, Operation
+from tflite_frontend.model.graph import DataType, Tensor
+
+from . import tables
+from .arithmetic import (
+    Affine,
+    Arithmetic,
+    Rescale,
+    activation_clamp,
+    limits_of,
+    require,
+    require_headroom,
+    round_away,
+)
+from .context import Context, require_alike, require_shape
+from .elementwise import emit_binary, emit_unary
+from .errata import Fault
+from .operand import Operand
+
+FUNCTION_STEPS_PER_UNIT = 0x3000
+"""The scale in which the hardware's own tanh and sigmoid read their input."""
+
+
+def _ends(context: Context, same_type: bool = True) -> tuple[Operand, Operand]:
+    source, result = context.input(), context.output()
+    require_shape(result, source.shape)
+    if same_type:
+        require_alike(source.raw(), result.raw())
+    return source, result
+
+
+def _table(source: Operand, result: Operand, function: Callable[[int], int]) -> list[int]:
+    """Tabulate any 8-bit function. It takes and gives values without their zero points."""
+    least, most = limits_of(source.dtype)
+    return [
+        min(max(function(value - source.affine.zero_point) + result.affine.zero_point, least), most)
+        for value in range(least, most + 1)
+    ]
+
+
+def _look_up(context: Context, source: Operand, result: Operand, entries: list[int]) -> None:
+    table = context.constant("table", entries, result.dtype)
+    emit_unary(context, "COPY", source.raw(), result.raw(), table=table.tensor)
+
+
+def lower_requantise(context: Context) -> None:
+    """QUANTIZE between integer types, and the ReLU family, which also clamps."""
+    kind = context.operator.kind
+    source, result = _ends(context, same_type=kind != "QUANTIZE")
+    clamp = activation_clamp("NONE" if kind == "QUANTIZE" else kind, result.affine, result.dtype)
+    if kind == "RELU6" and source.affine != result.affine and source.dtype is not DataType.UINT8:
+        context.faults.append(Fault.NOT_REQUANTISED)
+    emit_unary(context, "COPY", source, result, rescale=source.rescale_to(result), clamp=clamp)
+
+
+def lower_sigmoid(context: Context) -> None:
+    """LOGISTIC and TANH."""
+    source, result = _ends(context)
+    kind = context.operator.kind
+    if source.dtype is DataType.INT16:
+        require(result.affine == Affine(1 / 32768), "its output scale must be 1/32768")
+        rescale = _function_rescale(source.affine.scale, kind)
+        emit_unary(context, "COPY", source, result, rescale=rescale, function=kind)
+        return
+
+    def true(value: int) -> int:
+        x = value * source.affine.scale
+        real = math.tanh(x) if kind == "TANH" else (1 + math.tanh(x / 2)) / 2
+        return round_away(real / result.affine.scale)
+
+    entries = _table(source, result, true)
+    if source.dtype is DataType.INT8:  # TFLite Micro has no kernel for uint8.
+        standard = Affine(1 / 128) if kind == "TANH" else Affine(1 / 256, -128)
+        theirs = _table(
+            source,
+            replace(result, affine=standard),
+            lambda value: tables.sigmoid(kind, value, source.affine.scale),
+        )
+        if np.abs(np.subtract(theirs, entries)).max() <= 1:  # That much is only rounding.
+            entries = theirs
+        else:
+            is_standard = result.affine == standard
+            context.faults.append(Fault.INPUT_SCALE if is_standard else Fault.OUTPUT_SCALE)
+    _look_up(context, source, result, entries)
+
+
+def _function_rescale(scale: float, kind: str) -> Rescale:
+    """The reference kernels cut this multiplier to 15 bits, or take a near power of two."""
+    exponent = round(math.log2(scale))
+    shifts = (0, 1) if kind == "TANH" else (0,)
+    if abs(math.log2(scale) - exponent) < 1e-3 and exponent + 12 in shifts:
+        return Rescale(3 << exponent + 12)
+    factor, shift = scale * FUNCTION_STEPS_PER_UNIT, 0
+    require(factor < 1 << 15, "its input scale is too large")
+    while factor <= 32767 / 2 and shift <= 30:
+        factor, shift = factor * 2, shift + 1
+    return Rescale(int(factor), shift)
+
+
+def lower_hard_swish(context: Context) -> None:
+    source, result = _ends(context)
+    require(source.dtype.bits == 8, "the reference kernels define it for 8 bits only")
+    arguments = source.affine, result.affine, source.dtype is DataType.INT8
+    entries = _table(source, result, lambda value: tables.hard_swish(value, *arguments))
+    _look_up(context, source, result, entries)
+
+
+def lower_abs(context: Context) -> None:
+    source, result = _ends(context)
+    emit_unary(context, "ABS", source, result, rescale=source.rescale_to(result))
+
+
+def lower_leaky_relu(context: Context) -> None:
+    source, result = _ends(context)
+    alpha = context.option("alpha")
+    require(math.isfinite(alpha), "its alpha must be a number")
+    ratio = source.affine.scale / result.affine.scale
+    require_headroom(source.largest * ratio * max(abs(alpha), 1))
+    sign = -1 if alpha < 0 else 1  # The reference kernels round first, which matters for ties.
+
+    def function(value: int) -> int:
+        if value < 0:
+            return sign * tables.rescaled(value, ratio * abs(alpha))
+        return tables.rescaled(value, ratio)
+
+    if source.dtype.bits == 8:
+        _look_up(context, source, result, _table(source, result, function))
+    elif ratio == 1 and alpha >= 0:
+        emit_unary(context, "LEAKY_RELU", source, result, rescale=Rescale.of(alpha))
+    else:
+        # The part that is subtracted must saturate no sooner than the difference does.
+        require(alpha >= 0 or result.affine.zero_point >= 0, "its output's zero point is negative")
+        slope = replace(context.scalar(1, source.dtype), affine=Affine(abs(alpha)))
+        _two_slopes(context, source, slope, result, "SUB" if alpha < 0 else "ADD")
+
+
+def lower_prelu(context: Context) -> None:
+    source, slopes, result = context.input(0), context.input(1), context.output()
+    require_shape(result, source.shape)
+    factor = source.affine.scale * slopes.affine.scale / result.affine.scale
+    require_headroom(source.largest * slopes.largest * factor)
+    if slopes.dtype is DataType.INT16:
+        context.faults.append(Fault.WIDE_SLOPES)
+    if (source.dtype, slopes.dtype) == (DataType.INT16, DataType.INT8):
+        # The operands of a multiplication are of one type.
+        wide = context.temporary("slopes", slopes.shape, source.dtype, Affine(slopes.affine.scale))
+        emit_unary(context, "COPY", slopes, wide)
+        slopes = wide
+    require_alike(source.raw(), slopes.raw(), result.raw())
+    _two_slopes(context, source, slopes, result)
+
+
+def _two_slopes(
+    context: Context, source: Operand, slopes: Operand, result: Operand, join: str = "ADD"
+) -> None:
+    """Scale the negative and the positive part apart. One is always 0, so their sum is exact."""
+    negative = context.temporary("negative", source.shape, source.dtype, source.affine)
+    scaled = context.temporary("scaled", source.shape, source.dtype, result.affine)
+    positive = context.temporary("positive", source.shape, source.dtype, result.affine)
+    least, most = limits_of(source.dtype)
+    below_zero, above_zero = (least, source.affine.zero_point), (result.affine.zero_point, most)
+    emit_unary(context, "COPY", source, negative, clamp=below_zero)
+    slope = Rescale.of(source.affine.scale * slopes.affine.scale / result.affine.scale)
+    emit_binary(context, "MUL", negative, slopes, scaled, rescale=slope)
+    rescale = source.rescale_to(result)
+    emit_unary(context, "COPY", source, positive, rescale=rescale, clamp=above_zero)
+    emit_binary(context, join, positive, scaled, result)
+
+
+def fuse(tensors: Sequence[Tensor], first: Operation, second: Operation) -> Operation | None:
+    """Every NPU operation ends in a clamp and a table, so a copy that does no more is free."""
+    if first.engine is not Engine.NPU or second.kind != "COPY" or second.engine is not Engine.NPU:
+        return None
+    before, after = first.arithmetic, second.arithmetic
+    assert isinstance(before, Arithmetic) and isinstance(after, Arithmetic)
+    source, result = second.reads[0], second.writes[0]
+    if (
+        before.clamp is None
+        or after.clamp is None
+        or first.table is not None
+        or before.function
+        or after.function
+        or after.rescale != Rescale()
+        or after.inputs[0].zero_point != after.output.zero_point
+        or tensors[source.tensor].dtype is not tensors[result.tensor].dtype
+        or not result.covers(tensors[result.tensor].shape)
+    ):
+        return None
+    low, high = np.clip(before.clamp, *after.clamp).tolist()
+    return replace(
+        first,
+        writes=(replace(first.writes[0], tensor=result.tensor),),
+        table=second.table,
+        arithmetic=replace(before, clamp=(low, high)),
+    )

@@ -1,0 +1,196 @@
+"""What a lowering rule works with: one operator's tensors, and a way to emit operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tflite_frontend.ir.operations import Engine, KernelWindow, Operation
+from tflite_frontend.ir.simplify import FoldedPad
+from tflite_frontend.model.graph import DataType, Operator, Shape, Tensor
+
+from .arithmetic import (
+    FEATURE_TYPES,
+    MAX_DIMENSION,
+    Affine,
+    Arithmetic,
+    Unsupported,
+    activation_clamp,
+    limits_of,
+    require,
+)
+from .errata import Fault
+from .limits import MAX_FEATURE_MAP_BYTES
+from .operand import Operand
+from .shapes import boxes
+
+MAX_OPERATIONS = 4096
+"""For one operator. Beyond this the command stream costs more than the NPU is worth."""
+TOO_MANY_OPERATIONS = f"it would take over {MAX_OPERATIONS:,} NPU operations"
+_SCALE_RANGE = 2.0**100  # The encoder takes each level as a real number, in single precision.
+
+
+@dataclass
+class Context:
+    """Nothing outside is changed, so a rule that gives up half way leaves no trace."""
+
+    operator: Operator
+    name: str
+    tensors: Sequence[Tensor]
+    """All tensors so far, by id."""
+    first_id: int
+    """The id of tensor 0 of the operator's subgraph."""
+    owners: Mapping[int, int]
+    pad: FoldedPad | None = None
+    operations: list[Operation] = field(default_factory=list)
+    new_tensors: list[Tensor] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+    """Where TFLite Micro's kernel is wrong for this operator, and the operations are right."""
+
+    def option(self, name: str, default: Any = None) -> Any:
+        value = self.operator.options.get(name, default)
+        require(value is not None, f"its option {name} is missing")
+        return value
+
+    def has_input(self, position: int) -> bool:
+        return position < len(self.operator.inputs) and self.operator.inputs[position] is not None
+
+    def input_tensor(self, position: int) -> Tensor:
+        return self.tensors[self._input_id(position)]
+
+    def input(self, position: int = 0, quantized: bool = True) -> Operand:
+        """A feature map. Operators that only move data pass `quantized=False`."""
+        return self._feature_map(self._input_id(position), quantized)
+
+    def output(self, position: int = 0, quantized: bool = True) -> Operand:
+        require(position < len(self.operator.outputs), f"its output {position} is missing")
+        return self._feature_map(self.first_id + self.operator.outputs[position], quantized)
+
+    def values(self, position: int, what: str, *dtypes: DataType) -> NDArray[Any]:
+        """A constant input, of an index type unless others are given."""
+        tensor = self.input_tensor(position)
+        dtypes = dtypes or (DataType.INT32, DataType.INT64)
+        require(tensor.is_constant and not tensor.is_sparse, f"its {what} must be a dense constant")
+        wanted = " or ".join(map(str, dtypes))
+        require(tensor.dtype in dtypes, f"its {what} must be {wanted}, not {tensor.dtype}")
+        return tensor.values()
+
+    def integers(self, position: int, what: str, count: int | None = None) -> list[int]:
+        values: list[int] = self.values(position, what).ravel().tolist()
+        require(count in (None, len(values)), f"its {what} must have {count} values")
+        return values
+
+    def fused_clamp(self, result: Operand) -> tuple[int, int]:
+        activation = self.option("fused_activation_function", "NONE")
+        return activation_clamp(activation, result.affine, result.dtype)
+
+    def temporary(
+        self, label: str, shape: Shape, dtype: DataType, affine: Affine | None = None
+    ) -> Operand:
+        tensor = Tensor(f"{self.name}/{label}", shape, dtype)
+        require(
+            tensor.size_bytes <= MAX_FEATURE_MAP_BYTES,
+            f"it would take a temporary of over {MAX_FEATURE_MAP_BYTES:,} B",
+        )
+        return self._add(tensor, affine or Affine())
+
+    def constant(self, label: str, values: ArrayLike, dtype: DataType) -> Operand:
+        array = np.asarray(values, dtype.numpy)
+        tensor = Tensor(f"{self.name}/{label}", array.shape, dtype, data=array.tobytes())
+        return self._add(tensor, Affine())
+
+    def scalar(self, value: int, dtype: DataType = DataType.INT32) -> Operand:
+        return self.constant(f"constant_{value}", [[[value]]], dtype)
+
+    def boxes(self, *operands: Operand, allowance: int = 1) -> Iterator[list[Operand]]:
+        """Cut operands of one rank, of which the last is the result, into what `emit` takes."""
+        return boxes(operands, [self._tensor(item.tensor) for item in operands], allowance)
+
+    def emit(
+        self,
+        kind: str,
+        inputs: Sequence[Operand],
+        result: Operand,
+        *,
+        window: KernelWindow | None = None,
+        weights: int | None = None,
+        scales: int | None = None,
+        table: int | None = None,
+        **arithmetic: Any,
+    ) -> Operand:
+        """Add an operation on operands of rank 3, and give back `result`."""
+        for operand in (*inputs, result):
+            require(
+                max(operand.shape) <= MAX_DIMENSION,
+                f"it has a dimension of {max(operand.shape):,}; the limit is {MAX_DIMENSION:,}",
+            )
+        require(len(self.operations) < MAX_OPERATIONS, TOO_MANY_OPERATIONS)
+        is_wide = result.dtype is DataType.INT32
+        arithmetic.setdefault("clamp", None if is_wide else limits_of(result.dtype))
+        record = Arithmetic(tuple(item.affine for item in inputs), result.affine, **arithmetic)
+        reads, writes = tuple(item.view() for item in inputs), (result.view(),)
+        self.operations.append(
+            Operation(kind, Engine.NPU, reads, writes, window, weights, scales, table, record)
+        )
+        return result
+
+    def _tensor(self, tensor_id: int) -> Tensor:
+        added = tensor_id - len(self.tensors)
+        return self.tensors[tensor_id] if added < 0 else self.new_tensors[added]
+
+    def _input_id(self, position: int) -> int:
+        index = self.operator.inputs[position] if self.has_input(position) else None
+        if index is None:
+            raise Unsupported(f"its input {position} is missing")
+        return self.first_id + (self.pad.source if self.pad and position == 0 else index)
+
+    def _add(self, tensor: Tensor, affine: Affine) -> Operand:
+        self.new_tensors.append(tensor)
+        tensor_id = len(self.tensors) + len(self.new_tensors) - 1
+        return Operand.whole(tensor_id, tensor.dtype, affine, tensor.shape)
+
+    def _feature_map(self, tensor_id: int, quantized: bool) -> Operand:
+        tensor = self.tensors[tensor_id]
+        require(
+            tensor.dtype in FEATURE_TYPES,
+            f"tensor {tensor.name!r} is {tensor.dtype}; the NPU takes int8, uint8 and int16",
+        )
+        require(tensor.elements, f"tensor {tensor.name!r} is empty")
+        require(not tensor.is_sparse, f"tensor {tensor.name!r} is sparse")
+        affine = _affine(tensor) if quantized else Affine()
+        if tensor.is_constant:
+            # The NPU reads constants from its own region, so it needs a copy there.
+            return self._add(replace(tensor, data=tensor.values().tobytes()), affine)
+        owner = self.owners.get(tensor_id, tensor_id)
+        return Operand.whole(owner, tensor.dtype, affine, tensor.shape)
+
+
+def _affine(tensor: Tensor) -> Affine:
+    quantization = tensor.quantization
+    if quantization is None or not quantization.scales:
+        raise Unsupported(f"tensor {tensor.name!r} is not quantised")
+    require(len(quantization.scales) == 1, f"tensor {tensor.name!r} is quantised per channel")
+    scale, zero_point = quantization.scales[0], (*quantization.zero_points, 0)[0]
+    least, most = limits_of(tensor.dtype)
+    require(
+        1 / _SCALE_RANGE < scale < _SCALE_RANGE and least <= zero_point <= most,
+        f"tensor {tensor.name!r} has a scale or zero point out of range",
+    )
+    return Affine(scale, zero_point)
+
+
+def require_alike(first: Operand, *others: Operand) -> None:
+    """The same type, and the same quantisation unless the operands were taken raw."""
+    require(all(o.dtype is first.dtype for o in others), "its tensors differ in type")
+    require(all(o.affine == first.affine for o in others), "its tensors differ in quantisation")
+
+
+def require_shape(operand: Operand, shape: Sequence[int]) -> None:
+    require(
+        operand.shape == tuple(shape),
+        f"a tensor has the shape {list(operand.shape)} where {list(shape)} is expected",
+    )

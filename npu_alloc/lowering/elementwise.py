@@ -1,0 +1,76 @@
+"""Arithmetic on whole tensors, element by element, with broadcasting.
+
+It takes as few operations as it can, because only a single one can run in place.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..target.tflm.kernels import can_scale_sum
+from .arithmetic import OVERFLOWS, Rescale, require
+from .context import Context, require_alike, require_shape
+from .copying import broadcast, lacks_only_channels
+from .operand import Operand
+
+
+def lower_binary(context: Context) -> None:
+    kind = context.operator.kind
+    first, second, result = context.input(0), context.input(1), context.output()
+    require_alike(first.raw(), second.raw(), result.raw())
+    rescale: Rescale | None = None
+    if kind in ("MINIMUM", "MAXIMUM"):
+        require_alike(first, second, result)
+        rescale = Rescale()
+    elif kind == "MUL":
+        factor = first.affine.scale * second.affine.scale / result.affine.scale
+        rescale = Rescale.for_values(factor, first.largest * second.largest)
+    else:
+        scales = (item.affine.scale for item in (first, second, result))
+        require(can_scale_sum(result.dtype, *scales), OVERFLOWS)
+    clamp = context.fused_clamp(result)
+    emit_binary(context, kind, first, second, result, rescale=rescale, clamp=clamp)
+
+
+def emit_unary(
+    context: Context, kind: str, source: Operand, result: Operand, **fields: Any
+) -> None:
+    for read, written in context.boxes(source, result):
+        context.emit(kind, [read], written, **fields)
+
+
+def emit_binary(
+    context: Context, kind: str, first: Operand, second: Operand, result: Operand, **fields: Any
+) -> None:
+    """Emit an operation on whole tensors of any rank. Either may be broadcast, or both."""
+    first, second, result = _to_one_rank(first, second, result)
+    # The hardware broadcasts only its second operand, so one of the two must fill each box.
+    *inputs, box = next(context.boxes(first, second, result))
+    if all(item.shape != box.shape for item in inputs):
+        if _ease_of_spreading(second, result) > _ease_of_spreading(first, result):
+            second = _spread(context, second, result)
+        else:
+            first = _spread(context, first, result)
+    for *inputs, box in context.boxes(first, second, result):
+        swapped = inputs[0].shape != box.shape
+        context.emit(kind, inputs[::-1] if swapped else inputs, box, swapped=swapped, **fields)
+
+
+def _to_one_rank(*operands: Operand) -> list[Operand]:
+    rank = max(3, *(len(item.shape) for item in operands))
+    first, second, result = (o.reshape(*(1,) * (rank - len(o.shape)), *o.shape) for o in operands)
+    sizes = list(zip(first.shape, second.shape, strict=True))
+    require(all(a == b or 1 in (a, b) for a, b in sizes), "its inputs do not broadcast")
+    require_shape(result, [max(pair) for pair in sizes])
+    return [first, second, result]
+
+
+def _ease_of_spreading(operand: Operand, result: Operand) -> tuple[bool, int, int]:
+    """One operation is best. Copies are quicker with all the channels, and fewer if larger."""
+    return lacks_only_channels(operand, result), operand.shape[-1], operand.elements
+
+
+def _spread(context: Context, operand: Operand, result: Operand) -> Operand:
+    spread = context.temporary("broadcast", result.shape, operand.dtype, operand.affine)
+    broadcast(context, operand, spread)
+    return spread

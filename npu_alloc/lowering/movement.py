@@ -1,0 +1,138 @@
+"""Operators that only move data: joins, cuts, pads and transposes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tflite_frontend.model.graph import DataType
+
+from . import tables
+from .arithmetic import require
+from .context import Context, require_alike, require_shape
+from .copying import copy
+from .operand import Operand
+
+
+def normalise_axis(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"its axis {axis} is out of range")
+    return axis % rank
+
+
+def _ends(context: Context, position: int = 0) -> tuple[Operand, Operand]:
+    """An input and an output between which the reference kernel copies the stored values."""
+    source = context.input(position, quantized=False)
+    result = context.output(quantized=False)
+    require_alike(source, result)
+    return source, result
+
+
+def lower_concatenation(context: Context) -> None:
+    """CONCATENATION and PACK. As in the reference kernels, only 8-bit joins requantise."""
+    is_pack = context.operator.kind == "PACK"
+    require(context.option("fused_activation_function", "NONE") == "NONE", "it has an activation")
+    whole = context.output(quantized=False)
+    quantization = context.tensors[whole.tensor].quantization
+    axis = normalise_axis(context.option("axis", 0), len(whole.shape))
+    start, parts = 0, len(context.operator.inputs)
+    for position in range(parts):
+        tensor = context.input_tensor(position)
+        if not tensor.elements:
+            continue
+        differs = not is_pack and tensor.dtype.bits == 8 and tensor.quantization != quantization
+        source, result = context.input(position, differs), context.output(quantized=differs)
+        require_alike(source.raw(), result.raw())
+        if is_pack:
+            source = source.reshape(*source.shape[:axis], 1, *source.shape[axis:])
+        require(len(source.shape) == len(result.shape), "its tensors differ in rank")
+        stop = start + source.shape[axis]
+        part = result.along(axis, start, stop)
+        if source.dtype is DataType.UINT8 and source.affine != result.affine:
+            entries = tables.concatenated(source.affine, result.affine)
+            table = context.constant("table", entries, result.dtype)
+            copy(context, source.raw(), part.raw(), parts, table=table.tensor)
+        else:
+            copy(context, source, part, parts, rescale=source.rescale_to(result))
+        start = stop
+
+
+def lower_split(context: Context) -> None:
+    """SPLIT, SPLIT_V and UNPACK. The outputs' shapes say where to cut."""
+    kind = context.operator.kind
+    position = 1 if kind == "SPLIT" else 0
+    source, _ = _ends(context, position)
+    if kind == "UNPACK":
+        axis = context.option("axis", 0)
+    else:
+        (axis,) = context.integers(0 if kind == "SPLIT" else 2, "axis", 1)
+    axis = normalise_axis(axis, len(source.shape))
+    start, parts = 0, len(context.operator.outputs)
+    for output in range(parts):
+        result = context.output(output, quantized=False)
+        require_alike(source, result)
+        if kind == "UNPACK":
+            result = result.reshape(*result.shape[:axis], 1, *result.shape[axis:])
+        require(len(source.shape) == len(result.shape), "its tensors differ in rank")
+        copy(context, source.along(axis, start, start + result.shape[axis]), result, parts)
+        start += result.shape[axis]
+
+
+def lower_slice(context: Context) -> None:
+    source, result = _ends(context)
+    rank = len(source.shape)
+    begins, sizes = context.integers(1, "begin", rank), context.integers(2, "size", rank)
+    cuts = (slice(b, None if n < 0 else b + n) for b, n in zip(begins, sizes, strict=True))
+    copy(context, source[tuple(cuts)], result)
+
+
+def lower_strided_slice(context: Context) -> None:
+    source, result = _ends(context)
+    for name in ("ellipsis_mask", "new_axis_mask", "offset"):
+        require(not context.option(name, 0), f"it uses {name}")
+    begins = context.integers(1, "begin")
+    ends, steps = (context.integers(n, what, len(begins)) for n, what in ((2, "end"), (3, "step")))
+    require(len(begins) <= len(source.shape), "it cuts more axes than its input has")
+    require(min(steps, default=1) > 0, "its strides must be positive")
+    cuts: list[int | slice] = []
+    for axis, (begin, end, step) in enumerate(zip(begins, ends, steps, strict=True)):
+        from_start, to_end, shrink = (
+            context.option(f"{name}_mask", 0) >> axis & 1
+            for name in ("begin", "end", "shrink_axis")
+        )
+        begin = 0 if from_start else begin
+        if shrink:
+            cuts.append(normalise_axis(begin, source.shape[axis]))
+        else:
+            cuts.append(slice(begin, None if to_end else end, step))
+    copy(context, source[tuple(cuts)], result)
+
+
+def lower_transpose(context: Context) -> None:
+    source, result = _ends(context)
+    rank = len(source.shape)
+    order = [normalise_axis(axis, rank) for axis in context.integers(1, "permutation", rank)]
+    copy(context, source.transpose(order), result)
+
+
+def lower_pad(context: Context) -> None:
+    """PAD and PADV2: each border is copied from a constant, and then the input between them."""
+    source, result = _ends(context)
+    amounts = context.integers(1, "paddings", 2 * len(source.shape))
+    befores, afters = amounts[::2], amounts[1::2]
+    require_shape(result, [sum(s) for s in zip(befores, source.shape, afters, strict=True)])
+    if context.has_input(2):
+        values = context.values(2, "pad value", result.dtype)
+        require(values.size == 1, "its pad value must be one number")
+        value = values.item()
+    else:
+        # The reference kernel pads an int16 map with 0, whatever its zero point.
+        quantized = result.dtype.bits == 8 and bool(context.tensors[result.tensor].quantization)
+        value = context.output(quantized=quantized).affine.zero_point
+    parts = 1 + sum(amount > 0 for amount in amounts)
+    for axis, (before, size) in enumerate(zip(befores, source.shape, strict=True)):
+        for start, stop in ((0, before), (before + size, result.shape[axis])):
+            border = result.along(axis, start, stop)
+            if border.elements:
+                filling = np.full(border.shape, value, result.dtype.numpy)
+                copy(context, context.constant("border", filling, result.dtype), border, parts)
+        result = result.along(axis, before, before + size)
+    copy(context, source, result, parts)

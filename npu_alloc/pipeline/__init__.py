@@ -1,0 +1,1 @@
+"""This package joins the stages into one flow, from a model to a plan and then a file."""

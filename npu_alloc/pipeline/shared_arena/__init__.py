@@ -1,0 +1,1 @@
+"""Plans models that take turns in one arena."""

@@ -1,0 +1,223 @@
+"""Plans models that take turns in one arena.
+
+Each is first planned by itself, which gives the figures to beat. Then whatever must outlast a
+run gets its place, and each model is planned again with its own share of that pinned and the
+others' reserved. The largest goes first, and the others may use its room to run faster.
+Budgets hold all the models together, so each leaves room for the others' files and records.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+
+from tflite_frontend import Model
+
+from ...constraints.options import SIZE, Options
+from ...constraints.resolution import resolve_together
+from ...constraints.resolved import ResolvedConstraints
+from ...constraints.selection import Catalogue
+from ...liveness.requirements import reserved_bytes
+from ...precompiled.contents import read_contents
+from ...precompiled.inspection import COMPILED_ALREADY
+from ...records.plan import ArenaMembership, Plan
+from ...records.shared import ResolvedFeed, SharedPlan, unshared_bytes
+from ...support.errors import DoesNotFitError, InputError, NpuAllocError
+from ...support.model_names import about_model, short_names
+from ...support.progress import Progress, no_progress
+from ...target.description import Target
+from ...target.memory import Area
+from ...verify.plan.shared_arena import check_sharing
+from ..planning import ModelSource, load_model, plan_on_terms, target_for
+from ..preparing import prepare
+from .commons import Commons
+from .links import common_inputs, links_of
+
+_SPILLED_SHARES = 0, 0.25, 0.5, 1
+"""Of the kept bytes: how many are sent to a later memory, tried in turn until all models fit."""
+_NOTHING: Mapping[str, int] = MappingProxyType({})
+
+
+def plan_shared(
+    models: Iterable[ModelSource] | Mapping[str, ModelSource],
+    target: Target | str | None = None,
+    options: Options | None = None,
+    *,
+    progress: Progress | None = None,
+) -> SharedPlan:
+    """Plan and verify models that run one after another, in that order, in one arena.
+
+    Constraints call a model by its path or, if `models` is a mapping, by its key.
+    """
+    progress = progress or no_progress
+    progress("reading the models")
+    if isinstance(models, Mapping):
+        named = [(name, load_model(source)[1]) for name, source in models.items()]
+    else:
+        is_one = isinstance(models, str | bytes) or not isinstance(models, Iterable)
+        named = [] if is_one else list(map(load_model, models))
+        named = [
+            (f"model_{n}" if name == "model" else name, m) for n, (name, m) in enumerate(named)
+        ]
+    if len(named) < 2:
+        raise InputError("a shared arena is for two models or more. Give them in running order.")
+    if not isinstance(target, Target):
+        target = target_for(*named[0], target)
+    return plan_together(named, target, options or Options(), progress)
+
+
+def plan_together(
+    models: Sequence[tuple[str, Model]], target: Target, options: Options, progress: Progress
+) -> SharedPlan:
+    planner = _Planner(models, target, options, progress)
+    alone = planner.alone()
+    # The runtime's bytes for each model add up, as their files do, so none may take all it can.
+    shared = planner.best(alone, alone)
+    if not target.has_npu and Area.SRAM.value in _missed(shared):
+        least = replace(options, optimise=SIZE, sweep=False)
+        shared = planner.best(
+            alone, [planner.one(n, p.constraints, least) for n, p in enumerate(alone)]
+        )
+    if missed := _missed(shared):
+        # With nothing left of those areas, each model takes the least that it can there.
+        leanest = planner.best(planner.alone(missed), (), missed)
+        shared = leanest if _missed(leanest) else planner.best(alone, leanest.plans)
+        shared = replace(leanest if _missed(shared) else shared, alone=tuple(alone))
+    if not target.has_npu:
+        _check_fits(shared)
+    check_sharing(shared)
+    plans = (
+        replace(p, membership=ArenaMembership(tuple(models), n)) for n, p in enumerate(shared.plans)
+    )
+    return replace(shared, plans=tuple(plans))
+
+
+class _Planner:
+    def __init__(
+        self,
+        models: Sequence[tuple[str, Model]],
+        target: Target,
+        options: Options,
+        progress: Progress,
+    ) -> None:
+        self._target, self._options, self._progress = target, options, progress
+        self._named = []
+        for name, model in models:
+            with about_model(name):
+                self._named.append((name, prepare(model, target, options)))
+                if read_contents(model):
+                    raise InputError(f"{name}: {COMPILED_ALREADY}")
+        catalogues = [Catalogue(name, model) for name, model in self._named]
+        self._feeds = links_of(options.stated_constraints.feeds, catalogues)
+        self._stated = resolve_together(catalogues, target, options)
+
+    def one(
+        self, number: int, constraints: ResolvedConstraints, options: Options | None = None
+    ) -> Plan:
+        name, model = self._named[number]
+        with about_model(name):
+            options = options or self._options
+            return plan_on_terms(name, model, constraints, self._target, options, self._progress)
+
+    def alone(self, taken: Mapping[str, int] = _NOTHING) -> list[Plan]:
+        """Reserved bytes exist once on the board, so they must not swell every separate arena."""
+        constraints = (
+            replace(_unreserved(constraints), other_models_bytes=taken)
+            for constraints in self._stated
+        )
+        return [self.one(*pair) for pair in enumerate(constraints)]
+
+    def best(
+        self, alone: Sequence[Plan], expected: Sequence[Plan], taken: Mapping[str, int] = _NOTHING
+    ) -> SharedPlan:
+        """Room is left for the `expected` plans of the models that are still to be planned, and
+        for the bytes of each area that are `taken`."""
+        stated, links = self._stated, self._feeds + common_inputs(alone, self._feeds)
+        names = tuple(short_names([name for name, _ in self._named]))
+        reserved = reserved_bytes(stated[0].arena)
+        failures: list[NpuAllocError] = []
+        for share in _SPILLED_SHARES if len(stated[0].banks) > 1 else _SPILLED_SHARES[:1]:
+            # A fed tensor can lie wherever one of its models likes, which may not suit the other.
+            found, variants = [], [Commons(alone, stated, links, share, lets_loose=True)]
+            if variants[0].loose:
+                variants.append(Commons(alone, stated, links, share, lets_loose=False))
+            for commons in variants:
+                try:
+                    plans = self._in_turn(commons, expected, taken)
+                except (InputError, DoesNotFitError) as error:
+                    failure = error
+                else:
+                    kept = tuple(commons.kept)
+                    found.append(SharedPlan(plans, names, tuple(alone), links, kept, reserved))
+            if found:
+                return min(found, key=lambda shared: (bool(_missed(shared)), shared.working_bytes))
+            failures.append(failure)
+            if isinstance(failure, InputError):
+                break
+        raise failures[0]
+
+    def _in_turn(
+        self, commons: Commons, expected: Sequence[Plan], taken: Mapping[str, int]
+    ) -> tuple[Plan, ...]:
+        plans: dict[int, Plan] = {}
+        has_npu = self._target.has_npu
+        has_one_sram = sum(bank.area is Area.SRAM for bank in self._stated[0].banks) == 1
+        for number in _outwards(commons.needs(), commons.loose):
+            others = [p for n, p in {**dict(enumerate(expected)), **plans}.items() if n != number]
+            # Beside an NPU a plan fills what it is allowed, so only those that are made give room.
+            sizes = (plan.placement.sram.size for plan in (plans.values() if has_npu else others))
+            besides = Counter(taken)
+            for plan in others:
+                besides.update({area: unshared_bytes(plan, area) for area in _limits(plan)})
+            room = max(sizes, default=0) * has_one_sram
+            constraints = replace(
+                commons.constraints[number],
+                shared_arena_bytes=room,
+                other_models_bytes=dict(besides),
+            )
+            plans[number] = self.one(number, constraints)
+            commons.follow(number, plans[number])
+        return tuple(plans[number] for number in range(len(plans)))
+
+
+def _limits(plan: Plan) -> dict[str, int]:
+    """Give the limits that hold the totals of all the models together, by area."""
+    limits = {area: plan.options.budget(area) for area in plan.memory if plan.options.counts_totals}
+    if not plan.target.has_npu:
+        limits[Area.SRAM.value] = plan.memory[Area.SRAM.value].capacity
+    return {area: limit for area, limit in limits.items() if limit is not None}
+
+
+def _missed(shared: SharedPlan) -> dict[str, int]:
+    memory, limits = shared.memory, _limits(shared.plans[0])
+    return {area: limit for area, limit in limits.items() if memory[area].total > limit}
+
+
+def _check_fits(shared: SharedPlan) -> None:
+    """With no NPU the arena's size takes in the runtime's bytes, which add up."""
+    arena, used = shared.plans[0].constraints.arena, shared.memory[Area.SRAM.value].used
+    if arena.size is not None and used > arena.size:
+        raise DoesNotFitError(
+            f"no plan found that fits the memories: {arena.sized_by} gives {arena.name} "
+            f"{arena.size:,} B, and the models together need an estimated {used:,} B, of which "
+            f"{shared.runtime_bytes:,} B are TFLite Micro's own. Raise that size."
+        )
+
+
+def _unreserved(constraints: ResolvedConstraints) -> ResolvedConstraints:
+    banks = (replace(bank, reserved=()) if bank.is_arena else bank for bank in constraints.banks)
+    return replace(constraints, banks=tuple(banks))
+
+
+def _outwards(needs: Sequence[int], links: Iterable[ResolvedFeed]) -> Iterator[int]:
+    """The largest model first. Each then has a planned neighbour on one side at most."""
+    joined = {(link.source, link.target) for link in links}
+    left = sorted(range(len(needs)), key=lambda number: -needs[number])
+    done: list[int] = []
+    while left:
+        near = (n for n in left if any((n, m) in joined or (m, n) in joined for m in done))
+        done.append(next(near, left[0]))
+        left.remove(done[-1])
+        yield done[-1]

@@ -1,0 +1,83 @@
+"""Whether a .tflite file can express a plan. It has an arena, a fast scratch and no more."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..backends.tflm.npu_container import build_for_npu
+from ..constraints.options import SIZE
+from ..liveness.requirements import Requirements
+from ..records.placement import Region
+from ..records.plan import Plan
+from ..support.errors import InputError
+from ..support.model_names import about_model
+
+_OTHER_FORMS = "or take the plan from --json and --header"
+
+
+def check_file_can_carry(plan: Plan) -> None:
+    """The error names the statement that is the cause."""
+    for cause in _causes(plan):
+        raise InputError(
+            f"{plan.model_name}: a .tflite file cannot carry this plan, so it can be neither "
+            f"written nor verified. {cause}"
+        )
+
+
+def _causes(plan: Plan) -> Iterator[str]:
+    program, placement = plan.placement.schedule.program, plan.placement
+    stated = replace(
+        plan.constraints,
+        tensor_rules=tuple(c for c in plan.constraints.tensor_rules if not c.is_derived),
+    )
+    tensor_rules = list(stated.tensor_rules_in(program))
+
+    def name(tensor: int) -> str:
+        return repr(program.tensors[tensor].label(tensor))
+
+    for tensor_rule in (tensor_rule for tensor_rule in tensor_rules if tensor_rule.rule.external):
+        yield (
+            f"{tensor_rule.rule.origin} makes {name(tensor_rule.tensor)} external, but TFLite Micro keeps "
+            f"inputs and outputs in its arena. Pin it there instead, {_OTHER_FORMS}."
+        )
+    if further := [r for r in placement.working if r.ranges.bank.is_further and r.size]:
+        admissions = Requirements(program, stated, plan.options).admissions
+        for ranges, tensor in ((r.ranges, t) for r in further for t in r.ranges.slots):
+            if clauses := admissions[tensor].out_of_arena:
+                what = f"{ranges.bank.name} holds {name(tensor)}, as {'; '.join(clauses)}"
+                yield _further(what, "Change that")
+        yield _unasked(plan, further[0])
+    cached = [
+        c
+        for c in tensor_rules
+        if c.rule.memory and (at := placement.find(c.tensor)) and at[0].is_cache
+    ]
+    with about_model(plan.model_name):
+        listed_in_file = build_for_npu(plan).indices if cached else {}
+    for tensor in listed_in_file:
+        if (place := placement.find(tensor)) and place[0].is_cache:
+            owner = program.owner(tensor)
+            rule = min(cached, key=lambda tensor_rule: tensor_rule.tensor != owner).rule
+            yield (
+                f"{rule.origin} puts {name(tensor)} in {place[0].name}, but TFLite Micro handles "
+                f"that tensor, and keeps all of those in its arena. Change that, {_OTHER_FORMS}."
+            )
+
+
+def _unasked(plan: Plan, region: Region) -> str:
+    bank, arena, banks = region.ranges.bank, plan.constraints.arena, plan.constraints.banks
+    held = f"{bank.name} holds {region.ranges.problem.buffers[0].name!r}"
+    if banks.index(bank) < banks.index(arena):
+        what = f"{held}, as {bank.origin} prefers it to {arena.name}"
+        return _further(what, "Remove that memory")
+    remedy = "Enlarge the arena, remove that memory"
+    remedy += ", try --optimise Size" * (plan.outcome.optimise != SIZE)
+    return _further(f"{held}, as {arena.origin} leaves no room in {arena.name}", remedy)
+
+
+def _further(what: str, remedy: str) -> str:
+    return (
+        f"{what}. The file can address only the arena and the NPU's cache. "
+        f"{remedy}, {_OTHER_FORMS}."
+    )

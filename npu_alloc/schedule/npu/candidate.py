@@ -1,0 +1,37 @@
+"""An `NpuCandidate` is a schedule for the NPU that has been placed and priced."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tflite_frontend.ir.program import Program
+
+from ...records.placement import Placement
+from ...records.plan import Performance
+
+
+@dataclass(frozen=True, slots=True)
+class NpuCandidate:
+    """A placed and priced schedule."""
+
+    placement: Placement
+    performance: Performance
+    charge: float
+    spilled: int
+    """The traffic that goes to a less preferred bank of SRAM, which the cycles do not show."""
+
+    @property
+    def program(self) -> Program:
+        return self.placement.schedule.program
+
+    @property
+    def sram(self) -> int:
+        return self.placement.sram.size
+
+    @property
+    def overflow(self) -> int:
+        return self.placement.overflow
+
+    @property
+    def cycles(self) -> int:
+        return self.performance.cycles

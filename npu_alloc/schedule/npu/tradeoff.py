@@ -1,0 +1,236 @@
+"""Bytes against cycles: finds the plans at the two ends, within a limit, and in between.
+
+A model can be run as several programs: in another order, without its plain copies, or with
+running sums. None always wins, so each has a scheduler, and the best for a goal is placed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+
+from tflite_frontend.ir.program import Program
+
+from ...constraints.options import Options
+from ...constraints.resolved import ResolvedConstraints
+from ...liveness.requirements import Requirements
+from ...lowering.accumulation import with_running_sums
+from ...lowering.plain_copies import without_plain_copies
+from ...records.figures import capacity
+from ...support.errors import InputError
+from ...support.sizes import round_up
+from ...target.cost.passes import CostModel
+from ...target.description import Target
+from ...target.memory import BUFFER_ALIGNMENT, Area
+from ..capacity import does_not_fit
+from ..effort import attempts_for
+from ..ordering import reordered
+from .candidate import NpuCandidate
+from .scheduler import Scheduler
+from .stripes import UNLIMITED
+
+_GOALS_IN_A_SWEEP = 16
+_AIMS_FOR_A_GOAL = 4
+_HALVINGS = 4
+_FORMS_PLACED = 2
+_NEAR_THE_FORECAST = 1.02
+
+
+class NpuTradeOff:
+    def __init__(
+        self, program: Program, constraints: ResolvedConstraints, target: Target, options: Options
+    ) -> None:
+        self._model = CostModel(target)
+        self._constraints = constraints
+        self._options = options
+        self._schedulers: list[Scheduler] = []
+        self._originals: dict[int, Program] = {}
+        self._add_forms(program)
+        # A tensor well below the floor would not lower it by rolling.
+        summed = with_running_sums(program, self._floor() // 4) if options.cascades else program
+        if summed is not program:
+            with suppress(InputError):  # A rule may leave its temporaries no memory.
+                self._add_forms(summed)
+        limit = capacity(Area.SRAM, constraints.banks, target, options)
+        self.limit = UNLIMITED if limit is None else limit
+        """On the planned bytes of SRAM."""
+        self.spills = any(bank.area is Area.DRAM for bank in constraints.banks)
+        self._tried: dict[int, list[NpuCandidate]] = {}
+
+    @cached_property
+    def smallest(self) -> NpuCandidate:
+        """The least SRAM, then the fewest cycles. With DRAM to spill to, any SRAM would do, so
+        there it is the fastest within the least that could hold all the tensors that prefer it.
+
+        Raises `DoesNotFitError` if no plan is found within the sizes of the banks.
+        """
+        floor = self._floor()
+        if self.spills:
+            found = [_best(self._tries(min(floor, self.limit))), self._roomiest]
+        else:
+            found = [self._quickest(floor).fit(floor, spends=False)]
+            # An allocator can be unlucky with one schedule.
+            if found[0].sram > floor or found[0].overflow:
+                if found[0].overflow or attempts_for(found[0].program, _FORMS_PLACED) > 1:
+                    rival = self._quickest(found[0].sram - 1, found[0])
+                    found.append(rival.fit(floor, spends=False))
+                found.append(self._roomiest)
+        resorts = (candidate for s in self._schedulers for candidate in s.last_resorts())
+        while all(candidate.overflow for candidate in found) and (resort := next(resorts, None)):
+            found.append(resort)
+        best = min(
+            found, key=lambda candidate: (candidate.overflow, candidate.sram, candidate.cycles)
+        )
+        if best.overflow:
+            raise does_not_fit(best.placement, self._options)
+        return best
+
+    @cached_property
+    def fastest(self) -> NpuCandidate:
+        """With all the SRAM that it can use and the banks have."""
+        return self.smallest if self._roomiest.overflow else self._roomiest
+
+    @cached_property
+    def _roomiest(self) -> NpuCandidate:
+        """Banks can seldom be filled to the last byte at every step, so where a plan overflows
+        one, the search halves its way down to a goal that does not."""
+        low, high = self._floor(), max(scheduler.max_sram for scheduler in self._schedulers)
+        found = list(self._tries(min(self.limit, high) if self.spills else high))
+        high = min(high, max(candidate.sram for candidate in found))
+        for _ in range(_HALVINGS if _best(found).overflow else 0):
+            goal = round_up((low + high) // 2, BUFFER_ALIGNMENT)
+            found.append(_best(self._tries(goal)))
+            low, high = (low, goal) if found[-1].overflow else (goal, high)
+        return _best(found)
+
+    def within(self, goal: int) -> NpuCandidate:
+        """The fewest cycles, then the least SRAM. If nothing fits, the smallest."""
+        found = [self.fastest, self.smallest]
+        if self.smallest.sram < goal < self.fastest.sram:
+            found += self._tries(goal)
+        return _best([p for p in found if p.sram <= goal and not p.overflow] or [self.smallest])
+
+    def aimed_at(self, limit: int) -> NpuTradeOff:
+        """Make one whose searches try hard for a limit on the planned bytes of SRAM."""
+        options = replace(self._options, budgets={Area.SRAM.value: (limit := max(limit, 0))})
+        other = copy(self)
+        other.fastest, other.smallest, other._roomiest = self.fastest, self.smallest, self._roomiest
+        other._schedulers = [scheduler.with_budgets_of(options) for scheduler in self._schedulers]
+        other.limit, other._tried = min(limit, self.limit), {}
+        if self.spills:  # Any limit can be met then, and both ends keep to it.
+            del other.fastest, other._roomiest
+        if self.spills or self._floor() <= limit < self.smallest.sram:
+            del other.smallest
+        return other
+
+    def front(self, also: int) -> list[NpuCandidate]:
+        """From the smallest to the fastest. Each is what a limit of its own SRAM gives."""
+        found = []
+        for goal in (self.smallest.sram, *self._goals(), also, UNLIMITED):
+            while (candidate := self.within(goal)).sram < goal:
+                goal = candidate.sram
+            found.append(candidate)
+        return unbeaten(found)
+
+    def between(self, limit: int) -> list[NpuCandidate]:
+        """Give all that a sweep tries, up to a limit."""
+        found = (p for goal in self._goals() if goal < limit for p in self._tries(goal))
+        return [
+            candidate for candidate in found if candidate.sram <= limit and not candidate.overflow
+        ]
+
+    def in_lanes(self, candidate: NpuCandidate) -> NpuCandidate:
+        scheduler = next(s for s in self._schedulers if s.program is candidate.program)
+        return scheduler.in_lanes(candidate)
+
+    def original_of(self, program: Program) -> Program:
+        """As it was before any pass was moved or any copy left out."""
+        return self._originals[id(program)]
+
+    def _goals(self) -> list[int]:
+        """Between the two ends, growing by a constant factor."""
+        low, high = max(self.smallest.sram, 1), self.fastest.sram
+        shares = (n / _GOALS_IN_A_SWEEP for n in range(1, _GOALS_IN_A_SWEEP))
+        return [round_up(int(low * (high / low) ** share), BUFFER_ALIGNMENT) for share in shares]
+
+    def _tries(self, goal: int) -> list[NpuCandidate]:
+        if goal not in self._tried:
+            self._tried[goal] = list(self._try(goal))
+        return self._tried[goal]
+
+    def _try(self, goal: int) -> Iterator[NpuCandidate]:
+        """A schedule that fills its goal can leave the allocator no gaps for weights, and be
+        slower than forecast. Then those that need a little less are tried as well."""
+        unstriped = self._quickest(UNLIMITED)
+        if self.spills and goal < unstriped.forecast(UNLIMITED).peak:
+            # Stripes can cost more than DRAM does, and weights can gain more than a tensor.
+            # A forecast knows nothing of spills, so the form with the fewest kernels is tried too.
+            for scheduler in dict.fromkeys((unstriped, self._schedulers[0])):
+                yield from (scheduler.spill(goal, goal * n // 2, stripes=False) for n in (2, 1, 0))
+            if goal < self._floor():
+                yield self._quickest(goal).spill(goal, goal, stripes=True)
+                return
+        aim = goal
+        for number in range(1, _AIMS_FOR_A_GOAL + 1):
+            scheduler = self._quickest(aim)
+            candidate, forecast = scheduler.fit(aim, spends=True), scheduler.forecast(aim)
+            yield candidate
+            is_done = goal == UNLIMITED or candidate.charge <= forecast.charge * _NEAR_THE_FORECAST
+            is_done |= number >= attempts_for(scheduler.program, _AIMS_FOR_A_GOAL)
+            aim = forecast.peak - max(candidate.overflow, BUFFER_ALIGNMENT)
+            if (is_done and not candidate.overflow) or aim < self._floor():
+                return
+
+    def _add_forms(self, original: Program) -> None:
+        """The rewritten ones come first, to win ties: they have fewer kernels or operators.
+
+        Pins may hold in only some of them. If in none, the original's contradiction is raised.
+        """
+        forms = [original]
+        if self._options.rewrites:
+            plainer = without_plain_copies(original, self._constraints.may_merge(original))
+            forms = [reordered(plainer), plainer]
+            forms += [] if plainer is original else [reordered(original), original]
+        distinct, errors = {id(form): form for form in forms}, {}
+        for form in distinct.values():
+            try:
+                requirements = Requirements(form, self._constraints, self._options)
+            except InputError as error:
+                errors[id(form)] = error
+                continue
+            self._originals[id(form)] = original
+            self._schedulers.append(Scheduler(requirements, self._model))
+        if len(errors) == len(distinct):
+            raise errors[id(original)]
+
+    def _floor(self) -> int:
+        floor = UNLIMITED
+        for scheduler in sorted(self._schedulers, key=lambda s: s.rigid_peak):
+            floor = min(floor, scheduler.floor) if scheduler.rigid_peak < floor else floor
+        return floor
+
+    def _quickest(self, goal: int, failed: NpuCandidate | None = None) -> Scheduler:
+        """Of those that could meet the goal, or else the one that comes nearest."""
+        rivals = [s for s in self._schedulers if not failed or s.program is not failed.program]
+        able = [
+            s for s in rivals if s.rigid_peak <= goal and (goal == UNLIMITED or s.floor <= goal)
+        ]
+        if len(able) > 1:
+            return min(able, key=lambda scheduler: scheduler.forecast(goal))
+        return able[0] if able else min(self._schedulers, key=lambda scheduler: scheduler.floor)
+
+
+def _best(candidates: Iterable[NpuCandidate]) -> NpuCandidate:
+    return min(candidates, key=lambda p: (p.overflow, p.cycles, p.spilled, p.sram))
+
+
+def unbeaten(candidates: Iterable[NpuCandidate]) -> list[NpuCandidate]:
+    """In order of SRAM, each faster than the one before."""
+    front: list[NpuCandidate] = []
+    for candidate in sorted(candidates, key=lambda p: (p.sram, p.cycles)):
+        if not front or candidate.cycles < front[-1].cycles:
+            front.append(candidate)
+    return front

@@ -1,0 +1,58 @@
+"""The exceptions that npu-alloc raises on purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class NpuAllocError(Exception):
+    """Base class. The message gives the cause and a remedy."""
+
+
+class InputError(NpuAllocError):
+    """A file or an option cannot be used. The command exits with 2."""
+
+
+class DoesNotFitError(NpuAllocError):
+    """No plan was found within the sizes of the memories. The command exits with 1."""
+
+
+class VerificationError(NpuAllocError):
+    """A plan failed our own check, which is a bug in npu-alloc. The command exits with 3."""
+
+    def __init__(self, check: str, evidence: str) -> None:
+        super().__init__(check, evidence)
+        self.check = check
+        self.evidence = evidence
+
+    def __str__(self) -> str:
+        return f"{self.check}: {self.evidence}"
+
+
+@contextmanager
+def with_location(place: str) -> Iterator[None]:
+    """Put the place in front of the message of an `InputError` from within."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(name.lower(), by_lower_case, 1, cutoff)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def match_choice(name: str, choices: Iterable[str], what: str, advice: str = "") -> str:
+    """The choice that `name` spells in any letter case, or an error that suggests the nearest."""
+    known = list(choices)
+    for choice in [name] if name in known else known:
+        if choice.lower() == name.strip().lower():
+            return choice
+    remedies = [f"Did you mean {guess}?"] if (guess := nearest(name, known)) else []
+    if 0 < len(known) <= 16:
+        remedies.append(f"Choose from: {', '.join(known)}.")
+    raise InputError(" ".join([f"unknown {what} {name!r}.", *remedies, advice]).strip())

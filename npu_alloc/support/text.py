@@ -1,0 +1,68 @@
+"""Pieces of plain-text output."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from tflite_frontend.model.graph import Tensor
+
+WIDTH = 100
+_GLUE = "\0"  # No printable text has one.
+
+
+def printable(text: str) -> str:
+    """Names are the user's text. Escape whatever a terminal would act on."""
+    return text if text.isprintable() else "".join(map(_escaped, text))
+
+
+def _escaped(character: str) -> str:
+    return character if character.isprintable() else ascii(character)[1:-1]
+
+
+def shortened(text: str, width: int) -> str:
+    """Converters' names differ at both ends, so cut out the middle."""
+    text, keep = printable(text), (width - 3) // 2
+    return text if len(text) <= width else f"{text[:keep]}...{text[-keep:]}"
+
+
+def amount(size: int, exact: bool = True) -> str:
+    return f"{size:,} B" if exact else f"an estimated {size:,} B"
+
+
+def dimensions(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def described(tensor: Tensor) -> str:
+    return f"{tensor.dtype} {dimensions(tensor.shape)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def wrapped(text: str, first: str = "", others: str = "  ") -> list[str]:
+    """`first` and `others` start the lines. "16 B" and "ADD #3" each stay on one."""
+    lines = textwrap.wrap(
+        re.sub(r"(?<=\d) (?=B\b)| (?=#\d)", _GLUE, printable(text)),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=others,
+        break_on_hyphens=False,
+    )
+    return [line.replace(_GLUE, " ") for line in lines]
+
+
+def table(rows: Iterable[Sequence[str]], alignment: str) -> list[str]:
+    """`alignment` has a "<" or a ">" for each column."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            f"{cell:{side}{width}}"
+            for cell, side, width in zip(row, alignment, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]

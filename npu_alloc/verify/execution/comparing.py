@@ -1,0 +1,127 @@
+"""Holds each result of a simulated run to the reference's."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflite_frontend.model.graph import Operator, operator_name
+
+from ...records.plan import CompiledModel
+from ...support.child_process import TimedOut
+from ...support.errors import VerificationError
+from ...support.progress import Progress
+from ..reference.original import Expected
+from ..simulator import Observer
+
+Array = NDArray[Any]
+_KERNELS_BETWEEN_REPORTS = 100
+
+
+class Comparer(Observer):
+    """Only the main subgraph's tensors can be compared: a reference does not keep a callee's."""
+
+    def __init__(
+        self, compiled: CompiledModel, expected: Expected, time_limit: float, progress: Progress
+    ) -> None:
+        self.seen: set[int] = set()
+        self.inexact: dict[str, None] = {}
+        self._compiled = compiled
+        self._graph = compiled.plan.model.subgraphs[0]
+        self._redirected = compiled.plan.placement.schedule.program.redirected
+        self._reference, self._bounds = expected.interpreter.name, expected.bounds
+        self._time_limit = time_limit
+        self._deadline: float | None = None
+        self._progress = progress
+        self._kernels = sum(map(len, compiled.origins.values()))
+        self._run, self._done = "", 0
+        self._tensors: dict[int, Array] = {}
+        self._final: set[int] = set()
+
+    def start(self, run: str, tensors: dict[int, Array]) -> None:
+        self._run, self._tensors, self._done = run, tensors, 0
+        self._deadline = None
+        # Of a variable, the reference has only what it holds at the end of the run.
+        self._final = {index for index in tensors if not self._graph.tensors[index].is_variable}
+        self._progress(f"simulating {run}")
+
+    def iteration(self) -> None:
+        self._deadline = self._deadline or time.monotonic() + self._time_limit
+        if time.monotonic() > self._deadline:
+            raise TimedOut
+
+    def name(self, operator: tuple[int, int], kernel: int) -> str:
+        origins = self._compiled.origins[operator]
+        return origins[min(kernel, len(origins) - 1)].source.name
+
+    def kernel(self, operator: tuple[int, int], number: int, values: Array) -> Array:
+        origins = self._compiled.origins[operator]
+        if number >= len(origins):
+            raise VerificationError("command stream", f"it has over {len(origins)} kernels")
+        self._done += 1
+        if self._done % _KERNELS_BETWEEN_REPORTS == 0 and self._done < self._kernels:
+            self._progress(f"simulating {self._run}: {self._done / self._kernels:.0%}")
+        item, rows, channels = (
+            origins[number].source,
+            origins[number].rows,
+            origins[number].channels,
+        )
+        view = self._redirected.get(item)
+        if view is None or view.tensor not in self._tensors:
+            view = item.operation.writes[0]
+        if item.subgraph or view.tensor not in self._tensors:
+            return values
+        y, x, c = np.ix_(rows, range(view.shape[1]), channels)
+        index = view.offset + y * view.row_stride + x * view.column_stride + c
+        allowed = max(self._bounds.get((0, position), 0) for position in item.operators)
+        # The run goes on with the reference's values, so that a known difference does not grow.
+        return self.compare(item.name, view.tensor, values, index, allowed)
+
+    def operand(self, operator: tuple[int, int], position: int, values: Array) -> None:
+        if found := self._original(operator):
+            name, op = found
+            if (tensor := op.inputs[position]) in self._final and tensor is not None:
+                self.compare(f"the input of {name}", tensor, values.ravel(), slice(None))
+
+    def result(self, operator: tuple[int, int], position: int, values: Array) -> Array:
+        if found := self._original(operator):
+            name, op = found
+            if (tensor := op.outputs[position]) in self._final:
+                if op.custom_code:  # Some leave a part of their output as they found it.
+                    return self._tensors[tensor]
+                self.compare(name, tensor, values.ravel(), slice(None))
+        return values
+
+    def _original(self, operator: tuple[int, int]) -> tuple[str, Operator] | None:
+        position = self._compiled.cpu_positions.get(operator)
+        if operator[0] or position is None:
+            return None
+        return operator_name(self._graph, 0, position), self._graph.operators[position]
+
+    def compare(self, name: str, tensor: int, values: Array, index: Any, allowed: int = 0) -> Array:
+        """Gives what the reference has at `index` of the flattened tensor."""
+        self.seen.add(tensor)
+        record, everything = self._graph.tensors[tensor], self._tensors[tensor].ravel()
+        wanted: Array = everything[index]
+        if (values.shape, values.dtype) != (wanted.shape, wanted.dtype):
+            raise VerificationError(
+                "mismatch", f"{name} makes {values.dtype} {list(values.shape)} of {record.name!r}"
+            )
+        if np.array_equal(values, wanted, equal_nan=values.dtype.kind in "fc"):
+            return wanted
+        with np.errstate(invalid="ignore"):
+            errors = np.nan_to_num(np.abs(values.astype(complex) - wanted), nan=np.inf)
+        if errors.max() <= allowed:
+            self.inexact[name] = None
+            return wanted
+        worst = int(errors.argmax())
+        element = np.arange(everything.size)[index].flat[worst]
+        raise VerificationError(
+            "mismatch",
+            f"{name} is the first to differ from {self._reference}. In {self._run}, element "
+            f"{element} of {record.name!r} is {values.flat[worst]}, not {wanted.flat[worst]}; "
+            f"{np.count_nonzero(errors):,} of the {errors.size:,} values made with it differ",
+        )

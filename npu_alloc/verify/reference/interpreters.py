@@ -1,0 +1,113 @@
+"""Drives the two interpreters. This is the only module that imports them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflite_frontend import Model, write_model
+from tflite_frontend.model.graph import Tensor
+from tflite_frontend.model.offline_plan import read_offline_plan
+
+from ...support import child_process
+
+Arrays = Sequence[NDArray[Any]]
+
+_SPARE_ARENA_BYTES = 16 << 20
+_SCRATCH_FACTOR = 10  # The greediest kernel takes 8 bytes of scratch for each output.
+# Hundreds of times what it takes. A kernel can loop for minutes over sizes that a tensor lacks.
+_ALLOCATION_SECONDS, _BYTES_A_SECOND = 2, 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class Interpreter:
+    name: str
+    package: str
+    _run: Callable[[bytes, Sequence[Arrays], int, int], list[Arrays]]
+
+    @property
+    def is_installed(self) -> bool:
+        return find_spec(self.package) is not None
+
+    def run(self, model: Model, runs: Sequence[Arrays]) -> list[Arrays]:
+        """The outputs of each run. State carries over. Raises `child_process.CallFailed`."""
+        sizes = (tensor.size_bytes for tensor in model.tensors_by_id() if not tensor.is_constant)
+        highest_offset = max([0, *(read_offline_plan(model) or ())])
+        arena = _SCRATCH_FACTOR * sum(sizes) + _SPARE_ARENA_BYTES + highest_offset
+        outputs = len(model.subgraphs[0].outputs)
+        return self.run_file(write_model(_with_sound_axes(model)), runs, outputs, arena)
+
+    def run_file(
+        self, data: bytes, runs: Sequence[Arrays], outputs: int, arena: int
+    ) -> list[Arrays]:
+        """Like `run`, for exactly these bytes in an arena of exactly that size."""
+        return child_process.call(self._run, data, runs, outputs, arena)
+
+
+def _with_sound_axes(model: Model) -> Model:
+    """Older converters gave a bias the quantised axis of its weights, which LiteRT refuses."""
+
+    def mended(tensor: Tensor) -> Tensor:
+        if tensor.quantization and tensor.quantization.axis and len(tensor.shape) == 1:
+            return replace(tensor, quantization=replace(tensor.quantization, axis=0))
+        return tensor
+
+    graphs = (replace(g, tensors=tuple(map(mended, g.tensors))) for g in model.subgraphs)
+    return replace(model, subgraphs=tuple(graphs))
+
+
+def _run_tflite_micro(
+    data: bytes, runs: Sequence[Arrays], outputs: int, arena: int
+) -> list[Arrays]:
+    from tflite_micro.python.tflite_micro import runtime
+
+    interpreter = runtime.Interpreter.from_bytes(data, arena_size=arena)
+    results: list[Arrays] = []
+    for inputs in runs:
+        for position, values in enumerate(inputs):
+            interpreter.set_input(values, position)
+        interpreter.invoke()
+        results.append([np.array(interpreter.get_output(n)) for n in range(outputs)])
+    return results
+
+
+def print_allocations(data: bytes, arena: int) -> None:
+    """Have TFLite Micro allocate a file and write its account to descriptor 2. It may abort."""
+    from tflite_micro.python.tflite_micro import runtime
+
+    # The wheel parses the whole file in Python for this count, at each size that is tried.
+    count = getattr(runtime, "count_resource_variables", None)
+    if count and not hasattr(count, "cache_info"):
+        runtime.count_resource_variables = lru_cache(maxsize=1)(count)
+    with child_process.within(_ALLOCATION_SECONDS + len(data) / _BYTES_A_SECOND):
+        runtime.Interpreter.from_bytes(data, arena_size=arena).print_allocations()
+
+
+def _run_litert(data: bytes, runs: Sequence[Arrays], outputs: int, arena: int) -> list[Arrays]:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(
+        model_content=data, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
+    )
+    interpreter.allocate_tensors()
+    sources = [details["index"] for details in interpreter.get_input_details()]
+    wanted = [details["index"] for details in interpreter.get_output_details()]
+    results: list[Arrays] = []
+    for inputs in runs:
+        for index, values in zip(sources, inputs, strict=True):
+            interpreter.set_tensor(index, values)
+        interpreter.invoke()
+        results.append([interpreter.get_tensor(index) for index in wanted])
+    return results
+
+
+TFLITE_MICRO = Interpreter("TFLite Micro", "tflite_micro", _run_tflite_micro)
+LITERT = Interpreter("LiteRT", "ai_edge_litert", _run_litert)
+INTERPRETERS = (TFLITE_MICRO, LITERT)
+"""In order of preference."""

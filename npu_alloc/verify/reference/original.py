@@ -1,0 +1,171 @@
+"""Runs an original model on the reference kernels, and keeps the tensors between its operators."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tflite_frontend.model.graph import Model, Subgraph, Tensor
+from tflite_frontend.model.offline_plan import without_offline_plan
+
+from ...support.child_process import CallFailed
+from ...support.errors import InputError
+from ...support.extras import how_to_install
+from .bounds import bound
+from .interpreters import INTERPRETERS, Arrays, Interpreter
+from .preparation import Misread, Place, prepared
+
+_FLOAT_SPREADS = (1.0, 0.25, 64.0)  # For inputs that are normalised, quiet, or raw pixels.
+_SMALL_INTEGERS = 4  # A 32-bit input is likely to be an index or a count.
+
+
+@dataclass(frozen=True, slots=True)
+class Expected:
+    interpreter: Interpreter
+    inputs: list[Arrays]
+    tensors: list[dict[int, NDArray[Any]]]
+    """For each run, by index in the main subgraph."""
+    bounds: Mapping[Place, int]
+    """The NPU's operators that may differ from these values, each with the most steps."""
+
+
+def installed_interpreters() -> list[Interpreter]:
+    found = [interpreter for interpreter in INTERPRETERS if interpreter.is_installed]
+    if not found:
+        raise InputError(
+            "verifying a model needs TFLite Micro or LiteRT, and neither is installed. "
+            + how_to_install("verify")
+        )
+    return found
+
+
+def run_original(
+    model: Model, inputs: list[Arrays], on_npu: Collection[Place], floating: Collection[Place] = ()
+) -> Expected:
+    """The `floating` operators give their true values, in place of their integer kernels'.
+    Raises `InputError` if nothing can run the model."""
+    failures = []
+    for interpreter in installed_interpreters():
+        try:
+            tensors = run_on(interpreter, model, inputs, on_npu, floating)
+        except CallFailed as error:
+            failures.append(f"{interpreter.name} says: {error}")
+        except Misread as error:
+            failures.append(f"{interpreter.name} {error}")
+        else:
+            bounds = {}
+            for number, at in on_npu:
+                graph, is_floating = model.subgraphs[number], (number, at) in floating
+                if steps := bound(graph.operators[at], graph, interpreter, is_floating):
+                    bounds[number, at] = steps
+            return Expected(interpreter, inputs, tensors, bounds)
+    missing = [item.name for item in INTERPRETERS if not item.is_installed]
+    advice = f"Install {missing[0]}, or export" if missing else "Export"
+    raise InputError(
+        f"it cannot be verified, because no reference runs the original ({'; '.join(failures)}). "
+        f"{advice} the model with operators and types that TFLite Micro has kernels for."
+    )
+
+
+def random_inputs(
+    main: Subgraph, runs: int, seed: int, given: Mapping[int, Arrays] | None = None
+) -> list[Arrays]:
+    generator = np.random.default_rng(seed)
+    for tensor in (main.tensors[index] for index in main.inputs + main.outputs):
+        if not is_plain(tensor):
+            raise InputError(
+                f"it cannot be verified, because tensor {tensor.name!r} is {tensor.dtype}. "
+                "Export the model with plain numbers as its inputs and outputs."
+            )
+    return [
+        [
+            given[index][run].reshape(main.tensors[index].shape)
+            if given and index in given
+            else _random(main.tensors[index], generator, run)
+            for index in main.inputs
+        ]
+        for run in range(runs)
+    ]
+
+
+def run_on(
+    interpreter: Interpreter,
+    model: Model,
+    inputs: list[Arrays],
+    on_npu: Collection[Place] = (),
+    floating: Collection[Place] = (),
+) -> list[dict[int, NDArray[Any]]]:
+    main = model.subgraphs[0]
+    made = [index for op in main.operators for index in op.outputs]
+    between = [i for i in made if is_plain(main.tensors[i]) and main.tensors[i].elements]
+    kept = tuple(dict.fromkeys([*main.outputs, *between]))
+    restated = [
+        prepared(graph, number, on_npu, floating, interpreter)
+        for number, graph in enumerate(model.subgraphs)
+    ]
+    graphs = [graph for graph, _ in restated]
+    graphs[0] = replace(graphs[0], outputs=kept)
+    opened = replace(without_offline_plan(model), subgraphs=tuple(graphs), signatures=())
+    try:
+        runs = [dict(zip(kept, result, strict=True)) for result in interpreter.run(opened, inputs)]
+    except CallFailed as error:
+        raise CallFailed(_with_own_names(str(error), restated)) from None
+    for index, values in (pair for run in runs for pair in run.items()):
+        if values.size != (tensor := graphs[0].tensors[index]).elements:
+            raise Misread(
+                f"gives tensor {tensor.name!r} the shape {list(values.shape)}, "
+                f"where the file has {list(tensor.shape)}"
+            )
+    return runs
+
+
+def _with_own_names(message: str, restated: Sequence[tuple[Subgraph, Sequence[str]]]) -> str:
+    """An interpreter names an operator of the restated model, which the user's may not have."""
+
+    def named(match: re.Match[str]) -> str:
+        at, kind = int(match["at"]), match["kind"]
+        own = (
+            names[at] for g, names in restated if at < len(names) and g.operators[at].kind == kind
+        )
+        return f". {next(own, kind)}"
+
+    return re.sub(r"\.? ?Node number (?P<at>\d+) \((?P<kind>\w+)\)", named, message)
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether NumPy has its type."""
+    return tensor.dtype.bits >= 8 and not str(tensor.dtype).startswith(("bfloat", "float8"))
+
+
+def _random(tensor: Tensor, generator: np.random.Generator, run: int) -> NDArray[Any]:
+    dtype = tensor.dtype.numpy
+    values: Any
+    if dtype.kind in "fc":
+        values = generator.normal(0, _FLOAT_SPREADS[run % len(_FLOAT_SPREADS)], tensor.shape)
+    elif dtype.kind == "b":
+        values = generator.integers(0, 2, tensor.shape) if run > 1 else np.full(tensor.shape, run)
+    elif dtype.itemsize > 2:
+        values = generator.integers(0, _SMALL_INTEGERS, tensor.shape)
+    else:
+        values = _levels(tensor, generator, run)
+    return np.asarray(values).astype(dtype)
+
+
+def _levels(tensor: Tensor, generator: np.random.Generator, run: int) -> NDArray[np.int64]:
+    """The runs take turns: even over the type's range, crowded round the zero point, and with
+    half the values at the type's limits."""
+    limits, shape = np.iinfo(tensor.dtype.numpy), tensor.shape
+    even = generator.integers(limits.min, limits.max + 1, shape)
+    if run % 3 == 1:
+        zero = (*(tensor.quantization.zero_points if tensor.quantization else ()), 0)[0]
+        zero = min(max(zero, limits.min), limits.max)
+        return np.asarray(zero + ((even - zero) >> generator.integers(0, limits.bits, shape)))
+    if run % 3 == 2:
+        ends = generator.choice([limits.min, limits.max], shape)
+        return np.where(generator.integers(0, 2, shape), ends, even)
+    return np.asarray(even)

@@ -1,0 +1,152 @@
+"""Restates what an interpreter would refuse, or would run otherwise than the other does."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tflite_frontend.ir.simplify import find_state
+from tflite_frontend.model.graph import DataType, Operator, Subgraph, Tensor, operator_name
+
+from .floating import in_floating_point
+from .interpreters import LITERT, Interpreter
+
+Place = tuple[int, int]
+"""An operator's subgraph, and its position there."""
+
+_CONVOLUTION = {
+    "padding": "VALID",
+    **dict.fromkeys(("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor"), 1),
+}
+
+
+class Misread(Exception):
+    """The interpreter runs the model, but not as it is written. The message says what it does."""
+
+
+def prepared(
+    graph: Subgraph,
+    number: int,
+    on_npu: Collection[Place],
+    floating: Collection[Place],
+    interpreter: Interpreter,
+) -> tuple[Subgraph, list[str]]:
+    """Return the subgraph to run, and for each of its operators the name of the original's.
+
+    Tensors keep their indices. Operators that stay on the CPU are run as they are.
+    """
+    state = find_state(graph)
+    # Older converters left the flag off state, which would then start as noise.
+    tensors = [
+        replace(tensor, is_variable=True) if index in state else tensor
+        for index, tensor in enumerate(graph.tensors)
+    ]
+    operators: list[Operator] = []
+    names: list[str] = []
+    for position, op in enumerate(graph.operators):
+        name = operator_name(graph, number, position)
+        if (number, position) in floating:
+            operators += in_floating_point(op, tensors)
+        elif (number, position) in on_npu:
+            operators += _restated(op, name, tensors, interpreter)
+        else:
+            operators.append(op)
+        names += [name] * (len(operators) - len(names))
+    outputs = list(graph.outputs)
+    for place, index in enumerate(outputs if number and interpreter is LITERT else ()):
+        # LiteRT's loops overwrite a value that a subgraph hands on, or returns twice.
+        if index in graph.inputs or index in outputs[:place]:
+            outputs[place] = _add(tensors, replace(tensors[index], data=None, is_variable=False))
+            operators.append(_reshape(index, outputs[place], tensors))
+    return replace(
+        graph, tensors=tuple(tensors), operators=tuple(operators), outputs=tuple(outputs)
+    ), names
+
+
+def _add(tensors: list[Tensor], tensor: Tensor) -> int:
+    tensors.append(tensor)
+    return len(tensors) - 1
+
+
+def _reshape(source: int, result: int, tensors: list[Tensor]) -> Operator:
+    shape = np.array(tensors[result].shape, "<i4")
+    constant = _add(tensors, Tensor("shape", shape.shape, DataType.INT32, data=shape.tobytes()))
+    return Operator("RESHAPE", (source, constant), (result,))
+
+
+def _restated(
+    op: Operator, name: str, tensors: list[Tensor], interpreter: Interpreter
+) -> Sequence[Operator]:
+    is_16_bit = tensors[op.outputs[0]].dtype is DataType.INT16
+    last = tensors[op.present_inputs[-1]].dtype
+    if op.kind == "PRELU" and last is DataType.INT16:
+        return _in_two_halves(op, tensors)
+    if interpreter is LITERT:
+        return _as_convolution(op, name, tensors) if op.kind == "FULLY_CONNECTED" else [op]
+    if op.kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") and is_16_bit and last is DataType.INT32:
+        raise Misread(f"takes the int32 bias of {name} for int64")
+    return _requantised_first(op, tensors) if op.kind == "RELU6" else [op]
+
+
+def _in_two_halves(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
+    """Both interpreters read the slopes of an int16 PRELU as int8, whatever their type."""
+    (source, slopes), (result,) = op.present_inputs, op.outputs
+    before, after = replace(tensors[source], data=None, is_variable=False), tensors[result]
+    zero, below, above, scaled, kept = range(len(tensors), len(tensors) + 5)
+    nought = replace(before, shape=(1,), shape_signature=(), data=bytes(2))
+    tensors += nought, before, before, after, after
+    plain = {"fused_activation_function": "NONE"}
+    return (
+        Operator("MINIMUM", (source, zero), (below,)),
+        Operator("MAXIMUM", (source, zero), (above,)),
+        Operator("MUL", (below, slopes), (scaled,), plain, "MulOptions"),
+        Operator("QUANTIZE", (above,), (kept,)),
+        Operator(
+            "ADD", (scaled, kept), (result,), plain | {"pot_scale_int16": False}, "AddOptions"
+        ),
+    )
+
+
+def _requantised_first(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
+    """TFLite Micro's RELU6 ignores its output's quantisation. LiteRT and Vela honour it."""
+    source, result = (tensors[index].quantization for index in (op.present_inputs[0], *op.outputs))
+    if (
+        source
+        and result
+        and (source.scales, source.zero_points) == (result.scales, result.zero_points)
+    ):
+        return [op]
+    tensors.append(tensors[op.outputs[0]])
+    between = (len(tensors) - 1,)
+    return Operator("QUANTIZE", op.inputs[:1], between), replace(op, inputs=between)
+
+
+def _as_convolution(op: Operator, name: str, tensors: list[Tensor]) -> Sequence[Operator]:
+    """LiteRT rounds a fully connected layer once, but a convolution twice, as TFLite Micro and
+    the NPU do for both."""
+
+    add = partial(_add, tensors)
+
+    def reshaped(index: int, *shape: int) -> Tensor:
+        return replace(tensors[index], shape=shape, shape_signature=(), is_variable=False)
+
+    source, weights, *bias = op.present_inputs
+    units, depth = tensors[weights].shape
+    scaling = tensors[weights].quantization
+    is_signed = tensors[weights].dtype is DataType.INT8
+    if is_signed and scaling and len(scaling.scales) == 1 and any(scaling.zero_points):
+        raise Misread(f"drops the zero point of the weights of {name}")
+    rows = tensors[source].elements // depth
+    if not bias:
+        dtype = DataType.INT64 if tensors[source].dtype is DataType.INT16 else DataType.INT32
+        bias = [add(Tensor("bias", (units,), dtype, data=bytes(units * dtype.bits // 8)))]
+    image = add(replace(reshaped(source, 1, rows, 1, depth), data=None))
+    result = add(reshaped(op.outputs[0], 1, rows, 1, units))
+    operands = image, add(reshaped(weights, units, 1, 1, depth)), *bias
+    activation = op.options.get("fused_activation_function", "NONE")
+    options = {**_CONVOLUTION, "fused_activation_function": activation}
+    convolution = Operator("CONV_2D", operands, (result,), options, "Conv2DOptions")
+    return _reshape(source, image, tensors), convolution, _reshape(result, op.outputs[0], tensors)

@@ -1,0 +1,1 @@
+"""This package holds the lowered form of a model: operations, passes and cascaded passes."""

@@ -1,0 +1,70 @@
+"""Who writes and who reads each tensor of one subgraph, for the rewrites of a program."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from .access import can_stripe
+from .operations import Engine, frame_of
+from .program import Program
+from .views import are_disjoint
+
+
+class Borders:
+    """What the runtime does between the passes of a program."""
+
+    def __init__(self, program: Program) -> None:
+        self.given: dict[int, set[int]] = defaultdict(set)
+        self.taken: dict[int, set[int]] = defaultdict(set)
+        for item in program.passes:
+            if item.operation.engine is Engine.RUNTIME:
+                self.given[item.subgraph].update(view.tensor for view in item.operation.writes)
+                self.taken[item.subgraph].update(view.tensor for view in item.operation.reads)
+        self.calls = {item for body in program.bodies for item in body}.difference(program.passes)
+
+
+class Dataflow:
+    """Passes are named by their positions in the subgraph's body."""
+
+    def __init__(self, program: Program, subgraph: int, borders: Borders) -> None:
+        self.program = program
+        self.passes = program.bodies[subgraph]
+        self.inputs, self.outputs = borders.given[subgraph], borders.taken[subgraph]
+        self.calls = [at for at, item in enumerate(self.passes) if item in borders.calls]
+        self.readers: dict[int, list[int]] = defaultdict(list)
+        self.writers: dict[int, list[int]] = defaultdict(list)
+        for at, item in enumerate(self.passes):
+            for tensor in {view.tensor for view in item.operation.reads}:
+                self.readers[tensor].append(at)
+            for tensor in {view.tensor for view in item.operation.writes}:
+                self.writers[tensor].append(at)
+        self._written_once: dict[int, bool] = {}
+
+    def is_written_once(self, tensor: int) -> bool:
+        """Whether each element keeps the first value that it gets."""
+        if tensor not in self._written_once:
+            writes = (self.passes[at].operation.writes for at in self.writers[tensor])
+            views = [view for found in writes for view in found if view.tensor == tensor]
+            self._written_once[tensor] = (
+                tensor not in self.program.state
+                and not (views and tensor in self.inputs)
+                and are_disjoint(views, self.program.tensors[tensor].elements)
+            )
+        return self._written_once[tensor]
+
+    def streams_to(self, at: int) -> int | None:
+        """The only reader of a pass's output, if it could take that output row by row."""
+        producer = self.passes[at].operation
+        if not can_stripe(producer, self.program.tensors):
+            return None
+        link = producer.writes[0]
+        readers = self.readers[link.tensor]
+        if len(readers) != 1 or len(self.writers[link.tensor]) != 1 or link.tensor in self.outputs:
+            return None
+        reader, shape = self.passes[readers[0]].operation, self.program.tensors[link.tensor].shape
+        if not can_stripe(reader, self.program.tensors):
+            return None
+        views = [link, *(view for view in reader.reads if view.tensor == link.tensor)]
+        frame = frame_of(shape)
+        is_whole = all(view.shape == frame and view.covers(shape) for view in views)
+        return readers[0] if is_whole else None

@@ -1,0 +1,151 @@
+"""The lowered graph: operations that an engine runs as they are, over views of tensors.
+
+Here a tensor is named by its id: `Model.first_tensor_id` plus its index, with the
+temporaries and constants that lowering adds numbered after those of the last subgraph.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+
+from ..model.graph import Shape
+
+Frame = tuple[int, int, int]
+"""Rows, columns and channels."""
+
+
+def frame_of(shape: Shape) -> Frame:
+    """How a tensor of any rank is stored: every leading dimension counts as rows."""
+    *leading, columns, channels = (1, 1, *shape)
+    return math.prod(leading), columns, channels
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    """Some elements of a tensor, counted in row-major order. Channels are adjacent."""
+
+    tensor: int
+    shape: Frame
+    row_stride: int
+    column_stride: int
+    offset: int = 0
+
+    @classmethod
+    def whole(cls, tensor: int, shape: Shape) -> View:
+        frame = frame_of(shape)
+        return cls(tensor, frame, frame[1] * frame[2], frame[2])
+
+    def covers(self, shape: Shape) -> bool:
+        """Whether this is all of a tensor of that shape, in order, however it is framed."""
+        rows, columns, channels = self.shape
+        return (
+            rows * columns * channels == math.prod(shape)
+            and (columns == 1 or self.column_stride == channels)
+            and (rows == 1 or self.row_stride == columns * channels)
+        )
+
+    def corner_in(self, frame: Frame) -> Frame | None:
+        """Where the view starts, if it is a box of that frame's rows, columns and channels."""
+        rows, columns, channels = self.shape
+        pixel, channel = divmod(self.offset, frame[2])
+        row, column = divmod(pixel, frame[1])
+        is_box = (
+            channel + channels <= frame[2]
+            and column + columns <= frame[1]
+            and (columns == 1 or self.column_stride == frame[2])
+            and (rows == 1 or self.row_stride == frame[1] * frame[2])
+        )
+        return (row, column, channel) if is_box else None
+
+    def rows_in(self, frame: Frame) -> range | None:
+        """The rows of that frame in which the view's rows lie, if it is row-wise: one in each."""
+        rows, columns, channels = self.shape
+        first, start = divmod(self.offset, frame[1] * frame[2])
+        step, spare = divmod(self.row_stride, frame[1] * frame[2]) if rows > 1 else (1, 0)
+        end = start + (columns - 1) * self.column_stride + channels
+        is_row_wise = step > 0 and not spare and end <= frame[1] * frame[2]
+        return range(first, first + rows * step, step) if is_row_wise else None
+
+
+@dataclass(frozen=True, slots=True)
+class Slide:
+    """How a kernel moves along one axis."""
+
+    size: int = 1
+    stride: int = 1
+    dilation: int = 1
+    pad_before: int = 0
+    pad_after: int = 0
+
+    @property
+    def extent(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def same_padding(self, size: int) -> int:
+        """The total that SAME adds to an axis. An odd one goes to the end."""
+        outputs = -(-size // self.stride)
+        return max((outputs - 1) * self.stride + self.extent - size, 0)
+
+    def inputs(self, outputs: int) -> int:
+        """How many the hardware fetches, counted after any upscaling."""
+        return (outputs - 1) * self.stride + self.extent - self.pad_before - self.pad_after
+
+
+class Upscale(Enum):
+    """A doubling of the input's rows and columns, ahead of padding and the kernel."""
+
+    REPEAT = "repeat"
+    ZEROS = "zeros"
+
+
+@dataclass(frozen=True, slots=True)
+class KernelWindow:
+    rows: Slide = Slide()
+    columns: Slide = Slide()
+    upscale: Upscale | None = None
+
+    @property
+    def taps(self) -> int:
+        return self.rows.size * self.columns.size
+
+    @property
+    def is_padded(self) -> bool:
+        return any(slide.pad_before or slide.pad_after for slide in (self.rows, self.columns))
+
+
+class Engine(Enum):
+    NPU = "NPU"
+    CPU = "CPU"
+    RUNTIME = "Runtime"  # Hands values to and from a subgraph; no operator of its own.
+
+
+@dataclass(frozen=True, slots=True)
+class Operation:
+    kind: str
+    engine: Engine
+    reads: tuple[View, ...]
+    writes: tuple[View, ...]
+    window: KernelWindow | None = None
+    weights: int | None = None
+    scales: int | None = None
+    table: int | None = None
+    arithmetic: object = None
+    """The target's own record of zero points, scaling and clamping."""
+
+    @property
+    def accumulates(self) -> bool:
+        """It adds up its input's rows, one in each kernel. Its output's rows lie in one place."""
+        return self.kind == "ACCUMULATE"
+
+    def operands(self, is_first: bool) -> tuple[View, ...]:
+        """What one kernel reads. A sum starts from a constant, and then goes on from itself."""
+        return (self.reads[0], self.writes[0]) if self.accumulates and not is_first else self.reads
+
+    @property
+    def tensors(self) -> tuple[int, ...]:
+        """Every tensor that the operation touches, each once."""
+        viewed = [view.tensor for view in self.reads + self.writes]
+        fetched = [t for t in (self.weights, self.scales, self.table) if t is not None]
+        return tuple(dict.fromkeys(viewed + fetched))

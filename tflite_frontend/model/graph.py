@@ -1,0 +1,224 @@
+"""A TFLite model as immutable records. Tensors are named by their index in a subgraph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from itertools import accumulate
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+
+
+class DataType(Enum):
+    """An element type: its code in the schema, and its bits (0 if the file does not fix them)."""
+
+    FLOAT32 = 0, 32
+    FLOAT16 = 1, 16
+    INT32 = 2, 32
+    UINT8 = 3, 8
+    INT64 = 4, 64
+    STRING = 5, 0
+    BOOL = 6, 8
+    INT16 = 7, 16
+    COMPLEX64 = 8, 64
+    INT8 = 9, 8
+    FLOAT64 = 10, 64
+    COMPLEX128 = 11, 128
+    UINT64 = 12, 64
+    RESOURCE = 13, 0
+    VARIANT = 14, 0
+    UINT32 = 15, 32
+    UINT16 = 16, 16
+    INT4 = 17, 4
+    BFLOAT16 = 18, 16
+    INT2 = 19, 2
+    UINT4 = 20, 4
+    FLOAT8_E4M3FN = 21, 8
+    FLOAT8_E5M2 = 22, 8
+
+    def __init__(self, code: int, bits: int) -> None:
+        self.code = code
+        self.bits = bits
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """The little-endian NumPy type. Only for types that NumPy has."""
+        return np.dtype(str(self)).newbyteorder("<")
+
+
+@dataclass(frozen=True, slots=True)
+class Quantization:
+    """real = scale * (value - zero point), with one pair in all or one per index of `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int = 0
+    minimums: tuple[float, ...] = ()
+    maximums: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    name: str
+    shape: Shape
+    dtype: DataType
+    quantization: Quantization | None = None
+    data: bytes | None = field(default=None, repr=False)
+    is_variable: bool = False
+    is_sparse: bool = False
+    shape_signature: Shape = ()
+    """The shape with -1 for each dynamic dimension; empty if the file gives none."""
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None and not self.is_variable
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def size_bytes(self) -> int:
+        """The size when stored densely."""
+        return (self.elements * self.dtype.bits + 7) // 8
+
+    def label(self, tensor_id: int) -> str:
+        """What users call it. Some converters strip the names."""
+        return self.name or f"tensor {tensor_id}"
+
+    def values(self) -> NDArray[Any]:
+        """A read-only array of a dense constant's data."""
+        assert self.data is not None and not self.is_sparse
+        return np.frombuffer(self.data, self.dtype.numpy, self.elements).reshape(self.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class OpaqueOptions:
+    """An options table whose type is newer than our schema, as bytes that any file can hold."""
+
+    slot: str
+    code: int
+    data: bytes = field(compare=False, repr=False)
+    """The table with all that it may refer to, and perhaps more."""
+    start: int = field(compare=False, repr=False)
+    """Of the table, in `data`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    kind: str
+    """The schema's name, as in "CONV_2D"; "BUILTIN_n" for a code that the schema lacks."""
+    inputs: tuple[int | None, ...]
+    """None stands for an optional input that is left out."""
+    outputs: tuple[int, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of the options table, under the schema's names."""
+    options_table: str | None = None
+    version: int = 1
+    custom_code: str | None = None
+    custom_options: bytes = b""
+    intermediates: tuple[int, ...] = ()
+    mutating_variable_inputs: tuple[bool, ...] = ()
+    custom_options_format: int = 0
+    opaque_options: tuple[OpaqueOptions, ...] = ()
+    number: int | None = field(default=None, compare=False)
+    """Its position in the file, where folding has moved it. Users know it by that."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "options", MappingProxyType(dict(self.options)))
+
+    @property
+    def is_ethos_u(self) -> bool:
+        """Whether it runs a command stream on an Ethos-U."""
+        return self.custom_code == "ethos-u"
+
+    @property
+    def label(self) -> str:
+        """What users call the operator: its custom code, or else its kind."""
+        return self.custom_code or self.kind
+
+    @property
+    def present_inputs(self) -> tuple[int, ...]:
+        return tuple(index for index in self.inputs if index is not None)
+
+
+@dataclass(frozen=True, slots=True)
+class Subgraph:
+    name: str
+    tensors: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    def sources(self, op: Operator) -> list[int]:
+        """Its inputs that are no constants."""
+        return [index for index in op.present_inputs if not self.tensors[index].is_constant]
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    """A named entry point, with names for its input and output tensors."""
+
+    key: str
+    subgraph: int
+    inputs: tuple[tuple[str, int], ...]
+    outputs: tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    """Some operators of the file, and those that do their work now, as two graphs that can run."""
+
+    name: str
+    change: str
+    """What a note says of it."""
+    before: Subgraph
+    after: Subgraph
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    subgraphs: tuple[Subgraph, ...]
+    description: str = ""
+    metadata: tuple[tuple[str, bytes], ...] = ()
+    signatures: tuple[Signature, ...] = ()
+    unread: tuple[str, ...] = ()
+    """Parts of the file that these records do not hold. The writer refuses to drop them."""
+    file: bytes = field(default=b"", compare=False, repr=False)
+    """The file that it was read from; empty for a model built in memory."""
+    repairs: tuple[Repair, ...] = field(default=(), compare=False, repr=False)
+    """What has been restated since it was read."""
+    _first_ids: tuple[int, ...] = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        counts = (len(graph.tensors) for graph in self.subgraphs)
+        object.__setattr__(self, "_first_ids", tuple(accumulate(counts, initial=0)))
+
+    def tensors_by_id(self) -> list[Tensor]:
+        return [tensor for graph in self.subgraphs for tensor in graph.tensors]
+
+    def first_tensor_id(self, subgraph: int) -> int:
+        """Tensor ids count through all subgraphs in file order, as an offline plan does."""
+        return self._first_ids[subgraph]
+
+
+def operator_name(graph: Subgraph, subgraph: int, position: int) -> str:
+    """As in "CONV_2D #3", or "CONV_2D #1.3" for operator 3 of subgraph 1."""
+    number = operator_number(graph, position)
+    return f"{graph.operators[position].label} #{f'{subgraph}.{number}' if subgraph else number}"
+
+
+def operator_number(graph: Subgraph, position: int) -> int:
+    """Return the position that the operator has in the file."""
+    number = graph.operators[position].number
+    return position if number is None else number

@@ -1,0 +1,1 @@
+"""This package checks a model's shapes, and restates operators that would run badly as they are."""

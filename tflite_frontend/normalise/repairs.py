@@ -1,0 +1,150 @@
+"""Restates operators that LiteRT runs as they are meant, and TFLite Micro runs wrongly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..model.graph import (
+    DataType,
+    Model,
+    Operator,
+    Repair,
+    Shape,
+    Subgraph,
+    Tensor,
+    operator_name,
+    operator_number,
+)
+from ..model.operators import renumbered
+from .shapes import Contradiction, output_shapes
+
+
+def with_depth_multipliers(model: Model) -> Model:
+    """Set that option from the shapes, which must be sound. Some converters leave it at 0."""
+    graphs, repairs = [], list(model.repairs)
+    for number, graph in enumerate(model.subgraphs):
+        operators = list(graph.operators)
+        for position, op in enumerate(operators):
+            if (new := _with_depth_multiplier(op, graph.tensors)) is not op:
+                operators[position] = new
+                before, after = (isolated([one], graph.tensors) for one in (op, new))
+                change = "the depth multiplier is set to fit the channels, as LiteRT takes it"
+                repairs.append(
+                    Repair(operator_name(graph, number, position), change, before, after)
+                )
+        graphs.append(replace(graph, operators=tuple(operators)))
+    return replace(model, subgraphs=tuple(graphs), repairs=tuple(repairs))
+
+
+def _with_depth_multiplier(op: Operator, tensors: Sequence[Tensor]) -> Operator:
+    if op.kind != "DEPTHWISE_CONV_2D" or "depth_multiplier" not in op.options:
+        return op
+    ends = [tensors[index].shape[-1:] for index in (*op.present_inputs[:1], *op.outputs[:1])]
+    match ends:
+        case [(depth,), (channels,)] if (
+            depth and channels != depth * op.options["depth_multiplier"]
+        ):
+            return replace(op, options={**op.options, "depth_multiplier": channels // depth})
+    return op
+
+
+def with_explicit_padding(model: Model) -> Model:
+    """Put a PAD in front of each SPACE_TO_BATCH_ND that pads, as TFLite Micro's kernel fills the
+    padding with a value that nothing has set. The shapes must be sound."""
+    graphs, repairs = list(model.subgraphs), list(model.repairs)
+    for number, graph in enumerate(model.subgraphs):
+        if not any(_pads(op, graph) for op in graph.operators):
+            continue
+        writer, operators = OperatorWriter(graph), []
+        for position, op in enumerate(writer.numbered):
+            if not _pads(op, graph):
+                operators.append(op)
+                continue
+            operators += (new := _padded_first(writer, op))
+            before, after = isolated([op], graph.tensors), isolated(new, writer.tensors)
+            change = "a PAD adds the padding, which TFLite Micro's own kernel leaves unset"
+            repairs.append(Repair(operator_name(graph, number, position), change, before, after))
+        graphs[number] = replace(graph, tensors=tuple(writer.tensors), operators=tuple(operators))
+    return replace(model, subgraphs=tuple(graphs), repairs=tuple(repairs))
+
+
+def _pads(op: Operator, graph: Subgraph) -> bool:
+    with suppress(Contradiction):  # Only a size that is left to the run can still be wrong here.
+        if op.kind == "SPACE_TO_BATCH_ND" and output_shapes(op, graph.tensors):
+            return bool(graph.tensors[op.present_inputs[2]].values().any())
+    return False
+
+
+def _padded_first(writer: OperatorWriter, op: Operator) -> list[Operator]:
+    source, blocks, amounts = op.present_inputs[:3]
+    paddings, shape = writer.tensors[amounts].values().reshape(-1, 2), writer.shape(source)
+    margins = [[0, 0]] * (3 - len(paddings)) + paddings.tolist() + [[0, 0]]
+    if len(shape) == 4:
+        operators = [writer.pad(op, source, margins)]
+    else:
+        image = writer.like(source, (1, *shape))
+        pad = writer.pad(op, image, margins)
+        sequence = writer.like(source, writer.shape(pad.outputs[0])[1:])
+        operators = [
+            writer.reshape(op, source, image),
+            pad,
+            writer.reshape(op, pad.outputs[0], sequence),
+        ]
+    inputs = operators[-1].outputs[0], blocks, writer.constant(amounts, 0 * paddings)
+    return [*operators, replace(op, inputs=inputs)]
+
+
+class OperatorWriter:
+    """Makes operators for a subgraph, and adds their tensors. Each takes an `old` one's number."""
+
+    def __init__(self, graph: Subgraph) -> None:
+        self.tensors = list(graph.tensors)
+        self.numbered = [
+            replace(op, number=operator_number(graph, at)) for at, op in enumerate(graph.operators)
+        ]
+        """The subgraph's operators, each with the number that it keeps when others are added."""
+
+    def shape(self, index: int) -> Shape:
+        return self.tensors[index].shape
+
+    def like(self, index: int, shape: Shape) -> int:
+        """Add a tensor with another's type and quantisation."""
+        old = self.tensors[index]
+        name = f"{old.label(index)}/{'x'.join(map(str, shape))}"
+        self.tensors.append(Tensor(name, shape, old.dtype, old.quantization))
+        return len(self.tensors) - 1
+
+    def constant(self, user: int, values: ArrayLike) -> int:
+        array, name = np.array(values, "<i4"), f"{self.tensors[user].label(user)}/sizes"
+        self.tensors.append(Tensor(name, array.shape, DataType.INT32, data=array.tobytes()))
+        return len(self.tensors) - 1
+
+    def pad(self, old: Operator, image: int, margins: list[list[int]]) -> Operator:
+        """It takes only an image, as CMSIS-NN's PAD aborts on any other rank."""
+        shape = tuple(n + sum(pair) for n, pair in zip(self.shape(image), margins, strict=True))
+        result = self.like(image, shape)
+        inputs = image, self.constant(result, margins)
+        version = 1 if self.tensors[image].dtype is DataType.FLOAT32 else 2
+        return Operator("PAD", inputs, (result,), {}, "PadOptions", version, number=old.number)
+
+    def reshape(self, old: Operator, source: int, result: int) -> Operator:
+        shape = self.constant(result, self.shape(result))
+        return Operator("RESHAPE", (source, shape), (result,), number=old.number)
+
+
+def isolated(operators: Sequence[Operator], tensors: Sequence[Tensor]) -> Subgraph:
+    """Return a subgraph of just those operators, whose output is the last one's."""
+    used = list(dict.fromkeys(i for op in operators for i in op.present_inputs + op.outputs))
+    made = {index for op in operators for index in op.outputs}
+    return Subgraph(
+        "main",
+        tuple(tensors[index] for index in used),
+        tuple(renumbered(op, used.index) for op in operators),
+        tuple(n for n, i in enumerate(used) if i not in made and not tensors[i].is_constant),
+        (used.index(operators[-1].outputs[0]),),
+    )
