@@ -75,10 +75,10 @@ class RigidGroups:
                 f"the rules go round in a cycle: {'; '.join(clauses)}. Remove one of them."
             ) from None
 
-    def _clause(self, tensor_rule: TensorRule) -> str:
-        assert tensor_rule.source is not None
-        distance = int(tensor_rule.rule.offset or 0)
+    def _clause(self, link: TensorRule) -> str:
+        assert link.source is not None
+        distance = int(link.rule.offset or 0)
         return (
-            f"{tensor_rule.rule.origin} puts {self._name_of(tensor_rule.tensor)} {abs(distance):,} B "
-            f"{'before' if distance < 0 else 'after'} the start of {self._name_of(tensor_rule.source)}"
+            f"{link.rule.origin} puts {self._name_of(link.tensor)} {abs(distance):,} B "
+            f"{'before' if distance < 0 else 'after'} the start of {self._name_of(link.source)}"
         )

@@ -36,9 +36,9 @@ def _causes(plan: Plan) -> Iterator[str]:
     def name(tensor: int) -> str:
         return repr(program.tensors[tensor].label(tensor))
 
-    for tensor_rule in (tensor_rule for tensor_rule in tensor_rules if tensor_rule.rule.external):
+    for one in (one for one in tensor_rules if one.rule.external):
         yield (
-            f"{tensor_rule.rule.origin} makes {name(tensor_rule.tensor)} external, but TFLite Micro keeps "
+            f"{one.rule.origin} makes {name(one.tensor)} external, but TFLite Micro keeps "
             f"inputs and outputs in its arena. Pin it there instead, {_OTHER_FORMS}."
         )
     if further := [r for r in placement.working if r.ranges.bank.is_further and r.size]:

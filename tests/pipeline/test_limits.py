@@ -185,6 +185,7 @@ def test_a_scale_at_the_edge_of_single_precision_stays_on_the_cpu(scale):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no timer of CPU time")
 def test_a_child_that_overruns_its_time_is_ended():
-    spin = "from npu_alloc.support.child_process import within\nwith within(0.05):\n    while True: pass"
+    spin = "from npu_alloc.support.child_process import within\n"
+    spin += "with within(0.05):\n    while True: pass"
     with pytest.raises(child_process.CallFailed, match="crashed"):
         child_process.call(exec, spin, {})

@@ -43,7 +43,7 @@ def measure_arena(data: bytes, guess: int) -> Measured:
 
 
 def head_and_tail(data: bytes, arena: int) -> tuple[int, int]:
-    """In an arena of that size. Raises `child_process.CallFailed` if the model does not allocate."""
+    """Measure both ends of an arena of that size. Raises `CallFailed` if it is too small."""
     return child_process.call(_read_allocations, data, arena)
 
 
