@@ -8,27 +8,27 @@ import sys
 from collections.abc import Sequence
 
 from ..allocators.deadline import interrupt_keeps_best
-from ..pipeline.planning import load_model, plan_model
+from ..pipeline.backend import backend_for
+from ..pipeline.loading import load_model
+from ..pipeline.planning import plan_model
 from ..precompiled.contents import NO_CONTENTS, read_contents
 from ..report.comparison import comparison_table
 from ..report.tradeoff import slowdown_note
 from ..support.errors import DoesNotFitError, InputError, VerificationError
 from ..support.files import write_files
 from ..support.model_names import about_model
-from ..target.accelerators import NAMES
+from ..target.accelerators import ACCELERATORS, NAMES
 from ..target.description import Target
 from . import vela_flags
 from .arguments import LISTINGS, first_given, options_of, parse_arguments
 from .console import aside, progress_printer, say, show, takes_colour
 from .flags import COMPARE, LOOK_UPS
-from .jobs import Result, read_jobs, run_each, run_together, target_of
+from .jobs import Result, read_jobs, run_jobs, target_of
 from .outputs import PRINTABLE_REPORTS, STANDARD_OUTPUT, check_paths
 from .reporting import explanation_text, firmware_files, reports, text_report
 
 DONE, OVER, BAD_INPUT, OUR_FAULT = range(4)
 _PIPE_CLOSED = 141  # As a shell reports the signal.
-_FOR_AN_NPU = ("config", "system_config", "memory_mode", "ignore_ops", "no_lanes")
-_FOR_NO_NPU = ("max_extra_macs", "keep_graph")
 _NEED_ONE_MODEL = ("output", "c_array", "header", "html", "export_problem")
 _NEED_ONE_ACCELERATOR = (
     *(*_NEED_ONE_MODEL, *PRINTABLE_REPORTS, *LISTINGS),
@@ -86,7 +86,7 @@ def _plan(args: argparse.Namespace) -> int:
         from .gating import Gate  # Planning alone should not pay for this import.
 
         gate = Gate(args)
-    run = (run_together if args.shared_arena else run_each)(jobs, args, options, gate, progress)
+    run = run_jobs(jobs, args, options, gate, progress)
     results = run.results
     has_failed = any(result.verdict.excesses for result in results)
 
@@ -118,9 +118,9 @@ def _plan(args: argparse.Namespace) -> int:
 
 
 def _note_what_is_idle(args: argparse.Namespace, target: Target) -> None:
-    names, others = (_FOR_NO_NPU, "cpu") if target.has_npu else (_FOR_AN_NPU, "an NPU")
-    for flag in filter(None, (first_given(args, [name]) for name in names)):
-        say("note", f"{flag} is ignored: it is for {others}, not {target.accelerator.name}.")
+    backend, name = backend_for(target), target.accelerator.name
+    for flag in filter(None, (first_given(args, [one]) for one in backend.ignored_options)):
+        say("note", f"{flag} is ignored: it is for {backend.other_targets}, not {name}.")
     for note in target.notes:
         say("note", note)
 
@@ -158,6 +158,6 @@ def _on_every_accelerator(args: argparse.Namespace, path: str) -> str:
             plans.append(plan_model(path, model, target, options, progress))
         except (InputError, DoesNotFitError) as error:
             refused[accelerator] = error
-    if not any(plan.target.has_npu for plan in plans) and refused:
+    if all(name in refused for name in ([own] if own else ACCELERATORS)):
         raise next(iter(refused.values()))
     return comparison_table(plans, {name: str(error) for name, error in refused.items()})

@@ -8,21 +8,19 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 from tflite_frontend import Model
 
 from ..constraints.options import Options
 from ..gate.budgets import budget_warnings, check_budgets, over_together
-from ..pipeline.planning import load_model, plan_model, target_for
+from ..pipeline.building import Stages, build
+from ..pipeline.loading import load_model, target_for
 from ..precompiled.contents import read_contents
 from ..records.findings import Comparison, Verdict
 from ..records.plan import CompiledModel, Outcome, Plan, Verification
-from ..support.errors import InputError
 from ..support.model_names import short_names
 from ..support.progress import Progress
-from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from ..target.description import Target
 from .outputs import Output, model_outputs
 
@@ -70,74 +68,27 @@ def target_of(args: argparse.Namespace, path: str, model: Model, accelerator: st
     return target_for(path, model, accelerator, **{flag: getattr(args, flag) for flag in flags})
 
 
-def run_each(
+def run_jobs(
     jobs: Sequence[Job],
     args: argparse.Namespace,
     options: Options,
     gate: Gate | None,
     progress: Progress,
 ) -> Run:
-    results = []
-    for job in jobs:
-        if args.html is not None and not read_contents(job.model):
-            options = replace(options, sweep=True)
-        planner = partial(plan_model, job.path, job.model, job.target, options, progress)
-        compiled = verification = None
-        if job.outputs or args.verify:
-            from .building import build
-
-            compiled, verification = build(args, job.target, planner, progress)
-        plan = compiled.plan if compiled else _measured(planner(), args, progress)
-        verdict = _judged(job, plan, verification, args, gate, progress)
-        results.append(Result(job, verdict, compiled, verification, plan.front))
-    return Run(results)
-
-
-def run_together(
-    jobs: Sequence[Job],
-    args: argparse.Namespace,
-    options: Options,
-    gate: Gate | None,
-    progress: Progress,
-) -> Run:
-    from ..pipeline.shared_arena.planning import plan_together
-
-    target, models = jobs[0].target, [(job.path, job.model) for job in jobs]
-    planner = partial(plan_together, models, target, options, progress)
-    if jobs[0].outputs or args.verify:
-        from .building import build_together
-
-        shared, built = build_together(args, target, planner, progress)
-    else:
-        shared, built = planner(), [(None, None)] * len(jobs)
-        shared = replace(shared, plans=tuple(_as_flagged(plan, args) for plan in shared.plans))
-    results = []
-    for job, plan, (compiled, verification) in zip(jobs, shared.plans, built, strict=True):
-        verdict = _judged(job, plan, verification, args, gate, progress, shared)
-        results.append(Result(job, verdict, compiled, verification, plan.front))
+    """Build and judge each model by itself or, for a shared arena, all of them together."""
+    if args.html is not None and not read_contents(jobs[0].model):
+        options = replace(options, sweep=True)
+    stages = Stages(
+        bool(jobs[0].outputs), args.verify, args.max_block_dependency, args.verify_time_limit
+    )
+    results, shared = [], None
+    for group in [jobs] if args.shared_arena else [[job] for job in jobs]:
+        models = [(job.path, job.model) for job in group]
+        built, shared = build(models, group[0].target, options, stages, progress)
+        for job, one in zip(group, built, strict=True):
+            verdict = _judged(job, one.plan, one.verification, args, gate, progress, shared)
+            results.append(Result(job, verdict, one.compiled, one.verification, one.plan.front))
     return Run(results, shared)
-
-
-def _as_flagged(plan: Plan, args: argparse.Namespace) -> Plan:
-    """A file that was built for a budget has the default block dependency, and may be smaller."""
-    is_built = plan.memory[plan.target.const_area.value].estimate is not None
-    if not is_built or args.max_block_dependency == MAX_BLOCK_DEPENDENCY:
-        return plan
-    from ..pipeline.compiling import with_file_size
-
-    return with_file_size(plan, args.max_block_dependency)
-
-
-def _measured(plan: Plan, args: argparse.Namespace, progress: Progress) -> Plan:
-    """With no NPU the file is quick to build, and gives its size and the arena that it takes."""
-    if plan.target.has_npu:
-        return _as_flagged(plan, args)
-    from ..pipeline.compiling import compile_model
-
-    try:
-        return compile_model(plan, progress=progress).plan
-    except InputError:  # No file can carry it, and none is asked for.
-        return plan
 
 
 def _judged(

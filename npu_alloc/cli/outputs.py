@@ -35,12 +35,12 @@ def model_outputs(args: argparse.Namespace, model: str, target: Target) -> list[
     if args.output_dir is not None:
         network = os.path.splitext(os.path.basename(model))[0]
         start = os.path.join(args.output_dir, network)
-        system = target.system_config if target.has_npu else target.accelerator.name
+        system = target.system_config if target.files else target.accelerator.name
         outputs += [
             Output("--output-dir", f"{start}_vela.tflite", _model),
             Output("--output-dir", f"{start}_summary_{system}.csv", partial(_summary, network)),
         ]
-        if args.verbose_performance and target.has_npu:
+        if args.verbose_performance and "NPU" in target.engines:
             outputs.append(Output("--output-dir", f"{start}_per-layer.csv", _per_layer))
     if args.c_array is not None:
         outputs.append(Output("--c-array", args.c_array, partial(_source, args.c_array)))

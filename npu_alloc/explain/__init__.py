@@ -20,7 +20,7 @@ def explanation_of(plan: Plan, progress: Progress = no_progress) -> Explanation:
     placement = plan.placement
     step = peak_step(placement)
     is_open = not plan.is_precompiled and placement.sram.size
-    extent = Extent(plan, step) if is_open and plan.target.has_npu else None
+    extent = Extent(plan, step) if is_open and not plan.rewrite else None
     reasons = extent.reasons() if extent else stripe_reasons(plan, step) if is_open else ()
     advice, notes = advise(plan, progress) if is_open else ([], [_COMPILED] * plan.is_precompiled)
     return Explanation(

@@ -100,7 +100,7 @@ def _reason(plan: Plan, entry: Entry, step: int) -> str:
     if read_at == len(steps) - 1:
         return f"{origin}, and kept as a model output"
     if read_at == step:
-        where = " on the CPU" * (reader.operation.engine is Engine.CPU and plan.target.has_npu)
+        where = " on the CPU" if reader.operation.engine is Engine.CPU and plan.fallbacks else ""
         return f"{origin}, and whole when {_called(reader)} starts to read it{where}"
     is_idle = all(n != step for n, _ in (*writers, *readers))
     return (

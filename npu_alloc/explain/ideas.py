@@ -59,12 +59,13 @@ class Ideas:
     def for_the_model(self) -> Iterator[Idea]:
         """The cheapest for the user first: the export, then the design."""
         yield from ([trial] for trial in self._types())
-        has_npu = self._plan.target.has_npu
-        yield from ([trial] for trial in self._cpu_operators() if has_npu)
+        if self._plan.fallbacks:
+            yield from ([trial] for trial in self._cpu_operators())
         layers = {self._groups[t]: t for t in reversed(self._held) if t in self._groups}
         tried = sorted(layers.values(), key=self._held.index)[:_LAYERS_TRIED]
         yield from map(self._narrower, tried)
-        yield from map(self._whole_bricks, tried if has_npu else ())
+        if Layout.NHCWB16 in self._plan.target.layouts:
+            yield from map(self._whole_bricks, tried)
         yield self._smaller_inputs()
         if len(set(self._groups.values())) > len(tried[:1]):
             yield self._all_narrower()
@@ -87,7 +88,7 @@ class Ideas:
                 options, cpu_tensor_alignment=BUFFER_ALIGNMENT
             ),
         }
-        if not self._plan.target.has_npu:
+        if self._plan.rewrite:
             percent = max(4 * options.max_extra_macs, MAX_EXTRA_MACS)
             others["Leave out --keep-graph"] = replace(options, keep_graph=False)
             if not options.keep_graph:

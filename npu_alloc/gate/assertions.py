@@ -8,7 +8,8 @@ from typing import Any
 
 from ..constraints.options import Options
 from ..explain import explanation_of
-from ..pipeline.planning import ModelSource, plan
+from ..pipeline.loading import ModelSource
+from ..pipeline.planning import plan
 from ..records.plan import Plan
 from ..report.explanation import short_explanation
 from ..support.errors import DoesNotFitError, InputError

@@ -75,7 +75,7 @@ def budget_warnings(plan: Plan) -> list[str]:
     """What users should hear of, although it fails nothing."""
     found = []
     arena, size = plan.placement.arena, plan.target.arena_cache_size
-    used = arena.size if plan.target.has_npu else plan.memory[Area.SRAM.value].used
+    used = plan.memory[Area.SRAM.value].used if plan.target.sram_is_whole_arena else arena.size
     if size is not None and arena.ranges.area is Area.SRAM and used > size:
         found.append(
             f"{arena.ranges.bank.title} uses {used:,} B, which misses the arena cache size "
@@ -129,7 +129,7 @@ def _remedy(plan: Plan, area: str, figures: _Figures) -> str:
     sram, options = plan.placement.sram, plan.options
     runtime = use.types[RUNTIME].used if RUNTIME in use.types else 0
     # With no NPU a placement also leaves gaps for the kernels' scratch, which the bound omits.
-    gaps = plan.arena.size.largest_scratch if plan.arena and runtime else 0
+    gaps = plan.arena.size.largest_scratch if runtime else 0
     if sram.lower_bound + gaps <= (left := budget - (total - sram.size)):
         fewer = ", or use fewer constraints" * bool(options.stated_constraints)
         return f"No plan found, though {explain_missed_limit(sram, left, options)}{fewer}."

@@ -15,7 +15,7 @@ from tflite_frontend.model.trailer import appended_archive
 
 from ..constraints.options import Options
 from ..pipeline.compiling import with_file_size
-from ..pipeline.planning import plan_on_terms
+from ..pipeline.planning import plan_request
 from ..records.plan import Plan
 from ..report.arena import KERNEL_NAMES
 from ..support.progress import no_progress
@@ -42,7 +42,7 @@ def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
     """Give the plans that the entry may have been stored from, the likeliest first."""
     options, area = plan.options, plan.target.const_area.value
     kernels = options.kernels
-    if kernels is None and not plan.target.has_npu:
+    if kernels is None and plan.rewrite:
         kernels = next((k for k in KERNEL_NAMES if is_same(old.settings.get("kernels"), k)), None)
     if plan.is_precompiled or (kernels == options.kernels and not options.budgets):
         yield plan
@@ -52,10 +52,10 @@ def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
     yield (first := _again(plan, stored))
     # Where one model's file for an NPU came out over its budget, the release aimed lower.
     budget, figure = options.budget(area), old.memory.get(area)
-    could_aim = plan.target.has_npu and not plan.membership
+    could_aim = not plan.rewrite and not plan.membership
     if could_aim and budget and figure and figure.estimate and first.memory[area].total > budget:
         aims = replace(stored, budgets={**stored.budgets, area: figure.estimate})
-        yield replace(_again(plan, aims), options=stored)
+        yield replace(_again(plan, aims), request=first.request)
 
 
 def differences(plan: Plan, restated: Plan) -> Iterator[str]:
@@ -88,13 +88,12 @@ def like_for_like(
     was, now = old.memory.get(area), new.memory[area]
     if plan.is_precompiled or was is None or was.exact is None:
         return old, new
-    archive = len(appended_archive(plan.model.file))
-    dropped = archive if plan.target.has_npu else 0
+    dropped = 0 if plan.rewrite else len(appended_archive(plan.model.file))
     kernels = sum(cost.kernels for cost in plan.performance.passes) if plan.performance else 0
     constants = sum(len(region.offsets) for region in plan.placement.constants)
-    layout = (_BYTES_PER_CONSTANT * constants + _BYTES_PER_KERNEL * kernels) * plan.target.has_npu
+    layout = 0 if plan.rewrite else _BYTES_PER_CONSTANT * constants + _BYTES_PER_KERNEL * kernels
     # With no NPU a budget made the estimate that of the file as it is laid out.
-    is_built = not plan.target.has_npu and area in plan.options.budgets
+    is_built = plan.rewrite and area in plan.options.budgets
     if is_built or (was.exact and now.exact):
         size = now.used - dropped
         is_grown = size - layout > tolerance.limit(area, was.used)
@@ -115,16 +114,11 @@ def _again(plan: Plan, options: Options) -> Plan:
     """Its file is sized if that of `plan` is."""
     target, membership = plan.target, plan.membership
     if membership:
-        from ..pipeline.shared_arena.planning import (
-            plan_together,  # One model should not pay for this import.
-        )
+        from ..pipeline.shared_arena.planning import plan_together  # One model needs none of it.
 
-        other = plan_together(membership.models, target, options, no_progress).plans[
-            membership.place
-        ]
+        shared = plan_together(membership.models, target, options, no_progress)
+        other = shared.plans[membership.place]
     else:
-        other = plan_on_terms(
-            plan.model_path, plan.model, plan.constraints, target, options, no_progress
-        )
+        other = plan_request(replace(plan.request, options=options), no_progress)
     is_sized = plan.most_file_bytes or plan.memory[target.const_area.value].exact
     return with_file_size(other) if is_sized else other

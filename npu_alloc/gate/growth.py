@@ -93,7 +93,7 @@ def _compare(
         is_told = change.area == SMALLEST_SRAM and any(e.is_in_sram for e in excesses)
         causes = () if is_told else tuple(causes_of_growth(change.area, plan, old, new, pairs))
         excesses.append(Excess(change.area, change.after, change.limit, _grown(change), causes))
-    if (count := old.cpu_operators) is not None and plan.target.has_npu:
+    if (count := old.cpu_operators) is not None and plan.fallbacks is not None:
         changes.append(Change(CPU_OPERATORS, count, plan.operators["cpu"], count, True, True))
         excesses += _fallen(plan, count, pairs)
     return Comparison(

@@ -54,7 +54,8 @@ def constant_ranges(
     size = rest if rest > 0 else _graph_bytes(schedule)
     graph = Buffer("graph, names and metadata", size, always, BUFFER_ALIGNMENT)
     cpu.add(graph, Purpose.GRAPH)
-    return [part.finish(is_estimate=True) for part in (npu, cpu) if part is cpu or target.has_npu]
+    parts = {MemoryType.PERMANENT_NPU: npu, MemoryType.PERMANENT_CPU: cpu}
+    return [parts[kind].finish(is_estimate=True) for kind in target.constant_types]
 
 
 def _constants(operation: Operation, tensors: tuple[Tensor, ...]) -> Iterator[tuple[int, Purpose]]:

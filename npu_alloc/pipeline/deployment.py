@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from ..backends.tflm.npu_container import build_for_npu
 from ..records.findings import Deployment
 from ..records.plan import Plan
 from ..support.model_names import about_model
 from ..target.tflm.kernels import missing_kernel, resolver_method
-from .compiling import check_has_backend, check_sizes_are_known
+from .backend import backend_for
+from .writable import check_sizes_are_known, check_target_is_writable
 
 
 def deployment_of(plan: Plan) -> Deployment:
     check_sizes_are_known(plan)
     model = plan.model
-    assert plan.arena
-    if plan.rewrite:
-        model = plan.rewrite.written
-    elif not plan.is_precompiled:
-        check_has_backend(plan.target)
+    if not plan.is_precompiled:
+        check_target_is_writable(plan.target)
         with about_model(plan.model_name):
-            model = build_for_npu(plan).model
+            model = backend_for(plan.target).container(plan)
     every = [(op, graph) for graph in model.subgraphs for op in graph.operators]
     methods = {op.label: resolver_method(op) for op, _ in every}
     methods |= {op.label: None for op, graph in every if missing_kernel(op, graph)}

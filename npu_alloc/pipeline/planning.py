@@ -1,35 +1,30 @@
-"""The whole flow, from a model to a verified plan."""
+"""This module is the flow from a model to a verified plan. `compiling` goes on to the file."""
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tflite_frontend import Model, read_model
-from tflite_frontend.model.formats import check_format, check_is_no_saved_model
-from tflite_frontend.model.limits import MAX_FILE_BYTES
+from tflite_frontend import Model
 
 from ..allocators.deadline import deadline_after
-from ..constraints.options import Options
+from ..constraints.options import PERFORMANCE, SIZE, Options
 from ..constraints.resolved import ResolvedConstraints
 from ..precompiled.contents import read_contents
 from ..precompiled.inspection import inspect
-from ..records.figures import with_arena
 from ..records.placement import Placement
 from ..records.plan import Outcome, Plan
-from ..support.files import PathLike, read_bytes
+from ..records.request import Request
+from ..schedule.search import C, choose
+from ..support.errors import with_location
 from ..support.model_names import about_model
 from ..support.progress import Progress, no_progress
-from ..target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
-from ..target.description import Target, load_target
-from .ethos_u import NpuPlanner
-from .preparing import prepare
-
-if TYPE_CHECKING:
-    from .cpu import CpuPlanner
-
-ModelSource = PathLike | bytes | bytearray | memoryview | Model
+from ..target.description import Target
+from ..target.memory import Area
+from ..verify.plan.checks import verify_derivations
+from .backend import Planner, backend_for
+from .compiling import with_file_size
+from .loading import ModelSource, load_model, prepare, target_for
 
 
 def plan(
@@ -53,84 +48,74 @@ def plan(
     return plan_model(name, model, target, options or Options(), progress)
 
 
-def load_model(source: ModelSource) -> tuple[str, Model]:
-    """The model, and what messages call it."""
-    if isinstance(source, Model):
-        return "model", source
-    if isinstance(source, bytes | bytearray | memoryview):
-        with about_model("model"):
-            return "model", read_model(bytes(source))
-    with about_model(name := os.fspath(source)):
-        check_is_no_saved_model(name)
-        return name, read_model(read_bytes(name, "model", MAX_FILE_BYTES, check_format))
-
-
-def target_for(name: str, model: Model, accelerator: str | None, **flags: Any) -> Target:
-    """What the flags leave open is the default, or else what a compiled model was made for."""
-    with about_model(name):
-        contents = read_contents(model)
-    accelerator = accelerator or (contents and contents.accelerator) or DEFAULT_ACCELERATOR
-    is_open = not flags.get("config") and not flags.get("memory_mode")
-    if contents and contents.accelerator and is_open:
-        can_be_dedicated = ACCELERATORS[contents.accelerator].can_have_dedicated_cache
-        is_dedicated = contents.fast_bytes is not None and can_be_dedicated
-        is_other = accelerator.strip().lower() != contents.accelerator
-        flags["memory_mode"] = "Dedicated_Sram" if is_dedicated and not is_other else "Shared_Sram"
-    return load_target(accelerator, **flags)
-
-
 def plan_model(
     name: str, model: Model, target: Target, options: Options, progress: Progress
 ) -> Plan:
+    """Plan a model that has been read. For a compiled model, report the plan that it holds."""
     with about_model(name):
         model = prepare(model, target, options)
         if contents := read_contents(model):
-            plan = with_arena(inspect(name, model, contents, target, options), model)
-            return replace(plan, alternative=plan.outcome, ends=(plan.outcome, plan.outcome))
-        return plan_on_terms(
-            name, model, _constraints(name, model, target, options), target, options, progress
+            return inspect(name, model, contents, target, options)
+        return plan_request(_request(name, model, target, options), progress)
+
+
+def plan_request(request: Request, progress: Progress) -> Plan:
+    """Lower the model, choose among its schedules, verify those, and make the plan."""
+    with deadline_after(request.options.time_limit, progress):
+        planner = _lower(request, progress)
+        progress("scheduling and placing")
+        choice = choose(planner, request)
+        progress("verifying the plans")
+        _verify(planner, choice.candidates, request)
+
+        def outcome(strategy: str, candidate: object) -> Outcome:
+            return replace(planner.draft(candidate).outcome, optimise=strategy)
+
+        chosen = planner.finish(choice.by_strategy[choice.strategy])
+        other = SIZE if choice.strategy == PERFORMANCE else PERFORMANCE
+        return replace(
+            chosen,
+            outcome=replace(chosen.outcome, optimise=choice.strategy),
+            alternative=outcome(other, choice.by_strategy[other]),
+            ends=(outcome(SIZE, choice.ends[0]), outcome(PERFORMANCE, choice.ends[1])),
+            front=tuple(outcome(PERFORMANCE if n else SIZE, c) for n, c in enumerate(choice.front)),
         )
 
 
 def smallest_plan(
     name: str, model: Model, target: Target, options: Options
 ) -> tuple[Placement, Outcome]:
-    """That plan alone, verified."""
-    constraints = _constraints(name, model, target, options)
+    """Return the verified placement with the least SRAM, without searching for faster ones.
+
+    Its totals count the exact size of the file if a budget for SRAM holds that.
+    """
+    request = _request(name, model, target, options)
     with about_model(name), deadline_after(options.time_limit, None):
-        return _planner(name, model, constraints, target, options).smallest()
+        planner = _lower(request, no_progress)
+        _verify(planner, [planner.trade_off.smallest], request)
+        draft = planner.draft(planner.trade_off.smallest)
+        holds_the_file = target.constants_occupy_sram and Area.SRAM.value in options.budgets
+        sized = with_file_size(draft) if holds_the_file else draft
+        return draft.placement, replace(draft.outcome, optimise=SIZE, total=sized.outcome.total)
 
 
-def _constraints(name: str, model: Model, target: Target, options: Options) -> ResolvedConstraints:
+def _request(name: str, model: Model, target: Target, options: Options) -> Request:
+    """Apply the user's constraints, if there are any, to this model's tensors."""
     if not options.stated_constraints and not options.preserve_inputs:
-        return ResolvedConstraints(target.banks)
+        return Request(name, model, target, options, ResolvedConstraints(target.banks))
     from ..constraints.resolution import resolve  # Most runs should not pay for this import.
 
-    return resolve(name, model, target, options)
+    return Request(name, model, target, options, resolve(name, model, target, options))
 
 
-def plan_on_terms(
-    name: str,
-    model: Model,
-    constraints: ResolvedConstraints,
-    target: Target,
-    options: Options,
-    progress: Progress,
-) -> Plan:
-    with deadline_after(options.time_limit, progress):
-        progress(
-            "lowering operators and packing passes" if target.has_npu else "searching for stripes"
-        )
-        planner = _planner(name, model, constraints, target, options)
-        progress("scheduling and placing")
-        return planner.plan(progress)
+def _lower(request: Request, progress: Progress) -> Planner[Any]:
+    """Lower the model to passes, and return the planner that searches for their schedule."""
+    backend = backend_for(request.target)
+    progress(backend.first_stage)
+    lowered = backend.lower(request)
+    with with_location(request.name):
+        return backend.planner(request, lowered)
 
 
-def _planner(
-    name: str, model: Model, constraints: ResolvedConstraints, target: Target, options: Options
-) -> NpuPlanner | CpuPlanner:
-    if target.has_npu:
-        return NpuPlanner(name, model, constraints, target, options)
-    from .cpu import CpuPlanner  # A plan for an NPU should not pay for this import.
-
-    return CpuPlanner(name, model, constraints, target, options)
+def _verify(planner: Planner[C], candidates: list[C], request: Request) -> None:
+    verify_derivations(filter(None, map(planner.derivation, candidates)), request)

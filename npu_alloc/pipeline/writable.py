@@ -12,12 +12,37 @@ from ..records.placement import Region
 from ..records.plan import Plan
 from ..support.errors import InputError
 from ..support.model_names import about_model
+from ..target.description import Target
 
 _OTHER_FORMS = "or take the plan from --json and --header"
 
 
-def check_file_can_carry(plan: Plan) -> None:
-    """The error names the statement that is the cause."""
+def check_target_is_writable(target: Target) -> None:
+    if not target.accelerator.is_modelled:
+        raise InputError(
+            f"npu-alloc plans for {target.accelerator.name} but cannot write a model for it, "
+            "because the Ethos-U85 has another command set. Leave out the flags that write or "
+            "verify a model or its header to get estimates, and compile it with Vela."
+        )
+
+
+def check_sizes_are_known(plan: Plan) -> None:
+    if unsized := plan.placement.unsized_tensors:
+        raise InputError(
+            f"{plan.model_name}: the size of tensor {unsized[0].name!r} is known only at run "
+            "time, which TFLite Micro does not support. Export the model with fixed shapes."
+        )
+
+
+def check_plan_is_writable(plan: Plan) -> None:
+    """Raise `InputError` if no file can express the plan, and name what is the cause."""
+    check_target_is_writable(plan.target)
+    if plan.is_precompiled:
+        raise InputError(
+            f"{plan.model_name}: it is compiled already, so it cannot be written or verified "
+            "again. Give the original model."
+        )
+    check_sizes_are_known(plan)
     for cause in _causes(plan):
         raise InputError(
             f"{plan.model_name}: a .tflite file cannot carry this plan, so it can be neither "
@@ -54,7 +79,7 @@ def _causes(plan: Plan) -> Iterator[str]:
         if c.rule.memory and (at := placement.find(c.tensor)) and at[0].is_cache
     ]
     with about_model(plan.model_name):
-        listed_in_file = build_for_npu(plan).indices if cached else {}
+        listed_in_file = build_for_npu(plan.request, placement).indices if cached else {}
     for tensor in listed_in_file:
         if (place := placement.find(tensor)) and place[0].is_cache:
             owner = program.owner(tensor)

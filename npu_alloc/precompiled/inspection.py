@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tflite_frontend.model.errors import ModelError
 from tflite_frontend.model.graph import Model
 
-from ..constraints.options import SIZE, Options
+from ..constraints.options import Options
 from ..constraints.resolved import ResolvedConstraints
-from ..lowering.model import cpu_operator
-from ..records.figures import memory_figures, outcome
-from ..records.notes import missing_kernels, notes_on_sizes
+from ..lowering.model import LoweredModel, cpu_operator
+from ..records.figures import arena_for, make_plan
+from ..records.notes import model_notes
 from ..records.plan import Plan
+from ..records.request import Request
 from ..support.errors import VerificationError
 from ..target.description import Target
 from .contents import Contents
@@ -38,28 +40,15 @@ def inspect(name: str, model: Model, contents: Contents, target: Target, options
         for position, op in enumerate(graph.operators)
         if not op.is_ethos_u
     )
-    total = sum(len(graph.operators) for graph in model.subgraphs)
-    sweep = ["A sweep finds no other plans for a compiled model."] * options.sweep
-    result = outcome(options.optimise or SIZE, placement, _cycles(model, target))
-    return Plan(
-        memory=memory_figures(placement, target, options),
-        operators={"npu": total - len(on_cpu), "cpu": len(on_cpu)},
-        notes=(*notes_on_sizes(model, placement, target), *_notes(model, contents, target), *sweep),
-        warnings=missing_kernels(on_cpu),
-        model_path=name,
-        model=model,
-        is_precompiled=True,
-        target=target,
-        options=options,
-        constraints=ResolvedConstraints(target.banks),
-        placement=placement,
-        cpu_operators=on_cpu,
-        outcome=result,
-        alternative=result,
-        ends=(result, result),
-        front=(),
-        performance=None,
-    )
+    on_npu = sum(len(graph.operators) for graph in model.subgraphs) - len(on_cpu)
+    request = Request(name, model, target, options, ResolvedConstraints(target.banks))
+    lowered = LoweredModel(placement.schedule.program, on_npu, on_cpu)
+    arena, cycles = arena_for(model, options), _cycles(model, target)
+    notes = [*model_notes(request, placement), *_notes(model, contents, target)]
+    if options.sweep:
+        notes.append("A sweep finds no other plans for a compiled model.")
+    plan = make_plan(request, lowered, placement, arena, cycles, is_precompiled=True)
+    return replace(plan, notes=tuple(notes))
 
 
 def _cycles(model: Model, target: Target) -> int | None:
@@ -72,7 +61,7 @@ def _cycles(model: Model, target: Target) -> int | None:
 
 
 def _check_target(contents: Contents, target: Target) -> None:
-    if not target.has_npu:
+    if "NPU" not in target.engines:
         raise ModelError(
             f"it was compiled for {contents.accelerator or 'an Ethos-U'}, and will not run without "
             "an NPU. Give the original model."

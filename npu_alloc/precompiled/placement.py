@@ -50,8 +50,8 @@ def constant_regions(
     cpu = [stored for stored, is_for_npu in distinct.values() if not is_for_npu]
     if (rest := len(model.file) - sum(stored.size for stored in (*npu, *cpu))) > 0:
         cpu.append(FilePart("graph, names and metadata", Purpose.GRAPH, rest))
-    parts = [(npu, MemoryType.PERMANENT_NPU)] * target.has_npu + [(cpu, MemoryType.PERMANENT_CPU)]
-    return [_one_after_another(stored, kind, target, steps) for stored, kind in parts]
+    parts = {MemoryType.PERMANENT_NPU: npu, MemoryType.PERMANENT_CPU: cpu}
+    return [_one_after_another(parts[kind], kind, target, steps) for kind in target.constant_types]
 
 
 def _one_after_another(

@@ -12,21 +12,19 @@ from ..allocators.deadline import INTERRUPT, TIME_LIMIT, current_deadline
 from ..constraints.options import Options
 from ..lowering.errata import Erratum
 from ..lowering.model import CpuOperator, LoweredModel
-from ..target.description import Target
 from ..target.estimates import MAX_STREAM_BYTES
 from ..target.tflm.cmsis_nn_faults import cmsis_nn_fault
-from .figures import unsized_tensors
 from .placement import Placement, Purpose
 from .plan import Plan
+from .request import Request
 
 _NAMES_SHOWN, _ERRATA_SHOWN = 3, 12
 _NOTABLE_BYTES = 1024
 
 
-def notes(
-    model: Model, lowered: LoweredModel, placement: Placement, target: Target
-) -> Iterator[str]:
-    yield from notes_on_sizes(model, placement, target)
+def npu_notes(request: Request, lowered: LoweredModel, placement: Placement) -> Iterator[str]:
+    """Give the notes that are about running on an NPU."""
+    model, target = request.model, request.target
     yield from _on_errata(lowered.errata)
     if not target.accelerator.is_modelled:
         yield "An Ethos-U85 is planned with the U65's operations, so every figure is an estimate."
@@ -39,7 +37,7 @@ def notes(
         )
     operators = (op for graph in model.subgraphs for op in graph.operators)
     lifted = [len(options.data) for op in operators for options in op.opaque_options]
-    if target.has_npu and max(lifted, default=0) > _NOTABLE_BYTES:
+    if max(lifted, default=0) > _NOTABLE_BYTES:
         yield (
             f"Options that are newer than our schema take {sum(lifted):,} B of flash, as all that "
             "they might refer to must stay at its distance."
@@ -53,8 +51,9 @@ def notes(
                 yield "The commands may exceed the 16 MiB that the driver takes for one stream."
 
 
-def notes_on_sizes(model: Model, placement: Placement, target: Target) -> Iterator[str]:
-    """Those that hold for a compiled model too."""
+def model_notes(request: Request, placement: Placement) -> Iterator[str]:
+    """Give the notes that hold on every target, and for a compiled model too."""
+    model, target = request.model, request.target
     main = model.subgraphs[0]
     for tensor in (main.tensors[index] for index in main.inputs):
         if -1 in tensor.shape_signature and tensor.shape:
@@ -63,7 +62,7 @@ def notes_on_sizes(model: Model, placement: Placement, target: Target) -> Iterat
     for change in dict.fromkeys(repair.change for repair in model.repairs):
         yield f"For {_some([r.name for r in model.repairs if r.change == change])}, {change}."
     yield from _on_cmsis_nn(model, placement)
-    if unsized := unsized_tensors(placement.schedule.program):
+    if unsized := placement.unsized_tensors:
         yield (
             f"The size of tensor {unsized[0].name!r} is known only at run time. Such tensors are "
             "planned as the file's shapes give them, and strings and variants as empty."

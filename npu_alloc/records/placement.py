@@ -12,9 +12,12 @@ from operator import add
 from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program
+from tflite_frontend.model.graph import DataType, Tensor
 
 from ..allocators.problem import Offsets, Problem
 from ..target.memory import Area, Bank, Layout, MemoryType
+
+_SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,6 +160,22 @@ class Placement:
     def overflow(self) -> int:
         """The bytes beyond the banks' sizes. Only a trial has any."""
         return sum(region.overflow for region in self.regions)
+
+    @cached_property
+    def unsized_tensors(self) -> list[Tensor]:
+        """List the tensors that get their size at run time, beyond what a dynamic batch does."""
+        program, unsized = self.schedule.program, {}
+        inputs = [program.tensors[view.tensor] for view in program.passes[0].operation.writes]
+        batches = int(any(-1 in tensor.shape_signature for tensor in inputs))
+        for item in program.passes:
+            explained = 0 if item.operation.kind in _SIZED_BY_THEIR_DATA else batches
+            for view in item.operation.writes:
+                tensor = program.tensors[view.tensor]
+                is_opaque = tensor.dtype in (DataType.STRING, DataType.VARIANT)
+                is_dynamic = tensor.shape_signature.count(-1) > explained
+                if not tensor.is_constant and (is_opaque or is_dynamic):
+                    unsized[view.tensor] = tensor
+        return list(unsized.values())
 
     def find(self, tensor: int) -> tuple[Bank, int] | None:
         """The bank and the offset of a tensor or a view that a run writes."""

@@ -21,6 +21,7 @@ from ..target.description import Target
 from ..target.memory import Area
 from ..target.tflm.builds import ArenaSize, Measured
 from .placement import Placement, Purpose
+from .request import Request
 
 RUNTIME_SHARE, FILE, MARGIN, PADDING = "runtime", "file", "margin", "padding"
 """TFLite Micro's own bytes in the arena; the model's file, where that lies in SRAM; what an upper
@@ -203,41 +204,57 @@ class Plan:
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
     """What would keep the model from running on a stock TFLite Micro."""
-    model_path: str
-    model: Model
+    request: Request
     is_precompiled: bool
     """The model was compiled already, so the placement is the file's own."""
-    target: Target
-    options: Options
-    constraints: ResolvedConstraints
     placement: Placement
+    arena: Arena
     cpu_operators: tuple[CpuOperator, ...]
+    fallbacks: tuple[CpuOperator, ...] | None
+    """These operators run on the CPU because the NPU cannot take them. It is None with no NPU."""
+    errata: tuple[Erratum, ...]
+    """TFLite Micro's own kernels are wrong for these operators, which run on the NPU."""
     outcome: Outcome
     alternative: Outcome
     """What the other value of --optimise would give."""
     ends: tuple[Outcome, Outcome]
     """The smallest plan found and the fastest, whatever the budgets."""
-    front: tuple[Outcome, ...]
+    front: tuple[Outcome, ...] = ()
     """If it was asked for: the plans that no other beats in both SRAM and cycles."""
-    performance: Performance | None
+    performance: Performance | None = None
     """None for a compiled model, which has no passes."""
     lanes: Lanes | None = None
     """For a plan for speed that stages weights."""
-    arena: Arena | None = None
-    """Every plan that the pipeline returns has it."""
     rewrite: Rewrite | None = None
     most_file_bytes: int | None = None
     """An upper bound, where a budget holds the file and the encoder is not installed."""
     membership: ArenaMembership | None = None
-    errata: tuple[Erratum, ...] = ()
-    """The NPU's operators for which TFLite Micro's own kernel is wrong."""
+
+    @property
+    def model_path(self) -> str:
+        return self.request.name
+
+    @property
+    def model(self) -> Model:
+        return self.request.model
+
+    @property
+    def target(self) -> Target:
+        return self.request.target
+
+    @property
+    def options(self) -> Options:
+        return self.request.options
+
+    @property
+    def constraints(self) -> ResolvedConstraints:
+        return self.request.constraints
 
     @property
     def runtime_bytes(self) -> int:
         """Estimate what TFLite Micro needs in the arena besides the planned bytes."""
-        assert self.arena
         size, planned = self.arena.size, self.placement.reserved(self.placement.arena)
-        if self.target.has_npu and not self.is_precompiled:
+        if not self.target.sram_is_whole_arena and not self.is_precompiled:
             # The runtime would find room for tensors that the plan keeps out of the arena.
             planned = max(planned, size.planned)
         return max(size.total - planned, 0)

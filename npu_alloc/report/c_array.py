@@ -5,12 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import PurePath
 
-from tflite_frontend.model.writer import CACHE_LINE_BYTES
-
 from ..records.plan import CompiledModel
 from ..support.version import VERSION
-from ..target.description import Target
-from ..target.memory import BUFFER_ALIGNMENT
 
 _PER_LINE = 16
 _BYTES = [f"0x{value:02x}," for value in range(256)]
@@ -59,11 +55,6 @@ def array_name(path: str) -> str:
     return f"{identifier(path).removesuffix('_tflite')}_tflite"
 
 
-def least_alignment(target: Target) -> int:
-    """The model and each memory start on this. The NPU's driver wants whole cache lines."""
-    return CACHE_LINE_BYTES if target.has_npu else BUFFER_ALIGNMENT
-
-
 def c_array(compiled: CompiledModel, name: str) -> str:
     data = compiled.data
     rows = (data[at : at + _PER_LINE] for at in range(0, len(data), _PER_LINE))
@@ -73,6 +64,6 @@ def c_array(compiled: CompiledModel, name: str) -> str:
         name=name,
         upper=name.upper(),
         size=len(data),
-        alignment=least_alignment(compiled.plan.target),
+        alignment=compiled.plan.target.alignment,
         lines="\n".join("  " + " ".join(map(_BYTES.__getitem__, row)) for row in rows),
     )

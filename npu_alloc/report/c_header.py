@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tflite_frontend.model.offline_plan import read_offline_plan
+from tflite_frontend.model.writer import CACHE_LINE_BYTES
 
 from ..records.findings import Deployment
 from ..records.plan import Plan
@@ -20,7 +21,7 @@ from ..target.memory import Bank, Layout
 from ..target.storage import storage_bytes
 from .arena import KERNEL_NAMES
 from .board import Spot, spots_of
-from .c_array import identifier, least_alignment
+from .c_array import identifier
 from .entries import storage
 
 _LONGEST_STRING = 4095  # That every C99 compiler must take.
@@ -76,10 +77,10 @@ def _memories(
     plan: Plan, sizes: Sequence[tuple[Bank, int]], deployments: Sequence[Deployment], prefix: str
 ) -> Iterator[str]:
     arena, planned = next(pair for pair in sizes if pair[0].is_arena)
-    least = least_alignment(plan.target)
+    least = plan.target.alignment
     alignment = max(least, plan.options.cpu_tensor_alignment)
     yield ""
-    if plan.target.has_npu:
+    if least >= CACHE_LINE_BYTES:
         yield "/* Each alignment is at least a line of a data cache. If the core has one, define"
         yield " * ethosu_flush_dcache to clean it before a run, and ethosu_invalidate_dcache to"
         yield " * invalidate it afterwards. The driver's own do nothing. */"
@@ -89,7 +90,6 @@ def _memories(
     yield f"/* The tensor arena, in {arena.title}. The planned bytes are {certainty}. */"
     yield f"#define {prefix}_ARENA_PLANNED_BYTES {planned}u"
     yield f"#define {prefix}_ARENA_ALIGNMENT {max(alignment, arena.alignment)}u"
-    assert plan.arena
     yield "/* An ESTIMATE, on the safe side, of what TFLite Micro needs besides: scratch, records,"
     yield f" * and room to allocate in, with {KERNEL_NAMES[plan.arena.kernels]}."
     yield " * It leaves out what a custom operator of your own asks for. */"

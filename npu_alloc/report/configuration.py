@@ -11,7 +11,7 @@ from ..support.text import printable
 
 def configuration(plan: Plan) -> Iterator[str]:
     target = plan.target
-    if not target.has_npu:
+    if target.files is None:
         yield "Configuration: a part with no NPU has no system config or memory mode."
         return
     yield printable(f"Configuration files: {', '.join(target.files.paths)}")

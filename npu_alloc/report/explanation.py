@@ -52,7 +52,7 @@ def headline(plan: Plan, found: Explanation) -> str:
 def parts_of(plan: Plan, composition: Composition) -> list[tuple[str, int, str]]:
     """Each has a name, its bytes, and what it is."""
     idle = "free at the peak, yet inside the arena"
-    if not plan.target.has_npu and plan.arena and plan.arena.size.largest_scratch:
+    if plan.target.sram_is_whole_arena and plan.arena.size.largest_scratch:
         idle = "free at the peak, or left for a kernel's scratch"
     return [
         ("data", composition.data, "the tensors' values, or the rows of them that are kept"),

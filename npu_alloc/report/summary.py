@@ -36,7 +36,7 @@ def summary(plan: Plan) -> list[str]:
     for region in plan.placement.working:
         if region.size:
             lines += [*_peak(plan, region), ""]
-    if plan.arena and not plan.target.has_npu:
+    if plan.target.sram_is_whole_arena:
         lines += [*arena_table(plan, plan.arena), ""]
     if not plan.is_precompiled and (plan.outcome.cycles or plan.ends[0].stripes or plan.front):
         lines += plans_table(plan)
@@ -51,16 +51,16 @@ def summary(plan: Plan) -> list[str]:
 
 def setting(plan: Plan) -> str:
     target = plan.target
-    if target.has_npu:
+    if target.files:
         return f"{target.system_config}, {target.memory_mode}"
     return f"TFLite Micro with {KERNEL_NAMES[plan.options.kernels_on_cpu]}"
 
 
 def _cascades(plan: Plan) -> str:
-    outcome, has_npu = plan.outcome, plan.target.has_npu
+    outcome = plan.outcome
     if not outcome.cascades:
-        return "no cascades" if has_npu else "no stripes"
-    spans = counted(outcome.cascades, "cascade" if has_npu else "span")
+        return "no stripes" if plan.rewrite else "no cascades"
+    spans = counted(outcome.cascades, "span" if plan.rewrite else "cascade")
     return f"{spans} in {counted(outcome.stripes, 'stripe')}"
 
 
@@ -78,7 +78,7 @@ def _memory_table(plan: Plan) -> list[str]:
         if RUNTIME in use.types:
             rows.append(_row(f"  {RUNTIME}", use.types[RUNTIME], ""))
         # A total that is just the arena has a line of its own below.
-        budget, arena = plan.options.budget(name), plan.arena and plan.arena.size.total
+        budget, arena = plan.options.budget(name), plan.arena.size.total
         if use.besides and (budget is not None or use.total != arena):
             room = _capacity(use.total, budget)
             rows.append((f"{name} in all", f"{use.total:,}", room, "", "", total_remark(use)))
@@ -136,15 +136,14 @@ def _totals(plan: Plan) -> Iterator[str]:
     total = max(sum(plan.operators.values()), 1)
     npu, cpu = plan.operators["npu"], plan.operators["cpu"]
     yield f"NPU operators = {npu} ({npu / total:.1%})"
-    yield f"CPU operators = {cpu} ({cpu / total:.1%})" + (
-        "; --show-cpu-operations says why" if cpu and plan.target.has_npu else ""
-    )
-    sram = plan.memory[Area.SRAM.value]
+    hint = "; --show-cpu-operations says why" if plan.fallbacks else ""
+    yield f"CPU operators = {cpu} ({cpu / total:.1%}){hint}"
+    sram, is_whole = plan.memory[Area.SRAM.value], plan.target.sram_is_whole_arena
     line = f"Total SRAM used {sram.used / 1024:.2f} KiB" + ("" if sram.exact else " (estimate)")
-    if plan.placement.arena.ranges.area is Area.SRAM and plan.target.has_npu:
+    if plan.placement.arena.ranges.area is Area.SRAM and not is_whole:
         line += "; the runtime's own records and kernel scratch come on top"
     yield line
-    if plan.arena and plan.target.has_npu:
+    if not is_whole:
         yield from arena_in_short(plan.arena)
     if plan.is_precompiled and (cycles := plan.outcome.cycles):
         yield f"Its command streams take an estimated {cycles:,} cycles ({duration(plan, cycles)})"

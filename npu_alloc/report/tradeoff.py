@@ -27,10 +27,12 @@ def plans_table(plan: Plan) -> Iterator[str]:
     for label, outcome in labelled:
         labels.setdefault((outcome.used[sram], outcome.cycles), (outcome, []))[1].append(label)
     title = "Plans (~ estimate)" if plan.front else "Plans (~ estimate; see --sweep)"
-    has_npu = plan.target.has_npu
-    prices = ("~Cycles", "~NPU time", "Slowdown") if has_npu else ("Extra ops", "Extra MACs", "")
+    prices = ("~Cycles", "~NPU time", "Slowdown")
+    if plan.rewrite:
+        prices = ("Extra ops", "Extra MACs", "")
     has_more = bool(plan.front and plan.memory[sram].besides)  # A sweep's totals are for pasting.
-    headings = ["~" * (not has_npu) + sram, *["~In all"] * has_more, f"~{flash}", "Stripes"]
+    sram_heading = f"~{sram}" if plan.target.sram_is_whole_arena else sram
+    headings = [sram_heading, *["~In all"] * has_more, f"~{flash}", "Stripes"]
     rows = [[title, *headings, *prices]]
     for outcome, names in sorted(labels.values(), key=lambda pair: pair[0].used[sram]):
         first, *more = _in_lines([name for name in names if name], _LABEL_WIDTH - 9 * has_more)

@@ -10,7 +10,6 @@ from ..allocators.bounds import lower_bound
 from ..constraints.options import NO_REUSE, Options
 from ..liveness.live_ranges import space_of
 from ..liveness.requirements import Requirements
-from ..records.figures import size_or_target
 from ..records.placement import Placement, Region
 from ..support.errors import DoesNotFitError
 from ..support.sizes import least
@@ -39,7 +38,7 @@ def aim_for(
     """What the allocator should try hard for in a bank, of which it may fill `size` bytes."""
     if bank.area is Area.SRAM and goal is not None:
         return least(size, None if goal == UNLIMITED else goal)
-    return least(size_or_target(bank, target), options.budget(bank.area.value))
+    return least(target.size_or_goal(bank), options.budget(bank.area.value))
 
 
 def limit_sram(goal: int, pool: Pool, banks: Sequence[Bank]) -> Pool:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+MAX_WEIGHT, MAX_WEIGHT_SUM = 255, 127 * 65536
+"""These limit the magnitude of one weight, and the sum of those of one output channel."""
+
 
 @dataclass(frozen=True, slots=True)
 class Core:
@@ -33,11 +36,8 @@ class Accelerator:
     default_memory_mode: str
     is_modelled: bool
     """Whether our lowering is this hardware's. If not, every figure is an estimate."""
-
-    @property
-    def can_have_dedicated_cache(self) -> bool:
-        """An Ethos-U55 can only read through its second port, so its arena must be in SRAM."""
-        return "Dedicated" in self.default_memory_mode
+    can_have_dedicated_cache: bool = False
+    """An Ethos-U55 can only read through its second port, so its arena must be in SRAM."""
 
     @property
     def core(self) -> Core:
@@ -55,24 +55,19 @@ _CORES = {
     256: Core(48, (2, 2, 8), 8, (16, 20)),
 }
 _DEDICATED = "Dedicated_Sram_384KB"
-_FAMILIES = {
-    "u55": ((32, 64, 128, 256), (32, 8, "Ethos_U55_High_End_Embedded", "Shared_Sram", True)),
-    "u65": ((256, 512), (40, 16, "Ethos_U65_Client_Server", _DEDICATED, True)),
-    "u85": ((128, 256, 512, 1024, 2048), (40, 16, "Ethos_U85_SYS_DRAM_Mid", _DEDICATED, False)),
-}
+_U55 = (32, 8, "Ethos_U55_High_End_Embedded", "Shared_Sram", True, False)
+_U65 = (40, 16, "Ethos_U65_Client_Server", _DEDICATED, True, True)
+_U85 = (40, 16, "Ethos_U85_SYS_DRAM_Mid", _DEDICATED, False, True)
 
 ACCELERATORS = {
-    f"ethos-{family}-{macs}": Accelerator(f"ethos-{family}-{macs}", macs, *facts)
-    for family, (sizes, facts) in _FAMILIES.items()
-    for macs in sizes
+    accelerator.name: accelerator
+    for accelerator in (
+        *(Accelerator(f"ethos-u55-{macs}", macs, *_U55) for macs in (32, 64, 128, 256)),
+        *(Accelerator(f"ethos-u65-{macs}", macs, *_U65) for macs in (256, 512)),
+        *(Accelerator(f"ethos-u85-{macs}", macs, *_U85) for macs in (128, 256, 512, 1024, 2048)),
+    )
 }
 CPU = Accelerator("cpu", 0, 32, 4, "none", "none", is_modelled=True)
 """A part with no NPU, which is no Ethos-U and so not among them."""
 NAMES = (*ACCELERATORS, CPU.name)
 DEFAULT_ACCELERATOR = "ethos-u55-256"
-
-
-MAX_WEIGHT = 255
-
-
-MAX_WEIGHT_SUM = 127 * 65536

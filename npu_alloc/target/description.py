@@ -9,12 +9,25 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import partial
 
+from tflite_frontend.model.writer import CACHE_LINE_BYTES
+
 from ..support.errors import InputError, match_choice
 from ..support.files import PathLike
-from ..support.sizes import parse_size
+from ..support.sizes import least, parse_size
 from .accelerators import ACCELERATORS, CPU, DEFAULT_ACCELERATOR, NAMES, Accelerator
 from .ini import Configuration, Section
-from .memory import ARENA, CACHE, ENGINES, Area, Bank, MemoryType, Timing, parse_area
+from .memory import (
+    ARENA,
+    BUFFER_ALIGNMENT,
+    CACHE,
+    ENGINES,
+    Area,
+    Bank,
+    Layout,
+    MemoryType,
+    Timing,
+    parse_area,
+)
 
 _PORTS = ("Axi0", "Axi1")
 _MOST_TIMING, _MOST_HERTZ = 1e6, 1e12  # So that sums of cycles stay within 64 bits.
@@ -39,13 +52,17 @@ class Target:
     """In Sram_Only, where Vela's convention is to report them as OnChipFlash."""
     core_clock_hz: float
     timing: Mapping[Area, Timing]
-    files: Configuration = field(compare=False, repr=False)
+    files: Configuration | None = field(compare=False, repr=False)
+    """The .ini files that the sections come from. A part with no NPU has none."""
     notes: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    """On what its sections have that is ignored."""
-
-    @property
-    def has_npu(self) -> bool:
-        return self.accelerator != CPU
+    """These name the keys of those sections that are ignored."""
+    engines: tuple[str, ...] = ENGINES
+    layouts: tuple[Layout, ...] = (Layout.NHWC, Layout.NHCWB16)
+    constant_types: tuple[MemoryType, ...] = (MemoryType.PERMANENT_NPU, MemoryType.PERMANENT_CPU)
+    alignment: int = CACHE_LINE_BYTES
+    """The file and each bank start on a multiple of this. An NPU's driver wants cache lines."""
+    sram_is_whole_arena: bool = False
+    """The figure for SRAM counts the runtime's bytes too, as stripes trade planned ones for them."""
 
     @property
     def has_dedicated_cache(self) -> bool:
@@ -67,9 +84,13 @@ class Target:
         if memory_type.is_permanent:
             return Bank(memory_type.value, self.const_area, memory_type, alignment=1)
         if memory_type is MemoryType.SCRATCH:
-            engines = ENGINES if self.has_npu else ("CPU",)
-            return Bank(ARENA, self.arena_area, memory_type, engines=engines)
+            return Bank(ARENA, self.arena_area, memory_type, engines=self.engines)
         return Bank(CACHE, Area.SRAM, memory_type, self.arena_cache_size)
+
+    def size_or_goal(self, bank: Bank) -> int | None:
+        """Return a bank's size. With no dedicated cache, the arena cache size caps the arena's."""
+        is_capped = bank.is_arena and not self.has_dedicated_cache
+        return least(bank.size, self.arena_cache_size if is_capped else None)
 
 
 def load_target(
@@ -91,11 +112,13 @@ def load_target(
 
 def other_memory_modes(target: Target) -> list[Target]:
     """One for each other way in which its files and its system can lay the memories out."""
-    accelerator = target.accelerator
+    accelerator, files = target.accelerator, target.files
+    if files is None:
+        return []
     found = {(target.const_area, target.arena_area): target}
-    for name in target.files.names("Memory_Mode") if target.has_npu else ():
+    for name in files.names("Memory_Mode"):
         with suppress(InputError):
-            other = _resolve(accelerator, target.files, target.system_config, name, None)
+            other = _resolve(accelerator, files, target.system_config, name, None)
             if accelerator.can_have_dedicated_cache or not other.has_dedicated_cache:
                 found.setdefault((other.const_area, other.arena_area), other)
     return list(found.values())[1:]
@@ -112,7 +135,12 @@ def _without_npu(arena_size: int | None) -> Target:
         constants_occupy_sram=False,
         core_clock_hz=1.0,
         timing={Area.SRAM: Timing()},
-        files=Configuration(()),
+        files=None,
+        engines=("CPU",),
+        layouts=(Layout.NHWC,),
+        constant_types=(MemoryType.PERMANENT_CPU,),
+        alignment=BUFFER_ALIGNMENT,
+        sram_is_whole_arena=True,
     )
 
 

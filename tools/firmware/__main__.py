@@ -17,7 +17,7 @@ from pathlib import Path
 from npu_alloc import compile_model, plan
 from npu_alloc.cli.arguments import options_of, parse_arguments
 from npu_alloc.cli.jobs import target_of
-from npu_alloc.pipeline.planning import load_model
+from npu_alloc.pipeline.loading import load_model
 from npu_alloc.precompiled.contents import read_contents
 from npu_alloc.support.errors import DoesNotFitError, InputError, VerificationError
 from npu_alloc.support.sizes import parse_size

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 
-from tflite_frontend.ir.operations import Engine
-from tflite_frontend.ir.passes import Pass
 from tflite_frontend.model.errors import damaged
 from tflite_frontend.model.graph import DataType, Model, Operator, Signature, Subgraph, Tensor
 from tflite_frontend.model.offline_plan import with_offline_plan
 from tflite_frontend.model.operators import renumbered
 
-from ...records.plan import Plan
+from ...records.placement import Placement
+from ...records.request import Request
 from ...support.version import VERSION
 from ...target.memory import BUFFER_ALIGNMENT
+from ..streams import Streams, Stretch, find_stretches, is_npu
 from .subgraph import SubgraphWriter
 
 _OPTIONS = b"\x01\x04\x01"  # The integer 1 as a FlexBuffer. The kernel refuses anything else.
-
-Stretch = tuple[Pass, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,29 +41,21 @@ class _Ends:
     """Outputs of which a later operator writes more."""
 
 
-def find_stretches(body: Sequence[Pass]) -> list[Stretch]:
-    """A subgraph's passes, as runs of NPU passes and single passes of the CPU."""
-    runs = groupby(body, key=lambda item: item.operation.engine is Engine.NPU or item)
-    return [tuple(run) for _, run in runs]
-
-
-def is_npu(stretch: Stretch) -> bool:
-    return stretch[0].operation.engine is Engine.NPU
-
-
 def build_for_npu(
-    plan: Plan, payloads: Mapping[Stretch, bytes] | None = None, constants: bytes = b""
+    request: Request, placement: Placement, streams: Streams | None = None
 ) -> Container:
-    """With no `payloads`, the streams are empty."""
-    original, placement = plan.model, plan.placement
+    """Build the model around the streams. Without them, each ethos-u operator's stream is empty."""
+    original = request.model
     stretches, originals = {}, {}
     builders = []
     for number, body in enumerate(placement.schedule.program.bodies):
-        builder = _NpuSubgraphWriter(plan, number, constants)
+        builder = _NpuSubgraphWriter(
+            request, placement, number, streams.constants if streams else b""
+        )
         parts = find_stretches(body)
         for position, (part, ends) in enumerate(zip(parts, builder.ends(parts), strict=True)):
             if is_npu(part):
-                builder.add_stream(ends, payloads[part] if payloads else b"")
+                builder.add_stream(ends, streams.payloads[part] if streams else b"")
                 stretches[number, position] = part
             else:
                 builder.add_operator(part[0].operators[0])
@@ -89,9 +78,11 @@ def build_for_npu(
 class _NpuSubgraphWriter(SubgraphWriter):
     """Takes in a tensor when something first names it, so those that nothing uses are dropped."""
 
-    def __init__(self, plan: Plan, number: int, constants: bytes) -> None:
-        super().__init__(plan.model, plan.placement, plan.constraints, number)
-        self._target = plan.target
+    def __init__(
+        self, request: Request, placement: Placement, number: int, constants: bytes
+    ) -> None:
+        super().__init__(request.model, placement, request.constraints, number)
+        self._target = request.target
         self._constants = constants
         self._unfinished: dict[int, int] = {}
         self._shared: tuple[int, ...] = ()

@@ -23,6 +23,7 @@ from ...liveness.requirements import reserved_bytes
 from ...precompiled.contents import read_contents
 from ...precompiled.inspection import COMPILED_ALREADY
 from ...records.plan import ArenaMembership, Plan
+from ...records.request import Request
 from ...records.shared import ResolvedFeed, SharedPlan, unshared_bytes
 from ...support.errors import DoesNotFitError, InputError, NpuAllocError
 from ...support.model_names import about_model, short_names
@@ -30,8 +31,8 @@ from ...support.progress import Progress, no_progress
 from ...target.description import Target
 from ...target.memory import Area
 from ...verify.plan.shared_arena import check_sharing
-from ..planning import ModelSource, load_model, plan_on_terms, target_for
-from ..preparing import prepare
+from ..loading import ModelSource, load_model, prepare, target_for
+from ..planning import plan_request
 from .commons import Commons
 from .links import common_inputs, links_of
 
@@ -75,7 +76,7 @@ def plan_together(
     alone = planner.alone()
     # The runtime's bytes for each model add up, as their files do, so none may take all it can.
     shared = planner.best(alone, alone)
-    if not target.has_npu and Area.SRAM.value in _missed(shared):
+    if target.sram_is_whole_arena and Area.SRAM.value in _missed(shared):
         least = replace(options, optimise=SIZE, sweep=False)
         shared = planner.best(
             alone, [planner.one(n, p.constraints, least) for n, p in enumerate(alone)]
@@ -85,7 +86,7 @@ def plan_together(
         leanest = planner.best(planner.alone(missed), (), missed)
         shared = leanest if _missed(leanest) else planner.best(alone, leanest.plans)
         shared = replace(leanest if _missed(shared) else shared, alone=tuple(alone))
-    if not target.has_npu:
+    if target.sram_is_whole_arena:
         _check_fits(shared)
     check_sharing(shared)
     plans = (
@@ -118,8 +119,8 @@ class _Planner:
     ) -> Plan:
         name, model = self._named[number]
         with about_model(name):
-            options = options or self._options
-            return plan_on_terms(name, model, constraints, self._target, options, self._progress)
+            request = Request(name, model, self._target, options or self._options, constraints)
+            return plan_request(request, self._progress)
 
     def alone(self, taken: Mapping[str, int] = _NOTHING) -> list[Plan]:
         """Reserved bytes exist once on the board, so they must not swell every separate arena."""
@@ -162,12 +163,13 @@ class _Planner:
         self, commons: Commons, expected: Sequence[Plan], taken: Mapping[str, int]
     ) -> tuple[Plan, ...]:
         plans: dict[int, Plan] = {}
-        has_npu = self._target.has_npu
         has_one_sram = sum(bank.area is Area.SRAM for bank in self._stated[0].banks) == 1
         for number in _outwards(commons.needs(), commons.loose):
             others = [p for n, p in {**dict(enumerate(expected)), **plans}.items() if n != number]
-            # Beside an NPU a plan fills what it is allowed, so only those that are made give room.
-            sizes = (plan.placement.sram.size for plan in (plans.values() if has_npu else others))
+            # Where more planned bytes cost nothing else, a plan fills all that it is allowed. So
+            # there only the plans that are already made say how large the arena will be.
+            known = others if self._target.sram_is_whole_arena else plans.values()
+            sizes = (plan.placement.sram.size for plan in known)
             besides = Counter(taken)
             for plan in others:
                 besides.update({area: unshared_bytes(plan, area) for area in _limits(plan)})
@@ -185,7 +187,7 @@ class _Planner:
 def _limits(plan: Plan) -> dict[str, int]:
     """Give the limits that hold the totals of all the models together, by area."""
     limits = {area: plan.options.budget(area) for area in plan.memory if plan.options.counts_totals}
-    if not plan.target.has_npu:
+    if plan.target.sram_is_whole_arena:
         limits[Area.SRAM.value] = plan.memory[Area.SRAM.value].capacity
     return {area: limit for area, limit in limits.items() if limit is not None}
 

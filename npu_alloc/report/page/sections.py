@@ -134,7 +134,7 @@ def _explanation(plan: Plan, found: Explanation) -> Iterator[Html]:
 
 
 def _front(plan: Plan, front: Sequence[Outcome]) -> Content:
-    cost = "cycles" if plan.target.has_npu else "MACs"
+    cost = "MACs" if plan.rewrite else "cycles"
     if len(front) < 2:
         text = "The smallest plan that was found is also the fastest."
         return section(f"Bytes against {cost}", tag("p", text)) if front else None
@@ -177,8 +177,7 @@ def _growth(old: Layer | None, new: Layer | None, key: str) -> int:
 def _notes(verdict: Verdict) -> Content:
     found, plan = verdict.explanation, verdict.plan
     texts = [*verdict.warnings, *verdict.notes, *plan.notes, *(found.notes if found else ())]
-    on_cpu = [f"{operator.name}: {operator.reason}" for operator in plan.cpu_operators]
-    on_cpu *= plan.target.has_npu
+    on_cpu = [f"{operator.name}: {operator.reason}" for operator in plan.fallbacks or ()]
     summary = tag("summary", f"Why the CPU runs {counted(len(on_cpu), 'operator')}")
     details = tag("details", summary, _list(on_cpu)) if on_cpu else None
     return section("Notes", _list(texts), details) if texts or on_cpu else None

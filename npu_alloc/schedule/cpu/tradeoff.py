@@ -6,7 +6,7 @@ model. The runtime's own planner is a candidate too, so no plan that is chosen l
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,14 +17,11 @@ from tflite_frontend.model.offline_plan import without_offline_plan
 
 from ...allocators.bounds import least_top
 from ...backends.tflm.cpu_container import build_for_cpu
-from ...constraints.options import Options
-from ...constraints.resolved import ResolvedConstraints
 from ...liveness.requirements import Requirements
 from ...records.placement import Placement
+from ...records.request import Request
 from ...support.errors import InputError
-from ...support.sizes import round_up
-from ...target.description import Target
-from ...target.memory import BUFFER_ALIGNMENT, Area
+from ...target.memory import Area
 from ...target.tflm.arena import arenas_of
 from ...target.tflm.builds import KERNELS, ArenaSize
 from ..allocation import CachedAllocator
@@ -37,7 +34,6 @@ from .stripe_padding import macs_of
 from .stripe_rewrite import StripedSpan, with_stripes
 from .survey import Survey
 
-_GOALS_IN_A_SWEEP = 16
 _TRIES = 6  # Covers that are placed for one goal.
 _TURNS = 8  # Of a cover's spans, those at which the other direction is tried.
 
@@ -58,29 +54,20 @@ class CpuCandidate:
     has_offline_plan: bool = True
 
     @property
-    def size(self) -> int:
+    def sram(self) -> int:
         return self.arena.total
 
     @property
-    def work(self) -> tuple[int, int]:
+    def cost(self) -> tuple[int, int]:
         return self.extra_macs, self.extra_operators
 
 
 class CpuTradeOff:
-    def __init__(
-        self,
-        model: Model,
-        program: Program,
-        constraints: ResolvedConstraints,
-        target: Target,
-        options: Options,
-    ) -> None:
-        self._model, self._constraints, self._target, self._options = (
-            model,
-            constraints,
-            target,
-            options,
-        )
+    def __init__(self, request: Request, program: Program) -> None:
+        self._model = model = request.model
+        self._constraints = constraints = request.constraints
+        self._options = options = request.options
+        self._target = request.target
         self._besides = constraints.other_models_bytes.get(Area.SRAM.value, 0)
         self._solver = CachedAllocator(options)
         self._tries = attempts_for(program, _TRIES)
@@ -112,7 +99,7 @@ class CpuTradeOff:
                 f"the graph cannot be kept as it is: without one more RESHAPE or tensor, TFLite "
                 f"Micro would not {self.need_for_a_plan}. Leave out --keep-graph."
             )
-        is_able = not self.loses(ours) and not (options.keep_graph and is_changed)
+        is_able = not self.kernels_that_lose(ours) and not (options.keep_graph and is_changed)
         if is_able or self.need_for_a_plan:
             return ours
         placement = stock_placement(model, self._constraints, self._target, options)
@@ -126,11 +113,11 @@ class CpuTradeOff:
             has_offline_plan=False,
         )
 
-    def loses(self, ours: CpuCandidate) -> str | None:
+    def kernels_that_lose(self, ours: CpuCandidate) -> str | None:
         """The kernels with which the runtime's own planner needs less. A plan that gains nothing
         must not lose with the others either, to whose scratch that planner would adapt."""
-        if ours.size != self.stock.total:
-            return self._options.kernels_on_cpu if ours.size > self.stock.total else None
+        if ours.sram != self.stock.total:
+            return self._options.kernels_on_cpu if ours.sram > self.stock.total else None
         worse = (k for k in KERNELS if ours.arenas[k].total > self._stock[k].total)
         return next(worse, None)
 
@@ -155,14 +142,14 @@ class CpuTradeOff:
         for survey, cover in ranked[: self._tries]:
             is_hopeful = self._forecast(cover) - self._doubt < need(best)
             if is_hopeful and (found := self._striped(survey, cover)):
-                best = min(best, found, key=lambda candidate: (need(candidate), candidate.work))
+                best = min(best, found, key=lambda candidate: (need(candidate), candidate.cost))
         return best
 
     def need(self, candidate: CpuCandidate) -> int:
         """The size of the arena. If that is shared, it is for all the models, whose planned
         bytes lie over one another, and whose records do not."""
         idle = max((self._constraints.shared_arena_bytes or 0) - candidate.arena.planned, 0)
-        return candidate.size + idle + self._besides
+        return candidate.sram + idle + self._besides
 
     def _forecast(self, cover: Cover) -> int:
         records = cover.records + self.unstriped.arena.persistent + self._besides
@@ -189,21 +176,9 @@ class CpuTradeOff:
                 if low and cover.macs > best.extra_macs:
                     break
                 if (found := self._striped(survey, cover)) and self.need(found) <= goal:
-                    best = min(best, found, key=lambda candidate: candidate.work)
+                    best = min(best, found, key=lambda candidate: candidate.cost)
                     break
         return best
-
-    def front(self, limit: int | None) -> list[CpuCandidate]:
-        """From the smallest to the fastest. Each is what a budget of its own size gives."""
-        low, high = self.need(self.smallest), self.need(self.fastest)
-        shares = (n / _GOALS_IN_A_SWEEP for n in range(_GOALS_IN_A_SWEEP))
-        goals = (round_up(int(low * (high / low) ** share), BUFFER_ALIGNMENT) for share in shares)
-        found = []
-        for goal in (*goals, limit or high, high):
-            while self.need(candidate := self.within(goal)) < goal:
-                goal = self.need(candidate)
-            found.append(candidate)
-        return list(_unbeaten(found))
 
     @cached_property
     def _covers(self) -> list[tuple[Survey, Cover]]:
@@ -278,11 +253,3 @@ def macs_by_subgraph(model: Model) -> list[int]:
 def _adds_at_most(original: Model, written: Model, percent: float) -> bool:
     pairs = zip(macs_by_subgraph(original), macs_by_subgraph(written), strict=True)
     return all(100 * (after - before) <= percent * before for before, after in pairs)
-
-
-def _unbeaten(candidates: Iterable[CpuCandidate]) -> Iterator[CpuCandidate]:
-    least = None
-    for candidate in sorted(candidates, key=lambda candidate: (candidate.size, candidate.work)):
-        if least is None or candidate.work < least:
-            least = candidate.work
-            yield candidate

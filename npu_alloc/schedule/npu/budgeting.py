@@ -1,191 +1,170 @@
-"""Chooses the plans for an NPU that meet the budgets.
+"""This module finds the candidates for an NPU that meet the user's budgets.
 
 A budget holds more than the planned bytes that the schedulers aim for: the runtime's share of the
-arena, and the file. Both depend on the plan, so each choice is weighed after it is made.
+arena, and the file. Both depend on the candidate, so each is totalled up after it is made.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Protocol
 
 from tflite_frontend.ir.program import Program
 from tflite_frontend.model.writer import CACHE_LINE_BYTES
 
-from ...constraints.options import PERFORMANCE, SIZE, Options
-from ...constraints.resolved import ResolvedConstraints
 from ...records.plan import Lanes
-from ...target.description import Target
+from ...records.request import Request
 from ...target.memory import Area
+from ..search import Search, pareto_front, sweep
 from .candidate import NpuCandidate
 from .stripes import UNLIMITED
-from .tradeoff import NpuTradeOff, unbeaten
+from .tradeoff import NpuTradeOff
 
 _AIMS_FOR_A_BUDGET = 5
 _SRAM = Area.SRAM.value
 
 
-class Scales(Protocol):
-    """Says how many bytes of each area a proposal takes in all."""
+class NpuSearch(Search[NpuCandidate]):
+    """A subclass gives the totals, which take a container and an encoder to work out."""
 
-    def totals(self, candidate: NpuCandidate) -> Mapping[str, int]:
-        """Give the figures that budgets are held to, for which a file may have to be built."""
+    trade_off: NpuTradeOff
 
-    def least_totals(self, candidate: NpuCandidate) -> Mapping[str, int]:
-        """Give the least that those can be expected to be, without building anything."""
-
-
-class Budgeter:
-    def __init__(
-        self,
-        program: Program,
-        constraints: ResolvedConstraints,
-        target: Target,
-        options: Options,
-        scales: Scales,
-    ) -> None:
-        self._constraints, self._target, self._options, self._scales = (
-            constraints,
-            target,
-            options,
-            scales,
-        )
+    def __init__(self, request: Request, program: Program) -> None:
+        self._request = request
+        target, options = request.target, request.options
         self._budget = options.budget(_SRAM)
-        # Nothing but planned bytes lies in a dedicated cache, so its budget is a limit on those.
-        # No other budget moves the two ends, so a total that one run names is there in the next.
-        kept = [_SRAM] * target.has_dedicated_cache if options.counts_totals else options.budgets
-        budgets = {area: size for area, size in options.budgets.items() if area in kept}
-        if options.counts_totals:  # The firmware gives the cache whole lines.
-            budgets = {a: int(size) - int(size) % CACHE_LINE_BYTES for a, size in budgets.items()}
-        self.trade_off = NpuTradeOff(
-            program, constraints, target, replace(options, budgets=budgets)
-        )
+        self._shared_bytes = request.constraints.shared_arena_bytes or 0
+        budgets = options.budgets
+        if options.counts_totals:
+            # Only planned bytes lie in a dedicated cache, in whole lines, so its budget limits
+            # those. No other budget moves the two ends, so a total that --sweep lists stays there.
+            budgets = {}
+            if target.has_dedicated_cache and self._budget is not None:
+                budgets[_SRAM] = self._budget - self._budget % CACHE_LINE_BYTES
+        options = replace(options, budgets=budgets)
+        self.trade_off = NpuTradeOff(replace(request, options=options), program)
+        self.free_sram = min(self._shared_bytes, self.trade_off.limit)
 
-    def strategies(self) -> dict[str, NpuCandidate]:
-        """Stripes and slices take bytes of the file, so a budget can rule out either end."""
-        trade_off, room = (
-            self.trade_off,
-            min(self._constraints.shared_arena_bytes or 0, self.trade_off.limit),
-        )
-        small = trade_off.within(room) if room > trade_off.smallest.sram else trade_off.smallest
-        fast = trade_off.within(trade_off.limit)
-        if self._budget is not None:
-            fast = self._fastest_within(self._budget, is_thorough=True) or small
-        if not self._options.budgets or not any(self._excess(small) + self._excess(fast)):
-            return {SIZE: small, PERFORMANCE: fast}
-        found = [small, fast, trade_off.smallest, *trade_off.between(self._most_worth_planning())]
-        if trade_off.spills and self._excess(fast)[0]:
-            found.append(trade_off.aimed_at(0).smallest)
-        return {
-            SIZE: self._best(found, lambda p: (max(p.sram, room), p.cycles)),
-            PERFORMANCE: self._best(found, lambda p: (p.cycles, p.sram)),
-        }
+    @abstractmethod
+    def totals(self, candidate: NpuCandidate) -> Mapping[str, int]:
+        """Return the bytes that budgets hold, by area. A file may have to be built for that."""
 
-    def with_lanes(self, candidate: NpuCandidate) -> tuple[NpuCandidate, Lanes | None]:
-        """They are taken if a budget leaves room for them, and they are no slower. Without one
-        there are no spare bytes, as a plan for speed is then the smallest of the fastest."""
-        if not candidate.placement.schedule.staged or not self._options.lanes:
-            return candidate, None
-        other, limit = self.trade_off.in_lanes(candidate), self.trade_off.limit
-        extra, saved = other.sram - candidate.sram, candidate.cycles - other.cycles
+    @abstractmethod
+    def least_totals(self, candidate: NpuCandidate) -> Mapping[str, int]:
+        """Return the least that the totals can be expected to be, without building a file."""
+
+    def first_choices(self) -> tuple[NpuCandidate, NpuCandidate]:
+        trade_off, small = self.trade_off, self.trade_off.smallest
+        if self.free_sram > small.sram:
+            small = trade_off.within(self.free_sram)
+        if self._budget is None:
+            return small, trade_off.within(trade_off.limit)
+        return small, self._fastest_within(self._budget, is_thorough=True) or small
+
+    def excess(self, candidate: NpuCandidate) -> tuple[int, int]:
+        return self._over_budgets(candidate, self.totals(candidate))
+
+    def least_excess(self, candidate: NpuCandidate) -> tuple[int, int]:
+        return self._over_budgets(candidate, self.least_totals(candidate))
+
+    def compromises(self, fast: NpuCandidate) -> list[NpuCandidate]:
+        trade_off = self.trade_off
+        offered = [trade_off.smallest, *trade_off.all_within(self._most_worth_planning())]
+        if trade_off.spills and self.excess(fast)[0]:
+            offered.append(trade_off.aimed_at(0).smallest)
+        return offered
+
+    def refined(self, fast: NpuCandidate) -> NpuCandidate:
+        """Put the weight buffers in lanes, if that is no slower and a limit leaves room for it.
+
+        Without a limit no bytes are spare, as a plan for speed is then the smallest of the fastest.
+        """
+        if not fast.placement.schedule.staged or not self._request.options.lanes:
+            return fast
+        other, limit = self.trade_off.in_lanes(fast), self.trade_off.limit
+        extra, saved = other.sram - fast.sram, fast.cycles - other.cycles
         is_free, has_limit = extra == saved == 0, self._budget is not None or limit < UNLIMITED
-        has_room = (is_free or (has_limit and other.sram <= limit)) and not other.overflow
-        is_used = has_room and saved >= 0 and self._excess(other) <= self._excess(candidate)
-        return other if is_used else candidate, Lanes(is_used, extra, saved)
+        fits = (is_free or (has_limit and other.sram <= limit)) and not other.overflow
+        is_used = fits and saved >= 0 and self.excess(other) <= self.excess(fast)
+        lanes = Lanes(is_used, extra, saved)
+        return replace(other if is_used else fast, lanes=lanes, before_lanes=fast.placement)
 
-    def front(self, chosen: NpuCandidate) -> list[NpuCandidate]:
-        """List the plans from the smallest to the fastest. Each is what a budget of its own total
-        gives or, where that holds the file, a target of its own planned bytes."""
-        front = self.trade_off.front(chosen.sram)
-        if self._target.constants_occupy_sram or self._target.has_dedicated_cache:
+    def ends(self, small: NpuCandidate, fast: NpuCandidate) -> tuple[NpuCandidate, NpuCandidate]:
+        """A search for a budget may have found fewer bytes than the first one did. With DRAM to
+        spill to, though, a candidate with less SRAM is no smaller."""
+        trade_off, smallest = self.trade_off, self.trade_off.smallest
+        if self._request.options.counts_totals and not trade_off.spills:
+            smallest = min(smallest, small, fast, key=lambda candidate: candidate.sram)
+        return smallest, trade_off.within(trade_off.fastest.sram)
+
+    def front(self, fast: NpuCandidate) -> list[NpuCandidate]:
+        """Each candidate is what a budget of its own total gives. Where the total holds the file,
+        it is what a target of its own planned bytes gives."""
+        front, target = sweep(self.trade_off, fast.sram), self._request.target
+        if target.constants_occupy_sram or target.has_dedicated_cache:
             return front
-        found = []
+        settled = []
         for candidate in front:
             while candidate.sram <= self.trade_off.limit:
-                total = self._sram(candidate)
+                total = self._total_sram(candidate)
                 candidate = self._fastest_within(total, is_thorough=False) or candidate
-                if self._sram(candidate) == total:
+                if self._total_sram(candidate) == total:
                     break
-            found.append(candidate)
-        return unbeaten(found)
+            settled.append(candidate)
+        return pareto_front(settled)
 
     def _fastest_within(self, budget: int, is_thorough: bool) -> NpuCandidate | None:
-        """Aim for the planned bytes that the last plan's other bytes would leave. Where those
-        differ from plan to plan, close in on the highest aim that fits."""
+        """Return the fastest candidate whose total of SRAM is within the budget, if any is found.
+
+        Each attempt aims for the planned bytes that the last candidate's other bytes would leave.
+        Where those differ between candidates, the attempts close in on the highest goal that fits.
+        """
         trade_off = self.trade_off
         candidate = trade_off.within(trade_off.limit)
-        if self._sram(candidate) <= budget:
+        if self._total_sram(candidate) <= budget:
             return candidate
-        found, low, high = [], 0, candidate.sram
-        goal = min(budget - self._unplanned(candidate), high - 1)
+        fitting, low, high = [], 0, candidate.sram
+        goal = min(budget - self._unplanned_sram(candidate), high - 1)
         for number in range(_AIMS_FOR_A_BUDGET):
             candidate = (trade_off.aimed_at(goal) if is_thorough else trade_off).within(goal)
-            if fits := self._sram(candidate) <= budget:
-                found.append(candidate)
+            if fits := self._total_sram(candidate) <= budget:
+                fitting.append(candidate)
             low, high = (goal, high) if fits else (low, min(goal, candidate.sram))
-            wanted = budget - self._unplanned(candidate)
+            wanted = budget - self._unplanned_sram(candidate)
             if (wanted == goal and (not number or not fits)) or high <= low:
                 break
             goal = wanted if low < wanted < high else (low + high) // 2
-        found += [trade_off.smallest] * (self._sram(trade_off.smallest) <= budget)
-        return min(found, key=lambda p: (p.cycles, p.spilled, p.sram), default=None)
+        if self._total_sram(trade_off.smallest) <= budget:
+            fitting.append(trade_off.smallest)
+        return min(fitting, key=lambda c: (c.cycles, c.spilled, c.sram), default=None)
 
     def _most_worth_planning(self) -> int:
-        """A plan of more bytes could neither meet the budget for SRAM nor come nearer to it."""
-        trade_off = self.trade_off
+        """Return the planned bytes above which no candidate comes nearer to the budget for SRAM."""
+        trade_off, smallest = self.trade_off, self.trade_off.smallest
         if self._budget is None:
             return trade_off.limit
-        least = min(map(self._unplanned, (trade_off.smallest, trade_off.within(trade_off.limit))))
-        return min(max(self._budget, self._sram(trade_off.smallest)) - least, trade_off.limit)
+        least = min(map(self._unplanned_sram, (smallest, trade_off.within(trade_off.limit))))
+        return min(max(self._budget, self._total_sram(smallest)) - least, trade_off.limit)
 
-    def _best(
-        self, candidates: Sequence[NpuCandidate], key: Callable[[NpuCandidate], tuple[int, int]]
-    ) -> NpuCandidate:
-        """Take the first by `key` that meets the budgets, or else the one that comes nearest.
-        Only those that could beat the best so far are weighed."""
-
-        def at_best(candidate: NpuCandidate) -> tuple[int, ...]:
-            return *self._over(candidate, self._scales.least_totals(candidate)), *key(candidate)
-
-        def in_fact(candidate: NpuCandidate) -> tuple[int, ...]:
-            return *self._excess(candidate), *key(candidate)
-
-        best, *others = sorted(candidates, key=at_best)
-        for candidate in others:
-            if in_fact(best) > at_best(candidate):
-                best = min(best, candidate, key=in_fact)
-        return best
-
-    def _excess(self, candidate: NpuCandidate) -> tuple[int, int]:
-        return self._over(candidate, self._scales.totals(candidate))
-
-    def _over(self, candidate: NpuCandidate, totals: Mapping[str, int]) -> tuple[int, int]:
-        """Count the bytes over the budget for SRAM, and those over all the others."""
+    def _over_budgets(self, candidate: NpuCandidate, totals: Mapping[str, int]) -> tuple[int, int]:
+        """Count the bytes over the budget for SRAM, and those over all the other budgets."""
         over = {
-            area: max(self._with_the_others(area, candidate, totals) - int(budget), 0)
-            for area, budget in self._options.budgets.items()
+            area: max(totals[area] + self._other_models(area, candidate) - int(budget), 0)
+            for area, budget in self._request.options.budgets.items()
             if area in totals
         }
         return over.pop(_SRAM, 0), sum(over.values())
 
-    def _sram(self, candidate: NpuCandidate) -> int:
-        scales = self._scales
-        weigh = scales.totals if self._target.constants_occupy_sram else scales.least_totals
-        return self._with_the_others(_SRAM, candidate, weigh(candidate))
+    def _total_sram(self, candidate: NpuCandidate) -> int:
+        totals = self.totals if self._request.target.constants_occupy_sram else self.least_totals
+        return totals(candidate)[_SRAM] + self._other_models(_SRAM, candidate)
 
-    def _unplanned(self, candidate: NpuCandidate) -> int:
-        return self._sram(candidate) - max(
-            candidate.sram, self._constraints.shared_arena_bytes or 0
-        )
+    def _unplanned_sram(self, candidate: NpuCandidate) -> int:
+        return self._total_sram(candidate) - max(candidate.sram, self._shared_bytes)
 
-    def _with_the_others(
-        self, area: str, candidate: NpuCandidate, totals: Mapping[str, int]
-    ) -> int:
-        """In a shared arena the models' planned bytes lie over one another, and no others do."""
-        idle = (
-            max((self._constraints.shared_arena_bytes or 0) - candidate.sram, 0)
-            if area == _SRAM
-            else 0
-        )
-        return totals[area] + idle + self._constraints.other_models_bytes.get(area, 0)
+    def _other_models(self, area: str, candidate: NpuCandidate) -> int:
+        """Count what the other models of a shared arena add to an area. Their planned bytes lie
+        over this model's, so those count only where they reach higher."""
+        higher = max(self._shared_bytes - candidate.sram, 0) if area == _SRAM else 0
+        return higher + self._request.constraints.other_models_bytes.get(area, 0)

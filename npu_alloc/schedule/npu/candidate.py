@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tflite_frontend.ir.program import Program
 
 from ...records.placement import Placement
-from ...records.plan import Performance
+from ...records.plan import Lanes, Performance
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,9 @@ class NpuCandidate:
     charge: float
     spilled: int
     """The traffic that goes to a less preferred bank of SRAM, which the cycles do not show."""
+    lanes: Lanes | None = None
+    before_lanes: Placement | None = None
+    """If lanes were considered, this is the placement that the allocator made without them."""
 
     @property
     def program(self) -> Program:
@@ -35,3 +38,7 @@ class NpuCandidate:
     @property
     def cycles(self) -> int:
         return self.performance.cycles
+
+    @property
+    def cost(self) -> tuple[int]:
+        return (self.cycles,)

@@ -14,25 +14,22 @@ from functools import cached_property
 
 from tflite_frontend.ir.program import Program
 
-from ...constraints.options import Options
-from ...constraints.resolved import ResolvedConstraints
 from ...liveness.requirements import Requirements
 from ...lowering.accumulation import with_running_sums
 from ...lowering.plain_copies import without_plain_copies
-from ...records.figures import capacity
+from ...records.request import Request
 from ...support.errors import InputError
 from ...support.sizes import round_up
 from ...target.cost.passes import CostModel
-from ...target.description import Target
 from ...target.memory import BUFFER_ALIGNMENT, Area
 from ..capacity import does_not_fit
 from ..effort import attempts_for
 from ..ordering import reordered
+from ..search import goals_between_ends
 from .candidate import NpuCandidate
 from .scheduler import Scheduler
 from .stripes import UNLIMITED
 
-_GOALS_IN_A_SWEEP = 16
 _AIMS_FOR_A_GOAL = 4
 _HALVINGS = 4
 _FORMS_PLACED = 2
@@ -40,12 +37,10 @@ _NEAR_THE_FORECAST = 1.02
 
 
 class NpuTradeOff:
-    def __init__(
-        self, program: Program, constraints: ResolvedConstraints, target: Target, options: Options
-    ) -> None:
-        self._model = CostModel(target)
-        self._constraints = constraints
-        self._options = options
+    def __init__(self, request: Request, program: Program) -> None:
+        self._cost_model = CostModel(request.target)
+        self._constraints = constraints = request.constraints
+        self._options = options = request.options
         self._schedulers: list[Scheduler] = []
         self._originals: dict[int, Program] = {}
         self._add_forms(program)
@@ -54,7 +49,7 @@ class NpuTradeOff:
         if summed is not program:
             with suppress(InputError):  # A rule may leave its temporaries no memory.
                 self._add_forms(summed)
-        limit = capacity(Area.SRAM, constraints.banks, target, options)
+        limit = request.sram_limit
         self.limit = UNLIMITED if limit is None else limit
         """On the planned bytes of SRAM."""
         self.spills = any(bank.area is Area.DRAM for bank in constraints.banks)
@@ -126,21 +121,14 @@ class NpuTradeOff:
             del other.smallest
         return other
 
-    def front(self, also: int) -> list[NpuCandidate]:
-        """From the smallest to the fastest. Each is what a limit of its own SRAM gives."""
-        found = []
-        for goal in (self.smallest.sram, *self._goals(), also, UNLIMITED):
-            while (candidate := self.within(goal)).sram < goal:
-                goal = candidate.sram
-            found.append(candidate)
-        return unbeaten(found)
+    def need(self, candidate: NpuCandidate) -> int:
+        return candidate.sram
 
-    def between(self, limit: int) -> list[NpuCandidate]:
-        """Give all that a sweep tries, up to a limit."""
-        found = (p for goal in self._goals() if goal < limit for p in self._tries(goal))
-        return [
-            candidate for candidate in found if candidate.sram <= limit and not candidate.overflow
-        ]
+    def all_within(self, limit: int) -> list[NpuCandidate]:
+        """Return every candidate that a sweep tries, up to a limit on the planned bytes."""
+        goals = (goal for goal in goals_between_ends(self) if goal < limit)
+        tried = (candidate for goal in goals for candidate in self._tries(goal))
+        return [one for one in tried if one.sram <= limit and not one.overflow]
 
     def in_lanes(self, candidate: NpuCandidate) -> NpuCandidate:
         scheduler = next(s for s in self._schedulers if s.program is candidate.program)
@@ -149,12 +137,6 @@ class NpuTradeOff:
     def original_of(self, program: Program) -> Program:
         """As it was before any pass was moved or any copy left out."""
         return self._originals[id(program)]
-
-    def _goals(self) -> list[int]:
-        """Between the two ends, growing by a constant factor."""
-        low, high = max(self.smallest.sram, 1), self.fastest.sram
-        shares = (n / _GOALS_IN_A_SWEEP for n in range(1, _GOALS_IN_A_SWEEP))
-        return [round_up(int(low * (high / low) ** share), BUFFER_ALIGNMENT) for share in shares]
 
     def _tries(self, goal: int) -> list[NpuCandidate]:
         if goal not in self._tried:
@@ -202,7 +184,7 @@ class NpuTradeOff:
                 errors[id(form)] = error
                 continue
             self._originals[id(form)] = original
-            self._schedulers.append(Scheduler(requirements, self._model))
+            self._schedulers.append(Scheduler(requirements, self._cost_model))
         if len(errors) == len(distinct):
             raise errors[id(original)]
 
@@ -225,12 +207,3 @@ class NpuTradeOff:
 
 def _best(candidates: Iterable[NpuCandidate]) -> NpuCandidate:
     return min(candidates, key=lambda p: (p.overflow, p.cycles, p.spilled, p.sram))
-
-
-def unbeaten(candidates: Iterable[NpuCandidate]) -> list[NpuCandidate]:
-    """In order of SRAM, each faster than the one before."""
-    front: list[NpuCandidate] = []
-    for candidate in sorted(candidates, key=lambda p: (p.sram, p.cycles)):
-        if not front or candidate.cycles < front[-1].cycles:
-            front.append(candidate)
-    return front

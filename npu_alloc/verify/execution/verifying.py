@@ -119,7 +119,7 @@ def _check_originals(compiled: Sequence[CompiledModel], check: Callable[[Model],
 def _compare(
     compiled: Sequence[CompiledModel], links: Sequence[ResolvedFeed], settings: _Settings
 ) -> list[Verification]:
-    if compiled[0].plan.target.has_npu or TFLITE_MICRO not in installed_interpreters():
+    if not compiled[0].plan.rewrite or TFLITE_MICRO not in installed_interpreters():
         return _in_turn(compiled, links, settings)
     settings.progress("running the original and the written model on TFLite Micro")
     found = []

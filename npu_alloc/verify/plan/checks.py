@@ -4,15 +4,47 @@ Nothing here shares liveness, overlap or row arithmetic with the planner, only i
 A failed check raises `VerificationError`, which names the check and gives the evidence.
 """
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from tflite_frontend.ir.program import Program
+from tflite_frontend.model.graph import Model
 
 from ...constraints.resolved import ResolvedConstraints
 from ...records.placement import Placement
+from ...records.request import Request
 from ...target.description import Target
 from .offsets import check_offsets, check_region
 from .replay import replay
+from .rewrites import check_rewrite
 from .rules import check_banks, check_tensor_rules
+from .same_rows import check_same_rows
 from .storage import check_storage
+
+
+class Derivation(NamedTuple):
+    """A `Derivation` has the forms that a program took on its way to a placement."""
+
+    lowered: Program
+    rewritten: Program
+    """This is the program after passes were moved and copies left out."""
+    placement: Placement
+    striped: Model | None = None
+    """This is the written model, if it runs some of the original's operators in stripes."""
+
+
+def verify_derivations(derivations: Iterable[Derivation], request: Request) -> None:
+    """Check each step from the lowered program to the placement. Repeats are checked once."""
+    distinct = {id(one.placement): one for one in derivations}.values()
+    for one in {id(one.rewritten): one for one in distinct}.values():
+        check_rewrite(one.lowered, one.rewritten)
+    constraints, alignment = request.constraints, request.options.cpu_tensor_alignment
+    for one in distinct:
+        # The rules for an operator cover the temporaries of its stripes too.
+        ruled = one.placement.schedule.program if one.striped else one.lowered
+        verify_placement(one.placement, ruled, constraints, request.target, alignment)
+        if one.striped:
+            check_same_rows(request.model, one.striped)
 
 
 def verify_placement(

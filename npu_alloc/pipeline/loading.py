@@ -1,0 +1,69 @@
+"""This module reads a model, finds its target, and restates it as the model that is planned."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from tflite_frontend import Model, ModelError, read_model
+from tflite_frontend.model.formats import check_format, check_is_no_saved_model
+from tflite_frontend.model.limits import MAX_FILE_BYTES
+from tflite_frontend.normalise.dilation import fold_dilations
+from tflite_frontend.normalise.repairs import with_depth_multipliers, with_explicit_padding
+from tflite_frontend.normalise.shapes import check_shapes
+from tflite_frontend.normalise.symmetric_weights import with_symmetric_weights
+
+from ..constraints.options import Options
+from ..lowering.limits import check_plannable
+from ..precompiled.contents import read_contents
+from ..support.files import PathLike, read_bytes
+from ..support.model_names import about_model
+from ..target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
+from ..target.description import Target, load_target
+from .backend import backend_for
+
+ModelSource = PathLike | bytes | bytearray | memoryview | Model
+
+
+def load_model(source: ModelSource) -> tuple[str, Model]:
+    """Return the name that messages give a model, and the model."""
+    if isinstance(source, Model):
+        return "model", source
+    if isinstance(source, bytes | bytearray | memoryview):
+        with about_model("model"):
+            return "model", read_model(bytes(source))
+    with about_model(name := os.fspath(source)):
+        check_is_no_saved_model(name)
+        return name, read_model(read_bytes(name, "model", MAX_FILE_BYTES, check_format))
+
+
+def target_for(name: str, model: Model, accelerator: str | None, **flags: Any) -> Target:
+    """Load the target that the flags name. For a compiled model, the file gives the defaults."""
+    with about_model(name):
+        contents = read_contents(model)
+    accelerator = accelerator or (contents and contents.accelerator) or DEFAULT_ACCELERATOR
+    is_open = not flags.get("config") and not flags.get("memory_mode")
+    if contents and contents.accelerator and is_open:
+        can_be_dedicated = ACCELERATORS[contents.accelerator].can_have_dedicated_cache
+        is_dedicated = contents.fast_bytes is not None and can_be_dedicated
+        is_other = accelerator.strip().lower() != contents.accelerator
+        flags["memory_mode"] = "Dedicated_Sram" if is_dedicated and not is_other else "Shared_Sram"
+    return load_target(accelerator, **flags)
+
+
+def prepare(model: Model, target: Target, options: Options) -> Model:
+    """Check a model's shapes and repair what converters leave wrong, or raise `ModelError`."""
+    check_plannable(model)
+    if read_contents(model):  # Whoever compiled it has answered for its operators.
+        return model
+    keeps_graph = options.keep_graph and "keep_graph" not in backend_for(target).ignored_options
+    model = model if keeps_graph else fold_dilations(model)
+    check_shapes(model)
+    padded = with_explicit_padding(model)
+    if keeps_graph and padded.repairs:
+        raise ModelError(
+            f"TFLite Micro leaves the padding of {padded.repairs[0].name} unset, and mending that "
+            "changes the graph. Leave out --keep-graph."
+        )
+    model = with_depth_multipliers(padded)
+    return with_symmetric_weights(model) if options.force_symmetric_int_weights else model
