@@ -1,4 +1,4 @@
-"""Builds models layer by layer, with seeded random weights, for examples and tests."""
+"""This module builds models layer by layer, with seeded random weights, for examples and tests."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .graph import DataType, Model, Operator, Quantization, Shape, Subgraph, Ten
 
 Pair = int | tuple[int, int]
 
-# Option tables that are not named after their operator.
+# These option tables are not named after their operator.
 _SHARED_TABLES = {
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "AVERAGE_POOL_2D": "Pool2DOptions",
@@ -44,19 +44,18 @@ def _options_table(kind: str) -> str:
 
 
 class GraphBuilder:
-    """Collects one subgraph. Methods take and return tensor indices."""
+    """A `GraphBuilder` collects one subgraph. Its methods take and return tensor indices."""
 
     def __init__(self, name: str = "main", seed: int = 0) -> None:
         self.name = name
         self.tensors: list[Tensor] = []
         self.operators: list[Operator] = []
         self.inputs: list[int] = []
-        self._random = np.random.RandomState(seed)  # Its stream is fixed across NumPy versions.
+        self._random = np.random.RandomState(seed)  # Every NumPy version gives this stream.
 
     def subgraph(self, *outputs: int) -> Subgraph:
-        return Subgraph(
-            self.name, tuple(self.tensors), tuple(self.operators), tuple(self.inputs), outputs
-        )
+        tensors, operators = tuple(self.tensors), tuple(self.operators)
+        return Subgraph(self.name, tensors, operators, tuple(self.inputs), outputs)
 
     def model(self, *outputs: int, callees: Sequence[Subgraph] = ()) -> Model:
         return Model((self.subgraph(*outputs), *callees))
@@ -90,12 +89,12 @@ class GraphBuilder:
         self, kind: str, inputs: Sequence[int | None], outputs: Sequence[int], **options: Any
     ) -> None:
         """Add any operator. A `kind` that is no builtin's name becomes a custom code."""
-        ends = tuple(inputs), tuple(outputs)
         if kind in schema.OPERATOR_CODES:
             table = _options_table(kind) if options else None
-            self.operators.append(Operator(kind, *ends, options, table))
+            op = Operator(kind, tuple(inputs), tuple(outputs), options, table)
         else:
-            self.operators.append(Operator("CUSTOM", *ends, custom_code=kind))
+            op = Operator("CUSTOM", tuple(inputs), tuple(outputs), custom_code=kind)
+        self.operators.append(op)
 
     def apply(
         self,
@@ -135,9 +134,8 @@ class GraphBuilder:
 
     def mean(self, source: int, axes: Sequence[int], **fields: Any) -> int:
         shape = tuple(1 if axis in axes else n for axis, n in enumerate(self.shape(source)))
-        return self.apply(
-            "MEAN", source, self.constant(axes), shape=shape, keep_dims=True, **fields
-        )
+        inputs = source, self.constant(axes)
+        return self.apply("MEAN", *inputs, shape=shape, keep_dims=True, **fields)
 
     def softmax(self, source: int, **fields: Any) -> int:
         quantization = {
@@ -163,7 +161,7 @@ class GraphBuilder:
         depth = self.shape(source)[3]
         taps, (dilation_h, dilation_w) = _pair(kernel), _pair(dilation)
         extent = ((taps[0] - 1) * dilation_h + 1, (taps[1] - 1) * dilation_w + 1)
-        shape, options = self._slide(source, channels, extent, stride, padding)
+        shape, options = self._window_shape_and_options(source, channels, extent, stride, padding)
         if depthwise:
             parameters = self.parameters(source, (1, *taps, channels), axis=3)
             options["depth_multiplier"] = channels // depth
@@ -184,11 +182,10 @@ class GraphBuilder:
     def pool(
         self, kind: str, source: int, kernel: Pair, stride: Pair = 1, padding: str = "VALID"
     ) -> int:
-        height, width = taps = _pair(kernel)
-        shape, options = self._slide(source, self.shape(source)[3], taps, stride, padding)
-        return self.apply(
-            kind, source, shape=shape, filter_height=height, filter_width=width, **options
-        )
+        taps, channels = _pair(kernel), self.shape(source)[3]
+        shape, options = self._window_shape_and_options(source, channels, taps, stride, padding)
+        options = {"filter_height": taps[0], "filter_width": taps[1], **options}
+        return self.apply(kind, source, shape=shape, **options)
 
     def fully_connected(self, source: int, units: int, name: str | None = None) -> int:
         *leading, depth = self.shape(source)
@@ -204,43 +201,35 @@ class GraphBuilder:
     def parameters(
         self, source: int, shape: Shape, axis: int = 0, per_channel: bool = True
     ) -> tuple[int, int]:
-        """Random weights and biases that keep the output's spread near the input's."""
+        """Add random weights and biases that keep the output's spread near the input's."""
         tensor = self.tensors[source]
         channels = shape[axis]
         scale = 1 / (_WEIGHT_SPREAD * math.sqrt(math.prod(shape) / channels))
         values = self._random.normal(0, _WEIGHT_SPREAD, shape).round().clip(-127, 127)
         biases = self._random.randint(-500, 500, channels)
         if tensor.quantization is None:
-            return (
-                self.constant(values * scale, tensor.dtype),
-                self.constant(biases * scale / 32, tensor.dtype),
-            )
+            weights = self.constant(values * scale, tensor.dtype)
+            return weights, self.constant(biases * scale / 32, tensor.dtype)
         unsigned = tensor.dtype is DataType.UINT8
         zero_point = 128 if unsigned else 0
         count = channels if per_channel and not unsigned else 1
         scales = (scale * self._random.uniform(0.8, 1.2, count)).astype(np.float32)
         bias_scales = scales * np.float32(tensor.quantization.scales[0])
-        return (
-            self.constant(
-                values + zero_point,
-                DataType.UINT8 if unsigned else DataType.INT8,
-                quantization=Quantization(tuple(scales.tolist()), (zero_point,) * count, axis),
-            ),
-            self.constant(
-                biases,
-                DataType.INT64 if tensor.dtype is DataType.INT16 else DataType.INT32,
-                quantization=Quantization(tuple(bias_scales.tolist()), (0,) * count),
-            ),
-        )
+        weight_type = DataType.UINT8 if unsigned else DataType.INT8
+        quantization = Quantization(tuple(scales.tolist()), (zero_point,) * count, axis)
+        weights = self.constant(values + zero_point, weight_type, quantization=quantization)
+        bias_type = DataType.INT64 if tensor.dtype is DataType.INT16 else DataType.INT32
+        quantization = Quantization(tuple(bias_scales.tolist()), (0,) * count)
+        return weights, self.constant(biases, bias_type, quantization=quantization)
 
-    def _slide(
+    def _window_shape_and_options(
         self, source: int, channels: int, extent: tuple[int, int], stride: Pair, padding: str
     ) -> tuple[Shape, dict[str, Any]]:
         batch, *sizes, _ = self.shape(source)
         strides = _pair(stride)
         rows, columns = (
-            -(-(size if padding == "SAME" else size - span + 1) // step)
-            for size, span, step in zip(sizes, extent, strides, strict=True)
+            -(-(size if padding == "SAME" else size - reach + 1) // step)
+            for size, reach, step in zip(sizes, extent, strides, strict=True)
         )
         options = {"padding": padding, "stride_h": strides[0], "stride_w": strides[1]}
         return (batch, rows, columns, channels), options

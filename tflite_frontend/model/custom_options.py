@@ -1,4 +1,4 @@
-"""The options of custom operators that keep theirs in a flexbuffer map."""
+"""This module reads the options of custom operators that keep theirs in a flexbuffer map."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from flatbuffers import flexbuffers
 
 @lru_cache(maxsize=256)
 def integer_options(data: bytes) -> Mapping[str, int]:
-    """The entries that are whole numbers. Bytes in any other format have none."""
+    """Return the map's entries that are whole numbers. Bytes in any other format have none."""
     try:
         entries = flexbuffers.GetRoot(data).AsMap
         keys, values = entries.Keys, entries.Values
         count = min(len(values), len(data))
-        found = {keys[n].AsKey: values[n].AsInt for n in range(count) if values[n].IsInt}
+        options = {keys[n].AsKey: values[n].AsInt for n in range(count) if values[n].IsInt}
     except (struct.error, LookupError, TypeError, ValueError, OverflowError):
-        found = {}
-    return MappingProxyType(found)
+        options = {}
+    return MappingProxyType(options)

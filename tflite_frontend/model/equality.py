@@ -1,4 +1,4 @@
-"""Compares records that may hold NaN, which a file can and which is not equal to itself."""
+"""This module compares records that may hold NaN, which is not equal to itself."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 
 def nan_safe_key(value: Any) -> Hashable:
-    """Stands for a record in a dictionary. Unlike the record, it is equal even if it holds NaN."""
+    """Return a dictionary key for a record. Equal records have equal keys, even with NaN."""
     if isinstance(value, int | float):
         return "NaN" if math.isnan(value) else value
     if isinstance(value, tuple):
@@ -17,9 +17,7 @@ def nan_safe_key(value: Any) -> Hashable:
     if isinstance(value, Mapping):
         return frozenset(map(nan_safe_key, value.items()))
     if is_dataclass(value):
-        return tuple(
-            nan_safe_key(getattr(value, field.name)) for field in fields(value) if field.compare
-        )
+        return tuple(nan_safe_key(getattr(value, f.name)) for f in fields(value) if f.compare)
     key: Hashable = value
     return key
 

@@ -1,4 +1,4 @@
-"""The frontend's one exception."""
+"""This module defines the frontend's one exception."""
 
 
 class ModelError(Exception):
@@ -6,5 +6,5 @@ class ModelError(Exception):
 
 
 def damaged(cause: str) -> ModelError:
-    """The error for a file that breaks the TFLite format's own rules."""
+    """Return the error for a file that breaks the TFLite format's own rules."""
     return ModelError(f"{cause}. The model is damaged; copy or export it again.")

@@ -1,4 +1,4 @@
-"""The tables of a .tflite file. Every offset is checked, and the work of reading is bounded.
+"""This module reads the tables of a .tflite file, checking every offset and bounding the work.
 
 The `flatbuffers` package follows offsets blindly: it cuts a string short at the end of the file,
 and reads a shared list again for each table that refers to it, however often that is.
@@ -19,7 +19,7 @@ DATA_ALIGNMENT = 16  # The Ethos-U driver refuses constants that are aligned to 
 class Field(NamedTuple):
     slot: int
     type: str
-    """A code of `struct`, or else the name of a table."""
+    """The type is a code of `struct`, or else the name of a table."""
     is_list: bool
 
     @property
@@ -35,7 +35,7 @@ def _layout(fields: str) -> dict[str, Field]:
     }
 
 
-# In the order of their slots. A string is a list of bytes. Some are newer than `tflite` knows.
+# Fields are in slot order, and some are newer than `tflite` knows. A string is a list of bytes.
 LAYOUTS = {
     "Model": _layout(
         "Version:I OperatorCodes:[OperatorCode] Subgraphs:[SubGraph] Description:[B] "
@@ -71,12 +71,12 @@ _SCALARS = {code: struct.Struct("<" + code) for code in "?bBHiIqQf"}
 
 
 class _Vtable(NamedTuple):
+    """A `_Vtable` gives each slot's offset in a table, or 0 for a field that is left out."""
+
     size: int
-    """Of a table that uses it."""
-    reach: int
-    """The bytes that are sure to be that table's."""
+    sure_size: int
+    """This many of the `size` bytes are sure to belong to any table that uses the vtable."""
     offsets: tuple[int, ...]
-    """Of each slot's field in the table, or 0 if it is left out."""
 
 
 def cut_short() -> ModelError:
@@ -84,18 +84,16 @@ def cut_short() -> ModelError:
 
 
 class Flatbuffer:
-    """One reading of a file."""
+    """A `Flatbuffer` is a file being read, with a record of the bytes that were read."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self.parts: dict[int, int] = {}
-        """The start and end of each table, vtable and list that has been read."""
-        self.lists: set[int] = set()
-        """The starts of the lists among those."""
-        self.counts: Counter[str] = Counter()
-        """Of the tables of each kind that have been listed."""
+        self.extents: dict[int, int] = {}
+        """The start of each table, vtable and list that has been read maps to its end."""
+        self.list_starts: set[int] = set()
+        self.table_counts: Counter[str] = Counter()
         self._vtables: dict[int, _Vtable] = {}
-        self._allowance = len(data) + MAX_SHARED_BYTES
+        self._bytes_left = len(data) + MAX_SHARED_BYTES
 
     def root(self) -> Table:
         return Table(self, "Model", self.number("I", 0))
@@ -106,16 +104,17 @@ class Flatbuffer:
             raise cut_short()
         return scalar.unpack_from(self.data, place)[0]
 
-    def tensor_rule(self, start: int, size: int) -> None:
-        """Before those bytes are read."""
+    def claim(self, start: int, size: int) -> None:
+        """Check that the bytes lie in the file, record their extent, and charge for them."""
         if start + size > len(self.data):
             raise cut_short()
-        self.parts[start] = start + size
-        self.spend(size)
+        self.extents[start] = start + size
+        self.charge(size)
 
-    def spend(self, size: int) -> None:
-        self._allowance -= size
-        if self._allowance < 0:
+    def charge(self, size: int) -> None:
+        """Count bytes towards the limit on reading, which bounds the work of shared tables."""
+        self._bytes_left -= size
+        if self._bytes_left < 0:
             raise ModelError(
                 "its tables share so much that, read one by one, they outgrow the file by more "
                 f"than the limit of {MAX_SHARED_BYTES:,} B. Export the model again."
@@ -125,16 +124,16 @@ class Flatbuffer:
         if place not in self._vtables:
             if (size := self.number("H", place)) < 4:
                 raise damaged("a table in the file has no valid list of fields")
-            self.tensor_rule(place, size)
+            self.claim(place, size)
             entries = struct.unpack_from(f"<{size // 2}H", self.data, place)
             # Some writers share a vtable among tables that end in different amounts of padding.
-            reach = max((3, *entries[2:])) + 1
-            self._vtables[place] = _Vtable(max(entries[1], reach), reach, entries[2:])
+            sure_size = max((3, *entries[2:])) + 1
+            self._vtables[place] = _Vtable(max(entries[1], sure_size), sure_size, entries[2:])
         return self._vtables[place]
 
 
 class Table:
-    """Fields go by their names in `LAYOUTS`."""
+    """A `Table` is one flatbuffer table, whose fields go by their names in `LAYOUTS`."""
 
     __slots__ = ("_fields", "_lists", "file", "kind", "offsets", "size", "start")
 
@@ -142,17 +141,17 @@ class Table:
         self.file, self.kind, self.start = file, kind, start
         self._fields = LAYOUTS[kind]
         self._lists: dict[str, list[Table]] = {}
-        self.size, reach, self.offsets = file.vtable(start - file.number("i", start))
-        file.tensor_rule(start, reach)
+        self.size, sure_size, self.offsets = file.vtable(start - file.number("i", start))
+        file.claim(start, sure_size)
 
     def place(self, name: str) -> int | None:
-        """Where in the file a field lies, if the table has it."""
+        """Return where in the file a field lies, if the table has it."""
         slot = self._fields[name].slot
         offset = self.offsets[slot] if slot < len(self.offsets) else 0
         return self.start + offset if offset else None
 
     def target(self, name: str) -> int | None:
-        """Where in the file a reference leads."""
+        """Return where in the file a reference leads."""
         place = self.place(name)
         if place is None:
             return None
@@ -166,7 +165,7 @@ class Table:
         return default if place is None else self.file.number(self._fields[name].type, place)
 
     def length(self, name: str, item_bytes: int) -> int:
-        """Of a list, without reading it."""
+        """Return the length of a list, without reading it."""
         target = self.target(name)
         if target is None:
             return 0
@@ -192,22 +191,22 @@ class Table:
         return None if target is None else Table(self.file, self._fields[name].type, target)
 
     def tables(self, name: str) -> list[Table]:
-        """They are read once, however often they are asked for."""
+        """Return a list of tables. It is read once, however often it is asked for."""
         if name not in self._lists:
             file, kind = self.file, self._fields[name].type
             start, count = self._list(name, 4)
-            file.counts[kind] += count
-            check_count(kind, file.counts[kind])
+            file.table_counts[kind] += count
+            check_count(kind, file.table_counts[kind])
             offsets = enumerate(struct.unpack_from(f"<{count}I", file.data, start))
             self._lists[name] = [Table(file, kind, start + 4 * n + at) for n, at in offsets]
         return self._lists[name]
 
     def _list(self, name: str, item_bytes: int) -> tuple[int, int]:
-        """Where its items start, and their number."""
+        """Claim a list, and return where its items start and how many there are."""
         target = self.target(name)
         if target is None:
             return 0, 0
         count = self.file.number("I", target)
-        self.file.tensor_rule(target, 4 + count * item_bytes)
-        self.file.lists.add(target)
+        self.file.claim(target, 4 + count * item_bytes)
+        self.file.list_starts.add(target)
         return target + 4, count

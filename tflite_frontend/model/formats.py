@@ -1,4 +1,4 @@
-"""Says what a file is if it is no TFLite model, from its first bytes."""
+"""This module tells from its first bytes what a file is, if it is no TFLite model."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ _AGAIN = "Copy or export the model again"
 _CONVERT = "Convert it to .tflite with"
 _KERAS = f"{_CONVERT} tf.lite.TFLiteConverter.from_keras_model"
 _SAVED_MODEL = f"{_CONVERT} tf.lite.TFLiteConverter.from_saved_model"
-_TORCH = f"{_CONVERT} LiteRT's converter for PyTorch"
+_TORCH = "a PyTorch model", f"{_CONVERT} LiteRT's converter for PyTorch"
 _UNPACK = "Unpack it, and give the .tflite file"
 _ZIP = rb"PK\x03\x04"
 _BLANK = rb"(\xef\xbb\xbf)?\s*"
 
-# A pattern for the start of the file, what such a file is, and the remedy. The first match counts.
+# Each entry has a pattern for the file's start, what it is, and the remedy. The first match counts.
 _FORMATS = (
     (rb"\Z", "empty", _AGAIN),
     (rb"\0+\Z", "all zeros at its start", _AGAIN),
@@ -40,12 +40,8 @@ _FORMATS = (
     (rb"....ET\d\d", "an ExecuTorch program", "Convert the PyTorch model to .tflite instead"),
     (rb"\x89HDF\r\n", "a Keras model in HDF5 format (.h5)", _KERAS),
     (_ZIP + rb".*(keras_version|model\.weights\.h5)", "a Keras model (.keras)", _KERAS),
-    (
-        _ZIP + rb".*(/data\.pkl|/archive_format|serialized_exported_program)",
-        "a PyTorch model",
-        _TORCH,
-    ),
-    (rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", "a PyTorch model", _TORCH),
+    (_ZIP + rb".*(/data\.pkl|/archive_format|serialized_exported_program)", *_TORCH),
+    (rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", *_TORCH),
     (rb"PK(\x03\x04|\x05\x06)", "a ZIP archive", _UNPACK),
     (rb"\x1f\x8b\x08", "compressed with gzip", _UNPACK),
     (rb"BZh\d1AY|\xfd7zXZ\0|\x28\xb5\x2f\xfd|7z\xbc\xaf", "a compressed archive", _UNPACK),
@@ -62,11 +58,7 @@ _FORMATS = (
     ),
     (rb"GGUF", "a GGUF model", "Convert the original model to .tflite"),
     # Protocol buffers have no mark. These are the fields that each format starts with.
-    (
-        rb"\x08\x01\x12[\x80-\xff]*[\x00-\x7f]\x0a",
-        "a TensorFlow SavedModel",
-        _SAVED_MODEL,
-    ),
+    (rb"\x08\x01\x12[\x80-\xff]*[\x00-\x7f]\x0a", "a TensorFlow SavedModel", _SAVED_MODEL),
     (
         rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a]",
         "an ONNX model",

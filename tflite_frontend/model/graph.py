@@ -1,4 +1,4 @@
-"""A TFLite model as immutable records. Tensors are named by their index in a subgraph."""
+"""This module holds a TFLite model as immutable records. Operators name tensors by index."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 
 
 class DataType(Enum):
-    """An element type: its code in the schema, and its bits (0 if the file does not fix them)."""
+    """A `DataType` has its code in the schema, and its bits (0 if the file does not fix them)."""
 
     FLOAT32 = 0, 32
     FLOAT16 = 1, 16
@@ -52,13 +52,13 @@ class DataType(Enum):
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        """The little-endian NumPy type. Only for types that NumPy has."""
+        """Return the little-endian NumPy type, which NumPy must have."""
         return np.dtype(str(self)).newbyteorder("<")
 
 
 @dataclass(frozen=True, slots=True)
 class Quantization:
-    """real = scale * (value - zero point), with one pair in all or one per index of `axis`."""
+    """A real value is scale * (value - zero point), with one pair, or one per index of `axis`."""
 
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
@@ -77,7 +77,7 @@ class Tensor:
     is_variable: bool = False
     is_sparse: bool = False
     shape_signature: Shape = ()
-    """The shape with -1 for each dynamic dimension; empty if the file gives none."""
+    """The signature has -1 for each dynamic dimension. It is empty if the file gives none."""
 
     @property
     def is_constant(self) -> bool:
@@ -89,40 +89,40 @@ class Tensor:
 
     @property
     def size_bytes(self) -> int:
-        """The size when stored densely."""
+        """Return the size of the tensor when it is stored densely."""
         return (self.elements * self.dtype.bits + 7) // 8
 
     def label(self, tensor_id: int) -> str:
-        """What users call it. Some converters strip the names."""
+        """Return the name that users see. Some converters strip the names."""
         return self.name or f"tensor {tensor_id}"
 
     def values(self) -> NDArray[Any]:
-        """A read-only array of a dense constant's data."""
+        """Return a dense constant's data as a read-only array."""
         assert self.data is not None and not self.is_sparse
         return np.frombuffer(self.data, self.dtype.numpy, self.elements).reshape(self.shape)
 
 
 @dataclass(frozen=True, slots=True)
 class OpaqueOptions:
-    """An options table whose type is newer than our schema, as bytes that any file can hold."""
+    """`OpaqueOptions` is a table newer than our schema, as bytes that any file can hold."""
 
     slot: str
     code: int
     data: bytes = field(compare=False, repr=False)
-    """The table with all that it may refer to, and perhaps more."""
+    """The bytes hold the table and all that it may refer to, and perhaps more."""
     start: int = field(compare=False, repr=False)
-    """Of the table, in `data`."""
+    """The table starts at this offset in `data`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Operator:
     kind: str
-    """The schema's name, as in "CONV_2D"; "BUILTIN_n" for a code that the schema lacks."""
+    """The kind is the schema's name, as in "CONV_2D", or "BUILTIN_n" for an unknown code."""
     inputs: tuple[int | None, ...]
     """None stands for an optional input that is left out."""
     outputs: tuple[int, ...]
     options: Mapping[str, Any] = field(default_factory=dict)
-    """The fields of the options table, under the schema's names."""
+    """The options go by the schema's names for the fields of their table."""
     options_table: str | None = None
     version: int = 1
     custom_code: str | None = None
@@ -132,19 +132,18 @@ class Operator:
     custom_options_format: int = 0
     opaque_options: tuple[OpaqueOptions, ...] = ()
     number: int | None = field(default=None, compare=False)
-    """Its position in the file, where folding has moved it. Users know it by that."""
+    """Users know the operator by this position in the file, if a rewrite has moved it."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "options", MappingProxyType(dict(self.options)))
 
     @property
     def is_ethos_u(self) -> bool:
-        """Whether it runs a command stream on an Ethos-U."""
         return self.custom_code == "ethos-u"
 
     @property
     def label(self) -> str:
-        """What users call the operator: its custom code, or else its kind."""
+        """Return the name that users see: the custom code, or else the kind."""
         return self.custom_code or self.kind
 
     @property
@@ -161,13 +160,13 @@ class Subgraph:
     outputs: tuple[int, ...]
 
     def sources(self, op: Operator) -> list[int]:
-        """Its inputs that are no constants."""
+        """Return the operator's inputs that are not constants."""
         return [index for index in op.present_inputs if not self.tensors[index].is_constant]
 
 
 @dataclass(frozen=True, slots=True)
 class Signature:
-    """A named entry point, with names for its input and output tensors."""
+    """A `Signature` is a named entry point, with names for its input and output tensors."""
 
     key: str
     subgraph: int
@@ -177,11 +176,11 @@ class Signature:
 
 @dataclass(frozen=True, slots=True)
 class Repair:
-    """Some operators of the file, and those that do their work now, as two graphs that can run."""
+    """A `Repair` holds some operators of the file and their replacements, as runnable graphs."""
 
     name: str
     change: str
-    """What a note says of it."""
+    """A note to the user describes the change in these words."""
     before: Subgraph
     after: Subgraph
 
@@ -193,11 +192,10 @@ class Model:
     metadata: tuple[tuple[str, bytes], ...] = ()
     signatures: tuple[Signature, ...] = ()
     unread: tuple[str, ...] = ()
-    """Parts of the file that these records do not hold. The writer refuses to drop them."""
+    """These parts of the file are not held in the records. The writer refuses to drop them."""
     file: bytes = field(default=b"", compare=False, repr=False)
-    """The file that it was read from; empty for a model built in memory."""
+    """The model was read from these bytes. They are empty for a model built in memory."""
     repairs: tuple[Repair, ...] = field(default=(), compare=False, repr=False)
-    """What has been restated since it was read."""
     _first_ids: tuple[int, ...] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -208,12 +206,13 @@ class Model:
         return [tensor for graph in self.subgraphs for tensor in graph.tensors]
 
     def first_tensor_id(self, subgraph: int) -> int:
-        """Tensor ids count through all subgraphs in file order, as an offline plan does."""
+        """Return the id of a subgraph's tensor 0. Ids count through all subgraphs in file order, as
+        in an offline plan."""
         return self._first_ids[subgraph]
 
 
 def operator_name(graph: Subgraph, subgraph: int, position: int) -> str:
-    """As in "CONV_2D #3", or "CONV_2D #1.3" for operator 3 of subgraph 1."""
+    """Return a name such as "CONV_2D #3", or "CONV_2D #1.3" for operator 3 of subgraph 1."""
     number = operator_number(graph, position)
     return f"{graph.operators[position].label} #{f'{subgraph}.{number}' if subgraph else number}"
 

@@ -1,4 +1,4 @@
-"""How much a model may hold. Each is far above real use, and is checked before the work is done."""
+"""This module limits a model's size. Each limit is far above real use, and is checked early."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ from .errors import ModelError
 
 MAX_FILE_BYTES = 1 << 30
 MAX_SHARED_BYTES = 16 << 20
-"""By which a file may grow if each use of a shared table, list or name is written out."""
+"""A file may grow by this much if each use of a shared table, list or name is written out."""
 MAX_TENSORS = 250_000
 MAX_OPERATORS = 100_000
 MAX_OPERANDS = 1_000_000
-"""The tensors that operators and subgraphs list, over all of those."""
+"""An operand is one entry in an operator's or a subgraph's list of tensors."""
 MAX_SUBGRAPHS = 4096
 MAX_ENTRIES = 4096
-"""Of operator codes, of metadata and of signatures."""
+"""Operator codes, metadata and signatures may each have this many entries."""
 MAX_RANK = 16
 MAX_ELEMENTS = (1 << 31) - 1
-"""Of one tensor. The runtimes count them in 32 bits."""
+"""The runtimes count a tensor's elements in 32 bits."""
 
 _COUNTS = {
     "Tensor": ("tensors", MAX_TENSORS),
@@ -32,9 +32,9 @@ _COUNTS = {
 
 
 def check_count(kind: str, count: int) -> None:
-    """`kind` is a table of the schema, or "Operand"."""
-    what, most = _COUNTS[kind]
-    if count > most:
+    """Check a count against the limit for `kind`, which is a table of the schema or "Operand"."""
+    noun, limit = _COUNTS[kind]
+    if count > limit:
         raise ModelError(
-            f"it has {count:,} {what} or more, over the limit of {most:,}. Export a smaller model."
+            f"it has {count:,} {noun} or more, over the limit of {limit:,}. Export a smaller model."
         )

@@ -1,4 +1,4 @@
-"""The metadata entry that tells TFLite Micro where each tensor lies in its arena."""
+"""This module reads and writes the metadata that tells TFLite Micro where each tensor lies."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from .errors import damaged
 from .graph import Model
 
 _NAME = "OfflineMemoryAllocation"
-_HEADER_WORDS = 3  # A version, the number of subgraphs and the number of tensors.
+_HEADER_WORDS = 3  # The header has a version, and the numbers of subgraphs and of tensors.
 
 
 def read_offline_plan(model: Model) -> list[int] | None:
-    """An offset for each tensor id. The runtime chooses the place of one that has -1."""
+    """Return each tensor's offset in the arena, by id. The runtime places those that have -1."""
     data = dict(model.metadata).get(_NAME)  # The last entry wins.
     if data is None:
         return None
@@ -31,7 +31,7 @@ def without_offline_plan(model: Model) -> Model:
 
 
 def with_offline_plan(model: Model, offsets: Sequence[int]) -> Model:
-    """Any plan that the model had is replaced."""
+    """Return the model with this plan in place of any that it had."""
     words = np.array([0, len(model.subgraphs), len(offsets), *offsets], "<i4")
     others = without_offline_plan(model).metadata
     return replace(model, metadata=(*others, (_NAME, words.tobytes())))

@@ -1,4 +1,4 @@
-"""One table of what planning needs to know about each kind of operator.
+"""This module tabulates what planning needs to know about each kind of operator.
 
 It covers the model's operators and the primitives that a target lowers them to. A kind
 that is not listed needs all of its input, is no view and never runs in place.
@@ -14,10 +14,10 @@ from .graph import DataType, Operator
 
 
 class Rows(Enum):
-    """Which input rows an output row needs."""
+    """`Rows` says which input rows an output row needs."""
 
-    SAME = auto()  # The same row, or the only row of a broadcast input.
-    WINDOW = auto()  # The rows under the kernel.
+    SAME = auto()  # A row needs the same row, or the only row of a broadcast input.
+    WINDOW = auto()  # A row needs the rows under the kernel.
     ALL = auto()
 
 
@@ -30,12 +30,12 @@ class Traits:
     """Each output element needs only the input elements at its own place, so an accelerator
     may write it over them."""
     cpu_in_place: frozenset[tuple[DataType, DataType]] = frozenset()
-    """Types of input and output for which TFLite Micro's reference and CMSIS-NN kernels both
-    run in place."""
+    """TFLite Micro's reference and CMSIS-NN kernels both run in place for these pairs of input and
+    output types."""
     takes_padding: bool = False
-    """Its own padding counts as real zero, so a PAD in front can be folded into it."""
+    """The operator's own padding counts as real zero, so a PAD in front can be folded into it."""
     may_take_scratch: bool = True
-    """Some kernel for it might ask TFLite Micro for scratch bytes in the arena."""
+    """Some kernel for the operator might ask TFLite Micro for scratch bytes in the arena."""
 
 
 _INT8 = frozenset({(DataType.INT8, DataType.INT8)})
@@ -67,7 +67,7 @@ def traits(kind: str) -> Traits:
 
 
 def renumbered(op: Operator, number: Callable[[int], int]) -> Operator:
-    """With other numbers for its tensors."""
+    """Return the operator with each tensor index mapped through `number`."""
     return replace(
         op,
         inputs=tuple(None if index is None else number(index) for index in op.inputs),
@@ -77,7 +77,7 @@ def renumbered(op: Operator, number: Callable[[int], int]) -> Operator:
 
 
 def callees(op: Operator) -> tuple[int, ...]:
-    """The subgraphs that an operator runs: then before else, condition before body."""
+    """Return the subgraphs that an operator runs: then before else, condition before body."""
     return tuple(
         index for name, index in op.options.items() if name.endswith(("subgraph_index", "subgraph"))
     )

@@ -1,4 +1,4 @@
-"""Writes an edited model without repacking the file that it came from.
+"""This module writes an edited model without repacking the file that it came from.
 
 References in a flatbuffer lead towards its end. So the tables that changed go in front of the
 old file, under a new root, and refer into it for the rest, whether or not we can read that.
@@ -40,9 +40,9 @@ def patch_model(model: Model) -> bytes:
         return write_model(model)
     reader = Reader(model.file)
     old = reader.model
-    if _fixed_parts(model) != _fixed_parts(old) or any(
-        len(graph.tensors) < len(was.tensors)
-        for graph, was in zip(model.subgraphs, old.subgraphs, strict=True)
+    if _unpatchable_parts(model) != _unpatchable_parts(old) or any(
+        len(graph.tensors) < len(before.tensors)
+        for graph, before in zip(model.subgraphs, old.subgraphs, strict=True)
     ):
         raise ValueError("a patch can only edit metadata and operators, and replace or add tensors")
     try:
@@ -52,10 +52,10 @@ def patch_model(model: Model) -> bytes:
             "the model is too large to be rewritten as one flatbuffer, which holds 2 GiB. "
             "Export a smaller one."
         ) from error
-    return without_old_copies(front, back, reader.outside)
+    return without_old_copies(front, back, reader.external_ranges)
 
 
-def _fixed_parts(model: Model) -> object:
+def _unpatchable_parts(model: Model) -> object:
     graphs = [(graph.name, graph.inputs, graph.outputs) for graph in model.subgraphs]
     return model.description, model.signatures, graphs
 
@@ -65,61 +65,59 @@ class _Patcher(TableWriter):
         super().__init__()
         old = self._old = reader.model
         self._root = reader.root
-        self._back = bytearray(old.file)
-        # The builder counts from the end, so this room for the old file keeps it aligned.
-        self._room = len(old.file) + -len(old.file) % DATA_ALIGNMENT
-        self._builder.Prep(DATA_ALIGNMENT, self._room)
-        self._builder.Pad(self._room)
+        self._old_file = bytearray(old.file)
+        # The builder counts from the end, so this space for the old file keeps it aligned.
+        self._old_size = len(old.file) + -len(old.file) % DATA_ALIGNMENT
+        self._builder.Prep(DATA_ALIGNMENT, self._old_size)
+        self._builder.Pad(self._old_size)
 
         self._old_buffers = reader.root.tables("Buffers")
         self._old_graphs = reader.root.tables("Subgraphs")
         self._old_tensors = [graph.tables("Tensors") for graph in self._old_graphs]
-        # Tensors never share with metadata, so that it can be overwritten.
-        self._of_tensors = {
-            0,
-            *(t.number("Buffer") for tables in self._old_tensors for t in tables),
-        }
+        # Tensors never share a buffer with metadata, so that metadata can be overwritten.
+        tensors = (table for tables in self._old_tensors for table in tables)
+        self._tensor_buffers = {0, *(table.number("Buffer") for table in tensors)}
         self._contents = list(reader.buffers) or [None]
-        self._buffers = {self._contents[n]: n for n in sorted(self._of_tensors, reverse=True)}
+        self._buffers = {self._contents[n]: n for n in sorted(self._tensor_buffers, reverse=True)}
         self._refilled: set[int] = set()
         self._code_list = list(reader.codes)
         self._written_data: dict[bytes, int] = {}
         self._written_options: dict[Hashable, int] = {}
 
     def patch(self, model: Model) -> tuple[bytes, bytes]:
-        """What goes in front, and the old file with any metadata that was overwritten in it."""
+        """Return the bytes that go in front, and the old file with any metadata overwritten."""
         root = self._root
         graphs = [self._patched_subgraph(n, graph) for n, graph in enumerate(model.subgraphs)]
         metadata = self._metadata(model.metadata)
-        codes = [self._at(code) for code in root.tables("OperatorCodes")]
+        codes = [self._offset_of(code) for code in root.tables("OperatorCodes")]
         codes += [self._code(*code) for code in self._code_list[len(codes) :]]
         buffers = [self._patched_buffer(n, table) for n, table in enumerate(self._old_buffers)]
         if len(self._contents) > 1:  # A file may lack even the empty buffer 0, until it needs more.
             buffers += [self._buffer(data) for data in self._contents[len(buffers) :]]
-        changes = self._changed(
+        changes = self._write_changed_lists(
             root, Subgraphs=graphs, Metadata=metadata, OperatorCodes=codes, Buffers=buffers
         )
-        front = self._finish(self._copy(root, changes))[: -self._room] if changes else b""
-        return front, bytes(self._back)
+        front = self._finish(self._copy(root, changes))[: -self._old_size] if changes else b""
+        return front, bytes(self._old_file)
 
-    def _at(self, table: Table) -> int:
-        """The builder's offset for an old table."""
-        return self._room - table.start
+    def _offset_of(self, table: Table) -> int:
+        """Return the builder's offset for an old table."""
+        return self._old_size - table.start
 
     def _reference(self, table: Table, name: str) -> int | None:
         target = table.target(name)
-        return None if target is None else self._room - target
+        return None if target is None else self._old_size - target
 
-    def _changed(self, parent: Table, **lists: list[int]) -> dict[str, int | None]:
+    def _write_changed_lists(self, parent: Table, **lists: list[int]) -> dict[str, int | None]:
         """Write those lists of tables that differ from the parent's."""
         return {
             name: self._tables(offsets)
             for name, offsets in lists.items()
-            if offsets != [self._at(table) for table in parent.tables(name)]
+            if offsets != [self._offset_of(table) for table in parent.tables(name)]
         }
 
     def _copy(self, table: Table, changes: Mapping[str, int | None]) -> int:
-        """An old table with some references changed. None leaves a field out."""
+        """Write a copy of an old table with some references changed. None leaves a field out."""
         known, builder = LAYOUTS[table.kind], self._builder
         if unknown := [n for n, at in enumerate(table.offsets) if at and n >= len(known)]:
             raise ModelError(
@@ -142,8 +140,8 @@ class _Patcher(TableWriter):
         tensors += [self._new_tensor(tensor) for tensor in graph.tensors[len(tensors) :]]
 
         operators = self._patched_operators(graph.operators, old, table.tables("Operators"))
-        changes = self._changed(table, Tensors=tensors, Operators=operators)
-        return self._copy(table, changes) if changes else self._at(table)
+        changes = self._write_changed_lists(table, Tensors=tensors, Operators=operators)
+        return self._copy(table, changes) if changes else self._offset_of(table)
 
     def _patched_operators(
         self, operators: Sequence[Operator], old: Subgraph, tables: Sequence[Table]
@@ -165,18 +163,15 @@ class _Patcher(TableWriter):
 
     def _patched_tensor(self, tensor: Tensor, old: Tensor, table: Table) -> int:
         if nan_safe_equal(tensor, old):
-            return self._at(table)
+            return self._offset_of(table)
         if tensor.dtype is not old.dtype:
             return self._new_tensor(tensor)
         # What the record does not hold stays for as long as it still describes the tensor.
         kept = {"VariantTensors": self._reference(table, "VariantTensors")}
         if nan_safe_equal(tensor.quantization, old.quantization):
             kept["quantization"] = self._reference(table, "Quantization")
-        if (
-            tensor.is_sparse
-            and old.is_sparse
-            and (tensor.shape, tensor.data) == (old.shape, old.data)
-        ):
+        is_unchanged = (tensor.shape, tensor.data) == (old.shape, old.data)
+        if tensor.is_sparse and old.is_sparse and is_unchanged:
             kept["Sparsity"] = self._reference(table, "Sparsity")
         return self._new_tensor(tensor, **kept)
 
@@ -189,32 +184,35 @@ class _Patcher(TableWriter):
         return self._tensor(tensor, **kept)
 
     def _kept_operator(self, op: Operator, table: Table) -> int:
+        """Reuse an operator's old table, or copy it if its custom options must move inside."""
         if table.number("LargeCustomOptionsOffset") <= 1:
-            return self._at(table)
+            return self._offset_of(table)
         changes = dict.fromkeys(("LargeCustomOptionsOffset", "LargeCustomOptionsSize"))
         changes["CustomOptions"] = self._data(op.custom_options)
         return self._copy(table, changes)
 
     def _metadata(self, entries: Sequence[tuple[str, bytes]]) -> list[int]:
+        """Return a table for each metadata entry, reusing the old tables where possible."""
         root = self._root
         old = list(zip(self._old.metadata, root.tables("Metadata"), strict=True))
         names = {name: self._reference(table, "Name") for (name, _), table in old}
         kept: list[Table | None] = []
         for entry in entries:
-            found = next((n for n, (was, _) in enumerate(old) if was == entry), None)
-            kept.append(None if found is None else old.pop(found)[1])
-        listed = root.numbers("MetadataBuffer")
-        in_use = {*self._of_tensors, *listed, *(table.number("Buffer") for table in kept if table)}
+            position = next((n for n, (before, _) in enumerate(old) if before == entry), None)
+            kept.append(None if position is None else old.pop(position)[1])
+        in_use = {*self._tensor_buffers, *root.numbers("MetadataBuffer")}
+        in_use.update(table.number("Buffer") for table in kept if table)
 
         offsets = []
         for (name, data), table in zip(entries, kept, strict=True):
-            spares = [t for (was, _), t in old if was == name and t.number("Buffer") not in in_use]
+            namesakes = (t for (old_name, _), t in old if old_name == name)
+            reusable = [t for t in namesakes if t.number("Buffer") not in in_use]
             if table:
-                offsets.append(self._at(table))
-            elif spares:  # A replaced entry keeps its table, if its buffer was its own.
-                in_use.add(spares[-1].number("Buffer"))
-                self._refill(spares[-1].number("Buffer"), data)
-                offsets.append(self._at(spares[-1]))
+                offsets.append(self._offset_of(table))
+            elif reusable:  # A replaced entry keeps its table, if its buffer was its own.
+                in_use.add(reusable[-1].number("Buffer"))
+                self._refill(reusable[-1].number("Buffer"), data)
+                offsets.append(self._offset_of(reusable[-1]))
             else:
                 self._contents.append(data)
                 text, index = names.get(name) or self._text(name), len(self._contents) - 1
@@ -229,7 +227,7 @@ class _Patcher(TableWriter):
         ]
         vector, fits = vectors[index], len(self._contents[index] or b"") == len(data)
         if vector and fits and vectors.count(vector) == 1 and (vector + 4) % DATA_ALIGNMENT == 0:
-            self._back[vector + 4 : vector + 4 + len(data)] = data
+            self._old_file[vector + 4 : vector + 4 + len(data)] = data
         else:
             self._contents[index] = data
             self._refilled.add(index)
@@ -237,18 +235,18 @@ class _Patcher(TableWriter):
     def _patched_buffer(self, index: int, table: Table) -> int:
         data = self._contents[index]
         if table.number("Offset") <= 1 and index not in self._refilled:
-            return self._at(table)
+            return self._offset_of(table)
         write = self._data if index in self._refilled else self._moved_data
         changes = {"Data": write(data) if data else None, "Offset": None, "Size": None}
         return self._copy(table, changes)
 
     def _moved_data(self, data: bytes) -> int:
-        """Several buffers may name the same range."""
+        """Write data that lay after the flatbuffer, once however many buffers name it."""
         if data not in self._written_data:
             self._written_data[data] = self._data(data)
         return self._written_data[data]
 
-    # The writer's own steps, made to reuse what is there.
+    # These methods override the writer's, to reuse what the old file holds.
 
     def _buffer_index(self, data: bytes | None) -> int:
         index = self._buffers.setdefault(data or None, len(self._contents))
@@ -273,10 +271,10 @@ class _Patcher(TableWriter):
 
     @cached_property
     def _quantizations(self) -> dict[Hashable, int | None]:
-        """At first the old tables, but for those with details that belong to their own tensor."""
+        """Map quantisations to tables: at first the old ones, unless they have custom details."""
         tables = (table.table("Quantization") for tables in self._old_tensors for table in tables)
         return {
-            nan_safe_key(tensor.quantization): self._at(table)
+            nan_safe_key(tensor.quantization): self._offset_of(table)
             for tensor, table in zip(self._old.tensors_by_id(), tables, strict=True)
             if table and tensor.quantization and not table.number("DetailsType")
         }

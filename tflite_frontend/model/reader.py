@@ -1,4 +1,4 @@
-"""Turns the bytes of a .tflite file into a `Model`."""
+"""This module turns the bytes of a .tflite file into a `Model`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _DATA_TYPES = {dtype.code: dtype for dtype in DataType}
 
 
 def read_model(data: bytes) -> Model:
-    """Read and check a model. Raises `ModelError` if the bytes are not a sound one."""
+    """Read and check a model. Raise `ModelError` if the bytes are not a sound one."""
     check_format(data)
     if len(data) > MAX_FILE_BYTES:
         raise ModelError(f"it is over the limit of {MAX_FILE_BYTES:,} B. Export a smaller model.")
@@ -28,81 +28,75 @@ def read_model(data: bytes) -> Model:
 
 
 class Reader:
-    """The records of a file, beside the tables that they come from."""
+    """A `Reader` holds the `Model` of a file, and the tables that it was read from."""
 
     def __init__(self, data: bytes) -> None:
         self._file = Flatbuffer(data)
         self._unread: dict[str, None] = {}
         self._payloads: dict[tuple[int, int], bytes] = {}
-        self._operands = 0
+        self._operand_count = 0
         self._opaque: list[tuple[int, int, str, int, Table]] = []
-        self.outside: list[tuple[int, int]] = []
-        """The start and end of each piece of data that is found by its place in the file."""
+        self.external_ranges: list[tuple[int, int]] = []
+        """These ranges hold data that is found by its place in the file, not by a reference."""
         self.root = root = self._file.root()
 
         graphs = root.tables("Subgraphs")
         for field, kind in (("Tensors", "Tensor"), ("Operators", "Operator")):
             check_count(kind, sum(graph.length(field, 4) for graph in graphs))
-        self.buffers = [self._payload(buffer) for buffer in root.tables("Buffers")]
-        self.codes = [_code(code) for code in root.tables("OperatorCodes")]
+        self.buffers = [self._buffer_data(buffer) for buffer in root.tables("Buffers")]
+        self.codes = [_operator_code(code) for code in root.tables("OperatorCodes")]
         subgraphs = [self._subgraph(number, graph) for number, graph in enumerate(graphs)]
         metadata = tuple(
-            (entry.text("Name"), self._buffer(entry, "a metadata entry") or b"")
+            (entry.text("Name"), self._data_of(entry, "a metadata entry") or b"")
             for entry in root.tables("Metadata")
         )
         signatures = tuple(map(_signature, root.tables("SignatureDefs")))
         description = root.text("Description")
-        self.model = Model(
-            self._with_opaque_options(subgraphs),
-            description,
-            metadata,
-            signatures,
-            tuple(self._unread),
-            bytes(data),
-        )
+        complete, unread = self._with_opaque_options(subgraphs), tuple(self._unread)
+        self.model = Model(complete, description, metadata, signatures, unread, bytes(data))
 
-    def _piece(self, start: int, size: int) -> bytes:
-        """Any number of buffers may name the same bytes."""
+    def _shared_bytes(self, start: int, size: int) -> bytes:
+        """Return bytes of the file, read once however many buffers name them."""
         if (start, size) not in self._payloads:
-            self._file.tensor_rule(start, size)
+            self._file.claim(start, size)
             self._payloads[start, size] = self._file.data[start : start + size]
         return self._payloads[start, size]
 
-    def _outside(self, offset: int, size: int) -> bytes:
-        """Bytes stored after the flatbuffer, as converters do for large models."""
+    def _external_bytes(self, offset: int, size: int) -> bytes:
+        """Return bytes that are stored after the flatbuffer, as converters do for large models."""
         if offset + size > len(self._file.data):
             raise damaged("the file is cut short, and ends before its weights do")
-        self.outside.append((offset, offset + size))
-        return self._piece(offset, size)
+        self.external_ranges.append((offset, offset + size))
+        return self._shared_bytes(offset, size)
 
-    def _payload(self, buffer: Table) -> bytes | None:
+    def _buffer_data(self, buffer: Table) -> bytes | None:
         if (offset := buffer.number("Offset")) > 1:
-            return self._outside(offset, buffer.number("Size")) or None
+            return self._external_bytes(offset, buffer.number("Size")) or None
         if (target := buffer.target("Data")) is None:
             return None
-        self._file.parts[target] = target + 4
-        return self._piece(target + 4, size) if (size := buffer.length("Data", 1)) else None
+        self._file.extents[target] = target + 4
+        return self._shared_bytes(target + 4, size) if (size := buffer.length("Data", 1)) else None
 
-    def _buffer(self, table: Table, owner: str) -> bytes | None:
+    def _data_of(self, table: Table, owner: str) -> bytes | None:
         index = table.number("Buffer")
         if index and index >= len(self.buffers):
             raise damaged(f"{owner} uses buffer {index}, but there are {len(self.buffers)}")
         return self.buffers[index] if self.buffers else None
 
-    def _indices(self, table: Table, field: str) -> tuple[int, ...]:
+    def _operands_of(self, table: Table, field: str) -> tuple[int, ...]:
         indices = table.numbers(field)
-        self._operands += len(indices)
-        check_count("Operand", self._operands)
+        self._operand_count += len(indices)
+        check_count("Operand", self._operand_count)
         return indices
 
-    def _subgraph(self, number: int, graph: Table) -> Subgraph:
+    def _subgraph(self, subgraph: int, graph: Table) -> Subgraph:
         operators = enumerate(graph.tables("Operators"))
         return Subgraph(
             name=graph.text("Name"),
             tensors=tuple(map(self._tensor, graph.tables("Tensors"))),
-            operators=tuple(self._operator(number, *pair) for pair in operators),
-            inputs=self._indices(graph, "Inputs"),
-            outputs=self._indices(graph, "Outputs"),
+            operators=tuple(self._operator(subgraph, *pair) for pair in operators),
+            inputs=self._operands_of(graph, "Inputs"),
+            outputs=self._operands_of(graph, "Outputs"),
         )
 
     def _tensor(self, tensor: Table) -> Tensor:
@@ -131,7 +125,7 @@ class Reader:
             shape=shape,
             dtype=_DATA_TYPES[code],
             quantization=self._quantization(tensor.table("Quantization"), name),
-            data=self._buffer(tensor, f"tensor {name!r}"),
+            data=self._data_of(tensor, f"tensor {name!r}"),
             is_variable=bool(tensor.number("IsVariable")),
             is_sparse=is_sparse,
             shape_signature=signature,
@@ -147,57 +141,60 @@ class Reader:
             return None
         return Quantization(scales, zero_points, table.number("QuantizedDimension"), low, high)
 
-    def _operator(self, number: int, position: int, op: Table) -> Operator:
+    def _operator(self, subgraph: int, position: int, op: Table) -> Operator:
         if (index := op.number("OpcodeIndex")) >= len(self.codes):
             raise damaged(f"operator {position} uses code {index}, but there are {len(self.codes)}")
         kind, custom_code, version = self.codes[index]
-        table, options = self._options(number, position, op)
+        table, options = self._options(subgraph, position, op)
         if (offset := op.number("LargeCustomOptionsOffset")) > 1:
             size = op.number("LargeCustomOptionsSize")
             if (offset, size) in self._payloads:  # Unlike weights, these are written for each use.
-                self._file.spend(size)
-            custom = self._outside(offset, size)
+                self._file.charge(size)
+            custom = self._external_bytes(offset, size)
         else:
             custom = op.raw("CustomOptions")
         return Operator(
             kind=kind,
-            inputs=tuple(None if n == -1 else n for n in self._indices(op, "Inputs")),
-            outputs=self._indices(op, "Outputs"),
+            inputs=tuple(None if n == -1 else n for n in self._operands_of(op, "Inputs")),
+            outputs=self._operands_of(op, "Outputs"),
             options=options,
             options_table=table,
             version=version,
             custom_code=custom_code,
             custom_options=custom,
             custom_options_format=op.number("CustomOptionsFormat"),
-            intermediates=self._indices(op, "Intermediates"),
+            intermediates=self._operands_of(op, "Intermediates"),
             mutating_variable_inputs=op.numbers("MutatingVariableInputs"),
         )
 
-    def _options(self, number: int, position: int, op: Table) -> tuple[str | None, dict[str, Any]]:
+    def _options(
+        self, subgraph: int, position: int, op: Table
+    ) -> tuple[str | None, dict[str, Any]]:
+        """Return the options' table name and fields. Put tables of unknown type aside for later."""
         known = []
         for tables, slot in zip(schema.OPTION_TABLES, schema.OPTION_SLOTS, strict=True):
             if (code := op.number(slot + "Type")) and (source := op.table(slot)):
                 if code in tables:
                     known.append((tables[code], schema.read_options(tables[code], source)))
                 else:
-                    self._opaque.append((number, position, slot, code, source))
+                    self._opaque.append((subgraph, position, slot, code, source))
         return known[0] if known else (None, {})
 
     def _with_opaque_options(self, graphs: list[Subgraph]) -> tuple[Subgraph, ...]:
-        """Their extent shows only once all the rest of the file is read."""
+        """Add the options of unknown type, whose extent shows only once the rest is read."""
         if not self._opaque:
             return tuple(graphs)
         extractor = Extractor(self._file, self._payloads)
         operators = [list(graph.operators) for graph in graphs]
-        for number, position, slot, code, source in self._opaque:
-            op = operators[number][position]
+        for subgraph, position, slot, code, source in self._opaque:
+            op = operators[subgraph][position]
             opaque = (*op.opaque_options, extractor.extract(slot, code, source))
-            operators[number][position] = replace(op, opaque_options=opaque)
+            operators[subgraph][position] = replace(op, opaque_options=opaque)
         pairs = zip(graphs, operators, strict=True)
         return tuple(replace(graph, operators=tuple(ops)) for graph, ops in pairs)
 
 
-def _code(code: Table) -> tuple[str, str | None, int]:
+def _operator_code(code: Table) -> tuple[str, str | None, int]:
     # Old files fill only the deprecated byte, and some new ones only the wider field.
     number = max(code.number("BuiltinCode"), code.number("DeprecatedBuiltinCode"))
     if number < 0:

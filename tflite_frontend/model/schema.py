@@ -1,4 +1,4 @@
-"""Names and option tables of the TFLite schema, taken from the `tflite` package.
+"""This module takes the TFLite schema's names and option tables from the `tflite` package.
 
 The package has one generated class for each options table. They follow one pattern, so
 a table is read and written by looking at its class, and every operator is covered.
@@ -29,10 +29,9 @@ OPERATOR_CODES = {name: code for code, name in OPERATOR_NAMES.items()}
 OPTION_TABLES = (_names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2))
 OPTION_SLOTS = ("BuiltinOptions", "BuiltinOptions2")
 ACTIVATIONS = _names(tflite.ActivationFunctionType)
-PADDINGS = _names(tflite.Padding)
 
 _UNKNOWN_OPERATOR = "BUILTIN_"
-_ENUMERATED_FIELDS = {"fused_activation_function": ACTIVATIONS, "padding": PADDINGS}
+_ENUMERATED_FIELDS = {"fused_activation_function": ACTIVATIONS, "padding": _names(tflite.Padding)}
 _HELPER_SUFFIXES = ("AsNumpy", "Length", "IsNone")
 
 
@@ -48,7 +47,7 @@ def operator_code(name: str) -> int:
 
 @cache
 def _fields(table: str) -> dict[str, str]:
-    """The table's fields: the schema's name -> the accessor's name."""
+    """Map the schema's name of each of the table's fields to the name of its accessor."""
     members = vars(getattr(tflite, table))
     helpers = {name + suffix for name in members for suffix in _HELPER_SUFFIXES}
     return {
@@ -68,10 +67,10 @@ def read_options(table: str, source: Table) -> dict[str, Any]:
             if hasattr(reader, accessor + "IsNone"):
                 if not getattr(reader, accessor + "IsNone")():
                     values = getattr(reader, accessor + "AsNumpy")()
-                    source.file.spend(values.nbytes)
+                    source.file.charge(values.nbytes)
                     options[name] = tuple(values.tolist())
             elif isinstance(value := getattr(reader, accessor)(), bytes):
-                source.file.spend(len(value))
+                source.file.charge(len(value))
                 options[name] = value
             elif value is not None:
                 options[name] = _ENUMERATED_FIELDS.get(name, {}).get(value, value)
@@ -81,7 +80,7 @@ def read_options(table: str, source: Table) -> dict[str, Any]:
 
 
 def write_options(builder: Any, table: str, options: Mapping[str, Any]) -> int:
-    """Write what `read_options` returns, and give the table's offset."""
+    """Write what `read_options` returns, and return the table's offset."""
     module = importlib.import_module(f"tflite.{table}")
     encoded = {}
     for name, value in options.items():
@@ -91,7 +90,7 @@ def write_options(builder: Any, table: str, options: Mapping[str, Any]) -> int:
         elif isinstance(value, str | bytes):
             value = builder.CreateString(value)
         elif isinstance(value, tuple):
-            element = _element_type(getattr(module, f"{table}Start{accessor}Vector"), value)
+            element = _numpy_element_type(getattr(module, f"{table}Start{accessor}Vector"), value)
             value = builder.CreateNumpyVector(np.array(value, element))
         encoded[accessor] = value
     return write_table(builder, table, encoded)
@@ -108,13 +107,13 @@ def write_table(builder: Any, table: str, fields: Mapping[str, Any]) -> int:
 
 
 class _ElementSizeProbe:
-    """Stands in for a builder, to learn the element size that generated code asks for."""
+    """This mock builder learns the element size that generated code asks for."""
 
     def StartVector(self, element_bytes: int, count: int, alignment: int) -> int:
         return element_bytes
 
 
-def _element_type(start_vector: Any, values: tuple[Any, ...]) -> str:
+def _numpy_element_type(start_vector: Any, values: tuple[Any, ...]) -> str:
     size = start_vector(_ElementSizeProbe(), 0)
     if any(isinstance(value, float) for value in values):
         return f"<f{size}"

@@ -1,4 +1,4 @@
-"""What follows a file's flatbuffer: weights that were stored there, and a ZIP of labels."""
+"""This module handles what follows a file's flatbuffer: stored weights, and a ZIP of labels."""
 
 from __future__ import annotations
 
@@ -11,30 +11,29 @@ from .equality import nan_safe_equal
 from .errors import ModelError
 from .reader import Reader, read_model
 
-_ENTRY_BYTES = 46  # Of a ZIP's directory, before the three texts whose lengths are at byte 28.
+_ENTRY_BYTES = 46  # A ZIP directory entry then has three texts, whose lengths are at byte 28.
 _END, _END_64 = b"PK\x05\x06", b"PK\x06\x06"
 
 
 def appended_archive(file: bytes) -> bytes:
-    """The ZIP that follows the model in a file, as a ZIP file by itself. It is empty if none does.
-
-    It takes as many bytes in any file that it is appended to.
-    """
-    return _split(file)[1]
+    """Return the ZIP that follows the model in a file, as a ZIP file by itself, or else no bytes.
+    It takes as many bytes in any file that it is appended to."""
+    return _split_archive(file)[1]
 
 
 def with_archive(file: bytes, archive: bytes) -> bytes:
-    """Append what `appended_archive` gave."""
-    return file + _moved(archive, len(file))[1] if archive else file
+    """Append an archive that `appended_archive` returned."""
+    return file + _relocated_archive(archive, len(file))[1] if archive else file
 
 
 def without_old_copies(front: bytes, back: bytes, moved: Sequence[tuple[int, int]]) -> bytes:
-    """Join the two, and cut the moved ranges out of `back` if nothing else needs them."""
-    back, archive = _split(back)
-    return with_archive(_joined(front, back, moved), archive)
+    """Join a patch to the old file `back`, less the `moved` ranges if nothing else needs them."""
+    back, archive = _split_archive(back)
+    return with_archive(_without_ranges(front, back, moved), archive)
 
 
-def _joined(front: bytes, back: bytes, moved: Sequence[tuple[int, int]]) -> bytes:
+def _without_ranges(front: bytes, back: bytes, moved: Sequence[tuple[int, int]]) -> bytes:
+    """Join `front` and `back`, and cut the ranges out if the model reads the same without them."""
     ranges = sorted((start, end) for start, end in moved if start < end <= len(back))
     if not ranges:
         return front + back
@@ -53,19 +52,19 @@ def _joined(front: bytes, back: bytes, moved: Sequence[tuple[int, int]]) -> byte
     return b"".join([*pieces, back[done:]])
 
 
-def _split(file: bytes) -> tuple[bytes, bytes]:
-    """Part the model from its archive. One that the model holds as data is not appended."""
+def _split_archive(file: bytes) -> tuple[bytes, bytes]:
+    """Return the model and its appended ZIP. A ZIP that the model holds as data does not count."""
     try:
-        start, archive = _moved(file, 0)
+        start, archive = _relocated_archive(file, 0)
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, struct.error):
         return file, b""
     reader = Reader(file)
-    inside = reader.root.file.parts.items() - set(reader.outside)
+    inside = reader.root.file.extents.items() - set(reader.external_ranges)
     return (file, b"") if any(end > start for _, end in inside) else (file[:start], archive)
 
 
-def _moved(file: bytes, place: int) -> tuple[int, bytes]:
-    """Find where a file's ZIP starts, and give its bytes as they must be to start at `place`.
+def _relocated_archive(file: bytes, place: int) -> tuple[int, bytes]:
+    """Find where a file's ZIP starts, and return its bytes as they must be to start at `place`.
 
     A ZIP's offsets count from the start of the whole file. Python forgives wrong ones, but `unzip`
     complains of them, and other readers fail.

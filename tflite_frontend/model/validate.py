@@ -1,4 +1,4 @@
-"""The structural rules that every later stage relies on."""
+"""This module checks the structural rules that every later stage relies on."""
 
 from __future__ import annotations
 
@@ -10,6 +10,11 @@ from .graph import Model, Operator, Signature, Subgraph, Tensor
 from .limits import MAX_ELEMENTS
 from .operators import callees, traits
 from .schema import OPERATOR_CODES
+
+_WINDOWED = {
+    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"),
+    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"),
+}
 
 
 def validate(model: Model) -> None:
@@ -70,7 +75,7 @@ def _check_indices(graph: Subgraph, subgraph_count: int) -> None:
 
 
 def _check_order(graph: Subgraph) -> None:
-    """Each tensor but a variable has one producer at most, which runs before its readers.
+    """Check that each tensor but a variable has one producer at most, ahead of its readers.
 
     Custom operators may share an output: compilers let several fill in one concatenation.
     """
@@ -95,23 +100,18 @@ def _check_order(graph: Subgraph) -> None:
                 shared.add(index)
 
 
-_WINDOWED = {
-    *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "CONV_3D_TRANSPOSE"),
-    *("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"),
-}
-
-
 def check_operands(model: Model) -> None:
+    """Raise `ModelError` for the first operator whose operands or options do not suit its kind."""
     for graph in model.subgraphs:
         used = {index for op in graph.operators for index in op.present_inputs + op.outputs}
         used.update(graph.inputs, graph.outputs)
         for position, op in enumerate(graph.operators):
             inputs = [graph.tensors[index] for index in op.present_inputs]
-            for fault in _faults(op, inputs, used):
+            for fault in _operand_faults(op, inputs, used):
                 raise damaged(f"operator {position} ({op.label}) {fault}")
 
 
-def _faults(op: Operator, inputs: Sequence[Tensor], used: Set[int]) -> Iterator[str]:
+def _operand_faults(op: Operator, inputs: Sequence[Tensor], used: Set[int]) -> Iterator[str]:
     if not used.isdisjoint(op.intermediates):
         yield "has an intermediate that is also an input or an output"
     if "stride_h" in op.options and op.kind in OPERATOR_CODES and op.kind not in _WINDOWED:

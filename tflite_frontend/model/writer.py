@@ -1,4 +1,4 @@
-"""Turns a `Model` into the bytes of a .tflite file."""
+"""This module turns a `Model` into the bytes of a .tflite file."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .graph import Model, OpaqueOptions, Operator, Quantization, Signature, Subg
 from .trailer import appended_archive, with_archive
 
 Code = tuple[str, str | None, int]
-"""An operator's kind, custom code and version."""
+"""A `Code` is an operator's kind, custom code and version."""
 
 CACHE_LINE_BYTES = 32
 """The data caches of the Cortex-M7, M55 and M85 have lines of this size."""
@@ -33,7 +33,7 @@ def write_model(model: Model) -> bytes:
     return with_archive(TableWriter().model(model), appended_archive(model.file))
 
 
-def _given_to_the_driver(model: Model) -> set[bytes | None]:
+def _npu_driver_data(model: Model) -> set[bytes | None]:
     """Find the NPU's command streams and constants, which are to start on a cache line."""
     return {
         graph.tensors[index].data
@@ -45,13 +45,13 @@ def _given_to_the_driver(model: Model) -> set[bytes | None]:
 
 
 class TableWriter:
-    """Writes tables. Each method gives the offset of what it wrote, or an index if it says so."""
+    """A `TableWriter` writes tables. Its methods return offsets, or indices if they say so."""
 
     def __init__(self) -> None:
         self._builder = flatbuffers.Builder(1024)
         self._buffers: dict[bytes | None, int] = {None: 0}
         self._codes: dict[Code, int] = {}
-        self._on_lines: set[bytes | None] = set()
+        self._cache_aligned: set[bytes | None] = set()
 
     def model(self, model: Model) -> bytes:
         subgraphs = [self._subgraph(graph) for graph in model.subgraphs]
@@ -59,7 +59,7 @@ class TableWriter:
             self._table("Metadata", Name=self._text(name), Buffer=self._buffer_index(data))
             for name, data in model.metadata
         ]
-        self._on_lines = _given_to_the_driver(model)
+        self._cache_aligned = _npu_driver_data(model)
         root = self._table(
             "Model",
             Version=_SCHEMA_VERSION,
@@ -91,11 +91,8 @@ class TableWriter:
     def _vector(self, values: Sequence[float], element: str = "<i4") -> int:
         return int(self._builder.CreateNumpyVector(np.array(values, element)))
 
-    def _optional(self, values: Sequence[float], element: str = "<i4") -> int | None:
+    def _optional_vector(self, values: Sequence[float], element: str = "<i4") -> int | None:
         return self._vector(values, element) if values else None
-
-    def _bytes(self, data: bytes) -> int | None:
-        return int(self._builder.CreateByteVector(data)) if data else None
 
     def _buffer_index(self, data: bytes | None) -> int:
         return self._buffers.setdefault(data or None, len(self._buffers))
@@ -104,9 +101,8 @@ class TableWriter:
         return self._codes.setdefault(code, len(self._codes))
 
     def _data(self, data: bytes) -> int:
-        self._builder.Prep(
-            CACHE_LINE_BYTES if data in self._on_lines else DATA_ALIGNMENT, len(data)
-        )
+        alignment = CACHE_LINE_BYTES if data in self._cache_aligned else DATA_ALIGNMENT
+        self._builder.Prep(alignment, len(data))
         return int(self._builder.CreateByteVector(data))
 
     def _buffer(self, data: bytes | None) -> int:
@@ -133,7 +129,7 @@ class TableWriter:
         )
 
     def _tensor(self, tensor: Tensor, quantization: int | None = None, **others: Any) -> int:
-        """`quantization` and `others` are parts that are already written."""
+        """Write a tensor. `quantization` and `others` are offsets of parts already written."""
         return self._table(
             "Tensor",
             Shape=self._vector(tensor.shape),
@@ -142,7 +138,7 @@ class TableWriter:
             Name=self._text(tensor.name),
             Quantization=quantization or self._quantization(tensor.quantization),
             IsVariable=tensor.is_variable,
-            ShapeSignature=self._optional(tensor.shape_signature),
+            ShapeSignature=self._optional_vector(tensor.shape_signature),
             HasRank=True,
             **others,
         )
@@ -152,10 +148,10 @@ class TableWriter:
             return None
         return self._table(
             "QuantizationParameters",
-            Min=self._optional(quantization.minimums, "<f4"),
-            Max=self._optional(quantization.maximums, "<f4"),
-            Scale=self._optional(quantization.scales, "<f4"),
-            ZeroPoint=self._optional(quantization.zero_points, "<i8"),
+            Min=self._optional_vector(quantization.minimums, "<f4"),
+            Max=self._optional_vector(quantization.maximums, "<f4"),
+            Scale=self._optional_vector(quantization.scales, "<f4"),
+            ZeroPoint=self._optional_vector(quantization.zero_points, "<i8"),
             QuantizedDimension=quantization.axis,
         )
 
@@ -163,11 +159,11 @@ class TableWriter:
         return schema.write_options(self._builder, table, options)
 
     def _opaque(self, options: OpaqueOptions) -> int:
-        # It goes in as a list of bytes, to which nothing refers. Offsets count from the end.
+        # The table goes in as a list of bytes, to which nothing refers. Offsets count from the end.
         return self._data(options.data) - 4 - options.start
 
     def _operator(self, op: Operator) -> int:
-        options = {}
+        options, custom = {}, op.custom_options
         for tables, slot in zip(schema.OPTION_TABLES, schema.OPTION_SLOTS, strict=True):
             for code, table in tables.items():
                 if table == op.options_table:
@@ -181,24 +177,22 @@ class TableWriter:
             OpcodeIndex=self._code_index((op.kind, op.custom_code, op.version)),
             Inputs=self._vector([-1 if index is None else index for index in op.inputs]),
             Outputs=self._vector(op.outputs),
-            CustomOptions=self._bytes(op.custom_options),
+            CustomOptions=self._builder.CreateByteVector(custom) if custom else None,
             CustomOptionsFormat=op.custom_options_format,
-            MutatingVariableInputs=self._optional(op.mutating_variable_inputs, "u1"),
-            Intermediates=self._optional(op.intermediates),
+            MutatingVariableInputs=self._optional_vector(op.mutating_variable_inputs, "u1"),
+            Intermediates=self._optional_vector(op.intermediates),
             **options,
         )
 
+    def _tensor_maps(self, names: Sequence[tuple[str, int]]) -> int:
+        maps = [self._table("TensorMap", Name=self._text(n), TensorIndex=i) for n, i in names]
+        return self._tables(maps)
+
     def _signature(self, signature: Signature) -> int:
-        inputs, outputs = (
-            self._tables(
-                [self._table("TensorMap", Name=self._text(n), TensorIndex=i) for n, i in names]
-            )
-            for names in (signature.inputs, signature.outputs)
-        )
         return self._table(
             "SignatureDef",
-            Inputs=inputs,
-            Outputs=outputs,
+            Inputs=self._tensor_maps(signature.inputs),
+            Outputs=self._tensor_maps(signature.outputs),
             SignatureKey=self._text(signature.key),
             SubgraphIndex=signature.subgraph,
         )
