@@ -1,4 +1,4 @@
-"""Reads, simplifies and writes TFLite models. Knows no memory and no accelerator."""
+"""This package reads, simplifies and writes TFLite models, for any memory or accelerator."""
 
 from .model.errors import ModelError
 from .model.graph import Model

@@ -1,7 +1,7 @@
-"""The lowered graph: operations that an engine runs as they are, over views of tensors.
+"""This module defines operations, which an engine runs as they are, over views of tensors.
 
-Here a tensor is named by its id: `Model.first_tensor_id` plus its index, with the
-temporaries and constants that lowering adds numbered after those of the last subgraph.
+Here a tensor is named by its id: `Model.first_tensor_id` plus its index. The temporaries and
+constants that lowering adds are numbered after the tensors of the last subgraph.
 """
 
 from __future__ import annotations
@@ -13,18 +13,18 @@ from enum import Enum
 from ..model.graph import Shape
 
 Frame = tuple[int, int, int]
-"""Rows, columns and channels."""
+"""A `Frame` is a count of rows, columns and channels."""
 
 
 def frame_of(shape: Shape) -> Frame:
-    """How a tensor of any rank is stored: every leading dimension counts as rows."""
+    """Return the frame of a shape of any rank. Every leading dimension counts as rows."""
     *leading, columns, channels = (1, 1, *shape)
     return math.prod(leading), columns, channels
 
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """Some elements of a tensor, counted in row-major order. Channels are adjacent."""
+    """A `View` is a strided part of a row-major tensor, in elements. Its channels are adjacent."""
 
     tensor: int
     shape: Frame
@@ -38,7 +38,7 @@ class View:
         return cls(tensor, frame, frame[1] * frame[2], frame[2])
 
     def covers(self, shape: Shape) -> bool:
-        """Whether this is all of a tensor of that shape, in order, however it is framed."""
+        """Return whether the view is all of a tensor of that shape, in order, in any frame."""
         rows, columns, channels = self.shape
         return (
             rows * columns * channels == math.prod(shape)
@@ -47,7 +47,7 @@ class View:
         )
 
     def corner_in(self, frame: Frame) -> Frame | None:
-        """Where the view starts, if it is a box of that frame's rows, columns and channels."""
+        """Return the row, column and channel where the view starts, if it is a box in `frame`."""
         rows, columns, channels = self.shape
         pixel, channel = divmod(self.offset, frame[2])
         row, column = divmod(pixel, frame[1])
@@ -60,7 +60,7 @@ class View:
         return (row, column, channel) if is_box else None
 
     def rows_in(self, frame: Frame) -> range | None:
-        """The rows of that frame in which the view's rows lie, if it is row-wise: one in each."""
+        """Return the rows of `frame` that hold the view, if it is row-wise: one row in each."""
         rows, columns, channels = self.shape
         first, start = divmod(self.offset, frame[1] * frame[2])
         step, spare = divmod(self.row_stride, frame[1] * frame[2]) if rows > 1 else (1, 0)
@@ -71,7 +71,7 @@ class View:
 
 @dataclass(frozen=True, slots=True)
 class Slide:
-    """How a kernel moves along one axis."""
+    """A `Slide` says how a kernel moves along one axis."""
 
     size: int = 1
     stride: int = 1
@@ -84,17 +84,17 @@ class Slide:
         return (self.size - 1) * self.dilation + 1
 
     def same_padding(self, size: int) -> int:
-        """The total that SAME adds to an axis. An odd one goes to the end."""
+        """Return the total padding that SAME adds to an axis. An odd element goes at the end."""
         outputs = -(-size // self.stride)
         return max((outputs - 1) * self.stride + self.extent - size, 0)
 
     def inputs(self, outputs: int) -> int:
-        """How many the hardware fetches, counted after any upscaling."""
+        """Return how many inputs the hardware fetches for `outputs`, counted after upscaling."""
         return (outputs - 1) * self.stride + self.extent - self.pad_before - self.pad_after
 
 
 class Upscale(Enum):
-    """A doubling of the input's rows and columns, ahead of padding and the kernel."""
+    """An `Upscale` doubles the input's rows and columns, ahead of padding and the kernel."""
 
     REPEAT = "repeat"
     ZEROS = "zeros"
@@ -118,7 +118,7 @@ class KernelWindow:
 class Engine(Enum):
     NPU = "NPU"
     CPU = "CPU"
-    RUNTIME = "Runtime"  # Hands values to and from a subgraph; no operator of its own.
+    RUNTIME = "Runtime"  # The runtime copies values to and from a subgraph.
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,20 +132,20 @@ class Operation:
     scales: int | None = None
     table: int | None = None
     arithmetic: object = None
-    """The target's own record of zero points, scaling and clamping."""
+    """The target records zero points, scaling and clamping here."""
 
     @property
     def accumulates(self) -> bool:
-        """It adds up its input's rows, one in each kernel. Its output's rows lie in one place."""
+        """Return whether each kernel adds one input row to a sum. All output rows share a place."""
         return self.kind == "ACCUMULATE"
 
     def operands(self, is_first: bool) -> tuple[View, ...]:
-        """What one kernel reads. A sum starts from a constant, and then goes on from itself."""
+        """Return what one kernel reads. A sum starts from a constant, then reads its own output."""
         return (self.reads[0], self.writes[0]) if self.accumulates and not is_first else self.reads
 
     @property
     def tensors(self) -> tuple[int, ...]:
-        """Every tensor that the operation touches, each once."""
+        """Return every tensor that the operation touches, each once."""
         viewed = [view.tensor for view in self.reads + self.writes]
         fetched = [t for t in (self.weights, self.scales, self.table) if t is not None]
         return tuple(dict.fromkeys(viewed + fetched))

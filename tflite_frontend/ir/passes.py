@@ -1,4 +1,4 @@
-"""Packs a subgraph's operations into passes: units of work that go from memory to memory."""
+"""This module packs operations into passes: units of work that go from memory to memory."""
 
 from __future__ import annotations
 
@@ -10,31 +10,31 @@ from ..model.graph import Operator, Subgraph, Tensor, operator_name
 from .operations import Engine, Operation, View
 
 Fuse = Callable[[Operation, Operation], Operation | None]
-"""The target's rule: one operation that does the work of a producer and its reader, if any."""
+"""A `Fuse` is the target's rule for making one operation of a producer and its reader."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Pass:
-    """One operation, with the padding folded into it and the activation fused onto it."""
+    """A `Pass` is one operation, with padding folded into it and an activation fused onto it."""
 
     name: str
     operation: Operation
     subgraph: int
     operators: tuple[int, ...] = ()
-    """The operators of the subgraph whose work it does or shares in."""
+    """The pass does all or part of the work of the subgraph's operators at these positions."""
     renews: frozenset[int] = frozenset()
-    """On entering a subgraph: its tensors, whose values from an earlier call are dead."""
+    """A pass that enters a subgraph lists its tensors, whose values from earlier calls are dead."""
     stock: Operator | None = None
-    """On a part with no NPU: the operator that it is, with ids for its tensors."""
+    """On a part with no NPU, the pass is this TFLite operator, with ids for its tensors."""
     caller: Pass | None = None
     """A hand-over that enters a subgraph names the call that it belongs to."""
     is_stripe: bool = False
-    """It is one of the stock operators that replace the model's own to run it in stripes."""
+    """The pass is one of the stock operators that run the model's own in stripes."""
 
 
 @dataclass(frozen=True, slots=True)
 class LoweredOperator:
-    """What one operator of the model became. A view or a folded PAD has no operations."""
+    """A `LoweredOperator` holds an operator's operations. A view or a folded PAD has none."""
 
     operations: tuple[Operation, ...]
     folded_pad: int | None = None
@@ -57,7 +57,7 @@ def pack_passes(
     producers: dict[int, int] = {}
 
     def sole_producer(operation: Operation) -> int | None:
-        """The pass that makes the operation's one input, for no other use."""
+        """Return the pass that makes the operation's one input, if nothing else uses that input."""
         if len(operation.reads) != 1:
             return None
         view = operation.reads[0]
@@ -91,9 +91,11 @@ def stock_pass(
     tensors: Sequence[Tensor],
     owners: Mapping[int, int],
 ) -> Pass:
-    """For an operator on the CPU that names tensors by their ids. A view writes nothing."""
-    reads, writes = (
-        tuple(View.whole(owners.get(tensor, tensor), tensors[tensor].shape) for tensor in ids)
-        for ids in (op.present_inputs, [tensor for tensor in op.outputs if tensor not in owners])
-    )
+    """Return the pass of a CPU operator that names tensors by their ids. A view writes nothing."""
+
+    def whole(tensor: int) -> View:
+        return View.whole(owners.get(tensor, tensor), tensors[tensor].shape)
+
+    reads = tuple(map(whole, op.present_inputs))
+    writes = tuple(whole(tensor) for tensor in op.outputs if tensor not in owners)
     return Pass(name, Operation(op.kind, Engine.CPU, reads, writes), subgraph, operators, stock=op)

@@ -1,4 +1,4 @@
-"""Finds the operators of a subgraph that need not move any data."""
+"""This module finds the operators of a subgraph that need not move any data."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..model.operators import callees, traits
 
 @dataclass(frozen=True, slots=True)
 class FoldedPad:
-    """A PAD that its readers can apply themselves, by reading `source` with more padding."""
+    """A `FoldedPad` is a PAD that its readers can apply, by reading `source` with more padding."""
 
     operator: int
     readers: tuple[int, ...]
@@ -22,7 +22,7 @@ class FoldedPad:
 
 
 def readers_of(graph: Subgraph) -> dict[int, list[int]]:
-    """Tensor -> the operators that read it, each once."""
+    """Return the positions of the operators that read each tensor, each once."""
     readers = defaultdict(list)
     for position, op in enumerate(graph.operators):
         for index in dict.fromkeys(op.present_inputs):
@@ -31,11 +31,8 @@ def readers_of(graph: Subgraph) -> dict[int, list[int]]:
 
 
 def find_state(graph: Subgraph) -> frozenset[int]:
-    """Tensors that keep their value from run to run.
-
-    Besides variables, that is any tensor that is read but never written: older converters
-    left the flag off recurrent state.
-    """
+    """Return the tensors that keep their value from run to run: variables, and any tensor that is
+    read but never written, as older converters left the flag off recurrent state."""
     written = set(graph.inputs).union(*(op.outputs for op in graph.operators))
     read = set(graph.outputs).union(*(op.present_inputs for op in graph.operators))
     return frozenset(
@@ -47,13 +44,13 @@ def find_state(graph: Subgraph) -> frozenset[int]:
 
 
 def find_unflagged_state(model: Model) -> list[Tensor]:
-    """The state that TFLite Micro neither sets nor keeps, as it is not marked as a variable."""
-    found = (graph.tensors[n] for graph in model.subgraphs for n in sorted(find_state(graph)))
-    return [tensor for tensor in found if tensor.size_bytes and not tensor.is_variable]
+    """Return the state that TFLite Micro neither sets nor keeps, as it is not marked variable."""
+    state = (graph.tensors[n] for graph in model.subgraphs for n in sorted(find_state(graph)))
+    return [tensor for tensor in state if tensor.size_bytes and not tensor.is_variable]
 
 
 def find_views(graph: Subgraph) -> dict[int, int]:
-    """Output of a reshape or the like -> the tensor that owns its bytes.
+    """Map the output of each reshape or the like to the tensor that owns its bytes.
 
     State is never viewed, because it may change while the reshaped value is still needed.
     A constant is not, because the runtime gives a reshape's output arena bytes regardless.
@@ -74,25 +71,25 @@ def find_views(graph: Subgraph) -> dict[int, int]:
 
 
 def find_shape_arithmetic(graph: Subgraph) -> frozenset[int]:
-    """The operators that work only on shapes and constants, for some other operator to read.
+    """Return the operators that work only on shapes and constants, for other operators to read.
 
     Keras emits them before a reshape, a resize or a transposed convolution, for a dynamic batch.
     """
     readers, state = readers_of(graph), find_state(graph)
     shapes: set[int] = set()
-    found = set()
+    positions = set()
     for position, op in enumerate(graph.operators):
         operands = set(graph.sources(op))
         is_plain = not (op.custom_code or callees(op)) and state.isdisjoint(op.outputs)
         is_read = any(readers[index] for index in op.outputs)
         if is_plain and is_read and (op.kind == "SHAPE" or (operands and operands <= shapes)):
             shapes.update(op.outputs)
-            found.add(position)
-    return frozenset(found)
+            positions.add(position)
+    return frozenset(positions)
 
 
 def find_foldable_pads(graph: Subgraph) -> list[FoldedPad]:
-    """PADs of rows and columns that only convolutions read. A target may still refuse one."""
+    """Return the PADs of rows and columns that only convolutions read. A target may refuse one."""
     readers = readers_of(graph)
     state = find_state(graph)
     pads = []
@@ -102,19 +99,22 @@ def find_foldable_pads(graph: Subgraph) -> list[FoldedPad]:
             continue
         result = op.outputs[0]
         users = [graph.operators[reader] for reader in readers[result]]
-        if users and result not in graph.outputs and all(_can_pad(u, result) for u in users):
+        can_fold = all(traits(u.kind).takes_padding and result not in u.inputs[1:] for u in users)
+        if users and can_fold and result not in graph.outputs:
             pads.append(FoldedPad(position, tuple(readers[result]), op.present_inputs[0], *amounts))
     return pads
 
 
-def _can_pad(op: Operator, tensor: int) -> bool:
-    return traits(op.kind).takes_padding and tensor not in op.inputs[1:]
+def have_same_encoding(first: Tensor, second: Tensor) -> bool:
+    """Return whether two tensors have the same type, scales and zero points."""
+    scalings = {q and (q.scales, q.zero_points) for q in (first.quantization, second.quantization)}
+    return first.dtype is second.dtype and len(scalings) == 1
 
 
 def spatial_padding(
     op: Operator, tensors: Sequence[Tensor]
 ) -> tuple[tuple[int, int], tuple[int, int]] | None:
-    """What a PAD adds to an image's rows and to its columns, if it does nothing else."""
+    """Return what a PAD adds to an image's rows and to its columns, if it does nothing else."""
     if op.kind != "PAD" or len(op.present_inputs) != 2 or len(op.outputs) != 1:
         return None
     source, amounts, result = (tensors[i] for i in op.present_inputs + op.outputs)
@@ -124,11 +124,8 @@ def spatial_padding(
         or amounts.shape != (4, 2)
         or amounts.dtype not in (DataType.INT32, DataType.INT64)
         or len(source.shape) != 4
-        or source.dtype != result.dtype
+        or not have_same_encoding(source, result)
     ):
-        return None
-    quantizations = [t.quantization for t in (source, result)]
-    if len({(q.scales, q.zero_points) if q else None for q in quantizations}) > 1:
         return None
     batch, rows, columns, channels = pairs = amounts.values().tolist()
     padded = tuple(size + sum(pair) for size, pair in zip(source.shape, pairs, strict=True))

@@ -1,4 +1,4 @@
-"""Arithmetic on strided views."""
+"""This module does arithmetic on strided views."""
 
 from __future__ import annotations
 
@@ -9,14 +9,12 @@ import numpy as np
 
 from .operations import View
 
-_Axis = tuple[int, int, int]  # Stride on the near side of a copy, stride on the far side, size.
+_Axis = tuple[int, int, int]  # An axis of a copy has a near stride, a far stride and a size.
 
 
 def across(view: View, near: View, far: View) -> View | None:
-    """The elements of `view` on the far side of a copy between `near` and `far`.
-
-    None unless they all lie in `near`, and make a view again on the other side.
-    """
+    """Return where the elements of `view` lie on the far side of a copy from `near` to `far`, or
+    None unless they all lie in `near` and make a view again on the other side."""
     if view == near:
         return far
     axes = _joined_axes(near, far)
@@ -41,7 +39,7 @@ def across(view: View, near: View, far: View) -> View | None:
 
 
 def are_disjoint(views: Sequence[View], elements: int) -> bool:
-    """Whether no two views of a tensor with that many elements have one in common."""
+    """Return whether no two views of a tensor with that many elements have one in common."""
     if len(views) < 2:
         return True
     total = sum(math.prod(view.shape) for view in views)
@@ -55,7 +53,7 @@ def are_disjoint(views: Sequence[View], elements: int) -> bool:
 
 
 def _joined_axes(near: View, far: View) -> list[_Axis]:
-    """Longest stride first. Axes that are contiguous on both sides are one, as in a reshape."""
+    """Return a copy's axes, longest stride first. Axes contiguous on both sides become one."""
     strides = ((view.row_stride, view.column_stride, 1) for view in (near, far))
     axes: list[_Axis] = []
     for here, there, size in sorted(zip(*strides, near.shape, strict=True), reverse=True):
@@ -68,13 +66,14 @@ def _joined_axes(near: View, far: View) -> list[_Axis]:
 
 
 def _coordinates(distance: int, axes: Sequence[_Axis]) -> list[int] | None:
+    """Return the steps along each axis that cover a distance on the near side, if any do."""
     if distance < 0:
         return None
-    found = []
+    steps = []
     for stride, _, _ in axes:
         count, distance = divmod(distance, stride) if stride else (0, distance)
-        found.append(count)
-    return None if distance else found
+        steps.append(count)
+    return None if distance else steps
 
 
 def _far_distance(coordinates: Sequence[int], axes: Sequence[_Axis]) -> int:
