@@ -1,4 +1,4 @@
-"""Folds the form in which Keras exports a dilated convolution into one dilated convolution.
+"""This module folds the operators that Keras exports for a dilated convolution back into one.
 
 Keras deals the input out to a batch with SPACE_TO_BATCH_ND, convolves without dilation, and gathers
 the result with BATCH_TO_SPACE_ND. In one dimension it also reshapes on both sides of the
@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from ..ir.simplify import find_state, readers_of
+from ..ir.simplify import find_state, have_same_encoding, readers_of
 from ..model.graph import Model, Operator, Repair, Shape, Subgraph, Tensor, operator_name
 from ..model.operators import renumbered
 from .repairs import OperatorWriter, isolated
@@ -25,91 +25,93 @@ _FORMS = (
     (("SPACE_TO_BATCH_ND",), _VIEWS, _CONVOLUTIONS, _VIEWS, ("BATCH_TO_SPACE_ND",)),
 )
 _CHANGE = "a dilation takes the place of SPACE_TO_BATCH_ND and BATCH_TO_SPACE_ND"
-_STEPS = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
+_STRIDES_AND_DILATIONS = ("stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor")
 
 
 def fold_dilations(model: Model) -> Model:
-    """Tensors keep their indices, and operators the numbers that name them."""
+    """Fold each such pattern. Tensors keep their indices, and operators their numbers."""
     folds: list[Repair] = []
-    graphs = tuple(_folded(graph, number, folds) for number, graph in enumerate(model.subgraphs))
+    graphs = tuple(_fold_subgraph(graph, n, folds) for n, graph in enumerate(model.subgraphs))
     return replace(model, subgraphs=graphs, repairs=(*model.repairs, *folds)) if folds else model
 
 
-def _folded(graph: Subgraph, number: int, folds: list[Repair]) -> Subgraph:
+def _fold_subgraph(graph: Subgraph, number: int, folds: list[Repair]) -> Subgraph:
+    """Return the subgraph with its patterns folded, and append a record of each to `folds`."""
     if not any(op.kind == "SPACE_TO_BATCH_ND" for op in graph.operators):
         return graph
     writer = OperatorWriter(graph)
     slots, replaced = [[op] for op in writer.numbered], set[int]()
-    for positions in _chains(graph):
-        chain = [writer.numbered[at] for at in positions]
-        if not (geometry := _geometry(chain, graph.tensors)):
+    for positions in _find_patterns(graph):
+        pattern = [writer.numbered[at] for at in positions]
+        if not (geometry := _geometry(pattern, graph.tensors)):
             continue
-        new, middle = _dilated(writer, chain, geometry), positions[len(chain) // 2]
-        before, after = isolated(chain, graph.tensors), isolated(new, writer.tensors)
+        new, middle = _dilated_operators(writer, pattern, geometry), positions[len(pattern) // 2]
+        before, after = isolated(pattern, graph.tensors), isolated(new, writer.tensors)
         folds.append(Repair(operator_name(graph, number, middle), _CHANGE, before, after))
         slots[middle], slots[positions[-1]] = new, []
-        replaced.update(op.outputs[0] for op in chain[:-1])
-    # Parallel branches share the start of their chains, which stays only while something reads it.
+        replaced.update(op.outputs[0] for op in pattern[:-1])
+    # Parallel branches share the start of a pattern, which stays only while something reads it.
     needed, operators = set(graph.outputs), []
     for op in reversed([op for slot in slots for op in slot]):
         if replaced.isdisjoint(op.outputs) or not needed.isdisjoint(op.outputs):
             operators.append(op)
             needed.update(op.present_inputs)
-    # The runtime finds room even for a tensor that nothing uses, unless it is empty.
+    # The runtime allocates even a tensor that nothing uses, unless it is empty.
     for index in replaced - needed:
         writer.tensors[index] = Tensor(graph.tensors[index].name, (0,), graph.tensors[index].dtype)
     return replace(graph, tensors=tuple(writer.tensors), operators=tuple(reversed(operators)))
 
 
-def _chains(graph: Subgraph) -> Iterator[list[int]]:
-    """Yield the positions of each such run of operators, if nothing else sees what it convolves."""
+def _find_patterns(graph: Subgraph) -> Iterator[list[int]]:
+    """Yield the operator positions of each pattern whose inner results nothing else reads."""
     readers, state = readers_of(graph), find_state(graph)
-    makers = {index: at for at, op in enumerate(graph.operators) for index in op.outputs}
+    producers = {index: at for at, op in enumerate(graph.operators) for index in op.outputs}
 
-    def plays(op: Operator, role: Collection[str]) -> bool:
+    def matches(op: Operator, kinds: Collection[str]) -> bool:
         is_unary = len(op.outputs) == 1 and tuple(graph.sources(op)) == op.inputs[:1] != ()
-        return op.kind in role and is_unary and state.isdisjoint(op.present_inputs + op.outputs)
+        return op.kind in kinds and is_unary and state.isdisjoint(op.present_inputs + op.outputs)
 
-    for end, roles in product(range(len(graph.operators)), _FORMS):
+    for end, form in product(range(len(graph.operators)), _FORMS):
         positions: list[int] = []
         at: int | None = end
-        for role in reversed(roles):
-            if at is None or not plays(graph.operators[at], role):
+        for kinds in reversed(form):
+            if at is None or not matches(graph.operators[at], kinds):
                 break
             positions.insert(0, at)
-            at = makers.get(graph.operators[at].present_inputs[0])
+            at = producers.get(graph.operators[at].present_inputs[0])
         else:
-            inner = (graph.operators[at].outputs[0] for at in positions[len(roles) // 2 : -1])
+            inner = (graph.operators[at].outputs[0] for at in positions[len(form) // 2 : -1])
             if all(len(readers[index]) == 1 and index not in graph.outputs for index in inner):
                 yield positions
 
 
 @dataclass(frozen=True, slots=True)
 class _Geometry:
-    """The dilated convolution that equals a chain. Pairs are of rows and columns."""
+    """A `_Geometry` is the dilated convolution that equals a pattern, as rows and then columns."""
 
     dilations: tuple[int, ...]
     padding: str
     margins: list[list[int]] | None
-    """What a PAD must add to each axis of the image, if the padding is not enough."""
+    """A PAD must add these amounts to each axis of the image, if the padding is not enough."""
     new_axis: int | None
-    """In one dimension: the axis of size 1 that makes the sequence an image."""
+    """In one dimension, a new axis of size 1 in this place makes the sequence an image."""
 
 
-def _geometry(chain: Sequence[Operator], tensors: Sequence[Tensor]) -> _Geometry | None:
-    """Return None if the chain is no dilated convolution after all."""
-    first, convolution, last = chain[0], chain[len(chain) // 2], chain[-1]
-    if not (shapes := _true_shapes(chain, tensors)):
+def _geometry(pattern: Sequence[Operator], tensors: Sequence[Tensor]) -> _Geometry | None:
+    """Return the dilated convolution that equals the pattern, or None if there is none."""
+    first, convolution, last = pattern[0], pattern[len(pattern) // 2], pattern[-1]
+    if not (shapes := _true_shapes(pattern, tensors)):
         return None
     blocks, paddings, other_blocks, crops = (
         tensors[index].values().ravel() for op in (first, last) for index in op.present_inputs[1:3]
     )
+    copies = ((op.present_inputs[0], op.outputs[0]) for op in pattern if op is not convolution)
     if (
         blocks.tolist() != other_blocks.tolist()
         or (paddings < crops).any()
         or convolution.options.get("padding") != "VALID"
-        or any(convolution.options.get(step, 1) != 1 for step in _STEPS)
-        or not all(_keeps_values(op, tensors) for op in chain if op is not convolution)
+        or any(convolution.options.get(step, 1) != 1 for step in _STRIDES_AND_DILATIONS)
+        or not all(have_same_encoding(tensors[a], tensors[b]) for a, b in copies)
     ):
         return None
     dilations, margins = blocks.tolist(), (paddings - crops).reshape(-1, 2).tolist()
@@ -128,13 +130,13 @@ def _geometry(chain: Sequence[Operator], tensors: Sequence[Tensor]) -> _Geometry
     return _Geometry(tuple(dilations), "SAME" if is_same else "VALID", amounts, new_axis)
 
 
-def _true_shapes(chain: Sequence[Operator], stored: Sequence[Tensor]) -> dict[int, Shape] | None:
-    """Return the shape of each tensor that the chain makes, if those fit its stored output."""
-    indices = sorted({index for op in chain for index in op.present_inputs + op.outputs})
+def _true_shapes(pattern: Sequence[Operator], stored: Sequence[Tensor]) -> dict[int, Shape] | None:
+    """Return the shape of each tensor that the pattern makes, if those fit its stored output."""
+    indices = sorted({index for op in pattern for index in op.present_inputs + op.outputs})
     tensors, shapes = [stored[index] for index in indices], {}
-    for op in (renumbered(op, indices.index) for op in chain):
+    for op in (renumbered(op, indices.index) for op in pattern):
         (result,) = op.outputs
-        if op.kind in _VIEWS:  # It may only add or drop a spatial axis of size 1.
+        if op.kind in _VIEWS:  # A view may only add or drop a spatial axis of size 1.
             source = tensors[op.present_inputs[0]].shape
             shape = (*source[:1], *tensors[result].shape[1:])
             short, long = sorted((source, shape), key=len)
@@ -155,35 +157,24 @@ def _with_axis(shape: Shape, axis: int) -> Shape:
     return (*shape[:axis], 1, *shape[axis:])
 
 
-def _keeps_values(op: Operator, tensors: Sequence[Tensor]) -> bool:
-    """Return whether the operator's input and output have one type and one quantisation."""
-    source, result = (tensors[index] for index in (op.present_inputs[0], *op.outputs))
-    scalings = {q and (q.scales, q.zero_points) for q in (source.quantization, result.quantization)}
-    return source.dtype is result.dtype and len(scalings) == 1
-
-
-def _dilated(
-    writer: OperatorWriter, chain: Sequence[Operator], geometry: _Geometry
+def _dilated_operators(
+    writer: OperatorWriter, pattern: Sequence[Operator], geometry: _Geometry
 ) -> list[Operator]:
-    """Return the operators that take a chain's place."""
-    convolution, (end,), axis = chain[len(chain) // 2], chain[-1].outputs, geometry.new_axis
-    source, result, operators = chain[0].present_inputs[0], end, []
+    """Return the operators that take a pattern's place."""
+    convolution, (end,), axis = pattern[len(pattern) // 2], pattern[-1].outputs, geometry.new_axis
+    source, result, operators = pattern[0].present_inputs[0], end, []
     if axis:
-        image, result = (writer.like(i, _with_axis(writer.shape(i), axis)) for i in (source, end))
+        image = writer.add_like(source, _with_axis(writer.shape(source), axis))
+        result = writer.add_like(end, _with_axis(writer.shape(end), axis))
         operators.append(writer.reshape(convolution, source, image))
         source = image
     if geometry.margins:
         operators.append(writer.pad(convolution, source, geometry.margins))
         (source,) = operators[-1].outputs
-    dilations = dict(zip(_STEPS[2:], geometry.dilations, strict=True))
-    operators.append(
-        replace(
-            convolution,
-            inputs=(source, *convolution.inputs[1:]),
-            outputs=(result,),
-            options={**convolution.options, **dilations, "padding": geometry.padding},
-            # A depthwise convolution first took a dilation in version 2.
-            version=max(convolution.version, 1 + (convolution.kind == "DEPTHWISE_CONV_2D")),
-        )
-    )
-    return [*operators, writer.reshape(chain[-1], result, end)] if axis else operators
+    dilations = dict(zip(_STRIDES_AND_DILATIONS[2:], geometry.dilations, strict=True))
+    options = {**convolution.options, **dilations, "padding": geometry.padding}
+    # A depthwise convolution first took a dilation in version 2.
+    version = max(convolution.version, 2 if convolution.kind == "DEPTHWISE_CONV_2D" else 1)
+    dilated = replace(convolution, options=options, version=version)
+    operators.append(replace(dilated, inputs=(source, *dilated.inputs[1:]), outputs=(result,)))
+    return [*operators, writer.reshape(pattern[-1], result, end)] if axis else operators

@@ -1,4 +1,4 @@
-"""Restates operators that LiteRT runs as they are meant, and TFLite Micro runs wrongly."""
+"""This module restates operators that LiteRT runs as they are meant, and TFLite Micro does not."""
 
 from __future__ import annotations
 
@@ -25,32 +25,29 @@ from .shapes import Contradiction, output_shapes
 
 
 def with_depth_multipliers(model: Model) -> Model:
-    """Set that option from the shapes, which must be sound. Some converters leave it at 0."""
+    """Set each `depth_multiplier` from the shapes, which must be sound. Some converters leave 0."""
     graphs, repairs = [], list(model.repairs)
     for number, graph in enumerate(model.subgraphs):
         operators = list(graph.operators)
         for position, op in enumerate(operators):
-            if (new := _with_depth_multiplier(op, graph.tensors)) is not op:
-                operators[position] = new
-                before, after = (isolated([one], graph.tensors) for one in (op, new))
+            if (multiplier := _corrected_multiplier(op, graph.tensors)) is not None:
+                new = replace(op, options={**op.options, "depth_multiplier": multiplier})
+                operators[position], name = new, operator_name(graph, number, position)
+                before, after = isolated([op], graph.tensors), isolated([new], graph.tensors)
                 change = "the depth multiplier is set to fit the channels, as LiteRT takes it"
-                repairs.append(
-                    Repair(operator_name(graph, number, position), change, before, after)
-                )
+                repairs.append(Repair(name, change, before, after))
         graphs.append(replace(graph, operators=tuple(operators)))
     return replace(model, subgraphs=tuple(graphs), repairs=tuple(repairs))
 
 
-def _with_depth_multiplier(op: Operator, tensors: Sequence[Tensor]) -> Operator:
-    if op.kind != "DEPTHWISE_CONV_2D" or "depth_multiplier" not in op.options:
-        return op
-    ends = [tensors[index].shape[-1:] for index in (*op.present_inputs[:1], *op.outputs[:1])]
-    match ends:
-        case [(depth,), (channels,)] if (
-            depth and channels != depth * op.options["depth_multiplier"]
-        ):
-            return replace(op, options={**op.options, "depth_multiplier": channels // depth})
-    return op
+def _corrected_multiplier(op: Operator, tensors: Sequence[Tensor]) -> int | None:
+    """Return the depth multiplier that the channels imply, if the operator states another."""
+    if op.kind == "DEPTHWISE_CONV_2D" and "depth_multiplier" in op.options:
+        match [tensors[index].shape[-1:] for index in (*op.present_inputs[:1], *op.outputs[:1])]:
+            case [(depth,), (channels,)] if depth:
+                is_right = channels == depth * op.options["depth_multiplier"]
+                return None if is_right else channels // depth
+    return None
 
 
 def with_explicit_padding(model: Model) -> Model:
@@ -58,11 +55,11 @@ def with_explicit_padding(model: Model) -> Model:
     padding with a value that nothing has set. The shapes must be sound."""
     graphs, repairs = list(model.subgraphs), list(model.repairs)
     for number, graph in enumerate(model.subgraphs):
-        if not any(_pads(op, graph) for op in graph.operators):
+        if not any(_needs_explicit_pad(op, graph) for op in graph.operators):
             continue
         writer, operators = OperatorWriter(graph), []
         for position, op in enumerate(writer.numbered):
-            if not _pads(op, graph):
+            if not _needs_explicit_pad(op, graph):
                 operators.append(op)
                 continue
             operators += (new := _padded_first(writer, op))
@@ -73,7 +70,7 @@ def with_explicit_padding(model: Model) -> Model:
     return replace(model, subgraphs=tuple(graphs), repairs=tuple(repairs))
 
 
-def _pads(op: Operator, graph: Subgraph) -> bool:
+def _needs_explicit_pad(op: Operator, graph: Subgraph) -> bool:
     with suppress(Contradiction):  # Only a size that is left to the run can still be wrong here.
         if op.kind == "SPACE_TO_BATCH_ND" and output_shapes(op, graph.tensors):
             return bool(graph.tensors[op.present_inputs[2]].values().any())
@@ -81,38 +78,36 @@ def _pads(op: Operator, graph: Subgraph) -> bool:
 
 
 def _padded_first(writer: OperatorWriter, op: Operator) -> list[Operator]:
+    """Return a PAD, reshaped to rank 4 if need be, and the SPACE_TO_BATCH_ND without padding."""
     source, blocks, amounts = op.present_inputs[:3]
     paddings, shape = writer.tensors[amounts].values().reshape(-1, 2), writer.shape(source)
     margins = [[0, 0]] * (3 - len(paddings)) + paddings.tolist() + [[0, 0]]
     if len(shape) == 4:
         operators = [writer.pad(op, source, margins)]
     else:
-        image = writer.like(source, (1, *shape))
+        image = writer.add_like(source, (1, *shape))
         pad = writer.pad(op, image, margins)
-        sequence = writer.like(source, writer.shape(pad.outputs[0])[1:])
-        operators = [
-            writer.reshape(op, source, image),
-            pad,
-            writer.reshape(op, pad.outputs[0], sequence),
-        ]
+        sequence = writer.add_like(source, writer.shape(pad.outputs[0])[1:])
+        to_image = writer.reshape(op, source, image)
+        operators = [to_image, pad, writer.reshape(op, pad.outputs[0], sequence)]
     inputs = operators[-1].outputs[0], blocks, writer.constant(amounts, 0 * paddings)
     return [*operators, replace(op, inputs=inputs)]
 
 
 class OperatorWriter:
-    """Makes operators for a subgraph, and adds their tensors. Each takes an `old` one's number."""
+    """An `OperatorWriter` makes operators, each with an `old` one's number, and their tensors."""
 
     def __init__(self, graph: Subgraph) -> None:
         self.tensors = list(graph.tensors)
         self.numbered = [
             replace(op, number=operator_number(graph, at)) for at, op in enumerate(graph.operators)
         ]
-        """The subgraph's operators, each with the number that it keeps when others are added."""
+        """Each of the subgraph's operators has the number that it keeps when others are added."""
 
     def shape(self, index: int) -> Shape:
         return self.tensors[index].shape
 
-    def like(self, index: int, shape: Shape) -> int:
+    def add_like(self, index: int, shape: Shape) -> int:
         """Add a tensor with another's type and quantisation."""
         old = self.tensors[index]
         name = f"{old.label(index)}/{'x'.join(map(str, shape))}"
@@ -125,9 +120,9 @@ class OperatorWriter:
         return len(self.tensors) - 1
 
     def pad(self, old: Operator, image: int, margins: list[list[int]]) -> Operator:
-        """It takes only an image, as CMSIS-NN's PAD aborts on any other rank."""
+        """Return a PAD of an image. CMSIS-NN's PAD aborts on any other rank than 4."""
         shape = tuple(n + sum(pair) for n, pair in zip(self.shape(image), margins, strict=True))
-        result = self.like(image, shape)
+        result = self.add_like(image, shape)
         inputs = image, self.constant(result, margins)
         version = 1 if self.tensors[image].dtype is DataType.FLOAT32 else 2
         return Operator("PAD", inputs, (result,), {}, "PadOptions", version, number=old.number)

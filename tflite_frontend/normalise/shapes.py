@@ -1,9 +1,10 @@
-"""Works out the shapes of an operator's outputs from its operands and options.
+"""This module works out the shapes of an operator's outputs from its operands and options.
 
 LiteRT works shapes out anew when it loads a model, but TFLite Micro and an NPU take those that the
 file stores. A converter stores 1 for any size that depends on a dynamic batch, so the two can
 differ, and kernels then compute on the wrong elements. `check_shapes` refuses such a model, and
-every later stage relies on that.
+every later stage relies on that. Each kind of operator has a rule in `_RULES`, which returns the
+shapes of its outputs.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ def check_shapes(model: Model) -> None:
 
 
 def output_shapes(op: Operator, tensors: Sequence[Tensor]) -> list[Shape] | None:
-    """Return one shape for each output, or None if they are unknown. Raises `Contradiction`."""
+    """Return each output's shape, or None if unknown. Raise `Contradiction` if none can fit."""
     if op.kind not in _RULES or op.opaque_options or not op.outputs:
         return None
     try:
@@ -56,18 +57,15 @@ def output_shapes(op: Operator, tensors: Sequence[Tensor]) -> list[Shape] | None
 
 def check_outputs(op: Operator, tensors: Sequence[Tensor]) -> None:
     """Raise `Contradiction` if the operator makes other shapes than its outputs have."""
-    if (made := output_shapes(op, tensors)) is None:
+    if (shapes := output_shapes(op, tensors)) is None:
         return
     stored = [tensors[index] for index in op.outputs]
-    _require(len(made) == len(stored), f"makes {len(made)} outputs, but lists {len(stored)}")
-    for tensor, shape in zip(stored, made, strict=True):
+    _require(len(shapes) == len(stored), f"makes {len(shapes)} outputs, but lists {len(stored)}")
+    for tensor, shape in zip(stored, shapes, strict=True):
         # Converters disagree on axes of size 1, which matter only to a kernel that walks an image.
         is_alike = op.kind not in _IMAGE_KINDS and _squeezed(shape) == _squeezed(tensor.shape)
-        _require(
-            is_alike or shape == tensor.shape,
-            f"makes {list(shape)}, but the file gives {tensor.name!r} the shape "
-            f"{list(tensor.shape)}",
-        )
+        fault = f"makes {list(shape)}, but the file gives {tensor.name!r} the shape"
+        _require(is_alike or shape == tensor.shape, f"{fault} {list(tensor.shape)}")
 
 
 def _squeezed(shape: Shape) -> Shape:
@@ -80,11 +78,11 @@ def _require(condition: object, fault: str) -> None:
 
 
 class _Operands:
-    """What a rule may ask about one operator."""
+    """`_Operands` gives a rule one operator's inputs and options, and checks them as it does."""
 
     def __init__(self, op: Operator, tensors: Sequence[Tensor]) -> None:
-        self.kind, self.options, self.outputs = op.kind, op.options, len(op.outputs)
-        self.stored = tensors[op.outputs[0]].shape
+        self.kind, self.options, self.output_count = op.kind, op.options, len(op.outputs)
+        self.stored_shape = tensors[op.outputs[0]].shape
         self.inputs = [None if index is None else tensors[index] for index in op.inputs]
 
     def has(self, position: int) -> bool:
@@ -96,31 +94,33 @@ class _Operands:
         return tensor
 
     def shape(self, position: int, *ranks: int) -> Shape:
+        """Return an input's shape, which must have one of the `ranks` if any are given."""
         tensor = self.tensor(position)
-        _require(
-            not ranks or len(tensor.shape) in ranks,
-            f"takes a tensor of rank {' or '.join(map(str, ranks))}, but {tensor.name!r} has the "
-            f"shape {list(tensor.shape)}",
-        )
+        if ranks and len(tensor.shape) not in ranks:
+            raise Contradiction(
+                f"takes a tensor of rank {' or '.join(map(str, ranks))}, but {tensor.name!r} has "
+                f"the shape {list(tensor.shape)}"
+            )
         return tensor.shape
 
     def shapes(self) -> list[Shape]:
         return [self.shape(position) for position in range(max(len(self.inputs), 1))]
 
-    def is_known(self, position: int) -> bool:
+    def is_integer_constant(self, position: int) -> bool:
         tensor = self.tensor(position)
         is_index = tensor.dtype in (DataType.INT32, DataType.INT64)
         return tensor.is_constant and is_index and not tensor.is_sparse
 
     def integers(self, position: int, count: int | None = None) -> list[int]:
-        if not self.is_known(position):
+        """Return the values of a constant input, which must number `count` if that is given."""
+        if not self.is_integer_constant(position):
             raise _Unknown
         tensor = self.tensor(position)
         _require(count in (None, tensor.elements), f"needs {count} values in {tensor.name!r}")
         values: list[int] = tensor.values().ravel().tolist()
         return values
 
-    def positive(self, option: str, default: int = 0) -> int:
+    def positive_option(self, option: str, default: int = 0) -> int:
         value = self.options.get(option, default)
         _require(value > 0, f"has a {option} of {value}")
         return int(value)
@@ -131,50 +131,39 @@ class _Operands:
             _require(count == channels, f"has {count} biases for {channels} channels")
 
 
-def _axis(axis: int, rank: int) -> int:
+def _checked_axis(axis: int, rank: int) -> int:
     _require(-rank <= axis < rank, f"names axis {axis} of a tensor of rank {rank}")
     return axis % rank
 
 
-def _with(shape: Shape, axis: int, *sizes: int) -> Shape:
-    """Return the shape with those sizes in place of one axis."""
+def _replace_axis(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def _broadcast_of(shapes: Sequence[Shape]) -> Shape:
+def _broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     sizes = [set(axis) - {1} for axis in zip_longest(*(s[::-1] for s in shapes), fillvalue=1)]
     listed = " and ".join(str(list(shape)) for shape in shapes)
     _require(all(len(axis) < 2 for axis in sizes), f"cannot broadcast {listed}")
     return tuple(min(axis, default=1) for axis in reversed(sizes))
 
 
-def _same(op: _Operands) -> list[Shape]:
-    return [op.shape(0)]
-
-
-def _broadcast(op: _Operands) -> list[Shape]:
-    return [_broadcast_of(op.shapes())]
-
-
-def _view(op: _Operands) -> list[Shape]:
-    """The runtime takes a view's shape from the file, so only its count of elements is fixed."""
-    source = op.shape(0)
-    _require(
-        math.prod(source) == math.prod(op.stored),
-        f"cannot give the elements of {list(source)} the shape {list(op.stored)}",
-    )
-    return [op.stored]
+def _reshape(op: _Operands) -> list[Shape]:
+    """Return the stored shape, which the runtime takes, if it has the input's element count."""
+    source, result = op.shape(0), op.stored_shape
+    fault = f"cannot give the elements of {list(source)} the shape {list(result)}"
+    _require(math.prod(source) == math.prod(result), fault)
+    return [result]
 
 
 def _windowed(op: _Operands, kernel: Sequence[int], channels: int) -> list[Shape]:
+    """Return the shape that a kernel of those rows and columns makes as it slides over input 0."""
     batch, *sizes, _ = op.shape(0, 4)
     counts = []
     for size, taps, side in zip(sizes, kernel, "hw", strict=True):
-        slide = Slide(
-            taps, op.positive(f"stride_{side}"), op.positive(f"dilation_{side}_factor", 1)
-        )
+        stride = op.positive_option(f"stride_{side}")
+        slide = Slide(taps, stride, op.positive_option(f"dilation_{side}_factor", 1))
         padding = slide.same_padding(size) if op.options.get("padding") == "SAME" else 0
-        counts.append(max((size + padding - slide.extent) // slide.stride + 1, 0))
+        counts.append(max((size + padding - slide.extent) // stride + 1, 0))
     return [(batch, *counts, channels)]
 
 
@@ -185,76 +174,82 @@ def _convolution(op: _Operands) -> list[Shape]:
         fits = groups * weights[3] == depth
     else:
         channels, groups, fits = weights[3], depth, weights[0] == 1
-    _require(
-        fits and channels % max(groups, 1) == 0,
-        f"has weights of {list(weights)} for {depth} input channels",
-    )
+    fault = f"has weights of {list(weights)} for {depth} input channels"
+    _require(fits and channels % max(groups, 1) == 0, fault)
     op.check_bias(2, channels)
     return _windowed(op, weights[1:3], channels)
 
 
 def _pool(op: _Operands) -> list[Shape]:
-    kernel = op.positive("filter_height"), op.positive("filter_width")
+    kernel = op.positive_option("filter_height"), op.positive_option("filter_width")
     return _windowed(op, kernel, op.shape(0, 4)[3])
+
+
+def _rows_and_columns(shape: Sequence[int]) -> Shape:
+    """Return axes 1 and 2 of an image's shape, with 1 for any that it lacks."""
+    return (*shape, 1, 1, 1)[1:3]
 
 
 def _transposed_convolution(op: _Operands) -> list[Shape]:
     weights, (batch, *_, depth) = op.shape(1, 4), op.shape(2, 4)
     _require(weights[3] == depth, f"has weights of {list(weights)} for {depth} input channels")
     op.check_bias(3, weights[0])
-    asked = op.integers(0, 4) if op.is_known(0) else op.stored
-    return [(batch, *(*asked, 1, 1, 1)[1:3], weights[0])]
+    asked = op.integers(0, 4) if op.is_integer_constant(0) else op.stored_shape
+    return [(batch, *_rows_and_columns(asked), weights[0])]
 
 
 def _fully_connected(op: _Operands) -> list[Shape]:
-    """The runtime takes any leading axes that hold the right number of rows."""
+    """Return a row of units for each input row. The runtime takes any leading axes that fit."""
     source, (units, depth) = op.shape(0), op.shape(1, 2)
     rows, spare = divmod(math.prod(source), max(depth, 1))
     _require(not spare, f"has weights of {[units, depth]} for an input of {list(source)}")
     op.check_bias(2, units)
-    kept = source[:-1] if op.options.get("keep_num_dims") else (rows,)
-    return [(*(op.stored[:-1] if math.prod(op.stored[:-1]) == rows else kept), units)]
+    if math.prod(op.stored_shape[:-1]) == rows:
+        return [(*op.stored_shape[:-1], units)]
+    return [(*source[:-1], units) if op.options.get("keep_num_dims") else (rows, units)]
 
 
 def _matrix_product(op: _Operands) -> list[Shape]:
     left, right = op.shape(0), op.shape(1)
     _require(min(len(left), len(right)) > 1, "is not given two matrices")
-    rows, inner = left[-2:][:: -1 if op.options.get("adj_x") else 1]
-    depth, columns = right[-2:][:: -1 if op.options.get("adj_y") else 1]
+    rows, inner = (left[-1], left[-2]) if op.options.get("adj_x") else left[-2:]
+    depth, columns = (right[-1], right[-2]) if op.options.get("adj_y") else right[-2:]
     _require(inner == depth, f"cannot multiply {list(left)} by {list(right)}")
-    return [(*_broadcast_of([left[:-2], right[:-2]]), rows, columns)]
+    return [(*_broadcast_shape([left[:-2], right[:-2]]), rows, columns)]
 
 
-def _recurrent(op: _Operands) -> list[Shape]:
-    """An LSTM over a sequence gives each step's output, which is as wide as its state."""
+def _lstm(op: _Operands) -> list[Shape]:
+    """Return an output for each time step of the sequence, as wide as the LSTM's state."""
     return [(*op.shape(0, 3)[:2], op.shape(8, 2)[1])]
 
 
 def _svdf(op: _Operands) -> list[Shape]:
-    return [(op.shape(0, 2)[0], op.shape(1, 2)[0] // op.positive("rank"))]
+    return [(op.shape(0, 2)[0], op.shape(1, 2)[0] // op.positive_option("rank"))]
 
 
 def _reduction(op: _Operands) -> list[Shape]:
-    source, keeps = op.shape(0), op.options.get("keep_dims")
-    axes = {_axis(axis, len(source)) for axis in op.integers(1)} if source else set()
-    return [
-        tuple(1 if n in axes else size for n, size in enumerate(source) if keeps or n not in axes)
-    ]
+    source = op.shape(0)
+    axes = {_checked_axis(axis, len(source)) for axis in op.integers(1)} if source else set()
+    if op.options.get("keep_dims"):
+        return [tuple(1 if n in axes else size for n, size in enumerate(source))]
+    return [tuple(size for n, size in enumerate(source) if n not in axes)]
 
 
 def _resize(op: _Operands) -> list[Shape]:
     batch, *_, channels = op.shape(0, 4)
-    is_stated = op.has(1) and op.is_known(1)
-    return [(batch, *(op.integers(1, 2) if is_stated else (*op.stored, 1, 1, 1)[1:3]), channels)]
+    is_stated = op.has(1) and op.is_integer_constant(1)
+    sizes = op.integers(1, 2) if is_stated else _rows_and_columns(op.stored_shape)
+    return [(batch, *sizes, channels)]
 
 
 def _concatenation(op: _Operands) -> list[Shape]:
     first, *_ = shapes = op.shapes()
-    axis = _axis(op.options.get("axis", 0), max(len(first), 1))
+    axis = _checked_axis(op.options.get("axis", 0), max(len(first), 1))
+    other_axes = _replace_axis(first, axis)
     for shape in shapes:
-        is_alike = len(shape) == len(first) and _with(shape, axis) == _with(first, axis)
+        is_alike = len(shape) == len(first) and _replace_axis(shape, axis) == other_axes
         _require(is_alike, f"cannot join {list(first)} and {list(shape)} along axis {axis}")
-    return [_with(first, axis, sum((*shape, 1)[axis] for shape in shapes))]
+    return [_replace_axis(first, axis, sum((*shape, 1)[axis] for shape in shapes))]
 
 
 def _pack(op: _Operands) -> list[Shape]:
@@ -262,65 +257,65 @@ def _pack(op: _Operands) -> list[Shape]:
     for shape in shapes:
         is_alike = _squeezed(shape) == _squeezed(first)
         _require(is_alike, f"cannot stack {list(first)} and {list(shape)}")
-    _require(op.positive("values_count") == len(shapes), "miscounts its inputs")
-    axis = _axis(op.options.get("axis", 0), len(first) + 1)
+    _require(op.positive_option("values_count") == len(shapes), "miscounts its inputs")
+    axis = _checked_axis(op.options.get("axis", 0), len(first) + 1)
     return [(*first[:axis], len(shapes), *first[axis:])]
 
 
 def _unpack(op: _Operands) -> list[Shape]:
-    source = op.shape(0)
-    axis = _axis(op.options.get("axis", 0), len(source))
-    _require(source[axis] == op.outputs, f"cannot cut {list(source)} in {op.outputs} parts")
-    _require(op.positive("num") == op.outputs, "miscounts its outputs")
-    return [_with(source, axis)] * op.outputs
+    source, count = op.shape(0), op.output_count
+    axis = _checked_axis(op.options.get("axis", 0), len(source))
+    _require(source[axis] == count, f"cannot cut {list(source)} in {count} parts")
+    _require(op.positive_option("num") == count, "miscounts its outputs")
+    return [_replace_axis(source, axis)] * count
 
 
 def _split(op: _Operands) -> list[Shape]:
-    is_even = op.kind == "SPLIT"
+    is_even, count = op.kind == "SPLIT", op.output_count
     source = op.shape(1 if is_even else 0)
-    axis = _axis(op.integers(0 if is_even else 2, 1)[0], len(source))
-    sizes = [source[axis] // op.outputs] * op.outputs if is_even else op.integers(1, op.outputs)
-    sizes = [source[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes]
+    axis = _checked_axis(op.integers(0 if is_even else 2, 1)[0], len(source))
+    sizes = [source[axis] // count] * count if is_even else op.integers(1, count)
+    rest = source[axis] - sum(sizes) - 1  # A size of -1 stands for what the others leave.
+    sizes = [rest if size == -1 else size for size in sizes]
     _require(sum(sizes) == source[axis], f"cannot cut {list(source)} in parts of {sizes}")
-    return [_with(source, axis, size) for size in sizes]
+    return [_replace_axis(source, axis, size) for size in sizes]
 
 
 def _slice(op: _Operands) -> list[Shape]:
     source, sizes = op.shape(0), []
-    for whole, begin, size in zip(
-        source, *(op.integers(n, len(source)) for n in (1, 2)), strict=True
-    ):
-        sizes.append(whole - begin if size == -1 else size)
-        _require(0 <= begin <= whole - sizes[-1], f"cuts beyond its input of {list(source)}")
+    begins, asked = op.integers(1, len(source)), op.integers(2, len(source))
+    for length, begin, size in zip(source, begins, asked, strict=True):
+        sizes.append(length - begin if size == -1 else size)
+        _require(0 <= begin <= length - sizes[-1], f"cuts beyond its input of {list(source)}")
     return [tuple(sizes)]
 
 
 def _strided_slice(op: _Operands) -> list[Shape]:
     source, begins = list(op.shape(0)), op.integers(1)
     ends, steps = (op.integers(position, len(begins)) for position in (2, 3))
-    masks = ("begin", "end", "shrink_axis", "new_axis", "ellipsis")
-    from_start, to_end, shrinks, adds, skips = (op.options.get(f"{m}_mask", 0) for m in masks)
-    if skips or op.options.get("offset"):
+    if op.options.get("ellipsis_mask") or op.options.get("offset"):
         raise _Unknown
+
+    def is_set(mask: str, bit: int) -> bool:
+        return bool(op.options.get(mask, 0) >> bit & 1)
+
     sizes = []
-    for place, (begin, end, step) in enumerate(zip(begins, ends, steps, strict=True)):
-        if adds >> place & 1:
+    for n, (begin, end, step) in enumerate(zip(begins, ends, steps, strict=True)):
+        if is_set("new_axis_mask", n):
             sizes.append(1)
             continue
         _require(source and step, "cuts more axes than its input has, or by a stride of 0")
-        whole = range(source.pop(0))
-        if not shrinks >> place & 1:
-            start, stop = (
-                None if from_start >> place & 1 else begin,
-                None if to_end >> place & 1 else end,
-            )
-            sizes.append(len(whole[start:stop:step]))
+        indices = range(source.pop(0))
+        if not is_set("shrink_axis_mask", n):
+            start = None if is_set("begin_mask", n) else begin
+            stop = None if is_set("end_mask", n) else end
+            sizes.append(len(indices[start:stop:step]))
     return [(*sizes, *source)]
 
 
 def _transpose(op: _Operands) -> list[Shape]:
     source = op.shape(0)
-    order = [_axis(axis, len(source)) for axis in op.integers(1, len(source))]
+    order = [_checked_axis(axis, len(source)) for axis in op.integers(1, len(source))]
     _require(len(set(order)) == len(order), "repeats an axis")
     return [tuple(source[axis] for axis in order)]
 
@@ -339,8 +334,8 @@ def _tile(op: _Operands) -> list[Shape]:
 
 def _gather(op: _Operands) -> list[Shape]:
     source, indices = op.shape(0), op.shape(1)
-    axis = _axis(op.options.get("axis", 0), len(source))
-    return [_with(source, axis, *indices[op.options.get("batch_dims", 0) :])]
+    axis = _checked_axis(op.options.get("axis", 0), len(source))
+    return [_replace_axis(source, axis, *indices[op.options.get("batch_dims", 0) :])]
 
 
 def _gather_nd(op: _Operands) -> list[Shape]:
@@ -349,10 +344,11 @@ def _gather_nd(op: _Operands) -> list[Shape]:
 
 
 def _batch_and_space(op: _Operands) -> list[Shape]:
-    """SPACE_TO_BATCH_ND pads each axis and deals it out to the batch. Its inverse crops."""
+    """Pad each axis and deal it out to the batch, or for BATCH_TO_SPACE_ND gather and crop."""
     batch, *sizes, channels = op.shape(0, 3, 4)
     blocks, margins = op.integers(1, len(sizes)), op.integers(2, 2 * len(sizes))
-    _require(min(blocks) > 0 <= min(margins), f"has blocks of {blocks} and margins of {margins}")
+    fault = f"has blocks of {blocks} and margins of {margins}"
+    _require(min(blocks) > 0 and min(margins) >= 0, fault)
     axes = list(zip(sizes, blocks, margins[::2], margins[1::2], strict=True))
     if op.kind == "BATCH_TO_SPACE_ND":
         images, spare = divmod(batch, math.prod(blocks))
@@ -364,15 +360,14 @@ def _batch_and_space(op: _Operands) -> list[Shape]:
 
 
 def _depth_and_space(op: _Operands) -> list[Shape]:
-    source, block = op.shape(0, 4), op.positive("block_size")
+    source, block = op.shape(0, 4), op.positive_option("block_size")
     batch, rows, columns, channels = source
     if op.kind == "DEPTH_TO_SPACE":
         shape = batch, rows * block, columns * block, channels // block**2
     else:
         shape = batch, rows // block, columns // block, channels * block**2
-    _require(
-        math.prod(shape) == math.prod(source), f"cannot cut {list(source)} in blocks of {block}"
-    )
+    fault = f"cannot cut {list(source)} in blocks of {block}"
+    _require(math.prod(shape) == math.prod(source), fault)
     return [shape]
 
 
@@ -386,17 +381,17 @@ _IMAGE_GROUPS: dict[str, _Rule] = {
     "DEPTH_TO_SPACE SPACE_TO_DEPTH": _depth_and_space,
 }
 _OTHER_GROUPS: dict[str, _Rule] = {
-    "ABS CAST CEIL COS CUMSUM DEQUANTIZE DYNAMIC_UPDATE_SLICE ELU EXP FLOOR GELU HARD_SWISH": _same,
-    "L2_NORMALIZATION LEAKY_RELU LOCAL_RESPONSE_NORMALIZATION LOG LOG_SOFTMAX LOGICAL_NOT": _same,
-    "LOGISTIC NEG QUANTIZE RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 REVERSE_V2 ROUND RSQRT": _same,
-    "SIGN SIN SOFTMAX SQRT SQUARE TANH ZEROS_LIKE": _same,
-    "ADD ADD_N ATAN2 DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS": _broadcast,
-    "LESS_EQUAL LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM MUL NOT_EQUAL POW PRELU": _broadcast,
-    "SELECT_V2 SQUARED_DIFFERENCE SUB": _broadcast,
-    "EXPAND_DIMS RESHAPE SQUEEZE": _view,
+    "ABS CAST CEIL COS CUMSUM DEQUANTIZE DYNAMIC_UPDATE_SLICE ELU EXP FLOOR GELU HARD_SWISH "
+    "L2_NORMALIZATION LEAKY_RELU LOCAL_RESPONSE_NORMALIZATION LOG LOG_SOFTMAX LOGICAL_NOT "
+    "LOGISTIC NEG QUANTIZE RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 REVERSE_V2 ROUND RSQRT "
+    "SIGN SIN SOFTMAX SQRT SQUARE TANH ZEROS_LIKE": lambda op: [op.shape(0)],
+    "ADD ADD_N ATAN2 DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS "
+    "LESS_EQUAL LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM MUL NOT_EQUAL POW PRELU "
+    "SELECT_V2 SQUARED_DIFFERENCE SUB": lambda op: [_broadcast_shape(op.shapes())],
+    "EXPAND_DIMS RESHAPE SQUEEZE": _reshape,
     "FULLY_CONNECTED": _fully_connected,
     "BATCH_MATMUL": _matrix_product,
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": _recurrent,
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
     "SVDF": _svdf,
     "ARG_MAX ARG_MIN MEAN REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM": _reduction,
     "CONCATENATION": _concatenation,
@@ -411,11 +406,10 @@ _OTHER_GROUPS: dict[str, _Rule] = {
     "GATHER": _gather,
     "GATHER_ND": _gather_nd,
     "EMBEDDING_LOOKUP": lambda op: [(*op.shape(0), *op.shape(1)[1:])],
-    "BROADCAST_TO": lambda op: [_broadcast_of([op.shape(0), tuple(op.integers(1))])],
+    "BROADCAST_TO": lambda op: [_broadcast_shape([op.shape(0), tuple(op.integers(1))])],
     "FILL": lambda op: [tuple(op.integers(0))],
     "SHAPE": lambda op: [(len(op.shape(0)),)],
 }
 _IMAGE_KINDS = frozenset(kind for kinds in _IMAGE_GROUPS for kind in kinds.split())
-_RULES = {
-    kind: rule for kinds, rule in (_IMAGE_GROUPS | _OTHER_GROUPS).items() for kind in kinds.split()
-}
+_GROUPS = _IMAGE_GROUPS | _OTHER_GROUPS
+_RULES = {kind: rule for kinds, rule in _GROUPS.items() for kind in kinds.split()}

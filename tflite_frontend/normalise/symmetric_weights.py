@@ -1,4 +1,4 @@
-"""Sets the zero points of signed weights to 0, as --force-symmetric-int-weights asks."""
+"""This module zeroes the zero points of signed weights, for --force-symmetric-int-weights."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..model.graph import DataType, Model, Subgraph
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
-"""The kinds of operator whose input 1 holds their weights."""
+"""These kinds of operator hold their weights in input 1."""
 
 
 def with_symmetric_weights(model: Model) -> Model:
