@@ -1,1 +1,1 @@
-"""Cascaded passes -> live ranges -> one `Problem` for each memory."""
+"""This package turns a schedule's steps into live ranges, and one `Problem` for each bank."""

@@ -1,4 +1,4 @@
-"""Gathers the buffers of one memory."""
+"""This module gathers the buffers of one bank into its `LiveRanges`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,5 @@ class Collector:
 
     def finish(self, is_estimate: bool = False) -> LiveRanges:
         problem = Problem(tuple(self._buffers), tuple(self.overlaps), ties=tuple(self.ties))
-        purposes = tuple(self._purposes)
-        return LiveRanges(
-            self.bank, problem, purposes, self.slots, self.weight_buffers, is_estimate
-        )
+        purposes, weights = tuple(self._purposes), self.weight_buffers
+        return LiveRanges(self.bank, problem, purposes, self.slots, weights, is_estimate)

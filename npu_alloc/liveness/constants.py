@@ -1,4 +1,4 @@
-"""Live ranges of read-only memory. Everything in it is live for the whole run."""
+"""This module lists what read-only memory holds. All of it is live for the whole run."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from .collector import Collector
 def constant_ranges(
     schedule: Schedule, target: Target, performance: Performance, file_bytes: int = 0
 ) -> list[LiveRanges]:
-    """The sizes of weights and commands are those that the plan was priced with. `file_bytes` is
-    an estimate of the whole, if there is a better one than its parts give."""
+    """Return the read-only banks' buffers, with the sizes that the plan was priced with.
+    `file_bytes` estimates the whole file, if there is a better estimate than its parts give."""
     costs = {cost.source: cost for cost in performance.passes}  # A subgraph is stored once.
     tensors = schedule.program.tensors
     always = (Interval(0, len(schedule.steps)),)
@@ -32,10 +32,10 @@ def constant_ranges(
     for item in schedule.program.passes:
         operation = item.operation
         for tensor, purpose in _constants(operation, tensors):
-            home = npu if operation.engine is Engine.NPU else cpu
-            if tensor in home.slots:
+            collector = npu if operation.engine is Engine.NPU else cpu
+            if tensor in collector.slots:
                 continue
-            key = (purpose, tensors[tensor].data, _encoding(operation, purpose, tensors))
+            key = (purpose, tensors[tensor].data, _encoding_key(operation, purpose, tensors))
             if key not in contents:
                 size = len(tensors[tensor].data or b"")
                 if purpose in (Purpose.WEIGHTS, Purpose.SCALES):
@@ -45,7 +45,7 @@ def constant_ranges(
                 contents[key] = len(contents), round_up(size, BUFFER_ALIGNMENT)
             content, size = contents[key]
             buffer = Buffer(tensors[tensor].name, size, always, BUFFER_ALIGNMENT, content=content)
-            home.slots[tensor] = Slot(home.add(buffer, purpose))
+            collector.slots[tensor] = Slot(collector.add(buffer, purpose))
 
     commands = sum(cost.stored(Purpose.COMMANDS) for cost in costs.values())
     if size := round_up(commands, BUFFER_ALIGNMENT):
@@ -58,6 +58,7 @@ def constant_ranges(
 
 
 def _constants(operation: Operation, tensors: tuple[Tensor, ...]) -> Iterator[tuple[int, Purpose]]:
+    """Yield each constant that the operation reads, with what it is used for."""
     purposes = {
         operation.weights: Purpose.WEIGHTS,
         operation.scales: Purpose.SCALES,
@@ -68,8 +69,8 @@ def _constants(operation: Operation, tensors: tuple[Tensor, ...]) -> Iterator[tu
             yield tensor, purposes.get(tensor, Purpose.CONSTANT)
 
 
-def _encoding(operation: Operation, purpose: Purpose, tensors: tuple[Tensor, ...]) -> Hashable:
-    """What the encoded form of weights depends on besides their values."""
+def _encoding_key(operation: Operation, purpose: Purpose, tensors: tuple[Tensor, ...]) -> Hashable:
+    """Return what the encoded form of weights depends on besides their values."""
     if purpose is not Purpose.WEIGHTS:
         return None
     assert operation.weights is not None and operation.window is not None
@@ -79,7 +80,7 @@ def _encoding(operation: Operation, purpose: Purpose, tensors: tuple[Tensor, ...
 
 
 def _graph_bytes(schedule: Schedule) -> int:
-    """The file describes each tensor that the CPU or the runtime sees, and ends with any ZIP."""
+    """Estimate the bytes of any ZIP, and of describing each tensor that is seen outside the NPU."""
     program = schedule.program
     visible = (item.operation for item in program.passes if item.operation.engine is not Engine.NPU)
     tensors = (program.tensors[t] for t in {t for operation in visible for t in operation.tensors})

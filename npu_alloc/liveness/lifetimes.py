@@ -1,4 +1,4 @@
-"""When each tensor holds a value, and who can see it."""
+"""This module finds when each tensor holds a value, and which tensors only the NPU sees."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..allocators.problem import Buffer, Interval, Window, union
 
 
 class Lifetimes:
-    """From first use to last use, once for each call of the tensor's subgraph.
+    """A tensor is live from its first use to its last, once for each call of its subgraph.
 
     The runtime's hand-overs are passes too, so inputs are live from the start and outputs
     until the end. State is live throughout.
@@ -25,49 +25,43 @@ class Lifetimes:
 
     def __init__(self, program: Program, steps: Sequence[Sequence[Pass]]) -> None:
         self._program = program
-        spans: dict[int, list[list[int]]] = defaultdict(list)
-        is_open: set[int] = set()
+        uses: dict[int, list[list[int]]] = defaultdict(list)
+        live: set[int] = set()
         for step, passes in enumerate(steps):
             for item in passes:
-                is_open -= item.renews
+                live -= item.renews
                 for tensor in filter(program.needs_arena, item.operation.tensors):
-                    if tensor not in is_open:
-                        is_open.add(tensor)
-                        spans[tensor].append([step, step])
-                    spans[tensor][-1][1] = step + 1
-        for tensor in program.state & spans.keys():
-            spans[tensor] = [[0, len(steps)]]
-        self.spans = {t: tuple(Interval(*span) for span in found) for t, found in spans.items()}
-        self._starts = {(t, start) for t, found in spans.items() for start, _ in found}
-        self._ends = {(t, stop - 1) for t, found in spans.items() for _, stop in found}
-
-    def starts_at(self, tensor: int, step: int) -> bool:
-        return (tensor, step) in self._starts
-
-    def ends_at(self, tensor: int, step: int) -> bool:
-        return (tensor, step) in self._ends
+                    if tensor not in live:
+                        live.add(tensor)
+                        uses[tensor].append([step, step])
+                    uses[tensor][-1][1] = step + 1
+        for tensor in program.state & uses.keys():
+            uses[tensor] = [[0, len(steps)]]
+        self.spans = {t: tuple(Interval(*pair) for pair in pairs) for t, pairs in uses.items()}
+        self._starts = {(t, start) for t, pairs in uses.items() for start, _ in pairs}
+        self._ends = {(t, stop - 1) for t, pairs in uses.items() for _, stop in pairs}
 
     def takeover(
         self, item: Pass, step: int, affinity: Callable[[int, int], int]
     ) -> tuple[int, int] | None:
-        """The output of a pass that runs whole, and a dying input that it may overwrite: the
+        """Return the output of a pass that runs whole, and a dying input that it may overwrite: the
         one with which it has the most `affinity`, if that is above 0."""
         writes = item.operation.writes
-        if not writes or not self.starts_at(output := writes[0].tensor, step):
+        if not writes or (output := writes[0].tensor, step) not in self._starts:
             return None
         sources = overwritable_inputs(item.operation, self._program.tensors)
-        ranks = {t: affinity(output, t) for t in sources if self.ends_at(t, step)}
+        ranks = {t: affinity(output, t) for t in sources if (t, step) in self._ends}
         return (output, max(ranks, key=ranks.__getitem__)) if any(ranks.values()) else None
 
 
 def held_in_parts(buffer: Buffer, parts: Sequence[tuple[Sequence[Interval], int, int]]) -> Buffer:
-    """For a buffer of several tensors, each with its lifetime, offset and size. At any step it
-    holds the bytes from the lowest of those that are live to the highest."""
+    """Return the buffer with the lifetime and windows of its `parts`, each a tensor's lifetime,
+    offset and size. At any step it holds the bytes from the lowest live part to the highest."""
     events = sorted(
         (step, begins, number)
-        for number, (spans, _, _) in enumerate(parts)
-        for span in spans
-        for step, begins in ((span.start, True), (span.stop, False))
+        for number, (lifetime, _, _) in enumerate(parts)
+        for interval in lifetime
+        for step, begins in ((interval.start, True), (interval.stop, False))
     )
     live: set[int] = set()
     lows, highs = list[tuple[int, int]](), list[tuple[int, int]]()
@@ -91,9 +85,9 @@ def held_in_parts(buffer: Buffer, parts: Sequence[tuple[Sequence[Interval], int,
 
 
 def private_to_npu(program: Program, lifetimes: Lifetimes) -> frozenset[int]:
-    """Tensors that live within one unbroken stretch of NPU passes. Each pass is a step.
+    """Return the tensors that live within one stretch of NPU passes. Each pass is a step.
 
-    Any other is an input or output of an ethos-u operator or a CPU operator, so the runtime
+    Any other tensor is an input or output of an ethos-u or CPU operator, so the runtime
     sees it: it must lie in the arena, as NHWC, at the CPU's alignment.
     """
     breaks = [0]
@@ -101,6 +95,6 @@ def private_to_npu(program: Program, lifetimes: Lifetimes) -> frozenset[int]:
         breaks.append(breaks[-1] + (item.operation.engine is not Engine.NPU))
     return frozenset(
         tensor
-        for tensor, spans in lifetimes.spans.items()
-        if all(breaks[span.start] == breaks[span.stop] for span in spans)
+        for tensor, lifetime in lifetimes.spans.items()
+        if all(breaks[interval.start] == breaks[interval.stop] for interval in lifetime)
     )

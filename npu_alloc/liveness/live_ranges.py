@@ -1,4 +1,4 @@
-"""Live ranges of the memories that are written at run time."""
+"""This module builds the live ranges of the banks that are written at run time."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ from .requirements import Requirements, merged
 
 
 class LiveRangeBuilder:
-    """All of a schedule's buffers, as if there were one memory: first the arena's reserved
-    bytes, then the tensors, and last the weights."""
+    """A `LiveRangeBuilder` lists a schedule's buffers as if there were one bank: first the arena's
+    reserved bytes, then the tensors, and last the weights."""
 
     def __init__(self, schedule: Schedule, requirements: Requirements, target: Target) -> None:
         self._schedule, self._requirements = schedule, requirements
-        self._places = {bank.name: place for place, bank in enumerate(requirements.banks)}
+        self._bank_indices = {bank.name: index for index, bank in enumerate(requirements.banks)}
         self._collector = Collector(next(bank for bank in requirements.banks if bank.is_arena))
         self.choices: list[tuple[int, ...]] = []
-        """For each buffer, the banks that may hold it: one, if the schedule has chosen."""
+        """Each buffer has the indices of the banks that may hold it: one, if that is chosen."""
         lifetimes = Lifetimes(schedule.program, [step.passes for step in schedule.steps])
         self._nested: dict[int, dict[int, int]] = defaultdict(dict)
         for tensor, (outer, offset) in schedule.nests.items():
@@ -42,66 +42,60 @@ class LiveRangeBuilder:
         self.together = self._collector.finish(not target.accelerator.is_modelled)
 
     def by_bank(self) -> list[LiveRanges]:
-        """For a schedule that has chosen every buffer's bank."""
-        found, whole = [], self.together
-        for place, bank in enumerate(self._requirements.banks):
-            members = [index for index, choices in enumerate(self.choices) if choices[0] == place]
-            new = {old: index for index, old in enumerate(members)}
-            slots = whole.slots
-            if len(members) < len(self.choices):
-                slots = {
-                    t: replace(s, buffer=new[s.buffer]) for t, s in slots.items() if s.buffer in new
-                }
-            found.append(
-                LiveRanges(
-                    bank=bank,
-                    problem=part_of(whole.problem, space_of(bank), members),
-                    purposes=tuple(whole.purposes[index] for index in members),
-                    slots=slots,
-                    weight_buffers={p: new[n] for p, n in whole.weight_buffers.items() if n in new},
-                    is_estimate=whole.is_estimate,
-                )
-            )
-        return found
+        """Return each bank's live ranges. The schedule must have chosen every buffer's bank."""
+        return [self._ranges_in(*pair) for pair in enumerate(self._requirements.banks)]
+
+    def _ranges_in(self, bank_index: int, bank: Bank) -> LiveRanges:
+        whole = self.together
+        members = [index for index, choices in enumerate(self.choices) if choices[0] == bank_index]
+        new = {old: index for index, old in enumerate(members)}
+        slots = whole.slots
+        if len(members) < len(self.choices):
+            slots = {
+                t: replace(s, buffer=new[s.buffer]) for t, s in slots.items() if s.buffer in new
+            }
+        problem = part_of(whole.problem, space_of(bank), members)
+        purposes = tuple(whole.purposes[index] for index in members)
+        weights = {item: new[n] for item, n in whole.weight_buffers.items() if n in new}
+        return LiveRanges(bank, problem, purposes, slots, weights, whole.is_estimate)
 
     def _add(
-        self, buffer: Buffer, purpose: Purpose, choices: tuple[int, ...], home: str | None
+        self, buffer: Buffer, purpose: Purpose, choices: tuple[int, ...], bank: str | None
     ) -> int:
-        self.choices.append(choices if home is None else (self._places[home],))
+        self.choices.append(choices if bank is None else (self._bank_indices[bank],))
         return self._collector.add(buffer, purpose)
 
     def _add_reserved(self) -> None:
         arena, always = self._collector.bank, (Interval(0, len(self._schedule.steps)),)
-        for span in merged(arena.reserved):
-            buffer = Buffer(span.name, span.stop - span.start, always, fixed_offset=span.start)
+        for part in merged(arena.reserved):
+            buffer = Buffer(part.name, part.stop - part.start, always, fixed_offset=part.start)
             self._add(buffer, Purpose.RESERVED, (), arena.name)
 
     def _add_tensors(self, lifetimes: Lifetimes) -> None:
         schedule, requirements, slots = self._schedule, self._requirements, self._collector.slots
-        program, homes = schedule.program, requirements.homes
+        program, allowed = schedule.program, requirements.homes
         rolling = {t: rows for step in schedule.steps for t, rows in step.rolling_rows.items()}
-        sharers = {t: group for step in schedule.steps for group in step.sharing for t in group}
+        groups = {t: group for step in schedule.steps for group in step.sharing for t in group}
 
         def size(t: int) -> int:
             form = schedule.layout(t), rolling.get(t)
             return storage_bytes(program.tensors[t], *form, padding=requirements.padding[t])
 
-        for tensor, spans in lifetimes.spans.items():
-            if tensor in slots or tensor in schedule.nests or not homes[tensor]:
+        for tensor, lifetime in lifetimes.spans.items():
+            if tensor in slots or tensor in schedule.nests or not allowed[tensor]:
                 continue
-            group = [t for t in sharers.get(tensor, [tensor]) if homes[t] == homes[tensor]]
+            group = [t for t in groups.get(tensor, [tensor]) if allowed[t] == allowed[tensor]]
             name = program.tensors[group[0]].label(group[0])
             alignment, pin = requirements.alignment(tensor), requirements.pins.get(tensor)
-            buffer = Buffer(name, max(map(size, group)), spans, alignment, pin)
+            buffer = Buffer(name, max(map(size, group)), lifetime, alignment, pin)
             inner = self._nested.get(tensor, {})
             if inner:
-                parts = [
-                    (lifetimes.spans[t], at, size(t)) for t, at in ({tensor: 0} | inner).items()
-                ]
+                offsets = {tensor: 0} | inner
+                parts = [(lifetimes.spans[t], at, size(t)) for t, at in offsets.items()]
                 buffer = held_in_parts(buffer, parts)
             purpose = Purpose.VARIABLE if tensor in program.state else Purpose.FEATURE_MAP
             purpose = Purpose.ROLLING if tensor in rolling else purpose
-            index = self._add(buffer, purpose, homes[tensor], schedule.homes.get(tensor))
+            index = self._add(buffer, purpose, allowed[tensor], schedule.homes.get(tensor))
             slots.update((t, Slot(index, 0, schedule.layout(t), rolling.get(t))) for t in group)
             slots.update((t, Slot(index, offset)) for t, offset in inner.items())
         self._collector.ties += [
@@ -111,6 +105,7 @@ class LiveRangeBuilder:
         ]
 
     def _add_overlaps(self, lifetimes: Lifetimes) -> None:
+        """Record each output that may lie over an input, in place or by growing over it."""
         slots, overlaps = self._collector.slots, self._collector.overlaps
         for number, step in enumerate(self._schedule.steps):
             if step.growth:
@@ -120,30 +115,31 @@ class LiveRangeBuilder:
                 overlaps[Overlap(*(slots[tensor].buffer for tensor in pair))] = None
 
     def _affinity(self, lifetimes: Lifetimes, step: int, output: int, source: int) -> int:
-        """Only a whole buffer can take over another, so the rest of a nest must be dead."""
+        """Return the tensors' affinity, or 0 if either shares its buffer with live tensors."""
         for tensor in (output, source) if self._nested else ():
-            others = (span for t in self._nested.get(tensor, ()) for span in lifetimes.spans[t])
+            others = (live for t in self._nested.get(tensor, ()) for live in lifetimes.spans[t])
             if tensor in self._schedule.nests or any(s.start <= step < s.stop for s in others):
                 return 0
         return self._requirements.affinity(output, source)
 
     def _add_weights(self) -> None:
         schedule, banks = self._schedule, self._requirements.banks
-        choices = tuple(place for place, bank in enumerate(banks) if bank.takes_weights)
-        spans: dict[Pass, list[Interval]] = defaultdict(list)
-        for item, span in _weight_spans(schedule):
-            spans[item].append(span)
+        choices = tuple(index for index, bank in enumerate(banks) if bank.takes_weights)
+        intervals: dict[Pass, list[Interval]] = defaultdict(list)
+        for item, interval in _weight_intervals(schedule):
+            intervals[item].append(interval)
         for item, staging in schedule.staged.items():
-            name = f"weights of {item.name}"
-            buffer = Buffer(name, staging.size, _joined(spans[item]), BUFFER_ALIGNMENT)
+            lifetime = _merge_overlapping(intervals[item])
+            buffer = Buffer(f"weights of {item.name}", staging.size, lifetime, BUFFER_ALIGNMENT)
             index = self._add(buffer, Purpose.WEIGHT_BUFFER, choices, staging.home)
             self._collector.weight_buffers[item] = index
 
 
 def space_of(bank: Bank) -> Space:
-    """The arena's reserved bytes are buffers instead, as its size must cover them."""
-    spans = () if bank.is_arena else merged(bank.reserved)
-    blocked = tuple(Interval(span.start, span.stop) for span in spans)
+    """Return a bank's size, alignment and blocked bytes. The arena's reserved bytes are buffers
+    instead, as its size must cover them."""
+    reserved = () if bank.is_arena else merged(bank.reserved)
+    blocked = tuple(Interval(part.start, part.stop) for part in reserved)
     return Space(bank.size, bank.alignment if bank.alignment > BUFFER_ALIGNMENT else 1, blocked)
 
 
@@ -152,8 +148,9 @@ def overlap_of(growth: Growth, slots: Mapping[int, Slot]) -> Overlap:
     return Overlap(*buffers, growth.least, growth.most)
 
 
-def _weight_spans(schedule: Schedule) -> Iterator[tuple[Pass, Interval]]:
-    """A buffer in a lane is held through the next step that gives the NPU work."""
+def _weight_intervals(schedule: Schedule) -> Iterator[tuple[Pass, Interval]]:
+    """Yield the steps for which each staged pass holds its weight buffer. A buffer in a lane is
+    held through the next step that gives the NPU work."""
     steps = schedule.steps
     for number, step in enumerate(steps if schedule.staged else ()):
         for item in schedule.staged.keys() & step.passes:
@@ -161,12 +158,13 @@ def _weight_spans(schedule: Schedule) -> Iterator[tuple[Pass, Interval]]:
             if staging.in_lane:
                 later = (n for n in range(stop, len(steps)) if not steps[n].is_idle)
                 stop = next(later) + 1
-            yield item, Interval(number - staging.is_early, stop)
+            yield item, Interval(number - 1 if staging.is_early else number, stop)
 
 
-def _joined(spans: Sequence[Interval]) -> tuple[Interval, ...]:
-    joined = list(spans[:1])
-    for span in spans[1:]:
-        start = joined.pop().start if span.start < joined[-1].stop else span.start
-        joined.append(Interval(start, span.stop))
+def _merge_overlapping(intervals: Sequence[Interval]) -> tuple[Interval, ...]:
+    """Join ordered intervals that overlap. Unlike `union`, keep apart those that only touch."""
+    joined: list[Interval] = []
+    for interval in intervals:
+        overlaps = joined and interval.start < joined[-1].stop
+        joined.append(Interval(joined.pop().start, interval.stop) if overlaps else interval)
     return tuple(joined)
