@@ -12,6 +12,7 @@ from npu_alloc.allocators.bounds import lower_bound
 from npu_alloc.allocators.deadline import Deadline, interrupt_keeps_best
 from npu_alloc.allocators.first_fit import FirstFit
 from npu_alloc.allocators.groups import Grouping
+from npu_alloc.allocators.large import patches
 from npu_alloc.allocators.large.lowest_floor import place_lowest_floor_first
 from npu_alloc.allocators.problem import Effort
 from npu_alloc.allocators.search import box_search, hill_climb, order_search, skyline
@@ -68,8 +69,8 @@ def test_lowest_floor_first_keeps_every_rule(problem):
 def test_the_way_for_large_problems_keeps_every_rule(problem):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hill_climb, "MANY_PIECES", 0)
-        patch.setattr(box_search, "_PATCH_SIZES", (2, 5, 9))
-        patch.setattr(box_search, "_CORE_SIZE", 4)
+        patch.setattr(patches, "_PATCH_SIZES", (2, 5, 9))
+        patch.setattr(patches, "_CORE_SIZE", 4)
         assert is_valid(problem, hill_climb.allocate_hill_climb(problem, Effort(100)))
 
 
@@ -151,6 +152,7 @@ def test_with_no_time_there_is_still_a_placement(count):
 def test_a_few_buffers_with_many_gaps_are_a_large_problem(monkeypatch):
     """Their first placement must be the quick one, or no clock could stop it."""
     monkeypatch.delattr(hill_climb, "OrderSearch")
+    monkeypatch.delattr(patches, "OrderSearch")
     lifetimes = ([(n + 4 * k, n + 4 * k + 2) for k in range(50)] for n in range(40))
     buffers = [Buffer("", 8, lifetime) for lifetime in lifetimes]
     assert allocate(buffers, time_limit=0).stopped_by == "time limit"

@@ -51,20 +51,6 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.size)
 
-    def totals(self) -> Integers:
-        """The sizes of those that are live in each section."""
-        first, last, sections = sections_of(self.start, self.stop)
-        return totals_of(first, last, self.size, sections)
-
-    def fullest_step(self) -> int:
-        first, _, _ = sections_of(self.start, self.stop)
-        return int(self.start[first == self.totals().argmax()].max())
-
-    def only(self, chosen: Integers, obstacles: Obstacles) -> Boxes:
-        columns = self.start, self.stop, self.size, self.alignment
-        start, stop, size, alignment = (column[chosen] for column in columns)
-        return Boxes(start, stop, size, alignment, obstacles)
-
     def evened(self) -> Boxes:
         """All with the widest alignment, if that suits all. It wastes bytes, but is easier."""
         widest = self.alignment.max(initial=1)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from ..bounds import least_top
+from ..deadline import ITERATION_LIMIT, current_deadline
 from ..groups import Grouping
 from ..problem import Answer, Effort, Offsets, Problem
 
@@ -46,6 +48,21 @@ class Incumbent:
 
     def standing(self) -> str:
         return f"searching: the best placement takes {self.top:,} B, the bound {self.bound:,} B"
+
+
+def take_turns(searches: list[SearchSteps], record: Incumbent) -> None:
+    watch, spent = current_deadline(), dict.fromkeys(searches, 0.0)
+    left = math.inf if record.effort.max_iterations is None else record.effort.max_iterations
+    while spent and left > 0 and not record.is_done:
+        watch.check()
+        search = min(spent, key=spent.__getitem__)
+        if (cost := next(search, None)) is None:
+            del spent[search]
+        else:
+            spent[search] += cost
+            left -= cost
+    if left <= 0 and not record.is_done:
+        watch.note(ITERATION_LIMIT)
 
 
 class Proof:
