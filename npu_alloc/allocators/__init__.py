@@ -1,1 +1,1 @@
-"""Problem -> offsets. An allocator never sees an operator, and changes nothing."""
+"""An allocator gives each buffer of a `Problem` an offset. It never sees an operator."""

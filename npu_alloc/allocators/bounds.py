@@ -1,4 +1,4 @@
-"""The distinct bytes that are live at each step. No placement can be smaller than their peak.
+"""This module counts the distinct live bytes at each step. No placement is below their peak.
 
 Where buffers may share bytes, each counts what it must add to those before it in the problem.
 That is exact for a pair or a chain. Among three that may all meet, it can be too low.
@@ -6,7 +6,7 @@ That is exact for a pair or a chain. Among three that may all meet, it can be to
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
@@ -20,19 +20,19 @@ def lower_bound(problem: Problem) -> int:
 
 
 def least_top(problem: Problem) -> int:
-    """The lower bound, raised for blocked bytes and to the end of every fixed buffer."""
+    """Return the lower bound, raised for blocked bytes and to the end of every fixed buffer."""
     top = lower_bound(problem)
     for span in union(problem.blocked):
-        top += (span.stop - span.start) * (span.start < top)
+        top += span.stop - span.start if span.start < top else 0
     ends = (b.fixed_offset + b.size for b in problem.buffers if b.fixed_offset and b.size)
     return max(top, max(ends, default=0))
 
 
 def live_bytes_by_change(problem: Problem) -> list[tuple[int, int]]:
-    """Each step at which a buffer comes or goes, with the bytes that are live from then on."""
+    """Return each step at which a buffer starts or ends, with the live bytes from then on."""
     changes = _changes(problem)
-    twins = (buffer for buffer in problem.buffers if buffer.content is not None)
-    edges = (step for twin in twins for span in twin.lifetime for step in (span.start, span.stop))
+    constants = (buffer for buffer in problem.buffers if buffer.content is not None)
+    edges = (step for b in constants for span in b.lifetime for step in (span.start, span.stop))
     steps = sorted({*changes, *edges})
     totals = accumulate(changes[step] for step in steps)
     return [(step, max(total, 0)) for step, total in zip(steps, totals, strict=True)]
@@ -44,7 +44,7 @@ def live_bytes(problem: Problem, steps: int) -> list[int]:
 
 
 def _changes(problem: Problem) -> Counter[int]:
-    """Step -> the change in live bytes."""
+    """Return, by step, how much the live bytes grow or shrink there."""
     changes: Counter[int] = Counter()
 
     def hold(start: int, stop: int, size: int) -> None:
@@ -70,7 +70,7 @@ def _changes(problem: Problem) -> Counter[int]:
 
 
 def _savings(problem: Problem) -> Iterator[tuple[int, int, int]]:
-    """Steps [start, stop), and the bytes that a buffer may then share with earlier ones."""
+    """Yield (start, stop, bytes): what a buffer may share with earlier buffers in those steps."""
     buffers = problem.buffers
     partners: dict[int, dict[int, int]] = {}
     for overlap in problem.overlaps:
@@ -78,14 +78,14 @@ def _savings(problem: Problem) -> Iterator[tuple[int, int, int]]:
         closest = min(max(0, overlap.least), overlap.most)
         shared = max(min(closest + first.size, second.size) - max(closest, 0), 0)
         earlier, later = sorted((overlap.first, overlap.second))
-        own = partners.setdefault(later, {})
-        own[earlier] = max(shared, own.get(earlier, 0))
-    for later, own in partners.items():
-        changes: dict[int, int] = {}
-        for earlier, shared in own.items():
+        shared_with = partners.setdefault(later, {})
+        shared_with[earlier] = max(shared, shared_with.get(earlier, 0))
+    for later, shared_with in partners.items():
+        changes: dict[int, int] = defaultdict(int)
+        for earlier, shared in shared_with.items():
             for both in meetings(buffers[earlier].lifetime, buffers[later].lifetime):
-                changes[both.start] = changes.get(both.start, 0) + shared
-                changes[both.stop] = changes.get(both.stop, 0) - shared
+                changes[both.start] += shared
+                changes[both.stop] -= shared
         total = 0
         for start, stop in pairwise(sorted(changes)):
             total += changes[start]

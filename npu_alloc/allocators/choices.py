@@ -8,19 +8,8 @@ from numbers import Integral, Real
 from ..support.errors import InputError, match_choice
 from ..support.extras import how_to_install
 
-HILL_CLIMB, GREEDY, LINEAR, TLSF, EXACT = NAMES = (
-    "HillClimb",
-    "Greedy",
-    "LinearAlloc",
-    "TLSF",
-    "Exact",
-)
-_ENDLESS = 10**15
-
-
-def require_solver() -> None:
-    if find_spec("ortools") is None:
-        raise solver_missing("is not installed")
+NAMES = "HillClimb", "Greedy", "LinearAlloc", "TLSF", "Exact"
+HILL_CLIMB, GREEDY, LINEAR, TLSF, EXACT = NAMES
 
 
 def solver_missing(fault: str) -> InputError:
@@ -31,19 +20,20 @@ def solver_missing(fault: str) -> InputError:
 
 
 def allocator_named(name: str) -> str:
-    """In its own spelling. Raises `InputError` unless it can be used."""
-    if (name := match_choice(str(name), NAMES, "allocator")) == EXACT:
-        require_solver()
+    """Return the allocator's name as we spell it. Raise `InputError` if it cannot be used."""
+    name = match_choice(str(name), NAMES, "allocator")
+    if name == EXACT and find_spec("ortools") is None:
+        raise solver_missing("is not installed")
     return name
 
 
 def check_limits(iterations: object, work: object, seconds: object) -> None:
-    """Of a search. Each may be None."""
+    """Check that each of a search's limits is None or a sensible number."""
     for what, limit, kind in (
         ("the HillClimb iteration limit", iterations, Integral),
         ("the work limit of Exact", work, Real),
         ("the time limit", seconds, Real),
     ):
-        if limit is not None and not (isinstance(limit, kind) and 0 <= limit < _ENDLESS):  # type: ignore[operator]
+        if limit is not None and not (isinstance(limit, kind) and 0 <= limit < 10**15):  # type: ignore[operator]
             number = "whole number" if kind is Integral else "number"
             raise InputError(f"{what} is {limit!r:.40}. Give a {number}, 0 or more, below 10^15.")

@@ -1,7 +1,7 @@
-"""What can end a search from outside, and who hears how it goes: the clock, Ctrl-C, progress.
+"""A `Deadline` ends a search at the time limit or on Ctrl-C, and reports its progress.
 
-A run has one watch, which the searches find for themselves, so the stages between need not pass
-it on. Without a time limit or a Ctrl-C it changes no result.
+Searches find it through `current_deadline`, so the stages between need not pass it on. Without a
+time limit or a Ctrl-C it changes no result.
 """
 
 from __future__ import annotations
@@ -14,33 +14,29 @@ from contextvars import ContextVar
 
 TIME_LIMIT, INTERRUPT = "time limit", "interrupt"
 ITERATION_LIMIT = "iteration limit"
-WORK_LIMIT, SIZE_LIMIT = "work limit", "size limit"  # Of the exact search.
-_SECONDS_BETWEEN_NEWS = 1
+WORK_LIMIT, SIZE_LIMIT = "work limit", "size limit"  # Only Exact has these.
+_SECONDS_BETWEEN_REPORTS = 1
 
 
 class OutOfTime(Exception):
-    """Unwinds a search as far as `Watch.search`."""
+    """This exception unwinds a search as far as `Deadline.search`."""
 
 
 class Deadline:
     def __init__(self, seconds: float | None, progress: Callable[[str], None] | None) -> None:
         self.stopped_by: str | None = None
-        self._told = time.monotonic()
-        self._deadline = self._told + (math.inf if seconds is None else seconds)
+        self._reported = time.monotonic()
+        self._end = self._reported + (math.inf if seconds is None else seconds)
         self._progress = progress
-        self._standing: Callable[[], str] | None = None
-
-    @property
-    def seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+        self._status: Callable[[], str] | None = None
 
     @contextmanager
-    def search(self, standing: Callable[[], str], share: float = 1) -> Iterator[None]:
-        """For work that has a placement to fall back on, and so may be cut short. It has that
-        `share` of the time that is left. `standing` says how far it has come."""
-        deadline, self._standing = self._deadline, standing
-        if share < 1 and deadline < math.inf:
-            self._deadline -= (1 - share) * max(self.seconds_left, 0)
+    def search(self, status: Callable[[], str], share: float = 1) -> Iterator[None]:
+        """Let the enclosed work be cut short, as it has a placement to fall back on. The work gets
+        that `share` of the time that is left, and `status` describes its progress."""
+        end, self._status = self._end, status
+        if share < 1 and end < math.inf:
+            self._end -= (1 - share) * max(end - time.monotonic(), 0)
         try:
             yield
         except OutOfTime:
@@ -48,49 +44,49 @@ class Deadline:
         except KeyboardInterrupt:
             if not _KEEPS_BEST.get():
                 raise
-            self.stopped_by, deadline = INTERRUPT, -math.inf
+            self.stopped_by, end = INTERRUPT, -math.inf
         finally:
-            self._deadline, self._standing = deadline, None
+            self._end, self._status = end, None
 
     def note(self, cause: str | None) -> None:
-        """What cut the last search short. A cause that varies from run to run is kept."""
+        """Record what cut the last search short, but never overwrite a time limit or a Ctrl-C."""
         if self.stopped_by not in (TIME_LIMIT, INTERRUPT):
             self.stopped_by = cause
 
     def check(self) -> None:
-        """To be called many times a second."""
-        if self._standing is None:
+        """Raise `OutOfTime` if time is up, or report progress. Call it many times a second."""
+        if self._status is None:
             return
         now = time.monotonic()
-        if now >= self._deadline:
+        if now >= self._end:
             raise OutOfTime
-        if self._progress and now - self._told >= _SECONDS_BETWEEN_NEWS:
-            self._told = now
-            self._progress(self._standing() + "; Ctrl-C keeps it" * _KEEPS_BEST.get())
+        if self._progress and now - self._reported >= _SECONDS_BETWEEN_REPORTS:
+            self._reported = now
+            self._progress(self._status() + ("; Ctrl-C keeps it" if _KEEPS_BEST.get() else ""))
 
 
-_WATCH: ContextVar[Deadline | None] = ContextVar("watch", default=None)
+_DEADLINE: ContextVar[Deadline | None] = ContextVar("deadline", default=None)
 _KEEPS_BEST = ContextVar("keeps_best", default=False)
 
 
 def current_deadline() -> Deadline:
-    return _WATCH.get() or Deadline(None, None)
+    return _DEADLINE.get() or Deadline(None, None)
 
 
 @contextmanager
 def deadline_after(
     seconds: float | None, progress: Callable[[str], None] | None
 ) -> Iterator[Deadline]:
-    token = _WATCH.set(watch := Deadline(seconds, progress))
+    token = _DEADLINE.set(deadline := Deadline(seconds, progress))
     try:
-        yield watch
+        yield deadline
     finally:
-        _WATCH.reset(token)
+        _DEADLINE.reset(token)
 
 
 @contextmanager
 def interrupt_keeps_best() -> Iterator[None]:
-    """Within it, Ctrl-C ends the searches and not the program. A library must not assume that."""
+    """Make Ctrl-C end the searches, not the program. A library must not assume that it may."""
     token = _KEEPS_BEST.set(True)
     try:
         yield

@@ -1,4 +1,4 @@
-"""First fit: take groups in some order and give each the lowest offset that is allowed.
+"""First fit takes groups in a given order, and gives each the lowest offset that is allowed.
 
 Each pair of groups that are live together has some forbidden differences between their offsets.
 `FirstFit` lists those, which is quickest while few are live at once. Where many are, `first_fit`
@@ -12,39 +12,40 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from .groups import Grouping
+from .groups import Grouping, GroupPiece
 from .intervals import lowest_free, without
 
-_MOST_PAIRS_A_PIECE = 60
+_MOST_PAIRS_PER_PIECE = 60
 _MOST_PAIRS = 300_000
 MOST_PIECES_IN_ARRAYS = 4000
 
 
 class Fit(Protocol):
     most_orders: int | None
-    """How many a search should start from, if they are so slow that it cannot try all."""
+    """A search starts from at most this many orders, if the method is too slow to try all."""
 
     def place(self, order: Iterable[int]) -> list[int]:
-        """The offset of each group."""
+        """Place the groups in that order, and return the offset of each group."""
 
     def neighbours(self, g: int) -> Sequence[int]:
-        """The groups that can be in its way, in order."""
+        """Return the groups that can be in the way of group `g`, in order."""
 
 
 def first_fit(grouping: Grouping, must_scale: bool = False) -> Fit:
-    pieces = [piece for own in grouping.pieces for piece in own]
-    if len(pieces) > 2 * _MOST_PAIRS_A_PIECE:
+    """Return the implementation of first fit that suits how crowded the problem is."""
+    pieces = [piece for of_buffer in grouping.pieces for piece in of_buffer]
+    if len(pieces) > 2 * _MOST_PAIRS_PER_PIECE:
         stops = sorted(piece[1] for piece in pieces)
         apart = sum(bisect_right(stops, piece[0]) for piece in pieces)
         pairs = len(pieces) * (len(pieces) - 1) // 2 - apart
-        most = _MOST_PAIRS_A_PIECE * len(pieces)
+        most = _MOST_PAIRS_PER_PIECE * len(pieces)
         if pairs > (most if must_scale else min(most, _MOST_PAIRS)):
-            from .large.array_fit import ArrayFit  # Few models come to this.
+            from .large.array_fit import ArrayFit  # Few models need these imports.
             from .large.tree_fit import TreeFit
 
             is_huge = must_scale and len(pieces) > MOST_PIECES_IN_ARRAYS
-            has_twins = any(buffer.content is not None for buffer in grouping.problem.buffers)
-            return TreeFit(grouping) if is_huge and not has_twins else ArrayFit(grouping)
+            has_content = any(buffer.content is not None for buffer in grouping.problem.buffers)
+            return TreeFit(grouping) if is_huge and not has_content else ArrayFit(grouping)
     return FirstFit(grouping)
 
 
@@ -54,37 +55,32 @@ class FirstFit:
     def __init__(self, grouping: Grouping) -> None:
         self.grouping = grouping
         self.groups = grouping.groups
-        self._rules = [sorted(rules) for rules in _rules(grouping)]
+        self._conflicts = [sorted(conflicts) for conflicts in _conflicts(grouping)]
         self._barred = [grouping.barred(g) for g in range(len(self.groups))]
 
     def place(self, order: Iterable[int]) -> list[int]:
-        at = self.grouping.unplaced()
+        placed = self.grouping.unplaced()
         for g in order:
-            if at[g] < 0:
-                at[g] = lowest_free(self.forbidden(g, at), self.groups[g].alignment)
-        return at
+            if placed[g] < 0:
+                placed[g] = lowest_free(self.forbidden(g, placed), self.groups[g].alignment)
+        return placed
 
     def neighbours(self, g: int) -> Sequence[int]:
-        return list(dict.fromkeys(rule[0] for rule in self._rules[g]))
+        return list(dict.fromkeys(conflict[0] for conflict in self._conflicts[g]))
 
-    def forbidden(self, g: int, at: Sequence[int]) -> list[tuple[int, int]]:
-        """The intervals in which a group cannot start, given those that are placed."""
-        taken = [(at[n] + lo, at[n] + hi) for n, lo, hi in self._rules[g] if at[n] >= 0]
+    def forbidden(self, g: int, placed: Sequence[int]) -> list[tuple[int, int]]:
+        """Return the intervals in which group `g` cannot start, given the groups placed so far."""
+        conflicts = self._conflicts[g]
+        taken = [(placed[n] + lo, placed[n] + hi) for n, lo, hi in conflicts if placed[n] >= 0]
         return taken + self._barred[g]
 
 
-def _rules(grouping: Grouping) -> list[set[tuple[int, int, int]]]:
-    """For each group: (other, low, high) forbids offset - offset(other) in [low, high)."""
+def _conflicts(grouping: Grouping) -> list[set[tuple[int, int, int]]]:
+    """Return each group's (other, low, high), which bar offset - offset(other) in [low, high)."""
     shifts = grouping.shifts
-    pieces = sorted(
-        (start, stop, low + shifts[member], high + shifts[member], member, g)
-        for g, group in enumerate(grouping.groups)
-        for member in group.members
-        for start, stop, low, high in grouping.pieces[member]
-    )
-    rules: list[set[tuple[int, int, int]]] = [set() for _ in grouping.groups]
-    live: list[tuple[int, int, int, int, int, int]] = []
-    for piece in pieces:
+    conflicts: list[set[tuple[int, int, int]]] = [set() for _ in grouping.groups]
+    live: list[GroupPiece] = []
+    for piece in sorted(grouping.group_pieces()):
         start, _, low, high, a, g = piece
         live = [entry for entry in live if entry[1] > start]
         may_share = a in grouping.permits or grouping.problem.buffers[a].content is not None
@@ -96,7 +92,7 @@ def _rules(grouping: Grouping) -> list[set[tuple[int, int, int]]]:
                 shift = shifts[b] - shifts[a]
                 intervals = without(*intervals[0], ((x + shift, y + shift) for x, y in allowed))
             for first, last in intervals:
-                rules[g].add((other, first, last))
-                rules[other].add((g, 1 - last, 1 - first))
+                conflicts[g].add((other, first, last))
+                conflicts[other].add((g, 1 - last, 1 - first))
         live.append(piece)
-    return rules
+    return conflicts

@@ -1,4 +1,4 @@
-"""Greedy: one pass of first fit, largest first. It cannot look ahead to the small buffers."""
+"""Greedy runs first fit once, largest first. It cannot look ahead to the small buffers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gathers the buffers that are placed as one, and says which offsets two buffers rule out.
+"""A group is a set of buffers that are placed as one. Most allocators place groups.
 
 Buffers that are tied make a group. So do those that are live together and may lie at exactly one
 offset (in place, or equal constants), so that the sharing always happens. That can cost bytes, so
@@ -17,13 +17,15 @@ from .intervals import without
 from .problem import Buffer, Interval, Offsets, Problem
 
 Piece = tuple[int, int, int, int]
-"""For the steps [start, stop), a buffer holds its own bytes [low, high)."""
+"""A piece (start, stop, low, high) is a buffer's own bytes [low, high) in steps [start, stop)."""
+GroupPiece = tuple[int, int, int, int, int, int]
+"""This is a piece with its bytes counted from its group's offset, then its buffer and its group."""
 
 
 class Group(NamedTuple):
     members: tuple[int, ...]
     size: int
-    """From the group's offset to its highest end. A tied member may start below the offset."""
+    """The size is from the group's offset to its highest end. A tied member may start lower."""
     alignment: int
     fixed_offset: int | None
     start: int
@@ -31,6 +33,7 @@ class Group(NamedTuple):
 
 
 def pieces_of(buffer: Buffer) -> list[Piece]:
+    """Cut a buffer into rectangles of steps and bytes, at its lifetime's gaps and its windows."""
     pieces: list[Piece] = []
     windows = list(reversed(buffer.windows))
     for span in buffer.lifetime if buffer.size else ():
@@ -47,7 +50,7 @@ def pieces_of(buffer: Buffer) -> list[Piece]:
 
 
 def shifts_of(problem: Problem) -> list[int]:
-    """For each buffer, how far it lies from the one that it is tied to, or 0."""
+    """Return each buffer's distance from the source that it is tied to, or 0."""
     shifts = [0] * len(problem.buffers)
     for tie in problem.ties:
         shifts[tie.buffer] = tie.distance
@@ -57,17 +60,18 @@ def shifts_of(problem: Problem) -> list[int]:
 def barred_starts(
     problem: Problem, members: Iterable[int], shifts: Sequence[int], taken: Sequence[Interval]
 ) -> list[tuple[int, int]]:
-    """The offsets of a group at which a member would meet those bytes, or start below 0."""
+    """Return the group offsets at which a member would meet the `taken` bytes or start below 0."""
     barred = []
     for member in members:
         shift, size = shifts[member], problem.buffers[member].size
         barred += [(span.start - size + 1 - shift, span.stop - shift) for span in taken if size]
-        barred += [(0, -shift)] * (shift < 0)
+        if shift < 0:
+            barred.append((0, -shift))
     return barred
 
 
 def tied_groups(problem: Problem) -> dict[int, list[int]]:
-    """For each buffer that is tied or is a source: the source, then all that are tied to it."""
+    """Map each buffer in a tie to a list of its source and all that are tied to that source."""
     groups: dict[int, list[int]] = {}
     for tie in problem.ties:
         groups[tie.buffer] = groups.setdefault(tie.source, [tie.source])
@@ -76,13 +80,14 @@ def tied_groups(problem: Problem) -> dict[int, list[int]]:
 
 
 class Grouping:
+    """A `Grouping` is a problem's groups. Without `joins`, only ties put buffers in one group."""
+
     def __init__(self, problem: Problem, joins: bool = True) -> None:
-        """Unless it `joins` them, buffers that may lie at one offset are placed one by one."""
         self.problem = problem
         self.shifts = shifts_of(problem)
         self.pieces = [pieces_of(buffer) for buffer in problem.buffers]
         self.permits: dict[int, dict[int, list[tuple[int, int]]]] = {}
-        """[a][b] lists the ranges in which offset(a) - offset(b) may lie although they meet."""
+        """`permits[a][b]` lists the ranges of offset(a) - offset(b) that overlaps allow."""
         for o in problem.overlaps:
             self.permits.setdefault(o.first, {}).setdefault(o.second, []).append((o.least, o.most))
             mirrored = -o.most, -o.least
@@ -90,14 +95,22 @@ class Grouping:
         self.groups = [self._group(members) for members in self._members(joins)]
 
     def allowed(self, a: int, b: int) -> list[tuple[int, int]]:
-        """The permits of a pair, in order, with the one that equal contents give."""
+        """Return the permits of two buffers in order, with (0, 0) if their contents are equal."""
         ranges = self.permits[a].get(b, []) if a in self.permits else []
         content = self.problem.buffers[a].content
         is_equal = content is not None and content == self.problem.buffers[b].content
-        return sorted(ranges + [(0, 0)] * is_equal) if ranges or is_equal else ranges
+        return sorted([*ranges, (0, 0)] if is_equal else ranges)
+
+    def group_pieces(self) -> list[GroupPiece]:
+        return [
+            (start, stop, low + self.shifts[member], high + self.shifts[member], member, g)
+            for g, group in enumerate(self.groups)
+            for member in group.members
+            for start, stop, low, high in self.pieces[member]
+        ]
 
     def forbidden_differences(self, a: int, b: int) -> list[tuple[int, int]]:
-        """The intervals in which offset(a) - offset(b) must not lie."""
+        """Return the intervals in which offset(a) - offset(b) must not lie."""
         others = self.pieces[b]
         return [
             interval
@@ -108,12 +121,12 @@ class Grouping:
         ]
 
     def barred(self, g: int) -> list[tuple[int, int]]:
-        """The intervals in which a group cannot start, whatever else is placed."""
+        """Return the intervals in which group `g` cannot start, whatever else is placed."""
         problem = self.problem
         return barred_starts(problem, self.groups[g].members, self.shifts, problem.blocked)
 
     def unplaced(self) -> list[int]:
-        """-1 for each group, but for those with a fixed offset."""
+        """Return each group's fixed offset, or -1, which stands for "not placed yet"."""
         return [-1 if group.fixed_offset is None else group.fixed_offset for group in self.groups]
 
     def top(self, placed: Sequence[int]) -> int:
@@ -121,7 +134,7 @@ class Grouping:
         return max((offset + group.size for group, offset in pairs), default=0)
 
     def offsets(self, placed: Sequence[int]) -> Offsets:
-        """The offset of each buffer. An empty one is in no group, and takes no space."""
+        """Return each buffer's offset, given each group's. An empty buffer is in no group."""
         offsets = [buffer.fixed_offset or 0 for buffer in self.problem.buffers]
         for group, offset in zip(self.groups, placed, strict=True):
             for member in group.members:
@@ -129,45 +142,47 @@ class Grouping:
         return tuple(offsets)
 
     def _members(self, joins: bool) -> list[list[int]]:
-        buffers, tied = self.problem.buffers, tied_groups(self.problem)
+        """Return the buffers of each group."""
+        problem = self.problem
+        buffers, tied = problem.buffers, tied_groups(problem)
         groups = {index: [index] for index, buffer in enumerate(buffers) if buffer.size} | tied
-        pairs = [(o.first, o.second) for o in self.problem.overlaps if o.least == o.most == 0]
-        free = {
-            n for n in groups if self.pieces[n] and buffers[n].fixed_offset is None
-        } - tied.keys()
-        # For each group, by its first member: (last stop, member), in order.
+        untied = groups.keys() - tied.keys()
+        free = {n for n in untied if self.pieces[n] and buffers[n].fixed_offset is None}
+        pairs = [(o.first, o.second, False) for o in problem.overlaps if o.least == o.most == 0]
+        # Each group, keyed by its first member, has a sorted list of (last stop, member).
         endings: dict[int, list[tuple[int, int]]] = {}
-        for a, b, are_twins in (*self._twins(free), *((*p, False) for p in pairs)) if joins else ():
-            if not (a in free and b in free and self._hulls_meet(a, b)):
+        for a, b, are_equal in (*self._equal_pairs(free), *pairs) if joins else ():
+            if not (a in free and b in free and self._lifetimes_meet(a, b)):
                 continue
             small, large = sorted((groups[a], groups[b]), key=len)
             ends = endings.setdefault(large[0], [(self.pieces[large[0]][-1][1], large[0])])
-            if small is not large and (are_twins or not any(self._clashes(n, ends) for n in small)):
+            if small is not large and (are_equal or not any(self._clashes(n, ends) for n in small)):
                 large.extend(small)
                 for member in small:
                     groups[member] = large
                     insort(ends, (self.pieces[member][-1][1], member))
         return [members for index, members in groups.items() if members[0] == index]
 
-    def _twins(self, free: set[int]) -> Iterator[tuple[int, int, bool]]:
-        """Each constant with the equal one that began before it and lasts longest. They are
-        joined before all else, so they cannot clash."""
+    def _equal_pairs(self, free: set[int]) -> Iterator[tuple[int, int, bool]]:
+        """Yield (earlier, constant, True), where `earlier` is the longest-lasting equal constant
+        that began before. These pairs are joined before all others, so they cannot clash."""
         buffers, pieces = self.problem.buffers, self.pieces
         lasting: dict[int | None, int] = {}
-        for _, index in sorted(
-            (pieces[n][0][0], n) for n in free if buffers[n].content is not None
-        ):
+        constants = (n for n in free if buffers[n].content is not None)
+        for index in sorted(constants, key=lambda n: (pieces[n][0][0], n)):
             earlier = lasting.setdefault(buffers[index].content, index)
             yield earlier, index, True
             if pieces[index][-1][1] > pieces[earlier][-1][1]:
                 lasting[buffers[index].content] = index
 
-    def _hulls_meet(self, a: int, b: int) -> bool:
+    def _lifetimes_meet(self, a: int, b: int) -> bool:
+        """Return whether the lifetimes of two buffers overlap, if their gaps are ignored."""
         first, second = self.pieces[a], self.pieces[b]
         return first[0][0] < second[-1][1] and second[0][0] < first[-1][1]
 
     def _clashes(self, member: int, ends: list[tuple[int, int]]) -> bool:
-        """Whether it cannot lie at the offset of those. A long chain need not be read whole."""
+        """Return whether `member` cannot share an offset with some buffer in `ends`. Buffers that
+        end before it starts are skipped, so that a long group need not be read whole."""
         later = ends[bisect_left(ends, (self.pieces[member][0][0] + 1, 0)) :]
         return any(
             low <= 0 < high
@@ -178,9 +193,9 @@ class Grouping:
     def _group(self, members: list[int]) -> Group:
         buffers = self.problem.buffers
         if len(members) == 1 and (pieces := self.pieces[members[0]]):
-            own = buffers[members[0]]
+            only = buffers[members[0]]
             start, stop = pieces[0][0], pieces[-1][1]
-            return Group(tuple(members), own.size, own.alignment, own.fixed_offset, start, stop)
+            return Group(tuple(members), only.size, only.alignment, only.fixed_offset, start, stop)
         spans = [span for member in members for span in buffers[member].lifetime]
         ends = (self.shifts[n] + buffers[n].size for n in members if buffers[n].size)
         return Group(

@@ -1,4 +1,4 @@
-"""Finds room between intervals of forbidden offsets. Each is (low, high), without `high`."""
+"""These functions find free offsets between forbidden intervals, which are [low, high)."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ..support.sizes import round_up
 
 
 def lowest_free(forbidden: Iterable[tuple[int, int]], alignment: int, start: int = 0) -> int:
-    """The lowest aligned offset from `start` up that lies in none of the intervals."""
+    """Return the lowest aligned offset from `start` up that lies in none of the intervals."""
     offset = round_up(start, alignment)
     for low, high in sorted(forbidden):
         if offset < low:
@@ -21,7 +21,7 @@ def lowest_free(forbidden: Iterable[tuple[int, int]], alignment: int, start: int
 def free_starts(
     forbidden: Iterable[tuple[int, int]], alignment: int, highest: int
 ) -> list[tuple[int, int]]:
-    """The first and the last aligned offset of each gap between the intervals, up to `highest`."""
+    """Return the first and last aligned offset of each gap between intervals, up to `highest`."""
     gaps, start = [], 0
     for low, high in [*sorted(forbidden), (highest + 1, highest + 1)]:
         first, last = round_up(start, alignment), min(low - 1, highest) // alignment * alignment
@@ -32,7 +32,7 @@ def free_starts(
 
 
 def without(low: int, high: int, allowed: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """What is left of an interval. The `allowed` ranges are in order, and include both ends."""
+    """Return [low, high) less the `allowed` ranges, which are in order and include both ends."""
     left = []
     for least, most in allowed:
         left.append((low, min(least, high)))

@@ -1,4 +1,4 @@
-"""LinearAlloc: one buffer after another. Nothing is reused, but equal constants are stored once.
+"""LinearAlloc lays buffers end to end. It reuses nothing, but stores equal constants once.
 
 A buffer goes into the first hole that is large enough, among fixed buffers and blocked bytes.
 """
@@ -26,9 +26,9 @@ def allocate_linear(problem: Problem, effort: Effort) -> Offsets:
     for index, buffer in enumerate(buffers):
         if index in offsets:
             continue
-        twin = None if index in tied else stored.get(buffer.content)
-        if twin is not None and twin % buffer.alignment == 0:
-            offsets[index] = twin
+        equal_at = None if index in tied else stored.get(buffer.content)
+        if equal_at is not None and equal_at % buffer.alignment == 0:
+            offsets[index] = equal_at
             continue
         members = tied.get(index, [index])
         alignment = math.lcm(*(buffers[member].alignment for member in members))
@@ -42,8 +42,8 @@ def allocate_linear(problem: Problem, effort: Effort) -> Offsets:
 
 
 def _take(taken: list[Interval], start: int, size: int, alignment: int) -> None:
-    """Bytes that follow the last ones join them, so the list stays short. A hole that
-    alignment leaves between the two is given up."""
+    """Mark bytes as taken. To keep the list short, extend its last interval if they follow it,
+    giving up any hole that alignment leaves between the two."""
     if taken and size > 0 and 0 <= start - taken[-1].stop < alignment:
         taken[-1] = Interval(taken[-1].start, start + size)
     elif size > 0:

@@ -1,4 +1,4 @@
-"""The bytes that are taken at each step, in a form that stays quick however many are live at once.
+"""An `Occupancy` records the bytes taken at each step, and stays quick however many are live.
 
 It is a segment tree over the steps, whose nodes hold merged ranges of bytes. A question about some
 steps reads a logarithmic number of nodes, and passes buffers that lie side by side in one hop.
@@ -12,36 +12,35 @@ from collections.abc import Iterator, Sequence
 from heapq import heapify, heappop, heapreplace
 
 Edges = list[int]
-"""Ranges of bytes that do not touch, in order, each as its start and its stop."""
+"""Edges are sorted ranges of bytes that do not touch, flattened to start, stop, start, stop, ..."""
 
 Obstacle = tuple[Edges, int, int]
-"""Ranges that must not meet the bytes from offset + low to offset + high, and those two."""
+"""An obstacle (edges, low, high) keeps the bytes [offset + low, offset + high) off those ranges."""
 
 
 class Occupancy:
-    """Node n has the children 2n and 2n + 1. A holding belongs to the fewest nodes that make up
-    its steps."""
+    """Node n has children 2n and 2n + 1. A range goes in the fewest nodes that cover its steps."""
 
     def __init__(self, steps: int) -> None:
         self._leaves = 1 << max(steps - 1, 0).bit_length()
-        self._own: dict[int, Edges] = defaultdict(list)
+        self._ranges: dict[int, Edges] = defaultdict(list)
         self._below: dict[int, Edges] = defaultdict(list)
-        """A node's own and those of all its descendants."""
+        """These are the ranges of a node and of all its descendants, merged."""
 
     def hold(self, start: int, stop: int, low: int, high: int) -> None:
-        """The bytes [low, high) for the steps [start, stop)."""
+        """Mark the bytes [low, high) as taken for the steps [start, stop)."""
         for node in self._nodes(start, stop) if low < high else ():
-            include(self._own[node], low, high)
+            include(self._ranges[node], low, high)
             while node and include(self._below[node], low, high):
                 node >>= 1
 
     def release(self, start: int, stop: int, low: int, high: int) -> None:
-        """Undoes a `hold`. Any other that shared bytes with it must then be held again."""
+        """Undo a `hold`. Any other range that shared bytes with it must then be held again."""
         for node in self._nodes(start, stop) if low < high else ():
-            _replace(self._own[node], low, high, [])
+            _replace(self._ranges[node], low, high, [])
             while node:
                 kept: Edges = []
-                for edges in self._own[node], self._below[2 * node], self._below[2 * node + 1]:
+                for edges in self._ranges[node], self._below[2 * node], self._below[2 * node + 1]:
                     for at in range(bisect_right(edges, low) & ~1, bisect_left(edges, high), 2):
                         include(kept, max(edges[at], low), min(edges[at + 1], high))
                 if kept == [low, high]:
@@ -50,15 +49,16 @@ class Occupancy:
                 node >>= 1
 
     def during(self, start: int, stop: int) -> list[Edges]:
-        """Between them, the bytes that are taken at any of those steps."""
-        found = [self._below.get(node) for node in self._nodes(start, stop)]
-        first, last, own = start + self._leaves, stop - 1 + self._leaves, self._own
+        """Return lists of ranges whose union is the bytes taken at any step in [start, stop)."""
+        lists = [self._below.get(node) for node in self._nodes(start, stop)]
+        first, last, held = start + self._leaves, stop - 1 + self._leaves, self._ranges
         while first > 1:
             first, last = first >> 1, last >> 1
-            found += (own.get(first),) if first == last else (own.get(first), own.get(last))
-        return list(filter(None, found))
+            lists += (held.get(first),) if first == last else (held.get(first), held.get(last))
+        return list(filter(None, lists))
 
     def _nodes(self, start: int, stop: int) -> Iterator[int]:
+        """Yield the fewest nodes that cover the steps [start, stop)."""
         start, stop = start + self._leaves, stop + self._leaves
         while start < stop:
             if start & 1:
@@ -69,9 +69,9 @@ class Occupancy:
 
 
 def include(edges: Edges, low: int, high: int) -> bool:
-    """Adds a range, and says whether any of it was new."""
+    """Merge the range [low, high) into `edges`, and return whether any of it was new."""
     first, last = bisect_left(edges, low), bisect_right(edges, high)
-    new = [low, high][first & 1 : 2 - (last & 1)]
+    new = [low, high][first & 1 : 2 - (last & 1)]  # An odd index is inside a range.
     if edges[first:last] == new:
         return False
     edges[first:last] = new
@@ -81,8 +81,8 @@ def include(edges: Edges, low: int, high: int) -> bool:
 def gaps(
     obstacles: Sequence[Obstacle], alignment: int, most_hops: int | None = None
 ) -> Iterator[tuple[int, int | None]]:
-    """The free offsets from 0 up, as intervals that start aligned. The last has no end. After
-    `most_hops` over ranges, it goes straight to that one."""
+    """Yield the intervals of offsets that clear all obstacles, from 0 up. Each starts aligned, and
+    the last has no end. After hopping over `most_hops` ranges, go straight to the last."""
     ahead = [
         (edges[0] - high + 1, edges[1] - low, number, edges, low, high)
         for number, (edges, low, high) in enumerate(obstacles)
@@ -112,7 +112,7 @@ def lowest_clear(
 
 
 def _replace(edges: Edges, low: int, high: int, ranges: Edges) -> None:
-    """Puts those in the place of whatever it has from `low` to `high`."""
+    """Replace whatever `edges` has from `low` to `high` with `ranges`."""
     first, last = bisect_left(edges, low), bisect_right(edges, high)
     edges[first:last] = [low, high][1 - (first & 1) : 1 + (last & 1)]
     for at in range(0, len(ranges), 2):

@@ -1,4 +1,4 @@
-"""The placement problem, as plain records. Every interval is half-open."""
+"""These records state a placement problem. Every interval is half-open."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 DEFAULT_ITERATIONS = 5000
 DEFAULT_WORK = 5
-_PLACINGS_BY_DEFAULT = 600_000
+_DEFAULT_BUFFER_PLACEMENTS = 600_000
 
 Offsets = tuple[int, ...]
-"""One for each buffer of a problem, in its order."""
+"""A placement is one offset for each buffer of a problem, in the buffers' order."""
 
 
 @dataclass(frozen=True, slots=True)
 class Interval:
-    """Steps or bytes [start, stop)."""
+    """An `Interval` is the steps or the bytes [start, stop)."""
 
     start: int
     stop: int
@@ -26,19 +26,19 @@ class Interval:
             raise ValueError(f"need 0 <= start < stop, got [{self.start}, {self.stop})")
 
 
-def union(spans: Iterable[Interval]) -> tuple[Interval, ...]:
-    """In order. Those that overlap or touch become one."""
-    joined: list[Interval] = []
-    for span in sorted(spans, key=lambda span: span.start):
-        if joined and span.start <= joined[-1].stop:
-            joined[-1] = Interval(joined[-1].start, max(joined[-1].stop, span.stop))
+def union(intervals: Iterable[Interval]) -> tuple[Interval, ...]:
+    """Return the intervals in order, merging those that overlap or touch."""
+    merged: list[Interval] = []
+    for new in sorted(intervals, key=lambda interval: interval.start):
+        if merged and new.start <= merged[-1].stop:
+            merged[-1] = Interval(merged[-1].start, max(merged[-1].stop, new.stop))
         else:
-            joined.append(span)
-    return tuple(joined)
+            merged.append(new)
+    return tuple(merged)
 
 
 def meetings(first: Sequence[Interval], second: Sequence[Interval]) -> Iterator[Interval]:
-    """Find what two lifetimes have in common. The time grows with their sum, not their product."""
+    """Yield the intervals that two sorted lifetimes have in common, in linear time."""
     i = j = 0
     while i < len(first) and j < len(second):
         a, b = first[i], second[j]
@@ -49,7 +49,7 @@ def meetings(first: Sequence[Interval], second: Sequence[Interval]) -> Iterator[
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """For these steps of its lifetime, a buffer holds only these of its own bytes."""
+    """A `Window` says that during `steps`, a buffer holds only the bytes `held` of its own."""
 
     steps: Interval
     held: Interval
@@ -60,13 +60,13 @@ class Buffer:
     name: str
     size: int
     lifetime: tuple[Interval, ...]
-    """The steps at which it holds data, in order. It keeps its offset across any gap."""
+    """The buffer holds data in these intervals, in order. It keeps its offset across any gap."""
     alignment: int = 1
     fixed_offset: int | None = None
     content: int | None = None
     """Read-only buffers with the same number hold the same bytes, and may lie at one offset."""
     windows: tuple[Window, ...] = ()
-    """In order, each within one span of the lifetime. Not for a buffer with a content."""
+    """The windows are in order, each within one interval of the lifetime. A `content` bars them."""
 
     def steps(self) -> list[int]:
         return [step for span in self.lifetime for step in range(span.start, span.stop)]
@@ -74,8 +74,8 @@ class Buffer:
 
 @dataclass(frozen=True, slots=True)
 class Overlap:
-    """Two buffers that are live together must be disjoint, unless a record like this lets
-    offset(first) - offset(second) be from `least` to `most`. In place is exactly 0."""
+    """An `Overlap` lets two live buffers share bytes, if offset(first) - offset(second) is from
+    `least` to `most`. For an operation in place, both are 0."""
 
     first: int
     second: int
@@ -85,8 +85,8 @@ class Overlap:
 
 @dataclass(frozen=True, slots=True)
 class Tie:
-    """offset(buffer) = offset(source) + distance. Neither has a fixed offset, a source is tied
-    to nothing itself, and the distance is a multiple of the buffer's alignment."""
+    """A `Tie` demands that offset(buffer) = offset(source) + distance. Neither has a fixed offset,
+    the source is not itself tied, and the distance is a multiple of the buffer's alignment."""
 
     buffer: int
     source: int
@@ -97,42 +97,42 @@ class Tie:
 class Problem:
     buffers: tuple[Buffer, ...]
     overlaps: tuple[Overlap, ...] = ()
-    """Several for one pair are alternatives."""
+    """Several overlaps for one pair of buffers are alternatives."""
     blocked: tuple[Interval, ...] = ()
-    """Bytes that no buffer may use."""
+    """No buffer may use these bytes."""
     capacity: int | None = None
-    """Any placement within it will do."""
+    """A search may stop at any placement within this many bytes."""
     ties: tuple[Tie, ...] = ()
 
     def top(self, offsets: Offsets) -> int:
-        """The bytes that a placement needs."""
+        """Return the bytes that a placement needs: the end of its highest buffer."""
         pairs = zip(self.buffers, offsets, strict=True)
         return max((offset + buffer.size for buffer, offset in pairs if buffer.size), default=0)
 
 
 @dataclass(frozen=True, slots=True)
 class Effort:
-    """How long a search goes on. It counts iterations, so that results do not vary by machine."""
+    """An `Effort` limits a search by counted work, so that results do not vary by machine."""
 
     max_iterations: int | None = DEFAULT_ITERATIONS
-    """In one, a search places about as many buffers as there are. None leaves it to the clock."""
+    """One iteration places about every buffer once. None leaves the limit to the clock."""
     memory_limit: int | None = None
-    """The search does not give up early while it is above this."""
+    """The search does not give up early while it is above this many bytes."""
     max_work: float | None = DEFAULT_WORK
-    """For the exact search, in its solver's deterministic seconds."""
+    """This limit is for Exact, in its solver's deterministic seconds."""
     is_trial: bool = False
-    """One of a scheduler's many: HillClimb gives the best of its first-fit orders, unwatched."""
+    """In a scheduler's trial, HillClimb only tries its starting orders, and ignores the clock."""
     must_scale: bool = False
-    """The time is to grow about as the buffers do, even if first fit then misses some gaps."""
+    """The time must grow about linearly with the buffers, even if first fit then misses gaps."""
 
 
 def default_iterations(problem: Problem) -> int:
-    """Fewer for a large problem, so that the search itself takes about as long at any size."""
-    return min(DEFAULT_ITERATIONS, _PLACINGS_BY_DEFAULT // (len(problem.buffers) + 1) + 1)
+    """Return fewer iterations for a larger problem, so that any search takes about as long."""
+    return min(DEFAULT_ITERATIONS, _DEFAULT_BUFFER_PLACEMENTS // (len(problem.buffers) + 1) + 1)
 
 
 class Answer(NamedTuple):
-    """It may be beyond the problem's capacity."""
+    """An `Answer` is an allocator's placement, which may exceed the problem's capacity."""
 
     offsets: Offsets
     at_least: int = 0

@@ -1,4 +1,4 @@
-"""Problem -> offsets. An allocator never sees an operator, and changes nothing."""
+"""This module maps each allocator's name to its function. No allocator changes its problem."""
 
 from collections.abc import Callable
 
@@ -13,6 +13,7 @@ Allocator = Callable[[Problem, Effort], Answer]
 
 
 def _heuristic(allocate: Callable[[Problem, Effort], Offsets]) -> Allocator:
+    """Wrap an allocator that proves no bound, so that it returns an `Answer`."""
     return lambda problem, effort: Answer(allocate(problem, effort))
 
 

@@ -168,8 +168,8 @@ def test_a_time_limit_takes_the_place_of_the_step_budget(monkeypatch):
 
 
 def test_ctrl_c_ends_a_search_only_where_that_is_asked_for(monkeypatch):
-    def look(watch):
-        if watch._standing:
+    def look(deadline):
+        if deadline._status:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(Deadline, "check", look)

@@ -1,4 +1,4 @@
-"""The placement problem for several memories, as plain records."""
+"""These records state the placement problem for several memories."""
 
 from __future__ import annotations
 
@@ -12,37 +12,37 @@ from ..problem import Interval, Offsets, Problem
 
 @dataclass(frozen=True, slots=True)
 class Space:
-    """One memory."""
+    """A `Space` is one memory, as the allocators see it."""
 
     size: int | None = None
     alignment: int = 1
-    """Of the buffers that have no fixed offset."""
+    """This alignment applies to the buffers that have no fixed offset."""
     blocked: tuple[Interval, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Pool:
     problem: Problem
-    """All the buffers, as if there were one memory. A fixed offset is in the buffer's own."""
+    """The problem has all the buffers. A fixed offset counts within the buffer's own space."""
     spaces: tuple[Space, ...]
-    """From the most preferred to the least."""
+    """The spaces go from the most preferred to the least."""
     choices: tuple[tuple[int, ...], ...]
-    """For each buffer, the spaces that may hold it, in order. Tied buffers have the same."""
+    """Each buffer has the spaces that may hold it, in order. Tied buffers have the same."""
 
     def part(self, space: int, members: Sequence[int]) -> Problem:
-        """The problem of those buffers in that space."""
+        """Return the problem of placing those buffers in that space."""
         return part_of(self.problem, self.spaces[space], members)
 
 
 class Spread(NamedTuple):
-    """A placement of a pool: for each buffer, its space and its offset there."""
+    """A `Spread` is a placement of a pool: each buffer's space, and its offset there."""
 
     homes: tuple[int, ...]
     offsets: Offsets
 
 
 def part_of(problem: Problem, space: Space, members: Sequence[int]) -> Problem:
-    """`members` are in order."""
+    """Return the problem of placing `members`, which are sorted buffer indices, in `space`."""
     if len(members) == len(problem.buffers) and space.alignment == 1 and not space.blocked:
         return problem
     new = {old: index for index, old in enumerate(members)}

@@ -1,5 +1,5 @@
-"""Spreads buffers over several memories. Each starts in its first choice, and a memory that is
-too full passes on those that cost the least traffic.
+"""Spilling spreads buffers over several memories. Each buffer starts in its first choice, and a
+memory that is too full passes on the buffers that cost the least traffic.
 
 Choosing them is a covering problem. A later memory has no say, so it can be handed more than it
 holds although another choice would have fitted.
@@ -18,12 +18,15 @@ from .covering import Counts, cover
 from .pool import Pool, Spread
 
 Solver = Callable[[int, Problem], Offsets]
-"""Places a problem in the space of that number."""
+"""A solver places a problem in the space that has the given index."""
 
 
 def spread(pool: Pool, traffic: Callable[[], Sequence[int]], solve: Solver, reuses: bool) -> Spread:
-    """`traffic` gives the bytes that a run moves for each buffer. `reuses` is false if the solver
-    gives each buffer bytes of its own. A space overflows if what cannot leave it does not fit."""
+    """Place a pool, space by space. A space overflows if what cannot leave it does not fit.
+
+    `traffic` gives the bytes that a run moves for each buffer. `reuses` is false if the solver
+    gives each buffer bytes of its own.
+    """
     homes = [choices[0] for choices in pool.choices]
     offsets = [0] * len(homes)
     for space in range(len(pool.spaces)):
@@ -34,11 +37,11 @@ def spread(pool: Pool, traffic: Callable[[], Sequence[int]], solve: Solver, reus
             if size is None or not any(can_leave):
                 placed = solve(space, problem)
                 break
-            crowd = _Crowd(problem, can_leave, [traffic()[index] for index in members], reuses)
-            leaving = crowd.cheapest(crowd.live_beyond(size))
+            spiller = _Spiller(problem, can_leave, [traffic()[index] for index in members], reuses)
+            leaving = spiller.cheapest(spiller.live_beyond(size))
             if not leaving:
                 placed = solve(space, problem)
-                leaving = crowd.cheapest(crowd.placed_beyond(size, placed))
+                leaving = spiller.cheapest(spiller.placed_beyond(size, placed))
                 if not leaving:
                     break
             for index in (members[number] for number in leaving):
@@ -48,8 +51,8 @@ def spread(pool: Pool, traffic: Callable[[], Sequence[int]], solve: Solver, reus
     return Spread(tuple(homes), tuple(offsets))
 
 
-class _Crowd:
-    """The buffers of one space. Those that are tied leave together."""
+class _Spiller:
+    """This class picks which buffers leave one space. Tied buffers leave together."""
 
     def __init__(
         self, problem: Problem, can_leave: Sequence[bool], traffic: Sequence[int], reuses: bool
@@ -59,25 +62,23 @@ class _Crowd:
         self._steps = max(buffer.lifetime[-1].stop for buffer in buffers) if reuses else 1
         self._lives = [buffer.lifetime if reuses else (Interval(0, 1),) for buffer in buffers]
         groups = (tied.get(index, [index]) for index in range(len(buffers)))
-        self._parties = [g for index, g in enumerate(groups) if g[0] == index and can_leave[index]]
-        self._costs = np.array([sum(traffic[index] for index in party) for party in self._parties])
+        self._movable = [g for index, g in enumerate(groups) if g[0] == index and can_leave[index]]
+        self._costs = np.array([sum(traffic[index] for index in group) for group in self._movable])
 
     def live_beyond(self, size: int) -> Counts:
-        """At each step, the bytes for which there is no room."""
+        """Return by how much the live bytes at each step exceed a space of that size."""
         problem = self._problem
-        room = size - sum(max(min(span.stop, size) - span.start, 0) for span in problem.blocked)
+        usable = size - sum(max(min(span.stop, size) - span.start, 0) for span in problem.blocked)
         if self._reuses:
-            return np.array(live_bytes(problem, self._steps), np.int64) - room
-        return np.array([sum(buffer.size for buffer in problem.buffers) - room], np.int64)
+            return np.array(live_bytes(problem, self._steps), np.int64) - usable
+        return np.array([sum(buffer.size for buffer in problem.buffers) - usable], np.int64)
 
     def placed_beyond(self, size: int, offsets: Offsets) -> Counts:
-        """How far each buffer sticks out, at the step of its life with the most live bytes. A
-        step at which something can leave comes before any other."""
+        """Return the excess at each step, charging what a buffer sticks out above `size` to its
+        fullest step. A step at which some buffer can leave counts as fuller than any other."""
         ranks, excess = self.live_beyond(size), np.zeros(self._steps, np.int64)
         is_movable = np.zeros(self._steps, bool)
-        for span in union(
-            span for party in self._parties for n in party for span in self._lives[n]
-        ):
+        for span in union(s for group in self._movable for n in group for s in self._lives[n]):
             is_movable[span.start : span.stop] = True
         ranks[is_movable] += ranks.max() - ranks.min() + 1
         for buffer, start, life in zip(self._problem.buffers, offsets, self._lives, strict=True):
@@ -88,10 +89,10 @@ class _Crowd:
         return excess
 
     def cheapest(self, excess: Counts) -> list[int]:
-        """The buffers to take out, so that each step loses its excess, as far as that can be."""
+        """Return the buffers that should leave to remove each step's excess, as far as any can."""
         buffers = self._problem.buffers
-        reliefs = [
-            [(span.start, span.stop, buffers[n].size) for n in party for span in self._lives[n]]
-            for party in self._parties
+        savings = [
+            [(span.start, span.stop, buffers[n].size) for n in group for span in self._lives[n]]
+            for group in self._movable
         ]
-        return [n for number in cover(excess, reliefs, self._costs) for n in self._parties[number]]
+        return [n for number in cover(excess, savings, self._costs) for n in self._movable[number]]

@@ -1,4 +1,4 @@
-"""First fit for problems with too many conflicting pairs to list.
+"""`ArrayFit` is first fit for problems with too many conflicting pairs to list.
 
 The placed pieces are kept in arrays, sorted by address. For each new group, one pass over them
 picks those that are live with it, and the running maximum of their ends shows every gap. So the
@@ -17,7 +17,7 @@ from ..deadline import current_deadline
 from ..groups import Grouping
 from ..search.boxes import Integers, sections_of
 
-_BETWEEN_LOOKS = 256  # At the clock, in groups.
+_GROUPS_PER_CLOCK_CHECK = 256
 
 
 class ArrayFit:
@@ -25,17 +25,11 @@ class ArrayFit:
 
     def __init__(self, grouping: Grouping) -> None:
         self._grouping = grouping
-        shifts, buffers = grouping.shifts, grouping.problem.buffers
-        rows = [
-            (start, stop, low + shifts[member], high + shifts[member], member, g)
-            for g, group in enumerate(grouping.groups)
-            for member in group.members
-            for start, stop, low, high in grouping.pieces[member]
-        ]
+        buffers, rows = grouping.problem.buffers, grouping.group_pieces()
         table = np.array(rows, np.int64).reshape(-1, 6)
         table[:, 0], table[:, 1], sections = sections_of(table[:, 0], table[:, 1])
         self._table = table
-        self._time = np.uint16 if sections < 1 << 16 else np.uint32
+        self._step_type = np.uint16 if sections < 1 << 16 else np.uint32
         self._pieces: list[list[list[int]]] = [[] for _ in grouping.groups]
         for *piece, g in table.tolist():
             self._pieces[g].append(piece)
@@ -45,18 +39,18 @@ class ArrayFit:
         self._marks = np.zeros(len(buffers), bool)
 
     def place(self, order: Iterable[int]) -> list[int]:
-        grouping, watch = self._grouping, current_deadline()
+        grouping, deadline = self._grouping, current_deadline()
         at = grouping.unplaced()
-        shelf = _Shelf(len(self._table), self._time)
+        pieces = _SortedPieces(len(self._table), self._step_type)
         for g, offset in enumerate(at):
             if offset >= 0:
-                shelf.add(self._pieces[g], offset)
+                pieces.add(self._pieces[g], offset)
         for count, g in enumerate(order):
             if at[g] < 0:
-                at[g] = _lowest_free(*self._forbidden(g, at, shelf), grouping.groups[g].alignment)
-                shelf.add(self._pieces[g], at[g])
-            if count % _BETWEEN_LOOKS == 0:
-                watch.check()
+                at[g] = _lowest_free(*self._forbidden(g, at, pieces), grouping.groups[g].alignment)
+                pieces.add(self._pieces[g], at[g])
+            if count % _GROUPS_PER_CLOCK_CHECK == 0:
+                deadline.check()
         return at
 
     def neighbours(self, g: int) -> Sequence[int]:
@@ -66,15 +60,15 @@ class ArrayFit:
             meets |= (table[:, 0] < stop) & (table[:, 1] > start)
         return [other for other in np.unique(table[meets, 5]).tolist() if other != g]
 
-    def _forbidden(self, g: int, at: list[int], shelf: _Shelf) -> tuple[Integers, Integers]:
-        """The lows, in order, and the highs of the intervals in which a group cannot start."""
+    def _forbidden(self, g: int, at: list[int], pieces: _SortedPieces) -> tuple[Integers, Integers]:
+        """Return the sorted lows, and the highs, of the intervals where group `g` cannot start."""
         grouping, listed = self._grouping, self._grouping.barred(g)
         lows, highs = [], []
         for start, stop, low, high, a in self._pieces[g]:
-            bottoms, tops, rows = shelf.live(start, stop)
+            bottoms, tops, rows = pieces.live(start, stop)
             partners: list[int] = []
             if a in grouping.permits or self._contents[a]:
-                is_partner = self._are_partners(a, met := shelf.owners(rows))
+                is_partner = self._are_partners(a, met := pieces.buffers.take(rows))
                 if partners := list(dict.fromkeys(met[is_partner].tolist())):
                     bottoms, tops = bottoms[~is_partner], tops[~is_partner]
             for b in partners:
@@ -86,51 +80,49 @@ class ArrayFit:
             return lows[0], highs[0]
         more = np.array(listed, np.int64).reshape(-1, 2)
         all_lows = np.concatenate([*lows, more[:, 0]])
-        rising = all_lows.argsort(kind="stable")
-        return all_lows[rising], np.concatenate([*highs, more[:, 1]])[rising]
+        order = all_lows.argsort(kind="stable")
+        return all_lows[order], np.concatenate([*highs, more[:, 1]])[order]
 
     def _are_partners(self, a: int, met: Integers) -> NDArray[np.bool_]:
-        """For each buffer that it meets, whether the two may share bytes."""
+        """Return, for each buffer in `met`, whether it may share bytes with buffer `a`."""
         permitted = list(self._grouping.permits.get(a, ()))
         self._marks[permitted] = True
-        found = self._marks.take(met)
+        may_share = self._marks.take(met)
         self._marks[permitted] = False
         if content := self._contents[a]:
-            found |= self._contents.take(met) == content
-        return found
+            may_share |= self._contents.take(met) == content
+        return may_share
 
 
-class _Shelf:
-    """The placed pieces. Only the narrow columns are in order, as each insertion moves them."""
+class _SortedPieces:
+    """These arrays hold the placed pieces. Only narrow ones are sorted, as inserts move them."""
 
-    def __init__(self, room: int, time: type[np.unsignedinteger]) -> None:
-        self._rising: list[int] = []
-        self._starts, self._stops = np.empty(room, time), np.empty(room, time)
-        self._rows = np.empty(room, np.int32)
-        self._bottoms, self._tops, self._owners = np.empty((3, room), np.int64)
+    def __init__(self, count: int, step_type: type[np.unsignedinteger]) -> None:
+        self._keys: list[int] = []  # These are the bottoms, in order.
+        self._starts, self._stops = np.empty(count, step_type), np.empty(count, step_type)
+        self._rows = np.empty(count, np.int32)
+        self._bottoms, self._tops, self.buffers = np.empty((3, count), np.int64)
 
     def add(self, pieces: list[list[int]], offset: int) -> None:
-        for start, stop, low, high, owner in pieces:
-            count, place = len(self._rising), bisect_right(self._rising, offset + low)
-            self._rising.insert(place, offset + low)
+        for start, stop, low, high, buffer in pieces:
+            count, place = len(self._keys), bisect_right(self._keys, offset + low)
+            self._keys.insert(place, offset + low)
             for column, value in (self._starts, start), (self._stops, stop), (self._rows, count):
                 column[place + 1 : count + 1] = column[place:count]
                 column[place] = value
             self._bottoms[count], self._tops[count] = offset + low, offset + high
-            self._owners[count] = owner
+            self.buffers[count] = buffer
 
     def live(self, start: int, stop: int) -> tuple[Integers, Integers, Integers]:
-        """The bottoms, in order, the tops and the rows of those that are live in that time."""
-        count = len(self._rising)
+        """Return the sorted bottoms, the tops and the rows of the pieces live in [start, stop)."""
+        count = len(self._keys)
         meets = (self._starts[:count] < stop) & (self._stops[:count] > start)
         rows = self._rows.take(meets.nonzero()[0]).astype(np.int64)
         return self._bottoms.take(rows), self._tops.take(rows), rows
 
-    def owners(self, rows: Integers) -> Integers:
-        return self._owners.take(rows)
-
 
 def _lowest_free(lows: Integers, highs: Integers, alignment: int) -> int:
+    """Return the lowest aligned offset outside the intervals, whose `lows` are sorted."""
     if not len(lows) or lows[0] > 0:
         return 0
     reach = np.maximum.accumulate(highs)

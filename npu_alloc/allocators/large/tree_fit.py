@@ -1,4 +1,4 @@
-"""First fit for the crowded problems of very large models, in nearly linear time.
+"""`TreeFit` is first fit for the crowded problems of very large models, in nearly linear time.
 
 The placed pieces are kept in an `Occupancy`, so buffers that lie side by side are passed in one
 hop. A group that has found no gap after some hops goes above all that is live with it. Until that
@@ -23,19 +23,19 @@ class TreeFit(ArrayFit):
     def __init__(self, grouping: Grouping) -> None:
         super().__init__(grouping)
         self._sections = int(self._table[:, 1].max(initial=1))
-        self._own: dict[int, list[Piece]] = {}
+        self._pieces_of: dict[int, list[Piece]] = {}
         for start, stop, low, high, member, _ in self._table.tolist():
-            self._own.setdefault(member, []).append((start, stop, low, high))
+            self._pieces_of.setdefault(member, []).append((start, stop, low, high))
 
     def place(self, order: Iterable[int]) -> list[int]:
-        groups, watch = self._grouping.groups, current_deadline()
+        groups, deadline = self._grouping.groups, current_deadline()
         at, taken = self._grouping.unplaced(), Occupancy(self._sections)
-        for piece in self._placed(self._own, at):
+        for piece in self._placed(self._pieces_of, at):
             taken.hold(*piece)
         for g in order:
             if at[g] < 0:
-                watch.check()
-                # What it may share bytes with is taken out, and asked pair by pair.
+                deadline.check()
+                # Buffers that may share bytes with the group leave the tree, to be checked singly.
                 partners = self._partners_of(groups[g].members, at)
                 for piece in self._placed(partners, at):
                     taken.release(*piece)
@@ -48,13 +48,14 @@ class TreeFit(ArrayFit):
         return at
 
     def _partners_of(self, buffers: Iterable[int], at: list[int]) -> set[int]:
-        """Those that are placed."""
-        found = (other for own in buffers for other in self._grouping.permits.get(own, ()))
-        return {other for other in found if other in self._own and at[self._group_of[other]] >= 0}
+        """Return the placed buffers that an overlap lets share bytes with any of `buffers`."""
+        others = (other for n in buffers for other in self._grouping.permits.get(n, ()))
+        return {n for n in others if n in self._pieces_of and at[self._group_of[n]] >= 0}
 
     def _placed(self, buffers: Iterable[int], at: list[int]) -> Iterator[Piece]:
+        """Yield the pieces of those of the buffers that are placed, at their addresses."""
         for buffer in buffers:
-            for start, stop, low, high in self._own.get(buffer, ()):
+            for start, stop, low, high in self._pieces_of.get(buffer, ()):
                 if (offset := at[self._group_of[buffer]]) >= 0:
                     yield start, stop, offset + low, offset + high
 

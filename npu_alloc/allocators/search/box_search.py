@@ -1,6 +1,6 @@
-"""Lowers the top of a placement of boxes, by asking `Skyline` to fit ever smaller capacities.
+"""This search lowers a placement of boxes by asking `Skyline` to fit ever smaller capacities.
 
-A tight capacity prunes best, so every second run aims at the lowest that is not ruled out. The
+A tight capacity prunes best, so every second attempt aims at the lowest that is not ruled out. The
 others aim between that and the best so far, nearer the best after each failure.
 """
 
@@ -16,30 +16,32 @@ from .skyline import Skyline
 
 PATIENCE = 2500
 FAILURES_PER_ATTEMPT = 200
-_RETREAT = 0.7
+_CUT_DECAY = 0.7
 
 Offer = Callable[[list[int]], None]
+"""A search hands the bottoms of each placement that it finds to such a function."""
 
 
-def search_whole(boxes: Boxes, record: Incumbent, offer: Offer) -> SearchSteps:
-    skyline, stale, reach = Skyline(boxes, Rng()), 0.0, 0.5
-    floor = max(record.goal, skyline.least_capacity)
+def search_whole(boxes: Boxes, incumbent: Incumbent, offer: Offer) -> SearchSteps:
+    """Try to fit all the boxes below the incumbent's top, with one attempt in each turn."""
+    skyline, stalled, cut = Skyline(boxes, Rng()), 0.0, 0.5
+    floor = max(incumbent.goal, skyline.least_capacity)
     for turn in count():
-        highest = record.top - 1
-        if floor > highest or (stale >= PATIENCE and record.may_give_up):
+        highest = incumbent.top - 1
+        if floor > highest or (stalled >= PATIENCE and incumbent.may_give_up):
             return
         if turn % 2:
-            capacity = highest - int((highest - floor) * reach)
+            capacity = highest - int((highest - floor) * cut)
         else:
-            capacity = max(floor, (record.missed_limit or 0) if turn % 4 else 0)
+            capacity = max(floor, (incumbent.missed_limit or 0) if turn % 4 else 0)
         patience = max(FAILURES_PER_ATTEMPT, len(boxes) // 2) + turn
-        bottoms, is_hopeless, steps = skyline.fit(capacity, turn // 2, patience)
-        stale += (cost := 1 + steps / len(boxes))
+        bottoms, is_exhausted, moves = skyline.fit(capacity, turn // 2, patience)
+        stalled += (cost := 1 + moves / len(boxes))
         if bottoms is not None:
             offer(bottoms)
-            stale, reach = 0, 0.5
-        elif is_hopeless:
+            stalled, cut = 0, 0.5
+        elif is_exhausted:
             floor = capacity + 1
         elif turn % 2:
-            reach = reach * _RETREAT if capacity < highest else 0.5
+            cut = cut * _CUT_DECAY if capacity < highest else 0.5
         yield cost

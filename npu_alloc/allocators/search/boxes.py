@@ -1,4 +1,4 @@
-"""A problem as plain rectangles, for the methods that know nothing else.
+"""This module turns a problem into plain rectangles, for the methods that know nothing else.
 
 Each group that is free to move becomes the box around it: from its first step to its last, and
 from its lowest byte to its highest. Fixed buffers and blocked bytes become obstacles. Every
@@ -27,7 +27,7 @@ class Obstacles(NamedTuple):
     top: Integers
 
     def barred(self, start: int, stop: int, size: int) -> list[tuple[int, int]]:
-        """The intervals in which such a box cannot begin: in order, and apart."""
+        """Return the sorted, disjoint intervals in which such a box's bottom cannot lie."""
         meets = ((self.start < stop) & (self.stop > start)).nonzero()[0] if len(self.top) else ()
         if not len(meets):
             return []
@@ -40,7 +40,7 @@ class Obstacles(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Boxes:
-    """One entry for each box in every array."""
+    """Each of these arrays has one entry for each box."""
 
     start: Integers
     stop: Integers
@@ -51,8 +51,8 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.size)
 
-    def evened(self) -> Boxes:
-        """All with the widest alignment, if that suits all. It wastes bytes, but is easier."""
+    def with_one_alignment(self) -> Boxes:
+        """Give all boxes the widest alignment, if it suits all. That wastes bytes but is easier."""
         widest = self.alignment.max(initial=1)
         if (self.alignment == widest).all() or (widest % self.alignment).any():
             return self
@@ -60,12 +60,14 @@ class Boxes:
 
 
 class Boxing:
+    """A `Boxing` turns groups into boxes, and placed boxes back into placed groups."""
+
     def __init__(self, grouping: Grouping) -> None:
         self._grouping = grouping
         problem, groups = grouping.problem, grouping.groups
         self.groups = [g for g, group in enumerate(groups) if group.fixed_offset is None]
-        """The one in each box."""
-        self._below = [0] * len(groups)  # The bytes of a box that lie under its group's offset.
+        """Box n holds the group `groups[n]`."""
+        self._below = [0] * len(groups)  # A box starts this far below its group's offset.
         rows = []
         for g in self.groups:
             members, size, alignment, _, start, stop = groups[g]
@@ -83,30 +85,25 @@ class Boxing:
         self.boxes = Boxes(start, stop, size, alignment, Obstacles(*_columns(fixed)))
 
     @property
-    def is_faithful(self) -> bool:
-        """Whether the boxes say all, and have one alignment and no obstacle."""
+    def is_lossless(self) -> bool:
+        """Return whether the boxes state the whole problem, with one alignment and no obstacle."""
         problem, boxes = self._grouping.problem, self.boxes
+        buffers = problem.buffers
         is_even = len(set(boxes.alignment.tolist())) == 1 and not len(boxes.obstacles.top)
-        return (
-            is_even
-            and not (problem.overlaps or problem.ties)
-            and all(
-                len(buffer.lifetime) == 1 and not buffer.windows and buffer.content is None
-                for buffer in problem.buffers
-            )
-        )
+        are_plain = (len(b.lifetime) == 1 and not b.windows and b.content is None for b in buffers)
+        return is_even and not (problem.overlaps or problem.ties) and all(are_plain)
 
     def placed(self, bottoms: Sequence[int]) -> list[int]:
-        """The offset of each group, from that of each box."""
-        at = self._grouping.unplaced()
+        """Return the offset of each group, given the bottom of each box."""
+        placed = self._grouping.unplaced()
         for g, bottom in zip(self.groups, bottoms, strict=True):
-            at[g] = bottom + self._below[g]
-        return at
+            placed[g] = bottom + self._below[g]
+        return placed
 
 
 def sections_of(start: Integers, stop: Integers) -> tuple[Integers, Integers, int]:
-    """Renumbers time as coarsely as keeps every conflict: a new section begins only where one
-    lifetime starts after another has ended. Gives the new starts and stops, and their range."""
+    """Renumber steps as *sections*, and return the new starts, stops and number of sections. A
+    section begins only where one lifetime starts after another has ended, so conflicts are kept."""
     starts = np.unique(start)
     ended = np.searchsorted(np.sort(stop), starts, "right")
     cuts = starts[np.diff(ended, prepend=-1) > 0]
@@ -114,6 +111,7 @@ def sections_of(start: Integers, stop: Integers) -> tuple[Integers, Integers, in
 
 
 def totals_of(first: Integers, last: Integers, size: Integers, sections: int) -> Integers:
+    """Return the live bytes in each section, for boxes that live in the sections [first, last)."""
     changes = np.zeros(sections + 1, np.int64)
     np.add.at(changes, first, size)
     np.subtract.at(changes, last, size)

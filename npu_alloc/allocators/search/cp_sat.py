@@ -1,4 +1,4 @@
-"""A problem as a model for CP-SAT, the constraint solver of OR-Tools. Only this module imports it.
+"""This module, alone in importing OR-Tools, states a problem for its constraint solver, CP-SAT.
 
 Buffers that may share bytes with none are rectangles in one no-overlap constraint. Each of the
 others has a constraint with every buffer that it meets: the difference of their offsets is in the
@@ -22,14 +22,14 @@ from .boxes import sections_of
 from .incumbent import Proof
 
 MOST_PIECES = 5000
-"""Beyond this, the solver spends minutes and gigabytes before it counts any work."""
+"""With more pieces, the solver spends minutes and gigabytes before it counts any work."""
 _MOST_PAIRS = 200_000
 _HIGHEST = 1 << 46  # The solver's bounds are floats, and it multiplies heights by times.
-_SECONDS_BETWEEN_LOOKS = 0.05
+_POLL_SECONDS = 0.05
 
 
 class CpSatSolver:
-    """Its addresses are in units: see `_unit`."""
+    """This class builds and solves the model, with addresses in the units that `_unit` gives."""
 
     def __init__(self, problem: Problem, proof: Proof) -> None:
         self._problem, self._proof = problem, proof
@@ -39,7 +39,7 @@ class CpSatSolver:
         self._offsets: dict[int, cp_model.LinearExprT] = {}
 
     def solve(self, work: float | None) -> str | None:
-        """Keeps the proof up to date. Gives the limit that it met, if it did not finish."""
+        """Improve the proof. Return the limit that stopped the solver, or None if it finished."""
         capacity = self._problem.capacity
         highest = (self._proof.top if capacity is None else capacity) // self._unit
         if highest > _HIGHEST or sum(map(len, self._grouping.pieces)) > MOST_PIECES:
@@ -65,19 +65,19 @@ class CpSatSolver:
         return None if status in (cp_model.OPTIMAL, cp_model.INFEASIBLE) else WORK_LIMIT
 
     def _run(self, solver: cp_model.CpSolver) -> cp_model.CpSolverStatus:
-        """On another thread, as this one has to hear of the clock and of Ctrl-C."""
+        """Run the solver on another thread, so that this one can notice the clock and Ctrl-C."""
         with ThreadPoolExecutor(1) as pool:
-            running = pool.submit(solver.solve, self._model, _Listener(self._found))
+            running = pool.submit(solver.solve, self._model, _Listener(self._on_solution))
             try:
-                while wait([running], _SECONDS_BETWEEN_LOOKS).not_done:
+                while wait([running], _POLL_SECONDS).not_done:
                     current_deadline().check()
             finally:
                 while not running.done():
                     solver.stop_search()
-                    wait([running], _SECONDS_BETWEEN_LOOKS)
+                    wait([running], _POLL_SECONDS)
         return running.result()
 
-    def _found(self, solution: cp_model.CpSolverSolutionCallback) -> None:
+    def _on_solution(self, solution: cp_model.CpSolverSolutionCallback) -> None:
         offsets = list(self._proof.best.offsets)
         for index, offset in self._offsets.items():
             offsets[index] = solution.value(offset) * self._unit
@@ -87,6 +87,7 @@ class CpSatSolver:
         self._proof.raise_bound(round(units) * self._unit)
 
     def _add_offsets(self, highest: int) -> None:
+        """Add each group's offset as a variable, hinted with the best placement so far."""
         grouping, model, unit, start = self._grouping, self._model, self._unit, self._proof.best
         top = model.new_int_var(min(-(-start.at_least // unit), highest), highest, "top")
         for g, group in enumerate(grouping.groups):
@@ -104,12 +105,12 @@ class CpSatSolver:
             model.minimize(top)
 
     def _keep_apart(self) -> bool:
-        """False if that would take too many constraints."""
+        """Keep live buffers from colliding. Return False if that takes too many constraints."""
         grouping, model, unit = self._grouping, self._model, self._unit
-        rows = [(*piece, index) for index, own in enumerate(grouping.pieces) for piece in own]
+        rows = [(*piece, n) for n, pieces in enumerate(grouping.pieces) for piece in pieces]
         table = np.array(rows, np.int64).reshape(-1, 5)
         table[:, 0], table[:, 1], _ = sections_of(table[:, 0], table[:, 1])
-        sharing = {*grouping.permits, *_twins(self._problem)}
+        sharing = {*grouping.permits, *_equal_constants(self._problem)}
         times, places, pairs = [], [], set[tuple[int, int]]()
         for start, stop, low, high, a in table.tolist():
             current_deadline().check()
@@ -130,7 +131,7 @@ class CpSatSolver:
         return True
 
     def _keep_outside(self, value: cp_model.LinearExprT, intervals: list[tuple[int, int]]) -> None:
-        """The value is in units, and the intervals are in bytes."""
+        """Constrain `value`, given in units, to lie outside the intervals, given in bytes."""
         for low, high in intervals:
             below, above = (low - 1) // self._unit, -(-high // self._unit)
             if above - below > 1:
@@ -140,15 +141,16 @@ class CpSatSolver:
 
 
 class _Listener(cp_model.CpSolverSolutionCallback):  # type: ignore[misc]
-    def __init__(self, found: Callable[[cp_model.CpSolverSolutionCallback], None]) -> None:
+    def __init__(self, on_solution: Callable[[cp_model.CpSolverSolutionCallback], None]) -> None:
         super().__init__()
-        self._found = found
+        self._on_solution = on_solution
 
     def on_solution_callback(self) -> None:
-        self._found(self)
+        self._on_solution(self)
 
 
-def _twins(problem: Problem) -> Iterator[int]:
+def _equal_constants(problem: Problem) -> Iterator[int]:
+    """Yield the buffers whose content some other buffer has too."""
     firsts: dict[int, int] = {}
     for index, buffer in enumerate(problem.buffers):
         if buffer.content is not None and firsts.setdefault(buffer.content, index) != index:
@@ -156,7 +158,7 @@ def _twins(problem: Problem) -> Iterator[int]:
 
 
 def _unit(problem: Problem) -> int:
-    """Rounding every offset of a placement down to a multiple of this gives another placement."""
+    """Return a unit such that rounding all offsets down to it keeps any placement valid."""
     figures = [tie.distance for tie in problem.ties]
     figures += [end for o in problem.overlaps for end in (o.least, o.most)]
     spans = [*problem.blocked, *(w.held for buffer in problem.buffers for w in buffer.windows)]

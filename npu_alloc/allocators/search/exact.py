@@ -1,4 +1,4 @@
-"""Exact: starts from HillClimb's placement, and has a constraint solver better it or prove it best.
+"""Exact starts from HillClimb's placement, and has a constraint solver better it or prove it best.
 
 With a capacity it looks for any placement within that, or proves that there is none. Without one
 it minimises. When its work runs out, it gives the best that it has, and the bound proved so far.
@@ -28,10 +28,10 @@ def allocate_exact(problem: Problem, effort: Effort) -> Answer:
     is_ruled_out = capacity is not None and capacity < best.at_least
     if is_ruled_out or top <= max(best.at_least, capacity or 0):
         return best
-    proof, watch = Proof(problem, best), current_deadline()
-    with watch.search(proof.standing):
-        watch.check()
-        watch.note(_solver(problem, proof).solve(effort.max_work))
+    proof, deadline = Proof(problem, best), current_deadline()
+    with deadline.search(proof.status):
+        deadline.check()
+        deadline.note(_solver(problem, proof).solve(effort.max_work))
     return proof.best
 
 

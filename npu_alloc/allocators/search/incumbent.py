@@ -1,4 +1,4 @@
-"""The best placement so far, which the searches of one problem share."""
+"""The incumbent is the best placement so far, which the searches of one problem share."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..groups import Grouping
 from ..problem import Answer, Effort, Offsets, Problem
 
 SearchSteps = Iterator[float]
-"""Does a little work at each turn, and yields its cost in iterations. It ends when it gives up."""
+"""A search works a little in each turn, and yields the cost in iterations, until it gives up."""
 
 
 class Incumbent:
@@ -19,9 +19,9 @@ class Incumbent:
         self.grouping = grouping
         self.bound = least_top(grouping.problem)
         self.goal = max(self.bound, grouping.problem.capacity or 0)
-        """There is no need to do better."""
+        """The searches stop at a placement of this many bytes or fewer."""
         self.placed: list[int] | None = None
-        """The offset of each group."""
+        """The best placement is held as the offset of each group."""
         self.top = 0
         self.effort = effort
 
@@ -31,11 +31,10 @@ class Incumbent:
 
     @property
     def missed_limit(self) -> int | None:
-        """The memory limit or the capacity, if the bound allows it and it is not met yet."""
+        """Return the memory limit or the capacity, if the bound allows it but it is not yet met."""
         limits = self.effort.memory_limit, self.grouping.problem.capacity
-        return max(
-            (n for n in limits if n is not None and self.bound <= n < self.top), default=None
-        )
+        missed = (n for n in limits if n is not None and self.bound <= n < self.top)
+        return max(missed, default=None)
 
     @property
     def may_give_up(self) -> bool:
@@ -46,27 +45,28 @@ class Incumbent:
         if self.placed is None or top < self.top + wins_ties:
             self.placed, self.top = placed, top
 
-    def standing(self) -> str:
+    def status(self) -> str:
         return f"searching: the best placement takes {self.top:,} B, the bound {self.bound:,} B"
 
 
-def take_turns(searches: list[SearchSteps], record: Incumbent) -> None:
-    watch, spent = current_deadline(), dict.fromkeys(searches, 0.0)
-    left = math.inf if record.effort.max_iterations is None else record.effort.max_iterations
-    while spent and left > 0 and not record.is_done:
-        watch.check()
+def take_turns(searches: list[SearchSteps], incumbent: Incumbent) -> None:
+    """Run whichever search has cost least, until the goal is met or searches or iterations end."""
+    deadline, spent = current_deadline(), dict.fromkeys(searches, 0.0)
+    left = math.inf if incumbent.effort.max_iterations is None else incumbent.effort.max_iterations
+    while spent and left > 0 and not incumbent.is_done:
+        deadline.check()
         search = min(spent, key=spent.__getitem__)
         if (cost := next(search, None)) is None:
             del spent[search]
         else:
             spent[search] += cost
             left -= cost
-    if left <= 0 and not record.is_done:
-        watch.note(ITERATION_LIMIT)
+    if left <= 0 and not incumbent.is_done:
+        deadline.note(ITERATION_LIMIT)
 
 
 class Proof:
-    """For the exact search: the best placement, and the bound that rises to meet it."""
+    """A `Proof` is Exact's best placement, and the proved bound that rises to meet it."""
 
     def __init__(self, problem: Problem, start: Answer) -> None:
         self.best = start
@@ -83,7 +83,6 @@ class Proof:
     def raise_bound(self, size: int) -> None:
         self.best = self.best._replace(at_least=max(self.best.at_least, size))
 
-    def standing(self) -> str:
-        return (
-            f"solving: the best placement takes {self.top:,} B, the bound {self.best.at_least:,} B"
-        )
+    def status(self) -> str:
+        bound = self.best.at_least
+        return f"solving: the best placement takes {self.top:,} B, the bound {bound:,} B"

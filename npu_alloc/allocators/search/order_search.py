@@ -1,4 +1,4 @@
-"""A search over first-fit orders, which can use every freedom that a problem gives.
+"""This search varies the order of first fit, so it can use every freedom that a problem gives.
 
 It starts from the best of a few orders, one of which comes from placing buffers at both ends of
 the memory. Each iteration picks a group that reaches above the lower bound, walks a few steps
@@ -27,36 +27,38 @@ _LONGEST_WALK = 3
 
 
 class OrderSearch:
-    def __init__(self, record: Incumbent) -> None:
-        self._record = record
-        self._groups = record.grouping.groups
-        self._fit = first_fit(record.grouping, record.effort.must_scale)
+    def __init__(self, incumbent: Incumbent) -> None:
+        self._incumbent = incumbent
+        self._groups = incumbent.grouping.groups
+        self._fit = first_fit(incumbent.grouping, incumbent.effort.must_scale)
         self._order: list[int] = []
         self._current: list[int] = []
         self._best_score: tuple[int, int] | None = None
 
     def start(self) -> None:
-        record = self._record
-        for order in islice(_starting_orders(self._groups), self._fit.most_orders):
-            if not record.is_done:
+        """Try the starting orders, and then a placement from both ends of the memory."""
+        incumbent, fit = self._incumbent, self._fit
+        for order in islice(_starting_orders(self._groups), fit.most_orders):
+            if not incumbent.is_done:
                 self._start_from(order)
-        for capacity in dict.fromkeys((record.goal, record.missed_limit)):
-            if isinstance(self._fit, FirstFit) and capacity is not None and capacity < record.top:
-                swept = place_two_ended(self._fit, capacity)
-                self.settle(swept)
-                self._offer(swept)
+        for capacity in dict.fromkeys((incumbent.goal, incumbent.missed_limit)):
+            if isinstance(fit, FirstFit) and capacity is not None and capacity < incumbent.top:
+                placed = place_two_ended(fit, capacity)
+                self.settle(placed)
+                self._offer(placed)
 
     def start_with(self, first: list[int]) -> None:
-        """Those groups, and then the rest from the largest down."""
+        """Try the order that has the groups `first`, and then the rest from the largest down."""
         self._start_from(list(dict.fromkeys((*first, *largest_first(self._groups)))))
 
     def settle(self, placed: list[int]) -> None:
-        """Lets each group drop as far as it can, from the bottom up, and perhaps goes on there."""
+        """Drop each group of a placement as far as it can go, by trying its bottom-up order."""
         self._start_from(sorted(range(len(placed)), key=placed.__getitem__))
 
     def climb(self) -> SearchSteps:
-        pick, fit, stale = Rng().pick, self._fit, 0
-        while stale < PATIENCE or not self._record.may_give_up:
+        """Move one group in the order each turn, and keep the move unless it adds excess."""
+        pick, fit, stalled = Rng().pick, self._fit, 0
+        while stalled < PATIENCE or not self._incumbent.may_give_up:
             excess = self._excess(self._current)
             mover = pick([g for g, over in enumerate(excess) if over])
             for _ in range(pick(range(_LONGEST_WALK + 1))):
@@ -67,10 +69,11 @@ class OrderSearch:
             trial = fit.place(order)
             if sum(self._excess(trial)) <= sum(excess):
                 self._order, self._current = order, trial
-            stale = 0 if self._offer(trial) else stale + 1
+            stalled = 0 if self._offer(trial) else stalled + 1
             yield 1
 
     def _start_from(self, order: list[int]) -> None:
+        """Place the groups in that order, and make it the current order if it scores better."""
         current_deadline().check()
         placed = self._fit.place(order)
         if not self._order or self._score(placed) < self._score(self._current):
@@ -78,15 +81,16 @@ class OrderSearch:
         self._offer(placed)
 
     def _offer(self, placed: list[int]) -> bool:
-        """Whether it is the best that this search has found."""
+        """Return whether a placement is this search's best, and if so offer it to the incumbent."""
         score = self._score(placed)
         if is_best := self._best_score is None or score < self._best_score:
             self._best_score = score
-            self._record.offer(placed, wins_ties=True)
+            self._incumbent.offer(placed, wins_ties=True)
         return is_best
 
     def _excess(self, placed: list[int]) -> list[int]:
-        bound = self._record.bound
+        """Return how far each group reaches above the lower bound."""
+        bound = self._incumbent.bound
         return [max(at + g.size - bound, 0) for g, at in zip(self._groups, placed, strict=True)]
 
     def _score(self, placed: list[int]) -> tuple[int, int]:
@@ -95,6 +99,7 @@ class OrderSearch:
 
 
 def _starting_orders(groups: Sequence[Group]) -> Iterator[list[int]]:
+    """Yield the groups by falling size, lifetime and area, and then by their first step."""
     yield (by_size := largest_first(groups))
     yield sorted(by_size, key=lambda g: groups[g].start - groups[g].stop)
     yield sorted(by_size, key=lambda g: (groups[g].start - groups[g].stop) * groups[g].size)

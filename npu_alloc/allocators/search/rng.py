@@ -1,4 +1,4 @@
-"""Random choices that are the same on every machine and in every version of Python."""
+"""`Rng` makes random choices that are the same on every machine and in every version of Python."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 class Rng:
     def __init__(self) -> None:
-        self.share = random.Random(0).random  # No other method is promised to keep its stream.
+        self.random = random.Random(0).random  # No other method is promised to keep its stream.
 
     def pick(self, choices: Sequence[int]) -> int:
-        return choices[int(self.share() * len(choices))]
+        return choices[int(self.random() * len(choices))]

@@ -1,4 +1,4 @@
-"""Places groups in order of time, as near to either end of a given capacity as they can go.
+"""This method places groups in order of time, as near to either end of a capacity as they can go.
 
 A chain of layers fits exactly if its tensors take turns at the two ends, which first fit finds
 only by luck. Buffers that live for a single step fill the gaps that the others leave. When a
@@ -18,12 +18,12 @@ from ..first_fit import FirstFit
 from ..groups import Group
 from ..intervals import free_starts, lowest_free
 
-_TRIES_FOR_EACH_OBSTACLE = 300
+_ATTEMPTS_PER_DEAD_END = 300
 _GROUPS_RECONSIDERED = 64
 
 
 def place_two_ended(fit: FirstFit, capacity: int) -> list[int]:
-    """The offset of each group."""
+    """Return the offset of each group. A group that finds no gap is called a dead end."""
     groups, at = fit.groups, fit.grouping.unplaced()
     order = sorted(
         (g for g in range(len(groups)) if at[g] < 0),
@@ -32,28 +32,28 @@ def place_two_ended(fit: FirstFit, capacity: int) -> list[int]:
     brief: Counter[int] = Counter()
     for group in filter(_is_brief, groups):
         brief[group.start] += group.size
-    untried: list[list[int]] = []  # For each group that is placed, in order: its other offsets.
-    obstacle = settled = tries = 0
-    before: list[int] = []
-    watch = current_deadline()
+    untried: list[list[int]] = []  # Each placed group, in order, has its other offsets here.
+    dead_end = settled = attempts = 0
+    before: list[int] = []  # These offsets are restored if the dead end cannot be avoided.
+    deadline = current_deadline()
 
     while len(untried) < len(order):
         depth, g = len(untried), order[len(untried)]
         choices = _choices(groups[g], fit.forbidden(g, at), capacity, brief[groups[g].stop - 1])
-        tries += 1
-        watch.check()
-        if not choices and depth >= obstacle and (depth > obstacle or not before):
+        attempts += 1
+        deadline.check()
+        if not choices and depth >= dead_end and (depth > dead_end or not before):
             settled = max(settled, depth - _GROUPS_RECONSIDERED)
-            obstacle, tries, before = depth, 0, [at[n] for n in order[settled:depth]]
-        while not choices and len(untried) > settled and tries < _TRIES_FOR_EACH_OBSTACLE:
+            dead_end, attempts, before = depth, 0, [at[n] for n in order[settled:depth]]
+        while not choices and len(untried) > settled and attempts < _ATTEMPTS_PER_DEAD_END:
             choices = untried.pop()
             g = order[len(untried)]
             at[g] = -1
         if not choices:
-            for n, offset in zip(order[settled:obstacle], before, strict=True):
+            for n, offset in zip(order[settled:dead_end], before, strict=True):
                 at[n] = offset
-            untried += [[]] * (obstacle - len(untried))
-            g, settled, before = order[obstacle], obstacle + 1, []
+            untried += [[]] * (dead_end - len(untried))
+            g, settled, before = order[dead_end], dead_end + 1, []
             choices = [lowest_free(fit.forbidden(g, at), groups[g].alignment)]
         at[g] = choices.pop()
         untried.append(choices)
@@ -67,7 +67,8 @@ def _is_brief(group: Group) -> bool:
 def _choices(
     group: Group, forbidden: list[tuple[int, int]], capacity: int, spare: int
 ) -> list[int]:
-    """The best last. `spare` bytes of brief buffers will need room at the group's last step."""
+    """Return the offsets to try for a group, the best last. Groups that live for a single step will
+    need `spare` bytes at this group's last step."""
     top, alignment = capacity - group.size, group.alignment
     gaps = free_starts(forbidden, alignment, top)
     if _is_brief(group):
