@@ -1,1 +1,1 @@
-"""The hardware: accelerators, memories, configuration files and what the NPU can run."""
+"""This package describes what a model runs on: the accelerator, its memories and TFLite Micro."""

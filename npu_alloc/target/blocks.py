@@ -1,4 +1,4 @@
-"""The blocks in which the NPU can make an operation's output.
+"""The NPU makes an operation's output in blocks. This module finds the legal block shapes.
 
 Two input blocks and two blocks of accumulators must fit in SHRAM. Weights are fetched again
 for each block position in rows and columns, and the input for each position in channels.
@@ -24,14 +24,14 @@ from .memory import BRICK_CHANNELS
 BANK_BYTES = 1024
 TABLE_BANKS = 2
 MAX_BLOCK_DEPENDENCY = 3
+FILTER_PIECE = 8  # The NPU takes a longer filter in pieces of this many rows or columns.
 _OUTPUT_BANKS = 2
 _LARGEST_BLOCK = (32, 64, 128)
-FILTER_PIECE = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Work:
-    """All that the choice of a block depends on."""
+    """A `Work` is an operation reduced to what the choice of its block depends on."""
 
     kind: str
     output: Frame
@@ -40,10 +40,11 @@ class Work:
     window: KernelWindow
     has_table: bool
     part_kernel_first: bool = False
-    """The order of a convolution's weights: taps in fours, and not channels in 32s."""
+    """If set, a convolution's weights are ordered by taps in fours, not by channels in 32s."""
 
     @classmethod
     def of(cls, operation: Operation, tensors: Sequence[Tensor]) -> Work:
+        """Describe an operation. A convolution gets the order of weights that suits its depth."""
         source, (height, width, depth) = operation.reads[0], operation.writes[0].shape
         work = cls(
             "ADD" if operation.accumulates else operation.kind,
@@ -61,7 +62,7 @@ class Work:
 
     @property
     def is_elementwise(self) -> bool:
-        """Whether the elementwise unit does it. A copy is a pool of one pixel."""
+        """Return whether the elementwise unit does the work. A copy is a pool of one pixel."""
         return traits(self.kind).is_elementwise and self.kind != "COPY"
 
     @property
@@ -75,7 +76,7 @@ class Work:
 
     @property
     def padded_weights_per_channel(self) -> int:
-        """With the filler that the order of the weights needs."""
+        """Return the weights per output channel, with the filler that their order needs."""
         taps = self.window.taps
         if self.kind == "DEPTHWISE_CONV_2D":
             return round_up(taps, 4)
@@ -85,11 +86,11 @@ class Work:
 
     @property
     def depth_at_once(self) -> int:
-        """The input channels that a kernel which mixes them takes in one go."""
+        """Return how many input channels a kernel that mixes channels takes at once."""
         return min(16 if self.part_kernel_first else 32, 256 // self.input_bits)
 
     def part(self, rows: int, slide: Slide, channels: int) -> Work:
-        """A stripe with that kernel along its rows, or a slice of the output's channels."""
+        """Return the work for some rows and channels of the output, with `slide` along the rows."""
         return Work(
             self.kind,
             (rows, self.output[1], channels),
@@ -101,13 +102,13 @@ class Work:
         )
 
     def block_counts(self, block: Any) -> list[Any]:
-        """Along rows, columns and channels. `block` is a frame, or three arrays of sizes."""
+        """Count the blocks along each axis. `block` is a frame, or three arrays of sizes."""
         return [-(-size // step) for size, step in zip(self.output, block, strict=True)]
 
 
 @lru_cache(maxsize=4096)
-def candidate_blocks(work: Work, core: Core) -> tuple[tuple[Any, ...], Any]:
-    """A grid of heights, widths and depths, and which of its blocks fit in SHRAM.
+def block_grid(work: Work, core: Core) -> tuple[tuple[Any, ...], Any]:
+    """Return a grid of block heights, widths and depths, and a mask of those that fit in SHRAM.
 
     A block that suits a stripe also suits any lower stripe.
     """
@@ -116,28 +117,31 @@ def candidate_blocks(work: Work, core: Core) -> tuple[tuple[Any, ...], Any]:
     whole = min(round_up(work.output[2], steps[2]), _LARGEST_BLOCK[2])
     depths = [*range(BRICK_CHANNELS, whole, BRICK_CHANNELS), whole]
     grid = np.array(heights)[:, None, None], np.array(widths)[:, None], np.array(depths)
-    return grid, _fits(work, core, grid)
+    return grid, _fits_shram(work, core, grid)
 
 
 def _even_cuts(size: int, step: int, most: int) -> list[int]:
-    """For each number of blocks along an axis, the smallest size that gives it."""
+    """Return, for each number of blocks along an axis, the smallest block size that gives it."""
     smallest = {-(-size // length): length for length in range(most, 0, -step)}
     return sorted(smallest.values())
 
 
-def _spanned(outputs: Any, stride: int, extent: int, window: KernelWindow) -> Any:
+def _inputs_read(outputs: Any, stride: int, extent: int, window: KernelWindow) -> Any:
+    """Return how many input rows or columns that many outputs read."""
     inputs = (outputs - 1) * stride + extent + (window.upscale is Upscale.REPEAT)
     return -(-inputs // 2) if window.upscale else inputs
 
 
-def _fits(work: Work, core: Core, block: Any) -> Any:
+def _fits_shram(work: Work, core: Core, block: Any) -> Any:
+    """Return whether a block's input and accumulators, both double-buffered, fit in SHRAM."""
+
     def banks(size: Any, granule: int) -> Any:
         return round_up(2 * -(-size // BANK_BYTES), granule)
 
-    def held(axis: int, slide: Slide) -> Any:
+    def input_lines(axis: int, slide: Slide) -> Any:
         extent = min(slide.extent, FILTER_PIECE)
         return round_up(
-            _spanned(block[axis], slide.stride, extent, work.window), core.microblock[axis]
+            _inputs_read(block[axis], slide.stride, extent, work.window), core.microblock[axis]
         )
 
     bits, depth = work.input_bits, block[2]
@@ -145,10 +149,10 @@ def _fits(work: Work, core: Core, block: Any) -> Any:
         depth = round_up(min(work.input_depth, 16), 4)
     elif work.mixes_channels:
         depth = round_up(min(work.input_depth, 16 if work.part_kernel_first else 32), 8)
-    pixels = held(0, work.window.rows) * held(1, work.window.columns)
+    pixels = input_lines(0, work.window.rows) * input_lines(1, work.window.columns)
     used = banks(pixels * round_up(depth * bits // 8, 8), core.granule * (2 if bits == 32 else 1))
     if work.is_elementwise:
-        used = used * 2  # Room for a second operand is kept whether or not there is one.
+        used = used * 2  # SHRAM is kept for a second operand, even if there is none.
     else:
         is_wide = bits == 16 and (work.weights_per_channel > 0 or work.mixes_channels)
         size = block[0] * block[1] * round_up(block[2], 8) * (5 if is_wide else 4)

@@ -1,4 +1,4 @@
-"""The sections that Vela 5.2.0 ships as Arm/vela.ini, so that Vela need not be installed."""
+"""This module has the sections of Vela 5.2.0's Arm/vela.ini, so Vela need not be installed."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _dram(scale: float, reads: int, ports: int = 1) -> tuple[str, Timing]:
     return "Dram", Timing(scale, ports, 128, 500, 250, reads, reads // 2)
 
 
-# Name -> MHz, the SRAM on port 0, and the area on port 1.
+# Each system has its clock in MHz, the SRAM on port 0, and the area on port 1.
 _SYSTEMS = {
     "U55_Deep_Embedded": (200, _sram(8), _flash(0.0625)),
     "U55_High_End_Embedded": (500, _sram(4), _flash(0.125)),
@@ -36,7 +36,7 @@ _SYSTEMS = {
     "U85_SYS_DRAM_Mid": (1000, _sram(8, ports=2), _dram(0.75, 64)),
     "U85_SYS_DRAM_High": (1000, _sram(8, ports=4), _dram(0.75, 64, ports=2)),
 }
-# Name -> the ports of constants, arena and cache.
+# Each memory mode has the ports of the constants, the arena and the cache.
 _MODES = {"Sram_Only": (0, 0, 0), "Shared_Sram": (1, 0, 0), "Dedicated_Sram": (1, 1, 0)}
 _CACHE_SIZES_KIB = (256, 384, 512)
 

@@ -1,4 +1,4 @@
-"""Reads Vela's .ini files into sections, with inheritance resolved."""
+"""This module reads Vela's .ini files into sections, with inheritance resolved."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from .builtin_config import BUILTIN_PATH, builtin_sections
 T = TypeVar("T")
 
 _INTERNAL_DEFAULT = "internal-default"
-_JOINED = re.compile(r"\s*;\s*([a-z0-9]+_\w+|inherit)\s*=", re.IGNORECASE)
-_MISSPELLING = 0.85  # How like a real key an unknown one must be to count as a slip.
+_KEY_IN_COMMENT = re.compile(r"\s*;\s*([a-z0-9]+_\w+|inherit)\s*=", re.IGNORECASE)
+_MISSPELLING = 0.85  # An unknown key that is this like a real one counts as a typo.
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class Section:
     name: str
     origin: str
     entries: Mapping[str, _Setting]
-    """By lower-case key, inherited ones included."""
+    """The entries are keyed in lower case, and include inherited ones."""
 
     def get(self, key: str, parse: Callable[[str], T], default: T) -> T:
         entry = self.entries.get(key.lower())
@@ -42,8 +42,8 @@ class Section:
             return parse(entry.value)
 
     def unknown_keys(self, known: Iterable[str]) -> list[str]:
-        """A note on each. Vela ignores them, and so do we, unless one looks like a slip of the
-        hand or like a part of a real one. `known` has the likeliest first."""
+        """Return a note on each unknown key, as Vela ignores them too. Raise `InputError` if one
+        looks like a typo or a part of a `known` key. `known` has the likeliest first."""
         keys, notes = {key.lower(): key for key in known}, []
         for key, entry in self.entries.items():
             if key not in keys:
@@ -57,7 +57,7 @@ class Section:
 
 
 class Configuration:
-    """The sections of several files. A later file's keys override an earlier one's."""
+    """A `Configuration` merges several files. A later file's keys override an earlier one's."""
 
     def __init__(self, paths: Sequence[PathLike]) -> None:
         self.paths = [os.fspath(path) for path in paths] or [BUILTIN_PATH]
@@ -83,7 +83,7 @@ class Configuration:
         return [title[len(prefix) :] for title in self.titles if title.lower().startswith(prefix)]
 
     def section(self, kind: str, name: str | None, default: str) -> Section:
-        """With no name: the section called `default`, or else the only one of its kind."""
+        """Return [kind.name]. With no name, take the only section of the kind, or `default`."""
         prefix = f"{kind.lower()}."
         names = self.names(kind)
         flag = "--" + kind.lower().replace("_", "-")
@@ -103,6 +103,7 @@ class Configuration:
         return "" if self._has_builtin else f"For Arm's sections, add --config {BUILTIN_PATH}."
 
     def _inherit(self, key: str) -> dict[str, _Setting]:
+        """Return a section's settings, merged over those of the sections that it inherits from."""
         lineage = [key]
         entries = dict(self._sections[key])
         while parent := entries.pop("inherit", None):
@@ -120,11 +121,13 @@ class Configuration:
 
 def _parse(path: str) -> dict[str, dict[str, str]]:
     # No value holds a comment sign or spans lines, so a stray indent is no continuation.
+    """Return the keys and values of each section of one file."""
     text = read_text(path, "configuration file")
     with with_location(path):
-        lines = [_bare(line, n) for n, line in enumerate(re.split("\r\n?|\n", text), 1)]
+        lines = [_strip_comment(line, n) for n, line in enumerate(re.split("\r\n?|\n", text), 1)]
     for number in range(next((n for n, line in enumerate(lines) if line.startswith("[")), 0)):
-        lines[number] *= "=" in lines[number] or "]" in lines[number]  # Anything else is a title.
+        if "=" not in lines[number] and "]" not in lines[number]:
+            lines[number] = ""  # Free text above the first section is the file's title.
     parser = configparser.ConfigParser(interpolation=None)
     try:
         parser.read_file(lines, path)
@@ -147,13 +150,13 @@ def _parse(path: str) -> dict[str, dict[str, str]]:
     raise InputError(f"{path}: {cause}")
 
 
-def _bare(line: str, number: int) -> str:
-    """Without its comment. A key that shares its line would be lost, so that is refused."""
+def _strip_comment(line: str, number: int) -> str:
+    """Return a line without its comment. Refuse a key that shares its line, as it would be lost."""
     bare = re.split("[;#]", line, maxsplit=1)[0].strip()
-    joined = _JOINED.match(line.lstrip()[len(bare) :]) if bare else None
-    if joined and not bare.lower().startswith(joined[1].lower()):  # Else it is an old value.
+    hidden = _KEY_IN_COMMENT.match(line.lstrip()[len(bare) :]) if bare else None
+    if hidden and not bare.lower().startswith(hidden[1].lower()):  # A repeat is an old value.
         raise InputError(
-            f"line {number} has the key {joined[1]} after a ';'. Give it a line of its own, or if "
+            f"line {number} has the key {hidden[1]} after a ';'. Give it a line of its own, or if "
             "it is a comment, use '#'."
         )
     if bare.startswith("[") and "=" in bare.partition("]")[2]:

@@ -1,4 +1,4 @@
-"""Memory areas, memory types and layouts, under Vela's names, and the banks of a board."""
+"""This module has Vela's memory areas, memory types and layouts, and the banks of a board."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ MAX_ALIGNMENT = 65536
 ENGINES = "CPU", "NPU"
 ARENA, CACHE = "arena", "cache"
 RUNTIME = "Runtime"
-"""What reports list TFLite Micro's own share of the arena as, beside the memory types."""
+"""Reports list TFLite Micro's own share of the arena under this name, beside the memory types."""
 
 
 class Area(Enum):
@@ -36,9 +36,9 @@ def parse_area(name: str) -> Area:
 
 
 class MemoryType(Enum):
-    SCRATCH = "Scratch"  # The tensor arena.
-    SCRATCH_FAST = "Scratch_fast"  # The NPU's own cache, where that is apart from the arena.
-    BANK = "Bank"  # A further memory, which a compiled file cannot address.
+    SCRATCH = "Scratch"  # This is the tensor arena.
+    SCRATCH_FAST = "Scratch_fast"  # This is the NPU's cache, if that is apart from the arena.
+    BANK = "Bank"  # This is a further memory, which a compiled file cannot address.
     PERMANENT_NPU = "Permanent_NPU"
     PERMANENT_CPU = "Permanent_CPU"
 
@@ -49,7 +49,7 @@ class MemoryType(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Reserved:
-    """Bytes [start, stop) of a memory, which a run must leave as they are."""
+    """A run must leave the bytes [start, stop) of a bank as they are."""
 
     start: int
     stop: int
@@ -59,7 +59,7 @@ class Reserved:
 
 @dataclass(frozen=True, slots=True)
 class Bank:
-    """A memory whose offsets count from 0."""
+    """A `Bank` is one memory of the board. Its offsets count from 0."""
 
     name: str
     area: Area
@@ -69,9 +69,9 @@ class Bank:
     engines: tuple[str, ...] = ENGINES
     reserved: tuple[Reserved, ...] = ()
     origin: str = ""
-    """The line that describes it, if the constraints do."""
+    """The origin is the line of the constraints that describes the bank, if there is one."""
     sized_by: str = "the arena cache size"
-    """What sets its size."""
+    """Messages name this as the setting that gives the bank its size."""
 
     @property
     def is_arena(self) -> bool:
@@ -91,23 +91,23 @@ class Bank:
 
     @property
     def label(self) -> str:
-        """What reports list it as, among the types of its area."""
+        """Return the name that reports list the bank under, among the memory types of its area."""
         return self.name if self.is_further else self.memory_type.value
 
     @property
     def title(self) -> str:
-        """What reports call it when it stands alone."""
+        """Return the name that reports give the bank when it stands alone."""
         return self.name if self.origin else self.area.value
 
 
 class Layout(Enum):
     NHWC = "NHWC"
-    NHCWB16 = "NHCWB16"  # [row][brick of 16 channels][column][channel]; only the NPU reads it.
+    NHCWB16 = "NHCWB16"  # Only the NPU reads this: [row][brick of 16 channels][column][channel].
 
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    """One area's keys in a system configuration, with Vela's defaults."""
+    """A `Timing` holds one area's keys from a system configuration, with Vela's defaults."""
 
     clock_scale: float = 1.0
     ports_used: int = 1

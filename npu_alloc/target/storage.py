@@ -1,4 +1,4 @@
-"""The bytes that a tensor is stored in."""
+"""This module works out how many bytes a tensor is stored in."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ def storage_bytes(
     multiple: int = BUFFER_ALIGNMENT,
     padding: int = 0,
 ) -> int:
+    """Return the bytes of a tensor, or of `rolling_rows` of it, plus `padding`, rounded up."""
     rows, columns, channels = frame_of(tensor.shape)
     if layout is Layout.NHCWB16:
         channels = round_up(channels, BRICK_CHANNELS)

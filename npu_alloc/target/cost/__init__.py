@@ -1,4 +1,4 @@
-"""The cost model: what a kernel or a transfer moves, and about how long a run of them takes.
+"""The cost model estimates the bytes that kernels and transfers move, and how long they take.
 
 It prices a plan before anything is encoded, and any compiled stream, ours or Vela's, alike.
 """

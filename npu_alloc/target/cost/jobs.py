@@ -1,6 +1,6 @@
-"""A kernel as the cost model sees it, and the bytes that its blocks fetch.
+"""This module describes a kernel for the cost model, and counts the bytes that its blocks fetch.
 
-`block` is a frame, or three arrays of sizes that broadcast to a grid of candidates.
+`block` is a frame, or three arrays of sizes that broadcast to a grid of blocks.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from ..memory import Area, Layout
 class Pattern(Enum):
     CONTIGUOUS = "contiguous"
     BROADCAST = "broadcast"  # Each element serves many outputs of an elementwise kernel.
-    STRIDED = "strided"  # It steps over some columns or channels.
+    STRIDED = "strided"  # The kernel skips some columns or channels.
 
     @classmethod
     def of(cls, broadcast: tuple[bool, ...], is_dense: bool) -> Pattern:
@@ -30,33 +30,33 @@ class Pattern(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """A feature map of a kernel."""
+    """An `Access` says how a kernel reads or writes one feature map."""
 
     area: Area
     item_bytes: int
     layout: Layout = Layout.NHWC
     pattern: Pattern = Pattern.CONTIGUOUS
     broadcast: tuple[bool, ...] = (False, False, False)
-    """Whether it has one row, one column or one channel where the output has more."""
+    """Each flag says that the map has one row, column or channel where the output has more."""
 
 
 @dataclass(frozen=True, slots=True)
 class KernelJob:
-    """One kernel. The window of `work` has the padding that this kernel itself reaches."""
+    """A `KernelJob` is one kernel. Its window has only the padding that this kernel reaches."""
 
     work: Work
     inputs: tuple[Access, ...]
     output: Access
     weight_area: Area | None = None
     weight_bytes: int = 0
-    """Encoded, with the scale records."""
+    """This is the size of the encoded weights, with their scale records."""
 
     def written(self) -> int:
         rows, columns, channels = self.work.output
         return rows * columns * channels * self.output.item_bytes
 
     def fetched(self, source: Access, block: Any) -> Any:
-        """The bytes of an input, each counted as often as a block fetches it."""
+        """Return the bytes read from an input, each counted as often as a block fetches it."""
         work, window = self.work, self.work.window
         counts = work.block_counts(block)
         total = source.item_bytes
@@ -71,6 +71,7 @@ class KernelJob:
 
 
 def _along(outputs: int, sizes: Any, slide: Slide, is_upscaled: bool) -> Any:
+    """Return `_lines` for one block size, or for each in an array of them."""
     if isinstance(sizes, int):
         return _lines(outputs, sizes, slide, is_upscaled)
     lines = [_lines(outputs, size, slide, is_upscaled) for size in sizes.ravel().tolist()]
@@ -79,7 +80,7 @@ def _along(outputs: int, sizes: Any, slide: Slide, is_upscaled: bool) -> Any:
 
 @lru_cache(maxsize=1 << 14)
 def _lines(outputs: int, size: int, slide: Slide, is_upscaled: bool) -> int:
-    """The rows or columns that blocks of that size fetch. A long filter goes piece by piece."""
+    """Count the input rows or columns that blocks of that size fetch, filter piece by piece."""
     factor, taps = 1 + is_upscaled, FILTER_PIECE // slide.dilation
     inputs = -(-slide.inputs(outputs) // factor)
 
@@ -102,5 +103,6 @@ def _lines(outputs: int, size: int, slide: Slide, is_upscaled: bool) -> int:
 
 
 def broadcast_axes(shape: Frame, work: Work) -> tuple[bool, ...]:
+    """Return whether an input of that shape is broadcast along rows, columns and channels."""
     pairs = zip(shape, work.output, strict=True)
     return tuple(work.is_elementwise and size < outputs for size, outputs in pairs)

@@ -1,5 +1,5 @@
-"""Prices the ways in which an operation can run: whole or in stripes, and with its weights read
-where they lie or from a copy in SRAM. Operations that are alike are priced once."""
+"""This module prices an operation: whole or in stripes, and with its weights read where they lie or
+*staged*, that is, copied to SRAM first. Operations that are alike are priced once."""
 
 from __future__ import annotations
 
@@ -14,30 +14,31 @@ from tflite_frontend.model.graph import Tensor
 from .. import estimates
 from ..blocks import Work
 from ..description import Target
+from ..estimates import COMMAND_BYTES_PER_PASS, COMMAND_BYTES_PER_REPEAT, COMMAND_BYTES_PER_TRANSFER
 from ..memory import BRICK_CHANNELS, Area, Layout
 from .cycles import WEIGHT_CHARGE, Busy, best_blocks, charge, kernel_busy
 from .jobs import Access, KernelJob, Pattern, broadcast_axes
 from .timeline import transfer_busy
 
 Home = Callable[[int], tuple[Area, Layout]]
-"""Where a tensor that is not constant lies."""
+"""A `Home` gives the area and the layout of a tensor that is not constant, by its index."""
 
 _MOST_SLICES = 64
-_WORTHWHILE = 0.995  # A larger buffer must gain at least this much.
+_WORTHWHILE = 0.995  # A larger buffer must cut the charge to below this share.
 
 
 @dataclass(frozen=True, slots=True)
 class WeightSupply:
-    """How an operation that runs whole gets its weights."""
+    """A `WeightSupply` is one way for an operation that runs whole to get its weights."""
 
     buffer_bytes: int
-    """0 if they are read where they lie."""
+    """The staging buffer has this size, which is 0 if the weights are read where they lie."""
     slice_channels: int | None
     charge: float
     lead_in: float
-    """The cycles of the first copy, which the kernel before can hide."""
+    """The first copy takes these cycles, which the kernel before can hide."""
     idle: float
-    """The cycles for which its last kernel leaves the constants' memory free."""
+    """The last kernel leaves the constants' memory free for these cycles."""
 
 
 class CostModel:
@@ -74,7 +75,7 @@ class CostModel:
         return Access(area, tensor.dtype.bits // 8, layout, pattern, broadcast)
 
     def blocks(self, job: KernelJob) -> dict[int, tuple[float, Frame]]:
-        """Layers whose weights compress about equally well get the same blocks."""
+        """Return `best_blocks`, cached so that weights of about the same size share an entry."""
         spare = max(job.weight_bytes.bit_length() - 4, 0)
         job = replace(job, weight_bytes=job.weight_bytes >> spare << spare)
         if job not in self._blocks:
@@ -83,20 +84,20 @@ class CostModel:
 
 
 class Prices:
-    """Of one operation. A charge is its cycles, with a little more for using the constants' bus."""
+    """`Prices` gives one operation's charges: its cycles, plus a little for the constants' bus."""
 
     def __init__(self, model: CostModel, job: KernelJob, row_by_row: bool) -> None:
         self.job = job
-        """Of all its rows at once, with the weights where they lie."""
+        """This job makes all the rows at once, and reads the weights where they lie."""
         self.buffer_bytes = estimates.buffer_bytes(job.weight_bytes) if job.weight_bytes else 0
-        """To hold all its weights."""
+        """A staging buffer of this size holds all the weights."""
         self._model = model
         self._row_by_row = row_by_row
         self._blocks: dict[tuple[int, bool], dict[int, tuple[float, Frame]]] = {}
         self._charges: dict[tuple[int, int, bool, int], float] = {}
 
     def part(self, rows: int, slide: Slide | None, channels: int, is_staged: bool) -> KernelJob:
-        """With no `slide`, a stripe is taken to lie away from the edges."""
+        """Return the job for some rows and channels. With no `slide`, a stripe has no padding."""
         job, work = self.job, self.job.work
         if slide is None:
             slide = work.window.rows
@@ -109,7 +110,7 @@ class Prices:
         return KernelJob(work.part(rows, slide, channels), job.inputs, job.output, area, size)
 
     def block(self, rows: int, is_staged: bool, slice_channels: int | None = None) -> Frame:
-        """For stripes of up to that height."""
+        """Return the best block for stripes of up to `rows`, of a depth that divides a slice."""
         key = 1 if self._row_by_row else rows, is_staged
         if key not in self._blocks:
             job = self.part(key[0], None, self.job.work.output[2], is_staged)
@@ -118,12 +119,11 @@ class Prices:
         return min(best for depth, best in choices if not (slice_channels or 0) % depth)[1]
 
     def striped(self, heights: Counter[int], is_staged: bool, is_alone: bool) -> float:
-        """`heights` counts the stripes of each height. `is_alone` if no others come between."""
+        """Return the charge for running in stripes, which `heights` counts by height. `is_alone`
+        says that no other operation's stripes come between them."""
         if self._row_by_row:
             heights = Counter({1: sum(rows * count for rows, count in heights.items())})
-        commands = (
-            estimates.COMMAND_BYTES_PER_REPEAT if is_alone else estimates.COMMAND_BYTES_PER_PASS
-        )
+        commands = COMMAND_BYTES_PER_REPEAT if is_alone else COMMAND_BYTES_PER_PASS
         total = self.copy_cycles * (1 + WEIGHT_CHARGE) if is_staged else 0.0
         tallest = max(heights, default=0)
         for rows, count in heights.items():
@@ -136,38 +136,37 @@ class Prices:
         return total
 
     def gain(self, heights: Counter[int], is_alone: bool) -> float:
-        """By keeping the weights in SRAM while those stripes run."""
+        """Return the charge saved by keeping the weights in SRAM while those stripes run."""
         return self.striped(heights, False, is_alone) - self.striped(heights, True, is_alone)
 
-    def best_way(self, room: int, hidden: float = 0) -> WeightSupply:
-        """For a buffer of up to `room` bytes, if `hidden` cycles of the first copy are free."""
-        best, least = self._direct, self._direct.charge
-        for way in self._staged_ways if self.buffer_bytes and room > 0 else ():
-            net = way.charge - min(way.lead_in, hidden)
-            if way.buffer_bytes <= room and net < least * _WORTHWHILE:
-                best, least = way, net
+    def best_way(self, max_bytes: int, hidden: float = 0) -> WeightSupply:
+        """Return the best supply within `max_bytes`, if `hidden` cycles of copying are free."""
+        best, least = self._unstaged, self._unstaged.charge
+        for supply in self._staged_supplies if self.buffer_bytes and max_bytes > 0 else ():
+            net = supply.charge - min(supply.lead_in, hidden)
+            if supply.buffer_bytes <= max_bytes and net < least * _WORTHWHILE:
+                best, least = supply, net
         return best
 
     @cached_property
     def copy_cycles(self) -> float:
-        """To read all its weights once."""
-        return self._copy(self.job.weight_bytes) if self.job.weight_bytes else 0.0
+        """Return the cycles that it takes to copy all the weights to SRAM once."""
+        return self._cycles_to_copy(self.job.weight_bytes) if self.job.weight_bytes else 0.0
 
     @cached_property
-    def _direct(self) -> WeightSupply:
+    def _unstaged(self) -> WeightSupply:
         rows, target = self.job.work.output[0], self._model.target
         if self._row_by_row:
             return WeightSupply(0, None, self.striped(Counter([rows]), False, True), 0, 0)
-        busy = self._busy(self.job, self.block(rows, False), estimates.COMMAND_BYTES_PER_PASS)
-        return WeightSupply(
-            0, None, charge(busy, target), 0, busy.cycles - busy.memory[target.const_area]
-        )
+        busy = self._busy(self.job, self.block(rows, False), COMMAND_BYTES_PER_PASS)
+        idle = busy.cycles - busy.memory[target.const_area]
+        return WeightSupply(0, None, charge(busy, target), 0, idle)
 
     @cached_property
-    def _staged_ways(self) -> list[WeightSupply]:
-        """From the smallest buffer to the largest."""
-        ways = [self._staged(depth) for depth in (*self._slice_depths(), None)]
-        return sorted(ways, key=lambda way: way.buffer_bytes)
+    def _staged_supplies(self) -> list[WeightSupply]:
+        """Return the supplies that stage the weights, from the smallest buffer to the largest."""
+        supplies = [self._staged(depth) for depth in (*self._slice_depths(), None)]
+        return sorted(supplies, key=lambda supply: supply.buffer_bytes)
 
     def _slice_depths(self) -> Iterator[int]:
         channels, depth = self.job.work.output[2], BRICK_CHANNELS
@@ -177,18 +176,18 @@ class Prices:
             depth *= 2
 
     def _staged(self, depth: int | None) -> WeightSupply:
-        """Each slice is copied while the kernel of the one before runs."""
+        """Price staging in slices of `depth` channels, each copied while the one before runs."""
         rows, _, channels = self.job.work.output
         job = self.part(rows, None, depth or channels, True)
         slices = channels / (depth or channels)
-        commands = estimates.COMMAND_BYTES_PER_REPEAT + estimates.COMMAND_BYTES_PER_TRANSFER
+        commands = COMMAND_BYTES_PER_REPEAT + COMMAND_BYTES_PER_TRANSFER
         kernel = self._busy(job, self.block(rows, True, depth), 0).cycles
-        copy = self._copy(job.weight_bytes + commands)
+        copy = self._cycles_to_copy(job.weight_bytes + commands)
         cycles = copy + (slices - 1) * max(copy, kernel) + kernel
         size = estimates.buffer_bytes(job.weight_bytes) * (2 if depth else 1)
         return WeightSupply(size, depth, cycles + WEIGHT_CHARGE * slices * copy, copy, kernel)
 
-    def _copy(self, size: int) -> float:
+    def _cycles_to_copy(self, size: int) -> float:
         target = self._model.target
         return float(transfer_busy(size, target.const_area, Area.SRAM, target).cycles)
 

@@ -1,4 +1,4 @@
-"""Adds up a stream's kernels and transfers, which run beside each other and share the memories.
+"""A `Timeline` adds up a stream's kernels and transfers, which overlap and share the memories.
 
 It leaves out the overlap of one kernel's last blocks with the next one's first.
 """
@@ -13,7 +13,7 @@ from .cycles import Busy, transfer_cycles
 
 
 def transfer_busy(size: int, source: Area, destination: Area | None, target: Target) -> Busy:
-    """`destination` is None for the NPU's own memory."""
+    """Estimate the cycles of a DMA transfer. `destination` is None for SHRAM."""
     memory = {area: transfer_cycles(size, area, target) for area in (source, destination) if area}
     return Busy(target.timing[source].read_latency + max(memory.values()), memory)
 
@@ -32,6 +32,7 @@ class Timeline:
         return max(self._kernels[-1], self._transfers[-1])
 
     def wait_for_kernels(self, left: int) -> None:
+        """Advance the time until at most `left` kernels are in flight."""
         if left < len(self._kernels):
             self._now = max(self._now, self._kernels[-1 - left])
 
@@ -48,10 +49,11 @@ class Timeline:
         self._transfers = [self._transfers[-1], self._run(busy, self._now)]
 
     def finish(self) -> None:
-        """The stream ends, so nothing that follows can overlap it."""
+        """End the stream, so that nothing that follows can overlap it."""
         self._now = self.end
 
     def _run(self, busy: Busy, start: float) -> float:
+        """Queue the work on each memory from `start` on, and return when all of it ends."""
         end: float = start + busy.npu
         for area, cycles in busy.memory.items():
             self._free[area] = max(self._free[area], start) + cycles

@@ -1,1 +1,1 @@
-"""TFLite Micro as a target: its kernels, and the arena that it needs. `arena` is the way in."""
+"""This package models TFLite Micro's kernels and the arena that it needs. Start at `arena`."""

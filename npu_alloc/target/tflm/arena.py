@@ -1,4 +1,7 @@
-"""The whole arena that TFLite Micro needs for a model, worked out without running it."""
+"""This module works out the arena that TFLite Micro needs for a model, without running it.
+
+The arena's *head* holds tensors and the kernels' scratch. Its *tail* holds the runtime's records.
+"""
 
 from __future__ import annotations
 
@@ -25,19 +28,17 @@ class _Head(NamedTuple):
     planned: int
     size: int
     scratch: list[list[int]]
-    """The buffers of each operator."""
+    """Each operator has the sizes of its scratch buffers here."""
 
 
 def runtime_offsets(model: Model, kernels: str) -> dict[int, int]:
-    """Where the runtime puts each tensor that is in the head, by id.
-
-    No runtime is `ANY`: there it is as if each scratch buffer had its largest size.
-    """
+    """Return the runtime's offset for each tensor in the head, by id. No real runtime is `ANY`,
+    which stands for each scratch buffer having its largest size."""
     return _HeadRequests(model).head(partial(scratch_buffers, kernels=kernels)).offsets
 
 
 def firmware_head(model: Model) -> int:
-    """The bytes of tensors and scratch on Arm's firmware, which Helium's figure must also hold."""
+    """Return the head's size on Arm's firmware, which Helium's figure must also cover."""
     return _HeadRequests(model).head(firmware_scratch).size
 
 
@@ -77,14 +78,14 @@ def arenas_of(model: Model, names: Collection[str] = KERNELS) -> dict[str, Arena
 
 
 class _HeadRequests:
-    """What the head has in every build."""
+    """This class holds the tensors that the head has in every build, and lays out the head."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
         tensors = model.tensors_by_id()
         self.plan = read_offline_plan(model) or [UNPLANNED] * len(tensors)
-        lives, self._spans = lifetimes(model)
-        handles = {  # Their kernel points them at its own state.
+        lives, self._op_lifetimes = lifetimes(model)
+        handles = {  # VAR_HANDLE points its outputs at its own state.
             model.first_tensor_id(number) + index
             for number, graph in enumerate(model.subgraphs)
             for op in graph.operators
@@ -100,14 +101,15 @@ class _HeadRequests:
         self._offsets: dict[tuple[BufferRequest, ...], list[int]] = {}
 
     def head(self, scratch_of: Callable[[Operator, Sequence[Tensor]], Sequence[int]]) -> _Head:
+        """Lay out the head, with the scratch buffers that `scratch_of` gives each operator."""
         scratch = [
             [_aligned(size) for size in scratch_of(op, graph.tensors)]
             for graph in self._model.subgraphs
             for op in graph.operators
         ]
         extra = tuple(
-            BufferRequest(size, span)
-            for sizes, span in zip(scratch, self._spans.values(), strict=True)
+            BufferRequest(size, lifetime)
+            for sizes, lifetime in zip(scratch, self._op_lifetimes.values(), strict=True)
             for size in sizes
             if size
         )
@@ -129,6 +131,6 @@ def _aligned(size: int) -> int:
 
 
 def _head_bytes(tensor: Tensor) -> int:
-    """The runtime packs no elements into less than a byte."""
+    """Return a tensor's size in the head, where no element takes less than a byte."""
     item = _HANDLE_BYTES if tensor.dtype is DataType.RESOURCE else -(-tensor.dtype.bits // 8)
     return _aligned(tensor.elements * item)

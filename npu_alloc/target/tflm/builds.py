@@ -1,4 +1,4 @@
-"""The builds of TFLite Micro whose arenas we can work out, and records of an arena's size."""
+"""This module names the builds of TFLite Micro that we model, and has records of arena sizes."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ REFERENCE, DSP, HELIUM, ANY = KERNELS = ("reference", "dsp", "helium", "any")
 
 @dataclass(frozen=True, slots=True)
 class ArenaSize:
-    """Bytes worked out from a model. The runtime's head is `planned + scratch`."""
+    """An `ArenaSize` has bytes worked out from a model. The head is `planned + scratch`."""
 
     planned: int
-    """Up to the end of the highest tensor."""
+    """The highest tensor ends here."""
     scratch: int
-    """What the kernels' scratch buffers add above that."""
+    """The kernels' scratch buffers add this much above the tensors."""
     largest_scratch: int
-    """The most that one operator asks for."""
+    """No operator asks for more scratch than this."""
     persistent: int
-    """The runtime's tail: its records, and variables."""
+    """This is the runtime's tail, which holds its records and the variables."""
     start_up: int
-    """What allocating needs for a moment beyond head and tail."""
+    """The runtime briefly needs this much beyond head and tail while it allocates."""
     unknown: tuple[str, ...] = ()
-    """Operators whose needs are a guess."""
+    """The needs of these operators are a guess."""
 
     @property
     def total(self) -> int:
@@ -33,9 +33,9 @@ class ArenaSize:
 
 @dataclass(frozen=True, slots=True)
 class Measured:
-    """Bytes that the wheel took."""
+    """A `Measured` has the bytes that the `tflite_micro` wheel took for a model."""
 
     head: int
     tail: int
     smallest: int
-    """The least multiple of 16 in which the model allocates."""
+    """This is the least multiple of 16 in which the model allocates."""

@@ -1,4 +1,4 @@
-"""The operators that CMSIS-NN gets wrong on Arm's firmware, release 26.03, in any model."""
+"""This module spots the operators that CMSIS-NN gets wrong on Arm's firmware, release 26.03."""
 
 from __future__ import annotations
 

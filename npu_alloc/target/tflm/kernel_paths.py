@@ -1,4 +1,4 @@
-"""Where CMSIS-NN would give other values for one row of an operator than for all of them.
+"""CMSIS-NN can give other values for a one-row stripe of an operator than for the whole of it.
 
 It picks a function by shapes and options, of which stripes change only the height and the padding.
 The padding never changes the choice: the functions for 1x1 and for depthwise 3x3 kernels ask for
@@ -15,7 +15,8 @@ from tflite_frontend.model.graph import DataType, Operator, Tensor
 
 
 def needs_two_rows(op: Operator, tensors: Sequence[Tensor]) -> bool:
-    """For an operator that slides over an image, and whose shapes agree with its options."""
+    """Return whether a stripe of one row could take a CMSIS-NN path that gives wrong values. The
+    operator must slide over an image, and its shapes must agree with its options."""
     result = tensors[op.outputs[0]]
     if op.kind not in ("CONV_2D", "DEPTHWISE_CONV_2D") or result.dtype is not DataType.INT8:
         return False
@@ -34,7 +35,7 @@ def needs_two_rows(op: Operator, tensors: Sequence[Tensor]) -> bool:
         return False
     if last != depth:  # Groups do not run as 1xN, but some releases size their scratch as if so.
         return True
-    # It pads wrongly, or gives up, unless its windows end where the row does, or go one column at
-    # a time along a row that is as wide as they are.
+    # The 1xN function pads wrongly, or gives up, unless its windows end where the row does, or go
+    # one column at a time along a row that is as wide as they are.
     ends_with_the_row = (result.shape[2] - 1) * stride + width == columns
     return not ends_with_the_row and (stride > 1 or width > columns)

@@ -1,6 +1,6 @@
-"""Which operators and types stock TFLite Micro has kernels for.
+"""These tables say which operators and types stock TFLite Micro has kernels for.
 
-Measured by running one-operator models on the reference kernels of the `tflite_micro` wheel,
+They come from running one-operator models on the reference kernels of the `tflite_micro` wheel,
 version 0.dev20261023182759. An input type that a kernel takes without complaint, only to give
 wrong answers, counts as missing: hybrid LSTM and int16 GREATER, for example. Limits on shapes,
 options and biases are not covered, nor are the types of custom operators.
@@ -33,9 +33,9 @@ _BASIC = _types("float32 int8")
 _COMMON = _types("float32 int8 int16")
 _CASTABLE = _types("float32 int8 int16 int32 uint32 bool")
 
-_HEADROOM = {DataType.INT8: 20, DataType.UINT8: 20, DataType.INT16: 15}
+_SUM_LEFT_SHIFT = {DataType.INT8: 20, DataType.UINT8: 20, DataType.INT16: 15}
 
-# The types of the data input.
+# These operators accept these types of data input.
 _PLAIN = _by_name(
     {
         "ASSIGN_VARIABLE BROADCAST_TO CALL_ONCE IF READ_VARIABLE RESHAPE SQUEEZE": _ANY,
@@ -60,7 +60,7 @@ _PLAIN = _by_name(
         "BROADCAST_ARGS": _types("int32 int64"),
     }
 )
-# For each type of the data input, the types of the output.
+# These operators map each type of the data input to the types of the output.
 _CONVERSIONS = _by_name(
     {
         "ARG_MAX ARG_MIN": _pairs(float32="int32", int8="int32"),
@@ -76,7 +76,7 @@ _CONVERSIONS = _by_name(
         "SHAPE": dict.fromkeys(_ANY, _types("int32")),
     }
 )
-# What input 1 is, and its types for each type of the data input.
+# These operators have a name for input 1, and its types for each type of the data input.
 _OPERANDS = _by_name(
     {
         "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED": (
@@ -92,7 +92,8 @@ _OPERANDS = _by_name(
         "GATHER GATHER_ND": ("indices", _pairs(float32="int32", int8="int32")),
     }
 )
-_DATA_INPUT = _by_name({"EMBEDDING_LOOKUP FILL SELECT_V2 SPLIT": 1, "TRANSPOSE_CONV": 2})
+_BUILTIN = {*_PLAIN, *_CONVERSIONS, *_OPERANDS}
+_DATA_INPUT_POSITION = _by_name({"EMBEDDING_LOOKUP FILL SELECT_V2 SPLIT": 1, "TRANSPOSE_CONV": 2})
 # The wheel leaves out ethos-u, which only builds for a device with the NPU have.
 _CUSTOM = _by_name(
     {
@@ -103,7 +104,7 @@ _CUSTOM = _by_name(
     }
 )
 
-# The resolver's methods that are not "Add" and the operator's words.
+# The resolver's methods for these operators are not simply "Add" and the operator's words.
 _METHODS = {
     "BATCH_MATMUL": "BatchMatMul",
     "CUMSUM": "CumSum",
@@ -117,23 +118,23 @@ _METHODS = {
 
 
 def resolver_method(op: Operator) -> str | None:
-    """The method of MicroMutableOpResolver that registers it, if there is one."""
+    """Return the method of MicroMutableOpResolver that registers the operator, if there is one."""
     if op.kind == "CUSTOM":
         words = op.label.removeprefix("Signal")
         is_known = op.label in _CUSTOM
     else:
         words = op.kind.title().replace("_", "")
-        is_known = op.kind in _PLAIN or op.kind in _CONVERSIONS or op.kind in _OPERANDS
+        is_known = op.kind in _BUILTIN
     return f"Add{_METHODS.get(op.label, words)}" if is_known else None
 
 
 def can_scale_sum(dtype: DataType, first: float, second: float, result: float) -> bool:
-    """ADD and SUB shift their operands left for precision, and can then only scale down."""
-    return 2 * max(first, second) < result * (1 << _HEADROOM[dtype])
+    """Return whether ADD or SUB can reach `result`: they shift left, then can only scale down."""
+    return 2 * max(first, second) < result * (1 << _SUM_LEFT_SHIFT[dtype])
 
 
 def missing_kernel(op: Operator, graph: Subgraph) -> str | None:
-    """What completes "TFLite Micro has no kernel for ...", or None if it has one.
+    """Return the words that complete "TFLite Micro has no kernel for ...", or None if it has one.
 
     A tensor that the operator lacks is taken to have a type that the kernel accepts.
     """
@@ -149,12 +150,12 @@ def missing_kernel(op: Operator, graph: Subgraph) -> str | None:
         if not op.custom_code:
             return "a custom operator with no name"
         return None if op.custom_code in _CUSTOM else f"the custom operator {op.custom_code}"
-    if kind not in _PLAIN and kind not in _CONVERSIONS and kind not in _OPERANDS:
+    if kind not in _BUILTIN:
         return kind
-    data = dtype(op.inputs, _DATA_INPUT.get(kind, 0))
+    data = dtype(op.inputs, _DATA_INPUT_POSITION.get(kind, 0))
     if data is None:
         return None
-    if kind in ("ADD", "SUB") and data in _HEADROOM:
+    if kind in ("ADD", "SUB") and data in _SUM_LEFT_SHIFT:
         ends = (graph.tensors[index].quantization for index in op.present_inputs + op.outputs)
         scales = [end.scales[0] for end in ends if end and end.scales]
         if len(scales) == 3 and not can_scale_sum(data, *scales):

@@ -1,4 +1,4 @@
-"""Reads what kernels size their buffers by, from operators that may be malformed."""
+"""These functions read what kernels size their buffers by, even from malformed operators."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ _ABSENT = Tensor("", (0,), DataType.FLOAT32)
 
 
 def operand(indices: Sequence[int | None], position: int, tensors: Sequence[Tensor]) -> Tensor:
-    """One that is missing has no elements."""
+    """Return the tensor at that position of `indices`, or an empty tensor if it is missing."""
     index = indices[position] if position < len(indices) else None
     return tensors[index] if index is not None and 0 <= index < len(tensors) else _ABSENT
 
 
 def extent(tensor: Tensor, axis: int) -> int:
-    """1 along an axis that it lacks."""
+    """Return the tensor's size along an axis, or 1 if it lacks that axis."""
     return tensor.shape[axis] if -len(tensor.shape) <= axis < len(tensor.shape) else 1
 
 

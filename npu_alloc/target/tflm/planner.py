@@ -1,4 +1,4 @@
-"""Replays how TFLite Micro lays out the head of its arena: its lifetimes and its greedy planner."""
+"""This module replays the lifetimes and the greedy planner that lay out TFLite Micro's head."""
 
 from __future__ import annotations
 
@@ -15,21 +15,21 @@ from ...allocators.occupancy import Occupancy, lowest_clear
 UNPLANNED = -1
 _NEVER = -1  # The runtime treats this as a step like any other, before the first.
 
-Span = tuple[int, int]
-"""The first and the last step, both included."""
+Lifetime = tuple[int, int]
+"""A lifetime is the first and the last step, both included."""
 
 
 class BufferRequest(NamedTuple):
     size: int
-    span: Span
+    lifetime: Lifetime
     offset: int = UNPLANNED
 
 
-def lifetimes(model: Model) -> tuple[list[Span], dict[tuple[int, int], Span]]:
-    """The span of each tensor id, and of each operator by its subgraph and position."""
+def lifetimes(model: Model) -> tuple[list[Lifetime], dict[tuple[int, int], Lifetime]]:
+    """Return the lifetime of each tensor by id, and of each operator by subgraph and position."""
     starts = [0, *accumulate(len(graph.tensors) for graph in model.subgraphs)]
     first, last = [_NEVER] * starts[-1], [_NEVER] * starts[-1]
-    spans = {
+    of_operators = {
         (number, position): (_NEVER, _NEVER)
         for number, graph in enumerate(model.subgraphs)
         for position in range(len(graph.operators))
@@ -37,7 +37,7 @@ def lifetimes(model: Model) -> tuple[list[Span], dict[tuple[int, int], Span]]:
     step = 0
 
     def walk(number: int) -> Iterator[int]:
-        """Pauses at each subgraph that it calls."""
+        """Record the lifetimes in one subgraph, pausing to yield each subgraph that it calls."""
         nonlocal step
         graph, start = model.subgraphs[number], starts[number]
 
@@ -54,14 +54,14 @@ def lifetimes(model: Model) -> tuple[list[Span], dict[tuple[int, int], Span]]:
         use(graph.inputs)
         for position, op in enumerate(graph.operators):
             step += 1
-            began = spans[number, position][0]
+            began = of_operators[number, position][0]
             began = step if began == _NEVER else began
             create(op.outputs)
             for callee in callees(op):
                 step += 1
                 yield callee
             use(op.present_inputs + op.outputs)
-            spans[number, position] = began, step
+            of_operators[number, position] = began, step
         create(graph.outputs)
         use(graph.outputs)
 
@@ -72,15 +72,15 @@ def lifetimes(model: Model) -> tuple[list[Span], dict[tuple[int, int], Span]]:
             running.popitem()
         elif callee not in running:  # The runtime cannot allocate a recursive model at all.
             running[callee] = walk(callee)
-    return list(zip(first, last, strict=True)), spans
+    return list(zip(first, last, strict=True)), of_operators
 
 
 def place(requests: Sequence[BufferRequest]) -> list[int]:
-    """Fixed requests stay. The rest go to the lowest gap, the largest and then the latest first."""
+    """Return the offsets. Unplanned requests take the lowest gap, largest and then latest first."""
     offsets = [request.offset for request in requests]
     if UNPLANNED not in offsets:
         return offsets
-    steps = max(request.span[1] for request in requests) + 1 - _NEVER
+    steps = max(request.lifetime[1] for request in requests) + 1 - _NEVER
     fixed = _taken_by(tuple(r for r in requests if r.offset != UNPLANNED), steps)
     loose, taken = [n for n, offset in enumerate(offsets) if offset == UNPLANNED], Occupancy(steps)
     for number in sorted(loose, key=lambda n: (-requests[n].size, -n)):
@@ -94,7 +94,7 @@ def place(requests: Sequence[BufferRequest]) -> list[int]:
 
 @lru_cache(maxsize=1)
 def _taken_by(fixed: tuple[BufferRequest, ...], steps: int) -> Occupancy:
-    """Each set of kernels places its scratch round the same fixed tensors."""
+    """Return what the fixed tensors occupy. It is cached, as every build has the same ones."""
     taken = Occupancy(steps)
     for size, (first, last), offset in fixed:
         taken.hold(first - _NEVER, last + 1 - _NEVER, offset, offset + size)

@@ -1,4 +1,4 @@
-"""What TFLite Micro keeps in the tail of its arena for each tensor and operator.
+"""This module sizes what TFLite Micro keeps in its arena's tail for each tensor and operator.
 
 The host's sizes are the requests that reach the allocator of the `tflite_micro` wheel, version
 0.dev20261023182759. A Cortex-M's come from builds of TFLM 90b983c2b with CMSIS-NN, run in QEMU;
@@ -9,6 +9,7 @@ Cortex-M55. The zero points that TFLM_DECODE may keep are an allowance that was 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from tflite_frontend.model.graph import DataType, Operator, Tensor
@@ -20,20 +21,20 @@ from .operands import custom_option, extent, operand, scale_count
 
 
 class StructSizes(NamedTuple):
-    """The sizes of the runtime's own structures."""
+    """These are the sizes of the runtime's own structures in one build."""
 
     pointer: int
     tensor: int
     node: int
     description: int
-    """A tensor in full, as kernels and the application see it."""
+    """A description is a tensor in full, as kernels and the application see it."""
     quantization: int
     scratch_request: int
     lifetime: int
 
 
-class Records(NamedTuple):
-    """An operator's requests besides its node, in the order of the stages that make them."""
+class OperatorRecords(NamedTuple):
+    """These are an operator's requests besides its node, in the order in which they are made."""
 
     options: int
     options_alignment: int
@@ -42,14 +43,14 @@ class Records(NamedTuple):
 
 
 _HOST, _CORTEX_M = StructSizes(8, 24, 64, 64, 24, 16, 32), StructSizes(4, 12, 32, 48, 12, 12, 24)
-LAYOUTS = {REFERENCE: _HOST, DSP: _CORTEX_M, HELIUM: _CORTEX_M, ANY: _HOST}
+STRUCT_SIZES = {REFERENCE: _HOST, DSP: _CORTEX_M, HELIUM: _CORTEX_M, ANY: _HOST}
 
 
 def _by_label(groups: Mapping[tuple[int, int], str]) -> dict[str, tuple[int, int]]:
     return {label: sizes for sizes, labels in groups.items() for label in labels.split()}
 
 
-# The bytes of an operator's options, and of its kernel's state.
+# Each key is the bytes of an operator's options, and of its kernel's state.
 _FIXED = _by_label(
     {
         (0, 0): """ADD_N BATCH_TO_SPACE_ND BROADCAST_ARGS BROADCAST_TO CEIL COS DYNAMIC_UPDATE_SLICE
@@ -108,11 +109,11 @@ _FIXED_ON_CORTEX_M = _FIXED | _by_label(
         (40, 36): "AVERAGE_POOL_2D MAX_POOL_2D",
     }
 )
-_ALLOWANCE = (0, 256)
+_SIZES_IF_UNKNOWN = (0, 256)
 _OPTIONS_WITH_POINTERS = ("FULLY_CONNECTED", "VAR_HANDLE")
 _QUANTIZED_STATE = {"ADD_N": 40, "CUMSUM": 36, "LOG_SOFTMAX": 40}
 _SOFTMAX_TABLE = 1026
-_DECODER = 80  # The largest of the three kinds.
+_DECODER = 80  # The largest of the three kinds of decoder takes this much.
 
 
 def is_known(op: Operator) -> bool:
@@ -120,35 +121,35 @@ def is_known(op: Operator) -> bool:
 
 
 def tensor_bytes(kernels: str) -> int:
-    return LAYOUTS[kernels].tensor
+    return STRUCT_SIZES[kernels].tensor
 
 
 def operator_bytes(op: Operator, tensors: Sequence[Tensor], kernels: str) -> int:
-    """Without the records of its tensors, or the data of variables, which operators share."""
+    """Return an operator's bytes in the tail, but not those of its tensors or of variables."""
     if kernels == ANY:
         return max(operator_bytes(op, tensors, build) for build in (REFERENCE, DSP, HELIUM))
     options, _, state, prepared = records_of(op, tensors, kernels)
     kept = sum(round_up(size, BUFFER_ALIGNMENT) for size in (state, *prepared))
-    return LAYOUTS[kernels].node + options + kept
+    return STRUCT_SIZES[kernels].node + options + kept
 
 
-def records_of(op: Operator, tensors: Sequence[Tensor], build: str) -> Records:
-    options, state = (_FIXED if build == REFERENCE else _FIXED_ON_CORTEX_M).get(
-        op.label, _ALLOWANCE
-    )
+def records_of(op: Operator, tensors: Sequence[Tensor], build: str) -> OperatorRecords:
+    table = _FIXED if build == REFERENCE else _FIXED_ON_CORTEX_M
+    options, state = table.get(op.label, _SIZES_IF_UNKNOWN)
     alignment = 4 if options >= 4 else 1
     if op.kind in _OPTIONS_WITH_POINTERS:
-        alignment = LAYOUTS[build].pointer
+        alignment = STRUCT_SIZES[build].pointer
     prepared = _custom(op, tensors) if op.custom_code else _builtin(op, tensors, build)
-    return Records(options, alignment, state, prepared)
+    return OperatorRecords(options, alignment, state, prepared)
 
 
 def _builtin(op: Operator, tensors: Sequence[Tensor], build: str) -> tuple[int, ...]:
+    """Return the persistent buffers that a builtin operator's kernel requests as it prepares."""
     data, weights = operand(op.inputs, 0, tensors), operand(op.inputs, 1, tensors)
     is_quantized = data.dtype is not DataType.FLOAT32
     has_sums = build == HELIUM and data.dtype is DataType.INT8
     match op.kind:
-        case "CONV_2D" | "TRANSPOSE_CONV":  # A multiplier and a shift, even for floats.
+        case "CONV_2D" | "TRANSPOSE_CONV":  # Even floats get multipliers and shifts.
             return (4 * extent(weights, 0),) * 2
         case "DEPTHWISE_CONV_2D":
             return (4 * extent(weights, 3),) * 2
@@ -158,7 +159,7 @@ def _builtin(op: Operator, tensors: Sequence[Tensor], build: str) -> tuple[int, 
             return (4 * extent(weights, 0),)
         case "UNIDIRECTIONAL_SEQUENCE_LSTM" if is_quantized and build != REFERENCE:
             cells = extent(operand(op.inputs, 2, tensors), 0)
-            return (cells * data.dtype.bits // 2,) * 8  # Two sums of weights for each gate.
+            return (cells * data.dtype.bits // 2,) * 8  # Each gate has two sums of weights.
         case "SOFTMAX" if data.dtype is DataType.INT16:
             return _SOFTMAX_TABLE, _SOFTMAX_TABLE
         case "ADD_N" | "CUMSUM" | "LOG_SOFTMAX" if is_quantized:
@@ -168,11 +169,11 @@ def _builtin(op: Operator, tensors: Sequence[Tensor], build: str) -> tuple[int, 
         case "EMBEDDING_LOOKUP":
             return _shape_bytes(operand(op.outputs, 0, tensors)), 16
         case "BATCH_MATMUL":  # It keeps a transposed copy of each operand that needs one.
-            sizes = [28] * is_quantized
+            sizes = [28] if is_quantized else []
             copies = [data] if op.options.get("adj_x") else []
             copies += [] if op.options.get("adj_y") else [weights]
             for copied in copies:
-                sizes += LAYOUTS[build].tensor, _shape_bytes(copied), copied.size_bytes
+                sizes += STRUCT_SIZES[build].tensor, _shape_bytes(copied), copied.size_bytes
             return *sizes, _shape_bytes(operand(op.outputs, 0, tensors))
     return ()
 
@@ -182,11 +183,10 @@ def _shape_bytes(tensor: Tensor) -> int:
 
 
 def _custom(op: Operator, tensors: Sequence[Tensor]) -> tuple[int, ...]:
+    """Return the persistent buffers that a custom operator's kernel requests as it prepares."""
     data = operand(op.inputs, 0, tensors)
     width, item = extent(data, -1), data.dtype.bits // 8
-
-    def option(name: str) -> int:
-        return custom_option(op, name)
+    option = partial(custom_option, op)
 
     def ring(samples: int) -> int:
         return 40 + 4 * samples

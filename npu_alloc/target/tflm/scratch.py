@@ -1,4 +1,4 @@
-"""The scratch buffers that TFLite Micro's kernels ask for.
+"""This module sizes the scratch buffers that TFLite Micro's kernels ask for.
 
 The reference kernels' are the requests seen on the `tflite_micro` wheel, version
 0.dev20261023182759. CMSIS-NN's follow its source at 4ab83cc, and where compilers differ they are
@@ -16,24 +16,24 @@ from tflite_frontend.model.graph import DataType, Operator, Tensor
 from ...support.sizes import round_up
 from .builds import ANY, DSP, HELIUM, REFERENCE
 from .operands import custom_option, extent, operand, scale_count
-from .records import LAYOUTS
+from .records import STRUCT_SIZES
 
 _INT4, _INT8, _INT16 = DataType.INT4, DataType.INT8, DataType.INT16
 _HELIUM_DEPTHWISE_PER_TAP = 496
 
 
 def scratch_buffers(op: Operator, tensors: Sequence[Tensor], kernels: str) -> tuple[int, ...]:
-    """Their sizes in the order of request. The runtime rounds each up to 16."""
+    """Return an operator's scratch sizes in order of request. The runtime rounds each up to 16."""
     if kernels == ANY:
         builds = (scratch_buffers(op, tensors, build) for build in (REFERENCE, DSP, HELIUM))
         return tuple(map(max, zip_longest(*builds, fillvalue=0)))
     if kernels != REFERENCE and (sizes := _cmsis_nn(op, tensors, kernels)):
         return sizes
-    return _portable(op, tensors, LAYOUTS[kernels].pointer)
+    return _portable(op, tensors, STRUCT_SIZES[kernels].pointer)
 
 
 def firmware_scratch(op: Operator, tensors: Sequence[Tensor]) -> tuple[int, ...]:
-    """It is never more than Helium's, but smaller buffers can happen to pack worse."""
+    """Return the scratch sizes on Arm's firmware: at most Helium's, but they can pack worse."""
     sizes = scratch_buffers(op, tensors, HELIUM)
     data, weights = operand(op.inputs, 0, tensors), operand(op.inputs, 1, tensors)
     match op.kind:
@@ -53,6 +53,7 @@ def firmware_scratch(op: Operator, tensors: Sequence[Tensor]) -> tuple[int, ...]
 
 
 def _portable(op: Operator, tensors: Sequence[Tensor], pointer: int) -> tuple[int, ...]:
+    """Return the scratch sizes that the reference kernel asks for."""
     data, second = operand(op.inputs, 0, tensors), operand(op.inputs, 1, tensors)
     result = operand(op.outputs, 0, tensors)
     is_quantized = result.dtype in (_INT8, _INT16)
@@ -62,8 +63,8 @@ def _portable(op: Operator, tensors: Sequence[Tensor], pointer: int) -> tuple[in
         case "TRANSPOSE_CONV" if result.dtype is _INT8:
             return (4 * result.elements,)
         case "TRANSPOSE_CONV" if result.dtype is _INT16:
-            bias = operand(op.inputs, 3, tensors)
-            return 8 * result.elements, *[8 * bias.elements] * (bias.dtype is _INT16)
+            sums, bias = 8 * result.elements, operand(op.inputs, 3, tensors)
+            return (sums, 8 * bias.elements) if bias.dtype is _INT16 else (sums,)
         case "MEAN" | "SUM" if is_quantized:
             return 4 * result.elements, 4 * len(data.shape), 4 * second.elements
         case "MEAN" | "SUM" | "REDUCE_ALL" | "REDUCE_MAX" | "REDUCE_MIN":
@@ -73,7 +74,8 @@ def _portable(op: Operator, tensors: Sequence[Tensor], pointer: int) -> tuple[in
         case "ADD_N":
             return (pointer * len(op.inputs),)
         case "SVDF":
-            return 4 * extent(data, 0) * extent(second, 0), *[4 * result.elements] * is_quantized
+            sums = 4 * extent(data, 0) * extent(second, 0)
+            return (sums, 4 * result.elements) if is_quantized else (sums,)
         case "UNIDIRECTIONAL_SEQUENCE_LSTM":
             return (operand(op.inputs, 19, tensors).size_bytes,) * 4
         case "SignalRfft":
@@ -83,14 +85,14 @@ def _portable(op: Operator, tensors: Sequence[Tensor], pointer: int) -> tuple[in
             most, classes = custom_option(op, "max_detections"), custom_option(op, "num_classes")
             words = (4, scores, 1, 1, most, most, 1, most, max(classes, most), min(boxes, most))
             return boxes, *(4 * count * boxes for count in words)
-        case "ethos-u":  # The address and the size of each operand.
+        case "ethos-u":  # It lists the address and the size of each operand.
             count = len(op.inputs) + len(op.outputs)
             return 8 * count, pointer * count
     return ()
 
 
 def _cmsis_nn(op: Operator, tensors: Sequence[Tensor], build: str) -> tuple[int, ...]:
-    """Empty where it asks for no more than the reference kernel."""
+    """Return CMSIS-NN's scratch sizes, or () if it asks for no more than the reference kernel."""
     data = operand(op.inputs, 2 if op.kind == "TRANSPOSE_CONV" else 0, tensors)
     if data.dtype is not _INT8 and data.dtype is not _INT16:
         return ()
@@ -109,7 +111,8 @@ def _cmsis_nn(op: Operator, tensors: Sequence[Tensor], build: str) -> tuple[int,
         case "FULLY_CONNECTED" if data.dtype is _INT8 and scale_count(weights) <= 1:
             if len(operand(op.outputs, 0, tensors).shape) > 2 and extent(weights, -1) % 4 == 0:
                 size = 8 * extent(weights, 0)  # It runs as a 1x1 convolution.
-    return (size, *[weights.elements] * (weights.dtype is _INT4)) if size else ()
+    unpacked = (weights.elements,) if weights.dtype is _INT4 else ()
+    return (size, *unpacked) if size else ()
 
 
 def _taps(weights: Tensor) -> int:
@@ -124,8 +127,8 @@ def _is_dilated(op: Operator) -> bool:
     return _exceeds(op, 1, "dilation_h_factor", "dilation_w_factor")
 
 
-def _columns(values: int, build: str) -> int:
-    """For a few int8 windows, each copied into one run of values."""
+def _im2col_bytes(values: int, build: str) -> int:
+    """Return the bytes of an im2col buffer, which holds a few int8 windows of `values` each."""
     return 4 * round_up(values, 16 if build == HELIUM else 4)
 
 
@@ -137,11 +140,11 @@ def _convolution(op: Operator, data: Tensor, weights: Tensor, build: str) -> int
         return 0 if build == HELIUM or _exceeds(op, 1, "stride_h", "stride_w") else 4 * depth
     if build == HELIUM and group_depth == depth and (columns := _row_ends(op, data, weights)):
         return columns * depth
-    return _columns(taps * depth, build)
+    return _im2col_bytes(taps * depth, build)
 
 
 def _row_ends(op: Operator, data: Tensor, weights: Tensor) -> int:
-    """The columns that the 1xN convolution copies a padded end into, or 0 if it is not used."""
+    """Return the columns that the 1xN convolution copies a padded end into, or 0 if unused."""
     stride = max(op.options.get("stride_w", 1), 1)
     size, width = extent(data, 2), extent(weights, 2)
     is_one_row = extent(data, 1) == extent(weights, 1) == 1
@@ -161,7 +164,7 @@ def _depthwise(op: Operator, data: Tensor, weights: Tensor, build: str) -> int:
     if depth != channels:
         is_convolution = build == HELIUM and depth == 1 and data.dtype is _INT8
         is_pointwise = taps == 1 and not _is_dilated(op)
-        columns = 0 if is_pointwise else _columns(taps, build)
+        columns = 0 if is_pointwise else _im2col_bytes(taps, build)
         return columns + taps * channels if is_convolution else 0
     if data.dtype is _INT16:
         return 8 * taps * depth + 8 if build == HELIUM else 2 * taps * depth
@@ -175,7 +178,7 @@ def _depthwise(op: Operator, data: Tensor, weights: Tensor, build: str) -> int:
 def _transposed(op: Operator, data: Tensor, weights: Tensor, build: str) -> tuple[int, ...]:
     depth = extent(data, 3)
     if depth > 16 and not _exceeds(op, 2, "stride_h", "stride_w"):
-        return _columns(_taps(weights) * depth, build), weights.elements
+        return _im2col_bytes(_taps(weights) * depth, build), weights.elements
     down, across = (max(op.options.get(name, 1), 1) for name in ("stride_h", "stride_w"))
     # CMSIS-NN does compare the kernel's width with the vertical stride. It asks for its second
     # buffer even when that is empty, and the request takes room of its own.

@@ -1,4 +1,4 @@
-"""Replays how TFLite Micro fills the tail of its arena, and what it holds meanwhile at the bottom.
+"""This module replays how TFLite Micro fills its arena's tail, and what else it holds meanwhile.
 
 The order and sizes are those seen on the `tflite_micro` wheel, version 0.dev20261023182759.
 """
@@ -14,7 +14,7 @@ from ...support.sizes import round_up
 from ..memory import BUFFER_ALIGNMENT
 from .operands import operand, scale_count
 from .planner import UNPLANNED
-from .records import LAYOUTS, StructSizes, records_of
+from .records import STRUCT_SIZES, StructSizes, records_of
 
 _ALLOCATORS = 464
 _PER_SUBGRAPH = 24
@@ -36,14 +36,15 @@ _BARELY_DESCRIBED = ("PACK", "SPLIT", "SPLIT_V", "UNPACK")
 class Tail(NamedTuple):
     size: int
     least_arena: int
-    """The most that is in use at once before the head is laid out."""
+    """At most this many bytes are in use at once before the head is laid out."""
 
 
 def tail_of(
     model: Model, build: str, plan: Sequence[int], in_head: int, scratch_counts: Sequence[int]
 ) -> Tail:
-    """Takes the number of tensors in the head, and of each operator's scratch buffers."""
-    layout, graphs = LAYOUTS[build], model.subgraphs
+    """Work out the tail for one build. `plan` has the offline offsets, `in_head` counts the head's
+    tensors, and `scratch_counts` counts each operator's scratch buffers."""
+    sizes, graphs = STRUCT_SIZES[build], model.subgraphs
     operators = [(op, graph) for graph in graphs for op in graph.operators]
     records = [records_of(op, graph.tensors, build) for op, graph in operators]
     used, peak, scratch = _ALLOCATORS, 0, 0
@@ -53,11 +54,11 @@ def tail_of(
         used = round_up(used + size, alignment) if size else used
 
     def requests() -> int:
-        return layout.scratch_request * (scratch + _SPARE_SCRATCH_REQUESTS)
+        return sizes.scratch_request * (scratch + _SPARE_SCRATCH_REQUESTS)
 
     if names := {_resource_name(op) for op, _ in operators if op.kind == "VAR_HANDLE"}:
         take(_RESOURCES + _PER_RESOURCE * len(names))
-    used += _PER_SUBGRAPH * len(graphs) + layout.tensor * len(plan) + layout.node * len(operators)
+    used += _PER_SUBGRAPH * len(graphs) + sizes.tensor * len(plan) + sizes.node * len(operators)
     for record in records:
         take(record.options, record.options_alignment)
     for record in records:
@@ -67,23 +68,23 @@ def tail_of(
     ):
         for size in (*record.prepared, resource):
             take(size)
-        peak = max(peak, used + requests() + _preparation_bytes(op, graph, layout))
+        peak = max(peak, used + requests() + _preparation_bytes(op, graph, sizes))
         scratch += count
 
-    take(layout.pointer * scratch, layout.pointer)
+    take(sizes.pointer * scratch, sizes.pointer)
     for number, graph in enumerate(graphs):
         start = model.first_tensor_id(number)
         for index, tensor in enumerate(graph.tensors):
             # The runtime looks in the first subgraph's entries, whichever the variable is in.
             if tensor.is_variable and UNPLANNED in (plan[index], plan[start + index]):
                 take(tensor.size_bytes)
-    lifetimes = layout.pointer * len(graphs) + layout.lifetime * (len(plan) + scratch)
+    lifetimes = sizes.pointer * len(graphs) + sizes.lifetime * (len(plan) + scratch)
     tables = (used, requests() + lifetimes, _PLANNER_PER_BUFFER * (in_head + scratch))
     peak = max(peak, sum(round_up(size, BUFFER_ALIGNMENT) for size in tables))
 
     for ends in (graphs[0].inputs, graphs[0].outputs):
-        used = round_up(used + layout.pointer * len(ends), BUFFER_ALIGNMENT)
-        used += sum(_description_bytes(graphs[0].tensors[index], layout) for index in ends)
+        used = round_up(used + sizes.pointer * len(ends), BUFFER_ALIGNMENT)
+        used += sum(_description_bytes(graphs[0].tensors[index], sizes) for index in ends)
     return Tail(round_up(used, BUFFER_ALIGNMENT), round_up(peak, BUFFER_ALIGNMENT))
 
 
@@ -92,7 +93,7 @@ def _resource_name(op: Operator) -> tuple[object, object]:
 
 
 def _resource_bytes(model: Model) -> Iterator[int]:
-    """For each operator. The first to assign to a resource variable makes room for it."""
+    """Yield what each operator allocates for a resource variable by being first to assign it."""
     assigned = set()
     for number, graph in enumerate(model.subgraphs):
         names: dict[int | None, object] = {}
@@ -107,17 +108,18 @@ def _resource_bytes(model: Model) -> Iterator[int]:
             yield size
 
 
-def _description_bytes(tensor: Tensor, layout: StructSizes) -> int:
+def _description_bytes(tensor: Tensor, sizes: StructSizes) -> int:
     if not (channels := scale_count(tensor)):
-        return layout.description
-    return layout.description + layout.quantization + round_up(4 + 4 * channels, layout.pointer)
+        return sizes.description
+    return sizes.description + sizes.quantization + round_up(4 + 4 * channels, sizes.pointer)
 
 
-def _preparation_bytes(op: Operator, graph: Subgraph, layout: StructSizes) -> int:
+def _preparation_bytes(op: Operator, graph: Subgraph, sizes: StructSizes) -> int:
+    """Return the bytes of the tensor descriptions that a kernel holds while it prepares."""
     if op.kind in _BARELY_DESCRIBED:
-        return layout.description
+        return sizes.description
     described = [graph.tensors[index] for index in op.present_inputs + op.outputs]
     if op.kind in _DESCRIBED_AGAIN:
         described += (operand(op.inputs, n, graph.tensors) for n in _DESCRIBED_AGAIN[op.kind])
         described.append(operand(op.outputs, 0, graph.tensors))
-    return sum(_description_bytes(tensor, layout) for tensor in described)
+    return sum(_description_bytes(tensor, sizes) for tensor in described)
