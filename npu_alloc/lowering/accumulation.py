@@ -1,9 +1,9 @@
-"""Another form for operations that reduce all the rows of a tensor to one: a global average, a
-mean, or a fully connected layer on a flattened image.
+"""This module rewrites operations that reduce all rows to one into running sums.
 
-Each row, or each few rows, gives a 32-bit partial sum. Those are added up as they arrive, and
-the total is scaled once, as the one operation would have scaled it. So the result is the same
-bit for bit, and the tensor can roll. It takes more kernels, so the scheduler is offered both.
+Examples are a global average, a mean, and a fully connected layer on a flattened image. Each row,
+or each few rows, gives a 32-bit partial sum. The sums are added as they arrive, and the total is
+scaled once, so the result is the same bit for bit and the input can be a rolling buffer. That takes
+more kernels, so the scheduler is offered both forms.
 """
 
 from __future__ import annotations
@@ -26,12 +26,13 @@ from .convolution import Weights, convolve, uniform_records
 from .operand import Operand
 
 MOST_PARTS = 32
-"""So that they fit one cascade, with what makes their rows."""
+"""This many partial sums still fit in one cascade with the passes that make their rows."""
 _MOST_AVERAGED = 1 << 14  # Up to here, a 31-bit reciprocal divides any 16-bit sum exactly.
 
 
 def with_running_sums(program: Program, least_bytes: int) -> Program:
-    """For tensors of that size or more that the NPU makes. The same object if there is none."""
+    """Return the program with running sums over tensors of `least_bytes` or more that the NPU
+    makes. Return the same object if there are none."""
     tensors = list(program.tensors)
     on_npu = [item for item in program.passes if item.operation.engine is Engine.NPU]
     made = {view.tensor for item in on_npu for view in item.operation.writes}
@@ -39,12 +40,12 @@ def with_running_sums(program: Program, least_bytes: int) -> Program:
     for item in dict.fromkeys(on_npu):
         operation = item.operation
         source = operation.reads[0].tensor
-        is_candidate = operation.window and operation.writes[0].shape[0] == 1 and source in made
-        if not is_candidate or tensors[source].size_bytes < least_bytes:
+        makes_one_row = operation.window and operation.writes[0].shape[0] == 1
+        if not makes_one_row or source not in made or tensors[source].size_bytes < least_bytes:
             continue
         context = Context(Operator(operation.kind, (), ()), item.name, tensors, 0, {})
         try:
-            _lower(context, operation)
+            _emit_running_sum(context, operation)
         except Unsupported:
             continue
         tensors += context.new_tensors
@@ -55,36 +56,34 @@ def with_running_sums(program: Program, least_bytes: int) -> Program:
         ]
     if not replacements:
         return program
-    bodies = [
-        [p for item in body for p in replacements.get(item, [item])] for body in program.bodies
-    ]
+    bodies = [[p for old in body for p in replacements.get(old, [old])] for body in program.bodies]
     return with_bodies(replace(program, tensors=tuple(tensors)), bodies)
 
 
-def _lower(context: Context, operation: Operation) -> None:
+def _emit_running_sum(context: Context, operation: Operation) -> None:
+    """Emit `operation` as partial sums and their total, or raise `Unsupported`."""
     window, arithmetic, tensors = operation.window, operation.arithmetic, context.tensors
     assert window and isinstance(arithmetic, Arithmetic)
     is_plain = not (window.upscale or window.is_padded or window.rows.dilation > 1)
     require(is_plain and operation.table is None, "it does more than sum and scale")
     require(arithmetic.clamp, "it is a partial sum already")
-    source = _operand(operation.reads[0], tensors, arithmetic.inputs[0])
-    result = _operand(operation.writes[0], tensors, arithmetic.output)
+    source = _operand_of(operation.reads[0], tensors, arithmetic.inputs[0])
+    result = _operand_of(operation.writes[0], tensors, arithmetic.output)
     kind, weights, records = _as_convolution(operation, tensors)
-    record = tensors[source.tensor]
-    if kind == "CONV_2D" and source.shape == (1, 1, record.elements):
-        rows = frame_of(record.shape)[0]
-        source = Operand.whole(source.tensor, source.dtype, source.affine, record.shape)
-        source = source.reshape(rows, 1, record.elements // rows)
+    tensor = tensors[source.tensor]
+    if kind == "CONV_2D" and source.shape == (1, 1, tensor.elements):  # The image is flattened.
+        rows = frame_of(tensor.shape)[0]
+        shape = rows, 1, tensor.elements // rows
+        source = Operand.whole(source.tensor, source.dtype, source.affine, shape)
         weights = weights.reshape(len(weights), rows, 1, -1)
     source = source[: weights.shape[1]]
     biases, multipliers, shifts = records.T
-    reach = np.abs(weights).sum((1, 2, 3), np.int64) * source.largest + np.abs(biases)
-    require(source.shape[0] > 1 and reach.max() < 1 << 31, "its sum could overflow 32 bits")
+    bounds = np.abs(weights).sum((1, 2, 3), np.int64) * source.largest + np.abs(biases)
+    require(source.shape[0] > 1 and bounds.max() < 1 << 31, "its sum could overflow 32 bits")
     require(len(set(shifts)) == 1 and multipliers.max() < 1 << 31, "its channels scale unalike")
 
     parts = _partial_sums(context, kind, source, weights, window.columns, result.shape[1])
-    fields = {"rounding": arithmetic.rounding, "clamp": arithmetic.clamp}
-    add_up(context, parts, records, result, **fields)
+    add_up(context, parts, records, result, rounding=arithmetic.rounding, clamp=arithmetic.clamp)
 
 
 def add_up(
@@ -103,7 +102,7 @@ def add_up(
 def _as_convolution(
     operation: Operation, tensors: Sequence[Tensor]
 ) -> tuple[str, Weights, NDArray[np.int64]]:
-    """Its kind, its weights and its scale records."""
+    """Return the kind, weights and scale records of a convolution that equals `operation`."""
     if operation.weights is not None and operation.scales is not None:
         weights, scales = tensors[operation.weights], tensors[operation.scales]
         return operation.kind, weights.values(), scales.values()
@@ -119,36 +118,36 @@ def _as_convolution(
 def _partial_sums(
     context: Context, kind: str, source: Operand, weights: Weights, columns: Slide, width: int
 ) -> Operand:
-    """One operation makes them all if every row has the same weights."""
+    """Emit the sums of the source's rows. One operation does it if all rows have equal weights."""
     rows, channels = source.shape[0], len(weights)
     is_uniform = bool((weights == weights[:, :1]).all())
     height = 1 if is_uniform else -(-rows // MOST_PARTS)
     tops = range(0, rows, height)
     parts = context.temporary("parts", (len(tops), width, channels), DataType.INT32)
-    pieces = [(source, parts, weights[:, :1])]
-    if not is_uniform:
-        pieces = [
-            (source[top : top + height], parts[n : n + 1], weights[:, top : top + height])
-            for n, top in enumerate(tops)
-        ]
     records = uniform_records(channels, Rescale())
-    for inputs, outputs, kernel in pieces:
+
+    def emit_sums(inputs: Operand, outputs: Operand, kernel: Weights) -> None:
         window = KernelWindow(Slide(kernel.shape[1]), columns)
-        convolve(context, kind, _as_image(inputs), _as_image(outputs), window, kernel, records)
+        convolve(context, kind, _as_batch(inputs), _as_batch(outputs), window, kernel, records)
+
+    if is_uniform:
+        emit_sums(source, parts, weights[:, :1])
+    else:
+        for n, top in enumerate(tops):
+            emit_sums(source[top : top + height], parts[n : n + 1], weights[:, top : top + height])
     return parts
 
 
-def _as_image(operand: Operand) -> Operand:
+def _as_batch(operand: Operand) -> Operand:
     return replace(operand, shape=(1, *operand.shape), strides=(0, *operand.strides))
 
 
-def _operand(view: View, tensors: Sequence[Tensor], affine: Affine) -> Operand:
-    strides = view.row_stride, view.column_stride, 1
-    return Operand(
-        view.tensor, tensors[view.tensor].dtype, affine, view.shape, strides, view.offset
-    )
+def _operand_of(view: View, tensors: Sequence[Tensor], affine: Affine) -> Operand:
+    dtype, strides = tensors[view.tensor].dtype, (view.row_stride, view.column_stride, 1)
+    return Operand(view.tensor, dtype, affine, view.shape, strides, view.offset)
 
 
 def _per_channel(context: Context, label: str, values: NDArray[np.int64]) -> Operand:
+    """Return a constant with a value for each channel, or with one value if all are equal."""
     distinct = values[:1] if len(set(values)) == 1 else values
     return context.constant(label, distinct.reshape(1, 1, -1), DataType.INT32)

@@ -1,10 +1,11 @@
-"""Functions of one input, and the rule for fusing them onto the operation before."""
+"""This module lowers functions of one input, and fuses them onto the operation before."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,60 +13,50 @@ from tflite_frontend.ir.operations import Engine, Operation
 from tflite_frontend.model.graph import DataType, Tensor
 
 from . import tables
-from .arithmetic import (
-    Affine,
-    Arithmetic,
-    Rescale,
-    activation_clamp,
-    limits_of,
-    require,
-    require_headroom,
-    round_away,
-)
-from .context import Context, require_alike, require_shape
+from .arithmetic import Affine, Arithmetic, Rescale, require, require_headroom, round_away
+from .context import Context, require_same_type, require_shape
 from .elementwise import emit_binary, emit_unary
 from .errata import Fault
 from .operand import Operand
 
-FUNCTION_STEPS_PER_UNIT = 0x3000
-"""The scale in which the hardware's own tanh and sigmoid read their input."""
+_FUNCTION_STEPS_PER_UNIT = 0x3000  # The hardware's tanh and sigmoid read this value as 1.
 
 
-def _ends(context: Context, same_type: bool = True) -> tuple[Operand, Operand]:
+def _operands(context: Context, same_type: bool = True) -> tuple[Operand, Operand]:
     source, result = context.input(), context.output()
     require_shape(result, source.shape)
     if same_type:
-        require_alike(source.raw(), result.raw())
+        require_same_type(source, result)
     return source, result
 
 
 def _table(source: Operand, result: Operand, function: Callable[[int], int]) -> list[int]:
-    """Tabulate any 8-bit function. It takes and gives values without their zero points."""
-    least, most = limits_of(source.dtype)
+    """Tabulate an 8-bit function that takes and gives values without their zero points."""
+    least, most = source.limits
     return [
         min(max(function(value - source.affine.zero_point) + result.affine.zero_point, least), most)
         for value in range(least, most + 1)
     ]
 
 
-def _look_up(context: Context, source: Operand, result: Operand, entries: list[int]) -> None:
+def _emit_lookup(context: Context, source: Operand, result: Operand, entries: list[int]) -> None:
     table = context.constant("table", entries, result.dtype)
     emit_unary(context, "COPY", source.raw(), result.raw(), table=table.tensor)
 
 
 def lower_requantise(context: Context) -> None:
-    """QUANTIZE between integer types, and the ReLU family, which also clamps."""
+    """Lower QUANTIZE between integer types, or a ReLU, to a copy that rescales and clamps."""
     kind = context.operator.kind
-    source, result = _ends(context, same_type=kind != "QUANTIZE")
-    clamp = activation_clamp("NONE" if kind == "QUANTIZE" else kind, result.affine, result.dtype)
+    source, result = _operands(context, same_type=kind != "QUANTIZE")
+    clamp = result.clamp_for("NONE" if kind == "QUANTIZE" else kind)
     if kind == "RELU6" and source.affine != result.affine and source.dtype is not DataType.UINT8:
         context.faults.append(Fault.NOT_REQUANTISED)
     emit_unary(context, "COPY", source, result, rescale=source.rescale_to(result), clamp=clamp)
 
 
 def lower_sigmoid(context: Context) -> None:
-    """LOGISTIC and TANH."""
-    source, result = _ends(context)
+    """Lower LOGISTIC or TANH to the hardware's own function for int16, or else to a table."""
+    source, result = _operands(context)
     kind = context.operator.kind
     if source.dtype is DataType.INT16:
         require(result.affine == Affine(1 / 32768), "its output scale must be 1/32768")
@@ -73,34 +64,32 @@ def lower_sigmoid(context: Context) -> None:
         emit_unary(context, "COPY", source, result, rescale=rescale, function=kind)
         return
 
-    def true(value: int) -> int:
+    def exact(value: int) -> int:
         x = value * source.affine.scale
         real = math.tanh(x) if kind == "TANH" else (1 + math.tanh(x / 2)) / 2
         return round_away(real / result.affine.scale)
 
-    entries = _table(source, result, true)
+    entries = _table(source, result, exact)
     if source.dtype is DataType.INT8:  # TFLite Micro has no kernel for uint8.
         standard = Affine(1 / 128) if kind == "TANH" else Affine(1 / 256, -128)
-        theirs = _table(
-            source,
-            replace(result, affine=standard),
-            lambda value: tables.sigmoid(kind, value, source.affine.scale),
-        )
-        if np.abs(np.subtract(theirs, entries)).max() <= 1:  # That much is only rounding.
-            entries = theirs
+        kernel = partial(tables.sigmoid, kind, source.affine.scale)
+        reference = _table(source, replace(result, affine=standard), kernel)
+        if np.abs(np.subtract(reference, entries)).max() <= 1:  # That much is only rounding.
+            entries = reference
         else:
             is_standard = result.affine == standard
             context.faults.append(Fault.INPUT_SCALE if is_standard else Fault.OUTPUT_SCALE)
-    _look_up(context, source, result, entries)
+    _emit_lookup(context, source, result, entries)
 
 
 def _function_rescale(scale: float, kind: str) -> Rescale:
-    """The reference kernels cut this multiplier to 15 bits, or take a near power of two."""
+    """Return the rescale ahead of the hardware's tanh or sigmoid. As in the reference kernels, its
+    multiplier is cut to 15 bits, or the scale is taken as a near power of two."""
     exponent = round(math.log2(scale))
     shifts = (0, 1) if kind == "TANH" else (0,)
     if abs(math.log2(scale) - exponent) < 1e-3 and exponent + 12 in shifts:
         return Rescale(3 << exponent + 12)
-    factor, shift = scale * FUNCTION_STEPS_PER_UNIT, 0
+    factor, shift = scale * _FUNCTION_STEPS_PER_UNIT, 0
     require(factor < 1 << 15, "its input scale is too large")
     while factor <= 32767 / 2 and shift <= 30:
         factor, shift = factor * 2, shift + 1
@@ -108,20 +97,19 @@ def _function_rescale(scale: float, kind: str) -> Rescale:
 
 
 def lower_hard_swish(context: Context) -> None:
-    source, result = _ends(context)
+    source, result = _operands(context)
     require(source.dtype.bits == 8, "the reference kernels define it for 8 bits only")
-    arguments = source.affine, result.affine, source.dtype is DataType.INT8
-    entries = _table(source, result, lambda value: tables.hard_swish(value, *arguments))
-    _look_up(context, source, result, entries)
+    kernel = partial(tables.hard_swish, source.affine, result.affine, source.dtype is DataType.INT8)
+    _emit_lookup(context, source, result, _table(source, result, kernel))
 
 
 def lower_abs(context: Context) -> None:
-    source, result = _ends(context)
+    source, result = _operands(context)
     emit_unary(context, "ABS", source, result, rescale=source.rescale_to(result))
 
 
 def lower_leaky_relu(context: Context) -> None:
-    source, result = _ends(context)
+    source, result = _operands(context)
     alpha = context.option("alpha")
     require(math.isfinite(alpha), "its alpha must be a number")
     ratio = source.affine.scale / result.affine.scale
@@ -134,14 +122,14 @@ def lower_leaky_relu(context: Context) -> None:
         return tables.rescaled(value, ratio)
 
     if source.dtype.bits == 8:
-        _look_up(context, source, result, _table(source, result, function))
+        _emit_lookup(context, source, result, _table(source, result, function))
     elif ratio == 1 and alpha >= 0:
         emit_unary(context, "LEAKY_RELU", source, result, rescale=Rescale.of(alpha))
     else:
         # The part that is subtracted must saturate no sooner than the difference does.
         require(alpha >= 0 or result.affine.zero_point >= 0, "its output's zero point is negative")
         slope = replace(context.scalar(1, source.dtype), affine=Affine(abs(alpha)))
-        _two_slopes(context, source, slope, result, "SUB" if alpha < 0 else "ADD")
+        _emit_two_slopes(context, source, slope, result, "SUB" if alpha < 0 else "ADD")
 
 
 def lower_prelu(context: Context) -> None:
@@ -156,18 +144,18 @@ def lower_prelu(context: Context) -> None:
         wide = context.temporary("slopes", slopes.shape, source.dtype, Affine(slopes.affine.scale))
         emit_unary(context, "COPY", slopes, wide)
         slopes = wide
-    require_alike(source.raw(), slopes.raw(), result.raw())
-    _two_slopes(context, source, slopes, result)
+    require_same_type(source, slopes, result)
+    _emit_two_slopes(context, source, slopes, result)
 
 
-def _two_slopes(
+def _emit_two_slopes(
     context: Context, source: Operand, slopes: Operand, result: Operand, join: str = "ADD"
 ) -> None:
     """Scale the negative and the positive part apart. One is always 0, so their sum is exact."""
     negative = context.temporary("negative", source.shape, source.dtype, source.affine)
     scaled = context.temporary("scaled", source.shape, source.dtype, result.affine)
     positive = context.temporary("positive", source.shape, source.dtype, result.affine)
-    least, most = limits_of(source.dtype)
+    least, most = source.limits
     below_zero, above_zero = (least, source.affine.zero_point), (result.affine.zero_point, most)
     emit_unary(context, "COPY", source, negative, clamp=below_zero)
     slope = Rescale.of(source.affine.scale * slopes.affine.scale / result.affine.scale)
@@ -178,7 +166,10 @@ def _two_slopes(
 
 
 def fuse(tensors: Sequence[Tensor], first: Operation, second: Operation) -> Operation | None:
-    """Every NPU operation ends in a clamp and a table, so a copy that does no more is free."""
+    """Return one operation that does the work of both, or None.
+
+    Every NPU operation ends in a clamp and a table, so a `second` that does no more is free.
+    """
     if first.engine is not Engine.NPU or second.kind != "COPY" or second.engine is not Engine.NPU:
         return None
     before, after = first.arithmetic, second.arithmetic

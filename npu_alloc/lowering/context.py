@@ -1,4 +1,10 @@
-"""What a lowering rule works with: one operator's tensors, and a way to emit operations."""
+"""This module defines `Context`, the only argument of a lowering rule.
+
+A rule takes its operator's operands from `input` and `output`, and its parameters from `option` and
+`values`. It calls `require` for each thing that the NPU needs: a failure leaves the operator on the
+CPU. It then writes every output with `emit`, or with a helper that takes larger operands:
+`emit_unary`, `emit_binary`, `copy` or `convolve`. `temporary` and `constant` add tensors.
+"""
 
 from __future__ import annotations
 
@@ -13,43 +19,36 @@ from tflite_frontend.ir.operations import Engine, KernelWindow, Operation
 from tflite_frontend.ir.simplify import FoldedPad
 from tflite_frontend.model.graph import DataType, Operator, Shape, Tensor
 
-from .arithmetic import (
-    FEATURE_TYPES,
-    MAX_DIMENSION,
-    Affine,
-    Arithmetic,
-    Unsupported,
-    activation_clamp,
-    limits_of,
-    require,
-)
+from .arithmetic import FEATURE_TYPES, Affine, Arithmetic, Unsupported, limits_of, require
 from .errata import Fault
-from .limits import MAX_FEATURE_MAP_BYTES
+from .limits import MAX_DIMENSION, MAX_FEATURE_MAP_BYTES
 from .operand import Operand
 from .shapes import boxes
 
 MAX_OPERATIONS = 4096
-"""For one operator. Beyond this the command stream costs more than the NPU is worth."""
+"""An operator that takes more operations costs more in commands than the NPU is worth."""
 TOO_MANY_OPERATIONS = f"it would take over {MAX_OPERATIONS:,} NPU operations"
 _SCALE_RANGE = 2.0**100  # The encoder takes each level as a real number, in single precision.
 
 
 @dataclass
 class Context:
-    """Nothing outside is changed, so a rule that gives up half way leaves no trace."""
+    """A `Context` collects one operator's operations, so a rule that gives up leaves no trace."""
 
     operator: Operator
     name: str
     tensors: Sequence[Tensor]
-    """All tensors so far, by id."""
+    """These are all the tensors so far, by id."""
     first_id: int
-    """The id of tensor 0 of the operator's subgraph."""
+    """This is the id of tensor 0 of the operator's subgraph."""
     owners: Mapping[int, int]
+    """This maps the output of each view, such as a RESHAPE, to the tensor that has its bytes."""
     pad: FoldedPad | None = None
+    """If a PAD is folded into the operator, input 0 is that PAD's input."""
     operations: list[Operation] = field(default_factory=list)
     new_tensors: list[Tensor] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
-    """Where TFLite Micro's kernel is wrong for this operator, and the operations are right."""
+    """A rule lists here how TFLite Micro's kernel is wrong where the operations are right."""
 
     def option(self, name: str, default: Any = None) -> Any:
         value = self.operator.options.get(name, default)
@@ -63,7 +62,7 @@ class Context:
         return self.tensors[self._input_id(position)]
 
     def input(self, position: int = 0, quantized: bool = True) -> Operand:
-        """A feature map. Operators that only move data pass `quantized=False`."""
+        """Return an input feature map. Operators that only move data pass `quantized=False`."""
         return self._feature_map(self._input_id(position), quantized)
 
     def output(self, position: int = 0, quantized: bool = True) -> Operand:
@@ -71,7 +70,7 @@ class Context:
         return self._feature_map(self.first_id + self.operator.outputs[position], quantized)
 
     def values(self, position: int, what: str, *dtypes: DataType) -> NDArray[Any]:
-        """A constant input, of an index type unless others are given."""
+        """Return a constant input, named `what` in messages. `dtypes` default to int32, int64."""
         tensor = self.input_tensor(position)
         dtypes = dtypes or (DataType.INT32, DataType.INT64)
         require(tensor.is_constant and not tensor.is_sparse, f"its {what} must be a dense constant")
@@ -85,8 +84,7 @@ class Context:
         return values
 
     def fused_clamp(self, result: Operand) -> tuple[int, int]:
-        activation = self.option("fused_activation_function", "NONE")
-        return activation_clamp(activation, result.affine, result.dtype)
+        return result.clamp_for(self.option("fused_activation_function", "NONE"))
 
     def temporary(
         self, label: str, shape: Shape, dtype: DataType, affine: Affine | None = None
@@ -107,7 +105,7 @@ class Context:
         return self.constant(f"constant_{value}", [[[value]]], dtype)
 
     def boxes(self, *operands: Operand, allowance: int = 1) -> Iterator[list[Operand]]:
-        """Cut operands of one rank, of which the last is the result, into what `emit` takes."""
+        """Cut operands, the result last, into pieces that `emit` takes. See `shapes.boxes`."""
         return boxes(operands, [self._tensor(item.tensor) for item in operands], allowance)
 
     def emit(
@@ -122,15 +120,19 @@ class Context:
         table: int | None = None,
         **arithmetic: Any,
     ) -> Operand:
-        """Add an operation on operands of rank 3, and give back `result`."""
+        """Add one NPU operation on operands of rank 3, and return `result`.
+
+        `kind` is a convolution, or a pool or elementwise kind that `backends/ethos_u/vela.py`
+        lists. `weights`, `scales` and `table` are ids of constants. Other keywords go to
+        `Arithmetic`.
+        """
         for operand in (*inputs, result):
             require(
                 max(operand.shape) <= MAX_DIMENSION,
                 f"it has a dimension of {max(operand.shape):,}; the limit is {MAX_DIMENSION:,}",
             )
         require(len(self.operations) < MAX_OPERATIONS, TOO_MANY_OPERATIONS)
-        is_wide = result.dtype is DataType.INT32
-        arithmetic.setdefault("clamp", None if is_wide else limits_of(result.dtype))
+        arithmetic.setdefault("clamp", None if result.dtype is DataType.INT32 else result.limits)
         record = Arithmetic(tuple(item.affine for item in inputs), result.affine, **arithmetic)
         reads, writes = tuple(item.view() for item in inputs), (result.view(),)
         self.operations.append(
@@ -170,6 +172,7 @@ class Context:
 
 
 def _affine(tensor: Tensor) -> Affine:
+    """Return a feature map's scale and zero point, and require that the NPU can take them."""
     quantization = tensor.quantization
     if quantization is None or not quantization.scales:
         raise Unsupported(f"tensor {tensor.name!r} is not quantised")
@@ -183,10 +186,8 @@ def _affine(tensor: Tensor) -> Affine:
     return Affine(scale, zero_point)
 
 
-def require_alike(first: Operand, *others: Operand) -> None:
-    """The same type, and the same quantisation unless the operands were taken raw."""
-    require(all(o.dtype is first.dtype for o in others), "its tensors differ in type")
-    require(all(o.affine == first.affine for o in others), "its tensors differ in quantisation")
+def require_same_type(first: Operand, *others: Operand) -> None:
+    require(all(other.dtype is first.dtype for other in others), "its tensors differ in type")
 
 
 def require_shape(operand: Operand, shape: Sequence[int]) -> None:

@@ -1,4 +1,4 @@
-"""Operators with weights: convolutions of every kind, and fully connected layers."""
+"""This module lowers convolutions of every kind, and fully connected layers."""
 
 from __future__ import annotations
 
@@ -13,39 +13,28 @@ from tflite_frontend.ir.operations import KernelWindow, Slide, Upscale
 from tflite_frontend.model.graph import DataType
 
 from ..target.accelerators import MAX_WEIGHT, MAX_WEIGHT_SUM
-from .arithmetic import (
-    BIAS_BITS,
-    MAX_DILATION,
-    MAX_DIMENSION,
-    MAX_KERNEL_AREA,
-    MAX_KERNEL_HEIGHT,
-    MAX_STRIDE,
-    Rescale,
-    Rounding,
-    Unsupported,
-    limits_of,
-    require,
-    require_headroom,
-)
+from .arithmetic import Affine, Rescale, Rounding, Unsupported, limits_of, require, require_headroom
 from .context import Context
 from .errata import Fault
+from .limits import MAX_DILATION, MAX_DIMENSION, MAX_KERNEL_AREA, MAX_KERNEL_HEIGHT, MAX_STRIDE
 from .operand import Operand
 from .windows import emit_windowed, operator_window, padded, strides_of
 
 Weights = NDArray[np.int16]
-"""[output channel, row, column, input channel], with the zero point subtracted."""
+"""Weights are [output channel, row, column, input channel], less their zero point."""
+_BIAS_BITS = 40
 _LARGEST_SCALED_SUM = 1 << 22  # Up to here, single precision can check a sum that overflows.
 
 
 def lower_convolution(context: Context) -> None:
-    """CONV_2D, with or without groups, and DEPTHWISE_CONV_2D."""
+    """Lower CONV_2D or DEPTHWISE_CONV_2D. Each group of a grouped one is a convolution."""
     source, result = context.input(), context.output()
     is_depthwise = context.operator.kind == "DEPTHWISE_CONV_2D"
     weights, scales = _weights(context, source, channel_axis=3 if is_depthwise else 0)
     channels, depth = weights.shape[0], weights.shape[3]
     groups = source.shape[3] // depth
     records, fields = _scaling(context, 2, source, result, weights, scales)
-    source, result = _as_convolved(source), _as_convolved(result)
+    source, result = _drop_int16_zero_point(source), _drop_int16_zero_point(result)
     weights, rows = _fit_dilation(weights, 1, context.option("dilation_h_factor", 1))
     weights, columns = _fit_dilation(weights, 2, context.option("dilation_w_factor", 1))
     window = operator_window(context, source, result, rows, columns)
@@ -76,7 +65,7 @@ def lower_fully_connected(context: Context) -> None:
 
 
 def lower_transposed_convolution(context: Context) -> None:
-    """An ordinary convolution with the kernel flipped, over an input spread out with zeros."""
+    """Emit a convolution with the kernel flipped, over an input spread with zeros."""
     source, result = context.input(2), context.output()
     weights, scales = _weights(context, source, channel_axis=0)
     strides = strides_of(context)
@@ -93,7 +82,7 @@ def lower_transposed_convolution(context: Context) -> None:
         slides.append(padded(Slide(size), size - 1 - cropped, inputs * factor, outputs))
     window = KernelWindow(slides[0], slides[1], Upscale.ZEROS if factor == 2 else None)
     records, fields = _scaling(context, 3, source, result, weights, scales)
-    source, result = _as_convolved(source), _as_convolved(result)
+    source, result = _drop_int16_zero_point(source), _drop_int16_zero_point(result)
     convolve(context, "CONV_2D", source, result, window, weights[:, ::-1, ::-1], records, **fields)
 
 
@@ -131,13 +120,14 @@ def uniform_records(channels: int, rescale: Rescale) -> NDArray[np.int64]:
     return np.tile(np.array([0, rescale.multiplier, rescale.shift], np.int64), (channels, 1))
 
 
-def _as_convolved(operand: Operand) -> Operand:
-    """The reference convolutions take an int16 map to have no zero point, except in its clamp."""
-    return operand.without_zero_point() if operand.dtype is DataType.INT16 else operand
+def _drop_int16_zero_point(operand: Operand) -> Operand:
+    """Ignore an int16 zero point, as the reference convolutions do except in their clamp."""
+    is_int16 = operand.dtype is DataType.INT16
+    return replace(operand, affine=Affine(operand.affine.scale)) if is_int16 else operand
 
 
 def _weights(context: Context, source: Operand, channel_axis: int) -> tuple[Weights, list[float]]:
-    """Input 1 with its output channels first, and one scale for each of them."""
+    """Return input 1 with its output channels first, and a scale for each of those."""
     values = context.values(1, "weights", DataType.INT8, DataType.UINT8)
     require(values.size, "its weights are empty")
     tensor, channels = context.input_tensor(1), values.shape[channel_axis]
@@ -167,31 +157,29 @@ def _scaling(
     weights: Weights,
     scales: list[float],
 ) -> tuple[NDArray[np.int64], dict[str, Any]]:
-    """The scale records, and the rounding and clamp that go with them."""
+    """Return the scale records, and the rounding and clamp as keywords for `convolve`."""
     biases = np.zeros(len(scales), np.int64)
-    is_wide = source.dtype is DataType.INT16
+    is_64_bit = source.dtype is DataType.INT16
     if context.has_input(bias_input):
-        is_wide &= context.input_tensor(bias_input).dtype is DataType.INT64
+        is_64_bit &= context.input_tensor(bias_input).dtype is DataType.INT64
         biases = context.values(bias_input, "bias").ravel().astype(np.int64)
-    limit = 1 << (BIAS_BITS - 1)
-    require(-limit <= biases.min() and biases.max() < limit, f"its bias exceeds {BIAS_BITS} bits")
+    limit = 1 << (_BIAS_BITS - 1)
+    require(-limit <= biases.min() and biases.max() < limit, f"its bias exceeds {_BIAS_BITS} bits")
     factors, rescales = {}, {}
     for scale in set(scales):
         require(0 <= scale < math.inf, "its weights have a scale out of range")
         factors[scale] = source.affine.scale * scale / result.affine.scale
         rescale = Rescale.of(factors[scale])
-        rescales[scale] = _to_15_bits(rescale) if is_wide else rescale
+        rescales[scale] = _to_15_bits(rescale) if is_64_bit else rescale
     by_channel = np.array([factors[scale] for scale in scales])
-    _check_sums(context, source, result, weights, biases, by_channel, is_wide)
+    _check_sums(context, source, result, weights, biases, by_channel, is_64_bit)
     is_misread = context.operator.kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
-    if is_misread and source.dtype is DataType.INT16 and not is_wide:
+    if is_misread and source.dtype is DataType.INT16 and not is_64_bit:
         context.faults.append(Fault.NARROW_BIAS)
     multipliers = [rescales[scale].multiplier for scale in scales]
     shifts = [rescales[scale].shift for scale in scales]
-    fields = {
-        "rounding": Rounding.NATURAL if is_wide else Rounding.DOUBLE,
-        "clamp": context.fused_clamp(result),
-    }
+    rounding = Rounding.NATURAL if is_64_bit else Rounding.DOUBLE
+    fields = {"rounding": rounding, "clamp": context.fused_clamp(result)}
     return np.stack([biases, multipliers, shifts], axis=1), fields
 
 
@@ -202,17 +190,18 @@ def _check_sums(
     weights: Weights,
     biases: NDArray[np.int64],
     factors: NDArray[np.float64],
-    is_wide: bool,
+    is_64_bit: bool,
 ) -> None:
-    """The NPU adds the bias in 40 bits and saturates, where the reference kernels wrap round.
+    """Check the largest sums, and record a fault if they could overflow the reference kernel.
 
-    Real models have sums that could outgrow 32 bits: the bias of a dead channel lies at the limit.
-    Those stay on the NPU. A factor that takes a sum out of range is no real model's.
+    That kernel wraps at 32 bits, while the NPU adds the bias in 40 bits and saturates. Real models
+    have such sums, because a dead channel's bias lies at the limit, so they stay on the NPU. No
+    real model has a factor that takes a sum out of range, so that is refused.
     """
     sums = np.abs(weights).reshape(len(weights), -1).sum(1, np.int64) * source.largest
-    reach = sums + np.abs(biases)
-    require_headroom((reach * factors).max())
-    if is_wide or reach.max() < 1 << 31:
+    bounds = sums + np.abs(biases)
+    require_headroom((bounds * factors).max())
+    if is_64_bit or bounds.max() < 1 << 31:
         return
     tensor = context.input_tensor(1)
     assert tensor.quantization
@@ -226,7 +215,7 @@ def _check_sums(
 
 
 def _to_15_bits(rescale: Rescale) -> Rescale:
-    """What the reference kernels do to keep a 64-bit accumulator's product in range."""
+    """Shorten a multiplier as the reference kernels do to keep a 64-bit sum's product in range."""
     require(rescale.shift >= 16 or not rescale.multiplier, "its scales give too large a factor")
     return Rescale(rescale.short_multiplier, max(rescale.shift - 16, 0))
 
@@ -255,8 +244,11 @@ def _fold_columns(
 
 
 def _fit_dilation(weights: Weights, axis: int, dilation: int) -> tuple[Weights, Slide]:
-    """The hardware dilates by 2 at most. Zeros between the taps make up the rest, unless the
-    kernel would grow too long: that one is left for `emit_windowed` to take apart."""
+    """Return the weights and the slide for a dilation along one axis.
+
+    The hardware dilates by 2 at most, so zeros between the taps make up the rest. A kernel that
+    would grow too long is left for `emit_windowed` to take apart.
+    """
     size = weights.shape[axis]
     if size == 1 or dilation <= MAX_DILATION or (size - 1) * dilation >= MAX_KERNEL_HEIGHT:
         return weights, Slide(size, dilation=dilation if size > 1 else 1)

@@ -1,4 +1,4 @@
-"""Arithmetic on whole tensors, element by element, with broadcasting.
+"""This module lowers arithmetic on whole tensors, element by element, with broadcasting.
 
 It takes as few operations as it can, because only a single one can run in place.
 """
@@ -9,7 +9,7 @@ from typing import Any
 
 from ..target.tflm.kernels import can_scale_sum
 from .arithmetic import OVERFLOWS, Rescale, require
-from .context import Context, require_alike, require_shape
+from .context import Context, require_same_type, require_shape
 from .copying import broadcast, lacks_only_channels
 from .operand import Operand
 
@@ -17,10 +17,11 @@ from .operand import Operand
 def lower_binary(context: Context) -> None:
     kind = context.operator.kind
     first, second, result = context.input(0), context.input(1), context.output()
-    require_alike(first.raw(), second.raw(), result.raw())
+    require_same_type(first, second, result)
     rescale: Rescale | None = None
     if kind in ("MINIMUM", "MAXIMUM"):
-        require_alike(first, second, result)
+        is_alike = first.affine == second.affine == result.affine
+        require(is_alike, "its tensors differ in quantisation")
         rescale = Rescale()
     elif kind == "MUL":
         factor = first.affine.scale * second.affine.scale / result.affine.scale
@@ -35,6 +36,7 @@ def lower_binary(context: Context) -> None:
 def emit_unary(
     context: Context, kind: str, source: Operand, result: Operand, **fields: Any
 ) -> None:
+    """Emit an operation on one whole tensor of any rank."""
     for read, written in context.boxes(source, result):
         context.emit(kind, [read], written, **fields)
 
@@ -42,21 +44,22 @@ def emit_unary(
 def emit_binary(
     context: Context, kind: str, first: Operand, second: Operand, result: Operand, **fields: Any
 ) -> None:
-    """Emit an operation on whole tensors of any rank. Either may be broadcast, or both."""
+    """Emit an operation on whole tensors of any rank. Either input may be broadcast, or both."""
     first, second, result = _to_one_rank(first, second, result)
     # The hardware broadcasts only its second operand, so one of the two must fill each box.
     *inputs, box = next(context.boxes(first, second, result))
     if all(item.shape != box.shape for item in inputs):
-        if _ease_of_spreading(second, result) > _ease_of_spreading(first, result):
-            second = _spread(context, second, result)
+        if _ease_of_broadcast(second, result) > _ease_of_broadcast(first, result):
+            second = _broadcast_copy(context, second, result)
         else:
-            first = _spread(context, first, result)
+            first = _broadcast_copy(context, first, result)
     for *inputs, box in context.boxes(first, second, result):
         swapped = inputs[0].shape != box.shape
         context.emit(kind, inputs[::-1] if swapped else inputs, box, swapped=swapped, **fields)
 
 
 def _to_one_rank(*operands: Operand) -> list[Operand]:
+    """Give two inputs and a result one rank of 3 or more, and require that they broadcast."""
     rank = max(3, *(len(item.shape) for item in operands))
     first, second, result = (o.reshape(*(1,) * (rank - len(o.shape)), *o.shape) for o in operands)
     sizes = list(zip(first.shape, second.shape, strict=True))
@@ -65,12 +68,13 @@ def _to_one_rank(*operands: Operand) -> list[Operand]:
     return [first, second, result]
 
 
-def _ease_of_spreading(operand: Operand, result: Operand) -> tuple[bool, int, int]:
-    """One operation is best. Copies are quicker with all the channels, and fewer if larger."""
+def _ease_of_broadcast(operand: Operand, result: Operand) -> tuple[bool, int, int]:
+    """Return a key that is greater for an operand that is cheaper to broadcast. One convolution is
+    best. Copies are quicker with all the channels, and fewer if the operand is larger."""
     return lacks_only_channels(operand, result), operand.shape[-1], operand.elements
 
 
-def _spread(context: Context, operand: Operand, result: Operand) -> Operand:
-    spread = context.temporary("broadcast", result.shape, operand.dtype, operand.affine)
-    broadcast(context, operand, spread)
-    return spread
+def _broadcast_copy(context: Context, operand: Operand, result: Operand) -> Operand:
+    full = context.temporary("broadcast", result.shape, operand.dtype, operand.affine)
+    broadcast(context, operand, full)
+    return full

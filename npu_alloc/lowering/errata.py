@@ -1,7 +1,7 @@
-"""The cases in which TFLite Micro's own kernel is wrong, and the NPU gives the true value.
+"""This module lists the cases in which TFLite Micro's kernel is wrong and the NPU is right.
 
-A rule states each one that applies. Every report then has a note on it, and --verify compares the
-operator with a form that the reference kernels do compute rightly.
+A rule adds each case that applies to `Context.faults`. Every report then has a note on it, and
+--verify compares the operator with a form that the reference kernels do compute rightly.
 """
 
 from __future__ import annotations
@@ -23,14 +23,15 @@ class Fault(Enum):
 
     @property
     def has_no_integer_form(self) -> bool:
-        """For the others, integer kernels can be made to give the true value exactly."""
+        """Return whether no integer kernels can be made to give the true value exactly."""
         return self in (Fault.OVERFLOW, Fault.INPUT_SCALE, Fault.OUTPUT_SCALE, Fault.OUT_OF_BOUNDS)
 
 
 @dataclass(frozen=True, slots=True)
 class Erratum:
+    """An `Erratum` is a fault that applies to one operator, given by its place and name."""
+
     subgraph: int
     position: int
     name: str
-    """The operator's."""
     fault: Fault

@@ -1,4 +1,4 @@
-"""Valid models that cannot be planned. The frontend's limits are those on what can be read."""
+"""This module holds the NPU's limits, and refuses models that can be read but not planned."""
 
 from __future__ import annotations
 
@@ -7,9 +7,18 @@ from tflite_frontend.model.graph import Model
 from tflite_frontend.model.operators import callees
 from tflite_frontend.model.validate import check_operands
 
+# These limits of the U55 and U65 come from their registers and Vela's supported-operator report.
+# Those that only pools have are in pooling.py.
+MAX_DIMENSION = 65536
+MAX_STRIDE = 3
+MAX_DILATION = 2
+MAX_KERNEL_HEIGHT = 64
+MAX_KERNEL_AREA = 4096
+MAX_PADDING = 127
+
 MAX_FEATURE_MAP_BYTES = 128 << 20
 MAX_WORKING_BYTES = 1 << 30
-"""Over all tensors that are not constant. The verifier keeps a tag for each byte of the arena."""
+"""This limits the total of all non-constant tensors, as the verifier tags each arena byte."""
 
 
 def check_plannable(model: Model) -> None:
@@ -46,7 +55,8 @@ def _check_feature_maps(model: Model) -> None:
 
 
 def _check_hidden_calls(model: Model, unreached: set[int]) -> None:
-    """Such a subgraph would be planned as a run of its own, over its caller's live tensors."""
+    """Check that no operator with unreadable options may call an `unreached` subgraph, which would
+    be planned as a run of its own, over its caller's live tensors."""
     opaque = (op for graph in model.subgraphs for op in graph.operators if op.opaque_options)
     if unreached and (op := next(opaque, None)):
         raise ModelError(

@@ -1,4 +1,4 @@
-"""Lowers a whole model: decides where each operator runs, and packs the result into passes."""
+"""This module decides where each operator of a model runs, and packs the result into passes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tflite_frontend.ir.simplify import (
     readers_of,
 )
 from tflite_frontend.model.errors import ModelError
-from tflite_frontend.model.graph import Model, Operator, Subgraph, Tensor, operator_name
+from tflite_frontend.model.graph import Model, Subgraph, Tensor, operator_name
 from tflite_frontend.model.operators import traits
 from tflite_frontend.model.trailer import appended_archive
 from tflite_frontend.normalise.shapes import Contradiction, check_outputs
@@ -33,12 +33,14 @@ from .rules import RULES
 
 @dataclass(frozen=True, slots=True)
 class CpuOperator:
+    """A `CpuOperator` is an operator that stays on the CPU, with the reason why."""
+
     name: str
     kind: str
     output: str
     reason: str
     missing_kernel: str | None
-    """What TFLite Micro has no kernel for, if it cannot run this operator."""
+    """This names the kernel that TFLite Micro lacks, if it cannot run the operator."""
 
 
 def cpu_operator(graph: Subgraph, number: int, position: int, reason: str) -> CpuOperator:
@@ -62,13 +64,14 @@ def lower_model(
     stored: Collection[int] = (),
     preserved: Sequence[int] = (),
 ) -> LoweredModel:
-    """The `stored` tensors must reach memory, and the `preserved` ones outlast the run too."""
+    """Lower a model for the NPU, but leave the `ignored` kinds of operator on the CPU.
+
+    The `stored` tensors must reach memory, and the `preserved` ones must outlast the run too.
+    """
     tensors = model.tensors_by_id()
-    parts = [
-        _SubgraphLowering(model, index, tensors, ignored, stored)
-        for index in range(len(model.subgraphs))
-    ]
-    bodies = [part.run() for part in parts]
+    numbers = range(len(model.subgraphs))
+    parts = [_SubgraphLowering(model, number, tensors, ignored, stored) for number in numbers]
+    bodies = [part.lower() for part in parts]
     owners = {view: owner for part in parts for view, owner in part.owners.items()}
     state = frozenset(part.first_id + index for part in parts for index in part.state)
     timeline = build_timeline(model, bodies, owners, [t for t in preserved if t not in state])
@@ -91,11 +94,11 @@ class _SubgraphLowering:
     ) -> None:
         self._graph = model.subgraphs[index]
         self._index = index
-        self._tensors = tensors  # Shared by all subgraphs; lowering appends to it.
+        self._tensors = tensors  # All subgraphs share this list, and append to it.
         self._ignored = ignored
         self._lowered: dict[int, LoweredOperator] = {}
-        self._operations = 0
-        self._reasons: dict[int, str] = {}
+        self._operation_count = 0
+        self._cpu_reasons: dict[int, str] = {}
         self.errata: list[Erratum] = []
         self._views = find_views(self._graph)
         self.first_id = first = model.first_tensor_id(index)
@@ -103,7 +106,7 @@ class _SubgraphLowering:
         self.state = find_state(self._graph)
         self._stored = {self.owners.get(tensor, tensor) for tensor in stored}
 
-    def run(self) -> tuple[Pass, ...]:
+    def lower(self) -> tuple[Pass, ...]:
         pads = [pad for pad in find_foldable_pads(self._graph) if self._can_fold(pad)]
         folded = {reader: pad for pad in pads for reader in pad.readers}
         self._lowered.update((pad.operator, LoweredOperator(())) for pad in pads)
@@ -112,27 +115,29 @@ class _SubgraphLowering:
             if op.outputs and op.outputs[0] in self._views:
                 views.append(position)
             elif position not in self._lowered:
-                self._lower(position, folded.get(position))
+                self._lower_operator(position, folded.get(position))
         self._place_views(views)
-        outputs = {view.tensor for view in self._whole(self._graph.outputs)} | self._stored
+        outputs = {view.tensor for view in self._whole_views(self._graph.outputs)} | self._stored
         self._drop_shape_arithmetic(outputs)
-        # A table behind such a sum would magnify the rounding of the form that --verify checks.
+        # --verify uses floats for such sums, and a fused table would magnify their rounding.
         overflowing = (e.position for e in self.errata if e.fault is Fault.OVERFLOW)
         outputs.update(self.first_id + self._graph.operators[at].outputs[0] for at in overflowing)
         rule = partial(fuse, self._tensors)
         return pack_passes(self._graph, self._index, self._lowered, self._tensors, outputs, rule)
 
     def cpu_operators(self) -> list[CpuOperator]:
-        reasons = sorted(self._reasons.items())
+        reasons = sorted(self._cpu_reasons.items())
         return [cpu_operator(self._graph, self._index, *pair) for pair in reasons]
 
     def _context(self, position: int, pad: FoldedPad | None = None) -> Context:
+        """Return a new context for an operator. Raise `Unsupported` if --ignore-ops names it."""
         op = self._graph.operators[position]
         require(op.kind not in self._ignored, "--ignore-ops names it")
         name = operator_name(self._graph, self._index, position)
         return Context(op, name, self._tensors, self.first_id, self.owners, pad)
 
     def _apply_rule(self, position: int, pad: FoldedPad | None) -> Context:
+        """Return the context that an operator's rule has filled, or raise `Unsupported`."""
         context = self._context(position, pad)
         op = context.operator
         require(op.kind != "CUSTOM", "it is a custom operator")
@@ -140,21 +145,17 @@ class _SubgraphLowering:
         require(op.kind in RULES, f"npu-alloc has no NPU form of {op.kind}")
         require(not op.opaque_options, "its options are newer than our schema")
         require(self.state.isdisjoint(op.outputs), "it writes a variable")
-        require(not self._has_unchecked_shape(op), "its output's size is known only at run time")
+        try:  # Loading lets a wrong shape pass where the file admits that the size is dynamic.
+            check_outputs(op, self._graph.tensors)
+        except Contradiction:
+            raise Unsupported("its output's size is known only at run time") from None
         RULES[op.kind](context)
         written = {view.tensor for operation in context.operations for view in operation.writes}
         require({self.first_id + i for i in op.outputs} <= written, "it has surplus outputs")
         return context
 
-    def _has_unchecked_shape(self, op: Operator) -> bool:
-        """Loading lets a wrong shape pass where the file admits that the size is dynamic."""
-        try:
-            check_outputs(op, self._graph.tensors)
-        except Contradiction:
-            return True
-        return False
-
     def _can_fold(self, pad: FoldedPad) -> bool:
+        """Return whether a PAD can vanish because the NPU can pad for each of its readers."""
         if self.first_id + self._graph.operators[pad.operator].outputs[0] in self._stored:
             return False
         try:
@@ -165,15 +166,15 @@ class _SubgraphLowering:
             return False
         return True
 
-    def _lower(self, position: int, pad: FoldedPad | None) -> None:
+    def _lower_operator(self, position: int, pad: FoldedPad | None) -> None:
         try:
             context = self._apply_rule(position, pad)
         except Unsupported as reason:
-            self._reasons[position] = str(reason)
+            self._cpu_reasons[position] = str(reason)
             self._keep(position, Engine.CPU)
         else:
-            self._operations += len(context.operations)
-            if self._operations > MAX_PASSES:
+            self._operation_count += len(context.operations)
+            if self._operation_count > MAX_PASSES:
                 raise ModelError(
                     f"its operators become over {MAX_PASSES:,} passes on the NPU, which is the "
                     "limit. Export a smaller model."
@@ -186,52 +187,53 @@ class _SubgraphLowering:
     def _keep(self, position: int, engine: Engine, is_view: bool = False) -> None:
         """Leave an operator as it is. A view writes nothing, and on the NPU needs no shape."""
         op = self._graph.operators[position]
-        reads = self._whole(op.present_inputs if engine is Engine.CPU else op.present_inputs[:1])
-        operation = Operation(op.kind, engine, reads, () if is_view else self._whole(op.outputs))
+        reads = self._whole_views(
+            op.present_inputs if engine is Engine.CPU else op.present_inputs[:1]
+        )
+        operation = Operation(
+            op.kind, engine, reads, () if is_view else self._whole_views(op.outputs)
+        )
         self._lowered[position] = LoweredOperator((operation,))
 
     def _place_views(self, positions: list[int]) -> None:
-        """A view vanishes into the NPU's work if the NPU makes its bytes or alone reads them.
+        """Decide where each view operator, such as a RESHAPE, runs.
 
-        Any other becomes an NPU pass with nothing to do. Vela leaves no such view on the CPU,
-        so a firmware that was built for its output may have no kernel for one.
+        A view vanishes if the NPU makes its bytes or alone reads them. Any other becomes an NPU
+        pass with nothing to do: Vela leaves no such view on the CPU, so a firmware that was built
+        for its output may have no kernel for one.
         """
         operators = self._graph.operators
         readers = readers_of(self._graph)
-        from_npu = {
-            index
-            for position in self._lowered.keys() - self._reasons.keys()
-            for index in operators[position].outputs
-        }
+        on_npu = self._lowered.keys() - self._cpu_reasons.keys()
+        from_npu = {index for position in on_npu for index in operators[position].outputs}
         for position in reversed(positions):
             result = operators[position].outputs[0]
-            cpu_needs_it = result in self._graph.outputs or any(
-                reader in self._reasons for reader in readers[result]
-            )
+            has_cpu_reader = any(reader in self._cpu_reasons for reader in readers[result])
+            cpu_needs_it = has_cpu_reader or result in self._graph.outputs
             try:
                 self._context(position).input(quantized=False)
                 require(from_npu, "it is a view, and nothing around it runs on the NPU")
                 if cpu_needs_it and self._views[result] not in from_npu:
                     self._keep(position, Engine.NPU, is_view=True)
             except Unsupported as reason:
-                self._reasons[position] = str(reason)
+                self._cpu_reasons[position] = str(reason)
                 self._keep(position, Engine.CPU, is_view=True)
 
     def _drop_shape_arithmetic(self, outputs: Collection[int]) -> None:
-        """The NPU's operations have their shapes built in, so only the CPU's need it."""
+        """Drop operators that compute shapes for the NPU alone, which has its shapes built in."""
         arithmetic = find_shape_arithmetic(self._graph)
         needed = set(outputs)
         for position in sorted(self._lowered, reverse=True):
             op = self._graph.operators[position]
-            is_idle = needed.isdisjoint(view.tensor for view in self._whole(op.outputs))
-            if position in arithmetic and is_idle and op.kind not in self._ignored:
+            is_unread = needed.isdisjoint(view.tensor for view in self._whole_views(op.outputs))
+            if position in arithmetic and is_unread and op.kind not in self._ignored:
                 del self._lowered[position]
-                self._reasons.pop(position, None)
+                self._cpu_reasons.pop(position, None)
             else:
                 operations = self._lowered[position].operations
                 needed.update(view.tensor for item in operations for view in item.reads)
 
-    def _whole(self, indices: Sequence[int]) -> tuple[View, ...]:
+    def _whole_views(self, indices: Sequence[int]) -> tuple[View, ...]:
         return tuple(
             View.whole(self.first_id + self._views.get(i, i), self._graph.tensors[i].shape)
             for i in indices

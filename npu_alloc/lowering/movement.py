@@ -1,4 +1,4 @@
-"""Operators that only move data: joins, cuts, pads and transposes."""
+"""This module lowers operators that only move data: joins, cuts, pads and transposes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tflite_frontend.model.graph import DataType
 
 from . import tables
 from .arithmetic import require
-from .context import Context, require_alike, require_shape
+from .context import Context, require_same_type, require_shape
 from .copying import copy
 from .operand import Operand
 
@@ -18,16 +18,16 @@ def normalise_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def _ends(context: Context, position: int = 0) -> tuple[Operand, Operand]:
-    """An input and an output between which the reference kernel copies the stored values."""
+def _raw_operands(context: Context, position: int = 0) -> tuple[Operand, Operand]:
+    """Return an input and the output as plain integers, as the reference kernel copies them."""
     source = context.input(position, quantized=False)
     result = context.output(quantized=False)
-    require_alike(source, result)
+    require_same_type(source, result)
     return source, result
 
 
 def lower_concatenation(context: Context) -> None:
-    """CONCATENATION and PACK. As in the reference kernels, only 8-bit joins requantise."""
+    """Lower CONCATENATION or PACK. As in the reference kernels, only 8-bit joins requantise."""
     is_pack = context.operator.kind == "PACK"
     require(context.option("fused_activation_function", "NONE") == "NONE", "it has an activation")
     whole = context.output(quantized=False)
@@ -40,7 +40,7 @@ def lower_concatenation(context: Context) -> None:
             continue
         differs = not is_pack and tensor.dtype.bits == 8 and tensor.quantization != quantization
         source, result = context.input(position, differs), context.output(quantized=differs)
-        require_alike(source.raw(), result.raw())
+        require_same_type(source, result)
         if is_pack:
             source = source.reshape(*source.shape[:axis], 1, *source.shape[axis:])
         require(len(source.shape) == len(result.shape), "its tensors differ in rank")
@@ -56,10 +56,10 @@ def lower_concatenation(context: Context) -> None:
 
 
 def lower_split(context: Context) -> None:
-    """SPLIT, SPLIT_V and UNPACK. The outputs' shapes say where to cut."""
+    """Lower SPLIT, SPLIT_V or UNPACK to copies. The outputs' shapes say where to cut."""
     kind = context.operator.kind
     position = 1 if kind == "SPLIT" else 0
-    source, _ = _ends(context, position)
+    source, _ = _raw_operands(context, position)
     if kind == "UNPACK":
         axis = context.option("axis", 0)
     else:
@@ -68,7 +68,7 @@ def lower_split(context: Context) -> None:
     start, parts = 0, len(context.operator.outputs)
     for output in range(parts):
         result = context.output(output, quantized=False)
-        require_alike(source, result)
+        require_same_type(source, result)
         if kind == "UNPACK":
             result = result.reshape(*result.shape[:axis], 1, *result.shape[axis:])
         require(len(source.shape) == len(result.shape), "its tensors differ in rank")
@@ -77,7 +77,7 @@ def lower_split(context: Context) -> None:
 
 
 def lower_slice(context: Context) -> None:
-    source, result = _ends(context)
+    source, result = _raw_operands(context)
     rank = len(source.shape)
     begins, sizes = context.integers(1, "begin", rank), context.integers(2, "size", rank)
     cuts = (slice(b, None if n < 0 else b + n) for b, n in zip(begins, sizes, strict=True))
@@ -85,7 +85,7 @@ def lower_slice(context: Context) -> None:
 
 
 def lower_strided_slice(context: Context) -> None:
-    source, result = _ends(context)
+    source, result = _raw_operands(context)
     for name in ("ellipsis_mask", "new_axis_mask", "offset"):
         require(not context.option(name, 0), f"it uses {name}")
     begins = context.integers(1, "begin")
@@ -94,10 +94,8 @@ def lower_strided_slice(context: Context) -> None:
     require(min(steps, default=1) > 0, "its strides must be positive")
     cuts: list[int | slice] = []
     for axis, (begin, end, step) in enumerate(zip(begins, ends, steps, strict=True)):
-        from_start, to_end, shrink = (
-            context.option(f"{name}_mask", 0) >> axis & 1
-            for name in ("begin", "end", "shrink_axis")
-        )
+        masks = "begin_mask", "end_mask", "shrink_axis_mask"
+        from_start, to_end, shrink = (context.option(mask, 0) >> axis & 1 for mask in masks)
         begin = 0 if from_start else begin
         if shrink:
             cuts.append(normalise_axis(begin, source.shape[axis]))
@@ -107,15 +105,15 @@ def lower_strided_slice(context: Context) -> None:
 
 
 def lower_transpose(context: Context) -> None:
-    source, result = _ends(context)
+    source, result = _raw_operands(context)
     rank = len(source.shape)
     order = [normalise_axis(axis, rank) for axis in context.integers(1, "permutation", rank)]
     copy(context, source.transpose(order), result)
 
 
 def lower_pad(context: Context) -> None:
-    """PAD and PADV2: each border is copied from a constant, and then the input between them."""
-    source, result = _ends(context)
+    """Lower PAD or PADV2: copy each border from a constant, and then the input between them."""
+    source, result = _raw_operands(context)
     amounts = context.integers(1, "paddings", 2 * len(source.shape))
     befores, afters = amounts[::2], amounts[1::2]
     require_shape(result, [sum(s) for s in zip(befores, source.shape, afters, strict=True)])

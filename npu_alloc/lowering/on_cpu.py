@@ -1,4 +1,4 @@
-"""Lowers a model for a part with no NPU: each operator is one pass, as it is."""
+"""This module lowers a model for a part with no NPU: each operator is one pass, as it is."""
 
 from __future__ import annotations
 
@@ -20,12 +20,13 @@ def lower_for_cpu(
     preserved: Sequence[int] = (),
     is_planned: bool = True,
 ) -> LoweredModel:
-    """Unless it `is_planned`, this is the model as the runtime sees it, with no views.
+    """Return the model as one pass for each operator. See `lower_model` for the arguments.
 
-    Variables are left to the runtime, but for the `stored` ones and those of later subgraphs:
-    under an offline plan, the runtime would look the latter up among the first subgraph's.
+    If `is_planned` is false, views share no bytes, as when the runtime places the tensors itself.
+    Variables are left to the runtime, except the `stored` ones and those of later subgraphs, which
+    under an offline plan the runtime would look up among the first subgraph's.
     """
-    tensors, bodies = model.tensors_by_id(), []
+    tensors, bodies, operators = model.tensors_by_id(), [], []
     owners: dict[int, int] = {}
     state: set[int] = set()
     first = 0
@@ -33,21 +34,15 @@ def lower_for_cpu(
         views = find_views(graph) if is_planned else {}
         owners |= {first + view: first + owner for view, owner in views.items()}
         state.update(first + index for index in find_state(graph))
-        bodies.append(
-            tuple(
-                stock_pass(name, renumbered(op, first.__add__), number, (at,), tensors, owners)
-                for at, op in enumerate(graph.operators)
-                for name in [operator_name(graph, number, at)]
-            )
-        )
+        body = []
+        for position, op in enumerate(graph.operators):
+            name, with_ids = operator_name(graph, number, position), renumbered(op, first.__add__)
+            body.append(stock_pass(name, with_ids, number, (position,), tensors, owners))
+            operators.append(cpu_operator(graph, number, position, "the target has no NPU"))
+        bodies.append(tuple(body))
         first += len(graph.tensors)
-    left = range(len(model.subgraphs[0].tensors) if is_planned else len(tensors))
-    variables = frozenset(t for t in left if tensors[t].is_variable and t not in stored)
+    ids = range(len(model.subgraphs[0].tensors) if is_planned else len(tensors))
+    variables = frozenset(t for t in ids if tensors[t].is_variable and t not in stored)
     timeline = build_timeline(model, bodies, owners, [t for t in preserved if t not in state])
     program = Program(tuple(tensors), timeline, tuple(bodies), owners, frozenset(state))
-    operators = tuple(
-        cpu_operator(graph, number, position, "the target has no NPU")
-        for number, graph in enumerate(model.subgraphs)
-        for position in range(len(graph.operators))
-    )
-    return LoweredModel(replace(program, unplanned=variables), 0, operators)
+    return LoweredModel(replace(program, unplanned=variables), 0, tuple(operators))

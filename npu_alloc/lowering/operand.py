@@ -1,4 +1,4 @@
-"""An operand during lowering: a strided piece of a tensor, of any rank, cut as in NumPy."""
+"""This module defines `Operand`, which rules read, write and cut up."""
 
 from __future__ import annotations
 
@@ -6,10 +6,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tflite_frontend.ir.operations import View, frame_of
 from tflite_frontend.model.graph import DataType, Shape
 
-from .arithmetic import Affine, Rescale, limits_of, require
+from .arithmetic import Affine, Rescale, limits_of, require, require_headroom, round_away
+
+_ACTIVATION_RANGES = {
+    "NONE": (-math.inf, math.inf),
+    "RELU": (0.0, math.inf),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+    "RELU_0_TO_1": (0.0, 1.0),
+}
 
 
 def _dense_strides(shape: Shape) -> Shape:
@@ -18,6 +28,8 @@ def _dense_strides(shape: Shape) -> Shape:
 
 @dataclass(frozen=True, slots=True)
 class Operand:
+    """An `Operand` is a strided piece of a tensor, of any rank. It is indexed as in NumPy."""
+
     tensor: int
     dtype: DataType
     affine: Affine
@@ -34,29 +46,45 @@ class Operand:
         return math.prod(self.shape)
 
     @property
+    def limits(self) -> tuple[int, int]:
+        return limits_of(self.dtype)
+
+    @property
     def largest(self) -> int:
-        """How far a value can be from the zero point."""
-        return max(abs(limit - self.affine.zero_point) for limit in limits_of(self.dtype))
+        """Return the greatest distance of a value from the zero point."""
+        return max(abs(limit - self.affine.zero_point) for limit in self.limits)
+
+    def clamp_for(self, kind: str) -> tuple[int, int]:
+        """Return the least and greatest stored value that an activation such as RELU6 leaves."""
+        require(kind in _ACTIVATION_RANGES, f"the NPU cannot fuse the activation {kind}")
+        least, most = self.limits
+
+        def quantise(real: float) -> int:
+            if math.isfinite(real):
+                require_headroom(abs(real) / self.affine.scale)
+            steps = np.float32(np.clip(real / self.affine.scale, -(1 << 20), 1 << 20))
+            return min(max(self.affine.zero_point + round_away(float(steps)), least), most)
+
+        low, high = _ACTIVATION_RANGES[kind]
+        return quantise(low), quantise(high)
 
     def rescale_to(self, result: Operand) -> Rescale:
-        """Return what takes this operand's values to the result's scale."""
+        """Return the rescale that takes this operand's values to the result's scale."""
         factor = self.affine.scale / result.affine.scale
         return Rescale() if factor == 1 else Rescale.for_values(factor, self.largest)
 
-    def without_zero_point(self) -> Operand:
-        return replace(self, affine=Affine(self.affine.scale))
-
     def raw(self) -> Operand:
-        """The same elements as plain integers."""
+        """Return the same elements as plain integers, with no scale or zero point."""
         return replace(self, affine=Affine())
 
     def reshape(self, *shape: int) -> Operand:
-        """Only for an operand that has not been cut."""
+        """Return the operand in another shape. It must not have been cut."""
         assert self.strides == _dense_strides(self.shape)
         require(math.prod(shape) == self.elements, "its tensors' shapes do not agree")
         return replace(self, shape=shape, strides=_dense_strides(shape))
 
     def framed(self) -> Operand:
+        """Return the operand as rows, columns and channels. All leading axes count as rows."""
         return self.reshape(*frame_of(self.shape))
 
     def transpose(self, order: Sequence[int]) -> Operand:
@@ -64,6 +92,7 @@ class Operand:
         return replace(self, shape=shape, strides=strides)
 
     def along(self, axis: int, start: int, stop: int) -> Operand:
+        """Return the elements from `start` to `stop` along one axis."""
         return self[(slice(None),) * axis + (slice(start, stop),)]
 
     def __getitem__(self, key: int | slice | tuple[int | slice, ...]) -> Operand:
@@ -81,7 +110,7 @@ class Operand:
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
 
     def view(self) -> View:
-        """Only for rows, columns and adjacent channels."""
+        """Return the `View` of an operand of rank 3 whose channels are adjacent."""
         rows, columns, channels = self.shape
         assert channels == 1 or self.strides[2] == 1
         row_stride, column_stride, _ = self.strides

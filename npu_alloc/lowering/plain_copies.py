@@ -1,4 +1,4 @@
-"""The rule for which copies change no value, and so need not be made."""
+"""This module says which copies change no value, and so need not be made."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .copy_elision import MayMerge, forwarded
 
 
 def without_plain_copies(program: Program, may_merge: MayMerge | None = None) -> Program:
-    """The same object if no copy can go."""
+    """Return the program without the copies that can go, or the same object if none can."""
     return forwarded(program, partial(is_plain_copy, program.tensors), may_merge)
 
 

@@ -1,4 +1,4 @@
-"""Pools and means."""
+"""This module lowers pools and means."""
 
 from __future__ import annotations
 
@@ -11,26 +11,22 @@ from tflite_frontend.ir.operations import KernelWindow, Slide
 from tflite_frontend.model.graph import DataType
 
 from .accumulation import MOST_PARTS, add_up
-from .arithmetic import (
-    MAX_KERNEL_AREA,
-    MAX_KERNEL_HEIGHT,
-    MAX_PADDED_AVERAGE_SIDE,
-    MAX_POOL_AREA,
-    MAX_POOL_HEIGHT,
-    Rescale,
-    Rounding,
-    require,
-)
-from .context import Context, require_alike
+from .arithmetic import Rescale, Rounding, require
+from .context import Context, require_same_type
 from .convolution import convolve, uniform_records
+from .limits import MAX_KERNEL_AREA, MAX_KERNEL_HEIGHT
 from .movement import normalise_axis
 from .operand import Operand
 from .windows import emit_windowed, operator_window
 
+MAX_POOL_HEIGHT = 256
+MAX_POOL_AREA = 65536
+MAX_PADDED_AVERAGE_SIDE = 8
+
 
 def lower_pool(context: Context) -> None:
     source, result = context.input(), context.output()
-    require_alike(source.raw(), result.raw())
+    require_same_type(source, result)
     height, width = context.option("filter_height"), context.option("filter_width")
     window = operator_window(context, source, result, Slide(height), Slide(width))
     require(
@@ -44,23 +40,16 @@ def lower_pool(context: Context) -> None:
         not (is_average and window.is_padded) or max(height, width) <= MAX_PADDED_AVERAGE_SIDE,
         f"an average with padding may span {MAX_PADDED_AVERAGE_SIDE} rows and columns at most",
     )
+    clamp, rescale = context.fused_clamp(result), None if is_average else Rescale()
+    fields = {"clamp": clamp, "rescale": rescale, "rounding": Rounding.NATURAL}
     # The reference kernels pool the stored values, zero point included, and never requantise.
-    emit_windowed(
-        context,
-        kind,
-        source.raw(),
-        result.raw(),
-        window,
-        clamp=context.fused_clamp(result),
-        rescale=None if is_average else Rescale(),
-        rounding=Rounding.NATURAL,
-    )
+    emit_windowed(context, kind, source.raw(), result.raw(), window, **fields)
 
 
 def lower_mean(context: Context) -> None:
-    """A depthwise convolution with weights of 1, in parts if one kernel cannot span it."""
+    """Lower MEAN to a depthwise convolution with weights of 1, in parts if it is too large."""
     source, result = context.input(), context.output()
-    require_alike(source.raw(), result.raw())
+    require_same_type(source, result)
     source = _as_image(source, context.integers(1, "axes"))
     images, rows, columns, channels = source.shape
     result = result.reshape(images, 1, 1, channels)
@@ -68,7 +57,7 @@ def lower_mean(context: Context) -> None:
     factor = source.affine.scale / result.affine.scale
     rescale = _divide(Rescale.for_values(factor, 2 * source.largest), rows * columns)
     if rows <= MAX_KERNEL_HEIGHT and rows * columns <= MAX_KERNEL_AREA:
-        _sum(context, source, result, rescale)
+        _emit_sum(context, source, result, rescale)
         return
     width = min(columns, MAX_KERNEL_AREA)
     height = min(MAX_KERNEL_HEIGHT, MAX_KERNEL_AREA // width, -(-rows // MOST_PARTS))
@@ -76,12 +65,12 @@ def lower_mean(context: Context) -> None:
     parts = context.temporary("parts", (len(corners), images, channels), DataType.INT32)
     for number, (top, left) in enumerate(corners):
         part = parts[number].reshape(*result.shape)
-        _sum(context, source[:, top : top + height, left : left + width], part, Rescale())
+        _emit_sum(context, source[:, top : top + height, left : left + width], part, Rescale())
     add_up(context, parts, uniform_records(1, rescale), result.reshape(1, images, channels))
 
 
 def _as_image(source: Operand, axes: list[int]) -> Operand:
-    """Reshape so that the rows and columns are exactly what is averaged."""
+    """Reshape `source` so that its rows and columns are exactly the averaged `axes`."""
     shape = source.shape
     reduced = {normalise_axis(axis, len(shape)) for axis in axes}
     long = sorted(axis for axis in reduced if shape[axis] > 1)
@@ -105,7 +94,8 @@ def _divide(rescale: Rescale, count: int) -> Rescale:
     return Rescale((rescale.multiplier << extra) // count, rescale.shift + extra)
 
 
-def _sum(context: Context, source: Operand, result: Operand, rescale: Rescale) -> None:
+def _emit_sum(context: Context, source: Operand, result: Operand, rescale: Rescale) -> None:
+    """Emit the rescaled sum over the rows and columns of each image."""
     images, rows, columns, channels = source.shape
     if rows == 1:  # Then one operation can take every image as a row.
         source, result = source.transpose((1, 0, 2, 3)), result.reshape(1, images, 1, channels)

@@ -1,4 +1,4 @@
-"""Resizes by whole factors."""
+"""This module lowers resizes by whole factors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tflite_frontend.model.graph import DataType
 
 from ..target.accelerators import MAX_WEIGHT
 from .arithmetic import Rescale, require
-from .context import MAX_OPERATIONS, TOO_MANY_OPERATIONS, Context, require_alike
+from .context import MAX_OPERATIONS, TOO_MANY_OPERATIONS, Context, require_same_type
 from .convolution import convolve, uniform_records
 from .copying import broadcast, copy
 from .errata import Fault
@@ -27,7 +27,7 @@ _NO_POWER_OF_TWO = "its factor must be 2, 4, 8 or 16"
 
 def lower_resize(context: Context) -> None:
     source, result = context.input(quantized=False), context.output(quantized=False)
-    require_alike(source, result)
+    require_same_type(source, result)
     aligned = bool(context.option("align_corners", False))
     centred = bool(context.option("half_pixel_centers", False))
     is_bilinear = context.operator.kind == "RESIZE_BILINEAR"
@@ -41,13 +41,14 @@ def lower_resize(context: Context) -> None:
             context.faults.append(Fault.OUT_OF_BOUNDS)
         broadcast(context, source, result)
     elif is_bilinear:
-        _bilinear(context, source, result, aligned, centred)
+        _emit_bilinear(context, source, result, aligned, centred)
     else:
-        _nearest(context, source, result, aligned, centred)
+        _emit_nearest(context, source, result, aligned, centred)
 
 
 def _reads_past(inputs: int, outputs: int, centred: bool) -> bool:
-    """The reference kernel steps through the input with 10 fraction bits, and may round them up."""
+    """Return whether the reference kernel reads past an axis, as it steps through the input with 10
+    fraction bits and may round them up."""
     step = ((inputs << 10) + outputs // 2) // outputs
     return (outputs - 1) * step + (step // 2 - 512 if centred else 0) >= inputs << 10
 
@@ -62,10 +63,10 @@ def _factors(source: Operand, result: Operand, align_corners: bool) -> list[int]
     return factors
 
 
-def _nearest(
+def _emit_nearest(
     context: Context, source: Operand, result: Operand, aligned: bool, centred: bool
 ) -> None:
-    """Outputs that lie alike between their inputs are one strided copy."""
+    """Emit a strided copy for each set of outputs that lie alike between their inputs."""
     factors = _factors(source, result, aligned)
     if factors == [2, 2] and not aligned:
         window = KernelWindow(upscale=Upscale.REPEAT)
@@ -73,11 +74,10 @@ def _nearest(
         return
     require(not aligned or set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
     require(math.prod(factors) <= MAX_OPERATIONS, TOO_MANY_OPERATIONS)
+    sizes = zip(source.shape[1:3], result.shape[1:3], factors, strict=True)
     rows, columns = (
-        list(
-            _runs(_nearest_inputs(source.shape[axis], result.shape[axis], aligned, centred), factor)
-        )
-        for axis, factor in zip((1, 2), factors, strict=True)
+        list(_strided_slices(_nearest_inputs(inputs, outputs, aligned, centred), factor))
+        for inputs, outputs, factor in sizes
     )
     for (in_y, out_y), (in_x, out_x) in product(rows, columns):
         copy(context, source[:, in_y, in_x], result[:, out_y, out_x], len(rows) * len(columns))
@@ -92,7 +92,7 @@ def _nearest_inputs(inputs: int, outputs: int, aligned: bool, centred: bool) -> 
     return np.asarray((places.astype(float) + aligned / 2).clip(0, inputs - 1), np.int64)
 
 
-def _runs(inputs: NDArray[np.int64], factor: int) -> Iterator[tuple[slice, slice]]:
+def _strided_slices(inputs: NDArray[np.int64], factor: int) -> Iterator[tuple[slice, slice]]:
     """Yield neighbouring inputs, each with the outputs that take them at a stride of `factor`."""
     for phase in range(factor):
         taken = inputs[phase::factor]
@@ -103,37 +103,34 @@ def _runs(inputs: NDArray[np.int64], factor: int) -> Iterator[tuple[slice, slice
             yield slice(first, first + stop - start), outputs
 
 
-def _bilinear(
+def _emit_bilinear(
     context: Context, source: Operand, result: Operand, aligned: bool, centred: bool
 ) -> None:
-    """Outputs that lie alike between their inputs share a kernel of at most 2x2 weights."""
+    """Emit a kernel of at most 2x2 for each set of outputs that lie alike between their inputs."""
     factors = _factors(source, result, aligned)
     require(set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
     margins = [(int(f > 1 and centred), int(f > 1 and not aligned)) for f in factors]
     if not aligned:
         source = _with_edges_repeated(context, source, margins)
     channels = source.shape[3]
-    for (out_y, in_y, down), (out_x, in_x, across) in product(
-        _phases(factors[0], centred), _phases(factors[1], centred)
-    ):
+    phases = [_phases(factor, centred) for factor in factors]
+    for (out_y, in_y, down), (out_x, in_x, across) in product(*phases):
         kernel = np.outer(down, across)
         require(kernel.max() <= MAX_WEIGHT, "its factor is too large for centred pixels")
         outputs = result[:, out_y :: factors[0], out_x :: factors[1]]
         rows, columns = (outputs.shape[n + 1] + kernel.shape[n] - 1 for n in (0, 1))
         inputs = source[:, in_y : in_y + rows, in_x : in_x + columns]
-        weights = np.broadcast_to(kernel[:, :, None], (channels, *kernel.shape, 1))
+        weights = np.broadcast_to(kernel[:, :, None], (channels, *kernel.shape, 1)).astype("i2")
         # With a multiplier of 2**31, double rounding takes halves away from zero.
         records = uniform_records(channels, Rescale(1 << 31, 30 + int(kernel.sum()).bit_length()))
         window = KernelWindow(Slide(len(down)), Slide(len(across)))
-        convolve(
-            context, "DEPTHWISE_CONV_2D", inputs, outputs, window, weights.astype("i2"), records
-        )
+        convolve(context, "DEPTHWISE_CONV_2D", inputs, outputs, window, weights, records)
 
 
 def _phases(factor: int, centred: bool) -> Iterator[tuple[int, int, list[int]]]:
-    """The first output and the first input of each phase along an axis, and its weights."""
+    """Yield the first output, the first input and the weights of each phase along an axis."""
     for phase in range(factor):
-        # In steps of half an output, from the first input or the margin in front of it.
+        # The place is counted in half outputs, from the first input or the margin before it.
         place = 2 * phase + (1 + factor if centred and factor > 1 else 0)
         start, beyond = divmod(place, 2 * factor)
         common = math.gcd(beyond, 2 * factor)
@@ -144,7 +141,7 @@ def _phases(factor: int, centred: bool) -> Iterator[tuple[int, int, list[int]]]:
 def _with_edges_repeated(
     context: Context, source: Operand, margins: list[tuple[int, int]]
 ) -> Operand:
-    """The hardware pads with zeros, but the reference repeats the outermost pixels."""
+    """Return a copy with its outermost pixels repeated, as the hardware pads only with zeros."""
     images, rows, columns, channels = source.shape
     (top, bottom), (left, right) = margins
     shape = (images, top + rows + bottom, left + columns + right, channels)
@@ -156,7 +153,7 @@ def _with_edges_repeated(
 
 
 def _bands(size: int, before: int, after: int) -> list[tuple[slice, slice]]:
-    """What is read and written along an axis, for margins of at most one pixel and the middle."""
+    """Return the slices read and written along an axis: the middle, and margins of one pixel."""
     end = before + size
     first, last = (slice(1), slice(1)), (slice(size - 1, size), slice(end, end + 1))
     return [first] * before + [(slice(size), slice(before, end))] + [last] * after

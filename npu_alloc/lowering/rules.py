@@ -1,4 +1,4 @@
-"""The one table of what runs on the NPU: an operator does if its rule can lower it."""
+"""This module maps each kind of operator to its rule. A kind with no rule stays on the CPU."""
 
 from __future__ import annotations
 

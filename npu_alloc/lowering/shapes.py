@@ -1,4 +1,4 @@
-"""Fits operands of any rank and size to the hardware's rows, columns and channels.
+"""This module fits operands of any rank and size to the hardware's rows, columns and channels.
 
 Axes of size 1 are dropped, and neighbours that are contiguous in every operand are joined.
 Axes that are still left over are looped over, and one that is too long is factored or cut.
@@ -14,7 +14,7 @@ from itertools import product
 from tflite_frontend.ir.operations import Frame, frame_of
 from tflite_frontend.model.graph import Tensor
 
-from .arithmetic import MAX_DIMENSION
+from .limits import MAX_DIMENSION
 from .operand import Operand
 
 _LEAST_FACTOR = 16
@@ -23,9 +23,11 @@ _LEAST_FACTOR = 16
 
 @dataclass(frozen=True, slots=True)
 class _Dimension:
+    """A `_Dimension` is an axis that all the operands share."""
+
     size: int = 1
     strides: tuple[int, ...] = ()
-    """One for each operand, and 0 where it is broadcast. An axis of size 1 has none."""
+    """Each operand has a stride, which is 0 if it is broadcast. An axis of size 1 has none."""
 
     @property
     def can_be_channels(self) -> bool:
@@ -41,7 +43,7 @@ class _Dimension:
 
 @dataclass(frozen=True, slots=True)
 class _Form:
-    """Which axes the hardware runs over, and which take an operation for each index."""
+    """A `_Form` gives the hardware three axes. Each index of the others takes an operation."""
 
     looped: Sequence[_Dimension]
     rows: _Dimension
@@ -49,32 +51,32 @@ class _Form:
     channels: _Dimension
 
     @property
-    def steps(self) -> list[tuple[_Dimension, range]]:
-        """Where along each axis an operation starts."""
+    def starts(self) -> list[tuple[_Dimension, range]]:
+        """Return each axis with the indices along it at which an operation starts."""
         box = self.rows, self.columns, self.channels
         loops = [(axis, range(axis.size)) for axis in self.looped]
         return loops + [(axis, range(0, axis.size, MAX_DIMENSION)) for axis in box]
 
     @property
     def operations(self) -> int:
-        return math.prod(len(starts) for _, starts in self.steps)
+        return math.prod(len(starts) for _, starts in self.starts)
 
     def is_row_wise(self, operand: int, offset: int, row: int) -> bool:
-        """Whether each row of the operand lies in its own row, of `row` elements, of a tensor."""
-        reach = sum((a.size - 1) * a.stride(operand) for a in (self.columns, self.channels))
-        reach += sum((a.size - 1) * (a.stride(operand) % row) for a in self.looped)
+        """Return whether each operand row lies in its own tensor row, of `row` elements."""
+        extent = sum((a.size - 1) * a.stride(operand) for a in (self.columns, self.channels))
+        extent += sum((a.size - 1) * (a.stride(operand) % row) for a in self.looped)
         advances = self.rows.size == 1 or _steps_by_rows(self.rows, operand, row)
-        return advances and offset % row + reach < row
+        return advances and offset % row + extent < row
 
 
 def boxes(
     operands: Sequence[Operand], tensors: Sequence[Tensor], allowance: int = 1
 ) -> Iterator[list[Operand]]:
-    """The operands of rank 3 for each operation. The last is the result; others may be broadcast.
+    """Yield each operation's operands, of rank 3. The last is the result; others may broadcast.
 
-    Only a tensor that is seen row by row can be striped, so up to `allowance` operations
-    are spent on that. A tensor's own columns and channels are kept where that costs nothing,
-    because only then can it be laid out in bricks.
+    Only a tensor that is seen row by row can be striped, so up to `allowance` operations are spent
+    on that. A tensor's own columns and channels are kept where that costs nothing, because only
+    then can it be laid out in bricks.
     """
     frames = [frame_of(tensor.shape) for tensor in tensors]
     row_lengths = {
@@ -83,20 +85,20 @@ def boxes(
         if rows > 1 and not tensors[n].is_constant
     }
     axes = _axes_of(operands)
-    forms = [*_own_forms(axes), _compact_form(_joined(axes))]
+    forms = [*_natural_forms(axes), _compact_form(_joined(axes))]
     forms.append(_compact_form([part for axis in _joined(axes) for part in _factored(axis)]))
     for n, row in row_lengths.items():
         forms += _row_forms(axes, n, row)
 
-    def merit(form: _Form) -> tuple[int, bool, bool, int]:
+    def score(form: _Form) -> tuple[int, bool, bool, int]:
         striped = [n for n, r in row_lengths.items() if form.is_row_wise(n, operands[n].offset, r)]
         # Between NHWC and NCHW only one side can be striped, and the planes of NCHW are no use.
         is_image = bool(striped) and 1 not in form.rows.strides
         return len(striped), is_image, len(operands) - 1 in striped, -form.operations
 
     limit = max(allowance, min(form.operations for form in forms))
-    best = max((form for form in forms if form.operations <= limit), key=merit)
-    for starts in product(*(starts for _, starts in best.steps)):
+    best = max((form for form in forms if form.operations <= limit), key=score)
+    for starts in product(*(starts for _, starts in best.starts)):
         yield [_box(best, starts, n, item, frames[n]) for n, item in enumerate(operands)]
 
 
@@ -109,6 +111,7 @@ def _axes_of(operands: Sequence[Operand]) -> list[_Dimension]:
 
 
 def _joined(axes: Sequence[_Dimension]) -> list[_Dimension]:
+    """Drop axes of size 1, and join neighbours that are contiguous in every operand."""
     joined: list[_Dimension] = []
     for axis in axes:
         if joined and joined[-1].strides == tuple(axis.size * step for step in axis.strides):
@@ -119,6 +122,7 @@ def _joined(axes: Sequence[_Dimension]) -> list[_Dimension]:
 
 
 def _factored(axis: _Dimension) -> list[_Dimension]:
+    """Split an axis that is too long for the hardware in two, if its size factors well."""
     if axis.size > MAX_DIMENSION:
         for inner in range(MAX_DIMENSION, _LEAST_FACTOR - 1, -1):
             if axis.size % inner == 0:
@@ -126,8 +130,8 @@ def _factored(axis: _Dimension) -> list[_Dimension]:
     return [axis]
 
 
-def _own_forms(axes: Sequence[_Dimension]) -> Iterator[_Form]:
-    """Those that keep the last two axes as columns and channels."""
+def _natural_forms(axes: Sequence[_Dimension]) -> Iterator[_Form]:
+    """Yield the forms that keep the last two axes as columns and channels."""
     *leading, columns, channels = axes
     if channels.can_be_channels:
         for rows, looped in _each_as_rows(_joined(leading)):
@@ -136,17 +140,17 @@ def _own_forms(axes: Sequence[_Dimension]) -> Iterator[_Form]:
 
 def _compact_form(axes: Sequence[_Dimension]) -> _Form:
     """Loop over the shortest axes, and leave the two longest and the channels to the hardware."""
-    others, channels = _without_channels(axes)
-    looped, (rows, columns) = _without_longest(others, 2)
+    others, channels = _take_channels(axes)
+    looped, (rows, columns) = _take_longest(others, 2)
     return _Form(looped, rows, columns, channels)
 
 
 def _row_forms(axes: Sequence[_Dimension], operand: int, row: int) -> Iterator[_Form]:
-    """Those whose rows are rows of one operand's tensor."""
+    """Yield the forms whose rows are rows, of `row` elements, of one operand's tensor."""
     parts = [part for axis in _joined(axes) for part in _split_at_row(axis, operand, row)]
     across = [axis for axis in parts if _steps_by_rows(axis, operand, row)]
-    within, channels = _without_channels([axis for axis in parts if axis not in across])
-    looped, (columns,) = _without_longest(within, 1)
+    within, channels = _take_channels([axis for axis in parts if axis not in across])
+    looped, (columns,) = _take_longest(within, 1)
     for rows, others in _each_as_rows(across):
         yield _Form(others + looped, rows, columns, channels)
 
@@ -156,25 +160,26 @@ def _steps_by_rows(axis: _Dimension, operand: int, row: int) -> bool:
 
 
 def _split_at_row(axis: _Dimension, operand: int, row: int) -> list[_Dimension]:
-    """An axis that runs on from row to row becomes one across the rows and one within them."""
+    """Split an axis that runs on from row to row into one across rows and one within them."""
     inner = row // math.gcd(row, axis.stride(operand))
     return axis.split(inner) if 1 < inner < axis.size and axis.size % inner == 0 else [axis]
 
 
 def _each_as_rows(axes: list[_Dimension]) -> list[tuple[_Dimension, list[_Dimension]]]:
-    """Each axis with the others. The innermost comes first, as its rows are neighbours."""
+    """Pair each axis with the others. The innermost comes first, as its rows are neighbours."""
     choices = [(axis, axes[:n] + axes[n + 1 :]) for n, axis in enumerate(axes)]
     return choices[::-1] or [(_Dimension(), [])]
 
 
-def _without_channels(axes: Sequence[_Dimension]) -> tuple[Sequence[_Dimension], _Dimension]:
+def _take_channels(axes: Sequence[_Dimension]) -> tuple[Sequence[_Dimension], _Dimension]:
+    """Return the other axes, and the last as the channels if its elements are adjacent."""
     return (axes[:-1], axes[-1]) if axes and axes[-1].can_be_channels else (axes, _Dimension())
 
 
-def _without_longest(
+def _take_longest(
     axes: Sequence[_Dimension], count: int
 ) -> tuple[list[_Dimension], list[_Dimension]]:
-    """The other axes, and the `count` longest, each in their order."""
+    """Return the other axes and the `count` longest, each in their order."""
     axes = [_Dimension()] * (count - len(axes)) + list(axes)
     longest = sorted(range(len(axes)), key=lambda n: axes[n].size)[-count:]
     others = [axis for n, axis in enumerate(axes) if n not in longest]
@@ -182,11 +187,11 @@ def _without_longest(
 
 
 def _box(form: _Form, starts: Sequence[int], n: int, operand: Operand, frame: Frame) -> Operand:
-    """Along an axis where the box has one element, it takes the stride of its tensor."""
-    places = [(axis, start) for (axis, _), start in zip(form.steps, starts, strict=True)]
+    """Return the piece of operand `n` at `starts`. An axis of size 1 takes its tensor's stride."""
+    places = [(axis, start) for (axis, _), start in zip(form.starts, starts, strict=True)]
     offset = operand.offset + sum(start * axis.stride(n) for axis, start in places)
     shape, strides = [], []
-    for (axis, start), own in zip(places[-3:], (frame[1] * frame[2], frame[2], 1), strict=True):
+    for (axis, start), default in zip(places[-3:], (frame[1] * frame[2], frame[2], 1), strict=True):
         shape.append(min(axis.size - start, MAX_DIMENSION) if axis.stride(n) else 1)
-        strides.append(axis.stride(n) or own)
+        strides.append(axis.stride(n) or default)
     return replace(operand, shape=tuple(shape), strides=tuple(strides), offset=offset)

@@ -1,4 +1,4 @@
-"""Lookup tables, worked out with the fixed-point steps of the reference kernels."""
+"""This module works out lookup tables with the fixed-point steps of the reference kernels."""
 
 from __future__ import annotations
 
@@ -11,16 +11,19 @@ import numpy as np
 from .arithmetic import OVERFLOWS, Affine, Rescale, require, round_away
 
 _ONE = 1 << 31
+# Newton's method for 1/x starts from 48/17 - 32/17 * x, with 29 fraction bits.
+NEWTON_OFFSET, NEWTON_SLOPE = round(48 / 17 * (1 << 29)), round(-32 / 17 * (1 << 29))
+NEWTON_STEPS = 3
 
 
 def _high_product(a: int, b: int, bits: int = 31) -> int:
-    """The rounded product of two fixed-point fractions."""
+    """Return the rounded product of two fractions that have `bits` fraction bits."""
     return min((a * b + (1 << (bits - 1))) >> bits, (1 << bits) - 1)
 
 
-def _halve(value: int, times: int) -> int:
+def _shift_right(value: int, bits: int) -> int:
     """Divide by a power of two, with halves going away from zero."""
-    magnitude = (abs(value) + (1 << times >> 1)) >> times
+    magnitude = (abs(value) + (1 << bits >> 1)) >> bits
     return magnitude if value >= 0 else -magnitude
 
 
@@ -29,13 +32,14 @@ def _saturate_16(value: int) -> int:
 
 
 def rescaled(value: int, factor: float) -> int:
+    """Return value * factor, rounded twice as the reference kernels round it."""
     rescale = Rescale.of(factor)
     product = _high_product(value << max(31 - rescale.shift, 0), rescale.multiplier)
-    return _halve(product, max(rescale.shift - 31, 0))
+    return _shift_right(product, max(rescale.shift - 31, 0))
 
 
-def hard_swish(value: int, source: Affine, result: Affine, is_signed: bool) -> int:
-    """x * relu6(x + 3) / 6 in 16-bit fixed point, for a value less its zero point.
+def hard_swish(source: Affine, result: Affine, is_signed: bool, value: int) -> int:
+    """Return x * relu6(x + 3) / 6 in 16-bit fixed point, for a value less its zero point.
 
     TFLite Micro divides the scales in double precision. It has no kernel for uint8, which
     follows LiteRT's single precision.
@@ -50,14 +54,14 @@ def hard_swish(value: int, source: Affine, result: Affine, is_signed: bool) -> i
     fine = value << 7
     exponent = 31 - gate_rescale.shift
     gate = _high_product(_saturate_16(fine << max(exponent - 1, 0)), gate_multiplier, 15)
-    gate = _saturate_16(gate * 2) if exponent > 0 else _halve(gate, -exponent)
+    gate = _saturate_16(gate * 2) if exponent > 0 else _shift_right(gate, -exponent)
     gate = (gate + (1 << 15)) >> 1
     product = math.trunc(gate * _high_product(fine, out_multiplier, 15) / (1 << 15))
-    return _halve(product, out_rescale.shift - 31)
+    return _shift_right(product, out_rescale.shift - 31)
 
 
 def concatenated(source: Affine, result: Affine) -> list[int]:
-    """How CONCATENATION requantises each uint8 value, which it does in single precision."""
+    """Return how CONCATENATION requantises each uint8 value, in single precision."""
     require(1e-30 < source.scale / result.scale < 1 << 22, OVERFLOWS)
     factor = np.float32(source.scale) * (np.float32(1) / np.float32(result.scale))
     reals = np.arange(256, dtype=np.float32) * factor - np.float32(source.zero_point) * factor
@@ -65,15 +69,15 @@ def concatenated(source: Affine, result: Affine) -> list[int]:
 
 
 def softmax_exponentials(beta_scale: float) -> list[int]:
-    """exp(beta * scale * d) with 31 fraction bits, for d from -255 to 0."""
+    """Return exp(beta * scale * d) with 31 fraction bits, for d from -255 to 0."""
     factor = min(beta_scale * (1 << 26), (1 << 30) - 1)
     require(factor >= 1, "its beta is too small")
     radius = 31 * (1 << 26) >> (31 - Rescale.of(factor).shift)
     return [_exponential(rescaled(d, factor)) if d >= -radius else 0 for d in range(-255, 1)]
 
 
-def sigmoid(kind: str, value: int, scale: float) -> int:
-    """TANH in steps of 1/128, or LOGISTIC in steps of 1/256, of a value less its zero point.
+def sigmoid(kind: str, scale: float, value: int) -> int:
+    """Return TANH in 128ths, or LOGISTIC in 256ths, of a value less its zero point.
 
     The kernel saturates beyond a radius that it rounds down, to 0 for a scale of 8 or more. For a
     scale below 2**-28 it shifts by a negative count to find the radius, which gives 0 too.
@@ -85,21 +89,19 @@ def sigmoid(kind: str, value: int, scale: float) -> int:
     size = abs(rescaled(value, scale * (1 << 27)))
     # tanh is 2 / (1 + exp(-2x)) - 1, and logistic is 1 / (1 + exp(-x)).
     half_divisor = (_exponential(-size, 26 if is_tanh else 27) + _ONE) // 2
-    reciprocal = round(48 / 17 * (1 << 29)) + _high_product(
-        half_divisor, round(-32 / 17 * (1 << 29))
-    )
-    for _ in range(3):
+    reciprocal = NEWTON_OFFSET + _high_product(half_divisor, NEWTON_SLOPE)
+    for _ in range(NEWTON_STEPS):
         error = (1 << 29) - _high_product(half_divisor, reciprocal)
         reciprocal += 4 * _high_product(reciprocal, error)
     if is_tanh:
         level = min(4 * (reciprocal - (1 << 29)), _ONE - 1) if size else 0
-        return _halve(level if value > 0 else -level, 24)
+        return _shift_right(level if value > 0 else -level, 24)
     level = min(2 * reciprocal, _ONE - 1) if size else _ONE // 2
-    return _halve(level if value >= 0 else _ONE - 1 - level, 23)
+    return _shift_right(level if value >= 0 else _ONE - 1 - level, 23)
 
 
 def _exponential(value: int, fraction_bits: int = 26) -> int:
-    """exp of a number that is 0 or less, with 31 fraction bits.
+    """Return exp of a number that is 0 or less, with 31 fraction bits.
 
     A series around -1/8 covers the last quarter, and each higher bit brings its own factor.
     """
@@ -109,8 +111,8 @@ def _exponential(value: int, fraction_bits: int = 26) -> int:
     rest = (value & (quarter - 1)) - quarter
     x = (rest << 31 - fraction_bits) + _ONE // 8
     square = _high_product(x, x)
-    higher = _halve(_high_product(square, square), 2) + _high_product(square, x)
-    series = x + _halve(_high_product(higher, round(_ONE / 3)) + square, 1)
+    higher = _shift_right(_high_product(square, square), 2) + _high_product(square, x)
+    series = x + _shift_right(_high_product(higher, round(_ONE / 3)) + square, 1)
     centre = round(math.exp(-1 / 8) * _ONE)
     result = centre + _high_product(centre, series)
     for bit in range(7):
@@ -119,13 +121,14 @@ def _exponential(value: int, fraction_bits: int = 26) -> int:
     return result
 
 
-def reciprocal_of_one_plus(x: float) -> float:
-    return 1 / (1 + x)
-
-
 @cache
-def interpolated(function: Callable[[float], float], low: int, high: int) -> list[list[int]]:
-    """512 pairs of base and slope for a function on [low, high] whose values lie in [-1, 1].
+def softmax_16_bit() -> tuple[list[list[int]], list[list[int]]]:
+    """Return the tables of exp(x) on [-10, 0] and of 1 / (1 + x) on [0, 1]."""
+    return _interpolated(math.exp, -10, 0), _interpolated(lambda x: 1 / (1 + x), 0, 1)
+
+
+def _interpolated(function: Callable[[float], float], low: int, high: int) -> list[list[int]]:
+    """Return 512 pairs of base and slope for a function from [low, high] to [-1, 1].
 
     Each base is moved by half the error at its segment's middle, as the reference table is.
     Values are rounded to single precision, as in TFLite Micro.
@@ -138,9 +141,8 @@ def interpolated(function: Callable[[float], float], low: int, high: int) -> lis
     bases = []
     for index in range(512):
         base = round_away(at(index))
-        error = round_away(float(np.float32(at(index + 1) + base)) / 2) - round_away(
-            at(index + 0.5)
-        )
+        middle = round_away(float(np.float32(at(index + 1) + base)) / 2)
+        error = middle - round_away(at(index + 0.5))
         bases.append(_saturate_16(base - round_away(error / 2)))
     bases.append(_saturate_16(round_away(at(512))))
     return [[bases[index], bases[index + 1] - bases[index]] for index in range(512)]

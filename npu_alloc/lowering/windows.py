@@ -1,4 +1,4 @@
-"""Kernels that slide over rows and columns: padding, and what the hardware cannot stride."""
+"""This module pads sliding kernels, and splits those that the hardware cannot stride or dilate."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from typing import Any
 
 from tflite_frontend.ir.operations import KernelWindow, Slide
 
-from .arithmetic import MAX_DILATION, MAX_PADDING, MAX_STRIDE, require
+from .arithmetic import require
 from .context import Context
+from .limits import MAX_DILATION, MAX_PADDING, MAX_STRIDE
 from .operand import Operand
 
 _Part = tuple[slice, slice, Slide]
-"""One operation's inputs and outputs along an axis, and its kernel."""
+"""A `_Part` holds one operation's inputs and outputs along an axis, and its kernel."""
 
 
 def strides_of(context: Context) -> tuple[int, int]:
@@ -30,18 +31,16 @@ def operator_window(
     pad = context.pad
     folded = (pad.rows, pad.columns) if pad else ((0, 0), (0, 0))
     slides = []
-    for axis, kernel, stride, (before, after) in zip(
-        (1, 2), (rows, columns), strides_of(context), folded, strict=True
-    ):
-        slide = replace(kernel, stride=stride)
+    for axis, kernel, stride in zip((1, 2), (rows, columns), strides_of(context), strict=True):
+        slide, (before, after) = replace(kernel, stride=stride), folded[axis - 1]
         size = source.shape[axis] + before + after
-        own = slide.same_padding(size) if context.option("padding") == "SAME" else 0
-        slides.append(padded(slide, before + own // 2, source.shape[axis], result.shape[axis]))
+        same = slide.same_padding(size) if context.option("padding") == "SAME" else 0
+        slides.append(padded(slide, before + same // 2, source.shape[axis], result.shape[axis]))
     return KernelWindow(slides[0], slides[1])
 
 
 def padded(slide: Slide, before: int, inputs: int, outputs: int) -> Slide:
-    """The hardware works out the input's size, so it must be told only the padding it uses."""
+    """Return `slide` with just the padding that it uses, as that sets the hardware's input size."""
     after = max((outputs - 1) * slide.stride + slide.extent - before - inputs, 0)
     require(max(before, after) < slide.extent, "its padding is wider than its kernel")
     return replace(slide, pad_before=before, pad_after=after)
@@ -56,11 +55,10 @@ def emit_windowed(
     **fields: Any,
 ) -> None:
     """Emit a kernel over rank-4 operands: one operation for each image, as a rule."""
-    row_parts = list(_parts(window.rows, source.shape[1], result.shape[1]))
-    column_parts = list(_parts(window.columns, source.shape[2], result.shape[2]))
-    for image, (in_y, out_y, rows), (in_x, out_x, columns) in product(
-        range(source.shape[0]), row_parts, column_parts
-    ):
+    row_parts = _parts(window.rows, source.shape[1], result.shape[1])
+    column_parts = _parts(window.columns, source.shape[2], result.shape[2])
+    parts = product(range(source.shape[0]), row_parts, column_parts)
+    for image, (in_y, out_y, rows), (in_x, out_x, columns) in parts:
         padding = max(rows.pad_before, rows.pad_after, columns.pad_before, columns.pad_after)
         require(padding <= MAX_PADDING, f"its padding is over {MAX_PADDING}")
         part = replace(window, rows=rows, columns=columns)
@@ -69,6 +67,7 @@ def emit_windowed(
 
 
 def _parts(slide: Slide, inputs: int, outputs: int) -> Iterator[_Part]:
+    """Split a kernel along one axis into parts whose stride and dilation the hardware has."""
     if slide.dilation > MAX_DILATION:
         return _interleaved(slide, inputs, outputs)
     if slide.stride > MAX_STRIDE:
@@ -77,7 +76,7 @@ def _parts(slide: Slide, inputs: int, outputs: int) -> Iterator[_Part]:
 
 
 def _one_by_one(slide: Slide, inputs: int, outputs: int) -> Iterator[_Part]:
-    """A stride beyond the hardware's takes one operation for each place of the kernel."""
+    """Yield a part for each output, which serves for a stride beyond the hardware's."""
     for place in range(outputs):
         start = place * slide.stride - slide.pad_before
         stop = start + slide.extent
@@ -86,7 +85,7 @@ def _one_by_one(slide: Slide, inputs: int, outputs: int) -> Iterator[_Part]:
 
 
 def _interleaved(slide: Slide, inputs: int, outputs: int) -> Iterator[_Part]:
-    """With a dilation of n, every nth output is an undilated kernel over every nth input."""
+    """Yield n parts for a dilation of n: each is an undilated kernel over every nth input."""
     step = slide.dilation
     require(slide.stride == 1, "it has a stride as well as so large a dilation")
     for phase in range(min(step, outputs)):
