@@ -1,1 +1,1 @@
-"""Command streams for the Ethos-U55 and U65, and the file that holds them."""
+"""This package turns a plan into command streams for the Ethos-U55 and U65."""

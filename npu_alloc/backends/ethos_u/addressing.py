@@ -1,4 +1,4 @@
-"""Where the plan has put each tensor, in the terms of a command stream."""
+"""This module turns the plan's offsets into the addresses of a command stream."""
 
 from __future__ import annotations
 
@@ -18,27 +18,27 @@ class Addresses:
     def __init__(self, placement: Placement, pool: ConstantPool) -> None:
         self._tensors = placement.schedule.program.tensors
         self._pool = pool
-        self._homes: dict[int, tuple[int, int, Slot]] = {}
+        self._places: dict[int, tuple[int, int, Slot]] = {}
         self.weight_buffers: dict[Pass, AddressRange] = {}
         for region in placement.regions:
             ranges = region.ranges
             if (number := _REGIONS.get(ranges.memory_type)) is None:
                 continue
             for tensor, slot in ranges.slots.items():
-                self._homes[tensor] = number, region.offsets[slot.buffer] + slot.offset, slot
+                self._places[tensor] = number, region.offsets[slot.buffer] + slot.offset, slot
             for item, index in ranges.weight_buffers.items():
                 size = ranges.problem.buffers[index].size
                 self.weight_buffers[item] = AddressRange(number, region.offsets[index], size)
 
     def feature_map(self, view: View, corner: tuple[int, int], shape: Frame) -> FeatureMap:
-        """The part of a view that starts at some row and channel, and has that shape."""
+        """Return the part of a view that has `shape` and starts at `corner`, a row and channel."""
         tensor = self._tensors[view.tensor]
         if tensor.is_constant:
             stored = self._pool.add(tensor.name, Purpose.CONSTANT, tensor.data or b"")
-            region, base, layout, held = CONSTANTS, stored.address, Layout.NHWC, None
+            region, base, layout, rolling_rows = CONSTANTS, stored.address, Layout.NHWC, None
         else:
-            region, base, slot = self._homes[view.tensor]
-            layout, held = slot.layout, slot.rolling_rows
+            region, base, slot = self._places[view.tensor]
+            layout, rolling_rows = slot.layout, slot.rolling_rows
         size, (top, channel) = tensor.dtype.bits // 8, corner
         frame = frame_of(tensor.shape)
         if layout is Layout.NHWC:
@@ -54,16 +54,18 @@ class Addresses:
             brick = (start[2] + channel) // BRICK_CHANNELS
             base += start[0] * row_bytes + start[1] * strides[1] + brick * strides[2]
         tiles = [(base + top * strides[0], shape[0])]
-        if held:
+        if rolling_rows:
             rows = view.rows_in(frame)
             assert rows is not None
             strides = rows.step * row_bytes, *strides[1:]
-            tiles = _wrapped(base - rows.start * row_bytes, row_bytes, held, rows[top:][: shape[0]])
+            base -= rows.start * row_bytes
+            tiles = _rolling_tiles(base, row_bytes, rolling_rows, rows[top:][: shape[0]])
         return FeatureMap(region, tensor.dtype, layout, shape, strides, tuple(tiles))
 
 
-def _wrapped(base: int, row_bytes: int, held: int, rows: range) -> list[tuple[int, int]]:
-    """Those rows of a rolling buffer: up to its end, and then any that wrap to its start."""
-    fitting = len(range(rows.start % held, held, rows.step))
+def _rolling_tiles(base: int, row_bytes: int, height: int, rows: range) -> list[tuple[int, int]]:
+    """Return the address and count of `rows` up to the end of a rolling buffer of `height` rows,
+    and then of any that wrap to its start."""
+    fitting = len(range(rows.start % height, height, rows.step))
     parts = rows[:fitting], rows[fitting:]
-    return [(base + part.start % held * row_bytes, len(part)) for part in parts if part]
+    return [(base + part.start % height * row_bytes, len(part)) for part in parts if part]

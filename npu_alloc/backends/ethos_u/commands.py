@@ -1,4 +1,4 @@
-"""What the NPU is told to do, as plain records with every address settled."""
+"""This module defines the NPU's commands as plain records, with every address settled."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ...target.blocks import Work
 from ...target.memory import BRICK_CHANNELS, Layout
 
 CONSTANTS, ARENA, CACHE = range(3)
-"""The regions: inputs 1, 2 and 3 of an ethos-u operator."""
+"""The NPU's address regions are inputs 1, 2 and 3 of an ethos-u operator."""
 SHRAM = 0x103
 
 
@@ -22,7 +22,7 @@ class AddressRange:
     address: int
     length: int
 
-    def meets(self, other: AddressRange) -> bool:
+    def overlaps(self, other: AddressRange) -> bool:
         return (
             self.region == other.region
             and self.address < other.address + other.length
@@ -37,13 +37,13 @@ class FeatureMap:
     layout: Layout
     shape: Frame
     strides: Frame
-    """In bytes, between rows, between columns, and between bricks or else channels."""
+    """The strides are the bytes between rows, between columns, and between bricks or channels."""
     tiles: tuple[tuple[int, int], ...]
-    """The address and rows of its top part, and of the rest if a rolling buffer wraps."""
+    """A tile is an address and a count of rows. There are two if a rolling buffer wraps."""
 
     @property
-    def spans(self) -> list[AddressRange]:
-        """For each tile, from its first byte to its last."""
+    def ranges(self) -> list[AddressRange]:
+        """Return the range of each tile, from its first byte to its last."""
         _, columns, channels = self.shape
         row, column, channel = self.strides
         if self.layout is Layout.NHCWB16:
@@ -55,24 +55,26 @@ class FeatureMap:
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
+    """A `Kernel` is one stripe of an operation, for all or some of its output channels."""
+
     work: Work
-    """Its window has the padding of this stripe alone."""
+    """The work's window has the padding of this stripe alone."""
     arithmetic: Arithmetic
     inputs: tuple[FeatureMap, ...]
     output: FeatureMap
     block: Frame
     weights: tuple[AddressRange, ...] = ()
-    """One for each core, as are the scales."""
+    """Each core has one range of weights and one of scales."""
     scales: tuple[AddressRange, ...] = ()
     table_slot: int | None = None
     block_dependency: int = 0
-    """How many blocks of the kernel before may be unfinished when this one starts."""
+    """This many blocks of the kernel before may be unfinished when this one starts."""
 
-    @property
-    def spans(self) -> list[AddressRange]:
-        """These cover all that it reads or writes, but for its table."""
-        maps = (span for operand in (*self.inputs, self.output) for span in operand.spans)
-        return [*maps, *self.weights, *self.scales]
+    def writes_over(self, other: Kernel) -> bool:
+        """Return whether the output overlaps anything that `other` touches, except its table."""
+        touched = [tile for operand in (*other.inputs, other.output) for tile in operand.ranges]
+        touched += other.weights + other.scales
+        return any(tile.overlaps(place) for tile in self.output.ranges for place in touched)
 
 
 @dataclass(frozen=True, slots=True)

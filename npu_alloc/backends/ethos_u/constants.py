@@ -1,4 +1,4 @@
-"""The read-only tensor that all of a model's command streams share."""
+"""This module builds the read-only tensor that all of a model's command streams share."""
 
 from __future__ import annotations
 
@@ -13,21 +13,21 @@ def padded(data: bytes) -> bytes:
 
 
 class ConstantPool:
-    """Equal constants are stored once."""
+    """A `ConstantPool` gives each constant an address, and stores equal ones once."""
 
     def __init__(self) -> None:
         self.contents: list[FilePart] = []
-        self._spans: dict[bytes, AddressRange] = {}
+        self._ranges: dict[bytes, AddressRange] = {}
         self._size = 0
 
     def add(self, name: str, purpose: Purpose, data: bytes) -> AddressRange:
-        if data not in self._spans:
+        if data not in self._ranges:
             length = len(padded(data))
-            self._spans[data] = AddressRange(CONSTANTS, self._size, length)
+            self._ranges[data] = AddressRange(CONSTANTS, self._size, length)
             self.contents.append(FilePart(name, purpose, length))
             self._size += length
-        return self._spans[data]
+        return self._ranges[data]
 
     @property
     def data(self) -> bytes:
-        return b"".join(map(padded, self._spans))
+        return b"".join(map(padded, self._ranges))

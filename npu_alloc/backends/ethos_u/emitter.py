@@ -1,4 +1,4 @@
-"""Turns the steps of one NPU stretch into kernels and transfers, at the plan's addresses."""
+"""This module turns the steps of a stretch into kernels and transfers, at the plan's addresses."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ...target.blocks import BANK_BYTES, TABLE_BANKS, Work
 from .addressing import Addresses
 from .commands import SHRAM, AddressRange, Command, FeatureMap, Kernel, Transfer
 from .constants import ConstantPool
-from .weights import Slice, WeightEncoder, half_of
+from .weights import Slice, WeightEncoder
 
 _SLOT_BYTES = 256
 _SLOTS = TABLE_BANKS * BANK_BYTES // _SLOT_BYTES
@@ -26,20 +26,20 @@ _SLOTS = TABLE_BANKS * BANK_BYTES // _SLOT_BYTES
 
 @dataclass
 class Stream:
-    """The work of one ethos-u operator. The driver resets the NPU before each."""
+    """A `Stream` is the work of one ethos-u operator. The driver resets the NPU before each."""
 
     commands: list[Command] = field(default_factory=list)
     origins: list[KernelOrigin] = field(default_factory=list)
-    """One for each kernel."""
+    """Each kernel has one origin."""
     last_kernel: Kernel | None = None
     tables: list[AddressRange | None] = field(default_factory=lambda: [None] * _SLOTS)
-    """The constant that each slot of SHRAM holds, or a part of."""
+    """Each table slot of SHRAM holds all or part of one of these constants."""
     next_slot: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class _Setup:
-    """What all the stripes of a pass share."""
+    """A `_Setup` holds what all the stripes of a pass share."""
 
     item: Pass
     work: Work
@@ -68,40 +68,42 @@ class Emitter:
             for position, start, stop in step.kernels:
                 if is_first := position not in setups:
                     setups[position] = self._set_up(step.passes[position])
-                self._emit(stream, setups[position], range(start, stop), is_first)
+                self._add_stripe(stream, setups[position], range(start, stop), is_first)
         return stream
 
     def _set_up(self, item: Pass) -> _Setup:
-        """Weights that outgrow their buffer are read where they lie."""
+        """Encode a pass's weights. Those that outgrow their buffer are read from the constants."""
         operation, work, block = item.operation, self._costs[item].work, self._costs[item].block
         if operation.weights is None:
             return _Setup(item, work, block)
         buffer = self._addresses.weight_buffers.get(item)
         if buffer and (channels := self._staged[item].slice_channels):
-            room = half_of(buffer.length)
-            if slices := self._encoder.sliced(operation, work, block[2], channels, room):
+            limit = _half(buffer.length)
+            if slices := self._encoder.encode_slices(operation, work, block[2], channels, limit):
                 return _Setup(item, work, block, slices, buffer)
-        whole = self._encoder.whole(operation, work, block[2])
+        whole = self._encoder.encode(operation, work, block[2], range(work.output[2]))
         fits = buffer is not None and whole.size <= buffer.length
         return _Setup(item, work, block, [whole], buffer if fits else None)
 
-    def _emit(self, stream: Stream, setup: _Setup, rows: range, is_first: bool) -> None:
+    def _add_stripe(self, stream: Stream, setup: _Setup, rows: range, is_first: bool) -> None:
+        """Add a kernel for each slice of weights. A pass's first stripe also fills its buffer."""
         operation = setup.item.operation
         slot, views = self._load_table(stream, operation), operation.operands(is_first)
         if operation.weights is None:
-            self._add(stream, setup, views, rows, range(setup.work.output[2]), slot)
+            self._add_kernel(stream, setup, views, rows, range(setup.work.output[2]), slot)
             return
+        name = self._tensors[operation.weights].name
         for number, part in enumerate(setup.slices):
-            place = part.store(self.pool, self._tensors[operation.weights].name)
+            place = self.pool.add(name, Purpose.WEIGHTS, b"".join(part.parts))
             if buffer := setup.buffer:
-                # It ends where its room does, so the top of the arena is never an idle margin.
-                end = buffer.address + buffer.length - number % 2 * half_of(buffer.length)
+                # Slices use the halves in turn, and end at the top, so the arena's top is used.
+                end = buffer.address + buffer.length - number % 2 * _half(buffer.length)
                 source, place = place, AddressRange(buffer.region, end - place.length, place.length)
                 if is_first:
                     stream.commands.append(Transfer(source, place))
-            self._add(stream, setup, views, rows, part.channels, slot, *part.spans(place))
+            self._add_kernel(stream, setup, views, rows, part.channels, slot, *part.ranges(place))
 
-    def _add(
+    def _add_kernel(
         self,
         stream: Stream,
         setup: _Setup,
@@ -113,20 +115,14 @@ class Emitter:
         weights: tuple[AddressRange, ...] = (),
     ) -> None:
         operation = setup.item.operation
-        assert isinstance(operation.arithmetic, Arithmetic)
+        arithmetic = operation.arithmetic
+        assert isinstance(arithmetic, Arithmetic)
         slide = stripe_slide(operation, rows.start, rows.stop)
         work = setup.work.part(len(rows), slide, len(channels))
         corner = rows.start, channels.start
-        kernel = Kernel(
-            work,
-            operation.arithmetic,
-            tuple(self._input(operation, view, rows, channels) for view in views),
-            self._addresses.feature_map(operation.writes[0], corner, work.output),
-            setup.block,
-            weights,
-            scales,
-            slot,
-        )
+        inputs = tuple(self._input(operation, view, rows, channels) for view in views)
+        output = self._addresses.feature_map(operation.writes[0], corner, work.output)
+        kernel = Kernel(work, arithmetic, inputs, output, setup.block, weights, scales, slot)
         if stream.last_kernel and self._may_overlap(stream.last_kernel, kernel):
             kernel = replace(kernel, block_dependency=self._max_block_dependency)
         stream.commands.append(kernel)
@@ -134,7 +130,7 @@ class Emitter:
         stream.last_kernel = kernel
 
     def _input(self, operation: Operation, view: View, rows: range, channels: range) -> FeatureMap:
-        """Exactly what the hardware will fetch, which it works out from the output."""
+        """Return exactly the input that the hardware fetches for some of the output."""
         top, bottom = input_rows(operation, view, rows.start, rows.stop)
         _, width, depth = view.shape
         if window := operation.window:
@@ -146,22 +142,14 @@ class Emitter:
         return self._addresses.feature_map(view, (top, first), (bottom - top, width, depth))
 
     def _may_overlap(self, before: Kernel, kernel: Kernel) -> bool:
-        """Only kernels that are wholly independent may run at the same time."""
-        if (
-            before.table_slot is not None
-            and kernel.table_slot is None
-            and not self._core.keeps_tables
-        ):
+        """Return whether two kernels are wholly independent, so that they may run at once."""
+        follows_table = before.table_slot is not None and kernel.table_slot is None
+        if follows_table and not self._core.keeps_tables:
             return False
-        return not any(
-            written.meets(span)
-            for writer, other in ((before, kernel), (kernel, before))
-            for written in writer.output.spans
-            for span in other.spans
-        )
+        return not (before.writes_over(kernel) or kernel.writes_over(before))
 
     def _load_table(self, stream: Stream, operation: Operation) -> int | None:
-        """Copy the operation's table to SHRAM unless it is there, and give its first slot."""
+        """Copy the operation's table to SHRAM unless it is there, and return its first slot."""
         if operation.table is None:
             if not self._core.keeps_tables:
                 stream.tables = [None] * _SLOTS
@@ -178,3 +166,8 @@ class Emitter:
         address = (self._core.banks - TABLE_BANKS) * BANK_BYTES + slot * _SLOT_BYTES
         stream.commands.append(Transfer(source, AddressRange(SHRAM, address, source.length)))
         return slot
+
+
+def _half(size: int) -> int:
+    """Return half the size of a weight buffer, rounded down to 16 bytes."""
+    return size // 32 * 16

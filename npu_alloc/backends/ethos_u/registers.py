@@ -1,4 +1,4 @@
-"""Sets the registers that Arm's encoder offers no way to set, in the stream that it made."""
+"""This module patches an encoded stream to set the registers that Vela's API cannot set."""
 
 from __future__ import annotations
 
@@ -13,27 +13,25 @@ _KERNEL_STARTS = (2, 3, 5, 6)
 
 
 def with_our_registers(words: Sequence[int], commands: Sequence[Command]) -> list[int]:
-    """The encoder's BLOCKDEP is too large for inner stripes, and its scales are its own guess.
+    """Return the stream with our BLOCKDEP and OFM_SCALE, each written only where it changes.
 
-    Registers keep their values, so each is written only where it changes.
+    The encoder's BLOCKDEP is too large for inner stripes, and its scales are its own guess.
     """
     kernels = (command for command in commands if isinstance(command, Kernel))
-    theirs: dict[int, Sequence[int]] = {}
-    written: dict[int, Sequence[int]] = {}
+    from_encoder: dict[int, list[int]] = {}
+    written: dict[int, list[int]] = {}
     result: list[int] = []
-    for code, command in _split(words):
+    for code, command in _split_commands(words):
         if code in (_BLOCKDEP, _OFM_SCALE):
-            theirs[code] = command
+            from_encoder[code] = command
             continue
         if code in _KERNEL_STARTS:
             kernel = next(kernels)
-            wanted: dict[int, Sequence[int]] = {
-                _BLOCKDEP: [kernel.block_dependency << 16 | _BLOCKDEP]
-            }
+            wanted = {_BLOCKDEP: [kernel.block_dependency << 16 | _BLOCKDEP]}
             if scale := _output_scale(kernel):
                 wanted[_OFM_SCALE] = [scale.shift << 16 | _OFM_SCALE, scale.multiplier]
             elif kernel.work.is_elementwise:
-                wanted[_OFM_SCALE] = theirs[_OFM_SCALE]
+                wanted[_OFM_SCALE] = from_encoder[_OFM_SCALE]
             for register, setting in wanted.items():
                 if written.get(register) != setting:
                     written[register] = setting
@@ -42,14 +40,15 @@ def with_our_registers(words: Sequence[int], commands: Sequence[Command]) -> lis
     return result
 
 
-def _split(words: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
+def _split_commands(words: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
+    """Yield each command's code, and its one or two words."""
     stream = iter(words)
     for word in stream:
         yield word & 0xFFFF, [word, next(stream)] if word & _HAS_DATA else [word]
 
 
 def _output_scale(kernel: Kernel) -> Rescale | None:
-    """None for a convolution, and for an ADD or SUB whose operands the encoder scales too."""
+    """Return OFM_SCALE, or None for a convolution or an ADD or SUB that the encoder scales."""
     if kernel.work.kind != "AVERAGE_POOL_2D":
         return kernel.arithmetic.rescale
     window = kernel.work.window

@@ -1,4 +1,4 @@
-"""An upper bound on the size of the file for an NPU, for when Arm's encoder is not installed."""
+"""This module bounds the size of a file for an NPU, for when Vela's encoder is not installed."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from ...target.blocks import Work
 from ...target.estimates import SCALE_RECORD_BYTES
 from ...target.memory import BRICK_CHANNELS
 
-# These have every register written anew, and their waits. A command takes one word or two.
+# These sizes allow for writing every register anew, and for waits. A command is one word or two.
 _KERNEL_BYTES, _TRANSFER_BYTES = 4 * 48 + 8 * 24, 4 * 5 + 8 * 3
-_STREAM_BYTES = 160  # The driver's header, the last command, and its buffer's table and padding.
-_PADDING = 32  # After each constant.
-_SLICE_BYTES = 64 + 2 * _PADDING  # The first header and the end mark of its weights, and padding.
+_STREAM_BYTES = 160  # A stream has a header, a last command, and a buffer's table and padding.
+_PADDING = 32  # Padding follows each constant.
+_SLICE_BYTES = 64 + 2 * _PADDING  # A slice of weights has a header, an end mark and padding.
 _SMALLEST_PIECE = 4  # A dilated kernel is cut into pieces of this side, each padded by itself.
 
 
@@ -32,10 +32,10 @@ def most_stream_bytes(plan: Plan, streams: int) -> int:
     for item, cost in {cost.source: cost for cost in plan.performance.passes}.items():
         operation, channels, slices = item.operation, cost.work.output[2], 1
         if (staging := schedule.staged.get(item)) and staging.slice_channels:
-            slices = -(-channels // BRICK_CHANNELS)  # Those that outgrow their buffer are cut.
+            slices = -(-channels // BRICK_CHANNELS)  # An oversized slice may be cut to bricks.
         size += _KERNEL_BYTES * slices * stripes[item]
-        tables = stripes[item] * (operation.table is not None)
-        size += _TRANSFER_BYTES * (slices * bool(staging) + tables)
+        tables = 0 if operation.table is None else stripes[item]
+        size += _TRANSFER_BYTES * ((slices if staging else 0) + tables)
         if operation.weights is not None:
             nonzero = int((tensors[operation.weights].values() != 0).sum())
             size += most_weight_bytes(cost.work, nonzero, cores) + _SLICE_BYTES * slices * cores
@@ -46,8 +46,11 @@ def most_stream_bytes(plan: Plan, streams: int) -> int:
 
 
 def most_weight_bytes(work: Work, nonzero: int, cores: int) -> int:
-    """The code takes under two bytes for a weight, which is also the room that the encoder gives
-    itself, and under one for a zero. Zeros pad the weights to the hardware's sizes."""
+    """Return an upper bound on the encoded size of weights of which `nonzero` are not 0.
+
+    A weight takes under two bytes, which is also what the encoder allocates for it, and a zero
+    under one. Zeros pad the weights to the hardware's sizes.
+    """
     rows, columns = work.window.rows.size, work.window.columns.size
     pieces = -(-rows // _SMALLEST_PIECE) * -(-columns // _SMALLEST_PIECE)
     per_channel = work.padded_weights_per_channel

@@ -1,6 +1,7 @@
-"""The only module that imports Arm's Vela, whose API is deprecated and whose extra is optional.
+"""This module is the only user of Vela's API, which is deprecated and an optional extra.
 
-Vela compresses weights and encodes registers. What to encode, and where it lies, is ours.
+Vela compresses weights and encodes registers, while we decide what to encode and where it lies. The
+simulator may not import a backend, so it loads Vela's weight decoder, `mlw_codec`, itself.
 """
 
 from __future__ import annotations
@@ -82,18 +83,15 @@ def encode_weights(
 
 
 def encode_commands(accelerator: Accelerator, commands: Sequence[Command]) -> list[int]:
-    """The encoder lays out SHRAM and adds the waits between transfers and kernels."""
-    operations = list(map(_operation, commands))
+    """Return the stream's words. Vela lays out SHRAM, and adds waits for transfers and kernels."""
+    operations, npu = list(map(_operation, commands)), _accelerator(accelerator)
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # It warns of settings that we never use.
-            words = _api().npu_generate_register_command_stream(
-                operations, _accelerator(accelerator)
-            )
+            return list(_api().npu_generate_register_command_stream(operations, npu))
     except Exception as error:
         if "exceeds the hardware limit" not in str(error):
             raise
         raise stream_too_long() from error
-    return list(words)
 
 
 def stream_too_long() -> InputError:
@@ -104,6 +102,7 @@ def stream_too_long() -> InputError:
 
 
 def driver_payload(accelerator: Accelerator, words: Sequence[int]) -> bytes:
+    """Return the stream's bytes behind the header that the NPU's driver expects."""
     with contextlib.redirect_stdout(io.StringIO()):
         return bytes(_api().npu_create_driver_payload(list(words), _accelerator(accelerator)))
 
@@ -113,16 +112,16 @@ def _accelerator(accelerator: Accelerator) -> Any:
 
 
 def _traversal(work: Work) -> Any:
-    return _api().NpuBlockTraversal[
-        "PART_KERNEL_FIRST" if work.part_kernel_first else "DEPTH_FIRST"
-    ]
+    order = _api().NpuBlockTraversal
+    return order.PART_KERNEL_FIRST if work.part_kernel_first else order.DEPTH_FIRST
 
 
-def _range(span: AddressRange) -> Any:
-    return _api().NpuAddressRange(span.region, span.address, span.length)
+def _range(place: AddressRange) -> Any:
+    return _api().NpuAddressRange(place.region, place.address, place.length)
 
 
 def _operation(command: Command) -> Any:
+    """Translate a command into the operation object of Vela's API."""
     api = _api()
     if isinstance(command, Transfer):
         return api.NpuDmaOperation(_range(command.source), _range(command.destination))
@@ -148,7 +147,7 @@ def _operation(command: Command) -> Any:
             rows.pad_before, columns.pad_before, rows.pad_after, columns.pad_after
         )
     affines = (*arithmetic.inputs, arithmetic.output)
-    if not work.is_elementwise or arithmetic.rescale:  # Then it needs only the zero points.
+    if not work.is_elementwise or arithmetic.rescale:  # Then Vela needs only the zero points.
         affines = tuple(Affine(1.0, affine.zero_point) for affine in affines)
     op.ifm, *second, op.ofm = map(_feature_map, (*command.inputs, command.output), affines)
     op.ifm2 = second[0] if second else None

@@ -1,8 +1,8 @@
-"""Builds the model for a CPU: the plan's operators in the plan's order, and the offline plan.
+"""This module builds the model for a CPU: the plan's operators in order, and the offline plan.
 
-No tensor changes its index, so the file's signatures stay true and its tables can be kept. A
-tensor that stripes have replaced gives its index to one of theirs, as an idle one would cost a
-record, and room in the arena.
+No tensor changes its index, so the file's signatures stay true and its tables can be kept. A tensor
+that stripes have replaced gives its index to one of theirs, as an unused tensor would cost a
+runtime record and bytes of the arena.
 """
 
 from __future__ import annotations
@@ -20,10 +20,8 @@ from .subgraph import SubgraphWriter
 
 
 def build_for_cpu(original: Model, placement: Placement, constraints: ResolvedConstraints) -> Model:
-    writers = [
-        _CpuSubgraphWriter(original, placement, constraints, n)
-        for n in range(len(original.subgraphs))
-    ]
+    numbers = range(len(original.subgraphs))
+    writers = [_CpuSubgraphWriter(original, placement, constraints, n) for n in numbers]
     writers[0].hold()
     writers[0].span_arena()
     model = replace(original, subgraphs=tuple(writer.finish() for writer in writers))
@@ -40,8 +38,8 @@ class _CpuSubgraphWriter(SubgraphWriter):
             self.indices[first + index] = self._add(tensor, self._listed_offset(first + index))
         self._outputs = graph.outputs
         operators = [item.stock for item in self._program.bodies[number] if item.stock]
-        kept = {tensor - first for tensor in _named(operators)}
-        self._free = sorted(_named(graph.operators) - kept - {*graph.inputs, *graph.outputs})
+        kept = {tensor - first for tensor in _tensors_of(operators)}
+        self._free = sorted(_tensors_of(graph.operators) - kept - {*graph.inputs, *graph.outputs})
         self._operators = [renumbered(op, self.index_of) for op in operators]
 
     def index_of(self, tensor: int) -> int:
@@ -58,5 +56,5 @@ class _CpuSubgraphWriter(SubgraphWriter):
         return replace(self.graph, tensors=tuple(self._tensors), operators=tuple(self._operators))
 
 
-def _named(operators: Iterable[Operator]) -> set[int]:
+def _tensors_of(operators: Iterable[Operator]) -> set[int]:
     return {t for op in operators for t in op.present_inputs + op.outputs + op.intermediates}

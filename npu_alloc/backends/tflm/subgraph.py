@@ -1,4 +1,4 @@
-"""What every backend does to a subgraph that it writes: offsets, and keeping lasting bytes live."""
+"""This module holds what the NPU's and the CPU's containers both do to write a subgraph."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from ...target.memory import BUFFER_ALIGNMENT
 
 
 class SubgraphWriter(ABC):
+    """A `SubgraphWriter` collects a new subgraph's tensors, operators and arena offsets."""
+
     def __init__(
         self, original: Model, placement: Placement, constraints: ResolvedConstraints, number: int
     ) -> None:
@@ -28,47 +30,47 @@ class SubgraphWriter(ABC):
         self._operators: list[Operator] = []
         self._outputs: tuple[int, ...] = ()
         self._scratch: int | None = None
-        """A tensor that spans the arena, if there is one."""
+        """This is the index of the scratch tensor, which covers the arena, if there is one."""
         owners = {self._program.owner(tensor) for tensor in constraints.preserved}
-        lasting = sorted(owners - self._program.state) if not number else []
-        self._preserved = [tensor for tensor in lasting if self._offset(tensor) is not None]
+        preserved = sorted(owners - self._program.state) if number == 0 else []
+        self._preserved = [tensor for tensor in preserved if self._offset(tensor) is not None]
 
     @abstractmethod
     def index_of(self, tensor: int) -> int:
-        """From a tensor's id to its index in the new subgraph."""
+        """Return the index in the new subgraph of the tensor with that id."""
 
     def hold(self) -> None:
-        """Keep the runtime from lending lasting bytes to a kernel as scratch.
+        """Keep the runtime from using state, preserved or reserved bytes as a kernel's scratch.
 
-        It takes a tensor to be dead after its last reader, and knows nothing of reserved bytes.
-        A scratch tensor covers the whole arena until the last ethos-u operator. Beyond that, a
-        RESHAPE onto itself at the very end reads those bytes, and does no work.
+        The runtime takes a tensor to be dead after its last reader, and knows nothing of reserved
+        bytes. A scratch tensor covers the whole arena until the last ethos-u operator. Beyond that,
+        a RESHAPE onto itself at the very end reads those bytes, and does no work.
         """
-        risky = [at for at, op in enumerate(self._operators) if traits(op.kind).may_take_scratch]
-        rest = self._operators[risky[-1] :] if risky else []
+        takers = [at for at, op in enumerate(self._operators) if traits(op.kind).may_take_scratch]
+        rest = self._operators[takers[-1] :] if takers else []
         if not rest or self._scratch in rest[0].present_inputs:
             return
-        held = {i for op in rest for i in op.present_inputs + op.outputs} | set(self._outputs)
+        live = {i for op in rest for i in op.present_inputs + op.outputs} | set(self._outputs)
         # State that an operator writes is not live before that operator.
-        always = held - {index for op in self._operators for index in op.outputs}
+        always_live = live - {index for op in self._operators for index in op.outputs}
         for tensor in sorted(self._program.state):
             offset, record = self._offset(tensor), self._program.tensors[tensor]
-            if offset is not None and self.indices.get(tensor) not in always:
-                self._hold_bytes(record.name, offset, record.size_bytes)
+            if offset is not None and self.indices.get(tensor) not in always_live:
+                self._keep_bytes_live(record.name, offset, record.size_bytes)
         for tensor in self._preserved:
-            if self.index_of(tensor) not in held:
+            if self.index_of(tensor) not in live:
                 self._read_in_place(self.index_of(tensor))
         arena = self._arena
         columns = arena.ranges.problem.buffers, arena.ranges.purposes, arena.offsets
-        for span in union(
-            Interval(start, start + buffer.size)
-            for buffer, purpose, start in zip(*columns, strict=True)
+        for part in union(
+            Interval(offset, offset + buffer.size)
+            for buffer, purpose, offset in zip(*columns, strict=True)
             if purpose is Purpose.RESERVED
         ):
-            self._hold_bytes(f"reserved_{span.start}", span.start, span.stop - span.start)
+            self._keep_bytes_live(f"reserved_{part.start}", part.start, part.stop - part.start)
 
     def span_arena(self) -> None:
-        """Where no tensor ends at its top, one that nothing uses makes the runtime take it all."""
+        """Make the runtime take the whole arena, with an unused tensor if none ends at its top."""
         arena, tensors = self._arena, self._program.tensors
         ends = (
             arena.offsets[slot.buffer] + slot.offset + tensors[tensor].size_bytes
@@ -77,11 +79,12 @@ class SubgraphWriter(ABC):
         if self._scratch is None and round_up(max(ends, default=0), BUFFER_ALIGNMENT) < arena.size:
             self._add(Tensor("arena", (arena.size,), DataType.UINT8), 0)
 
-    def _hold_bytes(self, name: str, offset: int, size: int) -> None:
-        """A tensor that nothing makes is live from the start."""
+    def _keep_bytes_live(self, name: str, offset: int, size: int) -> None:
+        """Add a tensor that nothing makes, so it is live from the start, and read it last."""
         self._read_in_place(self._add(Tensor(f"{name}/bytes", (size,), DataType.INT8), offset))
 
     def _read_in_place(self, source: int) -> None:
+        """Append a RESHAPE of a tensor onto its own bytes, which keeps it live to the end."""
         record = self._tensors[source]
         kept = Tensor(f"{record.name}/kept", (record.elements,), record.dtype, record.quantization)
         result, options = self._add(kept, self.offsets[source]), {"new_shape": kept.shape}
@@ -92,10 +95,10 @@ class SubgraphWriter(ABC):
         return None if slot is None else self._arena.offsets[slot.buffer] + slot.offset
 
     def _listed_offset(self, tensor: int) -> int:
-        """What the offline plan says of it."""
+        """Return a tensor's entry in the offline plan, where -1 leaves it to the runtime."""
         if (offset := self._offset(tensor)) is not None:
             return offset
-        # An LSTM's intermediates hold no data, but the runtime would find them room.
+        # An LSTM's intermediates hold no data, but the runtime would allocate them.
         return 0 if self._program.needs_arena(tensor) else -1
 
     def _add(self, tensor: Tensor, offset: int) -> int:
