@@ -1,4 +1,4 @@
-"""What a compiled file says about its memory and its accelerator."""
+"""This module reads what a compiled file says about its memory and its accelerator."""
 
 from __future__ import annotations
 
@@ -24,26 +24,26 @@ _FAST_REGION = 2
 
 @dataclass(frozen=True, slots=True)
 class Contents:
-    """Tensors are named by id."""
+    """A `Contents` lists the tensors of a compiled file by their ids and their roles."""
 
     offsets: Mapping[int, int]
-    """Places in the arena. The runtime chooses for any tensor that has none."""
+    """Offsets are in the arena. The runtime places any tensor that has none."""
     command_streams: frozenset[int]
     npu_constants: frozenset[int]
     scratch: frozenset[int]
-    """The spans in which command streams work, fast scratch included."""
+    """Command streams work inside these tensors, which include the fast scratch."""
     fast_bytes: int | None
-    """None unless the fast scratch is a memory of its own."""
+    """The size is None unless the fast scratch is a memory of its own."""
     accelerator: str | None
-    """None if the first command stream does not say."""
+    """The name is None if the first command stream does not give it."""
 
 
 NO_CONTENTS = Contents({}, frozenset(), frozenset(), frozenset(), None, None)
-"""For a file that has no NPU operator."""
+"""These are the contents of a file that has no NPU operator."""
 
 
 def read_contents(model: Model) -> Contents | None:
-    """None for a model that is not compiled. A plan in such a model is simply replaced."""
+    """Return the contents, or None for an uncompiled model, whose plan is simply replaced."""
     operands: list[list[int]] = []
     for index, graph in enumerate(model.subgraphs):
         for op in (op for op in graph.operators if op.is_ethos_u):
@@ -68,28 +68,26 @@ def read_contents(model: Model) -> Contents | None:
     streams, constants, scratches, fasts = (
         frozenset(inputs[n] for inputs in operands) for n in range(_FIRST_DATA_INPUT)
     )
-    return Contents(
-        {
-            tensor: offset
-            for tensor, offset in enumerate(plan)
-            if offset >= 0 and tensors[tensor].size_bytes and not tensors[tensor].is_constant
-        },
-        streams,
-        constants,
-        scratches | fasts,
-        max(fast_sizes, default=None),
-        _accelerator(tensors[operands[0][0]].data or b""),
-    )
+    offsets = {
+        tensor: offset
+        for tensor, offset in enumerate(plan)
+        if offset >= 0 and tensors[tensor].size_bytes and not tensors[tensor].is_constant
+    }
+    fast_bytes = max(fast_sizes, default=None)
+    accelerator = _accelerator(tensors[operands[0][0]].data or b"")
+    return Contents(offsets, streams, constants, scratches | fasts, fast_bytes, accelerator)
 
 
 def _accelerator(payload: bytes) -> str | None:
-    """The third word holds the product in its top four bits, and log2 of the MACs in its lowest."""
+    """Return the name of the accelerator that a stream's header gives, if it is a known one."""
+    # The third word holds the product in its top four bits, and log2 of the MACs in its lowest.
     word = int.from_bytes(payload[8:12], "little")
     name = f"ethos-u{_PRODUCTS.get(word >> 28)}-{1 << (word & 15)}"
     return name if payload.startswith(b"COP1") and name in ACCELERATORS else None
 
 
 def _uses_fast_region(payload: bytes) -> bool:
+    """Return whether a stream points any region register at the fast scratch."""
     words = iter(np.frombuffer(payload, "<u4", len(payload) // 4)[_HEADER_WORDS:].tolist())
     for word in words:
         if word & _HAS_DATA:

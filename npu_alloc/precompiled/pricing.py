@@ -1,4 +1,4 @@
-"""Prices the command streams of a compiled model, whoever compiled it, from their registers."""
+"""This module estimates the cost of any compiled model's command streams from their registers."""
 
 from __future__ import annotations
 
@@ -35,13 +35,13 @@ _CONSTANTS, _CACHE, _IN_SHRAM = 0, 2, 1 << 8
 
 @dataclass(frozen=True, slots=True)
 class StreamCost:
-    """Of running each stream once. The bytes are counted, and the cycles are an estimate."""
+    """A `StreamCost` covers one run of each stream. Bytes are counted, and cycles estimated."""
 
     cycles: int
     weight_bytes: int
-    """Weights and scale records that kernels and transfers read from the constants."""
+    """This counts the weights and scales that kernels and transfers read from the constants."""
     read: Counter[Area]
-    """Without the commands themselves."""
+    """The bytes read do not include the commands themselves."""
     written: Counter[Area]
 
 
@@ -64,7 +64,7 @@ class _Pricer:
 
     def add_stream(self, payload: bytes) -> None:
         hardware, words = read_payload(payload)
-        priced = 0
+        last_kernel = 0
         for position, action, parameter, registers in positioned_actions(words):
             if action == "KERNEL_WAIT":
                 self.timeline.wait_for_kernels(parameter & 15)
@@ -74,8 +74,8 @@ class _Pricer:
                 self._add_transfer(registers)
             else:
                 kernel = read_kernel(action, parameter, registers, hardware)
-                self._add_kernel(kernel, hardware, 4 * (position - priced))
-                priced = position
+                self._add_kernel(kernel, hardware, 4 * (position - last_kernel))
+                last_kernel = position
         self.timeline.finish()
 
     def _add_transfer(self, registers: Registers) -> None:
@@ -86,7 +86,8 @@ class _Pricer:
         self.read[source] += size
         if destination:
             self.written[destination] += size
-            self.weight_bytes += size * (registers["DMA_SRC_REGION"] == _CONSTANTS)
+            if registers["DMA_SRC_REGION"] == _CONSTANTS:
+                self.weight_bytes += size
 
     def _add_kernel(self, kernel: DecodedKernel, hardware: Hardware, command_bytes: int) -> None:
         work, registers = _work(kernel), kernel.registers
@@ -98,7 +99,8 @@ class _Pricer:
             area = self._area(registers["WEIGHT_REGION"])
             rows, columns, _ = work.block_counts(kernel.block)
             self.read[area] += size * rows * columns
-            self.weight_bytes += size * rows * columns * (registers["WEIGHT_REGION"] == _CONSTANTS)
+            if registers["WEIGHT_REGION"] == _CONSTANTS:
+                self.weight_bytes += size * rows * columns
         job = KernelJob(work, tuple(inputs), output, area, size)
         self.timeline.kernel(kernel_busy(job, kernel.block, self._target, command_bytes))
         for source in inputs:
@@ -106,6 +108,7 @@ class _Pricer:
         self.written[output.area] += job.written()
 
     def _access(self, source: DecodedFeatureMap, work: Work) -> Access:
+        """Describe to the cost model how a kernel reads or writes a feature map."""
         item, (_, columns, channels) = source.dtype.itemsize, source.shape
         broadcast = broadcast_axes(source.shape, work)
         is_dense = source.is_bricked or columns == 1 or source.strides[1] == channels * item

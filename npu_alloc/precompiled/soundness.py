@@ -1,4 +1,4 @@
-"""Checks a compiled file's plan between its operators. Inside a stream it sees nothing."""
+"""This module checks a compiled file's plan between its operators, but not inside a stream."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .contents import Contents
 
 
 def check_soundness(program: Program, contents: Contents) -> None:
-    """Every tensor must be intact when it is read, and state at the end."""
+    """Check that every tensor is intact when it is read, and that state is at the end of a run."""
     places = {
         tensor: range(offset, offset + program.tensors[tensor].size_bytes)
         for tensor, offset in contents.offsets.items()
@@ -19,24 +19,22 @@ def check_soundness(program: Program, contents: Contents) -> None:
     }
     state = program.state & places.keys()
     intact = set(state)
-    culprits: dict[int, int] = {}
+    overwritten_by: dict[int, int] = {}
 
-    def expect(tensor: int, reader: str) -> None:
-        if tensor not in intact and tensor in culprits:
-            names = (repr(program.tensors[t].name) for t in (tensor, culprits[tensor]))
+    def check_intact(tensor: int, reader: str) -> None:
+        if tensor not in intact and tensor in overwritten_by:
+            lost, writer = (program.tensors[t].name for t in (tensor, overwritten_by[tensor]))
             raise ModelError(
-                "the memory plan in this compiled model is unsound ({} needs {}, which {} has "
-                "overwritten). Compile the original model again, once.".format(reader, *names)
+                f"the memory plan in this compiled model is unsound ({reader} needs {lost!r}, "
+                f"which {writer!r} has overwritten). Compile the original model again, once."
             )
 
     for item in program.passes:
         operation = item.operation
-        reads, writes = (
-            [view.tensor for view in views if view.tensor in places]
-            for views in (operation.reads, operation.writes)
-        )
+        reads = [view.tensor for view in operation.reads if view.tensor in places]
+        writes = [view.tensor for view in operation.writes if view.tensor in places]
         for tensor in reads:
-            expect(tensor, item.name)
+            check_intact(tensor, item.name)
         for tensor in writes:
             place = places[tensor]
             # A stream may give one set of bytes several names, as a reshape does.
@@ -46,14 +44,14 @@ def check_soundness(program: Program, contents: Contents) -> None:
                 is_alias = {tensor, other} <= state or traits(operation.kind).is_view
                 if places[other] != place or not (is_alias or is_npu_view):
                     intact.remove(other)
-                    culprits[other] = tensor
+                    overwritten_by[other] = tensor
             intact.add(tensor)
-        if operation.engine is Engine.CPU:  # A kernel may run in place, but never nearly so.
+        if operation.engine is Engine.CPU:  # A kernel in place must start where its input does.
             for tensor in reads:
                 if places[tensor].start not in (places[t].start for t in writes):
-                    expect(tensor, item.name)
+                    check_intact(tensor, item.name)
     for tensor in sorted(state):
-        expect(tensor, "the next run")
+        check_intact(tensor, "the next run")
 
 
 def _overlap(first: range, second: range) -> bool:
