@@ -1,1 +1,1 @@
-"""Independent checks of a finished plan."""
+"""This package checks a plan and its written file, independently of the code that made them."""

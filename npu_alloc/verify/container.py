@@ -1,8 +1,7 @@
-"""Replays how TFLite Micro lends the arena's bytes to kernels, on the file as it is written.
+"""This module checks where TFLite Micro may put kernels' scratch buffers in the written file.
 
-It puts a kernel's scratch buffers into the lowest gaps between the tensors that it holds to be
-live, or else on top of them. A kernel may ask for any number of any size, so no gap may have a
-byte that must last.
+The runtime uses the lowest gaps between live tensors, or else the bytes above them. A kernel may
+ask for any number of buffers of any size, so no gap may hold a byte that must last.
 """
 
 from __future__ import annotations
@@ -17,29 +16,28 @@ from .simulator.arena import MemoryMap, SimulatedArena, takes_scratch
 
 
 def check_kernel_scratch(written: Model, plan: Plan, indices: Mapping[int, int]) -> None:
-    """`indices` are those that the original's tensors have in the written main subgraph."""
+    """Check that no kernel's scratch can land on reserved, preserved or state bytes. `indices` maps
+    the original's tensors to those of the written main subgraph."""
     lasting = list(_lasting(plan, indices))
     if not lasting:
         return
     arena = SimulatedArena(written, MemoryMap([written]))
     for number, graph in enumerate(written.subgraphs):
-        for position in (at for at, op in enumerate(graph.operators) if takes_scratch(op)):
-            for time in arena.times[number, position]:
+        for position, op in enumerate(graph.operators):
+            for time in arena.times[number, position] if takes_scratch(op) else ():
                 gaps = [*arena.gaps_at(time), (arena.head.size, None)]
                 for name, start, stop, index in lasting:
                     is_made = index is None or arena.born.get((0, index), 0) <= time
                     if is_made and any(low < stop and start < (high or stop) for low, high in gaps):
-                        raise VerificationError(
-                            "kernel scratch",
-                            f"TFLite Micro may lend {name} to {graph.operators[position].label}",
-                        )
+                        evidence = f"TFLite Micro may lend {name} to {op.label}"
+                        raise VerificationError("kernel scratch", evidence)
 
 
 def _lasting(plan: Plan, indices: Mapping[int, int]) -> Iterator[tuple[str, int, int, int | None]]:
-    """Each with its bytes and, if it is made during the run, its index."""
+    """Yield (name, start, stop, tensor if a run makes it) for each range that must last."""
     program = plan.placement.schedule.program
-    for span in plan.constraints.arena.reserved:
-        yield f"the bytes that {span.origin} reserves", span.start, span.stop, None
+    for reserved in plan.constraints.arena.reserved:
+        yield f"the bytes that {reserved.origin} reserves", reserved.start, reserved.stop, None
     for tensor in sorted({*program.state, *plan.constraints.preserved}):
         if (place := plan.placement.find(tensor)) and place[0].is_arena:
             record, owner = program.tensors[tensor], program.owner(tensor)

@@ -1,7 +1,7 @@
-"""Independent checks of a finished plan.
+"""This module runs every check of a placement.
 
-Nothing here shares liveness, overlap or row arithmetic with the planner, only its records.
-A failed check raises `VerificationError`, which names the check and gives the evidence.
+The checks share the planner's records, but none of its liveness, overlap or row arithmetic. A
+failed check raises `VerificationError`, which names the check and gives the evidence.
 """
 
 from tflite_frontend.ir.program import Program
@@ -22,7 +22,7 @@ def verify_placement(
     target: Target,
     cpu_alignment: int,
 ) -> None:
-    """`original` is the program before any pass was moved or any copy left out."""
+    """Check a placement. `original` is the program before any pass was moved or removed."""
     for region in placement.regions:
         check_offsets(region.ranges.problem, region.offsets)
         check_region(region, target)
@@ -30,6 +30,4 @@ def verify_placement(
     tensor_rules = list(constraints.tensor_rules_in(original))
     check_storage(placement, tensor_rules, cpu_alignment)
     check_tensor_rules(placement, tensor_rules, original)
-    replay(
-        placement, [tensor_rule.tensor for tensor_rule in tensor_rules if tensor_rule.rule.preserve]
-    )
+    replay(placement, [entry.tensor for entry in tensor_rules if entry.rule.preserve])

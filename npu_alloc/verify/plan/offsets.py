@@ -1,4 +1,4 @@
-"""Checks of offsets against their problem: alignment, capacity, overlap and the figures."""
+"""This module checks an allocator's offsets, and the reported figures, against the problem."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from ...records.placement import Region
 from ...support.errors import VerificationError
 from ...target.description import Target
 
+_Extent = tuple[int, int, int]  # These are a start, a stop, and the first buffer that holds them.
+
 
 def check_offsets(problem: Problem, offsets: Offsets) -> None:
+    """Check alignment, fixed offsets, capacity, blocked ranges, ties and overlaps."""
     if len(offsets) != len(problem.buffers):
         raise VerificationError("offsets", f"{len(offsets)} for {len(problem.buffers)} buffers")
     blocked = sorted(problem.blocked, key=lambda span: span.start)
@@ -42,7 +45,7 @@ def check_offsets(problem: Problem, offsets: Offsets) -> None:
 
 
 def check_region(region: Region, target: Target) -> None:
-    """The figures that reports print are those of the placement."""
+    """Check that a region's reported size, lower bound and live bytes are right."""
     problem, name = region.ranges.problem, region.ranges.bank.label
     ends = [at + b.size for b, at in zip(problem.buffers, region.offsets, strict=True) if b.size]
     top = max(ends, default=0)
@@ -52,10 +55,10 @@ def check_region(region: Region, target: Target) -> None:
         raise VerificationError("capacity", f"{name} takes {top} B of {capacity} B")
     if region.proved > top:
         raise VerificationError("lower bound", f"{top} B hold {name}, not {region.proved} B")
-    changes, live = _distinct_live_bytes(problem), [0]
-    for step in range(max(len(region.live_bytes), max(changes, default=0))):
-        live.append(changes.get(step, live[-1]))
-    del live[0]
+    totals = _distinct_live_bytes(problem)
+    live: list[int] = []
+    for step in range(max(len(region.live_bytes), max(totals, default=0))):
+        live.append(totals.get(step, live[-1] if live else 0))
     bound = max(live + [buffer.size for buffer in problem.buffers])
     if bound != region.lower_bound or tuple(live) != region.live_bytes:
         raise VerificationError(
@@ -73,7 +76,7 @@ def check_bound(problem: Problem, reported: int) -> None:
 
 
 def _events(problem: Problem) -> list[tuple[int, bool, int]]:
-    """(step, whether the buffer begins, buffer), with the ends of a step before its beginnings."""
+    """Return (step, whether the buffer begins, buffer) in order, with ends before beginnings."""
     events = []
     for index, buffer in enumerate(problem.buffers):
         for span in buffer.lifetime if buffer.size else ():
@@ -81,8 +84,8 @@ def _events(problem: Problem) -> list[tuple[int, bool, int]]:
     return sorted(events)
 
 
-def _holdings(buffer: Buffer) -> Iterator[tuple[int, int, int, int]]:
-    """(first step, the step after the last, first byte, the byte after the last)."""
+def _held_ranges(buffer: Buffer) -> Iterator[tuple[int, int, int, int]]:
+    """Yield (start step, stop step, start byte, stop byte) for the bytes that a buffer holds."""
     edges = sorted(edge for w in buffer.windows for edge in (w.steps.start, w.steps.stop))
     narrowed = {window.steps.start: window.held for window in buffer.windows}
     for span in buffer.lifetime if buffer.size else ():
@@ -93,8 +96,11 @@ def _holdings(buffer: Buffer) -> Iterator[tuple[int, int, int, int]]:
 
 
 def _check_overlaps(problem: Problem, offsets: Offsets) -> None:
-    """Sweeps through time. What is live lies in layers, each sorted and free of overlaps, so
-    all that a newcomer meets is found by bisection."""
+    """Check that buffers that are live together overlap only where the problem permits.
+
+    The check sweeps through time. It keeps the live extents in layers, each sorted and free of
+    overlaps, so that bisection finds all that a new extent meets.
+    """
     buffers = problem.buffers
     permits: dict[tuple[int, int], list[range]] = {}
     for o in problem.overlaps:
@@ -102,9 +108,9 @@ def _check_overlaps(problem: Problem, offsets: Offsets) -> None:
 
     def check_meeting(step: int, a: int, b: int) -> None:
         difference = offsets[a] - offsets[b]
-        is_twin = buffers[a].content is not None and buffers[a].content == buffers[b].content
+        is_equal = buffers[a].content is not None and buffers[a].content == buffers[b].content
         if not (
-            (is_twin and difference == 0)
+            (is_equal and difference == 0)
             or any(difference in permit for permit in permits.get((a, b), ()))
             or any(-difference in permit for permit in permits.get((b, a), ()))
         ):
@@ -115,70 +121,69 @@ def _check_overlaps(problem: Problem, offsets: Offsets) -> None:
             )
 
     # Equal constants at one offset are one entry, which bears the number of the first of them.
-    events, firsts = [], dict[tuple[int, int, int], int]()
+    events, firsts = [], dict[tuple[int | None, int, int], int]()
     for index, (buffer, offset) in enumerate(zip(buffers, offsets, strict=True)):
-        content = buffer.content
-        first = (
-            index if content is None else firsts.setdefault((content, offset, buffer.size), index)
-        )
-        for start, stop, low, high in _holdings(buffer):
-            held = offset + low, offset + high, first
-            events += [(start, True, held, index), (stop, False, held, index)]
-    layers: list[list[tuple[int, int, int]]] = [[]]
-    entries: dict[tuple[int, int, int], tuple[list[tuple[int, int, int]], set[int]]] = {}
-    for step, begins, held, index in sorted(events):
+        key = buffer.content, offset, buffer.size
+        first = index if buffer.content is None else firsts.setdefault(key, index)
+        for start, stop, low, high in _held_ranges(buffer):
+            extent = offset + low, offset + high, first
+            events += [(start, True, extent, index), (stop, False, extent, index)]
+    layers: list[list[_Extent]] = [[]]
+    entries: dict[_Extent, tuple[list[_Extent], set[int]]] = {}
+    for step, begins, extent, index in sorted(events):
         if not begins:
-            layer, holders = entries[held]
+            layer, holders = entries[extent]
             holders.remove(index)
             if not holders:
-                del layer[bisect_left(layer, held)], entries[held]
+                del layer[bisect_left(layer, extent)], entries[extent]
             continue
-        home = None
+        free_layer = None
         for layer in layers:
-            above = below = bisect_left(layer, (held[1],))
-            while below and layer[below - 1][1] > held[0]:
+            above = below = bisect_left(layer, (extent[1],))
+            while below and layer[below - 1][1] > extent[0]:
                 below -= 1
-                for other in entries[layer[below]][1] if layer[below] != held else ():
+                for other in entries[layer[below]][1] if layer[below] != extent else ():
                     check_meeting(step, index, other)
-            if home is None and below == above:
-                home = layer
-        if held not in entries:
-            if home is None:
-                layers.append(home := [])
-            insort(home, held)
-            entries[held] = home, set()
-        entries[held][1].add(index)
+            if free_layer is None and below == above:
+                free_layer = layer
+        if extent not in entries:
+            if free_layer is None:
+                layers.append(free_layer := [])
+            insort(free_layer, extent)
+            entries[extent] = free_layer, set()
+        entries[extent][1].add(index)
 
 
 def _distinct_live_bytes(problem: Problem) -> dict[int, int]:
-    """From each step on at which they may change, in order."""
+    """Map each step at which the live bytes may change to their total from then on, in order. Equal
+    constants count once, and so do the bytes that two buffers may share."""
     buffers = problem.buffers
     partners: dict[int, dict[int, int]] = defaultdict(dict)
     for overlap in problem.overlaps:
         first, second = buffers[overlap.first].size, buffers[overlap.second].size
-        ends = [overlap.least, overlap.most] + [0] * (overlap.least <= 0 <= overlap.most)
+        ends = overlap.least, overlap.most, min(max(0, overlap.least), overlap.most)
         shared = max(len(range(max(d, 0), min(d + first, second))) for d in ends)
         shared = max(shared, partners[overlap.first].get(overlap.second, 0))
         partners[overlap.first][overlap.second] = partners[overlap.second][overlap.first] = shared
     live: set[int] = set()
     copies: Counter[int | None] = Counter()
     changes: Counter[int] = Counter()
-    saved: Counter[int] = Counter()  # What each shares with earlier ones, at most all of it.
+    saved: Counter[int] = Counter()  # A buffer saves the bytes that it shares with earlier ones.
     for step, begins, index in _events(problem):
         sign, content = (1 if begins else -1), buffers[index].content
         live ^= {index}
         copies[content] += sign
         if content is None or copies[content] == begins:
             changes[step] += sign * buffers[index].size
-        for later in (
-            (index, *(n for n in partners[index] if n > index)) if index in partners else ()
-        ):
+        if index not in partners:
+            continue
+        for later in (index, *(n for n in partners[index] if n > index)):
             shares = (size for n, size in partners[later].items() if n < later and n in live)
             now = min(sum(shares), buffers[later].size) if later in live else 0
             changes[step] += saved[later] - now
             saved[later] = now
     for buffer in (buffer for buffer in buffers if buffer.windows):
-        for start, stop, low, high in _holdings(buffer):
+        for start, stop, low, high in _held_ranges(buffer):
             changes[start] -= buffer.size - (high - low)
             changes[stop] += buffer.size - (high - low)
     steps = sorted(changes)

@@ -1,4 +1,4 @@
-"""Walks the schedule stripe by stripe, and checks that every read finds the data it expects."""
+"""This module replays the schedule on shadow memory, and checks that each read finds its data."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ _FLOAT_TO_INT8 = DataType.FLOAT32, DataType.INT8
 
 
 def replay(placement: Placement, preserved: Sequence[int]) -> None:
+    """Check that every read finds its data, and that state and `preserved` tensors survive."""
     _Replay(placement).run(preserved)
 
 
@@ -36,7 +37,7 @@ class _Replay:
     def __init__(self, placement: Placement) -> None:
         self._schedule = placement.schedule
         self._shadow = Shadow(placement)
-        self._added: dict[Pass, list[int]] = {}
+        self._rows_added: dict[Pass, list[int]] = {}
 
     def run(self, preserved: Sequence[int]) -> None:
         state = self._whole(sorted(self._schedule.program.state))
@@ -50,15 +51,16 @@ class _Replay:
                     self._run_rows(item, 0, item.operation.writes[0].shape[0])
                 else:
                     self._run_whole(item)
-            for item in self._added:
+            for item in self._rows_added:
                 raise VerificationError("stripes", f"{item.name} does not add each row once")
             if step is last:
                 self._expect(self._whole(preserved), "the application")
         self._expect(state, "the next run")
 
     def _run_rows(self, item: Pass, start: int, stop: int) -> None:
+        """Replay an NPU pass for output rows [start, stop)."""
         operation, shadow = item.operation, self._shadow
-        for other in self._added:
+        for other in self._rows_added:
             if other.operation.writes[0].tensor in (view.tensor for view in operation.reads):
                 raise VerificationError("stripes", f"{item.name} reads a sum that is unfinished")
         reads = [
@@ -67,40 +69,41 @@ class _Replay:
             for access in shadow.rows(view, *_rows_read(operation, view, start, stop), False)
         ]
         if operation.kind == "SUM_OVER_DEPTH" and any(
-            shadow.homes[read.tensor].slot.layout is not Layout.NHWC for read in reads
+            shadow.storage[read.tensor].slot.layout is not Layout.NHWC for read in reads
         ):
             raise VerificationError("layout", f"{item.name} cannot read bricks")
         if operation.window and operation.window.upscale and start % 2:
             raise VerificationError("stripes", f"{item.name} cannot start upscaling at row {start}")
         writes = shadow.rows(operation.writes[0], start, stop, True)
+        name = f"{item.name}, rows [{start}, {stop}),"
         if operation.kind == "ACCUMULATE":
-            self._accumulate(item, range(start, stop), reads, writes)
-            return
-        in_place = operation.window is None and operation.kind != "SUM_OVER_DEPTH"
-        self._step(f"{item.name}, rows [{start}, {stop}),", reads, writes, in_place)
+            # A sum must be left alone while it grows.
+            self._expect(writes if self._rows_added.get(item) else [], item.name)
+            self._read_then_write(name, reads, writes, in_place=False)
+            self._count_added(item, range(start, stop))
+        else:
+            in_place = operation.window is None and operation.kind != "SUM_OVER_DEPTH"
+            self._read_then_write(name, reads, writes, in_place)
 
-    def _accumulate(
-        self, item: Pass, rows: range, reads: list[ShadowAccess], sums: list[ShadowAccess]
-    ) -> None:
-        """A sum must be left alone while it grows, and take each row once before it is read."""
-        added = self._added.setdefault(item, [])
-        self._expect(sums if added else [], item.name)
-        self._step(f"{item.name}, rows [{rows.start}, {rows.stop}),", reads, sums, False)
+    def _count_added(self, item: Pass, rows: range) -> None:
+        """Record rows that were added to a sum, which is finished once it has each row once."""
+        added = self._rows_added.setdefault(item, [])
         added += rows
         if sorted(added) == list(range(item.operation.writes[0].shape[0])):
-            del self._added[item]
+            del self._rows_added[item]
 
     def _run_whole(self, item: Pass) -> None:
+        """Replay a pass that reads and writes whole tensors, as a CPU operator does."""
         operation = item.operation
         reads = self._whole(view.tensor for view in operation.reads)
         writes = self._whole(view.tensor for view in operation.writes)
-        types = {self._shadow.homes[access.tensor].tensor.dtype for access in reads + writes}
+        types = {self._shadow.storage[access.tensor].tensor.dtype for access in reads + writes}
         in_place = operation.kind in _CPU_VIEWS or all(
             operation.kind in _CPU_IN_PLACE.get(dtype, ()) for dtype in types
         )
         if operation.kind == "QUANTIZE" and len(reads) == len(writes) == 1:
-            # It goes forwards, so narrow results land on wide values that it has read already.
-            source, result = (self._shadow.homes[access.tensor] for access in reads + writes)
+            # The kernel goes forwards, so narrow results land on wide values that it has read.
+            source, result = (self._shadow.storage[access.tensor] for access in reads + writes)
             narrows = (source.tensor.dtype, result.tensor.dtype) == _FLOAT_TO_INT8
             if narrows and source.address == result.address:
                 self._expect(reads, item.name)
@@ -110,52 +113,51 @@ class _Replay:
         self._expect([read for read in reads if read.tensor in written], item.name)
         reads = [read for read in reads if read.tensor not in written]
         if not self._copies_onto_itself(item, reads, writes):
-            self._step(item.name, reads, writes, in_place)
+            self._read_then_write(item.name, reads, writes, in_place)
         self._expect(self._whole(written), f"whatever follows {item.name}")
 
     def _copies_onto_itself(
         self, item: Pass, reads: list[ShadowAccess], writes: list[ShadowAccess]
     ) -> bool:
-        """Runs a SLICE or a CONCATENATION of which some part is in its place already."""
-        program, homes = self._schedule.program, self._shadow.homes
+        """Replay a SLICE or CONCATENATION that is partly in place already, or return False."""
+        program, storage = self._schedule.program, self._shadow.storage
         if not item.stock or len(writes) != 1:
             return False
-        (write,), moves = writes, list(_moves(item.stock, program.tensors))
+        (write,), ranges = writes, list(_copied_ranges(item.stock, program.tensors))
         stays = [
-            (home := homes.get(program.owner(source))) is not None
-            and home.address + start == homes[write.tensor].address + landing
-            for source, start, landing, _ in moves
+            (stored := storage.get(program.owner(source))) is not None
+            and stored.address + start == storage[write.tensor].address + destination
+            for source, start, destination, _ in ranges
         ]
         if not any(stays):
             return False
         copied = [
-            replace(write, pattern=(), cells=write.cells[landing : landing + size])
-            for (_, _, landing, size), is_there in zip(moves, stays, strict=True)
+            replace(write, pattern=(), cells=write.cells[destination : destination + size])
+            for (_, _, destination, size), is_there in zip(ranges, stays, strict=True)
             if not is_there
         ]
-        self._step(item.name, reads, copied, in_place=False)
+        self._read_then_write(item.name, reads, copied, in_place=False)
         self._shadow.inherited[write.tensor] = write.cells.copy()
         return True
 
     def _whole(self, tensors: Iterable[int]) -> list[ShadowAccess]:
         return [a for t in tensors for a in self._shadow.whole(t)]
 
-    def _step(
+    def _read_then_write(
         self, name: str, reads: list[ShadowAccess], writes: list[ShadowAccess], in_place: bool
     ) -> None:
-        """Hardware and kernels write in an order of their own, so an operation may overwrite
-        what it reads only if every element keeps its address."""
+        """Check an operation's reads, and record its writes. Hardware and kernels write in an order
+        of their own, so they may overwrite an input only if every element keeps its address."""
         self._expect(reads, name)
         for write in writes:
             for read in reads:
                 is_safe = in_place and read.pattern == write.pattern
                 if not is_safe and np.may_share_memory(read.cells, write.cells):
                     write.cells[...] = UNWRITTEN
-                    if read.strangers().size:
+                    if read.wrong_tags().size:
                         source = self._shadow.describe(read.tag)
-                        raise VerificationError(
-                            "in place", f"{name} writes over its input {source}"
-                        )
+                        evidence = f"{name} writes over its input {source}"
+                        raise VerificationError("in place", evidence)
         self._store(writes)
 
     def _store(self, writes: list[ShadowAccess]) -> None:
@@ -164,43 +166,44 @@ class _Replay:
             self._shadow.inherited.pop(write.tensor, None)
 
     def _expect(self, reads: list[ShadowAccess], reader: str) -> None:
+        """Check that each read finds the data that it was meant to read."""
         for read in reads:
-            if (strangers := read.strangers()).size:
+            if (wrong := read.wrong_tags()).size:
                 wanted = self._shadow.describe(read.tag)
-                found = self._shadow.describe(int(strangers[0]))
+                found = self._shadow.describe(int(wrong[0]))
                 raise VerificationError("replay", f"{reader} needs {wanted} but finds {found}")
 
 
-def _moves(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int, int]]:
-    """For an operator that only copies runs of bytes: each one's tensor, where it starts in that
-    and in the output, and its length."""
+def _copied_ranges(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int, int]]:
+    """Yield (input, source offset, output offset, size) for each contiguous range of bytes that an
+    operator copies. Yield nothing unless it only copies such ranges."""
     operands, result = [tensors[index] for index in op.present_inputs], tensors[op.outputs[0]]
     if op.kind == "SLICE" and len(operands) == 3 and operands[1].is_constant:
         source, operands = operands[0], operands[:1]
         pairs = zip(tensors[op.present_inputs[1]].values().tolist(), result.shape, strict=False)
         box = tuple(slice(start, start + size) for start, size in pairs)
         taken = np.arange(source.elements, dtype=np.int32).reshape(source.shape)[box].ravel()
-        is_one_run = 0 < result.elements == taken.size == taken[-1] - taken[0] + 1
-        starts = [int(taken[0]) * source.dtype.bits // 8] if is_one_run else []
+        is_contiguous = 0 < result.elements == taken.size == taken[-1] - taken[0] + 1
+        starts = [int(taken[0]) * source.dtype.bits // 8] if is_contiguous else []
     elif op.kind == "CONCATENATION":
         is_plain = op.options.get("fused_activation_function", "NONE") == "NONE"
-        has_one_lap = set(result.shape[: op.options.get("axis", 0)]) <= {1}
-        starts = [0] * len(operands) * (is_plain and has_one_lap)
+        is_outermost = set(result.shape[: op.options.get("axis", 0)]) <= {1}
+        starts = [0] * len(operands) if is_plain and is_outermost else []
     else:
         return
     encodings = {
         (t.dtype, t.quantization and (t.quantization.scales, t.quantization.zero_points))
         for t in (result, *operands)
     }
-    landing = 0
-    for index, start in zip(op.present_inputs, starts * (len(encodings) == 1), strict=False):
+    destination = 0
+    for index, start in zip(op.present_inputs, starts if len(encodings) == 1 else (), strict=False):
         size = min(tensors[index].size_bytes, result.size_bytes)
-        yield index, start, landing, size
-        landing += size
+        yield index, start, destination, size
+        destination += size
 
 
 def _rows_read(operation: Operation, view: View, start: int, stop: int) -> tuple[int, int]:
-    """The rows that the hardware fetches to make output rows [start, stop)."""
+    """Return the start and stop of the rows that the NPU reads for output rows [start, stop)."""
     height = view.shape[0]
     if operation.window is None:
         return (start, stop) if height == operation.writes[0].shape[0] else (0, height)

@@ -1,9 +1,9 @@
-"""Checks that a program computes the same after copies are removed and passes reordered.
+"""This module checks that a program computes the same after copies are removed and passes moved.
 
-Every element that a remaining pass writes gets a number of its own, and a removed copy moves
-those numbers. Each remaining pass must then read the same numbers in both programs. Only tensors
-whose accesses differ are traced, so the cost is the count of passes plus the size of those.
-It knows no algebra: a rewrite that changes what a pass computes is refused, even if it is right.
+Every element that a remaining pass writes gets a unique number, and a removed copy moves those
+numbers. Each remaining pass must then read the same numbers in both programs. Only tensors whose
+accesses differ are traced, so the cost is the count of passes plus the size of those tensors. The
+check knows no algebra: it refuses a change to what a pass computes, even a correct one.
 """
 
 from __future__ import annotations
@@ -25,15 +25,15 @@ from tflite_frontend.ir.program import Program
 from ...lowering.arithmetic import Arithmetic
 from ...support.errors import VerificationError
 
-# Stated again here, so that a slip in the planner's tables is caught.
-_VIEWS = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
-_WORDS_OF_EFFECTS = {
+# These tables are stated again here, so that a slip in the planner's tables is caught.
+_RESHAPES = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
+_SIDE_EFFECT_WORDS = {
     *("CUSTOM", "DELEGATE", "BUILTIN", "STABLEHLO", "CALL", "IF", "WHILE"),
     *("VAR", "VARIABLE", "HASHTABLE", "RANDOM", "MULTINOMIAL"),
 }
 
 _Event = tuple[Pass, int]
-"""A pass of the original, and how often it has run before."""
+"""An event is a pass of the original, and how often that pass has run before."""
 _Run = dict[_Event, Operation]
 
 
@@ -44,15 +44,15 @@ def check_rewrite(original: Program, rewritten: Program) -> None:
         _fail("the tensors are not the same")
     _check_timeline(rewritten)
     origins = _origins(original, rewritten)
-    before, after = _run(original, {}), _run(rewritten, origins)
+    before, after = _record_run(original, {}), _record_run(rewritten, origins)
     for event in after:
         if event not in before:
             _fail(f"{event[0].name} runs too often")
     for event, operation in before.items():
-        if event not in after and not _changes_nothing(original, operation):
+        if event not in after and not _is_plain_copy(original, operation):
             _fail(f"{event[0].name} is gone, but is no plain copy")
     _check_effects(before, after, original.state)
-    _check_views(before, after)
+    _check_reshapes(before, after)
     _check_values(original, before, after)
     if lost := _operators(original) - _operators(rewritten):
         _fail("no pass stands for operator {1} of subgraph {0}".format(*min(lost)))
@@ -67,7 +67,7 @@ def _operators(program: Program) -> set[tuple[int, int]]:
 
 
 def _check_timeline(rewritten: Program) -> None:
-    """The plan is made from the timeline and the file from the bodies, so they must agree."""
+    """Check that the planned list of passes matches the subgraph bodies that get written."""
     stack: list[tuple[Pass, list[Pass | None]]] = []
     for item in rewritten.passes:
         if item.operation.engine is not Engine.RUNTIME:
@@ -75,9 +75,9 @@ def _check_timeline(rewritten: Program) -> None:
                 _fail(f"{item.name} runs outside its subgraph")
             stack[-1][1].append(item)
         elif stack and stack[-1][0].subgraph == item.subgraph:
-            entry, found = stack.pop()
+            entry, passes = stack.pop()
             body = rewritten.bodies[item.subgraph]
-            if found != list(body):
+            if passes != list(body):
                 _fail(f"the timeline is not the body of subgraph {item.subgraph}")
             if stack and not all(entry.renews.issuperset(m.operation.tensors) for m in body):
                 _fail(f"{entry.name} does not renew all its tensors")
@@ -88,7 +88,7 @@ def _check_timeline(rewritten: Program) -> None:
 
 
 def _origins(original: Program, rewritten: Program) -> dict[Pass, Pass]:
-    """Each new pass -> the one that it replaces, from which only an NPU's views may differ."""
+    """Map each new pass to the pass that it replaces. Only an NPU pass's views may differ."""
 
     def identity(program: Program, item: Pass) -> Hashable:
         operation = item.operation
@@ -115,7 +115,8 @@ def _views(operation: Operation) -> tuple[View, ...]:
     return operation.reads + operation.writes
 
 
-def _run(program: Program, origins: dict[Pass, Pass]) -> _Run:
+def _record_run(program: Program, origins: dict[Pass, Pass]) -> _Run:
+    """Return the operations in order, each keyed by the original's event that it stands for."""
     counts: Counter[Pass] = Counter()
     run = {}
     for item in program.passes:
@@ -125,7 +126,7 @@ def _run(program: Program, origins: dict[Pass, Pass]) -> _Run:
     return run
 
 
-def _changes_nothing(program: Program, operation: Operation) -> bool:
+def _is_plain_copy(program: Program, operation: Operation) -> bool:
     record = operation.arithmetic
     if operation.kind != "COPY" or not isinstance(record, Arithmetic) or record.rescale is None:
         return False
@@ -142,38 +143,39 @@ def _changes_nothing(program: Program, operation: Operation) -> bool:
 
 
 def _check_effects(before: _Run, after: _Run, state: frozenset[int]) -> None:
-    """A kernel may update state that it only lists as an input, so all its users count."""
+    """Check that passes that have side effects or touch state keep their order. Reading state
+    counts, because a kernel may update state that it lists only as an input."""
 
     def effects(run: _Run) -> list[_Event]:
         return [
             event
             for event, operation in run.items()
             if operation.engine is Engine.RUNTIME
-            or not _WORDS_OF_EFFECTS.isdisjoint(operation.kind.split("_"))
+            or not _SIDE_EFFECT_WORDS.isdisjoint(operation.kind.split("_"))
             or any(view.tensor in state for view in _views(operation))
         ]
 
-    wanted, found = effects(before), effects(after)
-    for first, second in zip(wanted, found, strict=False):
+    wanted, actual = effects(before), effects(after)
+    for first, second in zip(wanted, actual, strict=False):
         if first != second:
             _fail(f"{second[0].name} has side effects, and runs in the place of {first[0].name}")
-    if len(wanted) != len(found):
-        _fail(f"{len(found)} passes have side effects or use state, not {len(wanted)}")
+    if len(wanted) != len(actual):
+        _fail(f"{len(actual)} passes have side effects or use state, not {len(wanted)}")
 
 
-def _check_views(before: _Run, after: _Run) -> None:
-    """A reshape that stays writes nothing, but in the file its readers need it to have run."""
+def _check_reshapes(before: _Run, after: _Run) -> None:
+    """Check that a reshape still precedes its readers, as the file needs. It writes nothing."""
 
     def reshapes_so_far(run: _Run) -> dict[tuple[_Event, int], int]:
         counts: dict[int, int] = {}
-        found = {}
+        seen = {}
         for event, operation in run.items():
             for view in operation.reads:
-                found[event, view.tensor] = counts.get(view.tensor, 0)
-            if operation.kind in _VIEWS and not operation.writes:
+                seen[event, view.tensor] = counts.get(view.tensor, 0)
+            if operation.kind in _RESHAPES and not operation.writes:
                 source = operation.reads[0].tensor
                 counts[source] = counts.get(source, 0) + 1
-        return found
+        return seen
 
     now = reshapes_so_far(after)
     for key, count in reshapes_so_far(before).items():
@@ -182,6 +184,7 @@ def _check_views(before: _Run, after: _Run) -> None:
 
 
 def _check_values(program: Program, before: _Run, after: _Run) -> None:
+    """Check that each remaining pass reads the same elements in both runs."""
     traced = {view.tensor for *_, view in _accesses(before) ^ _accesses(after)}
     tracer = _Tracer(program, traced, after)
     wanted = dict(tracer.reads(before))
@@ -192,19 +195,21 @@ def _check_values(program: Program, before: _Run, after: _Run) -> None:
 
 
 def _accesses(run: _Run) -> set[tuple[_Event, int, int, View]]:
-    """Each with the count of writes to its tensor so far, which fixes all order that matters."""
+    """Return each access with its tensor's count of writes so far, which fixes their order."""
     versions: dict[int, int] = {}
-    found = set()
+    accesses = set()
     for event, operation in run.items():
         for position, view in enumerate(_views(operation)):
             version = versions.get(view.tensor, 0)
-            found.add((event, position, version, view))
+            accesses.add((event, position, version, view))
             if position >= len(operation.reads):
                 versions[view.tensor] = version + 1
-    return found
+    return accesses
 
 
 class _Tracer:
+    """A `_Tracer` runs a program on element numbers in place of values."""
+
     def __init__(self, program: Program, traced: set[int], remaining: _Run) -> None:
         self._tensors = program.tensors
         self._traced = traced
@@ -214,27 +219,27 @@ class _Tracer:
         self._memory: dict[int, NDArray[Any]] = {}
 
     def reads(self, run: _Run) -> Iterator[tuple[tuple[_Event, int], bytes]]:
-        """A digest of what each remaining pass finds in each traced input."""
+        """Yield a digest of what each remaining pass finds in each traced input."""
         last_uses = {view.tensor: event for event, op in run.items() for view in _views(op)}
         for event, operation in run.items():
             if event not in self._remaining:
                 self._cells(operation.writes[0])[...] = self._cells(operation.reads[0])
             else:
-                for position, view in self._among(operation.reads):
+                for position, view in self._traced_among(operation.reads):
                     digest = hashlib.blake2b(self._cells(view).tobytes()).digest()
                     yield (event, position), digest
-                for position, view in self._among(operation.writes):
+                for position, view in self._traced_among(operation.writes):
                     numbers = self._numbers((event, position), math.prod(view.shape))
                     self._cells(view)[...] = numbers.reshape(view.shape)
             for view in _views(operation):
                 if last_uses[view.tensor] == event:
                     self._memory.pop(view.tensor, None)
 
-    def _among(self, views: Sequence[View]) -> Iterator[tuple[int, View]]:
+    def _traced_among(self, views: Sequence[View]) -> Iterator[tuple[int, View]]:
         return (pair for pair in enumerate(views) if pair[1].tensor in self._traced)
 
     def _numbers(self, source: Hashable, count: int) -> NDArray[Any]:
-        """The same ones in both programs."""
+        """Return unique numbers for a source's elements, the same in both programs."""
         if source not in self._firsts:
             self._firsts[source] = self._count
             self._count += count

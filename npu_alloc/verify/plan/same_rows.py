@@ -1,12 +1,12 @@
-"""Checks that a model with row stripes computes what the original does.
+"""This module checks that a model split into row stripes computes what the original does.
 
-Each row of each tensor gets a number that stands for how it is made: from which operator, and
-from which rows. Slices and concatenations only move numbers, and to a convolution a row of a PAD
-is the same as its own padding. Whatever both models have must then have the same numbers. It reads
-only the two models, so it knows nothing of how the stripes were chosen.
+Each row of each tensor gets a number that stands for how it is made: by which operator, and from
+which rows. Slices and concatenations only move numbers, and to a convolution a row of a PAD is the
+same as its own padding. The tensors that both models have must then have the same numbers. The
+check reads only the two models, so it knows nothing of how the stripes were chosen.
 
-CMSIS-NN has a function for images of one row, which can give other values than the rest. So a row
-must also be made by that in both models, or in neither.
+CMSIS-NN has a function for images of one row (1xN), which can give other values than the rest. So
+that function must make a row in both models, or in neither.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph, Ten
 
 from ...support.errors import VerificationError
 
-# Stated again here, so that a slip in the planner's tables is caught.
+# These tables are stated again here, so that a slip in the planner's tables is caught.
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 _POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 _ROW_BY_ROW = {
@@ -32,9 +32,9 @@ _ROW_BY_ROW = {
 
 class _RowOrigin(NamedTuple):
     number: int | None
-    """None for a row of zeros from a PAD."""
+    """The number is None for a row of zeros from a PAD."""
     left: int = 0
-    """The columns of zeros in front of it. Its tensor's width fixes those behind."""
+    """This many columns of zeros precede the row. The tensor's width fixes how many follow."""
 
 
 def check_same_rows(original: Model, written: Model) -> None:
@@ -42,98 +42,104 @@ def check_same_rows(original: Model, written: Model) -> None:
         if (before.inputs, before.outputs) != (after.inputs, after.outputs):
             raise VerificationError("stripes", f"{before.name!r} has other inputs or outputs")
         numbers: dict[Hashable, int] = {}
-        wanted, found = _Trace(before, numbers), _Trace(after, numbers)
-        for _, label in wanted.others - found.others:
+        wanted, actual = _Trace(before, numbers), _Trace(after, numbers)
+        for _, label in wanted.opaque_ops - actual.opaque_ops:
             raise VerificationError("stripes", f"a {label} is gone, or reads other values")
-        if wanted.odd_rows != found.odd_rows:
+        if wanted.rows_1_x_n != actual.rows_1_x_n:
             raise VerificationError(
                 "stripes", "CMSIS-NN would run its 1xN convolution in only one of the two models"
             )
-        ends = {*before.inputs, *before.outputs}
+        boundary = {*before.inputs, *before.outputs}
         for index, tensor in enumerate(before.tensors):
-            is_kept = after.tensors[index] is tensor or index in ends
-            ours, theirs = wanted.rows(index), found.rows(index)
-            if is_kept and (ours != theirs or _form(tensor) != _form(after.tensors[index])):
-                wrong = next((n for n, row in enumerate(ours) if theirs[n : n + 1] != [row]), 0)
+            is_kept = after.tensors[index] is tensor or index in boundary
+            old, new = wanted.rows(index), actual.rows(index)
+            if is_kept and (old != new or _form(tensor) != _form(after.tensors[index])):
+                wrong = next((n for n, row in enumerate(old) if new[n : n + 1] != [row]), 0)
                 raise VerificationError("stripes", f"row {wrong} of {tensor.name!r} is another")
 
 
 def _encoding(tensor: Tensor) -> Hashable:
-    found = tensor.quantization
-    return tensor.dtype, found and (found.scales, found.zero_points)
+    scaling = tensor.quantization
+    return tensor.dtype, scaling and (scaling.scales, scaling.zero_points)
 
 
 def _form(tensor: Tensor) -> Hashable:
-    """Of one row."""
+    """Return the type, quantisation and shape of one row of a tensor."""
     return _encoding(tensor), tensor.shape[-2:]
 
 
 class _Trace:
+    """A `_Trace` numbers the rows of a subgraph. Both models' traces share `numbers`."""
+
     def __init__(self, graph: Subgraph, numbers: dict[Hashable, int]) -> None:
         self._tensors, self._numbers = graph.tensors, numbers
         self._made: dict[int, list[_RowOrigin]] = {}
-        self.others: Counter[tuple[int, str]] = Counter()
-        """The operators that are not understood row by row."""
-        self.odd_rows: set[_RowOrigin] = set()
-        """Those that CMSIS-NN may compute otherwise than the rest."""
+        self.opaque_ops: Counter[tuple[int, str]] = Counter()
+        """This counts the operators that cannot be traced row by row."""
+        self.rows_1_x_n: set[_RowOrigin] = set()
+        """CMSIS-NN may compute these rows with its 1xN function."""
         for op in graph.operators:
-            if (rows := self._by_rows(op)) is not None:
+            if (rows := self._output_rows(op)) is not None:
                 self._made[op.outputs[0]] = rows
-                if op.kind in _CONVOLUTIONS and _is_odd_1_x_n(op, graph.tensors):
-                    self.odd_rows.update(rows)
+                if op.kind in _CONVOLUTIONS and _is_faulty_1_x_n(op, graph.tensors):
+                    self.rows_1_x_n.update(rows)
                 continue
-            operands = (None if t is None else self._whole(t) for t in op.inputs)
-            number = self._number(self._what(op), *operands)
-            self.others[number, op.label] += 1
+            operands = (None if t is None else self._number_tensor(t) for t in op.inputs)
+            number = self._number(self._number_op(op), *operands)
+            self.opaque_ops[number, op.label] += 1
             for position, index in enumerate(op.outputs):
-                self._made[index] = self._fresh(index, number, position)
+                self._made[index] = self._new_rows(index, number, position)
 
     def rows(self, index: int) -> list[_RowOrigin]:
         if index not in self._made:
-            self._made[index] = self._fresh(index, "given", index)
+            self._made[index] = self._new_rows(index, "given", index)
         return self._made[index]
 
     def _number(self, *parts: Hashable) -> int:
+        """Return a number that is the same exactly when the parts are."""
         return self._numbers.setdefault(parts, len(self._numbers))
 
-    def _fresh(self, index: int, *origin: Hashable) -> list[_RowOrigin]:
+    def _new_rows(self, index: int, *origin: Hashable) -> list[_RowOrigin]:
         tensor = self._tensors[index]
         is_tall = _is_image(tensor) or len(tensor.shape) == 3
         height = math.prod(tensor.shape[:-2]) if is_tall else 1
         return [_RowOrigin(self._number(*origin, row)) for row in range(height)]
 
-    def _whole(self, index: int) -> int:
+    def _number_tensor(self, index: int) -> int:
         return self._number(_form(self._tensors[index]), *self.rows(index))
 
-    def _what(self, op: Operator, but: str = "") -> int:
-        options = tuple(sorted((name, v) for name, v in op.options.items() if name != but))
+    def _number_op(self, op: Operator, ignored: str = "") -> int:
+        options = tuple(sorted((name, v) for name, v in op.options.items() if name != ignored))
         forms = tuple(_form(self._tensors[index]) for index in op.outputs)
         return self._number(op.label, options, op.custom_options, forms)
 
-    def _by_rows(self, op: Operator) -> list[_RowOrigin] | None:
+    def _output_rows(self, op: Operator) -> list[_RowOrigin] | None:
+        """Return the rows of an operator's output, or None if they cannot be traced one by one."""
         tensors = [self._tensors[index] for index in op.outputs + op.present_inputs]
         if len(op.outputs) != 1 or len(tensors) < 2 or not _is_image(tensors[0]):
             return None
         is_sideways = op.kind == "CONCATENATION" and op.options.get("axis", 0) % 4 > 1
         if op.kind in _ROW_BY_ROW or is_sideways:
-            return self._side_by_side(op, tensors[0].shape[1])
+            return self._elementwise_rows(op, tensors[0].shape[1])
         if not _is_image(tensors[1]):
             return None
         if op.kind in _CONVOLUTIONS + _POOLS:
-            return self._sliding(op, tensors)
-        return self._moved(op, tensors)
+            return self._window_rows(op, tensors)
+        return self._moved_rows(op, tensors)
 
-    def _side_by_side(self, op: Operator, height: int) -> list[_RowOrigin] | None:
+    def _elementwise_rows(self, op: Operator, height: int) -> list[_RowOrigin] | None:
         operands = [self.rows(index) for index in op.present_inputs]
         if any(len(rows) not in (1, height) for rows in operands):
             return None
-        what = self._number(self._what(op), *(_form(self._tensors[t]) for t in op.present_inputs))
+        forms = (_form(self._tensors[index]) for index in op.present_inputs)
+        operator = self._number(self._number_op(op), *forms)
         return [
-            _RowOrigin(self._number(what, *(rows[row % len(rows)] for rows in operands)))
+            _RowOrigin(self._number(operator, *(rows[row % len(rows)] for rows in operands)))
             for row in range(height)
         ]
 
-    def _sliding(self, op: Operator, tensors: Sequence[Tensor]) -> list[_RowOrigin] | None:
+    def _window_rows(self, op: Operator, tensors: Sequence[Tensor]) -> list[_RowOrigin] | None:
+        """Number each output row of a convolution or a pool by the input rows under its window."""
         (result, source, *constants), options = tensors, op.options
         is_pool, rows = op.kind in _POOLS, self.rows(op.present_inputs[0])
         kernel: Sequence[int] = options.get("filter_height", 0), options.get("filter_width", 0)
@@ -142,18 +148,17 @@ class _Trace:
         if len(kernel) != 2:
             return None
         strides = options.get("stride_h", 0), options.get("stride_w", 0)
-        gaps = options.get("dilation_h_factor", 1), options.get("dilation_w_factor", 1)
-        top, left = (
-            max((made - 1) * stride + (taps - 1) * gap + 1 - size, 0)
-            // 2
-            * (options.get("padding") == "SAME")
-            for made, size, taps, stride, gap in zip(
-                result.shape[1:3], source.shape[1:3], kernel, strides, gaps, strict=True
+        dilations = options.get("dilation_h_factor", 1), options.get("dilation_w_factor", 1)
+        top = left = 0
+        if options.get("padding") == "SAME":
+            axes = result.shape[1:3], source.shape[1:3], kernel, strides, dilations
+            top, left = (
+                max((made - 1) * stride + (taps - 1) * dilation + 1 - size, 0) // 2
+                for made, size, taps, stride, dilation in zip(*axes, strict=True)
             )
-        )
-        operands = map(self._whole, op.present_inputs[1:])
+        operands = map(self._number_tensor, op.present_inputs[1:])
         form = _form(source) if is_pool else _encoding(source)
-        what = self._number(self._what(op, but="padding"), form, *operands)
+        operator = self._number(self._number_op(op, ignored="padding"), form, *operands)
 
         def tap(at: int) -> Hashable:
             if not 0 <= at < len(rows) or (rows[at].number is None and not is_pool):
@@ -161,18 +166,15 @@ class _Trace:
             return (rows[at], left) if is_pool else (rows[at].number, rows[at].left + left)
 
         starts = (row * strides[0] - top for row in range(result.shape[1]))
-        return [
-            _RowOrigin(self._number(what, *(tap(start + n * gaps[0]) for n in range(kernel[0]))))
-            for start in starts
-        ]
+        windows = ((tap(start + n * dilations[0]) for n in range(kernel[0])) for start in starts)
+        return [_RowOrigin(self._number(operator, *window)) for window in windows]
 
-    def _moved(self, op: Operator, tensors: Sequence[Tensor]) -> list[_RowOrigin] | None:
+    def _moved_rows(self, op: Operator, tensors: Sequence[Tensor]) -> list[_RowOrigin] | None:
+        """Return the rows of a SLICE, PAD or CONCATENATION that only moves or pads its input's."""
         (result, source, *others), rows = tensors, self.rows(op.present_inputs[0])
         is_plain = op.options.get("fused_activation_function", "NONE") == "NONE"
         if op.kind == "CONCATENATION" and op.options.get("axis", 0) % 4 == 1 and is_plain:
-            is_alike = all(
-                _form(tensor) == _form(result) and _is_image(tensor) for tensor in tensors
-            )
+            is_alike = all(_form(t) == _form(result) and _is_image(t) for t in tensors)
             return [row for t in op.present_inputs for row in self.rows(t)] if is_alike else None
         is_known = others and all(t.is_constant and not t.is_sparse for t in others)
         if op.kind not in ("SLICE", "PAD") or not is_known:
@@ -194,8 +196,8 @@ class _Trace:
         return None
 
 
-def _is_odd_1_x_n(op: Operator, tensors: Sequence[Tensor]) -> bool:
-    """Whether CMSIS-NN may take a convolution for 1xN, in a form that it then gets wrong."""
+def _is_faulty_1_x_n(op: Operator, tensors: Sequence[Tensor]) -> bool:
+    """Say whether CMSIS-NN may take a convolution for 1xN, in a form that it gets wrong."""
     result, source, weights = (tensors[index] for index in op.outputs + op.present_inputs[:2])
     (_, rows, columns, depth), (*_, height, width, last) = source.shape, weights.shape
     stride = op.options.get("stride_w", 1)

@@ -1,4 +1,4 @@
-"""Checks that each tensor's buffer is the right size, in the right memory, at the right times."""
+"""This module checks that each tensor's buffer has the right size, bank and lifetime."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from ...target.memory import Bank, Layout
 
 
 @dataclass(frozen=True, slots=True)
-class Home:
-    """A tensor's storage, with its geometry worked out afresh."""
+class Storage:
+    """A `Storage` says where a tensor lies. It works out its sizes without the planner."""
 
     tensor: Tensor
     bank: Bank
@@ -38,7 +38,7 @@ class Home:
 
     @property
     def row_elements(self) -> int:
-        """As stored, with the unused lanes of the last brick."""
+        """Count the elements of a stored row, with the unused lanes of the last brick."""
         is_bricked = self.slot.layout is Layout.NHCWB16
         return self.columns * ((self.channels + 15) // 16 * 16 if is_bricked else self.channels)
 
@@ -48,9 +48,10 @@ class Home:
         return (rows * self.row_elements * self.tensor.dtype.bits + 7) // 8
 
 
-def homes(placement: Placement, permanent: bool) -> dict[int, Home]:
+def storage_by_tensor(placement: Placement, permanent: bool) -> dict[int, Storage]:
+    """Return the storage of each constant if `permanent`, and else of each other tensor."""
     return {
-        tensor: Home(
+        tensor: Storage(
             placement.schedule.program.tensors[tensor],
             region.ranges.bank,
             slot,
@@ -63,119 +64,112 @@ def homes(placement: Placement, permanent: bool) -> dict[int, Home]:
     }
 
 
-def sent_to(tensor_rules: Sequence[TensorRule]) -> dict[int, set[str]]:
-    """The memories that rules name for each tensor, or for any that it is placed relative to."""
-    sent: dict[int, set[str]] = defaultdict(set)
-    for tensor_rule in (tensor_rule for tensor_rule in tensor_rules if tensor_rule.rule.memory):
-        sent[tensor_rule.tensor].add(str(tensor_rule.rule.memory))
-    pairs = [
-        (tensor_rule.tensor, tensor_rule.source)
-        for tensor_rule in tensor_rules
-        if tensor_rule.source is not None
-    ]
-    while unequal := [(a, b) for a, b in pairs if sent[a] != sent[b]]:
+def requested_banks(tensor_rules: Sequence[TensorRule]) -> dict[int, set[str]]:
+    """Return the banks that rules name for each tensor, or for a tensor that it is tied to."""
+    banks: dict[int, set[str]] = defaultdict(set)
+    for entry in tensor_rules:
+        if entry.rule.memory:
+            banks[entry.tensor].add(str(entry.rule.memory))
+    pairs = [(entry.tensor, entry.source) for entry in tensor_rules if entry.source is not None]
+    while unequal := [(a, b) for a, b in pairs if banks[a] != banks[b]]:
         for a, b in unequal:
-            sent[a] = sent[b] = sent[a] | sent[b]
-    return sent
+            banks[a] = banks[b] = banks[a] | banks[b]
+    return banks
 
 
 def check_storage(
     placement: Placement, tensor_rules: Sequence[TensorRule], cpu_alignment: int
 ) -> None:
+    """Check that each tensor in use has a buffer of the right size, lifetime and layout."""
     schedule = placement.schedule
     program = schedule.program
     if tuple(item for step in schedule.steps for item in step.passes) != program.passes:
         raise VerificationError("schedule", "its steps are not the model's passes, in order")
     uses: dict[int, set[int]] = defaultdict(set)
-    runtime_steps = [0]  # Before each step: how many were not the NPU's.
+    cpu_steps = [0]  # Entry n counts the steps before step n that are not the NPU's.
     for number, step in enumerate(schedule.steps):
         for item in step.passes:
             for tensor in item.operation.tensors:
                 uses[tensor].add(number)
         is_npu = all(item.operation.engine is Engine.NPU for item in step.passes)
-        runtime_steps.append(runtime_steps[-1] + (not is_npu))
+        cpu_steps.append(cpu_steps[-1] + (not is_npu))
 
-    working, constants = homes(placement, permanent=False), homes(placement, permanent=True)
-    _check_twins(constants)
+    working = storage_by_tensor(placement, permanent=False)
+    constants = storage_by_tensor(placement, permanent=True)
+    _check_shared_constants(constants)
     _check_weight_buffers(placement)
-    external = {tensor_rule.tensor for tensor_rule in tensor_rules if tensor_rule.rule.external}
-    sent = sent_to(tensor_rules)
+    external = {entry.tensor for entry in tensor_rules if entry.rule.external}
+    requested = requested_banks(tensor_rules)
     padding: Counter[int] = Counter()
-    for tensor_rule in tensor_rules:
-        padding[tensor_rule.tensor] = max(
-            padding[tensor_rule.tensor], int(tensor_rule.rule.padding or 0)
-        )
+    for entry in tensor_rules:
+        padding[entry.tensor] = max(padding[entry.tensor], int(entry.rule.padding or 0))
     needs: Counter[tuple[str, int]] = Counter()
     busy: dict[tuple[str, int], set[int]] = defaultdict(set)
-    for tensor, sharer in working.items():
-        key = sharer.bank.name, sharer.slot.buffer
-        busy[key] |= uses[tensor]
+    for tensor, placed in working.items():
+        key = placed.bank.name, placed.slot.buffer
+        busy[key] |= uses.get(tensor, set())
         if tensor in program.state:
             busy[key] |= {0, len(schedule.steps) - 1}
-        needs[key] = max(needs[key], sharer.slot.offset + sharer.size_bytes + padding[tensor])
-    is_seen: dict[tuple[str, int], bool] = {}  # By the runtime, for each buffer that is checked.
-    for tensor in [tensor for tensor, steps in uses.items() if steps]:
+        needs[key] = max(needs[key], placed.slot.offset + placed.size_bytes + padding[tensor])
+    is_visible: dict[tuple[str, int], bool] = {}  # This says whether the CPU sees each buffer.
+    for tensor in uses:
         record = program.tensors[tensor]
-        home = (constants if record.is_constant else working).get(tensor)
-        if home is None:
-            is_runtimes = record.is_variable and tensor in program.unplanned
-            if record.size_bytes and tensor not in external and not is_runtimes:
+        stored = (constants if record.is_constant else working).get(tensor)
+        if stored is None:
+            is_unplanned = record.is_variable and tensor in program.unplanned
+            if record.size_bytes and tensor not in external and not is_unplanned:
                 raise VerificationError("storage", f"{record.name!r} is used but has no buffer")
         elif not record.is_constant:
-            key = home.bank.name, home.slot.buffer
-            if key not in is_seen:
-                _check_extent(home, needs[key], busy[key])
-                spans = home.buffer.lifetime
-                is_seen[key] = any(runtime_steps[s.start] != runtime_steps[s.stop] for s in spans)
-            if is_seen[key]:
-                _check_visible(home, cpu_alignment, home.bank.name in sent[tensor])
+            key = stored.bank.name, stored.slot.buffer
+            if key not in is_visible:
+                _check_extent(stored, needs[key], busy[key])
+                life = stored.buffer.lifetime
+                is_visible[key] = any(cpu_steps[s.start] != cpu_steps[s.stop] for s in life)
+            if is_visible[key]:
+                _check_visible(stored, cpu_alignment, stored.bank.name in requested[tensor])
 
 
-def _check_extent(home: Home, need: int, steps: set[int]) -> None:
-    """Too little is a fault; too much would make the lower bound a false claim.
-
-    `need` and `steps` are for all the tensors that the buffer holds.
-    """
-    name, buffer = home.tensor.name, home.buffer
+def _check_extent(stored: Storage, need: int, steps: set[int]) -> None:
+    """Check a buffer's size and lifetime against the bytes and steps that its tensors need. An
+    excess is a fault too, because it would make the lower bound false."""
+    name, buffer = stored.tensor.name, stored.buffer
     if not 0 <= buffer.size - need < 16:
         raise VerificationError("size", f"{name!r} takes {need} B, not {buffer.size} B")
-    ends = {step for span in buffer.lifetime for step in (span.start, span.stop - 1)}
+    ends = {step for interval in buffer.lifetime for step in (interval.start, interval.stop - 1)}
     ordered = sorted(steps)
-    covered = {
-        step
-        for span in buffer.lifetime
-        for step in ordered[bisect_left(ordered, span.start) : bisect_left(ordered, span.stop)]
-    }
+    covered: set[int] = set()
+    for live in buffer.lifetime:
+        covered.update(ordered[bisect_left(ordered, live.start) : bisect_left(ordered, live.stop)])
     if not ends <= steps or covered != steps:
         raise VerificationError(
             "lifetime", f"{name!r} is used at steps {ordered} but lives {buffer.lifetime}"
         )
 
 
-def _check_visible(home: Home, alignment: int, is_sent: bool) -> None:
-    """The runtime sees a tensor that is live outside a stretch of NPU work. Only a rule can send
-    one to the NPU's cache."""
-    name, slot = home.tensor.name, home.slot
-    if (home.bank.is_cache and not is_sent) or slot.rolling_rows:
+def _check_visible(stored: Storage, alignment: int, is_requested: bool) -> None:
+    """Check that the CPU can use a tensor that is live outside a stretch of NPU passes. Only a rule
+    may put such a tensor in the NPU's cache."""
+    name, slot = stored.tensor.name, stored.slot
+    if (stored.bank.is_cache and not is_requested) or slot.rolling_rows:
         raise VerificationError("memory", f"the CPU sees {name!r}, which is not whole in the arena")
     if slot.layout is not Layout.NHWC:
         raise VerificationError("layout", f"the CPU sees {name!r}, which is {slot.layout.value}")
-    if home.address % alignment:
+    if stored.address % alignment:
         raise VerificationError(
-            "alignment", f"the CPU sees {name!r} at {home.address}, off a multiple of {alignment}"
+            "alignment", f"the CPU sees {name!r} at {stored.address}, off a multiple of {alignment}"
         )
 
 
 def _check_weight_buffers(placement: Placement) -> None:
-    """A staged pass has a buffer of its own in SRAM, at every step at which it runs."""
+    """Check that each pass with staged weights has an SRAM buffer to itself while it runs."""
     ranges, schedule = placement.sram.ranges, placement.schedule
     users = Counter([*ranges.weight_buffers.values(), *(s.buffer for s in ranges.slots.values())])
     for number, step in enumerate(schedule.steps):
         for item in schedule.staged.keys() & step.passes:
             index = ranges.weight_buffers.get(item)
-            spans = ranges.problem.buffers[index].lifetime if index is not None else ()
-            begun = bisect_left(spans, number + 1, key=lambda span: span.start)
-            if not (begun and number < spans[begun - 1].stop and users[index or 0] == 1):
+            lifetime = ranges.problem.buffers[index].lifetime if index is not None else ()
+            begun = bisect_left(lifetime, number + 1, key=lambda interval: interval.start)
+            if not (begun and number < lifetime[begun - 1].stop and users[index or 0] == 1):
                 raise VerificationError(
                     "weight buffer", f"{item.name} has none of its own at step {number}"
                 )
@@ -185,11 +179,11 @@ def _check_weight_buffers(placement: Placement) -> None:
                 )
 
 
-def _check_twins(constants: dict[int, Home]) -> None:
-    stored: dict[tuple[str, int], Tensor] = {}
-    for home in constants.values():
-        first = stored.setdefault((home.bank.name, home.address), home.tensor)
-        if first.data != home.tensor.data:
+def _check_shared_constants(constants: dict[int, Storage]) -> None:
+    by_address: dict[tuple[str, int], Tensor] = {}
+    for stored in constants.values():
+        first = by_address.setdefault((stored.bank.name, stored.address), stored.tensor)
+        if first.data != stored.tensor.data:
             raise VerificationError(
-                "constants", f"{first.name!r} and {home.tensor.name!r} differ but share bytes"
+                "constants", f"{first.name!r} and {stored.tensor.name!r} differ but share bytes"
             )
