@@ -1,4 +1,4 @@
-"""Where TFLite Micro puts each tensor of a compiled model, and when it holds it to be live."""
+"""This module works out where TFLite Micro puts each tensor, and when it holds it to be live."""
 
 from __future__ import annotations
 
@@ -7,32 +7,26 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from tflite_frontend.model.graph import Model, Operator, Subgraph
+from tflite_frontend.model.graph import Model, Operator
 
 from ...support.errors import VerificationError
 from .memory import MappedRegion, TouchedBytes
 from .npu import SHRAM_BYTES
 
 Key = tuple[int, int]
-"""A subgraph, and a tensor or an operator in it."""
+"""A `Key` is the number of a subgraph, and the index of a tensor or an operator in it."""
 
-_CALLEE_OPTIONS = (
-    "then_subgraph_index",
-    "else_subgraph_index",
-    "cond_subgraph_index",
-    "body_subgraph_index",
-    "init_subgraph_index",
-)
+_CALLEE_OPTIONS = [f"{role}_subgraph_index" for role in ("then", "else", "cond", "body", "init")]
 _WITHOUT_SCRATCH = ("QUANTIZE", "DEQUANTIZE", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST")
 
 
 def takes_scratch(op: Operator) -> bool:
-    """Whether its kernel may be given bytes that no live tensor holds."""
+    """Say whether an operator's kernel may be given bytes that no live tensor holds."""
     return op.kind not in _WITHOUT_SCRATCH
 
 
 def gaps(taken: Iterable[tuple[int, int]], size: int) -> Iterator[tuple[int, int]]:
-    """The bytes below `size` that none of those starts and stops take in."""
+    """Yield the ranges below `size` that no (start, stop) in `taken` covers."""
     at = 0
     for start, stop in [*sorted(taken), (size, size)]:
         if min(start, size) > at:
@@ -41,8 +35,8 @@ def gaps(taken: Iterable[tuple[int, int]], size: int) -> Iterator[tuple[int, int
 
 
 class MemoryMap:
-    """The planned bytes come first in memory, and all models share them and the fast scratch.
-    Everything else gets bytes of its own."""
+    """A `MemoryMap` lays out the simulated memory. The planned bytes come first, and all models
+    share them and the fast scratch. Everything else gets bytes of its own."""
 
     def __init__(self, models: Sequence[Model]) -> None:
         self.total = 0
@@ -80,22 +74,22 @@ class SimulatedArena:
         self.born: dict[Key, int] = {}
         self._last: dict[Key, int] = {}
         self.times: dict[Key, list[int]] = defaultdict(list)
-        """When each operator runs."""
+        """Each operator has the times at which it runs, one for each call of its subgraph."""
         self._walk(0, 0)
         self._planned = [key for key in self._last if key in self.offsets]
         lives = [(self.born.get(key, -1), self._last[key]) for key in self._planned]
         self._births, self._deaths = np.array(lives, np.int64).reshape(-1, 2).T
 
     def is_idle(self, number: int, op: Operator) -> bool:
-        """A RESHAPE onto itself of bytes that nothing in the model makes. It keeps them live."""
+        """Say whether `op` only keeps bytes live: it reshapes onto itself what nothing makes."""
         if op.kind != "RESHAPE" or not op.present_inputs or not op.outputs:
             return False
         source, result = (number, op.present_inputs[0]), (number, op.outputs[0])
         is_made = source in self.born or self._tensors[source].is_variable
         return not is_made and self.offsets.get(source, -1) == self.offsets.get(result)
 
-    def unproduced(self) -> Iterator[Key]:
-        """Variables, and tensors that are read but never written: a model's state."""
+    def state_tensors(self) -> Iterator[Key]:
+        """Yield the variables, and the tensors that are read but never written."""
         read = {
             (number, index)
             for number, graph in enumerate(self._model.subgraphs)
@@ -111,19 +105,19 @@ class SimulatedArena:
                 yield key
 
     def free_during(self, operator: Key) -> Iterator[TouchedBytes]:
-        """The planned bytes that the runtime may hand to that operator's kernel as scratch."""
+        """Yield the planned bytes that the runtime may give an operator's kernel as scratch."""
         for start, stop in self.gaps_at(*self.times[operator]):
             yield TouchedBytes(self.head, start, stop - start)
 
     def gaps_at(self, *times: int) -> Iterator[tuple[int, int]]:
-        """The planned bytes that hold no tensor that is live at one of those times."""
+        """Yield the planned ranges in which no tensor is live at any of those times."""
         ordered = np.array([*sorted(times), np.iinfo(np.int64).max])
         is_live = ordered[ordered.searchsorted(self._births)] <= self._deaths
         live = (self._planned[n] for n in np.flatnonzero(is_live))
         return gaps(self.extents(live), self.head.size)
 
     def extents(self, tensors: Iterable[Key]) -> Iterator[tuple[int, int]]:
-        """Of those that are planned."""
+        """Yield the start and stop of each of the tensors that the offline plan places."""
         for key in (key for key in tensors if key in self.offsets):
             yield self.offsets[key], self.offsets[key] + self.places[key].size
 
@@ -136,20 +130,20 @@ class SimulatedArena:
 
     def _walk(self, number: int, time: int) -> int:
         """Number the operators as the runtime does, with a callee's at each of its calls."""
-        graph: Subgraph = self._model.subgraphs[number]
-        self._note(number, graph.inputs, graph.inputs, time)
+        graph = self._model.subgraphs[number]
+        self._mark(number, graph.inputs, graph.inputs, time)
         for position, op in enumerate(graph.operators):
             time += 1
             self.times[number, position].append(time)
-            self._note(number, op.outputs, (), time)
+            self._mark(number, op.outputs, (), time)
             for option in _CALLEE_OPTIONS:
                 if option in op.options:
                     time = self._walk(op.options[option], time + 1)
-            self._note(number, (), op.present_inputs + op.outputs, time)
-        self._note(number, (), graph.outputs, time)
+            self._mark(number, (), op.present_inputs + op.outputs, time)
+        self._mark(number, (), graph.outputs, time)
         return time
 
-    def _note(self, number: int, born: tuple[int, ...], used: tuple[int, ...], time: int) -> None:
+    def _mark(self, number: int, born: tuple[int, ...], used: tuple[int, ...], time: int) -> None:
         for index in born:
             self.born.setdefault((number, index), time)
         self._last.update(((number, index), time) for index in used)
@@ -165,19 +159,18 @@ def _head_bytes(model: Model) -> int:
 
 
 def _fast_bytes(model: Model) -> int:
-    """A driver that is given fast memory points region 2 at it, wherever the tensor lies."""
+    """Return the size of the fast scratch. A driver points region 2 at it, not at its tensor."""
     sizes = (
         graph.tensors[op.present_inputs[3]].size_bytes
         for graph in model.subgraphs
         for op in graph.operators
-        if op.is_ethos_u
-        if len(set(op.present_inputs[2:4])) == 2
+        if op.is_ethos_u and len(set(op.present_inputs[2:4])) == 2
     )
     return max(sizes, default=0)
 
 
 def _offsets(model: Model) -> list[int]:
-    """-1 for each tensor that takes no planned bytes."""
+    """Return each tensor's offset in the offline plan, or -1 if it takes no planned bytes."""
     count = sum(len(graph.tensors) for graph in model.subgraphs)
     offsets = [-1] * count
     for name, data in model.metadata:

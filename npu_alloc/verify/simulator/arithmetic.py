@@ -1,4 +1,4 @@
-"""What a kernel computes, from its operands' values to those that it stores."""
+"""This module does an NPU kernel's arithmetic, from its operands to the values that it stores."""
 
 from __future__ import annotations
 
@@ -14,20 +14,15 @@ from .kernels import DecodedKernel, Integers, as_value, element_type
 
 _DOUBLE, _TRUNCATE, _NATURAL = range(3)
 _TANH, _SIGMOID = 3, 4
-_FORCED_RANGES: dict[int, np.dtype[Any]] = {
-    2: np.dtype("u1"),
-    3: np.dtype("i1"),
-    5: np.dtype("<i2"),
-}
+_FORCED_TYPES = {2: "u1", 3: "i1", 5: "<i2"}
 _LIMIT = 1 << 62
-
-Records = tuple[Integers, Integers, Integers]
 
 
 def rescale(values: Integers, multiplier: ArrayLike, shift: ArrayLike, rounding: int) -> Integers:
+    """Return `values * multiplier >> shift`, rounded in one of the hardware's three modes."""
     factor, bits = np.asarray(multiplier, np.int64), np.asarray(shift, np.int64)
     is_long = int(np.abs(values).max()) * int(factor.max()) >= _LIMIT or bits.max() > 62
-    if is_long:  # Python's own integers are slow, but have room.
+    if is_long:  # Python's own integers are slow, but cannot overflow.
         values, factor, bits = (np.array(a, object, ndmin=1) for a in (values, factor, bits))
     product = values * factor
     if rounding == _TRUNCATE:
@@ -41,7 +36,7 @@ def rescale(values: Integers, multiplier: ArrayLike, shift: ArrayLike, rounding:
 
 
 def convolve(
-    kernel: DecodedKernel, source: Integers, weights: NDArray[np.int16], records: Records
+    kernel: DecodedKernel, source: Integers, weights: NDArray[np.int16], records: Sequence[Integers]
 ) -> Integers:
     # Doubles hold these sums exactly, and multiply matrices far faster than integers.
     total = np.zeros(kernel.output.shape)
@@ -52,7 +47,7 @@ def convolve(
             pixels = values.reshape(-1, values.shape[2])
             total += (pixels @ weights[:, y, x].T.astype(float)).reshape(total.shape)
     bias, multiplier, shift = records
-    sums = _accumulated(kernel, total.astype(np.int64)) + bias
+    sums = _checked_sums(kernel, total.astype(np.int64)) + bias
     if kernel.registers.bits("OFM_PRECISION", 8):
         return _scaled(kernel, sums)
     return rescale(sums, multiplier, shift, _rounding(kernel))
@@ -66,9 +61,9 @@ def pool(kernel: DecodedKernel, source: Integers) -> Integers:
         return largest
     if kernel.kind == "sum over depth":
         source = source.sum(2, keepdims=True)
-    total = _accumulated(kernel, _window_sums(kernel, source))
+    total = _checked_sums(kernel, _window_sums(kernel, source))
     is_padded = any(axis.before or axis.after for axis in (kernel.rows, kernel.columns))
-    if is_padded:  # Then the hardware divides by itself. How it rounds is inferred.
+    if is_padded:  # The hardware then does the division. Its rounding is inferred.
         count = _window_sums(kernel, np.ones((*source.shape[:2], 1), np.int64))
         total = np.sign(total) * ((np.abs(total) + count // 2) // count)
     if kernel.registers.bits("OFM_PRECISION", 8):
@@ -109,18 +104,18 @@ def elementwise(kernel: DecodedKernel, operands: Sequence[Integers]) -> Integers
 
 
 def table_type(kernel: DecodedKernel) -> tuple[np.dtype[Any], int]:
-    """The type of a lookup table's entries, and their number."""
-    if _range(kernel).itemsize == 2:
+    """Return the type of a lookup table's entries, and their number."""
+    if _clamp_type(kernel).itemsize == 2:
         return np.dtype("<i2"), 1024
     return kernel.output.dtype, 256
 
 
 def finish(kernel: DecodedKernel, values: Integers, table: NDArray[Any] | None) -> NDArray[Any]:
-    """The output stage: built-in function, zero point, clamp and lookup table."""
-    registers, output, limits = kernel.registers, kernel.output, np.iinfo(_range(kernel))
+    """Apply the output stage: built-in function, zero point, clamp and lookup table."""
+    registers, output, limits = kernel.registers, kernel.output, np.iinfo(_clamp_type(kernel))
     function = registers.bits("ACTIVATION", 0, 12)
     if function in (_TANH, _SIGMOID):
-        values = _built_in(values, function)
+        values = _tanh_or_sigmoid(values, function)
     elif function and table is None:
         raise VerificationError("command stream", f"there is no activation {function}")
     if limits.bits < 32:
@@ -135,8 +130,9 @@ def finish(kernel: DecodedKernel, values: Integers, table: NDArray[Any] | None) 
     return np.broadcast_to(values, output.shape).astype(output.dtype)
 
 
-def _range(kernel: DecodedKernel) -> np.dtype[Any]:
-    return _FORCED_RANGES.get(kernel.registers.bits("ACTIVATION", 12, 4), kernel.output.dtype)
+def _clamp_type(kernel: DecodedKernel) -> np.dtype[Any]:
+    forced = _FORCED_TYPES.get(kernel.registers.bits("ACTIVATION", 12, 4))
+    return np.dtype(forced) if forced else kernel.output.dtype
 
 
 def _rounding(kernel: DecodedKernel) -> int:
@@ -144,13 +140,14 @@ def _rounding(kernel: DecodedKernel) -> int:
 
 
 def _scaled(kernel: DecodedKernel, values: Integers) -> Integers:
+    """Rescale values by the kernel's global output scale."""
     shift, multiplier = divmod(kernel.registers["OFM_SCALE"], 1 << 32)
     if kernel.is_elementwise and kernel.inputs[0].dtype.itemsize == 4:
         multiplier = 1
     return rescale(values, multiplier, shift & 63, _rounding(kernel))
 
 
-def _accumulated(kernel: DecodedKernel, sums: Integers) -> Integers:
+def _checked_sums(kernel: DecodedKernel, sums: Integers) -> Integers:
     bits = 40 if kernel.registers["ACC_FORMAT"] == 1 else 32
     if sums.min() < -1 << bits - 1 or sums.max() >= 1 << bits - 1:
         raise VerificationError("arithmetic", f"a sum overflows the {bits}-bit accumulator")
@@ -158,6 +155,7 @@ def _accumulated(kernel: DecodedKernel, sums: Integers) -> Integers:
 
 
 def _to_one_scale(kernel: DecodedKernel, a: Integers, b: Integers) -> tuple[Integers, Integers]:
+    """Bring the operands of an addition or a subtraction to a common scale."""
     registers = kernel.registers
     mode = registers.bits("IFM_PRECISION", 8, 2)
     if mode == 0:
@@ -176,8 +174,8 @@ def _window_sums(kernel: DecodedKernel, source: Integers) -> Integers:
 def _taps(
     kernel: DecodedKernel, source: NDArray[Any], padding: int
 ) -> Iterator[tuple[int, int, Any]]:
-    """Each place in the filter, with the input that lies under it for every output."""
-    rows, columns, (height, width, depth) = kernel.rows, kernel.columns, kernel.output.shape
+    """Yield each place in the filter, with the input that lies under it for every output."""
+    rows, columns, (height, width, _) = kernel.rows, kernel.columns, kernel.output.shape
     if kernel.upscale:
         source = source.repeat(2, 0).repeat(2, 1)
         if kernel.upscale == 2:
@@ -194,7 +192,7 @@ def _taps(
 
 @cache
 def _sigmoid_table() -> Integers:
-    """Steps of 1/24, each moved by half the error of the straight line to the next."""
+    """Tabulate the sigmoid in steps of 1/24, each moved by half the interpolation error."""
 
     def exact(index: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(65536 / (1 + np.exp(-index / 24)))
@@ -204,8 +202,8 @@ def _sigmoid_table() -> Integers:
     return np.append(np.round(exact(index) + error / 2), 65535).astype(np.int64)
 
 
-def _built_in(values: Integers, function: int) -> Integers:
-    """Arm does not publish these. They are modelled on the reference kernels for int16."""
+def _tanh_or_sigmoid(values: Integers, function: int) -> Integers:
+    """Apply tanh or sigmoid as the int16 reference kernels do. Arm does not publish the NPU's."""
     table, bits = _sigmoid_table(), 8 if function == _TANH else 9
     index, fraction = np.divmod(np.abs(values), 1 << bits)
     at = np.minimum(index, 254)

@@ -1,4 +1,4 @@
-"""The memory of a board: one arena and one fast scratch, in which models can take turns."""
+"""This module simulates a board's arena and fast scratch, in which models can take turns."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .memory import SimulatedMemory, TouchedBytes
 
 
 class BoardRange(NamedTuple):
-    """Some bytes of the fast scratch, or else of the arena."""
+    """A `BoardRange` is some bytes of the fast scratch, or else of the arena."""
 
     is_fast: bool
     start: int
@@ -25,18 +25,18 @@ class Board:
         self.arenas = {id(model): SimulatedArena(model, self._layout) for model in models}
         self.memory = SimulatedMemory(self._layout.total, seed)
 
-    def read(self, span: BoardRange) -> bytes:
-        """Whatever lies there, written or not, as far as any model reaches."""
-        return b"".join(map(self.memory.peek, self._places(span.is_fast, [span[1:]])))
+    def read(self, extent: BoardRange) -> bytes:
+        """Return the bytes of a range, written or not, as far as any model reaches."""
+        return b"".join(map(self.memory.peek, self._places(extent.is_fast, [extent[1:]])))
 
     def spoil(self, is_fast: bool, spared: Iterable[BoardRange]) -> None:
-        """All of the arena or the fast scratch but those bytes."""
-        kept = (span[1:] for span in spared if span.is_fast == is_fast)
+        """Fill the fast scratch, or else the arena, with noise, except for the spared ranges."""
+        kept = (extent[1:] for extent in spared if extent.is_fast == is_fast)
         for place in self._places(is_fast, gaps(kept, self._layout.total)):
             self.memory.spoil(place)
 
-    def _places(self, is_fast: bool, spans: Iterable[tuple[int, int]]) -> Iterator[TouchedBytes]:
+    def _places(self, is_fast: bool, extents: Iterable[tuple[int, int]]) -> Iterator[TouchedBytes]:
         region = self._layout.fast if is_fast else self._layout.head
-        for start, stop in spans:
+        for start, stop in extents:
             if start < min(stop, region.size):
                 yield TouchedBytes(region, start, min(stop, region.size) - start)

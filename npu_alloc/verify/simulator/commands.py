@@ -1,4 +1,4 @@
-"""Reads a driver payload: which hardware it is for, and the commands in it."""
+"""This module reads a driver payload: which hardware it is for, and the commands in it."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from ...support.errors import VerificationError
 
 BANK_BYTES = 1024
 TABLE_BYTES = 2048
-"""The end of the NPU's own memory, SHRAM, where lookup tables lie."""
+"""Lookup tables lie in this many bytes at the end of SHRAM, the NPU's own memory."""
 
 
 @dataclass(frozen=True, slots=True)
 class Hardware:
     banks: int
     microblock: tuple[int, int, int]
-    """Height, width and depth."""
+    """The microblock is given as height, width and depth."""
     cores: int = 1
     transfers_in_flight: int = 1
 
@@ -28,7 +28,7 @@ class Hardware:
 
     @property
     def kernels_reach_tables(self) -> bool:
-        """With so few banks, a kernel that has no table uses the tables' banks as buffers."""
+        """Say whether SHRAM is so small that a kernel with no table uses the tables' banks."""
         return self.banks == 16
 
 
@@ -52,8 +52,8 @@ _ACTIONS = {
 }
 
 
-def _numbered(runs: Mapping[int, str]) -> dict[int, str]:
-    return {code: name for at, run in runs.items() for code, name in enumerate(run.split(), at)}
+def _numbered(groups: Mapping[int, str]) -> dict[int, str]:
+    return {n: name for at, names in groups.items() for n, name in enumerate(names.split(), at)}
 
 
 _SHORT_REGISTERS = _numbered(
@@ -91,13 +91,13 @@ _HAS_DATA = 1 << 14
 
 
 class Registers(dict[str, int]):
-    """By name. A long register has its data word in bits 0 to 31 and its parameter above."""
+    """`Registers` maps names to values. A long one has its parameter above its 32-bit data."""
 
     def __missing__(self, name: str) -> int:
         raise VerificationError("command stream", f"{name} is used before it is set")
 
     def count(self, name: str) -> int:
-        """Sizes are stored less one."""
+        """Return the size that a register holds. Sizes are stored less one."""
         return self[name] + 1
 
     def bits(self, name: str, lowest: int, width: int = 1) -> int:
@@ -105,6 +105,7 @@ class Registers(dict[str, int]):
 
 
 def read_payload(payload: bytes) -> tuple[Hardware, list[int]]:
+    """Return the hardware that a payload is for, and the words of its command stream."""
     words = np.frombuffer(payload, "<u4", len(payload) // 4).tolist()
     hardware, at = None, 1
     while payload.startswith(b"COP1") and at < len(words):
@@ -124,12 +125,12 @@ def read_payload(payload: bytes) -> tuple[Hardware, list[int]]:
 
 
 def actions(words: list[int]) -> Iterator[tuple[str, int, Registers]]:
-    """Each command before STOP that does something, its parameter, and the registers by then."""
+    """Yield each command before STOP that acts, its parameter, and the registers by then."""
     return (action[1:] for action in positioned_actions(words))
 
 
 def positioned_actions(words: list[int]) -> Iterator[tuple[int, str, int, Registers]]:
-    """Likewise, each after the number of words that have been read by then."""
+    """Yield what `actions` does, each after the count of words that have been read by then."""
     registers = Registers()
     stream = enumerate(words, 1)
     for position, word in stream:

@@ -1,4 +1,4 @@
-"""What the registers say about one kernel: its operands' addresses, window and scaling."""
+"""This module decodes the registers of one NPU kernel: its operands, window and scaling."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MODES = {
     "ELEMENTWISE": ["mul", "add", "sub", "min", "max", "leaky relu", "abs", "clz", "shr", "shl"],
 }
 _UNARY = ("leaky relu", "abs", "clz")
-_DEEP = ("conv", "sum over depth")
+_READ_ALL_CHANNELS = ("conv", "sum over depth")
 _LARGEST_BLOCK = (32, 64, 128)
 _BRICK = 16
 _MOST_PADDING = 128
@@ -35,14 +35,15 @@ class DecodedFeatureMap:
     zero_point: int
     is_bricked: bool
     bases: tuple[int, ...]
+    """A feature map has up to four tiles: upper left, upper right, lower left and lower right."""
     left_height: int
     right_height: int
     left_width: int
     strides: Shape
-    """Between rows, columns and bricks."""
+    """The strides are the bytes between rows, between columns and between bricks."""
 
     def addresses(self, spare_lanes: bool = False) -> Integers:
-        """Of each element; or of the lanes that fill up the last brick."""
+        """Return the address of each element, or of the lanes that fill up the last brick."""
         height, width, depth = self.shape
         y, x = np.arange(height)[:, None], np.arange(width)[None, :]
         c = np.arange(depth, depth + -depth % _BRICK) if spare_lanes else np.arange(depth)
@@ -67,7 +68,7 @@ class DecodedFeatureMap:
 
 @dataclass(frozen=True, slots=True)
 class WindowAxis:
-    """The window along rows or columns."""
+    """A `WindowAxis` is a kernel's window and padding along either rows or columns."""
 
     extent: int = 1
     stride: int = 1
@@ -81,11 +82,11 @@ class WindowAxis:
 
     @property
     def taps_at_once(self) -> int:
-        """A longer filter is worked through in pieces."""
+        """Count the taps that one job takes. A longer filter is worked through in pieces."""
         return 8 // self.dilation
 
     def inputs(self, outputs: int) -> int:
-        """Counted after any upscaling."""
+        """Count the inputs, after any upscaling, that so many outputs read."""
         return (outputs - 1) * self.stride + self.extent - self.before - self.after
 
 
@@ -94,12 +95,12 @@ class DecodedKernel:
     kind: str
     is_elementwise: bool
     inputs: tuple[DecodedFeatureMap, ...]
-    """A scalar operand is not among them."""
+    """The inputs leave out a scalar operand."""
     output: DecodedFeatureMap
     rows: WindowAxis
     columns: WindowAxis
     upscale: int
-    """0 for none, 1 to repeat each element, 2 to put zeros between them."""
+    """The upscaling mode is 0 for none, 1 to repeat each element, 2 to put zeros between them."""
     block: Shape
     registers: Registers
 
@@ -108,9 +109,8 @@ class DecodedKernel:
         return self.kind in ("conv", "depthwise")
 
     @property
-    def is_deep(self) -> bool:
-        """Whether each output reads all the input's channels."""
-        return self.kind in _DEEP
+    def reads_all_channels(self) -> bool:
+        return self.kind in _READ_ALL_CHANNELS
 
     @property
     def is_part_kernel_first(self) -> bool:
@@ -118,7 +118,7 @@ class DecodedKernel:
 
     @property
     def depth_at_once(self) -> int:
-        """The input channels that a convolution or a sum takes in one job."""
+        """Count the input channels that a convolution or a sum takes in one job."""
         return min(16 if self.is_part_kernel_first else 32, 32 // self.inputs[0].dtype.itemsize)
 
     @property
@@ -128,6 +128,7 @@ class DecodedKernel:
 
 
 def read_kernel(action: str, mode: int, live: Registers, hardware: Hardware) -> DecodedKernel:
+    """Decode and check the kernel that a command starts, from a copy of the `live` registers."""
     registers = Registers(live)
     if mode >= len(_MODES[action]):
         raise VerificationError("command stream", f"{action} has no mode {mode}")
@@ -146,7 +147,7 @@ def read_kernel(action: str, mode: int, live: Registers, hardware: Hardware) -> 
     shape = (
         -(-rows.inputs(height) // factor),
         -(-columns.inputs(width) // factor),
-        registers.count("IFM_DEPTH") if kind in _DEEP else depth,
+        registers.count("IFM_DEPTH") if kind in _READ_ALL_CHANNELS else depth,
     )
     if min(shape) < 1:
         raise VerificationError("command stream", f"a {kind} has only padding to read")
@@ -168,15 +169,14 @@ def element_type(registers: Registers, name: str) -> np.dtype[Any]:
 
 
 def as_value(parameter: int, dtype: np.dtype[Any]) -> int:
-    """Zero points, limits and scalars have 16 bits, and a sign if their tensor has."""
+    """Decode a 16-bit zero point, limit or scalar, which has a sign if its tensor has."""
     return parameter - (parameter >> 15 << 16) if dtype.kind == "i" else parameter
 
 
 def _axis(registers: Registers, bit: int, extent: str, before: str, after: str) -> WindowAxis:
-    low, high = (
-        registers.bits("KERNEL_STRIDE", bit),
-        registers.bits("KERNEL_STRIDE", 6 + 3 * bit, 3),
-    )
+    """Decode the window along rows if `bit` is 1, or columns if 0, from the named registers."""
+    low = registers.bits("KERNEL_STRIDE", bit)
+    high = registers.bits("KERNEL_STRIDE", 6 + 3 * bit, 3)
     dilation = 1 + registers.bits("KERNEL_STRIDE", 3 + bit)
     return WindowAxis(
         registers.count(extent), 1 + low + 2 * high, dilation, registers[before], registers[after]

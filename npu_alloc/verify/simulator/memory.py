@@ -1,4 +1,4 @@
-"""All memory as one run of bytes, each of which is either written or noise."""
+"""This module simulates all memory as one array of bytes, each either written or noise."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from ...support.errors import VerificationError
 
 @dataclass(frozen=True, slots=True)
 class MappedRegion:
-    """A part of the memory. Regions may overlap, as a tensor does with the arena."""
+    """A `MappedRegion` is a part of the memory. Two may overlap, as a tensor and the arena do."""
 
     name: str
     start: int
@@ -25,7 +25,7 @@ class MappedRegion:
 
 
 class TouchedBytes:
-    """Pieces of `size` bytes each at some addresses of a region, checked against its bounds."""
+    """`TouchedBytes` are pieces of `size` bytes at addresses that must lie in one region."""
 
     def __init__(self, region: MappedRegion, addresses: ArrayLike, size: int) -> None:
         self.region = region
@@ -43,11 +43,11 @@ class TouchedBytes:
         return TouchedBytes(self.region, self.starts[index] - self.region.start, self.size)
 
     def touched_by(self, other: TouchedBytes) -> NDArray[np.bool_]:
-        """For each piece, whether any of its bytes is one of the other's."""
+        """Say for each piece whether it shares a byte with `other`."""
         if self.low >= other.high or other.low >= self.high:
             return np.zeros(self.starts.shape, bool)
         theirs = np.append(np.sort(other.starts, axis=None, kind="stable"), self.high)
-        # The first of their pieces that ends after one of ours starts must start before it ends.
+        # A piece is touched if the first of `other` to end after its start begins before its end.
         nearest = theirs[:-1].searchsorted(self.starts - other.size, "right")
         return np.asarray(theirs[nearest] < self.starts + self.size)
 
@@ -64,12 +64,12 @@ class SimulatedMemory:
         self._touched = np.zeros(size, bool)
 
     def highest_touched(self, region: MappedRegion) -> int:
-        """The end of the last byte of a region that was ever written."""
+        """Return the offset just after the last byte of a region that was ever written."""
         touched = np.flatnonzero(self._touched[region.start : region.start + region.size])
         return int(touched[-1]) + 1 if touched.size else 0
 
     def read(self, place: TouchedBytes, dtype: np.dtype[Any]) -> NDArray[Any]:
-        """Pieces of one element each, or one piece of many."""
+        """Read pieces of one element each, or one piece of many. Reading noise is a fault."""
         unit, index = self._index(place)
         flags = self._written.view(unit)[index]
         if (missing := flags != np.ones(unit.itemsize, np.uint8).view(unit)).any():
@@ -83,7 +83,7 @@ class SimulatedMemory:
         return np.array(self._bytes.view(unit)[index]).view(dtype)
 
     def peek(self, place: TouchedBytes) -> bytes:
-        """One piece, whether or not it was written."""
+        """Return the bytes of one piece, whether or not they were written."""
         return self._bytes[place.low : place.high].tobytes()
 
     def write(self, place: TouchedBytes, values: NDArray[Any]) -> None:
@@ -92,7 +92,7 @@ class SimulatedMemory:
         self.load(place, values)
 
     def load(self, place: TouchedBytes, values: NDArray[Any]) -> None:
-        """Write, whether or not a program could."""
+        """Write values, even into a constant region."""
         unit, index = self._index(place)
         ones = np.ones(unit.itemsize, np.uint8).view(unit)
         shape = place.starts.shape or (place.size,)
@@ -101,7 +101,7 @@ class SimulatedMemory:
         self._touched.view(unit)[index] = ones
 
     def spoil(self, place: TouchedBytes) -> None:
-        """Fill with noise that nothing may read."""
+        """Fill bytes with noise that nothing may read."""
         unit, index = self._index(place)
         noise = np.frombuffer(self._random.bytes(place.starts.size * place.size), unit)
         self._bytes.view(unit)[index] = noise.reshape(place.starts.shape or (place.size,))
@@ -109,6 +109,7 @@ class SimulatedMemory:
 
     @staticmethod
     def _index(place: TouchedBytes) -> tuple[np.dtype[Any], Any]:
+        """Return a type in which to view the memory, and the index of the pieces in that view."""
         if place.starts.ndim == 0:
             return np.dtype(np.uint8), slice(place.low, place.high)
         return np.dtype(f"<u{place.size}"), place.starts // place.size

@@ -1,4 +1,4 @@
-"""Runs one command stream over its regions."""
+"""This module runs one command stream over its regions."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from ...support.errors import VerificationError
 from . import arithmetic
-from .banks import check_banks
 from .commands import BANK_BYTES, TABLE_BYTES, Registers, actions, read_payload
 from .hazards import PendingCommand, Pipeline
 from .kernels import DecodedFeatureMap, DecodedKernel, read_kernel
 from .memory import MappedRegion, SimulatedMemory, TouchedBytes
+from .shram import check_shram
 from .weights import WeightDecoder, scale_records
 
 SHRAM_BYTES = 48 * BANK_BYTES
@@ -25,18 +25,18 @@ _MOST_REPEATED = 1 << 22
 _BYTE = np.dtype(np.uint8)
 
 KernelHook = Callable[[int, NDArray[Any]], NDArray[Any]]
-"""Given a kernel's number in its stream and its output, it gives the values to store."""
+"""A hook takes a kernel's number in its stream and its output, and returns what to store."""
 
 
 class StreamFault(VerificationError):
     def __init__(self, cause: VerificationError, place: str, kernel: int) -> None:
         super().__init__(cause.check, f"{place}: {cause.evidence}")
         self.kernel = kernel
-        """The number of the kernel that was running, or the next to run."""
+        """This is the number of the kernel that was running, or of the next to run."""
 
 
 class Npu:
-    """The driver resets the NPU for each stream, so one of these runs one."""
+    """An `Npu` runs a single stream, because the driver resets the hardware for each."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Npu:
         self._hardware, self._words = read_payload(payload)
         self._memory = memory
         self._regions = regions
-        # Strides of 0 let any shape pass the check of addresses, which takes memory for each.
+        # Strides of 0 let any shape pass the bounds check, which takes memory for each element.
         self._most_elements = max(_MOST_REPEATED, *(region.size for region in regions))
         self._shram = shram.part("SHRAM", 0, self._hardware.banks * BANK_BYTES)
         self._tables = TouchedBytes(self._shram, self._hardware.table_address, TABLE_BYTES)
@@ -74,7 +74,7 @@ class Npu:
                     transfers += 1
                     continue
                 kernel = read_kernel(action, parameter, registers, self._hardware)
-                check_banks(kernel, self._hardware)
+                check_shram(kernel, self._hardware)
                 output, values = self._compute(name, kernel)
             except VerificationError as error:
                 raise StreamFault(error, name, kernels) from None
@@ -96,13 +96,14 @@ class Npu:
             )
             for end in ("SRC", "DST")
         )
-        is_strict = self._hardware.transfers_in_flight == 1  # The U55.
+        is_strict = self._hardware.transfers_in_flight == 1  # The U55 needs aligned transfers.
         if is_strict and (source.low | destination.low | length) % 16:
             raise VerificationError("alignment", f"it moves {source} to {destination}")
         self._pipeline.start_transfer(PendingCommand(name, [source], [destination]))
         self._memory.write(destination, self._memory.read(source, _BYTE))
 
     def _compute(self, name: str, kernel: DecodedKernel) -> tuple[TouchedBytes, NDArray[Any]]:
+        """Check a kernel for hazards and run it. Return where its output goes, and the values."""
         inputs = [self._place(source) for source in kernel.inputs]
         weights, scales = (self._streams(kernel, what) for what in ("WEIGHT", "SCALE"))
         output, spoiled = self._place(kernel.output), []
@@ -144,7 +145,7 @@ class Npu:
         return TouchedBytes(self._region(source.region), addresses, source.dtype.itemsize)
 
     def _streams(self, kernel: DecodedKernel, what: str) -> list[TouchedBytes]:
-        """One for each core that has a channel to work on."""
+        """Locate the WEIGHT or SCALE stream of each core that has a channel to work on."""
         if not kernel.has_weights:
             return []
         registers, places = kernel.registers, []

@@ -1,4 +1,4 @@
-"""Runs a compiled model's operators in turn, in one arena, as TFLite Micro would."""
+"""This module runs a compiled model's operators in turn, in one arena, as TFLite Micro would."""
 
 from __future__ import annotations
 
@@ -22,28 +22,28 @@ from .weights import WeightDecoder
 
 Array = NDArray[Any]
 CpuKernels = Callable[[Model, Sequence[Sequence[Array]]], Sequence[Sequence[Array]]]
-"""Runs a model of one operator on each set of inputs in turn, and gives the outputs of each."""
+"""This callback runs a model of one operator on each set of inputs, and returns the outputs."""
 
 _REGIONS = 8
 _NPU_OPTIONS = b"\x01\x04\x01"
 
 
 class Observer:
-    """Sees each result before it is stored. Operators are those of the compiled model."""
+    """An `Observer` sees each result before it is stored. Keys are the compiled model's."""
 
     def kernel(self, operator: Key, number: int, values: Array) -> Array:
-        """Gives the values to store."""
+        """Observe the output of an NPU kernel, and return the values to store."""
         return values
 
     def operand(self, operator: Key, position: int, values: Array) -> None:
-        """An input of a kernel on the CPU, as the arena holds it."""
+        """Observe an input of a CPU kernel, as the arena holds it."""
 
     def result(self, operator: Key, position: int, values: Array) -> Array:
-        """An output of an operator on the CPU. Gives the values to store."""
+        """Observe an output of a CPU operator, and return the values to store."""
         return values
 
     def iteration(self) -> None:
-        """A loop is about to run its body once more."""
+        """Observe that a loop is about to run its body once more."""
 
     def name(self, operator: Key, kernel: int) -> str:
         return f"operator {operator[1]} of subgraph {operator[0]}"
@@ -62,7 +62,7 @@ class Simulator:
         self._handles: dict[Key, bytes] = {}  # A handle's value is its variable's name.
         self._resources: dict[bytes, Array] = {}
         self._history: dict[Key, list[list[Array]]] = {}
-        self._state = set(self._arena.unproduced())
+        self._state = set(self._arena.state_tensors())
         for (number, index), place in self._arena.places.items():
             tensor = model.subgraphs[number].tensors[index]
             if tensor.is_constant and place.size:
@@ -75,7 +75,7 @@ class Simulator:
 
     @property
     def touched(self) -> tuple[int, int]:
-        """How far the runs so far have reached into the arena, and into any fast scratch."""
+        """Return how far the runs have reached into the arena, and into any fast scratch."""
         head, fast = map(self._memory.highest_touched, (self._arena.head, self._arena.fast))
         return head, fast
 
@@ -85,14 +85,13 @@ class Simulator:
         observer: Observer | None = None,
         spared: Sequence[BoardRange] = (),
     ) -> list[Array]:
-        """Between runs, the application is taken to use every byte but the state and those that
-        are `spared`. An input that is None lies in its place already."""
+        """Run the model once. An input that is None lies in its place already. The application is
+        taken to have overwritten every byte but the state and the `spared` ranges."""
         self._observer, self._spared = observer or Observer(), spared
         pairs = zip(self._model.subgraphs[0].inputs, inputs, strict=True)
         kept = [*self._state, *((0, index) for index, values in pairs if values is None)]
-        self._board.spoil(
-            False, [*spared, *(BoardRange(False, *at) for at in self._arena.extents(kept))]
-        )
+        kept_ranges = (BoardRange(False, *extent) for extent in self._arena.extents(kept))
+        self._board.spoil(False, [*spared, *kept_ranges])
         return self._call(0, inputs)
 
     def _call(self, number: int, inputs: Sequence[Array | None]) -> list[Array]:
@@ -111,11 +110,10 @@ class Simulator:
                 continue
             for index, values in self._run_on_cpu((number, position), op):
                 if index in op.outputs:
-                    values = self._observer.result(
-                        (number, position), op.outputs.index(index), values
-                    )
+                    output = op.outputs.index(index)
+                    values = self._observer.result((number, position), output, values)
                 self._set((number, index), values)
-        return [self._get((number, index)) for index in graph.outputs]
+        return self._get_all(number, graph.outputs)
 
     def _run_stream(self, operator: Key, op: Operator) -> None:
         number, tensors = operator[0], self._model.subgraphs[operator[0]].tensors
@@ -127,7 +125,7 @@ class Simulator:
             raise VerificationError("alignment", "an ethos-u operator has an unaligned tensor")
         if operands[1] != operands[2]:
             regions[2] = self._arena.fast.part("the fast scratch", 0, regions[2].size)
-            self._board.spoil(True, self._spared)  # The driver may lend it between operators.
+            self._board.spoil(True, self._spared)  # The driver may lend these bytes out.
         payload = tensors[stream].data or b""
         npu = Npu(payload, self._memory, regions, self._arena.shram, self._decoder)
         try:
@@ -137,7 +135,8 @@ class Simulator:
             raise VerificationError(fault.check, f"{name}, {fault.evidence}") from None
 
     def _run_on_cpu(self, operator: Key, op: Operator) -> list[tuple[int, Array]]:
-        """The interpreter's own operators need the rest of the model, so they are done here."""
+        """Return each tensor that a CPU operator writes, with its values. Variable and control-flow
+        operators need the rest of the model, so they are simulated here."""
         number, options, results = operator[0], op.options, []
         if op.kind == "VAR_HANDLE":
             name = options.get("container") or b"", options.get("shared_name")
@@ -154,7 +153,7 @@ class Simulator:
                 self._called_once.add(options["init_subgraph_index"])
                 self._call(options["init_subgraph_index"], [])
         elif op.kind == "IF":
-            condition, *values = (self._get((number, index)) for index in op.present_inputs)
+            condition, *values = self._get_all(number, op.present_inputs)
             branch = "then" if condition.any() else "else"
             results = self._call(options[f"{branch}_subgraph_index"], values)
         elif op.kind == "WHILE":
@@ -164,52 +163,47 @@ class Simulator:
         return list(zip(op.outputs, results, strict=False))
 
     def _loop(self, number: int, op: Operator) -> list[Array]:
-        """The loop's values wait in its outputs while the condition runs."""
+        """Run a WHILE operator. The loop's values wait in its outputs while the condition runs."""
+        condition, body = op.options["cond_subgraph_index"], op.options["body_subgraph_index"]
         sources = op.present_inputs
         while True:
             for source, result in zip(sources, op.outputs, strict=True):
                 self._set((number, result), self._get((number, source)))
             sources = op.outputs
-            (goes_on,) = self._call(op.options["cond_subgraph_index"], self._all(number, sources))
+            (goes_on,) = self._call(condition, self._get_all(number, sources))
             if not goes_on.any():
-                return self._all(number, sources)
+                return self._get_all(number, sources)
             self._observer.iteration()
-            results = self._call(op.options["body_subgraph_index"], self._all(number, sources))
+            results = self._call(body, self._get_all(number, sources))
             for index, values in zip(op.outputs, results, strict=True):
                 self._set((number, index), values)
 
     def _run_kernel(self, operator: Key, op: Operator) -> list[tuple[int, Array]]:
-        """As a model of its own, at its planned offsets, so that a kernel does run in place."""
+        """Run an operator as a model of its own, at its planned offsets, even if in place."""
         number, tensors = operator[0], self._model.subgraphs[operator[0]].tensors
-        named = list(dict.fromkeys(op.present_inputs + op.outputs + op.intermediates))
+        used = list(dict.fromkeys(op.present_inputs + op.outputs + op.intermediates))
         inputs = [i for i in dict.fromkeys(op.present_inputs) if not tensors[i].is_constant]
         state = [index for index in inputs if (number, index) in self._state]
         outputs = list(dict.fromkeys([*state, *op.outputs]))
         alone = replace(
             op,
-            inputs=tuple(None if index is None else named.index(index) for index in op.inputs),
-            outputs=tuple(map(named.index, op.outputs)),
-            intermediates=tuple(map(named.index, op.intermediates)),
+            inputs=tuple(None if index is None else used.index(index) for index in op.inputs),
+            outputs=tuple(map(used.index, op.outputs)),
+            intermediates=tuple(map(used.index, op.intermediates)),
         )
-        graph = Subgraph(
-            op.label,
-            tuple(
-                replace(tensors[i], is_variable=True) if i in state else tensors[i] for i in named
-            ),
-            (alone,),
-            tuple(map(named.index, inputs)),
-            tuple(map(named.index, outputs)),
-        )
-        offsets = [self._arena.offsets.get((number, index), -1) for index in named]
+        copies = [replace(tensors[i], is_variable=True) if i in state else tensors[i] for i in used]
+        ends = tuple(map(used.index, inputs)), tuple(map(used.index, outputs))
+        graph = Subgraph(op.label, tuple(copies), (alone,), *ends)
+        offsets = [self._arena.offsets.get((number, index), -1) for index in used]
         model = with_offline_plan(Model((graph,)), offsets)
         # A custom kernel may keep state of its own, so it is given all its inputs so far.
         runs = self._history.setdefault(operator, []) if op.custom_code else []
-        runs.append(self._all(number, inputs))
+        runs.append(self._get_all(number, inputs))
         for index, values in zip(inputs, runs[-1], strict=True):
             self._observer.operand(operator, op.inputs.index(index), values)
         return list(zip(outputs, self._cpu(model, runs)[-1], strict=True))
 
-    def _all(self, number: int, indices: Sequence[int]) -> list[Array]:
+    def _get_all(self, number: int, indices: Sequence[int]) -> list[Array]:
         return [self._get((number, index)) for index in indices]
 
     def _get(self, key: Key) -> Array:
@@ -226,7 +220,7 @@ class Simulator:
             self._handles[key] = values.tobytes()
             return
         place = self._arena.places[key]
-        if place.size and values.nbytes != place.size:
-            raise VerificationError("bounds", f"{place.name} is given {values.nbytes} B")
         if place.size:
+            if values.nbytes != place.size:
+                raise VerificationError("bounds", f"{place.name} is given {values.nbytes} B")
             self._memory.write(TouchedBytes(place, 0, place.size), values)

@@ -1,4 +1,4 @@
-"""Turns a kernel's weight and scale streams back into arrays."""
+"""This module turns a kernel's weight and scale streams back into arrays."""
 
 from __future__ import annotations
 
@@ -19,32 +19,33 @@ _RECORD_BYTES = 10
 
 
 class WeightDecoder:
-    """Remembers what it has decoded, because every stripe of a layer reads the same streams."""
+    """A `WeightDecoder` caches its results, as every stripe of a layer reads the same streams."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, NDArray[np.int16]] = {}
+        self._cache: dict[Hashable, NDArray[np.int16]] = {}
 
     def weights(
         self, kernel: DecodedKernel, hardware: Hardware, streams: Sequence[bytes]
     ) -> NDArray[np.int16]:
-        """[output channel, row, column, input channel]. Cores take the channels in turn."""
+        """Return weights by [output channel, row, column, input channel]. Each core has a stream,
+        and the cores take the output channels in turn."""
         channels, source = kernel.output.shape[2], kernel.inputs[0]
         depth = source.shape[2] if kernel.kind == "conv" else 1
         shape = (channels, kernel.rows.taps, kernel.columns.taps, depth)
         order = kernel.kind, kernel.is_part_kernel_first, kernel.block[2], source.dtype.itemsize
         key = (*streams, hardware, shape, order, kernel.rows.dilation, kernel.columns.dilation)
-        if key not in self._known:
+        if key not in self._cache:
             weights = np.zeros(shape, np.int16)
             cores = len(streams)
             for core, stream in enumerate(streams):
                 block = len(range(core, kernel.block[2], cores))
                 _unpack(_decode(stream), weights[core::cores], kernel, hardware, block)
-            self._known[key] = weights
-        return self._known[key]
+            self._cache[key] = weights
+        return self._cache[key]
 
 
 def scale_records(streams: Sequence[bytes], channels: int) -> tuple[Integers, Integers, Integers]:
-    """Each channel's bias, multiplier and shift."""
+    """Return each channel's bias, multiplier and shift."""
     fields = np.zeros((channels, _RECORD_BYTES), np.int64)
     for core, stream in enumerate(streams):
         share = fields[core :: len(streams)]
@@ -70,7 +71,7 @@ def _unpack(
     hardware: Hardware,
     block: int,
 ) -> None:
-    """Undo the hardware's order. Whatever lies outside the real filter must be zero."""
+    """Fill `weights` from `values` in the hardware's order. Padding must be zero."""
     channels, height, width, depth = weights.shape
     lanes = hardware.microblock[2]
     is_depthwise, by_parts = kernel.kind == "depthwise", kernel.is_part_kernel_first
@@ -88,7 +89,7 @@ def _unpack(
         outputs, rows, columns, inputs = piece.shape
         units = -(-outputs // lanes)
         taps = rows * columns + -(rows * columns) % tap_multiple
-        # The shape as stored, and where its units, lanes, taps, groups and group members are.
+        # `axes` says where the stored shape has its units, lanes, taps, groups and group members.
         if is_depthwise:
             stored, axes = (units, taps, lanes, 1, 1), (0, 2, 1, 3, 4)
         elif by_parts:
@@ -102,14 +103,13 @@ def _unpack(
         padded = padded.reshape(units * lanes, taps, -1)
         piece[...] = padded[:outputs, : rows * columns, :inputs].reshape(piece.shape)
         at += count
-        if np.count_nonzero(padded) != np.count_nonzero(
-            padded[: channels - first, : rows * columns, :inputs]
-        ):
+        real = padded[: channels - first, : rows * columns, :inputs]
+        if np.count_nonzero(padded) != np.count_nonzero(real):
             raise VerificationError("weights", "they are not in the order that the kernel reads")
     if values[at:].any():
         raise VerificationError("weights", f"{len(values)} values are too many for the filter")
 
 
 def decode_weights(stream: bytes) -> NDArray[np.int16]:
-    """This ends the process if the stream is damaged."""
+    """Decode a weight stream. A damaged one ends the process, so call this in a child."""
     return np.array(import_module("ethosu.mlw_codec").decode(bytearray(stream)), np.int16)

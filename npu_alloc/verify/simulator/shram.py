@@ -1,4 +1,4 @@
-"""Whether a kernel's buffers fit the banks of SHRAM that its registers give them."""
+"""This module checks that a kernel's buffers fit the SHRAM banks that its registers give them."""
 
 from __future__ import annotations
 
@@ -10,19 +10,18 @@ _OUTPUT_BANKS = 2
 _ACCUMULATOR_BYTES = {0: 4, 1: 5, 2: 2}
 
 
-def check_banks(kernel: DecodedKernel, hardware: Hardware) -> None:
-    """Each buffer holds two blocks. Sizes are the least that could do, with no granules."""
+def check_shram(kernel: DecodedKernel, hardware: Hardware) -> None:
+    """Check that each buffer holds two blocks, at the least size that could do (no granules)."""
     registers, (height, width, depth) = kernel.registers, kernel.block
     has_tables = kernel.table_slot is not None or not hardware.kernels_reach_tables
-    top = hardware.banks - has_tables * TABLE_BYTES // BANK_BYTES
+    top = hardware.banks - (TABLE_BYTES // BANK_BYTES if has_tables else 0)
     source, end = kernel.inputs[0], registers["IFM_IB_END"]
-    channels = min(source.shape[2], kernel.depth_at_once) if kernel.is_deep else depth
-    pixels = _spanned(kernel.rows, height, kernel) * _spanned(kernel.columns, width, kernel)
+    channels = min(source.shape[2], kernel.depth_at_once) if kernel.reads_all_channels else depth
+    pixels = _inputs(kernel.rows, height, kernel) * _inputs(kernel.columns, width, kernel)
     size = pixels * channels * source.dtype.itemsize
     if len(kernel.inputs) == 2:
         middle = registers["IFM2_IB_START"]
-        sizes = zip(kernel.inputs[1].shape, kernel.block, strict=True)
-        y, x, c = (min(pair) for pair in sizes)
+        y, x, c = map(min, kernel.inputs[1].shape, kernel.block)
         second = y * x * c * kernel.inputs[1].dtype.itemsize
         buffers = [("input", _OUTPUT_BANKS, middle, size), ("second input", middle, end, second)]
     else:
@@ -41,6 +40,7 @@ def check_banks(kernel: DecodedKernel, hardware: Hardware) -> None:
         free = stop
 
 
-def _spanned(axis: WindowAxis, outputs: int, kernel: DecodedKernel) -> int:
+def _inputs(axis: WindowAxis, outputs: int, kernel: DecodedKernel) -> int:
+    """Count the input rows or columns that a block of so many outputs reads at once."""
     inputs = (outputs - 1) * axis.stride + min(axis.extent, 8)
     return inputs // 2 if kernel.upscale else inputs
