@@ -1,1 +1,1 @@
-"""--verify: runs a written model beside its original. `npu_alloc.verify` checks plans instead."""
+"""This package implements --verify, which runs a written model beside its original."""

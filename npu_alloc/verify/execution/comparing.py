@@ -1,4 +1,4 @@
-"""Holds each result of a simulated run to the reference's."""
+"""This module compares each result of a simulated run with the reference's."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _KERNELS_BETWEEN_REPORTS = 100
 
 
 class Comparer(Observer):
-    """Only the main subgraph's tensors can be compared: a reference does not keep a callee's."""
+    """A `Comparer` checks the main subgraph's tensors. The reference keeps no others."""
 
     def __init__(
         self, compiled: CompiledModel, expected: Expected, time_limit: float, progress: Progress
@@ -39,13 +39,13 @@ class Comparer(Observer):
         self._kernels = sum(map(len, compiled.origins.values()))
         self._run, self._done = "", 0
         self._tensors: dict[int, Array] = {}
-        self._final: set[int] = set()
+        self._comparable: set[int] = set()
 
     def start(self, run: str, tensors: dict[int, Array]) -> None:
         self._run, self._tensors, self._done = run, tensors, 0
         self._deadline = None
-        # Of a variable, the reference has only what it holds at the end of the run.
-        self._final = {index for index in tensors if not self._graph.tensors[index].is_variable}
+        # The reference has only the last value of a variable, so variables are left out.
+        self._comparable = {t for t in tensors if not self._graph.tensors[t].is_variable}
         self._progress(f"simulating {run}")
 
     def iteration(self) -> None:
@@ -58,58 +58,56 @@ class Comparer(Observer):
         return origins[min(kernel, len(origins) - 1)].source.name
 
     def kernel(self, operator: tuple[int, int], number: int, values: Array) -> Array:
+        """Compare an NPU kernel's output with the part of the reference tensor that it makes."""
         origins = self._compiled.origins[operator]
         if number >= len(origins):
             raise VerificationError("command stream", f"it has over {len(origins)} kernels")
         self._done += 1
         if self._done % _KERNELS_BETWEEN_REPORTS == 0 and self._done < self._kernels:
             self._progress(f"simulating {self._run}: {self._done / self._kernels:.0%}")
-        item, rows, channels = (
-            origins[number].source,
-            origins[number].rows,
-            origins[number].channels,
-        )
+        origin = origins[number]
+        item = origin.source
         view = self._redirected.get(item)
         if view is None or view.tensor not in self._tensors:
             view = item.operation.writes[0]
         if item.subgraph or view.tensor not in self._tensors:
             return values
-        y, x, c = np.ix_(rows, range(view.shape[1]), channels)
+        y, x, c = np.ix_(origin.rows, range(view.shape[1]), origin.channels)
         index = view.offset + y * view.row_stride + x * view.column_stride + c
         allowed = max(self._bounds.get((0, position), 0) for position in item.operators)
         # The run goes on with the reference's values, so that a known difference does not grow.
         return self.compare(item.name, view.tensor, values, index, allowed)
 
     def operand(self, operator: tuple[int, int], position: int, values: Array) -> None:
-        if found := self._original(operator):
-            name, op = found
-            if (tensor := op.inputs[position]) in self._final and tensor is not None:
+        if original := self._original(operator):
+            name, op = original
+            if (tensor := op.inputs[position]) in self._comparable and tensor is not None:
                 self.compare(f"the input of {name}", tensor, values.ravel(), slice(None))
 
     def result(self, operator: tuple[int, int], position: int, values: Array) -> Array:
-        if found := self._original(operator):
-            name, op = found
-            if (tensor := op.outputs[position]) in self._final:
-                if op.custom_code:  # Some leave a part of their output as they found it.
+        if original := self._original(operator):
+            name, op = original
+            if (tensor := op.outputs[position]) in self._comparable:
+                if op.custom_code:  # Some custom kernels leave a part of their output unwritten.
                     return self._tensors[tensor]
                 self.compare(name, tensor, values.ravel(), slice(None))
         return values
 
     def _original(self, operator: tuple[int, int]) -> tuple[str, Operator] | None:
+        """Return the original's name and operator for a CPU operator of the main subgraph."""
         position = self._compiled.cpu_positions.get(operator)
         if operator[0] or position is None:
             return None
         return operator_name(self._graph, 0, position), self._graph.operators[position]
 
     def compare(self, name: str, tensor: int, values: Array, index: Any, allowed: int = 0) -> Array:
-        """Gives what the reference has at `index` of the flattened tensor."""
+        """Check `values` against the flat reference tensor at `index`, and return that part."""
         self.seen.add(tensor)
-        record, everything = self._graph.tensors[tensor], self._tensors[tensor].ravel()
-        wanted: Array = everything[index]
+        record, flat = self._graph.tensors[tensor], self._tensors[tensor].ravel()
+        wanted: Array = flat[index]
         if (values.shape, values.dtype) != (wanted.shape, wanted.dtype):
-            raise VerificationError(
-                "mismatch", f"{name} makes {values.dtype} {list(values.shape)} of {record.name!r}"
-            )
+            form = f"{values.dtype} {list(values.shape)}"
+            raise VerificationError("mismatch", f"{name} makes {form} of {record.name!r}")
         if np.array_equal(values, wanted, equal_nan=values.dtype.kind in "fc"):
             return wanted
         with np.errstate(invalid="ignore"):
@@ -118,7 +116,7 @@ class Comparer(Observer):
             self.inexact[name] = None
             return wanted
         worst = int(errors.argmax())
-        element = np.arange(everything.size)[index].flat[worst]
+        element = np.arange(flat.size)[index].flat[worst]
         raise VerificationError(
             "mismatch",
             f"{name} is the first to differ from {self._reference}. In {self._run}, element "

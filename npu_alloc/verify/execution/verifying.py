@@ -1,4 +1,4 @@
-"""Runs compiled models on the simulator, and holds each to its original pass by pass.
+"""This module runs compiled models on the simulator, and compares each pass with the original.
 
 A model for a part with no NPU runs on TFLite Micro itself instead. The simulator then serves where
 that is not installed, and to look at the arena's bytes, which the interpreter does not show.
@@ -22,10 +22,10 @@ from ...support.child_process import CallFailed, TimedOut, time_limit
 from ...support.errors import InputError, VerificationError, with_location
 from ...support.progress import Progress, no_progress
 from ...target.tflm.kernels import missing_kernel
-from ..reference.fitness import check_consistent, check_ends, check_simulable
 from ..reference.floating import may_abort
 from ..reference.host import compare_on_host
 from ..reference.interpreters import TFLITE_MICRO, Arrays, Interpreter
+from ..reference.model_faults import check_consistent, check_interfaces, check_simulable
 from ..reference.original import Expected, installed_interpreters, random_inputs, run_original
 from ..reference.repairs import check_repairs
 from ..simulator import Board, BoardRange, Simulator
@@ -33,7 +33,7 @@ from .comparing import Comparer
 
 DEFAULT_RUNS = 3
 DEFAULT_TIME_LIMIT = 20
-"""In seconds. It holds only for a model with a loop, as any other is sure to end."""
+"""The limit is in seconds. It applies only to a model with a loop, as any other must end."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +52,10 @@ def verify_model(
     time_limit: float = DEFAULT_TIME_LIMIT,
     progress: Progress | None = None,
 ) -> Verification:
-    """Raises `VerificationError`, which names the first pass that goes wrong.
+    """Check that a compiled model computes what its original does, on random inputs.
 
-    The runs follow one another, so that damaged state shows. It needs the extra `verify`.
+    A `VerificationError` names the first pass that goes wrong. The runs follow one another, so that
+    damaged state shows. This function needs the extra `verify`.
     """
     return _verify([compiled], (), _Settings(runs, seed, time_limit, progress or no_progress))[0]
 
@@ -68,24 +69,23 @@ def verify_shared(
     time_limit: float = DEFAULT_TIME_LIMIT,
     progress: Progress | None = None,
 ) -> list[Verification]:
-    """The same for the models of a shared arena, which take turns in one simulated memory."""
-    if [id(model.plan.constraints) for model in compiled] != [
-        id(plan.constraints) for plan in shared.plans
-    ]:
+    """Verify the models of a shared arena, which take turns in one simulated memory."""
+    planned = [id(plan.constraints) for plan in shared.plans]
+    if [id(model.plan.constraints) for model in compiled] != planned:
         raise InputError("the models are not those of the shared plan. Compile its plans in order.")
-    return _verify(
-        compiled, shared.links, _Settings(runs, seed, time_limit, progress or no_progress)
-    )
+    settings = _Settings(runs, seed, time_limit, progress or no_progress)
+    return _verify(compiled, shared.links, settings)
 
 
 def _verify(
     compiled: Sequence[CompiledModel], links: Sequence[ResolvedFeed], settings: _Settings
 ) -> list[Verification]:
+    """Verify the models within the time limit, and blame a faulty original where there is one."""
     if settings.runs < 1 or settings.seed < 0:
         raise InputError("verifying needs 1 run or more, and a seed of 0 or more.")
     if not settings.time_limit > 0:
         raise InputError(f"the time limit is {settings.time_limit:g} s. Give more than 0.")
-    _check_originals(compiled, check_ends)
+    _check_originals(compiled, check_interfaces)
     _check_originals(compiled, partial(check_repairs, runs=settings.runs, seed=settings.seed))
     loops = [
         (model.plan.model_name, operator_name(graph, number, position))
@@ -102,7 +102,7 @@ def _verify(
                 _check_originals(compiled, check_consistent)
                 raise
     except TimedOut:
-        (name, loop), others = loops[0], " or another loop" * (len(loops) > 1)
+        (name, loop), others = loops[0], " or another loop" if len(loops) > 1 else ""
         raise InputError(
             f"{name}: it cannot be verified, because on random inputs {loop}{others} had not ended "
             f"after the limit of {settings.time_limit:g} s. Give the loop a bound, or raise "
@@ -119,22 +119,24 @@ def _check_originals(compiled: Sequence[CompiledModel], check: Callable[[Model],
 def _compare(
     compiled: Sequence[CompiledModel], links: Sequence[ResolvedFeed], settings: _Settings
 ) -> list[Verification]:
-    if compiled[0].plan.target.has_npu or TFLITE_MICRO not in installed_interpreters():
-        return _in_turn(compiled, links, settings)
+    # Only a plan whose file holds nothing but stock operators has a `rewrite`.
+    if compiled[0].plan.rewrite is None or TFLITE_MICRO not in installed_interpreters():
+        return _simulate(compiled, links, settings)
     settings.progress("running the original and the written model on TFLite Micro")
-    found = []
+    results = []
     for model in compiled:
         with with_location(model.plan.model_name):
-            found.append(compare_on_host(model, settings.runs, settings.seed))
+            results.append(compare_on_host(model, settings.runs, settings.seed))
     constraints = compiled[0].plan.constraints
     if len(compiled) == 1 and not constraints.preserved and not constraints.arena.reserved:
-        return found
-    return [replace(one, interpreted=True) for one in _in_turn(compiled, links, settings)]
+        return results
+    return [replace(one, interpreted=True) for one in _simulate(compiled, links, settings)]
 
 
-def _in_turn(
+def _simulate(
     compiled: Sequence[CompiledModel], links: Sequence[ResolvedFeed], settings: _Settings
 ) -> list[Verification]:
+    """Run the models in turn on one simulated board, and check each against its reference."""
     _check_originals(compiled, check_simulable)
     files, runs = [read_model(model.data) for model in compiled], settings.runs
     board, runners = Board(files, settings.seed), list[_Runner]()
@@ -147,7 +149,7 @@ def _in_turn(
         settings.progress("running the original on the reference kernels")
         with with_location(model.plan.model_name):
             inputs = random_inputs(model.plan.model.subgraphs[0], runs, settings.seed, fed)
-            expected = expected_of(model, inputs)
+            expected = _expected_results(model, inputs)
         runners.append(_Runner(model, file, board, expected, fed, settings))
     for run in range(runs):
         for runner in runners:
@@ -157,9 +159,8 @@ def _in_turn(
     return [runner.verification() for runner in runners]
 
 
-def expected_of(compiled: CompiledModel, inputs: list[Arrays]) -> Expected:
-    """Return what a compiled model must compute from those inputs: the reference's values, or the
-    true ones where its kernel is wrong."""
+def _expected_results(compiled: CompiledModel, inputs: list[Arrays]) -> Expected:
+    """Return the reference's values, or the true values where an integer kernel is wrong."""
     model = compiled.plan.model
     on_npu = {
         (origin.source.subgraph, position)
@@ -173,13 +174,14 @@ def expected_of(compiled: CompiledModel, inputs: list[Arrays]) -> Expected:
         return run_original(model, inputs, on_npu, floating)
     except InputError:
         graphs = model.subgraphs
-        if wide := {(n, at) for n, at in on_npu if may_abort(graphs[n].operators[at], graphs[n])}:
-            return run_original(model, inputs, on_npu, floating | wide)
+        aborting = {(n, at) for n, at in on_npu if may_abort(graphs[n].operators[at], graphs[n])}
+        if aborting:
+            return run_original(model, inputs, on_npu, floating | aborting)
         raise
 
 
 class _Runner:
-    """One model's share of the runs."""
+    """A `_Runner` simulates and checks the runs of one model."""
 
     def __init__(
         self,
@@ -190,87 +192,82 @@ class _Runner:
         fed: Collection[int],
         settings: _Settings,
     ) -> None:
-        self._expected = expected
+        self._expected, self._reference = expected, expected.interpreter.name
         self._plan, self._board, self._fed = compiled.plan, board, fed
-        self._cpu = _Cpu(expected.interpreter)
+        self._cpu = _CpuKernels(expected.interpreter)
         self._simulator = Simulator(file, self._cpu.run, board)
         self._comparer = Comparer(compiled, expected, settings.time_limit, settings.progress)
-        self._preserved = dict(self._spans(self._plan.constraints.preserved))
+        self._preserved = dict(self._board_ranges(self._plan.constraints.preserved))
         self._reserved = {
-            BoardRange(bank.is_cache, span.start, span.stop): f"what {span.origin} reserves"
+            BoardRange(bank.is_cache, extent.start, extent.stop): f"what {extent.origin} reserves"
             for bank in self._plan.constraints.banks
-            for span in bank.reserved
+            for extent in bank.reserved
             if not bank.is_further
         }
         self._lasting: dict[BoardRange, tuple[int, bytes]] = {}
 
     def values(self, run: int) -> dict[int, NDArray[Any]]:
-        """What the reference has in each tensor of the main subgraph."""
+        """Return the reference's value of each tensor of the main subgraph in a run."""
         inputs = zip(self._plan.model.subgraphs[0].inputs, self._expected.inputs[run], strict=True)
         return dict(inputs) | self._expected.tensors[run]
 
     def run(self, run: int) -> None:
+        """Simulate one run, and check its results and its reserved and preserved bytes."""
         main, tensors = self._plan.model.subgraphs[0], self.values(run)
-        self._comparer.start(
-            f"run {run + 1} of {len(self._expected.inputs)}", self._expected.tensors[run]
-        )
-        before = {span: self._board.read(span) for span in self._reserved}
-        spared = [*self._reserved, *(span for span in self._preserved.values() if span.is_fast)]
+        label = f"run {run + 1} of {len(self._expected.inputs)}"
+        self._comparer.start(label, self._expected.tensors[run])
+        before = {extent: self._board.read(extent) for extent in self._reserved}
+        spared = [*self._reserved, *(kept for kept in self._preserved.values() if kept.is_fast)]
+        inputs = [None if index in self._fed else tensors[index] for index in main.inputs]
         try:
-            results = self._simulator.invoke(
-                [None if index in self._fed else tensors[index] for index in main.inputs],
-                self._comparer,
-                spared,
-            )
+            results = self._simulator.invoke(inputs, self._comparer, spared)
         except VerificationError as error:
             self._check_comparable(error)
             raise
         except CallFailed as error:
-            name = self._expected.interpreter.name
-            raise VerificationError(
-                "CPU operator", f"{name} runs the original, but here says: {error}"
-            ) from None
+            evidence = f"{self._reference} runs the original, but here says: {error}"
+            raise VerificationError("CPU operator", evidence) from None
         for index, values in zip(main.outputs, results, strict=True):
             self._comparer.compare("the end of the run", index, values.ravel(), slice(None))
-        for span, data in before.items():
-            if self._board.read(span) != data:
-                raise VerificationError("reserved", f"the run changes {self._reserved[span]}")
+        for extent, data in before.items():
+            if self._board.read(extent) != data:
+                raise VerificationError("reserved", f"the run changes {self._reserved[extent]}")
         state = self._plan.placement.schedule.program.state
-        for tensor, span in self._preserved.items():
+        for tensor, extent in self._preserved.items():
             is_known = tensor in tensors and tensor not in state
-            if is_known and self._board.read(span) != tensors[tensor].tobytes():
+            if is_known and self._board.read(extent) != tensors[tensor].tobytes():
                 raise VerificationError("preserved", f"{self._name(tensor)} is not intact")
-        fed = {span for _, span in self._spans(self._fed)}  # Its maker renews it.
+        fed = {extent for _, extent in self._board_ranges(self._fed)}  # The feeder renews these.
         self._lasting = {
-            span: (tensor, self._board.read(span))
-            for tensor, span in (*self._spans(state), *self._preserved.items())
-            if span not in fed
+            extent: (tensor, self._board.read(extent))
+            for tensor, extent in (*self._board_ranges(state), *self._preserved.items())
+            if extent not in fed
         }
 
     def _check_comparable(self, error: VerificationError) -> None:
-        """A difference that is allowed is taken out again only in the main subgraph. In a callee
-        it goes on, and may grow."""
+        """Raise `InputError` if a mismatch may come from allowed rounding in a called subgraph.
+        Such a difference is reset only in the main subgraph, so elsewhere it may grow."""
         inner = sorted(place for place in self._expected.bounds if place[0])
         if error.check == "mismatch" and inner:
             number, position = inner[0]
             name = operator_name(self._plan.model.subgraphs[number], number, position)
             raise InputError(
                 f"{self._plan.model_name}: it cannot be verified, because {name} may round "
-                f"otherwise than on {self._expected.interpreter.name}, and inside a subgraph that "
+                f"otherwise than on {self._reference}, and inside a subgraph that "
                 "difference cannot be kept from growing. Unroll the loop or the branch."
             ) from None
 
     def check_left_alone(self, other: _Runner) -> None:
-        for span, (tensor, data) in self._lasting.items():
-            if self._board.read(span) != data:
-                raise VerificationError(
-                    "shared arena", f"{other._plan.model_name} changes {self._name(tensor)}"
-                )
+        """Check that the run of `other` spared this model's state and preserved tensors."""
+        for extent, (tensor, data) in self._lasting.items():
+            if self._board.read(extent) != data:
+                evidence = f"{other._plan.model_name} changes {self._name(tensor)}"
+                raise VerificationError("shared arena", evidence)
 
     def verification(self) -> Verification:
         arena, cache = self._simulator.touched
         return Verification(
-            reference=self._expected.interpreter.name,
+            reference=self._reference,
             runs=len(self._expected.inputs),
             tensors=len(self._comparer.seen),
             inexact=tuple(self._comparer.inexact),
@@ -280,7 +277,7 @@ class _Runner:
             preserved=len(self._preserved),
         )
 
-    def _spans(self, tensors: Iterable[int]) -> Iterator[tuple[int, BoardRange]]:
+    def _board_ranges(self, tensors: Iterable[int]) -> Iterator[tuple[int, BoardRange]]:
         placement = self._plan.placement
         for tensor in tensors:
             if place := placement.find(tensor):
@@ -292,19 +289,20 @@ class _Runner:
         return f"{name!r} of {self._plan.model_name}"
 
 
-class _Cpu:
-    """Runs CPU operators on the reference. The firmware will run them on TFLite Micro, so if
-    that is not the reference, it is at least asked whether it takes each."""
+class _CpuKernels:
+    """`_CpuKernels` runs CPU operators on the reference. The firmware will run them on TFLite
+    Micro, so if that is not the reference, each operator that it refuses gets a warning."""
 
     def __init__(self, reference: Interpreter) -> None:
         self.warnings: dict[str, str] = {}
         self._reference = reference
-        self._asks = reference is not TFLITE_MICRO and TFLITE_MICRO in installed_interpreters()
+        self._try_tflm = reference is not TFLITE_MICRO and TFLITE_MICRO in installed_interpreters()
 
     def run(self, model: Model, runs: Sequence[Arrays]) -> list[Arrays]:
         graph = model.subgraphs[0]
         (op,) = graph.operators
-        if self._asks and op.outputs and not missing_kernel(op, graph):  # The plan warns of those.
+        # The plan has warned of missing kernels already.
+        if self._try_tflm and op.outputs and not missing_kernel(op, graph):
             try:
                 TFLITE_MICRO.run(model, runs)
             except CallFailed as error:

@@ -1,1 +1,1 @@
-"""The reference kernels: TFLite Micro's and LiteRT's, each run in a child process."""
+"""This package runs models on the reference kernels of TFLite Micro and LiteRT."""

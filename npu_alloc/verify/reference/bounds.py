@@ -1,7 +1,8 @@
-"""Where LiteRT's reference kernels differ from TFLite Micro's, which the NPU is made to match.
+"""This module says by how many quantisation steps the NPU's output may differ from a reference's.
 
-docs/verification.md lists the same operators. Against TFLite Micro nothing is allowed, but for the
-rounding of an operator that is restated in floating point.
+The NPU is made to match TFLite Micro, so no difference from it is allowed, except for an operator
+that is restated in floating point. LiteRT differs in a few kernels, which docs/verification.md
+lists too.
 """
 
 from __future__ import annotations
@@ -11,17 +12,17 @@ from tflite_frontend.model.graph import DataType, Operator, Subgraph
 from .interpreters import LITERT, Interpreter
 
 LITERT_BOUNDS = {
-    ("SOFTMAX", DataType.INT16): 1,  # Two entries of its table of reciprocals round the other way.
-    ("TANH", DataType.INT8): 1,  # It works in floating point, and TFLite Micro in fixed point.
+    ("SOFTMAX", DataType.INT16): 1,  # Two of LiteRT's tabulated reciprocals round the other way.
+    ("TANH", DataType.INT8): 1,  # LiteRT uses floating point, and TFLite Micro fixed point.
     ("LOGISTIC", DataType.INT8): 1,
-    ("TANH", DataType.UINT8): 1,  # Its table rests on the C library's single-precision functions.
+    ("TANH", DataType.UINT8): 1,  # LiteRT's table uses the C library's single precision.
     ("LOGISTIC", DataType.UINT8): 1,
-    ("HARD_SWISH", DataType.INT8): 1,  # It divides the scales in single precision.
+    ("HARD_SWISH", DataType.INT8): 1,  # LiteRT divides the scales in single precision.
 }
 
 
-def bound(op: Operator, graph: Subgraph, reference: Interpreter, is_floating: bool) -> int:
-    """The most steps by which the NPU's output may differ from that reference's."""
+def allowed_error(op: Operator, graph: Subgraph, reference: Interpreter, is_floating: bool) -> int:
+    """Return the most steps by which an operator's output may differ from the reference's."""
     dtype = graph.tensors[op.outputs[0]].dtype
     if is_floating:  # The multiplier of an int16 result may have only 15 bits.
         return 2 if dtype is DataType.INT16 else 1

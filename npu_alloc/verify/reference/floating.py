@@ -1,4 +1,4 @@
-"""Restates a quantised operator in floating point, where the integer kernels go wrong."""
+"""This module restates a quantised operator in floating point, where integer kernels go wrong."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ from numpy.typing import ArrayLike, NDArray
 from tflite_frontend.model.graph import DataType, Operator, Subgraph, Tensor
 from tflite_frontend.normalise.symmetric_weights import WEIGHTED
 
-_FLAT_CLASSES = 512
+_CLASSES_TO_ABORT = 512
 
 
 def may_abort(op: Operator, graph: Subgraph) -> bool:
-    """An 8-bit softmax shifts by 32 bits or more, and so fails an assertion in both references,
-    if that many classes are nearly equal."""
+    """Say whether an operator is an 8-bit softmax with enough classes to abort both references. If
+    that many are nearly equal, the kernel shifts by 32 bits or more and fails an assertion."""
     result = graph.tensors[op.outputs[0]]
-    is_wide = max(result.shape[-1:], default=1) >= _FLAT_CLASSES
+    is_wide = max(result.shape[-1:], default=1) >= _CLASSES_TO_ABORT
     return op.kind == "SOFTMAX" and result.dtype.bits == 8 and is_wide
 
 
 def in_floating_point(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
-    """Return operators that give the true value to within rounding. They may add `tensors`."""
+    """Return operators that give the true value to within rounding, and extend `tensors`."""
 
     def add(name: str, shape: tuple[int, ...], data: bytes | None = None) -> int:
         tensors.append(Tensor(f"{name}/float", shape, DataType.FLOAT32, data=data))

@@ -1,4 +1,4 @@
-"""Holds a model for a part with no NPU to the real TFLite Micro: its arena, and its outputs."""
+"""This module runs a model for a part with no NPU on TFLite Micro, for its arena and outputs."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from tflite_frontend.model.patching import patch_model
 
 from ...records.plan import CompiledModel, Plan, Verification
 from ...support.child_process import CallFailed
-from ...support.errors import InputError, VerificationError
+from ...support.errors import VerificationError
 from ...target.tflm.arena import arena_of
 from ...target.tflm.builds import REFERENCE
 from .interpreters import TFLITE_MICRO
 from .measuring import measure_arena
-from .original import random_inputs
+from .original import cannot_verify, random_inputs
 
 
 def measured(plan: Plan, data: bytes) -> Plan:
-    """With the arenas that the original and the written file take, where the wheel can say."""
+    """Return the plan with the measured arenas of the original and of `data`, if possible."""
     arena = plan.arena
     assert arena and arena.before
     if not TFLITE_MICRO.is_installed or plan.warnings:
@@ -40,41 +40,43 @@ def measured(plan: Plan, data: bytes) -> Plan:
         after = measure_arena(data, estimate)
     except CallFailed as error:
         raise _refused(error) from None
-    warnings = (
+    plan = replace(plan, arena=replace(arena, measured=after, measured_before=before))
+    if after.smallest <= estimate:
+        return plan
+    warning = (
         f"The TFLite Micro that is installed needs {after.smallest:,} B, more than the "
-        f"{estimate:,} B that we estimate for its kernels. Add the difference to the arena.",
-    ) * (after.smallest > estimate)
-    arena = replace(arena, measured=after, measured_before=before)
-    return replace(plan, arena=arena, warnings=warnings)
+        f"{estimate:,} B that we estimate for its kernels. Add the difference to the arena."
+    )
+    return replace(plan, warnings=(warning,))
 
 
 def compare_on_host(compiled: CompiledModel, runs: int, seed: int) -> Verification:
-    """One interpreter for each model takes all the runs, so that damaged state shows. The written
-    file gets no more arena than we report for it."""
+    """Check that the written file gives the original's outputs, in the arena that we report. Each
+    model keeps one interpreter for all the runs, so that damaged state shows."""
     plan, arena = compiled.plan, compiled.plan.arena
     main = plan.model.subgraphs[0]
     if unflagged := find_unflagged_state(plan.model):
-        raise InputError(
-            f"it cannot be verified, because it reads {unflagged[0].name!r}, which nothing writes "
-            "and which is no variable. Export the model again with a newer converter."
+        raise cannot_verify(
+            f"it reads {unflagged[0].name!r}, which nothing writes and which is no variable. "
+            "Export the model again with a newer converter."
         )
     inputs, count = random_inputs(main, runs, seed), len(main.outputs)
     try:
         original = _stock_file(plan.model)
-        room = measure_arena(original, arena_of(plan.model, REFERENCE).total).smallest
-        expected = TFLITE_MICRO.run_file(original, inputs, count, room)
+        arena_bytes = measure_arena(original, arena_of(plan.model, REFERENCE).total).smallest
+        expected = TFLITE_MICRO.run_file(original, inputs, count, arena_bytes)
     except CallFailed as error:
-        raise InputError(
-            f"it cannot be verified, because TFLite Micro does not run the original ({error}). "
+        raise cannot_verify(
+            f"TFLite Micro does not run the original ({error}). "
             "Export the model with operators and types that it has kernels for."
         ) from None
     assert arena
     try:
         size = arena.measured or measure_arena(compiled.data, arena.size.total)
-        found = TFLITE_MICRO.run_file(compiled.data, inputs, count, size.smallest)
+        actual = TFLITE_MICRO.run_file(compiled.data, inputs, count, size.smallest)
     except CallFailed as error:
         raise _refused(error) from None
-    for run, results in enumerate(zip(expected, found, strict=True), 1):
+    for run, results in enumerate(zip(expected, actual, strict=True), 1):
         for index, wanted, got in zip(main.outputs, *results, strict=True):
             if wanted.shape != got.shape or wanted.tobytes() != got.tobytes():
                 wrong = np.count_nonzero(wanted != got) if wanted.shape == got.shape else got.size
@@ -89,7 +91,7 @@ def compare_on_host(compiled: CompiledModel, runs: int, seed: int) -> Verificati
 
 
 def _stock_file(model: Model) -> bytes:
-    """With its weights inside, and with no plan but the runtime's own."""
+    """Return a model's file with its weights inside and without an offline plan."""
     return patch_model(without_offline_plan(model))
 
 

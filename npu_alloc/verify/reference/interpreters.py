@@ -1,4 +1,4 @@
-"""Drives the two interpreters. This is the only module that imports them."""
+"""This module drives TFLite Micro and LiteRT in a child process. No other module imports them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Arrays = Sequence[NDArray[Any]]
 
 _SPARE_ARENA_BYTES = 16 << 20
 _SCRATCH_FACTOR = 10  # The greediest kernel takes 8 bytes of scratch for each output.
-# Hundreds of times what it takes. A kernel can loop for minutes over sizes that a tensor lacks.
+# Allocating takes under 1% of this limit, but a kernel can loop for minutes on a malformed shape.
 _ALLOCATION_SECONDS, _BYTES_A_SECOND = 2, 10_000
 
 
@@ -36,22 +36,22 @@ class Interpreter:
         return find_spec(self.package) is not None
 
     def run(self, model: Model, runs: Sequence[Arrays]) -> list[Arrays]:
-        """The outputs of each run. State carries over. Raises `child_process.CallFailed`."""
+        """Return the outputs of each run, or raise `CallFailed`. State carries over."""
         sizes = (tensor.size_bytes for tensor in model.tensors_by_id() if not tensor.is_constant)
         highest_offset = max([0, *(read_offline_plan(model) or ())])
         arena = _SCRATCH_FACTOR * sum(sizes) + _SPARE_ARENA_BYTES + highest_offset
         outputs = len(model.subgraphs[0].outputs)
-        return self.run_file(write_model(_with_sound_axes(model)), runs, outputs, arena)
+        return self.run_file(write_model(_with_valid_axes(model)), runs, outputs, arena)
 
     def run_file(
         self, data: bytes, runs: Sequence[Arrays], outputs: int, arena: int
     ) -> list[Arrays]:
-        """Like `run`, for exactly these bytes in an arena of exactly that size."""
+        """Return the outputs of each run of exactly this file, in an arena of that size."""
         return child_process.call(self._run, data, runs, outputs, arena)
 
 
-def _with_sound_axes(model: Model) -> Model:
-    """Older converters gave a bias the quantised axis of its weights, which LiteRT refuses."""
+def _with_valid_axes(model: Model) -> Model:
+    """Zero each bias's quantised axis. LiteRT refuses the weights' axis of older converters."""
 
     def mended(tensor: Tensor) -> Tensor:
         if tensor.quantization and tensor.quantization.axis and len(tensor.shape) == 1:
@@ -110,4 +110,4 @@ def _run_litert(data: bytes, runs: Sequence[Arrays], outputs: int, arena: int) -
 TFLITE_MICRO = Interpreter("TFLite Micro", "tflite_micro", _run_tflite_micro)
 LITERT = Interpreter("LiteRT", "ai_edge_litert", _run_litert)
 INTERPRETERS = (TFLITE_MICRO, LITERT)
-"""In order of preference."""
+"""The interpreters are listed in order of preference."""

@@ -1,4 +1,4 @@
-"""Measures a file's arena on the TFLite Micro wheel."""
+"""This module measures a file's arena on the installed TFLite Micro."""
 
 from __future__ import annotations
 
@@ -16,10 +16,8 @@ _LARGEST_ARENA = (1 << 31) - _STEP  # The runtime's offsets are 32-bit integers.
 
 
 def measure_arena(data: bytes, guess: int) -> Measured:
-    """The nearer `guess` is to the smallest arena, the fewer tries this takes.
-
-    Raises `child_process.CallFailed` if the model allocates at no size.
-    """
+    """Find the smallest arena in which a file allocates, or raise `CallFailed` if none does. The
+    search is the shorter, the nearer `guess` is."""
     guess = round_up(max(guess, 0), _STEP)
     enough = min(2 * guess + _SPARE_BYTES, _LARGEST_ARENA)
     try:
@@ -43,12 +41,12 @@ def measure_arena(data: bytes, guess: int) -> Measured:
 
 
 def head_and_tail(data: bytes, arena: int) -> tuple[int, int]:
-    """Measure both ends of an arena of that size. Raises `CallFailed` if it is too small."""
+    """Measure both ends of an arena of that size, or raise `CallFailed` if it is too small."""
     return child_process.call(_read_allocations, data, arena)
 
 
 def _read_allocations(data: bytes, arena: int) -> tuple[int, int]:
-    """Runs in the sandbox, where descriptor 2 is a file that holds what this call printed."""
+    """Parse the head and tail that TFLite Micro prints. The child's descriptor 2 is a file."""
     print_allocations(data, arena)
     os.lseek(2, 0, os.SEEK_SET)
     sizes = dict(re.findall(rb"Arena allocation (\w+) (\d+)", os.read(2, os.fstat(2).st_size)))

@@ -1,4 +1,4 @@
-"""Finds operators whose tensors have types that contradict each other.
+"""This module finds operators whose tensors have types that contradict each other.
 
 TFLite Micro's kernels mostly look at one tensor's type, and take the others to match.
 """
@@ -11,7 +11,7 @@ from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph, Ten
 from tflite_frontend.normalise.symmetric_weights import WEIGHTED
 
 _ALL = slice(None)
-# Kinds of operator -> the inputs that have the type of the outputs.
+# This maps kinds of operator to the inputs that must have the type of the outputs.
 _GROUPS = {
     "ADD ADD_N CONCATENATION DIV FLOOR_DIV FLOOR_MOD MAXIMUM MINIMUM MUL PACK": _ALL,
     "SQUARED_DIFFERENCE SUB": _ALL,
@@ -27,15 +27,15 @@ _GROUPS = {
 }
 _LIKE_OUTPUTS = {kind: inputs for kinds, inputs in _GROUPS.items() for kind in kinds.split()}
 _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL")
-_OF_ONE_FAMILY = ("BATCH_MATMUL", "FULLY_CONNECTED", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
-"""These may change the width of integers, but never between integers and floats."""
+_ALL_INT_OR_FLOAT = ("BATCH_MATMUL", "FULLY_CONNECTED", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+"""These operators may change the width of integers, but never between integers and floats."""
 _WIDENING_SOFTMAX = ([DataType.INT8, DataType.INT16], [DataType.UINT8, DataType.INT16])
 _WEIGHTS = (DataType.FLOAT32, DataType.INT4, DataType.INT8, DataType.UINT8)
-_SUMS = {DataType.FLOAT32: (DataType.FLOAT32,), DataType.INT16: (DataType.INT32, DataType.INT64)}
+_BIASES = {DataType.FLOAT32: (DataType.FLOAT32,), DataType.INT16: (DataType.INT32, DataType.INT64)}
 
 
 def type_contradictions(model: Model) -> Iterator[str]:
-    """Yield a clause for each."""
+    """Yield a clause of an error message for each contradiction."""
     variables: dict[object, Tensor] = {}
     for number, graph in enumerate(model.subgraphs):
         handles = {
@@ -72,7 +72,7 @@ def _faults(op: Operator, graph: Subgraph) -> Iterator[str]:
             yield f"mixes {alike[0].dtype} with the {tensor.dtype} of {tensor.name!r}"
     if op.kind in _COMPARISONS and outputs and outputs[0].dtype is not DataType.BOOL:
         yield f"gives {outputs[0].dtype}, not bool"
-    if op.kind in _OF_ONE_FAMILY and inputs:
+    if op.kind in _ALL_INT_OR_FLOAT and inputs:
         for tensor in (*outputs, *(item for item in inputs if item.is_variable)):
             if (tensor.dtype is DataType.FLOAT32) != (inputs[0].dtype is DataType.FLOAT32):
                 yield f"mixes {inputs[0].dtype} with the {tensor.dtype} of {tensor.name!r}"
@@ -80,7 +80,7 @@ def _faults(op: Operator, graph: Subgraph) -> Iterator[str]:
         yield f"has weights of {inputs[1].dtype}"
     source = 2 if op.kind == "TRANSPOSE_CONV" else 0
     for bias in inputs[max(source, 1) + 1 :] if op.kind in WEIGHTED else ():
-        if bias.dtype not in _SUMS.get(inputs[source].dtype, (DataType.INT32,)):
+        if bias.dtype not in _BIASES.get(inputs[source].dtype, (DataType.INT32,)):
             yield f"has a bias of {bias.dtype} for an input of {inputs[source].dtype}"
     for tensor in (*inputs, *outputs):
         scaling = tensor.quantization

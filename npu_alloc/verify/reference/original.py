@@ -1,4 +1,4 @@
-"""Runs an original model on the reference kernels, and keeps the tensors between its operators."""
+"""This module runs an original model on the reference kernels, and keeps all its tensors."""
 
 from __future__ import annotations
 
@@ -10,45 +10,52 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tflite_frontend.model.graph import Model, Subgraph, Tensor
+from tflite_frontend.model.graph import DataType, Model, Subgraph, Tensor
 from tflite_frontend.model.offline_plan import without_offline_plan
 
 from ...support.child_process import CallFailed
 from ...support.errors import InputError
 from ...support.extras import how_to_install
-from .bounds import bound
+from .bounds import allowed_error
 from .interpreters import INTERPRETERS, Arrays, Interpreter
-from .preparation import Misread, Place, prepared
+from .preparation import Misread, OpKey, restate_subgraph
 
-_FLOAT_SPREADS = (1.0, 0.25, 64.0)  # For inputs that are normalised, quiet, or raw pixels.
+_FLOAT_SPREADS = (1.0, 0.25, 64.0)  # These suit normalised, quiet and raw-pixel inputs.
 _SMALL_INTEGERS = 4  # A 32-bit input is likely to be an index or a count.
+_NOT_IN_NUMPY = (DataType.BFLOAT16, DataType.FLOAT8_E4M3FN, DataType.FLOAT8_E5M2)
 
 
 @dataclass(frozen=True, slots=True)
 class Expected:
+    """An `Expected` holds what a reference interpreter computed from the inputs of each run."""
+
     interpreter: Interpreter
     inputs: list[Arrays]
     tensors: list[dict[int, NDArray[Any]]]
-    """For each run, by index in the main subgraph."""
-    bounds: Mapping[Place, int]
-    """The NPU's operators that may differ from these values, each with the most steps."""
+    """Each run has the values of the main subgraph's tensors, by index."""
+    bounds: Mapping[OpKey, int]
+    """These NPU operators may differ from the reference, each by so many quantisation steps."""
+
+
+def cannot_verify(reason: str) -> InputError:
+    return InputError(f"it cannot be verified, because {reason}")
 
 
 def installed_interpreters() -> list[Interpreter]:
-    found = [interpreter for interpreter in INTERPRETERS if interpreter.is_installed]
-    if not found:
+    installed = [interpreter for interpreter in INTERPRETERS if interpreter.is_installed]
+    if not installed:
         raise InputError(
             "verifying a model needs TFLite Micro or LiteRT, and neither is installed. "
             + how_to_install("verify")
         )
-    return found
+    return installed
 
 
 def run_original(
-    model: Model, inputs: list[Arrays], on_npu: Collection[Place], floating: Collection[Place] = ()
+    model: Model, inputs: list[Arrays], on_npu: Collection[OpKey], floating: Collection[OpKey] = ()
 ) -> Expected:
-    """The `floating` operators give their true values, in place of their integer kernels'.
-    Raises `InputError` if nothing can run the model."""
+    """Run a model on the first interpreter that can, or raise `InputError`. The `floating`
+    operators give their true values in place of their integer kernels'."""
     failures = []
     for interpreter in installed_interpreters():
         try:
@@ -61,13 +68,13 @@ def run_original(
             bounds = {}
             for number, at in on_npu:
                 graph, is_floating = model.subgraphs[number], (number, at) in floating
-                if steps := bound(graph.operators[at], graph, interpreter, is_floating):
+                if steps := allowed_error(graph.operators[at], graph, interpreter, is_floating):
                     bounds[number, at] = steps
             return Expected(interpreter, inputs, tensors, bounds)
     missing = [item.name for item in INTERPRETERS if not item.is_installed]
     advice = f"Install {missing[0]}, or export" if missing else "Export"
-    raise InputError(
-        f"it cannot be verified, because no reference runs the original ({'; '.join(failures)}). "
+    raise cannot_verify(
+        f"no reference runs the original ({'; '.join(failures)}). "
         f"{advice} the model with operators and types that TFLite Micro has kernels for."
     )
 
@@ -75,11 +82,12 @@ def run_original(
 def random_inputs(
     main: Subgraph, runs: int, seed: int, given: Mapping[int, Arrays] | None = None
 ) -> list[Arrays]:
+    """Return the inputs of each run. They are random unless `given` has them, by tensor."""
     generator = np.random.default_rng(seed)
     for tensor in (main.tensors[index] for index in main.inputs + main.outputs):
-        if not is_plain(tensor):
-            raise InputError(
-                f"it cannot be verified, because tensor {tensor.name!r} is {tensor.dtype}. "
+        if not has_numpy_type(tensor):
+            raise cannot_verify(
+                f"tensor {tensor.name!r} is {tensor.dtype}. "
                 "Export the model with plain numbers as its inputs and outputs."
             )
     return [
@@ -97,24 +105,25 @@ def run_on(
     interpreter: Interpreter,
     model: Model,
     inputs: list[Arrays],
-    on_npu: Collection[Place] = (),
-    floating: Collection[Place] = (),
+    on_npu: Collection[OpKey] = (),
+    floating: Collection[OpKey] = (),
 ) -> list[dict[int, NDArray[Any]]]:
+    """Run a model on one interpreter, and return each run's main-subgraph tensors by index."""
     main = model.subgraphs[0]
     made = [index for op in main.operators for index in op.outputs]
-    between = [i for i in made if is_plain(main.tensors[i]) and main.tensors[i].elements]
+    between = [i for i in made if has_numpy_type(main.tensors[i]) and main.tensors[i].elements]
     kept = tuple(dict.fromkeys([*main.outputs, *between]))
     restated = [
-        prepared(graph, number, on_npu, floating, interpreter)
+        restate_subgraph(graph, number, on_npu, floating, interpreter)
         for number, graph in enumerate(model.subgraphs)
     ]
     graphs = [graph for graph, _ in restated]
     graphs[0] = replace(graphs[0], outputs=kept)
-    opened = replace(without_offline_plan(model), subgraphs=tuple(graphs), signatures=())
+    exposed = replace(without_offline_plan(model), subgraphs=tuple(graphs), signatures=())
     try:
-        runs = [dict(zip(kept, result, strict=True)) for result in interpreter.run(opened, inputs)]
+        runs = [dict(zip(kept, result, strict=True)) for result in interpreter.run(exposed, inputs)]
     except CallFailed as error:
-        raise CallFailed(_with_own_names(str(error), restated)) from None
+        raise CallFailed(_with_original_names(str(error), restated)) from None
     for index, values in (pair for run in runs for pair in run.items()):
         if values.size != (tensor := graphs[0].tensors[index]).elements:
             raise Misread(
@@ -124,22 +133,19 @@ def run_on(
     return runs
 
 
-def _with_own_names(message: str, restated: Sequence[tuple[Subgraph, Sequence[str]]]) -> str:
-    """An interpreter names an operator of the restated model, which the user's may not have."""
+def _with_original_names(message: str, restated: Sequence[tuple[Subgraph, Sequence[str]]]) -> str:
+    """Replace the restated model's node numbers in a message by the user's operator names."""
 
     def named(match: re.Match[str]) -> str:
         at, kind = int(match["at"]), match["kind"]
-        own = (
-            names[at] for g, names in restated if at < len(names) and g.operators[at].kind == kind
-        )
-        return f". {next(own, kind)}"
+        names = (n[at] for g, n in restated if at < len(n) and g.operators[at].kind == kind)
+        return f". {next(names, kind)}"
 
     return re.sub(r"\.? ?Node number (?P<at>\d+) \((?P<kind>\w+)\)", named, message)
 
 
-def is_plain(tensor: Tensor) -> bool:
-    """Whether NumPy has its type."""
-    return tensor.dtype.bits >= 8 and not str(tensor.dtype).startswith(("bfloat", "float8"))
+def has_numpy_type(tensor: Tensor) -> bool:
+    return tensor.dtype.bits >= 8 and tensor.dtype not in _NOT_IN_NUMPY
 
 
 def _random(tensor: Tensor, generator: np.random.Generator, run: int) -> NDArray[Any]:
@@ -152,13 +158,13 @@ def _random(tensor: Tensor, generator: np.random.Generator, run: int) -> NDArray
     elif dtype.itemsize > 2:
         values = generator.integers(0, _SMALL_INTEGERS, tensor.shape)
     else:
-        values = _levels(tensor, generator, run)
+        values = _random_ints(tensor, generator, run)
     return np.asarray(values).astype(dtype)
 
 
-def _levels(tensor: Tensor, generator: np.random.Generator, run: int) -> NDArray[np.int64]:
-    """The runs take turns: even over the type's range, crowded round the zero point, and with
-    half the values at the type's limits."""
+def _random_ints(tensor: Tensor, generator: np.random.Generator, run: int) -> NDArray[np.int64]:
+    """Return random 8-bit or 16-bit values. Successive runs spread them evenly, crowd them round
+    the zero point, and put half of them at the type's limits."""
     limits, shape = np.iinfo(tensor.dtype.numpy), tensor.shape
     even = generator.integers(limits.min, limits.max + 1, shape)
     if run % 3 == 1:

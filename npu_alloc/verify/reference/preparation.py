@@ -1,4 +1,4 @@
-"""Restates what an interpreter would refuse, or would run otherwise than the other does."""
+"""This module restates operators that an interpreter would refuse or run unlike the other."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from tflite_frontend.model.graph import DataType, Operator, Subgraph, Tensor, op
 from .floating import in_floating_point
 from .interpreters import LITERT, Interpreter
 
-Place = tuple[int, int]
-"""An operator's subgraph, and its position there."""
+OpKey = tuple[int, int]
+"""An `OpKey` is the number of an operator's subgraph, and its position there."""
 
 _CONVOLUTION = {
     "padding": "VALID",
@@ -24,14 +24,14 @@ _CONVOLUTION = {
 
 
 class Misread(Exception):
-    """The interpreter runs the model, but not as it is written. The message says what it does."""
+    """A `Misread` says how an interpreter runs a model otherwise than it is written."""
 
 
-def prepared(
+def restate_subgraph(
     graph: Subgraph,
     number: int,
-    on_npu: Collection[Place],
-    floating: Collection[Place],
+    on_npu: Collection[OpKey],
+    floating: Collection[OpKey],
     interpreter: Interpreter,
 ) -> tuple[Subgraph, list[str]]:
     """Return the subgraph to run, and for each of its operators the name of the original's.
@@ -51,7 +51,7 @@ def prepared(
         if (number, position) in floating:
             operators += in_floating_point(op, tensors)
         elif (number, position) in on_npu:
-            operators += _restated(op, name, tensors, interpreter)
+            operators += _restate_operator(op, name, tensors, interpreter)
         else:
             operators.append(op)
         names += [name] * (len(operators) - len(names))
@@ -61,9 +61,8 @@ def prepared(
         if index in graph.inputs or index in outputs[:place]:
             outputs[place] = _add(tensors, replace(tensors[index], data=None, is_variable=False))
             operators.append(_reshape(index, outputs[place], tensors))
-    return replace(
-        graph, tensors=tuple(tensors), operators=tuple(operators), outputs=tuple(outputs)
-    ), names
+    graph = replace(graph, tensors=tuple(tensors), operators=tuple(operators))
+    return replace(graph, outputs=tuple(outputs)), names
 
 
 def _add(tensors: list[Tensor], tensor: Tensor) -> int:
@@ -77,57 +76,52 @@ def _reshape(source: int, result: int, tensors: list[Tensor]) -> Operator:
     return Operator("RESHAPE", (source, constant), (result,))
 
 
-def _restated(
+def _restate_operator(
     op: Operator, name: str, tensors: list[Tensor], interpreter: Interpreter
 ) -> Sequence[Operator]:
+    """Return operators that make an interpreter compute what the NPU should for `op`."""
     is_16_bit = tensors[op.outputs[0]].dtype is DataType.INT16
     last = tensors[op.present_inputs[-1]].dtype
     if op.kind == "PRELU" and last is DataType.INT16:
-        return _in_two_halves(op, tensors)
+        return _prelu_by_halves(op, tensors)
     if interpreter is LITERT:
         return _as_convolution(op, name, tensors) if op.kind == "FULLY_CONNECTED" else [op]
     if op.kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") and is_16_bit and last is DataType.INT32:
         raise Misread(f"takes the int32 bias of {name} for int64")
-    return _requantised_first(op, tensors) if op.kind == "RELU6" else [op]
+    return _requantised_relu6(op, tensors) if op.kind == "RELU6" else [op]
 
 
-def _in_two_halves(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
-    """Both interpreters read the slopes of an int16 PRELU as int8, whatever their type."""
+def _prelu_by_halves(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
+    """Restate an int16 PRELU, whose slopes both interpreters would read as int8."""
     (source, slopes), (result,) = op.present_inputs, op.outputs
     before, after = replace(tensors[source], data=None, is_variable=False), tensors[result]
     zero, below, above, scaled, kept = range(len(tensors), len(tensors) + 5)
     nought = replace(before, shape=(1,), shape_signature=(), data=bytes(2))
     tensors += nought, before, before, after, after
     plain = {"fused_activation_function": "NONE"}
+    add_options = plain | {"pot_scale_int16": False}
     return (
         Operator("MINIMUM", (source, zero), (below,)),
         Operator("MAXIMUM", (source, zero), (above,)),
         Operator("MUL", (below, slopes), (scaled,), plain, "MulOptions"),
         Operator("QUANTIZE", (above,), (kept,)),
-        Operator(
-            "ADD", (scaled, kept), (result,), plain | {"pot_scale_int16": False}, "AddOptions"
-        ),
+        Operator("ADD", (scaled, kept), (result,), add_options, "AddOptions"),
     )
 
 
-def _requantised_first(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
-    """TFLite Micro's RELU6 ignores its output's quantisation. LiteRT and Vela honour it."""
-    source, result = (tensors[index].quantization for index in (op.present_inputs[0], *op.outputs))
-    if (
-        source
-        and result
-        and (source.scales, source.zero_points) == (result.scales, result.zero_points)
-    ):
+def _requantised_relu6(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
+    """Put a QUANTIZE before a RELU6 that changes the quantisation. TFLite Micro's kernel ignores
+    its output's quantisation, but LiteRT and Vela honour it."""
+    old, new = (tensors[index].quantization for index in (op.present_inputs[0], *op.outputs))
+    if old and new and (old.scales, old.zero_points) == (new.scales, new.zero_points):
         return [op]
-    tensors.append(tensors[op.outputs[0]])
-    between = (len(tensors) - 1,)
+    between = (_add(tensors, tensors[op.outputs[0]]),)
     return Operator("QUANTIZE", op.inputs[:1], between), replace(op, inputs=between)
 
 
 def _as_convolution(op: Operator, name: str, tensors: list[Tensor]) -> Sequence[Operator]:
-    """LiteRT rounds a fully connected layer once, but a convolution twice, as TFLite Micro and
-    the NPU do for both."""
-
+    """Restate a fully connected layer as a 1x1 convolution. LiteRT rounds the first once and the
+    second twice, whereas TFLite Micro and the NPU round both twice."""
     add = partial(_add, tensors)
 
     def reshaped(index: int, *shape: int) -> Tensor:

@@ -1,6 +1,6 @@
-"""Holds each repair of a model to the operators that it replaces.
+"""This module compares each repair of a model with the operators that it replaces.
 
-Only LiteRT can run those, because it works out anew what the file stores wrongly.
+Only LiteRT can run those operators, because it works out anew what the file stores wrongly.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from ...support.child_process import CallFailed
 from ...support.errors import InputError, VerificationError
 from ...support.extras import how_to_install
 from .interpreters import LITERT
-from .original import random_inputs
+from .original import cannot_verify, random_inputs
 
 _FLOAT_TOLERANCE = 1e-5
-"""Of the largest value. The two forms may add their products in another order."""
+"""The tolerance is relative to the largest value. The two forms may sum in different orders."""
 
 
 def check_repairs(model: Model, runs: int, seed: int) -> None:
@@ -27,19 +27,17 @@ def check_repairs(model: Model, runs: int, seed: int) -> None:
         try:
             expected = LITERT.run(Model((repair.before,)), inputs)
         except CallFailed as error:
-            raise InputError(
-                f"it cannot be verified, because LiteRT does not run the original form of "
-                f"{repair.name} ({error}). Export the model again with batch_size=1."
+            raise cannot_verify(
+                f"LiteRT does not run the original form of {repair.name} ({error}). "
+                "Export the model again with batch_size=1."
             ) from None
         try:
-            found = LITERT.run(Model((repair.after,)), inputs)
+            actual = LITERT.run(Model((repair.after,)), inputs)
         except CallFailed as error:
             raise VerificationError("repair", f"LiteRT refuses {repair.name}: {error}") from None
         is_float = repair.before.tensors[repair.before.outputs[0]].dtype is DataType.FLOAT32
-        for (wanted,), (got,) in zip(expected, found, strict=True):
+        for (wanted,), (got,) in zip(expected, actual, strict=True):
             allowed = _FLOAT_TOLERANCE * np.abs(wanted).max() if is_float else 0
             if wanted.shape != got.shape or not np.allclose(got, wanted, 0, allowed):
-                raise VerificationError(
-                    "repair",
-                    f"on LiteRT, {repair.name} differs from the operators that it replaces",
-                )
+                evidence = f"on LiteRT, {repair.name} differs from the operators that it replaces"
+                raise VerificationError("repair", evidence)

@@ -7,7 +7,7 @@ import pytest
 
 from npu_alloc import InputError, VerificationError, compile_model, verify_model
 from npu_alloc.support import child_process
-from npu_alloc.verify.reference import bounds, fitness, original, preparation
+from npu_alloc.verify.reference import bounds, model_faults, original, preparation
 from tests.support import streams
 from tests.support.models import planned
 from tests.support.operators import model_of, strided_slice, transposed_conv
@@ -273,7 +273,7 @@ def test_types_that_contradict_each_other_are_not_taken_for_our_fault(tflite_mic
     fields = {"shape": (1, 12, 8, 4), "dtype": DataType.INT32, "align_corners": False}
     model = g.model(g.apply("RESIZE_NEAREST_NEIGHBOR", x, size, **fields))
     with pytest.raises(InputError, match="NEIGHBOR #1 mixes int8 with the int32"):
-        fitness.check_consistent(model)
+        model_faults.check_consistent(model)
 
 
 def test_nor_is_a_kernel_that_leaves_its_output_unwritten(tflite_micro, verified):
@@ -284,7 +284,7 @@ def test_nor_is_a_kernel_that_leaves_its_output_unwritten(tflite_micro, verified
     )
     with pytest.raises(InputError, match="NEIGHBOR #1 gives values that depend on bytes outside"):
         verified(planned(model, ignore_ops=["RESIZE_NEAREST_NEIGHBOR"]))
-    fitness.check_consistent(classifier())
+    model_faults.check_consistent(classifier())
 
 
 def test_nor_is_a_slice_whose_size_nothing_writes(tflite_micro, verified):
@@ -295,7 +295,7 @@ def test_nor_is_a_slice_whose_size_nothing_writes(tflite_micro, verified):
         child_process.time_limit(60),
         pytest.raises(InputError, match="SLICE #0 gives values that dep"),
     ):
-        fitness.check_consistent(model)
+        model_faults.check_consistent(model)
 
 
 @pytest.mark.parametrize(
@@ -310,7 +310,7 @@ def test_nor_is_an_operator_without_a_fitting_output(kind, results, fault):
     x = g.input((1, 4))
     g.operator(kind, [x], [g.tensor((1, 4), dtype) for dtype in results])
     with pytest.raises(InputError, match=f"{kind} #0 {fault}"):
-        fitness.check_consistent(g.model(x))
+        model_faults.check_consistent(g.model(x))
 
 
 @pytest.mark.parametrize(
@@ -328,7 +328,7 @@ def test_a_variable_with_unfit_operands_cannot_be_verified(kind, inputs, outputs
     g.operator("VAR_HANDLE", [], [named["handle"]], container="", shared_name="kept")
     g.operator(kind, [named[name] for name in inputs], [named[name] for name in outputs])
     with pytest.raises(InputError, match=f"{kind} #1 {fault}"):
-        fitness.check_simulable(g.model(named["x"]))
+        model_faults.check_simulable(g.model(named["x"]))
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
@@ -355,7 +355,7 @@ def test_variables_that_are_handed_in_need_not_be_alike():
         g.apply("READ_VARIABLE", g.input((), DataType.RESOURCE), shape=(n,), dtype=DataType.INT8)
         for n in (4, 8)
     )
-    assert not list(fitness.type_contradictions(g.model(first, second)))
+    assert not list(model_faults.type_contradictions(g.model(first, second)))
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
