@@ -1,4 +1,4 @@
-"""Which passes of a subgraph must come before which, and where every order meets."""
+"""This module finds which passes of a subgraph must run before which."""
 
 from __future__ import annotations
 
@@ -8,18 +8,29 @@ from collections.abc import Sequence
 from tflite_frontend.ir.dataflow import Dataflow
 from tflite_frontend.ir.operations import Engine, Operation
 from tflite_frontend.model.operators import traits
+from tflite_frontend.model.schema import OPERATOR_CODES
 
-# By the start of the kind. "BUILTIN_" is an operator that the schema lacks.
-_WITH_EFFECTS = (
-    *("CUSTOM", "DELEGATE", "BUILTIN_", "STABLEHLO_", "CALL", "IF", "WHILE"),
-    *("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "HASHTABLE", "RANDOM_", "MULTINOMIAL"),
-)
+# These operators may have side effects, so they keep their order. So does any newer operator.
+_EFFECTS = """
+    ASSIGN_VARIABLE CALL CALL_ONCE CUSTOM DELEGATE HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT
+    HASHTABLE_LOOKUP HASHTABLE_SIZE IF MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM
+    READ_VARIABLE VAR_HANDLE WHILE
+"""
+_STABLEHLO = """
+    ABS ADD AND BROADCAST_IN_DIM CBRT CLAMP COMPARE COMPOSITE CONCATENATE CONVERT CONVOLUTION
+    COSINE CUSTOM_CALL DIVIDE DOT_GENERAL DYNAMIC_SLICE DYNAMIC_UPDATE_SLICE EXPONENTIAL FLOOR
+    GATHER IOTA LOG LOGISTIC MAXIMUM MINIMUM MULTIPLY NEGATE OR PAD POWER REDUCE REDUCE_WINDOW
+    REMAINDER RESHAPE RNG_BIT_GENERATOR RSQRT SCATTER SELECT SHIFT_LEFT SLICE SORT SUBTRACT TANH
+    TRANSPOSE WHILE
+"""
+_WITH_EFFECTS = {*_EFFECTS.split(), *(f"STABLEHLO_{name}" for name in _STABLEHLO.split())}
+_FIRST_NEWER_CODE = 209
 _MAX_EDGES_PER_USER = 8
 
 
 def predecessors(flow: Dataflow) -> list[set[int]]:
-    """For each pass, the earlier ones that it must follow."""
-    found: list[set[int]] = []
+    """Return, for each pass, the positions of the earlier passes that it must follow."""
+    result: list[set[int]] = []
     writers: dict[int, list[int]] = defaultdict(list)
     readers: dict[int, list[int]] = defaultdict(list)
     last_effect: list[int] = []
@@ -30,7 +41,7 @@ def predecessors(flow: Dataflow) -> list[set[int]]:
             before.update(writers[view.tensor])
             readers[view.tensor].append(at)
         for view in operation.writes:
-            if not _has_free_writers(flow, view.tensor):
+            if not _writers_commute(flow, view.tensor):
                 before.update(writers.pop(view.tensor, ()), readers.pop(view.tensor, ()))
             writers[view.tensor].append(at)
         if not operation.writes and traits(operation.kind).is_view:
@@ -39,40 +50,41 @@ def predecessors(flow: Dataflow) -> list[set[int]]:
         if _has_effects(operation, flow.program.state):
             before.update(last_effect)
             last_effect = [at]
-        found.append(before - {at})
-    return found
+        result.append(before - {at})
+    return result
 
 
 def meeting_points(before: Sequence[set[int]]) -> set[int]:
-    """Counts of passes after which every order has run the same ones.
+    """Return each n for which the first n passes are the same set in every legal order.
 
-    They lie on both sides of a pass that follows all earlier ones and precedes all later ones.
+    Such points lie on both sides of a pass that follows all earlier passes and precedes all later.
     """
     becoming_ready = [0] * (len(before) + 1)
-    for found in before:
-        becoming_ready[max(found, default=-1) + 1] += 1
+    for needs in before:
+        becoming_ready[max(needs, default=-1) + 1] += 1
     ready = 0
     points: set[int] = set()
-    loose_ends: set[int] = set()
-    for at, found in enumerate(before):
+    without_follower: set[int] = set()
+    for at, needs in enumerate(before):
         ready += becoming_ready[at]
-        loose_ends -= found
-        if ready == 1 and not loose_ends:
+        without_follower -= needs
+        if ready == 1 and not without_follower:
             points.update((at, at + 1))
-        loose_ends.add(at)
+        without_follower.add(at)
         ready -= 1
     return points
 
 
-def _has_free_writers(flow: Dataflow, tensor: int) -> bool:
-    """Writers of separate parts may go in any order. Each reader then follows each of them, so
-    where there are many of both, the writers are kept in a row instead."""
+def _writers_commute(flow: Dataflow, tensor: int) -> bool:
+    """Tell whether a tensor's writers fill separate parts, and so may run in any order. Each reader
+    then needs an edge to each writer, so with many of both the writers keep their order."""
     writers, readers = len(flow.writers[tensor]), len(flow.readers[tensor])
     is_sparse = writers * readers <= _MAX_EDGES_PER_USER * (writers + readers)
     return writers > 1 and is_sparse and flow.is_written_once(tensor)
 
 
 def _has_effects(operation: Operation, state: frozenset[int]) -> bool:
-    if operation.engine is Engine.CPU and operation.kind.startswith(_WITH_EFFECTS):
+    is_newer = OPERATOR_CODES.get(operation.kind, _FIRST_NEWER_CODE) >= _FIRST_NEWER_CODE
+    if operation.engine is Engine.CPU and (is_newer or operation.kind in _WITH_EFFECTS):
         return True
     return bool(state) and not state.isdisjoint(operation.tensors)
