@@ -1,1 +1,1 @@
-"""Chooses the order of passes, their cascades, weight buffers, layouts and what a cache holds."""
+"""This package chooses the order of passes, their cascades, weight buffers, layouts and banks."""

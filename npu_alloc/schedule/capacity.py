@@ -1,4 +1,4 @@
-"""How many bytes a plan may take in each area and each bank."""
+"""This module says how many bytes a plan may take in each bank, and why a plan does not fit."""
 
 from __future__ import annotations
 
@@ -20,15 +20,14 @@ from .npu.stripes import UNLIMITED
 
 
 def usable_sram(requirements: Requirements) -> list[int]:
-    """For each bank of SRAM in turn, the most that a program could put there."""
+    """Return, for each bank of SRAM, the most bytes that the program could put there."""
     sizes = []
-    for place, bank in enumerate(requirements.banks):
+    for index, bank in enumerate(requirements.banks):
         if bank.area is Area.SRAM:
-            held = (
-                requirements.size(t) for t, homes in requirements.homes.items() if place in homes
-            )
-            most = UNLIMITED if bank.takes_weights or bank.reserved else sum(held)
-            blocked = sum(span.stop - span.start for span in space_of(bank).blocked)
+            tensors = (t for t, homes in requirements.homes.items() if index in homes)
+            is_open_ended = bank.takes_weights or bank.reserved
+            most = UNLIMITED if is_open_ended else sum(map(requirements.size, tensors))
+            blocked = sum(part.stop - part.start for part in space_of(bank).blocked)
             sizes.append(most if bank.size is None else min(most, max(bank.size - blocked, 0)))
     return sizes
 
@@ -36,48 +35,47 @@ def usable_sram(requirements: Requirements) -> list[int]:
 def aim_for(
     bank: Bank, size: int | None, goal: int | None, target: Target, options: Options
 ) -> int | None:
-    """What the allocator should try hard for in a bank, of which it may fill `size` bytes."""
+    """Return the bytes that the allocator should try for in a bank that has `size` to fill."""
     if bank.area is Area.SRAM and goal is not None:
         return least(size, None if goal == UNLIMITED else goal)
     return least(size_or_target(bank, target), options.budget(bank.area.value))
 
 
 def limit_sram(goal: int, pool: Pool, banks: Sequence[Bank]) -> Pool:
-    """The pool with its SRAM cut down to `goal` bytes in all. Each bank gets what cannot lie
-    elsewhere, and the preferred ones get the rest as far as they can use it."""
-    places = [place for place, bank in enumerate(banks) if bank.area is Area.SRAM]
+    """Return the pool with its banks of SRAM cut down to `goal` bytes in all. Each bank gets what
+    cannot lie elsewhere, and the preferred banks get the rest as far as they can use it."""
+    srams = [index for index, bank in enumerate(banks) if bank.area is Area.SRAM]
 
-    def bound(place: int, is_confined: bool) -> int:
+    def bound(bank: int, only_confined: bool) -> int:
         members = [
             index
             for index, choices in enumerate(pool.choices)
-            if place in choices and (len(choices) == 1 or not is_confined)
+            if bank in choices and (len(choices) == 1 or not only_confined)
         ]
-        return lower_bound(pool.part(place, members))
+        return lower_bound(pool.part(bank, members))
 
-    needs = {place: bound(place, True) for place in places}
-    spaces, left = list(pool.spaces), max(goal - sum(needs.values()), 0)
-    for place in places:
-        size = least(spaces[place].size, needs[place] + left) or 0
-        spaces[place] = replace(spaces[place], size=size)
-        if place != places[-1]:
-            left -= max(min(size, bound(place, False)) - needs[place], 0)
+    needs = {bank: bound(bank, only_confined=True) for bank in srams}
+    spaces, spare = list(pool.spaces), max(goal - sum(needs.values()), 0)
+    for bank in srams:
+        size = least(spaces[bank].size, needs[bank] + spare) or 0
+        spaces[bank] = replace(spaces[bank], size=size)
+        if bank != srams[-1]:
+            spare -= max(min(size, bound(bank, only_confined=False)) - needs[bank], 0)
     return replace(pool, spaces=tuple(spaces))
 
 
 def does_not_fit(placement: Placement, options: Options) -> DoesNotFitError:
-    """For the placement that came nearest."""
+    """Return the error that says which bank the best placement overflows, and what to do."""
     region = max(placement.regions, key=lambda region: region.overflow)
     bank, live = region.ranges.bank, region.live_bytes
     step = live.index(max(live))
     held = [buffer for buffer in region.ranges.problem.buffers if step in buffer.steps()]
     largest = max(held, key=lambda buffer: buffer.size)
-    remedies = [
-        "Raise that size",
-        "add a memory or loosen a rule, so that tensors can lie elsewhere",
-    ]
-    if not (options.searches and options.overlaps):
-        remedies.append("use HillClimb with every saving turned on")
+    remedies = "add a memory or loosen a rule, so that tensors can lie elsewhere"
+    if options.searches and options.overlaps:
+        remedies = f"or {remedies}"
+    else:
+        remedies += ", or use HillClimb with every saving turned on"
     why = ""
     if bank.size is not None and region.lower_bound <= bank.size:
         why = f" For that schedule {explain_missed_limit(region, bank.size, options)}."
@@ -85,13 +83,12 @@ def does_not_fit(placement: Placement, options: Options) -> DoesNotFitError:
         f"no plan found that fits the memories: {bank.sized_by} gives {bank.name} "
         f"{bank.size:,} B, and the nearest plan needs {region.size:,} B "
         f"of it. The most is live at {placement.schedule.steps[step].name}: {live[step]:,} B, of "
-        f"which {largest.name!r} takes {largest.size:,} B. "
-        f"{', '.join(remedies[:-1])}, or {remedies[-1]}.{why}"
+        f"which {largest.name!r} takes {largest.size:,} B. Raise that size, {remedies}.{why}"
     )
 
 
 def explain_missed_limit(region: Region, limit: int, options: Options) -> str:
-    """For a limit that the live bytes allow, and the placement misses: why, and what to do."""
+    """Say why a placement misses a limit that its live bytes allow, and what to do."""
     bound = f"the lower bound is {region.lower_bound:,} B"
     if options.optimisation_level == NO_REUSE:
         return f"{bound}; try a higher --optimisation-level"
@@ -101,10 +98,10 @@ def explain_missed_limit(region: Region, limit: int, options: Options) -> str:
             f"{region.at_least:,} B. Raise the limit"
         )
     if options.proves:
-        clock = " and --time-limit" * (options.time_limit is not None)
+        clock = "" if options.time_limit is None else " and --time-limit"
         return f"{bound}, and Exact did not finish. Raise --exact-max-work{clock}"
-    sooner = "" if options.searches else "HillClimb, or "
+    hill_climb = "" if options.searches else "HillClimb, or "
     return (
-        f"{bound}: {options.allocator_name} is a heuristic. Try {sooner}"
+        f"{bound}: {options.allocator_name} is a heuristic. Try {hill_climb}"
         "--tensor-allocator Exact, which fits this schedule or proves that it cannot"
     )

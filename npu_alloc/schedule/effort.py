@@ -1,4 +1,4 @@
-"""How often a search may start again. Each try goes over the whole program."""
+"""This module limits how often a search restarts, as each attempt covers the whole program."""
 
 from __future__ import annotations
 
@@ -8,5 +8,5 @@ _ORDINARY_PASSES = 500
 
 
 def attempts_for(program: Program, most: int) -> int:
-    """`most` for a program of ordinary length. A longer one gets fewer in proportion, but one."""
+    """Return `most`, or proportionally fewer for a long program, but at least one."""
     return max(most * _ORDINARY_PASSES // max(len(program.passes), _ORDINARY_PASSES), 1)

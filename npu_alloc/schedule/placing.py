@@ -1,4 +1,7 @@
-"""Trial allocation: a schedule in, a placement out, and nothing changed on the way."""
+"""This module turns a schedule into a placement: a bank and an offset for every buffer.
+
+The searches use it for trials, so placing a schedule has no side effects.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ from .allocation import CachedAllocator
 from .capacity import aim_for, limit_sram
 
 Traffic = Callable[[Schedule, LiveRanges], Sequence[int]]
-"""The bytes that a run moves for each of those buffers."""
+"""A `Traffic` function returns the bytes that a run moves for each buffer of the live ranges."""
 
 
 class Placer:
@@ -48,23 +51,20 @@ class Placer:
         is_quick: bool = False,
         spills: bool = False,
     ) -> Placement:
-        """The search tries hard for `goal` bytes of SRAM. If it `spills`, what does not fit in
-        those goes to DRAM. A bank can be left with more than it holds.
+        """Place the schedule, trying for `goal` bytes of SRAM. The result may overflow a bank.
 
-        A step whose output grows downwards over its input moves the data down in memory, and a
-        chain of them would drift. So a step may have a twin that runs from the bottom row up
-        and moves the data up. The allocator is allowed both, and its offsets decide.
+        If `spills`, the tensors that do not fit in the goal go to DRAM.
+
+        A step whose output grows downwards over its input moves the data down in memory, so a
+        series of such steps would drift. `twins` maps a step to its twin, which runs from the
+        bottom row up and moves the data up. The allocator is allowed both, and its offsets decide.
         """
-        banks, options = self.requirements.banks, self.requirements.options
-        working = LiveRangeBuilder(schedule, self.requirements, self._target)
-        ranges = working.together
-        upward = {
-            step: overlap_of(twin.growth, ranges.slots)
-            for step, twin in (twins or {}).items()
-            if twin.growth
-        }
+        banks, options, twins = self.requirements.banks, self.requirements.options, twins or {}
+        builder = LiveRangeBuilder(schedule, self.requirements, self._target)
+        ranges = builder.together
+        upward = {step: overlap_of(t.growth, ranges.slots) for step, t in twins.items() if t.growth}
         problem = replace(ranges.problem, overlaps=(*ranges.problem.overlaps, *upward.values()))
-        pool = self._pool(working, problem, spills)
+        pool = self._pool(builder, problem, spills)
         if spills and goal is not None:
             pool = limit_sram(goal, pool, banks)
 
@@ -75,11 +75,11 @@ class Placer:
             return self._solver.solve(part, aim, is_quick).offsets
 
         def placed_by(costs: Callable[[], Sequence[int]]) -> Placement:
-            found = spread(pool, cache(costs), solve, options.reuses_bytes)
-            steps = tuple(_turned(schedule.steps, twins or {}, upward, problem, found))
+            result = spread(pool, cache(costs), solve, options.reuses_bytes)
+            steps = tuple(_with_directions(schedule.steps, twins, upward, problem, result))
             if len(banks) == 1 and steps == schedule.steps:
-                return placement_of(schedule, working.by_bank(), [found.offsets])
-            return self._settled(replace(schedule, steps=steps), ranges, found)
+                return placement_of(schedule, builder.by_bank(), [result.offsets])
+            return self._from_spread(replace(schedule, steps=steps), ranges, result)
 
         best = placed_by(lambda: self._traffic(schedule, ranges))
         is_over = best.overflow or (goal is not None and best.sram.size > goal)
@@ -89,65 +89,68 @@ class Placer:
         return best
 
     def search(self, schedule: Schedule) -> Placement | None:
-        """Within the size of every bank, at whatever cost in bytes and traffic."""
+        """Backtrack for any placement that fits every bank, whatever its bytes and traffic."""
         from ..allocators.banks.backtracking import search  # Few plans come to this.
 
-        working = LiveRangeBuilder(schedule, self.requirements, self._target)
-        found = search(self._pool(working, working.together.problem, spills=True))
-        return found and self._settled(schedule, working.together, found)
+        builder = LiveRangeBuilder(schedule, self.requirements, self._target)
+        result = search(self._pool(builder, builder.together.problem, spills=True))
+        return result and self._from_spread(schedule, builder.together, result)
 
-    def proved(self, placement: Placement) -> Placement:
-        """The same schedule. Each bank that is above its lower bound is solved again, for the
-        last bytes or for the proof that there are none."""
+    def prove(self, placement: Placement) -> Placement:
+        """Solve again each region that is above its lower bound, to shrink it or prove it least."""
         regions = []
         for region in placement.regions:
             if region.size > region.lower_bound:
                 offsets, at_least = self._solver.solve(region.ranges.problem, None, False)
-                better = make_region(region.ranges, offsets, len(placement.schedule.steps))
-                region = replace(better if better.size < region.size else region, proved=at_least)
+                retried = make_region(region.ranges, offsets, len(placement.schedule.steps))
+                region = replace(retried if retried.size < region.size else region, proved=at_least)
             regions.append(region)
         return replace(placement, regions=tuple(regions))
 
-    def amended(self, schedule: Schedule, offsets: Sequence[Offsets]) -> Placement:
-        """For offsets that are known: one tuple for each bank."""
+    def with_offsets(self, schedule: Schedule, offsets: Sequence[Offsets]) -> Placement:
+        """Return the placement of a schedule whose offsets, one tuple for each bank, are known."""
         return placement_of(schedule, self.ranges(schedule), offsets)
 
-    def _pool(self, working: LiveRangeBuilder, problem: Problem, spills: bool) -> Pool:
-        """Among several banks, one more space stands for weights that are not staged after all."""
-        banks, choices = self.requirements.banks, working.choices
+    def _pool(self, builder: LiveRangeBuilder, problem: Problem, spills: bool) -> Pool:
+        """Return the allocators' problem, with the banks that each buffer may lie in. With several
+        banks, one more space takes the weight buffers that are dropped for lack of bytes."""
+        banks, choices = self.requirements.banks, builder.choices
         spaces = tuple(map(space_of, banks))
         if len(banks) == 1:
             return Pool(problem, spaces, tuple(choices))
         tied = tied_groups(problem)
-        choices = [
-            own if index in tied else _large_enough(own, spaces, buffer.size)
-            for index, (own, buffer) in enumerate(zip(choices, problem.buffers, strict=True))
-        ]
-        if not spills:
-            choices = [
-                tuple(
-                    n for n in own if banks[n].area is Area.SRAM or banks[own[0]].area is Area.DRAM
-                )
-                for own in choices
-            ]
-        if spills or self._has_several_srams:
-            weights = set(working.together.weight_buffers.values())
-            choices = [(*own, len(banks)) if n in weights else own for n, own in enumerate(choices)]
-        return Pool(problem, (*spaces, Space()), tuple(choices))
+        weights = set(builder.together.weight_buffers.values())
+        narrowed = []
+        for index, (homes, buffer) in enumerate(zip(choices, problem.buffers, strict=True)):
+            if index not in tied:
+                homes = _large_enough(homes, spaces, buffer.size)
+            if not spills and banks[homes[0]].area is not Area.DRAM:
+                homes = tuple(n for n in homes if banks[n].area is Area.SRAM)
+            if index in weights and (spills or self._has_several_srams):
+                homes = (*homes, len(banks))
+            narrowed.append(homes)
+        return Pool(problem, (*spaces, Space()), tuple(narrowed))
 
-    def _settled(self, schedule: Schedule, ranges: LiveRanges, found: Spread) -> Placement:
+    def _from_spread(self, schedule: Schedule, ranges: LiveRanges, result: Spread) -> Placement:
+        """Return the placement that has the banks and offsets that the allocator chose."""
         names = [bank.name for bank in self.requirements.banks]
-        homes = {tensor: names[found.homes[slot.buffer]] for tensor, slot in ranges.slots.items()}
+        homes = {tensor: names[result.homes[slot.buffer]] for tensor, slot in ranges.slots.items()}
         staged = {
-            item: replace(schedule.staged[item], home=names[found.homes[index]])
+            item: replace(schedule.staged[item], home=names[result.homes[index]])
             for item, index in ranges.weight_buffers.items()
-            if found.homes[index] < len(names)
+            if result.homes[index] < len(names)
         }
         offsets = [
-            tuple(offset for home, offset in zip(*found, strict=True) if home == place)
-            for place in range(len(names))
+            tuple(offset for home, offset in zip(*result, strict=True) if home == bank)
+            for bank in range(len(names))
         ]
-        return self.amended(replace(schedule, homes=homes, staged=staged), offsets)
+        return self.with_offsets(replace(schedule, homes=homes, staged=staged), offsets)
+
+
+def make_region(ranges: LiveRanges, offsets: Offsets, steps: int) -> Region:
+    problem = ranges.problem
+    live = tuple(live_bytes(problem, steps))
+    return Region(ranges, offsets, problem.top(offsets), lower_bound(problem), live)
 
 
 def placement_of(
@@ -160,7 +163,7 @@ def placement_of(
 def with_constants(
     placement: Placement, target: Target, performance: Performance, file_bytes: int = 0
 ) -> Placement:
-    """Constants are never dead, so LinearAlloc places them whichever allocator is chosen."""
+    """Add the regions of the constants. They never die, so LinearAlloc always places them."""
     steps = len(placement.schedule.steps)
     regions = tuple(
         make_region(ranges, allocate_linear(ranges.problem, Effort()), steps)
@@ -170,34 +173,28 @@ def with_constants(
 
 
 def size_key(placement: Placement) -> tuple[int, int]:
-    """The less, the better."""
+    """Return a sort key: the bytes over the banks' sizes, then the bytes of SRAM."""
     return placement.overflow, placement.sram.size
 
 
 def _large_enough(choices: tuple[int, ...], spaces: Sequence[Space], size: int) -> tuple[int, ...]:
-    """Or else the largest, which is then the one that a refusal names."""
-    rooms = {place: math.inf if (room := spaces[place].size) is None else room for place in choices}
-    return tuple(p for p in choices if rooms[p] >= size) or (max(choices, key=rooms.__getitem__),)
+    """Return the choices that can hold `size` bytes, or else the largest, for a refusal to name."""
+    sizes = {n: math.inf if (most := spaces[n].size) is None else most for n in choices}
+    return tuple(n for n in choices if sizes[n] >= size) or (max(choices, key=sizes.__getitem__),)
 
 
-def _turned(
+def _with_directions(
     steps: Iterable[CascadedPass],
     twins: Mapping[CascadedPass, CascadedPass],
     upward: Mapping[CascadedPass, Overlap],
     problem: Problem,
-    found: Spread,
+    result: Spread,
 ) -> Iterator[CascadedPass]:
-    """Each step, or its twin if the offsets are those that only the twin allows."""
+    """Yield each step, or its upward twin if only the twin allows the chosen offsets."""
     for step in steps:
         if step.growth and (overlap := upward.get(step)):
-            difference = found.offsets[overlap.first] - found.offsets[overlap.second]
-            is_together = found.homes[overlap.first] == found.homes[overlap.second]
+            difference = result.offsets[overlap.first] - result.offsets[overlap.second]
+            is_together = result.homes[overlap.first] == result.homes[overlap.second]
             if is_together and step.growth.most < difference < problem.buffers[overlap.second].size:
                 step = twins[step]
         yield step
-
-
-def make_region(ranges: LiveRanges, offsets: Offsets, steps: int) -> Region:
-    problem = ranges.problem
-    live = tuple(live_bytes(problem, steps))
-    return Region(ranges, offsets, problem.top(offsets), lower_bound(problem), live)

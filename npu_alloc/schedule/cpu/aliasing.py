@@ -1,7 +1,7 @@
-"""Finds the tensors that can lie inside others, so that a stock operator copies them onto
-themselves: the inputs of a CONCATENATION where they will land, and a SLICE where it already is.
+"""This module finds nests: tensors that can lie inside others, so that a copy moves nothing.
 
-Every byte of such a nest is given one value in a run, so its members cannot harm each other.
+The inputs of a CONCATENATION lie where they will land, and a SLICE lies where it already is. Every
+byte of a nest is given one value in a run, so its members cannot harm each other.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from tflite_frontend.ir.program import Program
 from tflite_frontend.model.graph import DataType, Operator, Tensor
 
 Nests = dict[int, tuple[int, int]]
-"""A tensor -> the outermost one that it lies in, and the bytes from the start of that."""
+"""`Nests` maps a tensor to the outermost tensor that it lies in, and to its offset there."""
 
 
 def find_nests(
@@ -23,11 +23,11 @@ def find_nests(
     may_nest: Callable[[int], bool],
     may_hold: Callable[[int], bool],
 ) -> Nests:
-    """Every member `may_nest`, but for the source of a SLICE, which need only hold it. A tensor
-    that could lie in several goes to its first CONCATENATION, as that saves the most."""
+    """Return the program's nests. Every member must pass `may_nest`, but a SLICE's source only
+    `may_hold`. A tensor with a choice goes into its first CONCATENATION, as that saves the most."""
     operators = [item.stock for body in program.bodies for item in body if item.stock]
     parents: Nests = {}
-    for find, may_be_outer in (_joined, may_nest), (_sliced, may_hold):
+    for find, may_be_outer in (_concatenated_parts, may_nest), (_sliced_parts, may_hold):
         for op in (op for op in operators if len(op.outputs) == 1):
             for *pair, offset in find(op, program.tensors):
                 pair = inner, outer = [program.owner(tensor) for tensor in pair]
@@ -46,25 +46,27 @@ def _outermost(parents: Nests, tensor: int) -> tuple[int, int]:
     return tensor, start
 
 
-def _joined(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int]]:
+def _concatenated_parts(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int]]:
+    """Yield (input, output, offset) for each input that a CONCATENATION copies unchanged."""
     if op.kind != "CONCATENATION" or op.options.get("fused_activation_function", "NONE") != "NONE":
         return
     result, parts = tensors[op.outputs[0]], [tensors[index] for index in op.present_inputs]
     starts = [0, *accumulate(part.size_bytes for part in parts)]
     is_end_to_end = math.prod(result.shape[: op.options.get("axis", 0)]) == 1
-    if is_end_to_end and starts[-1] == result.size_bytes and _are_alike(result, *parts):
+    if is_end_to_end and starts[-1] == result.size_bytes and _have_one_encoding(result, *parts):
         for index, start in zip(op.present_inputs, starts, strict=False):
             yield index, op.outputs[0], start
 
 
-def _sliced(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int]]:
+def _sliced_parts(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int]]:
+    """Yield (output, input, offset) if the operator is a SLICE of adjacent bytes."""
     if op.kind != "SLICE" or len(op.present_inputs) != 3:
         return
     source, begin, _, result = (tensors[index] for index in op.present_inputs + op.outputs)
     is_known = begin.is_constant and not begin.is_sparse and begin.shape == (len(source.shape),)
     if not is_known or begin.dtype not in (DataType.INT32, DataType.INT64):
         return
-    if len(result.shape) != len(source.shape) or not _are_alike(source, result):
+    if len(result.shape) != len(source.shape) or not _have_one_encoding(source, result):
         return
     first = last = 0
     for start, size, whole in zip(begin.values().tolist(), result.shape, source.shape, strict=True):
@@ -75,6 +77,6 @@ def _sliced(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int,
         yield op.outputs[0], op.present_inputs[0], first * source.dtype.bits // 8
 
 
-def _are_alike(*tensors: Tensor) -> bool:
+def _have_one_encoding(*tensors: Tensor) -> bool:
     scales = {(q.scales, q.zero_points) if (q := t.quantization) else None for t in tensors}
     return len(scales) == len({t.dtype for t in tensors}) == 1 and tensors[0].dtype.bits >= 8

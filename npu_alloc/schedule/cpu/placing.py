@@ -1,4 +1,4 @@
-"""Places a program for the CPU, with room for its kernels' scratch.
+"""This module places a program for the CPU, and leaves gaps for its kernels' scratch.
 
 The runtime places scratch itself, each buffer in the lowest gap that holds it. So an operator's
 scratch is planned as one buffer and then left out, and whatever the runtime does fits.
@@ -31,18 +31,19 @@ class CpuProblem:
     ranges: LiveRanges
     scratch: dict[Pass, int]
     problem: Problem
-    """That of the ranges, and then a buffer for each step that takes scratch."""
+    """The problem has the buffers of `ranges`, and then one for each step that takes scratch."""
 
     def place(self, solver: CachedAllocator, aim: int | None, is_quick: bool) -> CpuPlacement:
         offsets, at_least = solver.solve(self.problem, aim, is_quick)
-        own = offsets[: len(self.ranges.problem.buffers)]
-        region = make_region(self.ranges, own, len(self.schedule.steps))
-        placement = Placement(self.schedule, (replace(region, proved=at_least * (own == offsets)),))
+        tensor_offsets = offsets[: len(self.ranges.problem.buffers)]
+        region = make_region(self.ranges, tensor_offsets, len(self.schedule.steps))
+        if tensor_offsets == offsets:  # A proof that counts scratch does not hold without it.
+            region = replace(region, proved=at_least)
         bound = max(least_top(self.problem), at_least)
-        over = [
-            max(at + b.size - bound, 0) for at, b in zip(offsets, self.problem.buffers, strict=True)
-        ]
-        return CpuPlacement(self, placement, self.problem.top(offsets), sum(over))
+        pairs = zip(offsets, self.problem.buffers, strict=True)
+        overshoot = sum(max(start + buffer.size - bound, 0) for start, buffer in pairs)
+        placement = Placement(self.schedule, (region,))
+        return CpuPlacement(self, placement, self.problem.top(offsets), overshoot)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,28 +51,27 @@ class CpuPlacement:
     source: CpuProblem
     placement: Placement
     head: int
-    """With the scratch."""
-    beyond: int
-    """How far the buffers reach above the lower bound, in all."""
+    """The tensors and the scratch take this many bytes at the head of the arena."""
+    overshoot: int
+    """This is the sum of how far each buffer reaches above the lower bound."""
 
     @property
     def is_tight(self) -> bool:
-        return not self.beyond
+        return not self.overshoot
 
     @property
     def excess(self) -> tuple[int, int]:
-        return self.head, self.beyond
+        return self.head, self.overshoot
 
 
 def cpu_problem(requirements: Requirements, target: Target, nests: bool) -> CpuProblem:
+    """Return the program's placement problem. With `nests`, tensors may lie inside others."""
     program, options = requirements.program, requirements.options
     steps = {item: CascadedPass((item,)) for item in program.passes}
-    found = find_nests(
-        program, options.cpu_tensor_alignment, requirements.may_nest, requirements.may_hold
-    )
-    schedule = Schedule(
-        program, tuple(map(steps.__getitem__, program.passes)), nests=found if nests else {}
-    )
+    alignment = options.cpu_tensor_alignment
+    views = find_nests(program, alignment, requirements.may_nest, requirements.may_hold)
+    in_order = tuple(steps[item] for item in program.passes)
+    schedule = Schedule(program, in_order, nests=views if nests else {})
     (ranges,) = LiveRangeBuilder(schedule, requirements, target).by_bank()
     scratch = {
         item: sum(round_up(size, BUFFER_ALIGNMENT) for size in sizes)

@@ -1,4 +1,4 @@
-"""The placement that TFLite Micro's own planner makes, for a model that is written with no plan."""
+"""This module replays TFLite Micro's own planner, for a model that is written with no plan."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .placing import cpu_problem
 def why_a_plan_is_needed(
     model: Model, constraints: ResolvedConstraints, options: Options
 ) -> str | None:
-    """What completes "the runtime's own planner would not ...", if anything does."""
+    """Return the end of "the runtime's own planner would not ...", or None if it would do."""
     if constraints.shared_arena_bytes is not None:
         return "leave the other models' bytes alone"
     if constraints.tensor_rules or constraints.arena.reserved:
@@ -47,6 +47,5 @@ def stock_placement(
     for tensor, slot in form.ranges.slots.items():
         offsets[slot.buffer] = chosen.get(tensor, 0)
     ranges = replace(form.ranges, problem=replace(form.ranges.problem, overlaps=()))
-    return Placement(
-        form.schedule, (make_region(ranges, tuple(offsets), len(form.schedule.steps)),)
-    )
+    region = make_region(ranges, tuple(offsets), len(form.schedule.steps))
+    return Placement(form.schedule, (region,))

@@ -1,9 +1,9 @@
-"""How a stock operator is run on a band of its rows, with the same values as on all of them.
+"""This module runs a stock operator on a band of its rows, with the same values as on all rows.
 
-A kernel with SAME padding pads a band as if it were the whole image. There are two ways round
-that. One pads the band with a PAD and runs the kernel as VALID, which takes a copy. The other
-keeps SAME, and throws away the rows that touched false padding, which takes more arithmetic but
-no copy, and suits pools too.
+A kernel with SAME padding pads a band as if it were the whole image. There are two ways round that.
+One pads the band with a PAD and runs the kernel as VALID, which takes a copy. The other keeps SAME,
+and throws away the rows that touched false padding, which takes more arithmetic but no copy, and
+suits pools too.
 """
 
 from __future__ import annotations
@@ -25,88 +25,87 @@ _ROW_BY_ROW = ("DEQUANTIZE", "CAST", "PRELU", "SQUARED_DIFFERENCE")
 
 
 class Band(NamedTuple):
-    """One run of an operator. Rows are those of the whole tensors."""
+    """A `Band` is one operator's share of a stripe. Rows are numbered as in the whole tensors."""
 
-    taken: range
-    made: range
-    """Those beyond the ones that were asked for may be wrong."""
+    rows_in: range
+    rows_out: range
+    """The rows beyond those that were asked for may be wrong."""
     padding: tuple[int, int] | None = None
-    """The rows that a PAD adds above and below, if one is needed."""
+    """A PAD adds this many rows above and below, if one is needed."""
     keeps_same: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class RowOperator:
-    """An operator whose output rows each need only a few rows of its inputs."""
+    """A `RowOperator` is an operator whose output rows each need only a few rows of its inputs."""
 
     operator: Operator
     sources: tuple[int, ...]
-    """The inputs that are cut into bands. Every band takes the others whole."""
-    input_rows: int
+    """These inputs are cut into bands. Every band takes the other inputs whole."""
+    input_height: int
     slide: Slide = Slide()  # noqa: RUF009 (it is frozen)
-    columns: tuple[int, int] = (0, 0)
-    """The padding on the left and on the right."""
+    side_padding: tuple[int, int] = (0, 0)
     needs_two_rows: bool = False
-    """Whether a kernel could give other values for one row alone."""
+    """If this is set, some kernel could give other values for one row alone."""
 
     @property
     def output(self) -> int:
         return self.operator.outputs[0]
 
     @property
-    def has_choice(self) -> bool:
-        """Whether both ways of padding are open to it, and differ."""
+    def can_pad_either_way(self) -> bool:
+        """Tell whether both a PAD and SAME padding would work, and would differ."""
         is_padded = self.slide.pad_before or self.slide.pad_after
         return bool(is_padded) and traits(self.operator.kind).takes_padding
 
-    def band(self, wanted: range, pads: bool) -> Band | None:
-        """None if those rows need no row of the input. With `pads`, a PAD is preferred."""
+    def band(self, wanted: range, prefers_pad: bool) -> Band | None:
+        """Return the band that makes the `wanted` rows, or None if they need no input row."""
         slide = self.slide
         if self.needs_two_rows and len(wanted) == 1:
             wanted = range(first := max(wanted.start - 1, 0), first + 2)
         top = wanted.start * slide.stride - slide.pad_before
         bottom = (wanted.stop - 1) * slide.stride - slide.pad_before + slide.extent
-        taken = range(max(top, 0), min(bottom, self.input_rows))
-        padding = taken.start - top, bottom - taken.stop
-        if not taken:
+        rows_in = range(max(top, 0), min(bottom, self.input_height))
+        padding = rows_in.start - top, bottom - rows_in.stop
+        if not rows_in:
             return None
-        if not any(padding + self.columns) and self.operator.kind != "PAD":
-            return Band(taken, wanted)
-        if self.operator.kind == "PAD" or (pads and self.has_choice):
-            return Band(taken, wanted, padding)
-        return self._with_same_padding(taken, wanted)
+        if not any(padding + self.side_padding) and self.operator.kind != "PAD":
+            return Band(rows_in, wanted)
+        if self.operator.kind == "PAD" or (prefers_pad and self.can_pad_either_way):
+            return Band(rows_in, wanted, padding)
+        return self._with_same_padding(rows_in, wanted)
 
     def _with_same_padding(self, needed: range, wanted: range) -> Band:
-        """The padding that a kernel adds depends on the band's height, so the band grows until
-        the kernel's steps fall where they do on the whole input."""
+        """Return a band that keeps SAME padding. The padding that a kernel adds depends on the
+        band's height, so the band grows until the windows fall where they do on the whole input."""
         slide, spare = self.slide, range(self.slide.stride + 1)
         bands = [
-            range(max(needed.start - above, 0), min(needed.stop + below, self.input_rows))
+            range(max(needed.start - above, 0), min(needed.stop + below, self.input_height))
             for above, below in sorted(product(spare, spare), key=sum)
         ]
-        for taken in bands:
-            before = _same_padding(len(taken), slide)[0]
-            first, shift = divmod(taken.start - before + slide.pad_before, slide.stride)
-            made = range(first, first - (-len(taken) // slide.stride))
-            if not shift and made.start <= wanted.start and wanted.stop <= made.stop:
-                return Band(taken, made, keeps_same=True)
-        every = range(-(-self.input_rows // slide.stride))
-        return Band(range(self.input_rows), every, keeps_same=True)
+        for rows_in in bands:
+            before = _same_padding(len(rows_in), slide)[0]
+            first, shift = divmod(rows_in.start - before + slide.pad_before, slide.stride)
+            rows_out = range(first, first - (-len(rows_in) // slide.stride))
+            if not shift and rows_out.start <= wanted.start and wanted.stop <= rows_out.stop:
+                return Band(rows_in, rows_out, keeps_same=True)
+        every = range(-(-self.input_height // slide.stride))
+        return Band(range(self.input_height), every, keeps_same=True)
 
 
 def row_operator(op: Operator, tensors: Sequence[Tensor]) -> RowOperator | None:
-    """None unless it makes one image of several rows, in a way that is known here."""
+    """Return the operator's geometry, or None unless it makes one image that can be striped."""
     if len(op.outputs) != 1 or not op.inputs or op.inputs[0] is None or op.intermediates:
         return None
     result, rows = tensors[op.outputs[0]], traits(op.kind).rows
     if not _is_image(result) or result.shape[1] < 2:
         return None
     if rows is Rows.WINDOW:
-        return _sliding(op, tensors)
+        return _window_operator(op, tensors)
     if amounts := spatial_padding(op, tensors):
         source, slide = op.present_inputs[0], Slide(1, 1, 1, *amounts[0])
-        found = RowOperator(op, (source,), tensors[source].shape[1], slide, amounts[1])
-        return found if _is_image(tensors[source]) else None
+        pad = RowOperator(op, (source,), tensors[source].shape[1], slide, amounts[1])
+        return pad if _is_image(tensors[source]) else None
     is_sideways = op.kind == "CONCATENATION" and op.options.get("axis", 0) % 4 > 1
     if rows is not Rows.SAME and op.kind not in _ROW_BY_ROW and not is_sideways:
         return None
@@ -117,19 +116,19 @@ def row_operator(op: Operator, tensors: Sequence[Tensor]) -> RowOperator | None:
 
 
 def macs_of(op: Operator, tensors: Sequence[Tensor]) -> int:
-    """The products of a convolution or of a product of matrices, padding included."""
+    """Count the MACs of a convolution or of a product of matrices, padding included."""
     operands = [tensors[index] for index in op.present_inputs]
     if len(operands) < 2 or not op.outputs:
         return 0
-    made, weights = tensors[op.outputs[0]].elements, operands[1].shape
+    outputs, weights = tensors[op.outputs[0]].elements, operands[1].shape
     if op.kind in ("CONV_2D", "FULLY_CONNECTED"):
-        return made * math.prod(weights[1:])
+        return outputs * math.prod(weights[1:])
     if op.kind == "DEPTHWISE_CONV_2D":
-        return made * math.prod(weights[1:3])
+        return outputs * math.prod(weights[1:3])
     if op.kind == "TRANSPOSE_CONV" and len(operands) > 2:
         return operands[2].elements * math.prod(weights[:3])
     if op.kind == "BATCH_MATMUL" and len(operands[0].shape) > 1:
-        return made * operands[0].shape[-2 if op.options.get("adj_x") else -1]
+        return outputs * operands[0].shape[-2 if op.options.get("adj_x") else -1]
     return 0
 
 
@@ -144,7 +143,8 @@ def _is_image(tensor: Tensor) -> bool:
     )
 
 
-def _sliding(op: Operator, tensors: Sequence[Tensor]) -> RowOperator | None:
+def _window_operator(op: Operator, tensors: Sequence[Tensor]) -> RowOperator | None:
+    """Return the geometry of a convolution or a pool, if its options agree with its shapes."""
     (source, *others), options = op.present_inputs, op.options
     kernel: tuple[int, ...] = options.get("filter_height", 0), options.get("filter_width", 0)
     if traits(op.kind).takes_padding:
@@ -162,9 +162,9 @@ def _sliding(op: Operator, tensors: Sequence[Tensor]) -> RowOperator | None:
         if outputs != tensors[op.outputs[0]].shape[axis]:
             return None
         slides.append(replace(slide, pad_before=before, pad_after=after))
-    columns = slides[1].pad_before, slides[1].pad_after
-    height, two = tensors[source].shape[1], needs_two_rows(op, tensors)
-    return RowOperator(op, (source,), height, slides[0], columns, two)
+    side_padding = slides[1].pad_before, slides[1].pad_after
+    height = tensors[source].shape[1]
+    return RowOperator(op, (source,), height, slides[0], side_padding, needs_two_rows(op, tensors))
 
 
 def _same_padding(size: int, slide: Slide) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""What the search for stripes must know of a program that has none yet."""
+"""This module gathers what the search for stripes must know about an unstriped program."""
 
 from __future__ import annotations
 
@@ -22,66 +22,61 @@ LONGEST_SPAN = 16
 
 
 class Survey:
-    """Passes go by their places in `passes`, which has the subgraphs end to end."""
+    """A `Survey` names a pass by its position in `passes`, which has the subgraphs end to end."""
 
     def __init__(self, requirements: Requirements, whole: CpuProblem) -> None:
         program = requirements.program
-        self.requirements, self.options, self.tensors = (
-            requirements,
-            requirements.options,
-            program.tensors,
-        )
+        self.requirements = requirements
+        self.options, self.tensors = requirements.options, program.tensors
         self.passes = [item for body in program.bodies for item in body]
         self.row_operator = cache(self._row_operator)
         self.overwritable = cache(self._overwritable)
         self.helper_records = cache(self._helper_records)
-        self.own_records = [self._records(p.stock) if p.stock else 0 for p in self.passes]
-        """The runtime's bytes for one more operator like each."""
+        self.record_bytes = [self._records(p.stock) if p.stock else 0 for p in self.passes]
+        """One more copy of each operator would add this much to the runtime's records."""
         self.scratch = [whole.scratch.get(item, 0) for item in self.passes]
         self.macs = [macs_of(p.stock, self.tensors) if p.stock else 0 for p in self.passes]
         self.macs_by_subgraph: Counter[int] = Counter()
         for item, macs in zip(self.passes, self.macs, strict=True):
             self.macs_by_subgraph[item.subgraph] += macs
         self._ranges = whole.ranges
-        self._reads = Counter(
-            v.tensor for item in set(program.passes) for v in item.operation.reads
-        )
+        self._reads = Counter(v.tensor for p in set(program.passes) for v in p.operation.reads)
         self._steps: dict[Pass, list[int]] = defaultdict(list)
         for step, item in enumerate(program.passes):
             self._steps[item].append(step)
         live = live_bytes(whole.problem, len(program.passes))
         self.live = [max((live[n] for n in self._steps[p]), default=0) for p in self.passes]
-        """With scratch. In a subgraph that is called more than once, the most."""
+        """These are the live bytes at each pass, with scratch, in the call that has the most."""
         self.floor = max(live[n] for n, item in enumerate(program.passes) if not item.stock)
-        """The most that is live where the runtime hands tensors over."""
+        """The floor is the most that is live where the runtime hands whole tensors over."""
         changes = [0] * (len(live) + 1)
         for buffer in whole.problem.buffers:
-            for span in buffer.lifetime:
-                changes[span.start + 1] += buffer.size
-                changes[span.stop] -= buffer.size
+            for life in buffer.lifetime:
+                changes[life.start + 1] += buffer.size
+                changes[life.stop] -= buffer.size
         self._carried = list(accumulate(changes))
 
     def spans_to(self, stop: int) -> Iterator[tuple[RowOperator, ...]]:
-        """Those that end before that place, and keep all but their last output to themselves."""
-        found: tuple[RowOperator, ...] = ()
+        """Yield the spans that end just before `stop` and keep their inner tensors private."""
+        span: tuple[RowOperator, ...] = ()
         reads: Counter[int] = Counter()
         for at in reversed(range(max(stop - LONGEST_SPAN, 0), stop)):
             if not (operator := self.row_operator(at)):
                 return
             output = operator.output
             is_private = 0 < reads[output] == self._reads[output]
-            if found and (not is_private or self.requirements.rules.get(output)):
+            if span and (not is_private or self.requirements.rules.get(output)):
                 return
-            found = operator, *found
+            span = operator, *span
             reads.update(t for t in operator.operator.present_inputs if t in operator.sources)
-            yield found
+            yield span
 
     def carried_into(self, at: int) -> int:
-        """The bytes that are live at a pass, and were before it."""
+        """Return the bytes that are live at a pass and were already live before it."""
         return max(self._carried[step] for step in self._steps[self.passes[at]])
 
     def dies_by(self, tensor: int, at: int) -> bool:
-        """Whether it has a buffer of its own, which nothing needs after that pass."""
+        """Tell whether a tensor has a buffer of its own, which nothing needs after pass `at`."""
         slot = self._ranges.slots.get(self.requirements.program.owner(tensor))
         buffer = slot and self._ranges.problem.buffers[slot.buffer]
         step = self._steps[self.passes[at]][0]
@@ -91,7 +86,7 @@ class Survey:
         return self.tensors[tensor].size_bytes // self.tensors[tensor].shape[1]
 
     def is_view(self, tensor: int, rows: range) -> bool:
-        """Whether a SLICE of those rows can stay where they are."""
+        """Tell whether a SLICE of those rows can leave them where they are."""
         is_aligned = not rows.start * self.row_bytes(tensor) % self.options.cpu_tensor_alignment
         return is_aligned and self.requirements.may_hold(self.requirements.program.owner(tensor))
 
@@ -99,22 +94,24 @@ class Survey:
         return list(overwritable_inputs(self.passes[at].operation, self.tensors))
 
     def _helper_records(self, tensor: int) -> list[int]:
-        """Of a SLICE, a PAD and a CONCATENATION. Most slices have a constant that no other has."""
+        """Return the runtime's bytes for a SLICE, a PAD and a CONCATENATION of the tensor. A SLICE
+        counts two tensors, as most have a constant that no other has."""
         return [
             self._records(Operator(kind, (tensor,), (tensor,)), count)
             for kind, count in (("SLICE", 2), ("PAD", 1), ("CONCATENATION", 1))
         ]
 
     def _records(self, op: Operator, tensors: int = 1) -> int:
-        """The runtime's bytes for one more such operator, and that many more tensors."""
+        """Return the runtime's bytes for one more such operator, and that many more tensors."""
         kernels = self.options.kernels_on_cpu
         return operator_bytes(op, self.tensors, kernels) + tensors * tensor_bytes(kernels)
 
     def _row_operator(self, at: int) -> RowOperator | None:
+        """Return the pass as a `RowOperator`, if the runtime can run it and slice its tensors."""
         item, graph = self.passes[at], Subgraph("", self.tensors, (), (), ())
         if not item.stock or not self.requirements.program.state.isdisjoint(item.operation.tensors):
             return None
-        if not (found := row_operator(item.stock, self.tensors)):
+        if not (operator := row_operator(item.stock, self.tensors)):
             return None
-        cuts = (Operator("SLICE", (t,), (t,)) for t in (*found.sources, found.output))
-        return None if any(missing_kernel(op, graph) for op in (item.stock, *cuts)) else found
+        slices = (Operator("SLICE", (t,), (t,)) for t in (*operator.sources, operator.output))
+        return None if any(missing_kernel(op, graph) for op in (item.stock, *slices)) else operator

@@ -1,7 +1,8 @@
-"""Runs: the longest stretches of passes that could be striped. Any part of one can be a cascade.
+"""This module splits a program into chains, and counts the bytes that their steps would need.
 
-Runs do not affect each other, because the tensors that cross from one to the next are whole
-whatever is chosen inside them. A pass that cannot be striped is a run by itself.
+A chain is a longest series of passes that can be striped, and any part of it can be a cascade. A
+pass that cannot be striped is a chain by itself. Chains are scheduled independently, because the
+tensors that cross from one to the next are always whole.
 """
 
 from __future__ import annotations
@@ -19,52 +20,51 @@ from tflite_frontend.ir.cascades import CascadedPass, Growth
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.striping import MAX_PASSES, MAX_STRIPES_PER_PASS, CascadeMember, Striping
 
-from ...allocators.problem import Interval
 from ...liveness.requirements import Requirements
 from ...support.sizes import round_up
 from ...target.memory import BUFFER_ALIGNMENT
 
 _SOURCES_TRIED = 2
-_MOST_STRIPES = 8192  # In a model. Their commands take about 800 KiB.
-_MOST_STRIPES_RUN = 32768  # With those of a subgraph once for each call, as they are verified.
+_MOST_STRIPES = 8192  # A model may have this many, whose commands take about 800 KiB.
+_MOST_STRIPES_RUN = 32768  # This counts a subgraph's stripes at each call, as the verifier does.
 _FEWEST_STRIPES_ALLOWED = 4
 
 
-class Sketch(NamedTuple):
-    """What can be said of a cascade without working out its stripes."""
+class CascadeEstimate(NamedTuple):
+    """A `CascadeEstimate` sizes a cascade without working out its stripes."""
 
     first: int
     least_bytes: int
-    """A lower bound, unless a crop leaves most of some tensor unread."""
+    """This is a lower bound, unless a crop leaves most of some tensor unread."""
     bytes_per_row: int
-    """About what each further row in a stripe adds."""
+    """Each further row in a stripe adds about this much."""
 
 
 class Cut(NamedTuple):
-    """Passes `first` to `last` of a run, both included, as one step."""
+    """A `Cut` names one step: passes `first` to `last` of a chain, both included."""
 
     first: int
     last: int
     height: int | None = None
-    """Of its stripes. None for one pass that runs whole."""
+    """The stripes have this many rows. The height is None for a single pass that runs whole."""
 
 
 class Occupation:
-    """The bytes of SRAM at each pass, if nothing is cascaded or shared, and all is NHWC."""
+    """An `SramProfile` has the live bytes at each pass, with no cascades, sharing or bricks."""
 
     def __init__(self, requirements: Requirements, in_sram: Callable[[int], bool]) -> None:
         self.requirements = requirements
         self.program = program = requirements.program
         self.lifetimes = lifetimes = requirements.lifetimes
-        self.shares = requirements.options.overlaps and requirements.options.reuses_bytes
-        """Whether two tensors of a cascade may be given the same bytes."""
-        self.sizes = {t: requirements.size(t) * in_sram(t) for t in lifetimes.spans}
+        self.may_share = requirements.options.overlaps and requirements.options.reuses_bytes
+        """This says whether two tensors of a cascade may be given the same bytes."""
+        self.sizes = {t: requirements.size(t) if in_sram(t) else 0 for t in lifetimes.spans}
         born: Counter[int] = Counter()
         freed: Counter[int] = Counter()
         for tensor, spans in lifetimes.spans.items():
-            for span in spans:
-                born[span.start] += self.sizes[tensor]
-                freed[span.stop] += self.sizes[tensor]
+            for life in spans:
+                born[life.start] += self.sizes[tensor]
+                freed[life.stop] += self.sizes[tensor]
         steps = range(len(program.passes))
         reserved = requirements.reserved_sram
         self.live = [reserved + live for live in accumulate(born[n] - freed[n] for n in steps)]
@@ -73,11 +73,11 @@ class Occupation:
         for last, first in requirements.apart:
             earliest[first] = max(earliest[first], last + 1)
         self.earliest = list(accumulate(earliest, max))
-        """For each pass, the first at which a cascade that ends with it may start."""
+        """A cascade that ends at pass n may start no sooner than pass `earliest[n]`."""
 
     @cached_property
     def most_stripes(self) -> int:
-        """For one pass, such that a deep model of long signals cannot fill its flash with them."""
+        """Return the most stripes for one pass, so that a deep model cannot fill its flash."""
         passes = [
             (item.operation.writes[0].shape[0], calls)
             for item, calls in Counter(self.program.passes).items()
@@ -93,61 +93,63 @@ class Occupation:
         return choices[max(bisect_right(choices, False, key=is_too_many) - 1, 0)]
 
     def runs(self) -> list[Chain]:
-        """A subgraph is compiled once, so if several places call it, its runs are priced at the
-        call during which the most is live."""
+        """Return the program's chains. A subgraph is compiled once, so if several places call it,
+        its chains are priced at the call during which the most is live."""
         passes = self.program.passes
         cascades = self.requirements.options.cascades
-        can = [cascades and can_stripe(item.operation, self.program.tensors) for item in passes]
-        cuts = [0, *(n for n in range(1, len(can)) if not (can[n - 1] and can[n])), len(can)]
+        stripable = [cascades and can_stripe(p.operation, self.program.tensors) for p in passes]
+        cuts = [n for n, pair in enumerate(pairwise(stripable), 1) if not all(pair)]
         tightest: dict[Pass, tuple[int, int]] = {}
-        for start, stop in pairwise(cuts):
-            known = tightest.get(passes[start])
-            if known is None or self.live[start] > self.live[known[0]]:
+        for start, stop in pairwise([0, *cuts, len(passes)]):
+            best = tightest.get(passes[start])
+            if best is None or self.live[start] > self.live[best[0]]:
                 tightest[passes[start]] = start, stop
-        return [Chain(self, start, stop, can[start]) for start, stop in tightest.values()]
+        return [Chain(self, start, stop, stripable[start]) for start, stop in tightest.values()]
 
 
 class Chain:
-    def __init__(self, occupation: Occupation, start: int, stop: int, has_stripes: bool) -> None:
-        self.passes = occupation.program.passes[start:stop]
+    """A `Chain` sizes and builds its possible steps. It counts positions from its first pass."""
+
+    def __init__(self, profile: Occupation, start: int, stop: int, has_stripes: bool) -> None:
+        self.passes = profile.program.passes[start:stop]
         self.has_stripes = has_stripes
-        self._occupation = occupation
-        self._tensors = occupation.program.tensors
+        self._profile = profile
+        self._tensors = profile.program.tensors
         self._start = start
         self._stripings: dict[tuple[int, int | None, bool], Striping] = {}
-        self._footprints: dict[Cut, int] = {}
-        self._sketches: dict[int, tuple[int, list[Sketch]]] = {}
+        self._bytes: dict[Cut, int] = {}
+        self._estimates: dict[int, tuple[int, list[CascadeEstimate]]] = {}
         self._heights: dict[tuple[int, int, int], Counter[int]] = {}
         self._steps: dict[Cut, CascadedPass] = {}
 
     def bytes_needed(self, cut: Cut) -> int:
-        """All that is live during the step, but for weight buffers."""
-        if cut not in self._footprints:
-            self._footprints[cut] = self._striped(cut) if cut.height else self._whole(cut.last)
-        return self._footprints[cut]
+        """Return the bytes of SRAM that are live during the step, without weight buffers."""
+        if cut not in self._bytes:
+            self._bytes[cut] = self._striped_bytes(cut) if cut.height else self._whole_bytes(cut)
+        return self._bytes[cut]
 
     def least_bytes(self, first: int, last: int) -> int:
-        """Of a cascade with the lowest stripes."""
+        """Return the bytes that a cascade needs with its lowest stripes."""
         return self.bytes_needed(Cut(first, last, self.heights(first, last)[0]))
 
-    def sketches(self, last: int, limit: int) -> list[Sketch]:
-        """The cascades that end at `last` and might fit `limit`, from the shortest up."""
-        known = self._sketches.get(last)
+    def sketches(self, last: int, limit: int) -> list[CascadeEstimate]:
+        """Return the cascades that end at `last` and might fit `limit`, the shortest first."""
+        known = self._estimates.get(last)
         if known is None or known[0] < limit:
-            known = limit, list(self._sketch(last, limit)) if self.has_stripes else []
-            self._sketches[last] = known
-        return [sketch for sketch in known[1] if sketch.least_bytes <= limit]
+            known = limit, list(self._estimate(last, limit)) if self.has_stripes else []
+            self._estimates[last] = known
+        return [estimate for estimate in known[1] if estimate.least_bytes <= limit]
 
     def heights(self, first: int, last: int) -> list[int]:
-        """For each number of stripes of the last pass, the least height that gives it."""
-        least = -(-max(self.rows[first : last + 1]) // self._occupation.most_stripes)
+        """Return, for each number of stripes of the last pass, the least height that gives it."""
+        least = -(-max(self.rows[first : last + 1]) // self._profile.most_stripes)
         rows, heights = self.rows[last], [least]
         while (stripes := -(-rows // heights[-1]) - 1) > 1:
             heights.append(-(-rows // stripes))
         return heights
 
     def stripe_heights(self, cut: Cut, position: int) -> Counter[int]:
-        """How many stripes of each height that pass of the run has."""
+        """Count the stripes of each height that the pass at `position` has in the cut."""
         key = cut.last, cut.height or 0, position
         if key not in self._heights:
             stripes = self._striping(cut, False).stripes[cut.last - position]
@@ -156,15 +158,13 @@ class Chain:
 
     def step(self, cut: Cut) -> CascadedPass:
         if cut not in self._steps:
-            step = (
-                self._cascade(cut, False) if cut.height else CascadedPass((self.passes[cut.last],))
-            )
-            self._steps[cut] = step
+            whole = (self.passes[cut.last],)
+            self._steps[cut] = self._cascade(cut, False) if cut.height else CascadedPass(whole)
         return self._steps[cut]
 
     def upward(self, cut: Cut) -> CascadedPass | None:
-        """The same step from the bottom up, if its output then grows over the other end of the
-        same input, and it can do with the same rolling buffers."""
+        """Return the step's twin that runs from the bottom row up, or None. A twin's output must
+        grow over the other end of the same input, and it must fit the same rolling buffers."""
         step = self.step(cut)
         windows = (item.operation.window for item in step.passes)
         if not step.growth or step.growth.is_in_place or any(w and w.upscale for w in windows):
@@ -181,27 +181,22 @@ class Chain:
 
     @cached_property
     def rows(self) -> list[int]:
-        """Of each pass's output."""
+        """Return the height of each pass's output."""
         return [item.operation.writes[0].shape[0] for item in self.passes]
 
     @cached_property
     def _lives(self) -> dict[int, tuple[int, int]]:
-        """For each tensor: the first and the last pass at which it is live, counted in the run."""
-        spans = self._occupation.lifetimes.spans
-
-        def life(step: int, choices: tuple[Interval, ...]) -> tuple[int, int]:
-            span = next(span for span in choices if span.start <= step < span.stop)
-            return span.start - self._start, span.stop - 1 - self._start
-
-        return {
-            tensor: life(step, spans[tensor])
-            for step, item in enumerate(self.passes, self._start)
-            for tensor in item.operation.tensors
-            if tensor in spans
-        }
+        """Map each tensor to the first and the last position at which it is live."""
+        spans, lives = self._profile.lifetimes.spans, {}
+        for step, item in enumerate(self.passes, self._start):
+            for tensor in item.operation.tensors:
+                if tensor in spans:
+                    life = next(life for life in spans[tensor] if life.start <= step < life.stop)
+                    lives[tensor] = life.start - self._start, life.stop - 1 - self._start
+        return lives
 
     @cached_property
-    def _links(self) -> list[CascadeMember]:
+    def _members(self) -> list[CascadeMember]:
         reaches = [
             [
                 Reach.of(item.operation, view, self._tensors[view.tensor])
@@ -210,62 +205,69 @@ class Chain:
             ]
             for item in self.passes
         ]
-        rigid = {reach.tensor for found in reaches for reach in found if not reach.is_row_wise}
-        rigid |= self._occupation.requirements.fixed
+        rigid = {reach.tensor for group in reaches for reach in group if not reach.is_row_wise}
+        rigid |= self._profile.requirements.fixed
         births = {t: None if t in rigid else life[0] for t, life in self._lives.items()}
         return [
             CascadeMember(item, write, tuple(reads), births[write.tensor] == at)
             for at, (item, (write, *reads)) in enumerate(zip(self.passes, reaches, strict=True))
         ]
 
-    def _whole(self, at: int) -> int:
-        occupation, step = self._occupation, self._start + at
-        pair = occupation.lifetimes.takeover(
-            self.passes[at], step, occupation.requirements.affinity
-        )
-        return occupation.live[step] - min((occupation.sizes[t] for t in pair or ()), default=0)
+    def _whole_bytes(self, cut: Cut) -> int:
+        profile, item, step = self._profile, self.passes[cut.last], self._start + cut.last
+        pair = profile.lifetimes.takeover(item, step, profile.requirements.affinity)
+        return profile.live[step] - min((profile.sizes[t] for t in pair or ()), default=0)
 
-    def _all_whole(self, first: int, last: int) -> int:
-        live, born_by = self._occupation.live, self._occupation.born_by
+    def _unshared_bytes(self, first: int, last: int) -> int:
+        """Return the bytes of all tensors that are live at any of these passes, each whole."""
+        live, born_by = self._profile.live, self._profile.born_by
         start, end = self._start + first, self._start + last
         return live[start] + born_by[end] - born_by[start]
 
-    def _sketch(self, last: int, limit: int) -> Iterator[Sketch]:
-        """A rolling buffer holds at least its readers' windows. One in which those overlap is
-        never empty; the others could all take turns in one buffer."""
-        sizes, lives, shares = self._occupation.sizes, self._lives, self._occupation.shares
+    def _estimate(self, last: int, limit: int) -> Iterator[CascadeEstimate]:
+        """Yield the estimates of ever longer cascades that end at `last`.
+
+        A rolling buffer holds at least its readers' windows. If those overlap, the buffer is never
+        empty, and counts as `kept`. The other, transient buffers could all take turns in one.
+        """
+        sizes, lives, may_share = self._profile.sizes, self._lives, self._profile.may_share
         windows: dict[int, tuple[int, int, bool]] = {}
         written: set[int] = set()
         sources: dict[int, int] = {}
-        saved = kept = turns = output = slope = 0
-        earliest = self._occupation.earliest[self._start + last] - self._start
+        saved = kept = transient = output = slope = 0
+        earliest = self._profile.earliest[self._start + last] - self._start
         for first in range(last, max(last - MAX_PASSES, earliest - 1, -1), -1):
-            link = self._links[first]
-            tensor = link.write.tensor
+            member = self._members[first]
+            tensor = member.write.tensor
             written.add(tensor)
             sources.pop(tensor, None)
             if lives[tensor][1] > last:
-                output = max(output, sizes[tensor] * (lives[tensor][0] == first))
-            elif link.rolls and tensor in windows:
+                output = max(output, sizes[tensor] if lives[tensor][0] == first else 0)
+            elif member.rolls and tensor in windows:
                 rows, stride, is_kept = windows[tensor]
-                row = link.write.span * self._tensors[tensor].dtype.bits // 8 * bool(sizes[tensor])
+                bits = self._tensors[tensor].dtype.bits if sizes[tensor] else 0
+                row = member.write.span * bits // 8
                 saved += sizes[tensor]
-                kept, slope = kept + rows * row * is_kept, slope + stride * row * is_kept
-                turns = max(turns, rows * row * (not is_kept))
-            for reach in link.reads:
+                if is_kept:
+                    kept, slope = kept + rows * row, slope + stride * row
+                else:
+                    transient = max(transient, rows * row)
+            for reach in member.reads:
                 rows, stride, is_kept = windows.get(reach.tensor, (1, 0, False))
                 is_kept |= reach.height > reach.window > reach.stride and reach.outputs > 1
                 windows[reach.tensor] = max(rows, reach.window), max(stride, reach.stride), is_kept
                 if lives[reach.tensor][1] <= last:
                     sources[reach.tensor] = sizes[reach.tensor]
-            if kept + output > limit or any(reach.tensor in written for reach in link.reads):
+            if kept + output > limit or any(reach.tensor in written for reach in member.reads):
                 return
-            shared = min(output, max(sources.values(), default=0)) * shares
-            least = self._all_whole(first, last) - saved + kept + turns - shared
+            shared = min(output, max(sources.values(), default=0)) if may_share else 0
+            least = self._unshared_bytes(first, last) - saved + kept + transient - shared
             if least <= limit and (first < last or shared):
-                yield Sketch(first, least, slope + turns * 3 // 2 + shared // self.rows[last])
+                per_row = slope + transient * 3 // 2 + shared // self.rows[last]
+                yield CascadeEstimate(first, least, per_row)
 
     def _striping(self, cut: Cut, is_upward: bool) -> Striping:
+        """Return the cut's stripes. Cuts with one end and height share them, extended backwards."""
         key = cut.last, cut.height, is_upward
         if key not in self._stripings:
             assert cut.height
@@ -275,37 +277,37 @@ class Chain:
             )
         striping = self._stripings[key]
         for at in range(cut.last - len(striping.links), cut.first - 1, -1):
-            striping.prepend(self._links[at])
+            striping.prepend(self._members[at])
         return striping
 
-    def _striped(self, cut: Cut) -> int:
-        sizes, striping = self._occupation.sizes, self._striping(cut, False)
-        total = self._all_whole(cut.first, cut.last)
-        for size, tensors in striping.buffers(cut.last + 1 - cut.first, self._occupation.shares):
+    def _striped_bytes(self, cut: Cut) -> int:
+        sizes, striping = self._profile.sizes, self._striping(cut, False)
+        total = self._unshared_bytes(cut.first, cut.last)
+        for size, tensors in striping.buffers(cut.last + 1 - cut.first, self._profile.may_share):
             if whole := sum(sizes[tensor] for tensor in tensors):
-                size += max(self._occupation.requirements.padding[tensor] for tensor in tensors)
+                size += max(self._profile.requirements.padding[tensor] for tensor in tensors)
                 total += round_up(size, BUFFER_ALIGNMENT) - whole
         growth = self._growth(cut, striping)
         return total - (growth.shared if growth else 0)
 
     def _growth(self, cut: Cut, striping: Striping) -> Growth | None:
-        """The largest new output may grow over one of the largest inputs that die."""
-        sizes, lives = self._occupation.sizes, self._lives
-        links = self._links[cut.first : cut.last + 1]
-        written = dict.fromkeys(link.write.tensor for link in links)
+        """Return how the largest new output can best grow over one of the largest dying inputs."""
+        sizes, lives = self._profile.sizes, self._lives
+        members = self._members[cut.first : cut.last + 1]
+        written = dict.fromkeys(member.write.tensor for member in members)
         outputs = [t for t in written if cut.first <= lives[t][0] and lives[t][1] > cut.last]
-        read = dict.fromkeys(reach.tensor for link in links for reach in link.reads)
+        read = dict.fromkeys(reach.tensor for member in members for reach in member.reads)
         sources = [t for t in read if lives[t][1] <= cut.last and t not in written and sizes[t]]
         output = max(outputs, key=sizes.__getitem__, default=None)
-        if output is None or not sizes[output] or not self._occupation.shares:
+        if output is None or not sizes[output] or not self._profile.may_share:
             return None
         choices = (
-            striping.growth(len(links), output, source, BUFFER_ALIGNMENT)
+            striping.growth(len(members), output, source, BUFFER_ALIGNMENT)
             for source in sorted(sources, key=lambda t: -sizes[t])[:_SOURCES_TRIED]
-            if self._occupation.requirements.affinity(output, source)
+            if self._profile.requirements.affinity(output, source)
         )
         return max(filter(None, choices), key=lambda growth: growth.shared, default=None)
 
     def _cascade(self, cut: Cut, is_upward: bool) -> CascadedPass:
         striping, count = self._striping(cut, is_upward), cut.last + 1 - cut.first
-        return striping.cascade(count, self._occupation.shares, self._growth(cut, striping))
+        return striping.cascade(count, self._profile.may_share, self._growth(cut, striping))

@@ -1,4 +1,4 @@
-"""The free bytes of a finished placement, for what is added to it afterwards."""
+"""This module finds the free bytes of a placed region, for buffers that are added or grow later."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from ...allocators.occupancy import Occupancy, gaps
 from ...allocators.problem import Interval
 from ...records.placement import Region
 
-_MOST_HOPS = 64  # From the bottom. Of the gaps beyond, only the one above all buffers is seen.
+_MOST_HOPS = 64  # A search sees this many gaps from the bottom, and the gap above all buffers.
 
 
 class Gaps:
@@ -19,43 +19,43 @@ class Gaps:
         self.ceiling = ceiling if bank.size is None else min(ceiling, bank.size)
         steps = len(region.live_bytes)
         self._taken = Occupancy(steps)
-        for span in problem.blocked:
-            self._taken.hold(0, steps, span.start, span.stop)
+        for blocked in problem.blocked:
+            self._taken.hold(0, steps, blocked.start, blocked.stop)
         for buffer, start in zip(problem.buffers, region.offsets, strict=True):
             self._hold(buffer.lifetime, start, buffer.size)
 
     def largest(self, lifetime: Sequence[Interval], enough: int) -> int:
-        """The most adjacent bytes that are free at all those steps, or any that are `enough`."""
+        """Return the size of the largest gap during `lifetime`, or of any that is `enough`."""
         most = 0
-        for _, room in chain(self._free(lifetime, 0), self._free(lifetime, _MOST_HOPS)):
-            if (most := max(most, room)) >= enough:
+        for _, length in chain(self._free(lifetime, 0), self._free(lifetime, _MOST_HOPS)):
+            if (most := max(most, length)) >= enough:
                 break
         return most
 
     def take(self, lifetime: Sequence[Interval], size: int) -> int | None:
-        """The lowest offset at which that many bytes were free."""
-        start = next((at for at, room in self._free(lifetime, _MOST_HOPS) if room >= size), None)
-        if start is not None:
-            self._hold(lifetime, start, size)
-        return start
+        """Claim the lowest gap that holds `size` bytes, and return its offset, or None."""
+        for start, length in self._free(lifetime, _MOST_HOPS):
+            if length >= size:
+                self._hold(lifetime, start, size)
+                return start
+        return None
 
-    def move(
-        self, lifetime: Sequence[Interval], start: int, size: int, new_size: int
-    ) -> int | None:
-        """A new offset for a buffer that grows, and shares no bytes. With none, it stays."""
-        for span in lifetime:
-            self._taken.release(span.start, span.stop, start, start + size)
-        moved = self.take(lifetime, new_size)
+    def grow(self, lifetime: Sequence[Interval], start: int, size: int, to: int) -> int | None:
+        """Move an unshared buffer to a gap of `to` bytes, and return its offset, or None."""
+        for life in lifetime:
+            self._taken.release(life.start, life.stop, start, start + size)
+        moved = self.take(lifetime, to)
         if moved is None:
             self._hold(lifetime, start, size)
         return moved
 
     def _hold(self, lifetime: Sequence[Interval], start: int, size: int) -> None:
-        for span in lifetime:
-            self._taken.hold(span.start, span.stop, start, start + size)
+        for life in lifetime:
+            self._taken.hold(life.start, life.stop, start, start + size)
 
     def _free(self, lifetime: Sequence[Interval], most_hops: int) -> Iterator[tuple[int, int]]:
-        taken = (edges for span in lifetime for edges in self._taken.during(span.start, span.stop))
+        """Yield the offset and the length of each gap under the ceiling."""
+        taken = (edges for life in lifetime for edges in self._taken.during(life.start, life.stop))
         for start, stop in gaps([(edges, 0, 1) for edges in taken], self.bank.alignment, most_hops):
             if start >= self.ceiling:
                 return

@@ -1,8 +1,8 @@
-"""Gives the buffers that DMA fills a lane: addresses that no kernel ever writes.
+"""This module moves the weight buffers into a lane: addresses that no kernel ever writes.
 
 A copy into bytes that the running kernel uses must wait for that kernel, and the next kernel for
-the copy. In a lane, each buffer is also held while the next step runs, so the weights of that
-step get other bytes, and every copy can overlap the kernel before it.
+the copy. In a lane, each buffer is also held while the next step runs, so the weights of that step
+get other bytes, and every copy can overlap the kernel before it.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from ..placing import Placer, placement_of
 
 
 def with_lanes(placement: Placement, placer: Placer) -> Placement:
-    """It may take more bytes than a bank has."""
+    """Return the placement with its weight buffers in lanes. It may overflow a bank."""
     schedule = placement.schedule
     staged = {
         item: replace(staging, is_early=False, in_lane=True)
@@ -30,7 +30,7 @@ def with_lanes(placement: Placement, placer: Placer) -> Placement:
 
 
 def _offsets(before: Region, ranges: LiveRanges) -> Offsets:
-    """The other buffers stay where they are. Weights come after them in a problem."""
+    """Place the weight buffers, which come last in a problem, clear of all the other buffers."""
     if not ranges.weight_buffers:
         return before.offsets
     problem, count = ranges.problem, len(before.offsets) - len(ranges.weight_buffers)

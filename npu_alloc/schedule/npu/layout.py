@@ -1,4 +1,4 @@
-"""Chooses NHCWB16 for each tensor where it is legal and does not raise the peak."""
+"""This module lays tensors out in bricks (NHCWB16) where that is legal and keeps the peak."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from ...target.storage import storage_bytes
 from ..placing import Placer
 from .gaps import Gaps
 
-_MOST_PADDING = Fraction(1, 2)  # The spare lanes cross the bus too.
+_MOST_PADDING = Fraction(1, 2)  # Padding costs time, as it crosses the bus too.
 
 
 def brick_padding(requirements: Requirements) -> dict[int, Fraction]:
-    """The tensors that can be laid out in bricks -> the share by which that makes them grow.
+    """Map each tensor that can be laid out in bricks to the share by which it would grow.
 
-    Bricks can be addressed only as a box of rows, columns and channels that starts on one.
+    Every access must be a box of rows, columns and channels that starts on a brick.
     """
     program = requirements.program
     legal = set(requirements.private - requirements.fixed if requirements.options.rewrites else ())
@@ -40,8 +40,9 @@ def brick_padding(requirements: Requirements) -> dict[int, Fraction]:
 
 
 def with_bricks(placement: Placement, placer: Placer, padding: dict[int, Fraction]) -> Placement:
-    """A tensor that would grow must have its buffer to itself, and find a gap to move to."""
-    schedule, bricked, everything = placement.schedule, set(), []
+    """Return the placement with bricks wherever they fit. A tensor that would grow must have its
+    buffer to itself, and find a gap to move to."""
+    schedule, bricked, all_offsets = placement.schedule, set(), []
     options, extra = placer.requirements.options, placer.requirements.padding
     may_move = options.reuses_bytes and not options.own_allocator
     for region in placement.regions:
@@ -49,31 +50,30 @@ def with_bricks(placement: Placement, placer: Placer, padding: dict[int, Fractio
         overlaps, gaps = ranges.problem.overlaps, None
         shared = {index for overlap in overlaps for index in (overlap.first, overlap.second)}
         holders = Counter(slot.buffer for slot in ranges.slots.values())
-        for tensors in _in_place_together(region):
-            slot, record = ranges.slots[tensors[0]], schedule.program.tensors[tensors[0]]
+        for tensors in _in_place_groups(region):
+            head = tensors[0]
+            slot, record = ranges.slots[head], schedule.program.tensors[head]
             can_move = may_move and holders[slot.buffer] == 1 and slot.buffer not in shared
             if all(padding.get(tensor) == 0 for tensor in tensors):
                 bricked.update(tensors)
-            elif can_move and padding.get(tensors[0], 1) <= _MOST_PADDING:
+            elif can_move and padding.get(head, 1) <= _MOST_PADDING:
                 buffer = ranges.problem.buffers[slot.buffer]
-                size = storage_bytes(
-                    record, Layout.NHCWB16, slot.rolling_rows, padding=extra[tensors[0]]
-                )
+                size = storage_bytes(record, Layout.NHCWB16, slot.rolling_rows, padding=extra[head])
                 gaps = gaps or Gaps(region, region.size)
-                start = gaps.move(buffer.lifetime, offsets[slot.buffer], buffer.size, size)
+                start = gaps.grow(buffer.lifetime, offsets[slot.buffer], buffer.size, size)
                 if start is not None:
                     offsets[slot.buffer] = start
-                    bricked.add(tensors[0])
-        everything.append(tuple(offsets))
-    return placer.amended(replace(schedule, bricked=frozenset(bricked)), everything)
+                    bricked.add(head)
+        all_offsets.append(tuple(offsets))
+    return placer.with_offsets(replace(schedule, bricked=frozenset(bricked)), all_offsets)
 
 
-def _in_place_together(region: Region) -> list[list[int]]:
-    """Tensors that take over each other's bytes element for element must have one layout."""
+def _in_place_groups(region: Region) -> list[list[int]]:
+    """Group the tensors that overwrite each other in place, and so must have one layout."""
     holders = {slot.buffer: tensor for tensor, slot in region.ranges.slots.items()}
     groups = {tensor: [tensor] for tensor in region.ranges.slots}
     heads = {tensor: tensor for tensor in groups}
-    for overlap in region.ranges.problem.overlaps:  # In order of time, the output first.
+    for overlap in region.ranges.problem.overlaps:  # These are in order of time.
         if overlap.least == overlap.most == 0:
             output, source = holders[overlap.first], holders[overlap.second]
             heads[output] = heads[source]

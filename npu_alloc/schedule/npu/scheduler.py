@@ -1,4 +1,10 @@
-"""Schedules one program for a goal in bytes, by proposing schedules and trying to place them."""
+"""This module schedules one program for a goal in bytes of SRAM.
+
+It drafts a schedule by cutting each chain into the fastest steps whose live bytes fit the goal. It
+then places the draft. If the allocator needs more than the goal, the steps at fault get a smaller
+allowance, and the program is drafted again. Last, weight buffers and bricks fill the gaps of the
+placement, and the result is priced.
+"""
 
 from __future__ import annotations
 
@@ -31,24 +37,25 @@ from .lanes import with_lanes
 from .layout import brick_padding, with_bricks
 from .performance import measure
 from .staging import with_staged_weights
-from .stripes import UNLIMITED, StepChoice, StepPricer
+from .stripes import UNLIMITED, StepPricer
 from .traffic import traffic_of
 
-_TRIES = 6
-_FAR_FROM_THE_GOAL = 1.05  # Then even the longest program gets a second try.
-_NEAR_THE_GOAL = 1.01  # For the longest programs, not worth a search unless a budget hangs on it.
+_ATTEMPTS = 6
+_FAR_FROM_THE_GOAL = 1.05  # This far above the goal, even the longest program gets a second try.
+_NEAR_THE_GOAL = 1.01  # This near the goal, the longest programs stop, unless they have a budget.
 
 
 class Forecast(NamedTuple):
     charge: int
     peak: int
-    """Of live bytes, without weight buffers."""
+    """The peak counts live bytes, without weight buffers."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Draft:
     schedule: Schedule
-    origins: Mapping[CascadedPass, tuple[Chain, StepChoice]]
+    origins: Mapping[CascadedPass, tuple[Chain, Cut]]
+    charge: float
 
 
 class Scheduler:
@@ -56,36 +63,37 @@ class Scheduler:
         self.program = requirements.program
         self._requirements = requirements
         self._model = model
+        self._attempts = attempts_for(self.program, _ATTEMPTS)
         target, options, banks = model.target, requirements.options, requirements.banks
         self._placer = Placer(target, requirements, self._traffic)
-        has_room = any(bank.takes_weights for bank in banks) and not target.constants_occupy_sram
-        self._stages = has_room and options.stages_weights and options.reuses_bytes
-        self._padding = brick_padding(requirements)
+        can_stage = any(bank.takes_weights for bank in banks) and not target.constants_occupy_sram
+        self._stages = can_stage and options.stages_weights and options.reuses_bytes
+        self._brick_padding = brick_padding(requirements)
+        self._free_bricks = frozenset(t for t, share in self._brick_padding.items() if not share)
         self._can_spill = any(
-            len({banks[place].area for place in homes}) > 1
-            for homes in set(requirements.homes.values())
+            len({banks[n].area for n in homes}) > 1 for homes in set(requirements.homes.values())
         )
         self._sram_sizes = usable_sram(requirements)
         self.max_sram = min(sum(self._sram_sizes), UNLIMITED)
-        """The most SRAM that the banks could give it."""
-        self._runs = Occupation(requirements, requirements.in_sram).runs()
+        """The banks could give the program at most this much SRAM."""
+        self._chains = Occupation(requirements, requirements.in_sram).runs()
         self._drafts: dict[tuple[int, int], _Draft] = {}
         self._fitted: dict[int, Placement] = {}
         self._twins: dict[CascadedPass, CascadedPass | None] = {}
-        self._known: dict[Pass, tuple[object, Prices]] = {}
-        self.rigid_peak = max(requirements.pinned_sram, *map(quick_bound, self._runs))
-        """What no stripes can lower: a quick lower bound on `floor`."""
+        self._price_cache: dict[Pass, tuple[object, Prices]] = {}
+        self.rigid_peak = max(requirements.pinned_sram, *map(quick_bound, self._chains))
+        """No stripes can lower this peak, so it is a quick lower bound on `floor`."""
 
     @cached_property
     def floor(self) -> int:
-        """The least peak of live bytes that any cascades allow."""
+        """Return the least peak of live bytes that any cascades allow."""
         floor = self.rigid_peak
-        for run in self._runs:
-            floor = least_peak(run, floor)
+        for chain in self._chains:
+            floor = least_peak(chain, floor)
         return floor
 
     def with_budgets_of(self, options: Options) -> Scheduler:
-        """Make one that shares these drafts and prices, and places them for other budgets."""
+        """Return a scheduler that shares these drafts and prices, but places for other budgets."""
         other, requirements = copy(self), copy(self._requirements)
         requirements.options = options
         other._requirements, other._fitted = requirements, {}
@@ -93,25 +101,25 @@ class Scheduler:
         return other
 
     def forecast(self, goal: int) -> Forecast:
-        """With nothing placed."""
+        """Return the charge and the peak of the draft for a goal, without placing it."""
         goal = self._reachable(goal)
-        choices = self._first_draft(goal, goal).origins.values()
-        peak = max(run.bytes_needed(choice.cut) for run, choice in choices)
-        return Forecast(round(math.fsum(choice.charge for _, choice in choices)), peak)
+        draft = self._first_draft(goal, goal)
+        peak = max(chain.bytes_needed(cut) for chain, cut in draft.origins.values())
+        return Forecast(round(draft.charge), peak)
 
     def fit(self, goal: int, spends: bool) -> NpuCandidate:
-        """The fastest found within the goal, or else the smallest. Weight buffers only fill
-        gaps, unless it `spends` all that the goal allows."""
+        """Return the fastest candidate found within the goal, or else the smallest. Weight buffers
+        may take all that the goal allows if `spends`, and otherwise only fill gaps."""
         if goal not in self._fitted:
             self._fitted[goal] = self._fit_arena(goal)
         placement = self._fitted[goal]
         if self._can_spill and (placement.sram.size > goal or placement.overflow):
             return self.spill(goal, goal, stripes=True)
-        return self._finish(placement, goal * spends)
+        return self._finish(placement, goal if spends else 0)
 
     def spill(self, goal: int, kept: int, stripes: bool) -> NpuCandidate:
-        """Move tensors to DRAM until they take `kept` bytes of SRAM, with or without cascades
-        first. The rest of the goal is for weights."""
+        """Move tensors to DRAM until they take `kept` bytes of SRAM, and leave the rest of the goal
+        to weights. With `stripes`, cascades shrink the tensors first."""
         limits = (self._reachable(goal), goal) if stripes else (UNLIMITED, UNLIMITED)
         draft = self._first_draft(*limits)
         twins = self._twins_of(draft)
@@ -119,47 +127,44 @@ class Scheduler:
         return self._finish(placement, goal)
 
     def last_resorts(self) -> Iterator[NpuCandidate]:
-        """For when all else overflows a bank: the smallest schedule and the plainest, placed with
-        every effort."""
+        """Yield the smallest and the plainest schedule, each placed with every effort to fit."""
         steps = {item: CascadedPass((item,)) for item in self.program.passes}
         plainest = Schedule(self.program, tuple(steps[item] for item in self.program.passes))
         smallest = replace(self._first_draft(self.floor, self.floor).schedule, staged={})
-        for schedule in (
-            (smallest, plainest) if self._requirements.options.cascades else (plainest,)
-        ):
+        options = self._requirements.options
+        for schedule in (smallest, plainest) if options.cascades else (plainest,):
             placement = self._placer.place(schedule, spills=True)
-            if placement.overflow and self._requirements.options.searches:
+            if placement.overflow and options.searches:
                 placement = self._placer.search(schedule) or placement
             yield self._finish(placement, 0)
 
     def in_lanes(self, candidate: NpuCandidate) -> NpuCandidate:
-        """The same schedule. It may overflow a bank."""
+        """Return the candidate with its weight buffers in lanes. It may overflow a bank."""
         return self._priced(with_lanes(candidate.placement, self._placer))
 
     def _reachable(self, goal: int) -> int:
-        """No schedule exists below the floor, which is slow to find and not always needed."""
+        """Raise the goal to the floor, which is slow to find, unless the goal is unlimited."""
         return goal if goal == UNLIMITED else max(goal, self.floor)
 
     def _fit_arena(self, goal: int) -> Placement:
-        """Placing can take more than the live bytes. If so, the steps around the trouble get a
-        smaller allowance, and the search is repeated.
+        """Draft and place until the goal is met, and return the smallest placement if it never is.
 
-        Several banks take the sum of their peaks, which need not come at one step. So there it is
-        also tried to keep every step that can be kept to the preferred banks.
+        Several banks take the sum of their peaks, which need not come at one step. So with several,
+        a second series of drafts keeps every step that it can within the preferred banks.
         """
         goal = self._reachable(goal)
         trials: list[tuple[Placement, _Draft]] = []
-        firsts = [size for size in accumulate(self._sram_sizes[:-1]) if 0 < size < goal]
-        for usual in (goal, *firsts[-1:]):
+        preferred = [size for size in accumulate(self._sram_sizes[:-1]) if 0 < size < goal]
+        for usual in (goal, *preferred[-1:]):
             draft, allowances = self._first_draft(goal, usual), dict[Pass, int]()
-            for number in range(1, _TRIES + 1):
+            for number in range(1, _ATTEMPTS + 1):
                 placement = self._placer.place(draft.schedule, goal, self._twins_of(draft), True)
                 if placement.sram.size <= goal and not placement.overflow:
                     return placement
                 trials.append((placement, draft))
-                if number >= self._tries_deserved(placement, goal):
+                if number >= self._attempts_allowed(placement, goal):
                     break
-                for step, allowance in self._tighter(draft, placement, goal):
+                for step, allowance in self._lower_allowances(draft, placement, goal):
                     for item in step.passes:
                         allowances[item] = min(allowance, allowances.get(item, usual))
                 draft = self._draft(goal, usual, allowances, {})
@@ -167,50 +172,48 @@ class Scheduler:
                     break
         best, draft = min(trials, key=lambda trial: size_key(trial[0]))
         is_near = not best.overflow and best.sram.size <= goal * _NEAR_THE_GOAL
-        if (
-            is_near
-            and attempts_for(self.program, _TRIES) == 1
-            and not self._requirements.options.budgets
-        ):
+        if is_near and self._attempts == 1 and not self._requirements.options.budgets:
             return best
         searched = self._placer.place(draft.schedule, twins=self._twins_of(draft))
         best = min(best, searched, key=size_key)
-        return min([best, *self._without_bad_turns(draft, best, goal)], key=size_key)
+        return min([best, *self._recut_upward_steps(draft, best, goal)], key=size_key)
 
-    def _without_bad_turns(
+    def _recut_upward_steps(
         self, draft: _Draft, placement: Placement, goal: int
     ) -> Iterator[Placement]:
-        """Cuts are chosen by the bytes that they need downwards, and one that the allocator turns
-        round can need more. Where that is over the goal, other cuts are tried for it, and for the
-        steps beside it whose drift it makes up for."""
+        """Yield placements that avoid the cuts which exceed the goal when they run upwards.
+
+        Cuts are chosen by the bytes that they need downwards, but the allocator may turn one round.
+        Such a cut gets a surcharge, and so do its neighbours, whose drift it makes up for.
+        """
         surcharges: dict[tuple[Chain, Cut], int] = {}
-        for _ in range(attempts_for(self.program, _TRIES)):
+        for _ in range(self._attempts):
             placed = zip(placement.schedule.steps, placement.sram.live_bytes, strict=True)
-            found = {
-                (run, choice.cut): live - goal
+            turned = {
+                draft.origins[near]: live - goal
                 for at, (step, live) in enumerate(placed)
                 if step.is_upward and live > goal
                 for near in draft.schedule.steps[at - 1 : at + 2]
                 if near.growth
-                for run, choice in [draft.origins[near]]
             }
-            if found.keys() <= surcharges.keys():
+            if turned.keys() <= surcharges.keys():
                 return
-            surcharges |= found
+            surcharges |= turned
             draft = self._draft(goal, goal, {}, surcharges)
             placement = self._placer.place(draft.schedule, goal, self._twins_of(draft), True)
             yield placement
 
-    def _tries_deserved(self, placement: Placement, goal: int) -> int:
-        """A long program gets few, unless a budget or a bank that could be met hangs on them."""
+    def _attempts_allowed(self, placement: Placement, goal: int) -> int:
+        """Return how many drafts to place: few for a long program, unless a limit hangs on it."""
         size, budget = placement.sram.size, self._requirements.options.budget(Area.SRAM.value)
         if placement.overflow or (budget is not None and goal == self.floor <= budget < size):
-            return _TRIES
-        return max(attempts_for(self.program, _TRIES), 1 + (size > goal * _FAR_FROM_THE_GOAL))
+            return _ATTEMPTS
+        return max(self._attempts, 1 + (size > goal * _FAR_FROM_THE_GOAL))
 
-    def _tighter(
+    def _lower_allowances(
         self, draft: _Draft, placement: Placement, goal: int
     ) -> Iterator[tuple[CascadedPass, int]]:
+        """Yield each step whose new buffer ends above a limit, with its bytes less that excess."""
         sram = placement.sram
         sizes = [(r, r.size - r.overflow) for r in placement.regions if r.overflow]
         for region, limit in (sram, goal), *sizes:
@@ -231,53 +234,53 @@ class Scheduler:
         exceptions: Mapping[Pass, int],
         surcharges: Mapping[tuple[Chain, Cut], int],
     ) -> _Draft:
-        origins: dict[CascadedPass, tuple[Chain, StepChoice]] = {}
-        staged: dict[Pass, Staging] = {}
-        for run in self._runs:
-            prices = [self._likely_prices.get(item) for item in run.passes]
-            allowances = [exceptions.get(item, allowance) for item in run.passes]
-            pricer = StepPricer(run, prices, limit, allowances, self._stages, surcharges)
+        """Cut every chain into steps. `exceptions` has the passes with a different allowance."""
+        origins, staged, charges = {}, {}, []
+        for chain in self._chains:
+            prices = [self._likely_prices.get(item) for item in chain.passes]
+            allowances = [exceptions.get(item, allowance) for item in chain.passes]
+            pricer = StepPricer(chain, prices, limit, allowances, self._stages, surcharges)
             for choice in choose_cuts(pricer):
-                origins[run.step(choice.cut)] = run, choice
-                for item in (run.passes[at] for at in choice.resident):
+                origins[chain.step(choice.cut)] = chain, choice.cut
+                charges.append(choice.charge)
+                for item in (chain.passes[at] for at in choice.resident):
                     staged[item] = Staging(self._likely_prices[item].buffer_bytes)
         by_first = {step.passes[0]: step for step in origins}
         steps = tuple(by_first[item] for item in self.program.passes if item in by_first)
-        schedule = Schedule(self.program, steps, staged=staged)
-        return _Draft(schedule, origins)
+        return _Draft(Schedule(self.program, steps, staged=staged), origins, math.fsum(charges))
 
     def _twins_of(self, draft: _Draft) -> dict[CascadedPass, CascadedPass]:
-        for step, (run, choice) in draft.origins.items():
+        for step, (chain, cut) in draft.origins.items():
             if step not in self._twins:
-                self._twins[step] = run.upward(choice.cut)
+                self._twins[step] = chain.upward(cut)
         return {step: twin for step in draft.origins if (twin := self._twins[step])}
 
     def _finish(self, placement: Placement, ceiling: int) -> NpuCandidate:
+        """Add weight buffers, up to `ceiling` bytes of SRAM, and bricks. Then price the result."""
         size = placement.sram.size
         if self._stages and not placement.overflow:
-            prices = self._prices(self._home(placement.schedule.homes, self._free_bricks))
+            prices = self._prices(self._locator(placement.schedule.homes, self._free_bricks))
             placement = with_staged_weights(placement, self._placer, prices, max(size, ceiling))
         if placement.sram.size > max(size, placement.sram.lower_bound):
             tidied = self._placer.place(placement.schedule, placement.sram.size, is_quick=True)
             placement = min(placement, tidied, key=size_key)
-        placement = with_bricks(placement, self._placer, self._padding)
+        placement = with_bricks(placement, self._placer, self._brick_padding)
         if self._requirements.options.proves:
-            placement = self._placer.proved(placement)
+            placement = self._placer.prove(placement)
         return self._priced(placement)
 
     def _priced(self, placement: Placement) -> NpuCandidate:
-        home = self._home(placement.schedule.homes, placement.schedule.bricked)
+        home = self._locator(placement.schedule.homes, placement.schedule.bricked)
         performance = measure(placement.schedule, self._model, self._prices(home), home)
-        target = self._model.target
-        fetching = transfer_cycles(
-            performance.traffic(target.const_area), target.const_area, target
-        )
+        target, constants = self._model.target, self._model.target.const_area
+        fetching = transfer_cycles(performance.traffic(constants), constants, target)
         charge = performance.cycles + WEIGHT_CHARGE * fetching
-        spilled = self._spilled(placement) if len(self._sram_sizes) > 1 else 0
+        spilled = self._spilled_traffic(placement) if len(self._sram_sizes) > 1 else 0
         placement = with_constants(placement, target, performance)
         return NpuCandidate(placement, performance, charge, spilled)
 
-    def _spilled(self, placement: Placement) -> int:
+    def _spilled_traffic(self, placement: Placement) -> int:
+        """Return the traffic of the SRAM's tensors that are not in their preferred bank."""
         ranges, homes = placement.sram.ranges, placement.schedule.homes
         banks, choices = self._requirements.banks, self._requirements.homes
         moved = {s.buffer for t, s in ranges.slots.items() if homes[t] != banks[choices[t][0]].name}
@@ -285,19 +288,15 @@ class Scheduler:
         return sum(traffic[index] for index in moved)
 
     @cached_property
-    def _free_bricks(self) -> frozenset[int]:
-        return frozenset(tensor for tensor, share in self._padding.items() if not share)
-
-    @cached_property
     def _likely_prices(self) -> dict[Pass, Prices]:
-        """Before anything is spilled, and with bricks wherever they cost no bytes."""
-        return self._prices(self._home({}, self._free_bricks))
+        """Return the prices with nothing spilled, and with bricks wherever they cost no bytes."""
+        return self._prices(self._locator({}, self._free_bricks))
 
     def _traffic(self, schedule: Schedule, ranges: LiveRanges) -> list[int]:
         return traffic_of(schedule, ranges, self._likely_prices)
 
-    def _home(self, homes: Mapping[int, str], bricked: frozenset[int]) -> Home:
-        """An external tensor is taken to lie in the same kind of memory as the arena."""
+    def _locator(self, homes: Mapping[int, str], bricked: frozenset[int]) -> Home:
+        """Return a look-up of a tensor's area and layout. External tensors get the arena's area."""
         banks, choices = self._requirements.banks, self._requirements.homes
         areas, arena = {bank.name: bank.area for bank in banks}, self._model.target.arena_area
 
@@ -313,7 +312,7 @@ class Scheduler:
             operation = item.operation
             if operation.engine is Engine.NPU and operation.writes:
                 homes = [home(view.tensor) for view in operation.reads + operation.writes]
-                if item not in self._known or self._known[item][0] != homes:
+                if item not in self._price_cache or self._price_cache[item][0] != homes:
                     prices = self._model.prices(operation, self.program.tensors, home)
-                    self._known[item] = homes, prices
-        return {item: prices for item, (_, prices) in self._known.items()}
+                    self._price_cache[item] = homes, prices
+        return {item: prices for item, (_, prices) in self._price_cache.items()}

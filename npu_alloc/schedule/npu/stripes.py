@@ -1,8 +1,8 @@
-"""Prices one step of a run: picks the height of its stripes, and the weights that stay in SRAM.
+"""This module prices one step of a chain, and picks its stripes' height and resident weights.
 
-Spare bytes go to taller stripes, or to resident weights, or some to each. A few heights are
-tried, as the tallest may suit the blocks badly, and for each the weights that gain most for
-their size are kept.
+Spare bytes go to taller stripes, to weights that stay in SRAM, or some to each. A few heights are
+tried, as the tallest may suit the blocks badly. For each height, the weights that gain most for
+their size are kept. A price is a *charge*: cycles, plus a penalty for using the constants' bus.
 """
 
 from __future__ import annotations
@@ -15,11 +15,11 @@ from itertools import accumulate
 
 from ...target.cost.cycles import WEIGHT_CHARGE
 from ...target.cost.passes import Prices
-from .chains import Chain, Cut, Sketch
+from .chains import CascadeEstimate, Chain, Cut
 
 UNLIMITED = 1 << 62
-_NEAR_ENOUGH = 1.02  # Passes that run whole within this of their best are not worth striping.
-_CYCLES_PER_STRIPE = 150  # For guesses: about what filling and draining the pipeline takes.
+_NEAR_IDEAL = 1.02  # A pass that runs whole this near its best charge is not worth striping.
+_CYCLES_PER_STRIPE = 150  # A guess allows this much for filling and draining the pipeline.
 _ROWS_LOST_PER_STRIPE = 0.1
 
 
@@ -27,81 +27,86 @@ _ROWS_LOST_PER_STRIPE = 0.1
 class StepChoice:
     cut: Cut
     excess: int
-    """The bytes beyond its allowance."""
+    """The step needs this many bytes beyond its allowance."""
     charge: float
     resident: tuple[int, ...] = ()
-    """The passes whose weights stay in SRAM while the stripes run."""
+    """The weights of these passes stay in SRAM while the stripes run."""
 
 
 class StepPricer:
-    """No step may need over `limit`. It should stay within the least of its passes' allowances."""
+    """A `StepPricer` holds each step to a hard `limit` on bytes, and to a soft allowance: the least
+    of its passes' `allowances`. `surcharges` add excess to cuts that took more when placed."""
 
     def __init__(
         self,
-        run: Chain,
+        chain: Chain,
         prices: Sequence[Prices | None],
         limit: int,
         allowances: Sequence[int],
         stages: bool,
         surcharges: Mapping[tuple[Chain, Cut], int],
     ) -> None:
-        """`surcharges` count as excess. They are for cuts that took more when they were placed."""
         self._surcharges = surcharges
-        self.run = run
+        self.chain = chain
         self.limit = limit
         self._prices = prices
         self._allowances = allowances
         self._stages = stages
-        self.wholes = [self._whole(at) for at in range(len(prices))]
-        """None for a pass that does not fit."""
-        self._ideals = [p.best_way(UNLIMITED * stages).charge if p else 0.0 for p in prices]
-        self._buffers = [0, *accumulate(p.buffer_bytes * stages if p else 0 for p in prices)]
+        self.whole_steps = [self._whole(at) for at in range(len(prices))]
+        """Each pass has its price when it runs whole, or None if it then exceeds the limit."""
+        buffer_limit = UNLIMITED if stages else 0
+        self._ideals = [p.best_way(buffer_limit).charge if p else 0.0 for p in prices]
+        self._weight_sums = [0, *accumulate(p.buffer_bytes if p and stages else 0 for p in prices)]
         self._guesses: dict[int, tuple[list[float], list[float]]] = {}
-        self._troubles = list(accumulate(map(self._trouble, range(len(prices))), max))
+        poor = (at if self._is_poor(at) else -1 for at in range(len(prices)))
+        self._last_poor = list(accumulate(poor, max))
 
-    def promising(self, last: int) -> list[Sketch]:
-        """The cascades that might fit, and that hold a pass which is badly off when it is whole."""
-        trouble = self._troubles[last]
-        sketches = self.run.sketches(last, self.limit) if trouble >= 0 else ()
-        return [sketch for sketch in sketches if sketch.first <= trouble]
+    def promising(self, last: int) -> list[CascadeEstimate]:
+        """Return the cascades that end at `last`, might fit, and hold a pass that is poor whole."""
+        poor = self._last_poor[last]
+        estimates = self.chain.sketches(last, self.limit) if poor >= 0 else ()
+        return [estimate for estimate in estimates if estimate.first <= poor]
 
-    def guess(self, sketch: Sketch, last: int) -> tuple[int, float]:
-        """Of the excess and the charge."""
-        first, room = sketch.first, self._allowance(sketch.first, last) - sketch.least_bytes
-        weights = self._buffers[last + 1] - self._buffers[first]
-        tall, low = (self._guess_height(sketch, last, left) for left in (room, room - weights))
+    def guess(self, estimate: CascadeEstimate, last: int) -> tuple[int, float]:
+        """Guess a cascade's excess and charge, without working out its stripes."""
+        first = estimate.first
+        spare = self._allowance(first, last) - estimate.least_bytes
+        weights = self._weight_sums[last + 1] - self._weight_sums[first]
+        tall, low = (self._guess_height(estimate, last, left) for left in (spare, spare - weights))
         best = math.inf
         for height in {tall, (tall + low) // 2, low}:
             direct, gains = self._guessed_totals(height)
-            left = max(room - height * sketch.bytes_per_row, 0)
+            left = max(spare - height * estimate.bytes_per_row, 0)
             share = 1 if left >= weights else math.sqrt(left / weights)
             gain = (gains[last + 1] - gains[first]) * share
             best = min(best, direct[last + 1] - direct[first] - gain)
-        return max(-room, 0), best
+        return max(-spare, 0), best
 
-    def striped(self, sketch: Sketch, last: int) -> StepChoice | None:
-        run, first = self.run, sketch.first
-        heights, allowance = run.heights(first, last), self._allowance(first, last)
+    def striped(self, estimate: CascadeEstimate, last: int) -> StepChoice | None:
+        """Return the best way found to stripe a cascade, or None if it exceeds the limit."""
+        chain, first = self.chain, estimate.first
+        heights, allowance = chain.heights(first, last), self._allowance(first, last)
         cuts = [Cut(first, last, height) for height in heights]
 
-        def tallest(room: int) -> int:
-            """The last that fits, or else the first."""
-            likely = self._guess_height(sketch, last, room - sketch.least_bytes)
+        def tallest(size: int) -> int:
+            """Return the index of the tallest cut that fits in `size` bytes, or else 0."""
+            likely = self._guess_height(estimate, last, size - estimate.least_bytes)
             at = max(bisect_right(heights, likely) - 1, 0)
-            while at and run.bytes_needed(cuts[at]) > room:
+            while at and chain.bytes_needed(cuts[at]) > size:
                 at -= 1
-            while at + 1 < len(cuts) and run.bytes_needed(cuts[at]) < room:
-                if run.bytes_needed(cuts[at + 1]) > room:
+            while at + 1 < len(cuts) and chain.bytes_needed(cuts[at]) < size:
+                if chain.bytes_needed(cuts[at + 1]) > size:
                     break
                 at += 1
             return at
 
         tall = tallest(allowance)
-        if run.bytes_needed(cuts[tall]) > self.limit:
+        if chain.bytes_needed(cuts[tall]) > self.limit:
             return None
-        low = min(tallest(allowance - self._buffers[last + 1] + self._buffers[first]), tall)
+        weights = self._weight_sums[last + 1] - self._weight_sums[first]
+        low = min(tallest(allowance - weights), tall)
         tried = (cuts[at] for at in dict.fromkeys((tall, max(tall - 1, 0), (tall + low) // 2, low)))
-        choices = (self._at(cut, allowance) for cut in tried if run.bytes_needed(cut) <= self.limit)
+        choices = (self._priced(c, allowance) for c in tried if chain.bytes_needed(c) <= self.limit)
         return min(choices, key=lambda choice: (choice.excess, choice.charge))
 
     def _allowance(self, first: int, last: int) -> int:
@@ -109,50 +114,50 @@ class StepPricer:
 
     def _whole(self, at: int) -> StepChoice | None:
         cut, price = Cut(at, at), self._prices[at]
-        if (need := self.run.bytes_needed(cut)) > self.limit:
+        if (need := self.chain.bytes_needed(cut)) > self.limit:
             return None
-        room = self._allowances[at] - need
-        return StepChoice(
-            cut, max(-room, 0), price.best_way(room * self._stages).charge if price else 0
-        )
+        spare = self._allowances[at] - need
+        charge = price.best_way(spare if self._stages else 0).charge if price else 0
+        return StepChoice(cut, max(-spare, 0), charge)
 
-    def _trouble(self, at: int) -> int:
-        whole = self.wholes[at]
-        is_fine = whole and not whole.excess and whole.charge <= self._ideals[at] * _NEAR_ENOUGH
-        return -1 if is_fine else at
+    def _is_poor(self, at: int) -> bool:
+        """Tell whether a pass is too large or too slow when it runs whole."""
+        whole = self.whole_steps[at]
+        return not whole or whole.excess > 0 or whole.charge > self._ideals[at] * _NEAR_IDEAL
 
-    def _at(self, cut: Cut, allowance: int) -> StepChoice:
-        room, is_alone = allowance - self.run.bytes_needed(cut), cut.first == cut.last
-        excess, total, gains = max(-room, 0) + self._surcharges.get((self.run, cut), 0), 0.0, []
+    def _priced(self, cut: Cut, allowance: int) -> StepChoice:
+        """Price a striped cut, and spend the rest of the allowance on resident weights."""
+        spare, is_alone = allowance - self.chain.bytes_needed(cut), cut.first == cut.last
+        excess, total, gains = max(-spare, 0) + self._surcharges.get((self.chain, cut), 0), 0.0, []
         for at in range(cut.first, cut.last + 1):
-            price, heights = self._prices[at], self.run.stripe_heights(cut, at)
+            price, heights = self._prices[at], self.chain.stripe_heights(cut, at)
             assert price
             total += price.striped(heights, False, is_alone)
-            if self._stages and 0 < price.buffer_bytes <= room:
+            if self._stages and 0 < price.buffer_bytes <= spare:
                 gain = price.gain(heights, is_alone)
                 gains.append((-gain / price.buffer_bytes, at, gain, price.buffer_bytes))
         resident = []
         for _, at, gain, size in sorted(gains):
-            if gain > 0 and size <= room:
-                room, total = room - size, total - gain
+            if gain > 0 and size <= spare:
+                spare, total = spare - size, total - gain
                 resident.append(at)
         return StepChoice(cut, excess, total, tuple(resident))
 
-    def _guess_height(self, sketch: Sketch, last: int, room: int) -> int:
-        """Rounded to three bits, so that few heights need totals."""
-        height = max(min(room // max(sketch.bytes_per_row, 1), (self.run.rows[last] + 1) // 2), 1)
-        spare = max(height.bit_length() - 3, 0)
-        return height >> spare << spare
+    def _guess_height(self, estimate: CascadeEstimate, last: int, spare: int) -> int:
+        """Guess the height that `spare` bytes allow, to three bits so that few need totals."""
+        half = (self.chain.rows[last] + 1) // 2
+        height = max(min(spare // max(estimate.bytes_per_row, 1), half), 1)
+        low_bits = max(height.bit_length() - 3, 0)
+        return height >> low_bits << low_bits
 
     def _guessed_totals(self, height: int) -> tuple[list[float], list[float]]:
-        """Running totals of the passes' charges, and of what resident weights would gain."""
+        """Return running totals of the passes' charges, and of the gains of resident weights."""
         if height not in self._guesses:
             direct, gains = [0.0], [0.0]
-            for price, ideal, rows in zip(self._prices, self._ideals, self.run.rows, strict=True):
+            for price, ideal, rows in zip(self._prices, self._ideals, self.chain.rows, strict=True):
                 stripes, copy = -(-rows // height), price.copy_cycles if price else 0
-                staged = ideal + stripes * (
-                    _CYCLES_PER_STRIPE + _ROWS_LOST_PER_STRIPE * ideal / rows
-                )
+                overhead = _CYCLES_PER_STRIPE + _ROWS_LOST_PER_STRIPE * ideal / rows
+                staged = ideal + stripes * overhead
                 charge = max(staged, stripes * copy) + WEIGHT_CHARGE * (stripes - 1) * copy
                 direct.append(direct[-1] + charge)
                 gains.append(gains[-1] + (charge - staged) * self._stages)

@@ -1,4 +1,4 @@
-"""The bytes that a run moves for each buffer, which is what a slower memory would cost."""
+"""This module counts each buffer's traffic, which is what a slower bank would cost it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from ...target.cost.passes import Prices
 
 
 def traffic_of(schedule: Schedule, ranges: LiveRanges, prices: Mapping[Pass, Prices]) -> list[int]:
-    """The CPU is taken to move each of its operands once. A weight buffer counts the reading
-    that it saves."""
+    """Return the bytes that a run moves for each buffer. The CPU is taken to move each operand
+    once, and a weight buffer counts the reads that it saves."""
     moved: Counter[int] = Counter()
     traffic = [0] * len(ranges.problem.buffers)
     for step in schedule.steps:
