@@ -28,7 +28,9 @@ class WorkingTensor:
     info: TensorInfo
     subgraph: int
     position: int | None
-    """Of the operator that makes it."""
+    """The position is that of the operator that makes the tensor, if one does."""
+    operator_kind: str | None
+    """The kind is that operator's too, as in "CONV_2D"."""
 
 
 class Catalogue:
@@ -51,7 +53,7 @@ class Catalogue:
             found = (c for name in listed(rule.name) for c in self._named.get(name, ()))
         for key in SELECTORS:
             if wanted := listed(getattr(rule, key)):
-                found = [c for c in found if any(_matches(key, word, c.info) for word in wanted)]
+                found = [c for c in found if any(_matches(key, word, c) for word in wanted)]
         return list(found)
 
     def tensor_rules(self, rule: Rule) -> Iterator[TensorRule]:
@@ -92,7 +94,8 @@ class Catalogue:
                         roles=tuple(role for role, members in roles.items() if index in members),
                         operator=None if at is None else operator_name(graph, number, at),
                     )
-                    yield WorkingTensor(first + index, info, number, at)
+                    kind = None if at is None else graph.operators[at].label
+                    yield WorkingTensor(first + index, info, number, at, kind)
 
 
 def with_proper_names(rule: Rule, banks: Sequence[Bank]) -> Rule:
@@ -111,10 +114,10 @@ def with_proper_names(rule: Rule, banks: Sequence[Bank]) -> Rule:
 
 def check_matches(rule: Rule, catalogues: Sequence[Catalogue]) -> None:
     """Each name, pattern, role and operator of the rule must match in one of the models."""
-    infos = [c.info for catalogue in catalogues for c in catalogue.candidates.values()]
+    tensors = [t for catalogue in catalogues for t in catalogue.candidates.values()]
     for key in SELECTORS:
         for word in listed(getattr(rule, key)):
-            if not any(_matches(key, word, info) for info in infos):
+            if not any(_matches(key, word, tensor) for tensor in tensors):
                 raise _unmatched(rule, key, word, catalogues)
     if not any(catalogue.matching(rule) for catalogue in catalogues):
         keys = " and ".join(key for key in SELECTORS if getattr(rule, key) is not None)
@@ -136,13 +139,14 @@ def blankets_of(
     return dict(found)
 
 
-def _matches(key: str, word: str, info: TensorInfo) -> bool:
+def _matches(key: str, word: str, tensor: WorkingTensor) -> bool:
+    info = tensor.info
     if key == "pattern":
         # Only * and ? are special, as converters' names have brackets.
         return fnmatchcase(info.name, word.replace("[", "[[]"))
     if key == "operator":
-        spelt = (info.operator or "").lower()
-        return bool(spelt) and word.strip().lower() in (spelt, spelt.rpartition(" #")[0])
+        names = filter(None, (info.operator, tensor.operator_kind))
+        return word.strip().lower() in map(str.lower, names)
     return word == info.name if key == "name" else word in info.roles
 
 
@@ -164,13 +168,14 @@ def _check_applies(rule: Rule, candidate: WorkingTensor) -> None:
 def _unmatched(rule: Rule, key: str, word: str, catalogues: Sequence[Catalogue]) -> InputError:
     models = " or ".join(catalogue.name for catalogue in catalogues)
     start = f"{rule.origin}: no tensor of {models}"
-    infos = [c.info for catalogue in catalogues for c in catalogue.candidates.values()]
+    tensors = [t for catalogue in catalogues for t in catalogue.candidates.values()]
     if key == "role":
         return InputError(f"{start} has the role {word}. Remove the rule.")
     if key == "operator":
-        names = [info.operator for info in infos if info.operator]
-        names = names if "#" in word else [name.rpartition(" #")[0] for name in names]
-        return InputError(f"{start} is made by {word!r}. {_nearest(word, names)}")
+        makers = filter(
+            None, (t.info.operator if "#" in word else t.operator_kind for t in tensors)
+        )
+        return InputError(f"{start} is made by {word!r}. {_nearest(word, filter(None, makers))}")
     for tensor in (t for catalogue in catalogues for t in catalogue.model.tensors_by_id()):
         if tensor.name == word:
             cause = "is a constant, which stays in the model's file"
@@ -178,7 +183,7 @@ def _unmatched(rule: Rule, key: str, word: str, catalogues: Sequence[Catalogue])
                 f"{rule.origin}: {word!r} {cause if tensor.is_constant else 'is empty or unused'}. "
                 "Rules are for the tensors that a run writes: choose one of those."
             )
-    names = [info.name for info in infos]
+    names = [tensor.info.name for tensor in tensors]
     if key == "name":
         hint = " For wildcards, use pattern." * ("*" in word)
         return InputError(f"{start} is called {word!r}. {_nearest(word, names)}{hint}")
