@@ -1,13 +1,14 @@
-"""Reads a constraints file, with the line of each table."""
+"""This module reads a constraints file, and notes the line on which each table starts."""
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
-from typing import Any, TypeVar
+from typing import Any
 
 from ..support.errors import InputError, match_choice, with_location
 from ..support.files import PathLike, read_text
@@ -18,121 +19,112 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-T = TypeVar("T")
-
 FORMAT = 1
+_HEADERS = {"memory": "[memory.NAME]", "rule": "[[rule]]", "feed": "[[feed]]"}
 _LINE = "\0line"
-_KEPT = r'"""(?:\\.|[^\\])*?"{3,5}' r"|'''.*?'{3,5}" r'|"(?:\\.|[^"\\\n])*"?' r"|'[^'\n]*'?|#[^\n]*"
-"""Texts and comments."""
-_TOKENS = re.compile(_KEPT + r"|[][{\n]", re.DOTALL)
-# What TOML forbids, but can mean only one thing. A semicolon before a key could be meant to join.
-_SLIPS = re.compile(
-    _KEPT + r"|(?P<space>[^\S \t\n])|(?P<comment>^[ \t]*;[^\n]*|;[^=\n]{0,1000}$)"
-    r"|(?<![\w.-])(?:(?P<lower>(?i:true|false)(?=\s*(?:[]},;#]|$))|0X)"
-    r"|(?P<size>\d{1,20}(?:\.\d{1,9})? ?(?i:[kmg](?:i?b)?|b)\b(?![ \t]*[=.])))",
+# Each pattern matches strings and comments first, so that nothing inside them is changed.
+_SKIP = r'"""(?:\\.|[^\\])*?(?:"{3,5}|\Z)|"(?:\\.|[^"\\\n])*"?|#[^\n]*'
+_SKIP += r"|'{3}.*?'{3,5}|'[^'\n]*'?"
+# The manual allows these forms, though TOML does not. A ";" before a key is left to be refused.
+_EXTENSIONS = re.compile(
+    _SKIP + r"|(?P<space>[^\S \t\n])|(?P<comment>^[ \t]*;[^\n]*|;[^=\n]*$)|;[^\n]*"
+    r"|(?<![\w.-])(?:(?P<lower>(?i:true|false)\b|0X)"
+    r"|(?P<size>\d{1,20}(?:\.\d{1,9})? ?(?i:[kmg](?:i?b)?|b)\b))(?![ \t]*[=.])",
     re.DOTALL | re.MULTILINE,
 )
-_FORMS = {"memory": "[memory.NAME]", "rule": "[[rule]]", "feed": "[[feed]]"}
+_TABLE_STARTS = re.compile(
+    _SKIP + r"""|(?P<header>^[ \t]*\[\[?[ \t"']*(?i:memory|rule|feed)[^\n]*\n)"""
+    r"|(?P<empty>\{[ \t]*\})|(?P<inline>\{)|\n",
+    re.DOTALL | re.MULTILINE,
+)
 
 
 def read_constraints(path: PathLike) -> Constraints:
     """Read a TOML file of constraints."""
-    name = os.fspath(path)
-    document = _keys(_parsed(read_text(path, "constraints"), name), ["format", *_FORMS], name)
+    file = os.fspath(path)
+    document = _known_keys(_parse(file), ["format", *_HEADERS], file)
     if (number := document.get("format", FORMAT)) not in (FORMAT, str(FORMAT)):
         raise InputError(
-            f"{name}: its format is {number!r}, and this version reads {FORMAT}. Upgrade npu-alloc."
+            f"{file}: its format is {number!r}, and this version reads {FORMAT}. Upgrade npu-alloc."
         )
-    memories = document.get("memory", {})
-    if not isinstance(memories, dict):
-        raise _misshapen(name, "memory")
+    memories = _as_table(document.get("memory", {}), "memory", file)
+    memories.pop(_LINE, None)
     return Constraints(
-        memories=[
-            _statement(Memory, "memory", table, name, name=key)
-            for key, table in memories.items()
-            if key != _LINE
-        ],
-        rules=list(_statements(Rule, "rule", document, name)),
-        feeds=list(_statements(Feed, "feed", document, name)),
+        memories=[_statement(Memory, table, file, name=name) for name, table in memories.items()],
+        rules=[_statement(Rule, table, file) for table in _as_list(document.get("rule", []))],
+        feeds=[_statement(Feed, table, file) for table in _as_list(document.get("feed", []))],
     )
 
 
-def _parsed(text: str, name: str) -> dict[str, Any]:
-    text = _SLIPS.sub(_mended, re.sub(r"\r\n?", "\n", text))
+def _parse(file: str) -> dict[str, Any]:
+    text = io.StringIO(read_text(file, "constraints"), newline=None).read()
+    text = _EXTENSIONS.sub(_to_toml, f"{text}\n")
     try:
-        tomllib.loads(text)  # So that an error has the file's own line.
-        return tomllib.loads(_with_lines(f"{text}\n"))
+        tomllib.loads(text[:-1])  # The added keys would shift the line that an error names.
+        return tomllib.loads(_add_line_keys(text))
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f"{name}: this is not TOML: {error}. Put text in straight quotes, and give each "
+            f"{file}: this is not TOML: {error}. Put text in straight quotes, and give each "
             "key and each memory once."
         ) from None
 
 
-def _mended(match: re.Match[str]) -> str:
+def _to_toml(match: re.Match[str]) -> str:
     forms = {"space": " ", "comment": "", "lower": match[0].lower(), "size": f'"{match[0]}"'}
     return forms.get(match.lastgroup or "", match[0])
 
 
-def _with_lines(text: str) -> str:
-    """The parser keeps no positions, so each table is given a key that holds its line."""
-    line, depth, in_header, line_start = 1, 0, False, 0
+def _add_line_keys(text: str) -> str:
+    """Give each table the key `_LINE`, which holds its line, as `tomllib` keeps no positions."""
+    line = 1
 
-    def marked(match: re.Match[str]) -> str:
-        nonlocal line, depth, in_header, line_start
-        token, mark = match[0], f'"\\u0000line" = {line}'
-        line += token.count("\n")
-        if token == "{":
-            return "{" + mark + "," * (not text[match.end() :].lstrip(" \t").startswith("}"))
-        if token == "[" and not depth:
-            in_header = not text[line_start : match.start()].strip()
-        depth += (token == "[") - (token == "]")
-        if token == "\n":
-            token, in_header, line_start = token + f"{mark}\n" * in_header, False, match.end()
-        return token
+    def add_key(match: re.Match[str]) -> str:
+        nonlocal line
+        key = f'"\\u0000line" = {line}'
+        line += match[0].count("\n")
+        forms = {"header": f"{match[0]}{key}\n", "empty": f"{{{key}}}", "inline": f"{{{key},"}
+        return forms.get(match.lastgroup or "", match[0])
 
-    return _TOKENS.sub(marked, text)
+    return _TABLE_STARTS.sub(add_key, text)
 
 
-def _statements(
-    kind: Callable[..., T], key: str, document: Mapping[str, Any], file: str
-) -> Iterator[T]:
-    tables = document.get(key, [])
-    for table in tables if isinstance(tables, list) else [tables]:
-        yield _statement(kind, key, table, file)
-
-
-def _statement(kind: Any, key: str, table: object, file: str, **given: str) -> Any:
-    if not isinstance(table, dict):
-        raise _misshapen(file, key)
+def _statement(kind: Any, value: object, file: str, **given: str) -> Any:
+    """Build a `Memory`, `Rule` or `Feed` from its table and the `given` fields."""
+    noun = kind.__name__.lower()
+    table = _as_table(value, noun, file)
     origin = f"{file}:{table[_LINE]}" if _LINE in table else file
     known = [item for item in fields(kind) if item.name not in ("origin", *given)]
-    found = _keys(table, (item.name for item in known), origin)
+    values = _known_keys(table, [item.name for item in known], origin)
     for item in known:
-        if item.default is MISSING and item.name not in found:
-            raise InputError(f"{origin}: the {key} has no {item.name}. Add one.")
-    return kind(**given, **{k: _unmarked(value) for k, value in found.items()}, origin=origin)
+        if item.default is MISSING and item.name not in values:
+            raise InputError(f"{origin}: the {noun} has no {item.name}. Add one.")
+    return kind(**given, **_drop_line_keys(values), origin=origin)
 
 
-def _keys(table: Mapping[str, Any], known: Iterable[str], origin: str) -> dict[str, Any]:
-    """Under their proper spellings."""
-    found: dict[str, Any] = {}
-    known = list(known)
+def _known_keys(table: Mapping[str, Any], known: Sequence[str], origin: str) -> dict[str, Any]:
+    """Return the table with its keys spelt as in `known`. Refuse any other key."""
+    values: dict[str, Any] = {}
     for key, value in table.items():
         if key != _LINE:
             with with_location(origin):
                 proper = match_choice(key.replace("-", "_"), known, "key")
-            if proper in found:
+            if proper in values:
                 raise InputError(f"{origin}: {proper} is spelt in two ways. Keep to one.")
-            found[proper] = value
-    return found
+            values[proper] = value
+    return values
 
 
-def _unmarked(value: object) -> object:
+def _drop_line_keys(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _unmarked(item) for key, item in value.items() if key != _LINE}
-    return list(map(_unmarked, value)) if isinstance(value, list) else value
+        return {key: _drop_line_keys(item) for key, item in value.items() if key != _LINE}
+    return list(map(_drop_line_keys, value)) if isinstance(value, list) else value
 
 
-def _misshapen(file: str, key: str) -> InputError:
-    return InputError(f"{file}: a {key} is not in its form. Start each with {_FORMS[key]}.")
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _as_table(value: object, noun: str, file: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"{file}: a {noun} is not in its form. Start each with {_HEADERS[noun]}.")
+    return value

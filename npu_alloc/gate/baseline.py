@@ -14,7 +14,7 @@ from ..report.as_json import FORMAT, gated_report
 from ..support.errors import InputError, nearest
 from ..support.files import PathLike, read_text
 from ..support.model_names import endings
-from .edited_json import parsed
+from .edited_json import parse_json
 from .names import stored_names
 from .snapshot import Snapshot, is_same, read_snapshot, trimmed
 
@@ -90,7 +90,7 @@ def read_baseline(source: PathLike | Mapping[str, Any], may_be_new: bool = False
     if may_be_new and not text.strip():
         return Baseline(name, {}, name)
     try:
-        document, comment = parsed(text)
+        document, comment = parse_json(text)
     except InputError as error:
         raise InputError(f"{name}: {error} Keep one of them.") from None
     except (ValueError, RecursionError) as error:

@@ -27,6 +27,7 @@ _TEXTS = ("id", "overlaps", "tie")
 _NUMBER = r"(0[xX][0-9a-fA-F]+|\d+)"
 _GAP = re.compile(rf"{_NUMBER}-{_NUMBER}(?:@{_NUMBER}:{_NUMBER})?")
 _OVERLAP = re.compile(r"@(-?\d+):(-?\d+)(?:\s+|$)")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _TIE = re.compile(r"(.+)@(-?\d+)")
 
 
@@ -200,6 +201,8 @@ def _doubts(table: CsvTable, buffers: Sequence[Buffer]) -> Iterator[str]:
     """What is valid, but unlikely to be meant."""
     if buffers and buffers[-1].name.lower().rstrip("s:") in ("total", "grand total"):
         yield f"the last row, {buffers[-1].name!r}, is placed too. Delete it if it is no buffer."
+    if name := next((b.name for b in buffers if _STRAY_BYTE.search(b.name)), None):
+        yield f"the id {name!r} has a byte that is not UTF-8. Save the file as UTF-8."
     if lines := table.rows_left_out:
         yield (
             f"comments that look like rows are left out, the first on line {lines[0]}. To keep "

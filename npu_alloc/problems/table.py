@@ -7,17 +7,18 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
+from itertools import islice
 
 from ..support.errors import InputError, nearest
 from ..support.files import PathLike, read_text
 from ..support.sizes import parse_size
 
 _DELIMITERS = ",;\t"
-_LINES_ABOVE_A_HEADER = 50
+_TITLE_LINES = 50
 _COMMENT = re.compile(r"(?:^|\s)#")
+_NO_HEADER = re.compile(r"\s*(?:#(?![,;\t])|$)")  # A first column may be headed "#".
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z0-9/]+[!?]|#N/A|##+")
-_SCIENTIFIC = re.compile(r"(\d)\.?(\d{0,30})[eE]\+?(\d{1,2})")
-_WHOLE = re.compile(r"([+-]?\d+)\.0{1,2}")  # With three noughts, it could be a thousand.
 
 Row = dict[str, str]
 """By column. An empty cell is left out."""
@@ -114,18 +115,16 @@ class CsvTable:
         return cells
 
     def _find_header(self) -> tuple[int, str, list[str]]:
+        """Return the index, delimiter and headings of the first line with every required column."""
         best: tuple[list[str], list[str]] = (list(self._required), [])
-        lines = list(enumerate(self._lines[:_LINES_ABOVE_A_HEADER]))
-        # A header may be a comment, but a comment may also describe the header below it.
-        for number, line in sorted(lines, key=lambda pair: pair[1].lstrip().startswith("#")):
-            line = line.lstrip("# ")
+        lines = (pair for pair in enumerate(self._lines) if not _NO_HEADER.match(pair[1]))
+        for index, line in islice(lines, _TITLE_LINES):
             for delimiter in _DELIMITERS:
                 headings = _cells(line, delimiter) or ()
                 cells = [_COMMENT.split(heading)[0].strip().lower() for heading in headings]
-                found = {self._spellings.get(cell) for cell in cells}
-                missing = [column for column in self._required if column not in found]
-                if not missing:
-                    return number, delimiter, cells
+                columns = set(map(self._spellings.get, cells))
+                if not (missing := [column for column in self._required if column not in columns]):
+                    return index, delimiter, cells
                 best = min(best, (missing, cells), key=lambda pair: len(pair[0]))
         missing, cells = best
         cause = "the file is empty" if not "".join(self._lines).strip() else "there is no header"
@@ -154,17 +153,15 @@ def _is_split(number: str, rest: str, has_heading: bool) -> bool:
 
 
 def integer(text: str, column: str) -> int:
-    """Decimal or hexadecimal, and a size may have a unit."""
+    """Read a whole number, which may be hexadecimal, have a unit or be a spreadsheet's float."""
     with suppress(ValueError):
         return int(text)
-    if match := _WHOLE.fullmatch(text):
-        return integer(match[1], column)
-    if match := _SCIENTIFIC.fullmatch(text):
-        digits, length = match[1] + match[2], int(match[3]) + 1
-        if len(digits) < length:
-            raise InputError(f"{column} is {text!r}, which may be rounded. Save every digit.")
-        if not digits[length:].strip("0"):
-            return int(digits[:length])
+    if len(text) <= 40 and not text.endswith(".000"):  # That point could separate thousands.
+        with suppress(ArithmeticError, ValueError):
+            if int((number := Decimal(text)).as_tuple().exponent) > 0:
+                raise InputError(f"{column} is {text!r}, which may be rounded. Save every digit.")
+            if number == int(number):
+                return int(number)
     if text[-1].isalpha() or text[:2].lower() == "0x":
         with suppress(InputError):
             return parse_size(text)

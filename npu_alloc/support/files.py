@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import stat
 from collections.abc import Callable, Mapping
@@ -47,18 +47,15 @@ def read_bytes(
 
 
 def read_text(path: PathLike, what: str) -> str:
-    """Decode UTF-8 or UTF-16, or else Latin-1. Joined files have several byte-order marks."""
+    """Return a file's text. A byte that is not UTF-8 is kept as a surrogate, as in a path."""
     data = read_bytes(path, what)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif 0 in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    else:
-        encoding, data = "utf-8", data.replace(codecs.BOM_UTF8, b"")
     try:
-        return data.decode(encoding).replace("\ufeff", "")
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
+        return data.decode(json.detect_encoding(data), "surrogateescape")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path}: the {what} starts like {error.encoding.upper()}, but is cut short, damaged "
+            "or not text. Restore it, or save it as UTF-8."
+        ) from None
 
 
 def check_writable(path: PathLike, new_folder: PathLike | None = None) -> None:

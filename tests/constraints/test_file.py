@@ -74,6 +74,13 @@ def test_inline_tables_know_their_lines(tmp_path):
     assert lines(read(tmp_path, text.encode())) == [5, 2, 3]
 
 
+def test_a_row_of_an_array_is_no_table_however_the_headers_are_spelt(tmp_path):
+    text = '[ "Memory" . A ] # {\nreserved = [\n["1K", 2K]\n]\n [[ RULE ]] ; '
+    text += "x" * 2000 + '\nname = "a"\npadding = 4'
+    constraints = read(tmp_path, text.encode())
+    assert lines(constraints) == [1, 5] and constraints.memories[0].reserved == ((1024, 2048),)
+
+
 def test_a_statement_in_python_knows_its_line():
     origin = Rule(role="input", preserve=True).origin
     path, _, line = origin.rpartition(":")

@@ -200,6 +200,7 @@ def test_a_failed_gate_writes_its_reports_and_nothing_else(cli, model):
     ("text", "cause"),
     [
         ("{", "not JSON"),
+        ('{"format": 1, /* a\n */ "exact": True}', "line 2 column 14"),
         ("<<<<<<< ours\n=======\n>>>>>>> theirs\n", "merge conflict"),
         ("[]", 'no "format"'),
         ('{"format": 2}', "Upgrade npu-alloc"),
@@ -225,7 +226,7 @@ EDITS = {
     "last commas": lambda text: re.sub(r"([]}\d])\n(?=.)", r"\1,\n", text),
     "hexadecimal": lambda text: re.sub(r'(?<="used": )\d+', lambda n: hex(int(n[0])), text),
     "quoted numbers": lambda text: re.sub(r"(?<=: )([\d.]+)", r'"\1"', text),
-    "capitals": lambda text: text.upper().replace("MODEL.TFLITE", "model.tflite"),
+    "capitals": lambda text: re.sub(r'"\w+"', lambda word: word[0].upper(), text),
     "spaces": lambda text: re.sub(r'"(\w+_area|used)": ("?)', ' " \\1 ":\xa0\\2 ', text),
 }
 

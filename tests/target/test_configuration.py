@@ -96,7 +96,6 @@ def test_later_files_inherit_from_and_override_earlier_ones(ini):
         (BOARD, "utf-16"),
         (BOARD, "utf-16-le"),
         ("\xef\xbb\xbf; 2 \xb5s\n" + BOARD, "latin-1"),
-        (BOARD.replace("[", "\ufeff["), "utf-8"),
         (BOARD.replace("4096", "4096 ; arena_cache_size=8192, and 1K = 1024"), "utf-8"),
         ("Our board: revision 2\n-----\n" + BOARD, "utf-8"),
         ("; caf\xe9\n" + BOARD, "latin-1"),
