@@ -1,1 +1,1 @@
-"""What users say of their board and their tensors, and what that asks of one model."""
+"""This package reads users' memories and rules, and applies them to one model."""

@@ -1,4 +1,4 @@
-"""Joins the memories that users describe with those that the target has."""
+"""This module merges the memories that users describe with the target's banks."""
 
 from __future__ import annotations
 
@@ -22,21 +22,21 @@ from .statements import Memory, listed
 
 
 def banks_of(memories: Sequence[Memory], target: Target) -> tuple[Bank, ...]:
-    """In order of preference. Where none is given, SRAM comes before DRAM."""
+    """Return the banks in order of preference. By default SRAM comes before DRAM."""
     _check_names(memories)
-    own = {bank.name: bank for bank in target.banks}
+    defaults = {bank.name: bank for bank in target.banks}
     roles = {memory.role for memory in memories}
-    ranked = [(memory.preference, _bank(memory, own, target)) for memory in memories]
-    ranked[:0] = [(None, bank) for role, bank in own.items() if role not in roles]
+    ranked = [(memory.preference, _bank(memory, defaults, target)) for memory in memories]
+    ranked[:0] = [(None, bank) for role, bank in defaults.items() if role not in roles]
     ranked.sort(key=lambda p: (math.inf if p[0] is None else p[0], p[1].area is not Area.SRAM))
     arena = next(bank for _, bank in ranked if bank.is_arena)
     cause = f"{arena.sized_by}, as TFLite Micro needs an arena as large as the cache,"
     return tuple(_limited(b, arena.size, cause) if b.is_cache else b for _, b in ranked)
 
 
-def _limited(bank: Bank, size: int | None, cause: str) -> Bank:
+def _limited(bank: Bank, size: int | None, sized_by: str) -> Bank:
     is_tighter = size is not None and (bank.size is None or size < bank.size)
-    return replace(bank, size=size, sized_by=cause) if is_tighter else bank
+    return replace(bank, size=size, sized_by=sized_by) if is_tighter else bank
 
 
 def _check_names(memories: Sequence[Memory]) -> None:
@@ -56,15 +56,16 @@ def _check_names(memories: Sequence[Memory]) -> None:
         )
 
 
-def _bank(memory: Memory, own: dict[str, Bank], target: Target) -> Bank:
-    if memory.role and memory.role not in own:
+def _bank(memory: Memory, defaults: dict[str, Bank], target: Target) -> Bank:
+    """Build a memory's bank, starting from the target's bank of the same role if it has one."""
+    if memory.role and memory.role not in defaults:
         raise InputError(
             f"{memory.origin}: {memory.name} is the NPU's dedicated cache, but "
             f"{target.memory_mode} has none. Make it an ordinary memory, or use --memory-mode "
             "Dedicated_Sram."
         )
     area = Area(memory.area or Area.SRAM.value)
-    bank = own[memory.role] if memory.role else Bank(memory.name, area, MemoryType.BANK)
+    bank = defaults[memory.role] if memory.role else Bank(memory.name, area, MemoryType.BANK)
     if memory.area and bank.area is not area:
         raise InputError(
             f"{memory.origin}: {memory.name} is in {area.value}, but {target.memory_mode} has the "
@@ -76,14 +77,12 @@ def _bank(memory: Memory, own: dict[str, Bank], target: Target) -> Bank:
             f"{memory.origin}: the NPU has no port to {area.value} in {target.system_config}. "
             f'Give {memory.name} engines = ["CPU"], or use another --system-config.'
         )
+    reserved = (Reserved(int(a), int(b), "reserved", memory.origin) for a, b in memory.reserved)
     return replace(
         _limited(bank, None if memory.size is None else int(memory.size), memory.origin),
         name=memory.name,
         alignment=max(int(memory.alignment or 0), BUFFER_ALIGNMENT),
         engines=engines,
-        reserved=tuple(
-            Reserved(int(start), int(stop), "reserved", memory.origin)
-            for start, stop in memory.reserved
-        ),
+        reserved=tuple(reserved),
         origin=memory.origin,
     )

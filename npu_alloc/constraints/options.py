@@ -1,4 +1,4 @@
-"""What the user asks of a plan, apart from the target."""
+"""This module defines what the user asks of a plan, apart from the target."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ SIZE, PERFORMANCE = STRATEGIES = ("Size", "Performance")
 NO_REUSE, DEAD_BYTES, REWRITES, CASCADES, OVERLAPS = LEVELS = range(5)
 """Each optimisation level is named after what it adds."""
 CASCADING, BUFFERING, IFM_REUSE = FEATURES = ("cascading", "buffering", "ifm-reuse")
-"""What Vela's --disable flags turn off."""
+"""Vela's --disable flags turn these features off."""
 MAX_EXTRA_MACS = 15
 
 OwnAllocator = Callable[[Problem], Iterable[int]]
@@ -32,35 +32,35 @@ OwnAllocator = Callable[[Problem], Iterable[int]]
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The planning flags of the command line. Names are read in any letter case."""
+    """`Options` holds the planning flags of the command line. Names may be in any case."""
 
     optimise: str | None = None
-    """Size or Performance. None means Performance if SRAM has a limit or target, else Size."""
+    """The default strategy is Performance if SRAM has a limit or target, and otherwise Size."""
     tensor_allocator: str | OwnAllocator = HILL_CLIMB
     budgets: Mapping[str, int | str] = field(default_factory=dict)
-    """Memory area -> the most bytes that the firmware may have to put in it, as with --max."""
+    """A budget is the most bytes that the firmware may put in an area, as with --max."""
     cpu_tensor_alignment: int = BUFFER_ALIGNMENT
     hillclimb_max_iterations: int = DEFAULT_ITERATIONS
     exact_max_work: float = DEFAULT_WORK
     time_limit: float | None = None
-    """In seconds, for the allocator's searches in one plan."""
+    """The allocator's searches in one plan may take this many seconds."""
     ignore_ops: Sequence[str] = ()
-    """Kinds of operator to keep on the CPU, as in "SOFTMAX"."""
+    """These kinds of operator, such as "SOFTMAX", stay on the CPU."""
     sweep: bool = False
-    """Find the plans between the smallest and the fastest too, for the reports to list."""
+    """A sweep also finds the plans between the smallest and the fastest, for the reports."""
     constraints: Constraints | PathLike | None = None
     preserve_inputs: bool = False
     optimisation_level: int = OVERLAPS
     lanes: bool = True
     kernels: str | None = None
-    """Those that the firmware runs on the CPU. None means whichever need the most."""
+    """The firmware runs these kernels on the CPU. None means whichever need the most."""
     max_extra_macs: float = MAX_EXTRA_MACS
-    """In percent, for stripes on a part with no NPU."""
+    """Stripes on a part with no NPU may add this percentage of MACs."""
     keep_graph: bool = False
     disable: Sequence[str] = ()
-    """Any of "cascading", "buffering" and "ifm-reuse", as with --disable-cascading."""
+    """These `FEATURES` are turned off, as with --disable-cascading."""
     force_symmetric_int_weights: bool = False
-    """Set the zero points of all signed weights to 0."""
+    """This flag sets the zero points of all signed weights to 0."""
 
     counts_totals: ClassVar[bool] = True
     """Budgets hold the runtime's share and the file as it is written. It is false only where a
@@ -91,8 +91,8 @@ class Options:
             "constraints": _constraints(self.constraints),
             "cpu_tensor_alignment": alignment,
             "budgets": MappingProxyType(budgets),
-            "ignore_ops": _some_of(self.ignore_ops, OPERATOR_CODES, "operator", advice),
-            "disable": _some_of(self.disable, FEATURES, "feature"),
+            "ignore_ops": _match_choices(self.ignore_ops, OPERATOR_CODES, "operator", advice),
+            "disable": _match_choices(self.disable, FEATURES, "feature"),
         }
         for name, value in canonical.items():
             object.__setattr__(self, name, value)
@@ -113,18 +113,18 @@ class Options:
 
     @property
     def allocator_name(self) -> str:
-        if own := self.own_allocator:
-            return str(getattr(own, "__name__", type(own).__name__))
+        if function := self.own_allocator:
+            return str(getattr(function, "__name__", type(function).__name__))
         return str(self.tensor_allocator) if self.optimisation_level > NO_REUSE else "LinearAlloc"
 
     @property
     def reuses_bytes(self) -> bool:
-        """LinearAlloc is there to give each tensor bytes of its own."""
+        """Tell whether tensors may reuse bytes, which they never do under LinearAlloc."""
         return bool(self.own_allocator) or self.allocator_name != "LinearAlloc"
 
     @property
     def searches(self) -> bool:
-        """Whether placing may go on to a search of its own where the allocator fails."""
+        """Tell whether placing may go on to a search where the allocator fails."""
         return not self.own_allocator and self.allocator_name in (HILL_CLIMB, EXACT)
 
     @property
@@ -133,12 +133,12 @@ class Options:
 
     @property
     def overlaps(self) -> bool:
-        """Whether buffers that are live together may share bytes."""
+        """Tell whether buffers that are live together may share bytes."""
         return self.optimisation_level >= OVERLAPS and IFM_REUSE not in self.disable
 
     @property
     def cascades(self) -> bool:
-        """With running sums."""
+        """Tell whether cascades and running sums are allowed."""
         return self.optimisation_level >= CASCADES and CASCADING not in self.disable
 
     @property
@@ -151,14 +151,14 @@ class Options:
 
     @property
     def rewrites(self) -> bool:
-        """Whether passes may be moved, copies left out, and tensors laid out in bricks."""
+        """Tell whether passes may be moved, copies left out, and tensors laid out in bricks."""
         return self.optimisation_level >= REWRITES
 
     def budget(self, area: str) -> int | None:
         return int(self.budgets[area]) if area in self.budgets else None
 
 
-def _some_of(
+def _match_choices(
     given: Sequence[str], choices: Collection[str], what: str, advice: str = ""
 ) -> tuple[str, ...]:
     names = given.split(",") if isinstance(given, str) else given

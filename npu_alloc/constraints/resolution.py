@@ -1,4 +1,4 @@
-"""From the options to the terms of each model."""
+"""This module turns the options into each model's `ResolvedConstraints`."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from ..support.errors import InputError, match_choice, with_location
 from ..target.description import Target
 from .memories import banks_of
 from .options import Options
-from .resolved import ResolvedConstraints
-from .selection import Catalogue, blankets_of, check_matches, with_proper_names
+from .resolved import ResolvedConstraints, TensorRule
+from .selection import Catalogue, check_matches, rules_for_temporaries, with_bank_names
 from .statements import INPUT, Constraints, Rule
 
 _PRESERVE_INPUTS = Rule(role=INPUT, preserve=True, origin="--preserve-inputs")
 
 
 def resolve(path: str, model: Model, target: Target, options: Options) -> ResolvedConstraints:
-    """A rule for another model is left out, so that one file can describe a whole board."""
+    """Resolve one model's constraints. Skip rules for others, so one file can serve a board."""
     constraints, catalogue = options.stated_constraints, Catalogue(path, model)
     rules = [r for r in constraints.rules if r.model is None or catalogue.is_called(r.model)]
     notes = [
@@ -26,18 +26,17 @@ def resolve(path: str, model: Model, target: Target, options: Options) -> Resolv
         for rule in constraints.rules
         if rule not in rules
     ]
-    notes += [
-        f"{feed.origin} is left out, as it needs --shared-arena." for feed in constraints.feeds
-    ]
+    for feed in constraints.feeds:
+        notes.append(f"{feed.origin} is left out, as it needs --shared-arena.")
     for rule in rules:
         check_matches(rule, [catalogue])
-    return _constraints(catalogue, rules, target, options, notes)
+    return _resolve(catalogue, rules, target, options, notes)
 
 
 def resolve_together(
     catalogues: Sequence[Catalogue], target: Target, options: Options
 ) -> list[ResolvedConstraints]:
-    """A rule that names no model is for each in which it matches."""
+    """Resolve several models. A rule that names no model is for each in which it matches."""
     rules: list[list[Rule]] = [[] for _ in catalogues]
     for rule in options.stated_constraints.rules:
         numbers: Iterable[int] = range(len(catalogues))
@@ -46,21 +45,19 @@ def resolve_together(
         check_matches(rule, [catalogues[number] for number in numbers])
         for number in numbers:
             rules[number].append(rule)
-    return [
-        _constraints(*pair, target, options, ()) for pair in zip(catalogues, rules, strict=True)
-    ]
+    return [_resolve(*pair, target, options, ()) for pair in zip(catalogues, rules, strict=True)]
 
 
 def model_called(name: str, catalogues: Sequence[Catalogue], origin: str) -> int:
-    found = [number for number, catalogue in enumerate(catalogues) if catalogue.is_called(name)]
-    if len(found) > 1:
-        raise InputError(f"{origin}: {len(found)} models are called {name}. Add its folder.")
+    matches = [number for number, catalogue in enumerate(catalogues) if catalogue.is_called(name)]
+    if len(matches) > 1:
+        raise InputError(f"{origin}: {len(matches)} models are called {name}. Add its folder.")
     names = [catalogue.name for catalogue in catalogues]
     with with_location(origin):
-        return found[0] if found else names.index(match_choice(name, names, "model"))
+        return matches[0] if matches else names.index(match_choice(name, names, "model"))
 
 
-def _constraints(
+def _resolve(
     catalogue: Catalogue,
     rules: Sequence[Rule],
     target: Target,
@@ -68,30 +65,26 @@ def _constraints(
     notes: Sequence[str],
 ) -> ResolvedConstraints:
     banks = banks_of(options.stated_constraints.memories, target)
-    rules = [
-        *rules,
-        *_made(options.stated_constraints, catalogue),
-        *[_PRESERVE_INPUTS] * options.preserve_inputs,
-    ]
-    tensor_rules = [
-        tensor_rule
-        for rule in rules
-        for tensor_rule in catalogue.tensor_rules(with_proper_names(rule, banks))
-    ]
+    rules = [*rules, *_rules_from_functions(options.stated_constraints, catalogue)]
+    if options.preserve_inputs:
+        rules.append(_PRESERVE_INPUTS)
+    tensor_rules: list[TensorRule] = []
+    for rule in rules:
+        tensor_rules += catalogue.tensor_rules(with_bank_names(rule, banks))
     return ResolvedConstraints(
         banks=banks,
         tensor_rules=tuple(tensor_rules),
-        rules_for_temporaries=blankets_of(tensor_rules, catalogue.candidates),
+        rules_for_temporaries=rules_for_temporaries(tensor_rules, catalogue.candidates),
         first_temporary=len(catalogue.model.tensors_by_id()),
         notes=tuple(notes),
     )
 
 
-def _made(constraints: Constraints, catalogue: Catalogue) -> Iterator[Rule]:
-    infos = tuple(candidate.info for candidate in catalogue.candidates.values())
+def _rules_from_functions(constraints: Constraints, catalogue: Catalogue) -> Iterator[Rule]:
+    infos = tuple(tensor.info for tensor in catalogue.candidates.values())
     for function in constraints.functions:
-        made = function(infos)
-        for rule in made if isinstance(made, Iterable) else [made]:
+        result = function(infos)
+        for rule in result if isinstance(result, Iterable) else [result]:
             if not isinstance(rule, Rule):
                 raise InputError(
                     f"the function {getattr(function, '__name__', function)} gave {rule!r}. "

@@ -1,4 +1,4 @@
-"""The constraints as they apply to one model. Plain records, which the verifier reads too."""
+"""These plain records hold the constraints of one model. The verifier reads them too."""
 
 from __future__ import annotations
 
@@ -15,29 +15,29 @@ from .statements import Rule
 
 @dataclass(frozen=True, slots=True)
 class TensorRule:
-    """A rule, for one tensor that it matches. Tensors go by their ids, and may be views."""
+    """A `TensorRule` is a rule for one tensor that it matches, by id. That may be a view."""
 
     tensor: int
     rule: Rule
     source: int | None = None
-    """What the rule's `relative_to` names."""
+    """The source is the tensor that the rule's `relative_to` names."""
     is_derived: bool = False
-    """The planner has added it, to share an arena."""
+    """A derived rule is one that the planner has added, to share an arena."""
 
 
 @dataclass(frozen=True, slots=True)
 class ResolvedConstraints:
     banks: tuple[Bank, ...]
-    """From the most preferred to the least."""
+    """The most preferred bank comes first."""
     tensor_rules: tuple[TensorRule, ...] = ()
     rules_for_temporaries: Mapping[tuple[int, int], tuple[Rule, ...]] = field(default_factory=dict)
-    """By subgraph and operator: the rules that cover its temporaries too."""
+    """These rules cover an operator's temporaries. The key is its subgraph and position."""
     first_temporary: int = 0
     notes: tuple[str, ...] = ()
     shared_arena_bytes: int | None = None
-    """In a shared arena: the SRAM that other models need, and so this one may use for nothing."""
+    """Other models in a shared arena need this much SRAM, so this model may use it for free."""
     other_models_bytes: Mapping[str, int] = field(default_factory=dict)
-    """In a shared arena, by area: the other models' files, and the runtime's bytes for them."""
+    """The other models' files and runtime shares take these bytes of each area."""
 
     @property
     def arena(self) -> Bank:
@@ -45,24 +45,20 @@ class ResolvedConstraints:
 
     @property
     def preserved(self) -> list[int]:
-        return sorted({c.tensor for c in self.tensor_rules if c.rule.preserve})
+        return sorted({r.tensor for r in self.tensor_rules if r.rule.preserve})
 
     @property
     def fixed(self) -> set[int]:
-        """The tensors that must be stored whole, as the model has them."""
-        pairs = (
-            (tensor_rule.tensor, tensor_rule.source)
-            for tensor_rule in self.tensor_rules
-            if tensor_rule.rule.fixes
-        )
+        """Return the tensors that must be stored whole, as the model has them."""
+        pairs = ((r.tensor, r.source) for r in self.tensor_rules if r.rule.fixes)
         return {tensor for pair in pairs for tensor in pair if tensor is not None}
 
     def tensor_rules_in(self, program: Program) -> Iterator[TensorRule]:
-        """On the tensors that own the bytes, and on the program's temporaries."""
+        """Yield the rules, moved from views to their owners, and then those for temporaries."""
         for tensor_rule in self.tensor_rules:
             source = None if tensor_rule.source is None else program.owner(tensor_rule.source)
             yield replace(tensor_rule, tensor=program.owner(tensor_rule.tensor), source=source)
-        made = {
+        temporaries = {
             view.tensor: (item.subgraph, position)
             for item in (program.passes if self.rules_for_temporaries else ())
             for view in item.operation.writes
@@ -70,11 +66,11 @@ class ResolvedConstraints:
             if view.tensor >= self.first_temporary
             and (item.subgraph, position) in self.rules_for_temporaries
         }
-        for tensor, operator in made.items():
+        for tensor, operator in temporaries.items():
             yield from (TensorRule(tensor, rule) for rule in self.rules_for_temporaries[operator])
 
     def may_merge(self, program: Program) -> Callable[[int, int], bool]:
-        """Whether a tensor's values may lie in another's bytes instead of its own."""
+        """Return a test of whether a tensor's values may lie in another tensor's bytes."""
         fixed = {program.owner(tensor) for tensor in self.fixed}
         rules: dict[int, set[Rule]] = defaultdict(set)
         for tensor_rule in self.tensor_rules_in(program):
@@ -84,9 +80,8 @@ class ResolvedConstraints:
 
 
 def contradiction(*clauses: str) -> InputError:
-    """Each clause starts with the origin of a statement, and says what that asks."""
+    """Build the error for conflicting statements. Each clause starts with an origin."""
     *others, last = dict.fromkeys(clauses)
-    return InputError(
-        f"the constraints cannot all hold: {'; '.join(others)}{', but ' * bool(others)}{last}. "
-        f"Change {'one of them' if others else 'it'}."
-    )
+    conflict = f"{'; '.join(others)}, but {last}" if others else last
+    culprit = "one of them" if others else "it"
+    return InputError(f"the constraints cannot all hold: {conflict}. Change {culprit}.")

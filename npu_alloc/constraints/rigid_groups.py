@@ -1,4 +1,4 @@
-"""Resolves the rules that place one tensor relative to another into rigid groups."""
+"""This module groups the tensors that `relative_to` rules hold at fixed distances."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from ..support.errors import InputError
 from .resolved import TensorRule, contradiction
 
 Group = dict[int, int]
-"""Each member's distance from the first."""
+"""A `Group` maps each member to its distance from the first."""
 
 
 class RigidGroups:
@@ -19,57 +19,53 @@ class RigidGroups:
         self._name_of = name_of
         self._links: dict[int, list[tuple[int, int, TensorRule]]] = defaultdict(list)
         self._parents: dict[int, tuple[int, TensorRule]] = {}
-        relative = {
-            (c.tensor, c.source, id(c.rule)): c for c in tensor_rules if c.source is not None
-        }
-        self._refuse_cycles(list(relative.values()))
-        for tensor_rule in relative.values():
-            assert tensor_rule.source is not None
-            distance = int(tensor_rule.rule.offset or 0)
-            self._links[tensor_rule.source].append((tensor_rule.tensor, distance, tensor_rule))
-            self._links[tensor_rule.tensor].append((tensor_rule.source, -distance, tensor_rule))
+        links = {(r.tensor, r.source, id(r.rule)): r for r in tensor_rules if r.source is not None}
+        self._refuse_cycles(list(links.values()))
+        for link in links.values():
+            assert link.source is not None
+            distance = int(link.rule.offset or 0)
+            self._links[link.source].append((link.tensor, distance, link))
+            self._links[link.tensor].append((link.source, -distance, link))
         self.groups: dict[int, Group] = {}
-        """For each tensor that is in one."""
+        """Each tensor that is in a group maps to that group."""
         for tensor in list(self._links):
             if tensor not in self.groups:
                 group = self._group(tensor)
                 self.groups |= dict.fromkeys(group, group)
 
     def between(self, first: int, second: int) -> list[str]:
-        """The rules that lead from one member of a group to another, as clauses."""
+        """Return a clause for each rule on the path from one member of a group to another."""
         up, down = (list(self._ancestry(tensor)) for tensor in (first, second))
         while up and down and up[-1] is down[-1]:
             del up[-1], down[-1]
-        return [self._clause(tensor_rule) for tensor_rule in (*up, *reversed(down))]
+        return [self._clause(link) for link in (*up, *reversed(down))]
 
     def _ancestry(self, tensor: int) -> Iterator[TensorRule]:
         while tensor in self._parents:
-            tensor, tensor_rule = self._parents[tensor]
-            yield tensor_rule
+            tensor, link = self._parents[tensor]
+            yield link
 
     def _group(self, first: int) -> Group:
         group, waiting = {first: 0}, [first]
         while waiting:
             tensor = waiting.pop()
-            for other, distance, tensor_rule in self._links[tensor]:
+            for other, distance, link in self._links[tensor]:
                 if other not in group:
-                    group[other], self._parents[other] = (
-                        group[tensor] + distance,
-                        (tensor, tensor_rule),
-                    )
+                    group[other] = group[tensor] + distance
+                    self._parents[other] = tensor, link
                     waiting.append(other)
                 elif group[other] != group[tensor] + distance:
-                    raise contradiction(*self.between(tensor, other), self._clause(tensor_rule))
+                    raise contradiction(*self.between(tensor, other), self._clause(link))
         return group
 
     def _refuse_cycles(self, tensor_rules: list[TensorRule]) -> None:
         sorter: TopologicalSorter[int | None] = TopologicalSorter()
-        for tensor_rule in tensor_rules:
-            sorter.add(tensor_rule.tensor, tensor_rule.source)
+        for link in tensor_rules:
+            sorter.add(link.tensor, link.source)
         try:
             sorter.prepare()
         except CycleError as error:
-            links, tensors = {(c.source, c.tensor): c for c in tensor_rules}, error.args[1]
+            links, tensors = {(r.source, r.tensor): r for r in tensor_rules}, error.args[1]
             clauses = (self._clause(links[pair]) for pair in pairwise(tensors))
             raise InputError(
                 f"the rules go round in a cycle: {'; '.join(clauses)}. Remove one of them."

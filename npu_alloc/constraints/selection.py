@@ -1,4 +1,4 @@
-"""Finds the tensors that each rule is about."""
+"""This module finds the tensors that each rule is about."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SUGGESTIONS = 3
 
 @dataclass(frozen=True, slots=True)
 class WorkingTensor:
-    """A tensor that takes working memory."""
+    """A `WorkingTensor` is a tensor that takes working memory, and so can have rules."""
 
     id: int
     info: TensorInfo
@@ -34,49 +34,51 @@ class WorkingTensor:
 
 
 class Catalogue:
+    """A `Catalogue` lists one model's working tensors, and matches rules against them."""
+
     def __init__(self, path: str, model: Model) -> None:
         self.path, self.model = path, model
         self.name = os.path.basename(path)
-        self.candidates = {found.id: found for found in self._candidates()}
+        self.candidates = {tensor.id: tensor for tensor in self._working_tensors()}
         self._named: dict[str, list[WorkingTensor]] = defaultdict(list)
-        for candidate in self.candidates.values():
-            self._named[candidate.info.name].append(candidate)
+        for tensor in self.candidates.values():
+            self._named[tensor.info.name].append(tensor)
 
     def is_called(self, name: str) -> bool:
-        """By the end of its path, with or without the suffix."""
+        """Tell whether the model's path ends in `name`, with or without its extension."""
         path, name = (f"/{text}".replace("\\", "/").lower() for text in (self.path, name))
         return path.endswith(name) or os.path.splitext(path)[0].endswith(name)
 
     def matching(self, rule: Rule) -> list[WorkingTensor]:
-        found: Iterable[WorkingTensor] = self.candidates.values()
+        matches: Iterable[WorkingTensor] = self.candidates.values()
         if rule.name is not None:
-            found = (c for name in listed(rule.name) for c in self._named.get(name, ()))
+            matches = (t for name in listed(rule.name) for t in self._named.get(name, ()))
         for key in SELECTORS:
             if wanted := listed(getattr(rule, key)):
-                found = [c for c in found if any(_matches(key, word, c) for word in wanted)]
-        return list(found)
+                matches = [t for t in matches if any(_matches(key, word, t) for word in wanted)]
+        return list(matches)
 
     def tensor_rules(self, rule: Rule) -> Iterator[TensorRule]:
-        found = self.matching(rule)
-        source = self._source(rule) if found else None
-        for candidate in found:
-            _check_applies(rule, candidate)
-            yield TensorRule(candidate.id, rule, source)
+        matches = self.matching(rule)
+        source = self._source(rule) if matches else None
+        for tensor in matches:
+            _check_applies(rule, tensor)
+            yield TensorRule(tensor.id, rule, source)
 
     def _source(self, rule: Rule) -> int | None:
         if rule.relative_to is None:
             return None
-        found = self._named.get(rule.relative_to, [])
-        if not found:
-            raise _unmatched(rule, "name", rule.relative_to, [self])
-        if len(found) > 1:
+        matches = self._named.get(rule.relative_to, [])
+        if not matches:
+            raise _no_match_error(rule, "name", rule.relative_to, [self])
+        if len(matches) > 1:
             raise InputError(
-                f"{rule.origin}: {len(found)} tensors of {self.name} are called "
+                f"{rule.origin}: {len(matches)} tensors of {self.name} are called "
                 f"{rule.relative_to!r}. Place it relative to another, or give both an offset."
             )
-        return found[0].id
+        return matches[0].id
 
-    def _candidates(self) -> Iterator[WorkingTensor]:
+    def _working_tensors(self) -> Iterator[WorkingTensor]:
         for number, graph in enumerate(self.model.subgraphs):
             makers = {index: at for at, op in enumerate(graph.operators) for index in op.outputs}
             first, roles = self.model.first_tensor_id(number), {STATE: set(find_state(graph))}
@@ -98,11 +100,12 @@ class Catalogue:
                     yield WorkingTensor(first + index, info, number, at, kind)
 
 
-def with_proper_names(rule: Rule, banks: Sequence[Bank]) -> Rule:
-    """Memories as their banks spell them. The arena and the cache go by their roles too."""
+def with_bank_names(rule: Rule, banks: Sequence[Bank]) -> Rule:
+    """Return the rule with its memories, which may be given by role, named as their banks are."""
     names = {bank.name: bank.name for bank in banks}
-    for bank in (bank for bank in banks if not bank.is_further):
-        if (role := ARENA if bank.is_arena else CACHE) != bank.name.lower():
+    for bank in banks:
+        role = ARENA if bank.is_arena else CACHE
+        if not bank.is_further and role != bank.name.lower():
             names[role] = bank.name
     with with_location(rule.origin):
         memory, avoid = (
@@ -113,12 +116,12 @@ def with_proper_names(rule: Rule, banks: Sequence[Bank]) -> Rule:
 
 
 def check_matches(rule: Rule, catalogues: Sequence[Catalogue]) -> None:
-    """Each name, pattern, role and operator of the rule must match in one of the models."""
+    """Check that each selector, and the rule as a whole, matches in one of the models."""
     tensors = [t for catalogue in catalogues for t in catalogue.candidates.values()]
     for key in SELECTORS:
         for word in listed(getattr(rule, key)):
             if not any(_matches(key, word, tensor) for tensor in tensors):
-                raise _unmatched(rule, key, word, catalogues)
+                raise _no_match_error(rule, key, word, catalogues)
     if not any(catalogue.matching(rule) for catalogue in catalogues):
         keys = " and ".join(key for key in SELECTORS if getattr(rule, key) is not None)
         raise InputError(
@@ -127,16 +130,16 @@ def check_matches(rule: Rule, catalogues: Sequence[Catalogue]) -> None:
         )
 
 
-def blankets_of(
-    tensor_rules: Iterable[TensorRule], candidates: Mapping[int, WorkingTensor]
+def rules_for_temporaries(
+    tensor_rules: Iterable[TensorRule], tensors: Mapping[int, WorkingTensor]
 ) -> dict[tuple[int, int], tuple[Rule, ...]]:
-    """A rule for a class of tensors covers the temporaries of the operators that make them."""
-    found: dict[tuple[int, int], tuple[Rule, ...]] = defaultdict(tuple)
+    """Extend each rule for a class of tensors to the temporaries of the operators making them."""
+    rules: dict[tuple[int, int], tuple[Rule, ...]] = defaultdict(tuple)
     for tensor_rule in tensor_rules:
-        rule, candidate = tensor_rule.rule, candidates[tensor_rule.tensor]
-        if candidate.position is not None and not (rule.fixes or rule.name or rule.role):
-            found[candidate.subgraph, candidate.position] += (rule,)
-    return dict(found)
+        rule, tensor = tensor_rule.rule, tensors[tensor_rule.tensor]
+        if tensor.position is not None and not (rule.fixes or rule.name or rule.role):
+            rules[tensor.subgraph, tensor.position] += (rule,)
+    return dict(rules)
 
 
 def _matches(key: str, word: str, tensor: WorkingTensor) -> bool:
@@ -150,51 +153,47 @@ def _matches(key: str, word: str, tensor: WorkingTensor) -> bool:
     return word == info.name if key == "name" else word in info.roles
 
 
-def _check_applies(rule: Rule, candidate: WorkingTensor) -> None:
-    info = candidate.info
+def _check_applies(rule: Rule, tensor: WorkingTensor) -> None:
+    info = tensor.info
     if rule.external and {INPUT, OUTPUT}.isdisjoint(info.roles):
         fault = "is no input or output of the model, so it cannot be external"
     elif rule.external and STATE in info.roles:
         fault = "is a variable, so it cannot be external"
-    elif rule.preserve and candidate.subgraph and STATE not in info.roles:
-        fault = (
-            f"is in subgraph {candidate.subgraph}, which need not run, so it cannot be preserved"
-        )
+    elif rule.preserve and tensor.subgraph and STATE not in info.roles:
+        fault = f"is in subgraph {tensor.subgraph}, which need not run, so it cannot be preserved"
     else:
         return
     raise InputError(f"{rule.origin}: {info.name!r} {fault}. Narrow the rule.")
 
 
-def _unmatched(rule: Rule, key: str, word: str, catalogues: Sequence[Catalogue]) -> InputError:
+def _no_match_error(rule: Rule, key: str, word: str, catalogues: Sequence[Catalogue]) -> InputError:
     models = " or ".join(catalogue.name for catalogue in catalogues)
     start = f"{rule.origin}: no tensor of {models}"
     tensors = [t for catalogue in catalogues for t in catalogue.candidates.values()]
     if key == "role":
         return InputError(f"{start} has the role {word}. Remove the rule.")
     if key == "operator":
-        makers = filter(
-            None, (t.info.operator if "#" in word else t.operator_kind for t in tensors)
-        )
-        return InputError(f"{start} is made by {word!r}. {_nearest(word, filter(None, makers))}")
-    for tensor in (t for catalogue in catalogues for t in catalogue.model.tensors_by_id()):
-        if tensor.name == word:
+        makers = (t.info.operator if "#" in word else t.operator_kind for t in tensors)
+        return InputError(f"{start} is made by {word!r}. {_suggest(word, filter(None, makers))}")
+    for other in (t for catalogue in catalogues for t in catalogue.model.tensors_by_id()):
+        if other.name == word:
             cause = "is a constant, which stays in the model's file"
             return InputError(
-                f"{rule.origin}: {word!r} {cause if tensor.is_constant else 'is empty or unused'}. "
+                f"{rule.origin}: {word!r} {cause if other.is_constant else 'is empty or unused'}. "
                 "Rules are for the tensors that a run writes: choose one of those."
             )
     names = [tensor.info.name for tensor in tensors]
     if key == "name":
-        hint = " For wildcards, use pattern." * ("*" in word)
-        return InputError(f"{start} is called {word!r}. {_nearest(word, names)}{hint}")
-    return InputError(f"{start} matches the pattern {word!r}. {_nearest(word, names)}")
+        hint = " For wildcards, use pattern." if "*" in word else ""
+        return InputError(f"{start} is called {word!r}. {_suggest(word, names)}{hint}")
+    return InputError(f"{start} matches the pattern {word!r}. {_suggest(word, names)}")
 
 
-def _nearest(word: str, names: Iterable[str]) -> str:
-    """Converters' names are long, so one that holds the word comes before one that is like it."""
-    spelt = {name.lower(): name for name in names}
+def _suggest(word: str, names: Iterable[str]) -> str:
+    """Suggest names. Those that contain the word come first, as converters' names are long."""
+    by_lower_case = {name.lower(): name for name in names}
     core = word.lower().replace("*", "")
-    found = sorted((name for name in spelt if core in name), key=len)
-    found += get_close_matches(core, spelt, _SUGGESTIONS, 0)
-    shown = [repr(spelt[name]) for name in dict.fromkeys(found)][:_SUGGESTIONS]
+    matches = sorted((name for name in by_lower_case if core in name), key=len)
+    matches += get_close_matches(core, by_lower_case, _SUGGESTIONS, 0)
+    shown = [repr(by_lower_case[name]) for name in dict.fromkeys(matches)][:_SUGGESTIONS]
     return f"The nearest: {', '.join(shown)}." if shown else "Remove the rule."

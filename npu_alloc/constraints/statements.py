@@ -1,4 +1,4 @@
-"""The constraints as users state them. docs/constraints.md describes each field.
+"""These records hold constraints as users state them. docs/constraints.md describes each field.
 
 Every statement has an `origin`, the file and line that messages name it by.
 """
@@ -14,12 +14,12 @@ from ..support.errors import InputError
 from ..support.sizes import parse_size
 from ..target.memory import ARENA, CACHE, ENGINES, Area, MemoryType, check_alignment
 from . import values
-from .values import one_of, settle, several
+from .values import normalise_fields, one_of, several
 
 INPUT, OUTPUT, STATE = ROLES = "input", "output", "state"
 SELECTORS = "name", "pattern", "role", "operator"
 _EFFECTS = "memory", "offset", "avoid", "relative_to", "preserve", "external", "padding"
-_TAKEN = {"external", *(kind.value.lower() for kind in MemoryType)}
+_RESERVED_NAMES = {"external", *(kind.value.lower() for kind in MemoryType)}
 
 Names = str | Sequence[str]
 Size = int | str
@@ -31,7 +31,7 @@ def listed(names: Names | None) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Memory:
-    """A memory of the board."""
+    """A `Memory` describes one memory of the board."""
 
     name: str
     _: KW_ONLY
@@ -55,11 +55,11 @@ class Memory:
             "engines": several(one_of(ENGINES, "engine")),
             "reserved": values.ranges,
         }
-        settle(self, readers)
-        if (own := self.name.lower()) in (ARENA, CACHE):
-            if self.role not in (None, own):
-                raise InputError(f"{self.origin}: {self.name} is not the {own}. Rename it.")
-            object.__setattr__(self, "role", own)
+        normalise_fields(self, readers)
+        if (role := self.name.lower()) in (ARENA, CACHE):
+            if self.role not in (None, role):
+                raise InputError(f"{self.origin}: {self.name} is not the {role}. Rename it.")
+            object.__setattr__(self, "role", role)
         for _, stop in self.reserved:
             if self.size is not None and int(stop) > int(self.size):
                 raise InputError(
@@ -70,7 +70,7 @@ class Memory:
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """What is asked of the tensors that all its selectors match."""
+    """A `Rule` constrains the tensors that match all its selectors."""
 
     name: Names | None = None
     pattern: Names | None = None
@@ -95,26 +95,26 @@ class Rule:
             "offset": values.offset if self.relative_to is None else values.distance,
             "padding": values.offset,
         }
-        settle(self, readers)
+        normalise_fields(self, readers)
         for keys, fault in ((SELECTORS, "chooses no tensors"), (_EFFECTS, "asks for nothing")):
             if all(getattr(self, key) is None for key in keys):
                 raise InputError(f"{self.origin}: the rule {fault}. Add one of: {', '.join(keys)}.")
 
     @property
     def pin(self) -> int | None:
-        """The offset in its memory, if it gives one."""
+        """Return the offset from the start of the memory, if the rule gives one."""
         return None if self.offset is None or self.relative_to is not None else int(self.offset)
 
     @property
     def fixes(self) -> bool:
-        """Whether its tensors must be stored whole, as the model has them."""
+        """Tell whether the rule's tensors must be stored whole, as the model has them."""
         is_placed = self.offset is not None or self.relative_to is not None
         return bool(is_placed or self.preserve or self.external)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Feed:
-    """One model's output is a later model's input, in the same bytes."""
+    """A `Feed` makes one model's output a later model's input, in the same bytes."""
 
     from_model: str
     to_model: str
@@ -123,12 +123,13 @@ class Feed:
     origin: str = field(default="", compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        settle(self, dict.fromkeys(("from_model", "to_model", "output", "input"), values.text))
+        readers = dict.fromkeys(("from_model", "to_model", "output", "input"), values.text)
+        normalise_fields(self, readers)
 
 
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
-    """What a function that makes rules is told of a tensor."""
+    """A `TensorInfo` describes a tensor to a function that makes rules."""
 
     model: str
     name: str
@@ -137,7 +138,7 @@ class TensorInfo:
     size: int
     roles: tuple[str, ...]
     operator: str | None
-    """The one that makes it, as in "CONV_2D #3"."""
+    """This operator makes the tensor, as in "CONV_2D #3"."""
 
 
 RuleMaker = Callable[[Sequence[TensorInfo]], Iterable[Rule]]
@@ -145,7 +146,7 @@ RuleMaker = Callable[[Sequence[TensorInfo]], Iterable[Rule]]
 
 @dataclass(frozen=True, kw_only=True)
 class Constraints:
-    """A board's memories, and the rules for the tensors of the models that run on it."""
+    """`Constraints` holds a board's memories, and the rules for its models' tensors."""
 
     memories: Sequence[Memory] = ()
     rules: Sequence[Rule] = ()
@@ -153,12 +154,8 @@ class Constraints:
     functions: Sequence[RuleMaker] = ()
 
     def __post_init__(self) -> None:
-        for key, kind in (
-            ("memories", Memory),
-            ("rules", Rule),
-            ("feeds", Feed),
-            ("functions", None),
-        ):
+        kinds = {"memories": Memory, "rules": Rule, "feeds": Feed, "functions": None}
+        for key, kind in kinds.items():
             given = getattr(self, key)
             items = tuple(given) if isinstance(given, Iterable) else (given,)
             for item in items:
@@ -178,7 +175,7 @@ def _memory_name(value: object) -> str:
             f"{name!r} cannot be part of a C macro. Use up to 32 letters, digits and "
             "underscores, with a letter first."
         )
-    if name.lower() in _TAKEN:
+    if name.lower() in _RESERVED_NAMES:
         raise InputError(f"reports use {name!r} for something else. Choose another name.")
     return name
 

@@ -1,4 +1,4 @@
-"""Reads the values in a statement, which come from TOML or from a caller, in any type."""
+"""This module checks a statement's values, which TOML or a caller may give in any type."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from ..support.sizes import parse_size
 T = TypeVar("T")
 Reader = Callable[[Any], object]
 
-FARTHEST = 1 << 28
-"""Offsets stay below this. One that does not is surely an address."""
-_FRAMES_TO_THE_CALLER = 3  # This module's, __post_init__ and __init__.
+_OFFSET_LIMIT = 1 << 28
+"""Offsets stay below this limit. A larger number is surely an address."""
+_FRAMES_TO_THE_CALLER = 3  # The frames are this module's, __post_init__ and __init__.
 
 
-def settle(statement: Any, readers: Mapping[str, Reader]) -> None:
-    """Give a frozen record its origin, and put each field that is set into its one form."""
+def normalise_fields(statement: Any, readers: Mapping[str, Reader]) -> None:
+    """Pass a frozen record's fields through their readers, and default its origin to the caller."""
     if not statement.origin:
         frame = inspect.currentframe()
         for _ in range(_FRAMES_TO_THE_CALLER):
@@ -51,12 +51,12 @@ def whole_number(value: object) -> int:
 
 
 def offset(value: Any) -> int:
-    if (found := parse_size(value)) >= FARTHEST:
+    if (size := parse_size(value)) >= _OFFSET_LIMIT:
         raise InputError(
-            f"{found:#x} is beyond the limit of {FARTHEST >> 20} MiB. Count from the start of the "
-            "memory, not from address 0."
+            f"{size:#x} is beyond the limit of {_OFFSET_LIMIT >> 20} MiB. Count from the start "
+            "of the memory, not from address 0."
         )
-    return found
+    return size
 
 
 def distance(value: object) -> int:
@@ -69,7 +69,7 @@ def one_of(choices: Iterable[str], what: str) -> Callable[[object], str]:
 
 
 def several(read: Callable[[Any], T]) -> Callable[[object], tuple[T, ...]]:
-    """One value stands for a list of one."""
+    """Return a reader of a list of values. A single value stands for a list of one."""
 
     def read_all(value: Any) -> tuple[T, ...]:
         is_list = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
@@ -85,11 +85,11 @@ def ranges(value: object) -> tuple[tuple[int, int], ...]:
     form = 'Write it like [[0, 256], ["60K", "64K"]]: the start and the end of each range.'
     if not isinstance(value, list | tuple):
         raise InputError(f"{value!r} is not a list. {form}")
-    found = []
+    pairs = []
     for pair in value:
         if not isinstance(pair, list | tuple) or len(pair) != 2:
             raise InputError(f"{pair!r} is not a range. {form}")
-        found.append((offset(pair[0]), offset(pair[1])))
-        if found[-1][0] >= found[-1][1]:
+        pairs.append((offset(pair[0]), offset(pair[1])))
+        if pairs[-1][0] >= pairs[-1][1]:
             raise InputError(f"{list(pair)} does not end after it starts. {form}")
-    return tuple(found)
+    return tuple(pairs)

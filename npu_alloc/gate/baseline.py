@@ -1,4 +1,4 @@
-"""The baseline file: reading it, finding a model in it, and refreshing it."""
+"""This module reads a baseline file, finds models in it, and updates it."""
 
 from __future__ import annotations
 
@@ -20,67 +20,64 @@ from .snapshot import Snapshot, is_same, read_snapshot, trimmed
 
 REFRESH = "--update-baseline"
 _REMEDY = f"Restore the file, or delete it and run with {REFRESH}."
-_OPEN_LEVELS = 3  # The file, its models, and each model.
+_OPEN_LEVELS = 3  # The file, its models and each model have one line for each key.
 
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
     name: str
     entries: Mapping[str, Mapping[str, Any]]
-    """By model. Each has been read without fault."""
+    """The entries are keyed by model, and have all been validated."""
     path: str | None = None
-    """Of a file that was written as a baseline. A report has only the names of files."""
+    """Keys are relative to this path. It is None for a report, which has only file names."""
 
     def snapshot(self, key: str) -> Snapshot:
         return read_snapshot(self.entries[key])
 
     def keys_of(self, paths: Sequence[str]) -> list[str | None]:
-        """Each model's own entry: that of its stored name, or else of a longer end of its path."""
+        """Return each model's key: its stored name, a longer suffix of its path, or None."""
         names = stored_names(paths, self.path)
         others = self.entries.keys() - names
-        return [
-            name
-            if name in self.entries
-            else next(
-                (key for key in endings(path) if len(key) > len(name) and key in others), None
-            )
-            for path, name in zip(paths, names, strict=True)
-        ]
+        keys = []
+        for path, name in zip(paths, names, strict=True):
+            longer = (key for key in endings(path) if len(key) > len(name) and key in others)
+            keys.append(name if name in self.entries else next(longer, None))
+        return keys
 
     def required_keys(self, paths: Sequence[str]) -> list[str]:
-        """A model that has moved takes the one spare entry with its file name, and a lone model
-        takes a lone entry whatever each is called."""
+        """Return a key for every model, or raise. A moved model takes the one spare entry with its
+        file name, and a lone model takes a lone entry whatever each is called."""
         if len(paths) == len(self.entries) == 1:
             return list(self.entries)
         keys = self.keys_of(paths)
-        spare, found = self.entries.keys() - keys, []
-        for name, own in zip(stored_names(paths, self.path), keys, strict=True):
+        spare, chosen = self.entries.keys() - keys, []
+        for name, exact in zip(stored_names(paths, self.path), keys, strict=True):
             alike = [key for key in spare if basename(key) == basename(name)]
-            if own is None and len(alike) != 1:
+            if exact is None and len(alike) != 1:
                 guess = nearest(name, spare)
                 raise InputError(
                     f"{self.name}: it has no entry for {name}"
                     f"{f' (the nearest is {guess})' if guess else ''}. Add it with {REFRESH}."
                 )
-            found.append(own or alike[0])
-            spare.discard(found[-1])
-        return found
+            chosen.append(exact or alike[0])
+            spare.discard(chosen[-1])
+        return chosen
 
     def refreshed(self, plans: Sequence[Plan]) -> bytes:
-        """The file with those models' entries replaced or added. The other entries stay."""
+        """Return the file's bytes with these plans' entries replaced or added."""
         paths = [plan.model_path for plan in plans]
         names = stored_names(paths, self.path)
         entries = {key: trimmed(entry) for key, entry in self.entries.items() if key}
         for plan, name, key in zip(plans, names, self.keys_of(paths), strict=True):
             entries[key or name] = trimmed(gated_report(plan))
         document = {"format": FORMAT, "models": dict(sorted(entries.items()))}
-        return f"{_laid_out(document, 0)}\n".encode()
+        return f"{_layout(document, 0)}\n".encode()
 
 
 def read_baseline(source: PathLike | Mapping[str, Any], may_be_new: bool = False) -> Baseline:
-    """From a baseline or a JSON report, or from the file of either."""
+    """Read a baseline or a JSON report. With `may_be_new`, the caller will rewrite the file."""
     if isinstance(source, Mapping):
-        return _baseline(source, "the baseline", None)
+        return _validate(source, "the baseline", None)
     name = os.fspath(source)
     if name and not os.path.lexists(name):
         if may_be_new:
@@ -102,10 +99,10 @@ def read_baseline(source: PathLike | Mapping[str, Any], may_be_new: bool = False
             f"{name}: line {comment} has a comment, which storing the baseline anew would lose. "
             "Move the comments elsewhere."
         )
-    return _baseline(document, name, name)
+    return _validate(document, name, name)
 
 
-def _baseline(document: object, name: str, path: str | None) -> Baseline:
+def _validate(document: object, name: str, path: str | None) -> Baseline:
     if not isinstance(document, Mapping) or type(document.get("format")) not in (int, float, str):
         raise InputError(
             f'{name}: it has no "format" number, so it is neither a baseline nor a report. '
@@ -130,19 +127,15 @@ def _baseline(document: object, name: str, path: str | None) -> Baseline:
     return Baseline(name, entries, None if has_reports else path)
 
 
-def _laid_out(value: object, level: int, key: str = "") -> str:
-    """One line for each area and each layer, so that a diff shows what changed and no more."""
-    if not value or not (level < _OPEN_LEVELS or key in ("memory", "layers")):
+def _layout(value: object, level: int, key: str = "") -> str:
+    """Write JSON with a line for each area and layer, so that a diff shows only what changed."""
+    is_open = level < _OPEN_LEVELS or key in ("memory", "layers")
+    if not (is_open and value and isinstance(value, dict | list)):
         return json.dumps(value)
     if isinstance(value, dict):
-        lines = [
-            f"{json.dumps(name)}: {_laid_out(item, level + 1, name)}"
-            for name, item in value.items()
-        ]
-    elif isinstance(value, list):
-        lines = [json.dumps(item) for item in value]
+        lines = [f"{json.dumps(k)}: {_layout(item, level + 1, k)}" for k, item in value.items()]
     else:
-        return json.dumps(value)
+        lines = [json.dumps(item) for item in value]
     start, end = "{}" if isinstance(value, dict) else "[]"
     indent = "  " * level
     return f"{start}\n" + ",\n".join(f"{indent}  {line}" for line in lines) + f"\n{indent}{end}"

@@ -1,1 +1,1 @@
-"""Placement problems that come from outside, with no model: their files, checks and solving."""
+"""This package reads, checks, solves and writes placement problems that have no model."""

@@ -1,4 +1,4 @@
-"""Spells names as ids that a spreadsheet takes for text, and that lead back to the names.
+"""This module escapes names, reversibly, as ids that a spreadsheet takes for text.
 
 An id is any text, so an escaped one cannot be told by its looks. The file marks its row instead.
 """
@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from ..support.errors import InputError
 
-_NEEDS_AN_APOSTROPHE = re.compile(r"[=+\-@]|# |$")  # A formula, a comment or an empty cell.
+_NEEDS_AN_APOSTROPHE = re.compile(r"[=+\-@]|# |$")  # It starts a formula or comment, or is empty.
 _HAZARD = re.compile(
     r"""
       ^[ ] | [ ]$               # Reading strips it.
@@ -23,16 +23,14 @@ _HAZARD = re.compile(
 
 
 def ids_of(names: Sequence[str], barred: str = "") -> tuple[str, ...]:
-    """Distinct names give distinct ids, which hold none of the `barred` characters.
-
-    They are the names themselves if all of those will do.
-    """
+    """Return distinct ids with no `barred` character: the names themselves, if all will do."""
     if all(is_plain(name) and not any(map(name.__contains__, barred)) for name in names):
         return tuple(names)
     return tuple(_escaped(name, f"%{barred}") for name in names)
 
 
 def is_plain(name: str) -> bool:
+    """Tell whether a name can be an id without escapes."""
     return name.isprintable() and not _NEEDS_AN_APOSTROPHE.match(name) and not _HAZARD.search(name)
 
 

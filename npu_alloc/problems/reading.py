@@ -1,4 +1,4 @@
-"""Reads problems and solutions in MiniMalloc's CSV format, with the columns that we add to it."""
+"""This module reads problems and solutions in MiniMalloc's CSV format, with our columns."""
 
 from __future__ import annotations
 
@@ -10,25 +10,15 @@ from ..allocators.problem import Buffer, Interval, Overlap, Problem, Tie, Window
 from ..support.errors import InputError, nearest, with_location
 from ..support.files import PathLike
 from .ids import ids_of, is_plain, name_of
-from .sheet import Sheet
+from .sheet import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, Sheet
 from .table import CsvTable, Row, integer
 from .validation import buffer_fault, check_problem
 
-_REQUIRED = ("id", "lower", "upper", "size")
-_OPTIONAL = (
-    *("alignment", "hint", "gaps", "offset"),
-    *("overlaps", "tie", "content", "blocked", "escaped"),
-)
-_SPELLINGS = {
-    **{column: column for column in (*_REQUIRED, *_OPTIONAL)},
-    **{"buffer": "id", "buffer_id": "id", "begin": "lower", "start": "lower", "end": "upper"},
-}
-_TEXTS = ("id", "overlaps", "tie")
 _NUMBER = r"(0[xX][0-9a-fA-F]+|\d+)"
 _GAP = re.compile(rf"{_NUMBER}-{_NUMBER}(?:@{_NUMBER}:{_NUMBER})?")
 _OVERLAP = re.compile(r"@(-?\d+):(-?\d+)(?:\s+|$)")
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _TIE = re.compile(r"(.+)@(-?\d+)")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def read_problem(path: PathLike) -> Problem:
@@ -37,19 +27,19 @@ def read_problem(path: PathLike) -> Problem:
 
 
 def read_sheet(path: PathLike) -> Sheet:
-    table = CsvTable(path, "problem", _SPELLINGS, _REQUIRED, _TEXTS)
+    table = CsvTable(path, "problem", REQUIRED_COLUMNS)
     is_inclusive = table.headings["upper"] == "end"
     buffers: list[Buffer] = []
     spans, hints, blocked = [], [], []
     related: list[tuple[int, int, Row]] = []
-    places: dict[str, int] = {}
+    indices: dict[str, int] = {}
     id_lines: dict[str, int] = {}
     name_lines: dict[str, int] = {}
     for line, row in table.rows():
         try:
             span, buffer = _buffer(row, is_inclusive)
-            _claim(id_lines, row["id"], line)
-            _claim(name_lines, buffer.name, line)
+            _check_unique(id_lines, row["id"], line)
+            _check_unique(name_lines, buffer.name, line)
             if "blocked" in row and integer(row["blocked"], "blocked"):
                 blocked += _blocked(buffer)
                 continue
@@ -58,7 +48,7 @@ def read_sheet(path: PathLike) -> Sheet:
             raise InputError(f"{path}, line {line}: {error}") from None
         if "overlaps" in row or "tie" in row:
             related.append((line, len(buffers), row))
-        places[row["id"]] = len(buffers)
+        indices[row["id"]] = len(buffers)
         buffers.append(buffer)
         spans.append(span)
         hints.append(hint if hint >= 0 else None)
@@ -66,41 +56,41 @@ def read_sheet(path: PathLike) -> Sheet:
     ties = []
     for line, index, row in related:
         with with_location(f"{path}, line {line}"):
-            overlaps += _overlaps(row.get("overlaps", ""), index, places)
-            ties += [_tie(row["tie"], index, places)] if "tie" in row else []
+            overlaps += _overlaps(row.get("overlaps", ""), index, indices)
+            ties += [_tie(row["tie"], index, indices)] if "tie" in row else []
     problem = Problem(tuple(buffers), tuple(overlaps), union(blocked), None, tuple(ties))
     with with_location(str(path)):
         check_problem(problem)
-    warnings = (f"{path}: {doubt}" for doubt in _doubts(table, buffers))
-    ids = tuple(places) if all(map(is_plain, places)) else ids_of([b.name for b in buffers])
+    warnings = (f"{path}: {warning}" for warning in _warnings(table, buffers))
+    ids = tuple(indices) if all(map(is_plain, indices)) else ids_of([b.name for b in buffers])
     return Sheet(problem, ids, tuple(spans), tuple(hints), tuple(warnings))
 
 
 def with_solution(sheet: Sheet, path: PathLike) -> Sheet:
-    """With every buffer fixed where that file has it. Only its ids and offsets are read."""
+    """Fix every buffer where a solution file has it. Read only its ids and offsets."""
     offsets: dict[str, int] = {}
     lines: dict[str, int] = {}
-    for line, row in CsvTable(path, "solution", _SPELLINGS, ("id", "offset"), _TEXTS).rows():
+    for line, row in CsvTable(path, "solution", ("id", "offset")).rows():
         with with_location(f"{path}, line {line}"):
             if not integer(row.get("blocked", "0"), "blocked"):
-                _claim(lines, name := _cell(row, "id"), line)
+                _check_unique(lines, name := _cell(row, "id"), line)
                 offsets[name] = integer(_cell(row, "offset"), "offset")
     # We escape the ids of a problem that would be formulas, and another tool leaves them.
     names = [buffer.name for buffer in sheet.problem.buffers]
     ids = max(sheet.ids, names, key=lambda spelling: len(offsets.keys() & spelling))
     buffers = []
     with with_location(str(path)):
-        for own_id, buffer in zip(ids, sheet.problem.buffers, strict=True):
-            if (offset := offsets.pop(own_id, None)) is None:
-                raise InputError(f"{own_id!r} is missing. Give a row for every buffer.")
+        for row_id, buffer in zip(ids, sheet.problem.buffers, strict=True):
+            if (offset := offsets.pop(row_id, None)) is None:
+                raise InputError(f"{row_id!r} is missing. Give a row for every buffer.")
             if buffer.fixed_offset not in (None, offset):
                 raise InputError(
                     f"{buffer.name!r} lies at {offset}, but the problem fixes it at "
                     f"{buffer.fixed_offset}. Move it there."
                 )
             buffers.append(replace(buffer, fixed_offset=offset))
-        for name in offsets:
-            raise InputError(f"the problem has no buffer {name!r}. Check that the files match.")
+        if (extra := next(iter(offsets), None)) is not None:
+            raise InputError(f"the problem has no buffer {extra!r}. Check that the files match.")
         check_problem(problem := replace(sheet.problem, buffers=tuple(buffers)))
     return replace(sheet, problem=problem)
 
@@ -111,7 +101,7 @@ def _cell(row: Row, column: str) -> str:
     return row[column]
 
 
-def _claim(lines: dict[str, int], name: str, line: int) -> None:
+def _check_unique(lines: dict[str, int], name: str, line: int) -> None:
     if lines.setdefault(name, line) != line:
         raise InputError(f"the id {name!r} is on line {lines[name]} too. Give each row its own.")
 
@@ -147,6 +137,7 @@ def _buffer(row: Row, is_inclusive: bool) -> tuple[Interval, Buffer]:
 def _gaps(
     cell: str, span: Interval, is_inclusive: bool
 ) -> tuple[tuple[Interval, ...], tuple[Window, ...]]:
+    """Return the lifetime that the gaps leave, and the windows in which only some bytes live."""
     gaps = []
     for text in cell.split():
         if not (match := _GAP.fullmatch(text)):
@@ -177,28 +168,29 @@ def _blocked(row: Buffer) -> list[Interval]:
     return [Interval(row.fixed_offset, row.fixed_offset + row.size)] if row.size else []
 
 
-def _overlaps(cell: str, index: int, places: Mapping[str, int]) -> Iterator[Overlap]:
+def _overlaps(cell: str, index: int, indices: Mapping[str, int]) -> Iterator[Overlap]:
     *parts, rest = _OVERLAP.split(cell)
     if rest:
         raise InputError(f"the overlap {rest!r} cannot be read. Write it like input@-64:0.")
     for name, *ends in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
-        yield Overlap(index, _place(name, places), *(integer(end, "an overlap") for end in ends))
+        other = _index_of(name, indices)
+        yield Overlap(index, other, *(integer(end, "an overlap") for end in ends))
 
 
-def _tie(cell: str, index: int, places: Mapping[str, int]) -> Tie:
+def _tie(cell: str, index: int, indices: Mapping[str, int]) -> Tie:
     if not (match := _TIE.fullmatch(cell)):
         raise InputError(f"the tie {cell!r} cannot be read. Write it like input@64.")
-    return Tie(index, _place(match[1], places), integer(match[2], "a tie"))
+    return Tie(index, _index_of(match[1], indices), integer(match[2], "a tie"))
 
 
-def _place(name: str, places: Mapping[str, int]) -> int:
-    if name not in places:
+def _index_of(name: str, indices: Mapping[str, int]) -> int:
+    if name not in indices:
         raise InputError(f"no buffer has the id {name!r}. Name one that the file has.")
-    return places[name]
+    return indices[name]
 
 
-def _doubts(table: CsvTable, buffers: Sequence[Buffer]) -> Iterator[str]:
-    """What is valid, but unlikely to be meant."""
+def _warnings(table: CsvTable, buffers: Sequence[Buffer]) -> Iterator[str]:
+    """Yield a warning for each thing that is valid, but unlikely to be meant."""
     if buffers and buffers[-1].name.lower().rstrip("s:") in ("total", "grand total"):
         yield f"the last row, {buffers[-1].name!r}, is placed too. Delete it if it is no buffer."
     if name := next((b.name for b in buffers if _STRAY_BYTE.search(b.name)), None):
@@ -208,7 +200,7 @@ def _doubts(table: CsvTable, buffers: Sequence[Buffer]) -> Iterator[str]:
             f"comments that look like rows are left out, the first on line {lines[0]}. To keep "
             "one, put its first cell in quotes."
         )
-    unused = [column for column in _OPTIONAL if column not in table.headings]
+    unused = [column for column in OPTIONAL_COLUMNS if column not in table.headings]
     for heading in table.unknown:
         if guess := nearest(heading, unused, 0.7):
             yield f"the column {heading!r} is ignored. Did you mean {guess}?"

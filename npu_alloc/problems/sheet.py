@@ -1,4 +1,4 @@
-"""A problem as a CSV file holds it."""
+"""A `Sheet` is a problem as a CSV file holds it."""
 
 from __future__ import annotations
 
@@ -6,15 +6,21 @@ from dataclasses import dataclass
 
 from ..allocators.problem import Interval, Problem
 
+REQUIRED_COLUMNS = "id", "lower", "upper", "size"
+OPTIONAL_COLUMNS = (
+    *("alignment", "hint", "gaps", "overlaps"),
+    *("tie", "content", "blocked", "escaped", "offset"),
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Sheet:
     problem: Problem
-    """No two of its buffers have one name."""
+    """No two of the problem's buffers have one name."""
     ids: tuple[str, ...]
-    """These spell the names in a file that we write."""
+    """The ids spell the names in a file that we write."""
     spans: tuple[Interval, ...]
-    """Each buffer's lower and upper. A gap may lie at either end."""
+    """A span is a buffer's `lower` and `upper`. A gap may lie at either end."""
     hints: tuple[int | None, ...]
-    """Only carried along."""
+    """Hints are written back, and never used."""
     warnings: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""A solved problem, as a plain record."""
+"""This module defines the record of a solved problem."""
 
 from __future__ import annotations
 
@@ -7,26 +7,26 @@ from dataclasses import dataclass
 from ..allocators.problem import Offsets, Problem
 
 GIVEN = "given"
-"""Stands for the allocator where every offset was fixed."""
+"""This name stands for the allocator where every offset was fixed."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Solution:
-    """A verified placement. `live_bytes` is not public."""
+    """A `Solution` is a verified placement. `live_bytes` is not public."""
 
     problem: Problem
     offsets: Offsets
-    """One for each buffer, in order."""
+    """The offsets are in the order of the buffers."""
     size: int
     lower_bound: int
-    """The most distinct bytes that are live at once."""
+    """The bound is the most distinct bytes that are live at once."""
     at_least: int
-    """It is proved that no placement is smaller. Never below `lower_bound`."""
+    """No placement is smaller than this proved size, which is at least `lower_bound`."""
     allocator: str
     stopped_by: str | None
-    """What cut the search short: "interrupt", or a limit, as in "time limit"."""
+    """A search that was cut short names the cause, such as "interrupt" or "time limit"."""
     live_bytes: tuple[tuple[int, int], ...]
-    """Each step at which a buffer comes or goes, with the bytes that are live from then on."""
+    """Each pair is a step at which a buffer comes or goes, and the bytes live from then on."""
 
     @property
     def fits(self) -> bool:
@@ -34,7 +34,7 @@ class Solution:
 
     @property
     def is_optimal(self) -> bool:
-        """Whether that is proved."""
+        """Tell whether the size is proved to be the least."""
         return self.size == self.at_least
 
     def __repr__(self) -> str:

@@ -1,8 +1,7 @@
-"""Buffers in, verified offsets out."""
+"""This module runs an allocator on a problem, and verifies the offsets."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from ..allocators.bounds import least_top, live_bytes_by_change, lower_bound
@@ -11,6 +10,7 @@ from ..allocators.deadline import deadline_after
 from ..allocators.problem import DEFAULT_WORK, Answer, Effort, Problem, default_iterations
 from ..allocators.registry import ALLOCATORS
 from ..support.errors import VerificationError
+from ..support.progress import Progress
 from ..support.sizes import parse_size
 from ..verify.plan.offsets import check_bound, check_offsets
 from .solution import GIVEN, Solution
@@ -25,7 +25,7 @@ def allocate(
     time_limit: float | None = None,
     max_iterations: int | None = None,
     max_work: float | None = None,
-    progress: Callable[[str], None] | None = None,
+    progress: Progress | None = None,
 ) -> Solution:
     """Place a `Problem`, or a list of `Buffer` records or of (size, start, stop).
 
@@ -45,9 +45,9 @@ def solve(
     time_limit: float | None,
     max_iterations: int | None,
     max_work: float | None,
-    progress: Callable[[str], None] | None,
+    progress: Progress | None,
 ) -> Solution:
-    """For a problem that has been checked."""
+    """Solve a problem that `check_problem` has passed."""
     check_limits(max_iterations, max_work, time_limit)
     if time_limit is None:
         max_iterations = default_iterations(problem) if max_iterations is None else max_iterations
@@ -56,7 +56,7 @@ def solve(
     fixed = tuple(b.fixed_offset for b in pinned.buffers if b.fixed_offset is not None)
     is_given = bool(fixed) and len(fixed) == len(problem.buffers)
     name = GIVEN if is_given else allocator_named(allocator)
-    with deadline_after(time_limit, progress) as watch:
+    with deadline_after(time_limit, progress) as deadline:
         effort = Effort(max_iterations, None, max_work)
         answer = Answer(fixed) if is_given else ALLOCATORS[name](pinned, effort)
     size, bound = problem.top(answer.offsets), lower_bound(problem)
@@ -74,6 +74,6 @@ def solve(
         lower_bound=bound,
         at_least=at_least,
         allocator=name,
-        stopped_by=None if is_settled else watch.stopped_by,
+        stopped_by=None if is_settled else deadline.stopped_by,
         live_bytes=tuple(live_bytes_by_change(problem)),
     )

@@ -1,4 +1,4 @@
-"""Takes a problem as a user gives it, and either makes it sound or says what is wrong with it."""
+"""This module normalises a user's problem, and says what is wrong with it."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ from ..support.sizes import parse_size, round_up
 from ..verify.plan.offsets import check_offsets
 
 LAST_STEP = (1 << 63) - 1
-HIGHEST_ADDRESS = 1 << 62  # So that the sum of two fits in 64 bits.
+HIGHEST_ADDRESS = 1 << 62  # The sum of two addresses must fit in 64 bits.
 
 Buffers = Iterable[Buffer | Sequence[int]]
 
 
 def as_problem(given: Problem | Buffers) -> Problem:
-    """With tuples of plain integers throughout. Raises `InputError` unless it can be placed."""
+    """Return a checked `Problem` of tuples and plain integers, or raise `InputError`."""
     if isinstance(given, str | os.PathLike):
         raise InputError(f"the problem is the path {given!r}. Give read_problem(path) instead.")
     try:
-        problem = _tidied(given if isinstance(given, Problem) else Problem(tuple(given)))  # type: ignore[arg-type]
+        problem = _normalise(given if isinstance(given, Problem) else Problem(tuple(given)))  # type: ignore[arg-type]
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"the problem cannot be read ({error}). Give a Problem, or a list of Buffer records "
@@ -55,21 +55,18 @@ def check_problem(problem: Problem) -> None:
     reach += sum(buffer.size + buffer.alignment for buffer in problem.buffers)
     reach += sum(abs(tie.distance) for tie in problem.ties)
     ends = (abs(end) for o in problem.overlaps for end in (o.least, o.most))
-    widest = math.lcm(*{buffer.alignment for buffer in problem.buffers})
-    is_grouped = problem.ties or problem.overlaps or contents
-    if (
-        max(reach + (widest * len(problem.buffers) if is_grouped else 0), 0, *ends)
-        > HIGHEST_ADDRESS
-    ):
+    if problem.ties or problem.overlaps or contents:  # A group aligns to all its members.
+        reach += math.lcm(*{b.alignment for b in problem.buffers}) * len(problem.buffers)
+    if max(reach, 0, *ends) > HIGHEST_ADDRESS:
         raise InputError(
             "the sizes, alignments and offsets add up to more than 2^62 B. Divide them all by a "
             "common factor."
         )
-    _check_what_cannot_move(problem)
+    _check_offsets_and_ties(problem)
 
 
 def buffer_fault(buffer: Buffer) -> str | None:
-    """What is wrong with it on its own, and the remedy."""
+    """Return what is wrong with the buffer by itself, and the remedy, or None."""
     if buffer.size < 0:
         return f"the size is {buffer.size}. Give 0 or more."
     if buffer.alignment < 1:
@@ -94,7 +91,7 @@ def buffer_fault(buffer: Buffer) -> str | None:
 
 
 def with_ties_pinned(problem: Problem) -> Problem:
-    """An allocator takes no tie that has a fixed end, so both ends become fixed instead."""
+    """Fix both ends of each tie that has one fixed end, as no allocator takes such a tie."""
     if not problem.ties:
         return problem
     buffers, shifts, tied = list(problem.buffers), shifts_of(problem), tied_groups(problem)
@@ -137,7 +134,7 @@ def _check_references(problem: Problem) -> None:
         followers.add(tie.buffer)
 
 
-def _check_what_cannot_move(given: Problem) -> None:
+def _check_offsets_and_ties(given: Problem) -> None:
     problem, shifts = with_ties_pinned(given), shifts_of(given)
     fixed = [n for n, buffer in enumerate(problem.buffers) if buffer.fixed_offset is not None]
     try:
@@ -161,12 +158,18 @@ def _check_what_cannot_move(given: Problem) -> None:
         ) from None
 
 
-def _tidied(problem: Problem) -> Problem:
+def _normalise(problem: Problem) -> Problem:
     def whole(record: Any, *names: str) -> Any:
         return replace(record, **{name: operator.index(getattr(record, name)) for name in names})
 
+    buffers = []
+    for index, item in enumerate(problem.buffers):
+        try:
+            buffers.append(_normalise_buffer(item, index))
+        except (TypeError, ValueError, AttributeError) as error:
+            raise ValueError(f"buffer {index}: {error}") from None
     return Problem(
-        buffers=tuple(_buffer(item, index) for index, item in enumerate(problem.buffers)),
+        buffers=tuple(buffers),
         overlaps=tuple(whole(o, "first", "second", "least", "most") for o in problem.overlaps),
         blocked=union(map(_interval, problem.blocked)),
         capacity=None if problem.capacity is None else parse_size(problem.capacity),
@@ -174,14 +177,7 @@ def _tidied(problem: Problem) -> Problem:
     )
 
 
-def _buffer(item: Buffer | Sequence[int], index: int) -> Buffer:
-    try:
-        return _tidied_buffer(item, index)
-    except (TypeError, ValueError, AttributeError) as error:
-        raise ValueError(f"buffer {index}: {error}") from None
-
-
-def _tidied_buffer(item: Buffer | Sequence[int], index: int) -> Buffer:
+def _normalise_buffer(item: Buffer | Sequence[int], index: int) -> Buffer:
     if not isinstance(item, Buffer):
         size, start, stop = item
         return Buffer(str(index), operator.index(size), (_interval((start, stop)),))

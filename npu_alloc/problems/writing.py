@@ -1,4 +1,4 @@
-"""Writes problems and solutions in MiniMalloc's CSV format.
+"""This module writes problems and solutions in MiniMalloc's CSV format.
 
 A column is there only if some buffer uses it, so a problem that MiniMalloc could state has none
 of ours. Blocked bytes are rows that are fixed and always live, so other tools keep off them too.
@@ -15,14 +15,9 @@ from dataclasses import replace
 from ..allocators.problem import Buffer, Interval, Offsets, Problem
 from ..support.files import PathLike, write_files
 from .ids import ids_of
-from .sheet import Sheet
+from .sheet import OPTIONAL_COLUMNS, REQUIRED_COLUMNS, Sheet
 from .validation import Buffers, as_problem
 
-_COLUMNS = (
-    *("id", "lower", "upper", "size", "alignment", "hint", "gaps"),
-    *("overlaps", "tie", "content", "blocked", "escaped", "offset"),
-)
-_ALWAYS = 4
 # MiniMalloc needs a number in every row, and knows no quoting.
 _DEFAULTS = {"alignment": 1, "hint": -1, "blocked": 0, "escaped": 0}
 _NEED_QUOTES = ',"'
@@ -45,7 +40,7 @@ def sheet_of(problem: Problem, hints: Offsets | None = None) -> Sheet:
 
 
 def csv_text(sheet: Sheet, offsets: Offsets | None = None) -> str:
-    """The solution, or without `offsets` the problem."""
+    """Return the solution's text, or without `offsets` the problem's."""
     problem, ids = sheet.problem, sheet.ids
     fixed = offsets or [buffer.fixed_offset for buffer in problem.buffers]
     rows = list(map(_row, ids, problem.buffers, sheet.spans, sheet.hints, fixed))
@@ -59,8 +54,10 @@ def csv_text(sheet: Sheet, offsets: Offsets | None = None) -> str:
     for name, span in zip(names, problem.blocked, strict=True):
         where = {"size": span.stop - span.start, "offset": span.start}
         rows.append({"id": name, **always, **where, "blocked": 1})
-    used = {column for row in rows for column in row} | {*_COLUMNS[:_ALWAYS]}
-    columns = [c for c in _COLUMNS if c in used or (c == "offset" and offsets is not None)]
+    used = {column for row in rows for column in row}
+    if offsets is not None:
+        used.add("offset")
+    columns = [*REQUIRED_COLUMNS, *(column for column in OPTIONAL_COLUMNS if column in used)]
     writer = csv.writer(text := io.StringIO(), lineterminator="\n")
     writer.writerow(columns)
     writer.writerows([row.get(column, _DEFAULTS.get(column)) for column in columns] for row in rows)
@@ -68,11 +65,11 @@ def csv_text(sheet: Sheet, offsets: Offsets | None = None) -> str:
 
 
 def _row(
-    own_id: str, buffer: Buffer, span: Interval, hint: int | None, offset: int | None
+    row_id: str, buffer: Buffer, span: Interval, hint: int | None, offset: int | None
 ) -> dict[str, object]:
     cells = {
-        **{"id": own_id, "lower": span.start, "upper": span.stop, "size": buffer.size},
-        "escaped": None if own_id == buffer.name else 1,
+        **{"id": row_id, "lower": span.start, "upper": span.stop, "size": buffer.size},
+        "escaped": None if row_id == buffer.name else 1,
         "alignment": None if buffer.alignment == 1 else buffer.alignment,
         "gaps": _gaps(buffer, span) or None,
         **{"hint": hint, "content": buffer.content, "offset": offset},
@@ -81,7 +78,8 @@ def _row(
 
 
 def _gaps(buffer: Buffer, span: Interval) -> str:
-    edges = [span.start, *(n for own in buffer.lifetime for n in (own.start, own.stop)), span.stop]
+    live = (step for interval in buffer.lifetime for step in (interval.start, interval.stop))
+    edges = [span.start, *live, span.stop]
     gaps = [(a, f"{a}-{b}") for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
     for steps, held in ((window.steps, window.held) for window in buffer.windows):
         gaps.append((steps.start, f"{steps.start}-{steps.stop}@{held.start}:{held.stop}"))
@@ -89,7 +87,7 @@ def _gaps(buffer: Buffer, span: Interval) -> str:
 
 
 def _distinct(names: Sequence[str], taken: Sequence[str]) -> Iterator[str]:
-    """The first use of each name stays as it is, unless the name is taken."""
+    """Yield the names, with a suffix such as ~2 on each that is repeated or `taken`."""
     uses, given = dict.fromkeys(taken, 1), set(names)
     for name in names:
         unique = name

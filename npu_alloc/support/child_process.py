@@ -1,6 +1,6 @@
-"""Calls functions in a child process, because native libraries may abort or print.
+"""This module calls functions in a child process, as native libraries may abort or print.
 
-One child serves every call. It starts at the first, and again after one that ended it.
+One child serves every call. It starts at the first call, and again after a crash.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from .errors import InputError
 
 _Result = TypeVar("_Result")
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_SECONDS: ContextVar[float | None] = ContextVar("seconds", default=None)
 
 
 class CallFailed(Exception):
@@ -33,12 +34,9 @@ class TimedOut(Exception):
     """A call took longer than `time_limit` allows."""
 
 
-_SECONDS: ContextVar[float | None] = ContextVar("seconds", default=None)
-
-
 @contextlib.contextmanager
 def time_limit(seconds: float | None) -> Iterator[None]:
-    """End each call that takes longer, and raise `TimedOut` for it."""
+    """End each call that takes longer than `seconds`, and raise `TimedOut` for it."""
     token = _SECONDS.set(seconds)
     try:
         yield
@@ -56,7 +54,6 @@ class _Child:
             stderr=self._log,
         )
 
-    @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
@@ -86,8 +83,8 @@ class _Child:
             return result
         self._log.seek(0)
         lines = [*self._log.read().decode(errors="replace").splitlines(), *error.splitlines()]
-        said = (line.strip() for line in lines if not line.startswith(("INFO", "WARNING")))
-        raise CallFailed(next(filter(None, said), "it failed").rstrip("."))
+        messages = (line.strip() for line in lines if not line.startswith(("INFO", "WARNING")))
+        raise CallFailed(next(filter(None, messages), "it failed").rstrip("."))
 
     def close(self) -> None:
         self._process.kill()
@@ -101,9 +98,9 @@ _lock = threading.Lock()
 
 
 def call(function: Callable[..., _Result], *arguments: object) -> _Result:
-    """The function must be importable, and its arguments and result picklable."""
+    """Call an importable function in the child. Its arguments and result must be picklable."""
     with _lock:
-        if not (_children and _children[0].is_alive):
+        if not (_children and _children[0].is_alive()):
             _close()
             try:
                 _children.append(_Child())
@@ -128,7 +125,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def within(cpu_seconds: float) -> Iterator[None]:
-    """In the child: end it if native code takes longer, on a system that can time that."""
+    """End the child, which calls this, if the block takes more CPU time. Windows cannot."""
     if sys.platform == "win32":
         yield
         return
@@ -140,7 +137,7 @@ def within(cpu_seconds: float) -> Iterator[None]:
 
 
 def serve() -> None:
-    """The child's side. What the libraries print goes to the log, not among the answers."""
+    """Answer requests in the child. What libraries print goes to the log, not the answers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

@@ -1,4 +1,4 @@
-"""The exceptions that npu-alloc raises on purpose."""
+"""This module defines the exceptions that npu-alloc raises on purpose."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from difflib import get_close_matches
 
 
 class NpuAllocError(Exception):
-    """Base class. The message gives the cause and a remedy."""
+    """This is the base class of our errors. A message gives the cause and a remedy."""
 
 
 class InputError(NpuAllocError):
@@ -33,7 +33,7 @@ class VerificationError(NpuAllocError):
 
 @contextmanager
 def with_location(place: str) -> Iterator[None]:
-    """Put the place in front of the message of an `InputError` from within."""
+    """Put `place` in front of the message of an `InputError` that the block raises."""
     try:
         yield
     except InputError as error:
@@ -47,7 +47,7 @@ def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 
 
 def match_choice(name: str, choices: Iterable[str], what: str, advice: str = "") -> str:
-    """The choice that `name` spells in any letter case, or an error that suggests the nearest."""
+    """Return the choice that `name` spells in any case, or raise and suggest the nearest."""
     known = list(choices)
     for choice in [name] if name in known else known:
         if choice.lower() == name.strip().lower():

@@ -1,14 +1,14 @@
-"""The remedy for an optional library that is missing."""
+"""This module words the remedy for an optional library that is missing."""
 
 from __future__ import annotations
 
 import sys
 
-# The newest Python that an extra's libraries are published for, as in pyproject.toml.
+# These are the newest Pythons that each extra is published for, as in pyproject.toml.
 _NEWEST = {"verify": (3, 14), "exact": (3, 14)}
 
 
 def how_to_install(extra: str) -> str:
-    newest = _NEWEST.get(extra, sys.version_info[:2])
-    where = f" and with Python {newest[0]}.{newest[1]} or older" * (sys.version_info[:2] > newest)
-    return f'In a checkout of npu-alloc{where}, run: pip install ".[{extra}]"'
+    major, minor = newest = _NEWEST.get(extra, sys.version_info[:2])
+    python = f" and with Python {major}.{minor} or older" if sys.version_info[:2] > newest else ""
+    return f'In a checkout of npu-alloc{python}, run: pip install ".[{extra}]"'

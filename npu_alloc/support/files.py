@@ -1,4 +1,4 @@
-"""Reading and writing users' files, with errors that name the file."""
+"""This module reads and writes users' files, with errors that name the file."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def read_bytes(
     limit: int = MAX_TEXT_BYTES,
     check_start: Callable[[bytes], None] = lambda start: None,
 ) -> bytes:
-    """`check_start` sees the first piece, and may refuse the file before the rest is read."""
+    """Read a file of at most `limit` bytes. `check_start` may refuse it by its first piece."""
     if os.path.isdir(path):
         raise InputError(f"{path}: cannot read the {what}: It is a folder. Give a file.")
     try:
@@ -59,12 +59,12 @@ def read_text(path: PathLike, what: str) -> str:
 
 
 def check_writable(path: PathLike, new_folder: PathLike | None = None) -> None:
-    """Fail early where `write_files` would be sure to."""
+    """Raise now if `write_files` would be sure to fail for this path."""
     folder = Path(os.path.realpath(path)).parent
-    made = Path(os.path.realpath(new_folder)) if new_folder is not None else None
+    created = Path(os.path.realpath(new_folder)) if new_folder is not None else None
     if os.path.isdir(path) or os.fspath(path).endswith(("/", os.sep)):
         raise _cannot_write(path, "It is a folder")
-    if made and folder in (made, *made.parents):
+    if created and folder in (created, *created.parents):
         folder = next(parent for parent in (folder, *folder.parents) if os.path.exists(parent))
     if not os.path.isdir(folder):
         raise _cannot_write(path, "There is no such folder")
@@ -74,8 +74,8 @@ def check_writable(path: PathLike, new_folder: PathLike | None = None) -> None:
 
 
 def write_files(files: Mapping[str, bytes], new_folder: PathLike | None = None) -> None:
-    """Each file is replaced in one step, and none before all have been written beside them."""
-    partials: dict[str, Path] = {}
+    """Write all the files beside their paths, and only then replace each in one step."""
+    temporaries: dict[str, Path] = {}
     path = os.fspath(new_folder or "")
     try:
         if path:
@@ -85,37 +85,37 @@ def write_files(files: Mapping[str, bytes], new_folder: PathLike | None = None) 
                 Path(path).write_bytes(data)  # A pipe or a device must not be replaced.
             else:
                 name = f".npu-alloc.{os.urandom(8).hex()}.tmp"
-                partials[path] = Path(os.path.realpath(path)).with_name(name)
-                _write_successor(partials[path], path, data)
-        for path, partial in partials.items():
-            partial.replace(os.path.realpath(path))
+                temporaries[path] = Path(os.path.realpath(path)).with_name(name)
+                _write_replacement(temporaries[path], path, data)
+        for path, temporary in temporaries.items():
+            temporary.replace(os.path.realpath(path))
     except BrokenPipeError:
         raise  # Its reader has had enough, which is no fault of the input's.
     except OSError as error:
         raise _cannot_write(path, error.strerror) from error
     finally:
-        for partial in partials.values():
+        for temporary in temporaries.values():
             with suppress(OSError):
-                partial.unlink()
+                temporary.unlink()
 
 
-def _write_successor(partial: Path, path: str, data: bytes) -> None:
+def _write_replacement(temporary: Path, path: str, data: bytes) -> None:
     """Write the file that will replace `path`. It is private until it has that file's access."""
     old = os.stat(path) if os.path.exists(path) else None
-    partial.touch(0o600 if old else 0o666, exist_ok=False)
-    partial.write_bytes(data)
+    temporary.touch(0o600 if old else 0o666, exist_ok=False)
+    temporary.write_bytes(data)
     if not old:
         return
-    new, mode = partial.stat(), stat.S_IMODE(old.st_mode)
+    new, mode = temporary.stat(), stat.S_IMODE(old.st_mode)
     if new.st_gid != old.st_gid:
         try:
-            os.chown(partial, -1, old.st_gid)
-        except OSError:  # The group that it has instead gets no more than anybody does.
+            os.chown(temporary, -1, old.st_gid)
+        except OSError:  # The file keeps our group, which gets no more access than others.
             mode &= ~stat.S_IRWXG | mode << 3
     with suppress(OSError):  # Some file systems have no modes, and only root gives a file away.
-        partial.chmod(mode)
+        temporary.chmod(mode)
         if new.st_uid != old.st_uid:
-            os.chown(partial, old.st_uid, -1)
+            os.chown(temporary, old.st_uid, -1)
 
 
 def _cannot_write(path: PathLike, cause: str | None) -> InputError:

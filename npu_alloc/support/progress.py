@@ -8,4 +8,4 @@ Progress = Callable[[str], None]
 
 
 def no_progress(stage: str) -> None:
-    """The `Progress` that announces nothing."""
+    """Announce nothing."""

@@ -1,4 +1,4 @@
-"""Byte counts: rounding them, and reading them as people write them."""
+"""This module rounds byte counts, and reads them as people write them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def least(*sizes: int | None) -> int | None:
-    """Of limits, where None is no limit."""
+    """Return the smallest of the limits. None stands for no limit."""
     return min((size for size in sizes if size is not None), default=None)
 
 

@@ -1,4 +1,4 @@
-"""Pieces of plain-text output."""
+"""This module formats names, numbers and tables as plain text."""
 
 from __future__ import annotations
 
@@ -9,20 +9,18 @@ from collections.abc import Iterable, Sequence
 from tflite_frontend.model.graph import Tensor
 
 WIDTH = 100
-_GLUE = "\0"  # No printable text has one.
+_GLUE = "\0"  # This stands for a space that must not break a line.
 
 
 def printable(text: str) -> str:
-    """Names are the user's text. Escape whatever a terminal would act on."""
-    return text if text.isprintable() else "".join(map(_escaped, text))
-
-
-def _escaped(character: str) -> str:
-    return character if character.isprintable() else ascii(character)[1:-1]
+    """Escape whatever a terminal would act on, as names are the user's text."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def shortened(text: str, width: int) -> str:
-    """Converters' names differ at both ends, so cut out the middle."""
+    """Cut the middle out of a long name, as converters' names differ at both ends."""
     text, keep = printable(text), (width - 3) // 2
     return text if len(text) <= width else f"{text[:keep]}...{text[-keep:]}"
 
@@ -44,7 +42,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def wrapped(text: str, first: str = "", others: str = "  ") -> list[str]:
-    """`first` and `others` start the lines. "16 B" and "ADD #3" each stay on one."""
+    """Wrap text, indented by `first` and then `others`. Never split "16 B" or "ADD #3"."""
     lines = textwrap.wrap(
         re.sub(r"(?<=\d) (?=B\b)| (?=#\d)", _GLUE, printable(text)),
         WIDTH,
@@ -56,7 +54,7 @@ def wrapped(text: str, first: str = "", others: str = "  ") -> list[str]:
 
 
 def table(rows: Iterable[Sequence[str]], alignment: str) -> list[str]:
-    """`alignment` has a "<" or a ">" for each column."""
+    """Lay rows out in columns. `alignment` has a "<" or a ">" for each column."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
