@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-from .problem import Problem, meetings, union
+from .problem import Problem, common_intervals, union
 
 
 def lower_bound(problem: Problem) -> int:
@@ -83,7 +83,7 @@ def _savings(problem: Problem) -> Iterator[tuple[int, int, int]]:
     for later, shared_with in partners.items():
         changes: dict[int, int] = defaultdict(int)
         for earlier, shared in shared_with.items():
-            for both in meetings(buffers[earlier].lifetime, buffers[later].lifetime):
+            for both in common_intervals(buffers[earlier].lifetime, buffers[later].lifetime):
                 changes[both.start] += shared
                 changes[both.stop] -= shared
         total = 0

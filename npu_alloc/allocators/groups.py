@@ -57,7 +57,7 @@ def shifts_of(problem: Problem) -> list[int]:
     return shifts
 
 
-def barred_starts(
+def forbidden_starts(
     problem: Problem, members: Iterable[int], shifts: Sequence[int], taken: Sequence[Interval]
 ) -> list[tuple[int, int]]:
     """Return the group offsets at which a member would meet the `taken` bytes or start below 0."""
@@ -123,7 +123,7 @@ class Grouping:
     def barred(self, g: int) -> list[tuple[int, int]]:
         """Return the intervals in which group `g` cannot start, whatever else is placed."""
         problem = self.problem
-        return barred_starts(problem, self.groups[g].members, self.shifts, problem.blocked)
+        return forbidden_starts(problem, self.groups[g].members, self.shifts, problem.blocked)
 
     def unplaced(self) -> list[int]:
         """Return each group's fixed offset, or -1, which stands for "not placed yet"."""

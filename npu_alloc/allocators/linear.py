@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from .groups import barred_starts, shifts_of, tied_groups
+from .groups import forbidden_starts, shifts_of, tied_groups
 from .intervals import lowest_free
 from .problem import Effort, Interval, Offsets, Problem
 
@@ -32,7 +32,7 @@ def allocate_linear(problem: Problem, effort: Effort) -> Offsets:
             continue
         members = tied.get(index, [index])
         alignment = math.lcm(*(buffers[member].alignment for member in members))
-        start = lowest_free(barred_starts(problem, members, shifts, taken), alignment)
+        start = lowest_free(forbidden_starts(problem, members, shifts, taken), alignment)
         for member in members:
             offsets[member] = start + shifts[member]
             _take(taken, offsets[member], buffers[member].size, alignment)

@@ -37,7 +37,7 @@ def union(intervals: Iterable[Interval]) -> tuple[Interval, ...]:
     return tuple(merged)
 
 
-def meetings(first: Sequence[Interval], second: Sequence[Interval]) -> Iterator[Interval]:
+def common_intervals(first: Sequence[Interval], second: Sequence[Interval]) -> Iterator[Interval]:
     """Yield the intervals that two sorted lifetimes have in common, in linear time."""
     i = j = 0
     while i < len(first) and j < len(second):

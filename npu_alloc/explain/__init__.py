@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..records.findings import Explanation, Height
+from ..records.findings import Explanation, LiveBytes
 from ..records.plan import Plan
 from ..report.entries import peak_step
 from ..support.progress import Progress, no_progress
@@ -25,7 +25,7 @@ def explanation_of(plan: Plan, progress: Progress = no_progress) -> Explanation:
     advice, notes = advise(plan, progress) if is_open else ([], [_COMPILED] * plan.is_precompiled)
     return Explanation(
         step=step,
-        peak=Height(placement.schedule.steps[step].name, placement.sram.live_bytes[step]),
+        peak=LiveBytes(placement.schedule.steps[step].name, placement.sram.live_bytes[step]),
         holders=holders(plan, step),
         composition=composition(placement, step),
         cascade=tuple(reasons),

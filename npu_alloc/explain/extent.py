@@ -12,10 +12,10 @@ from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.striping import MAX_PASSES
 
 from ..liveness.requirements import Requirements
-from ..records.findings import Height
+from ..records.findings import LiveBytes
 from ..records.placement import Placement
 from ..records.plan import Plan
-from ..schedule.npu.chains import Cut, Occupation
+from ..schedule.npu.chains import Cut, SramProfile
 from ..schedule.npu.floor import tightest_step
 from ..schedule.npu.stripes import UNLIMITED
 from ..support.text import counted, shortened
@@ -24,11 +24,11 @@ from ..target.memory import Area
 _REASON_WIDTH = 140  # It may quote a converter's name for a tensor.
 
 
-def next_peak(placement: Placement, step: int) -> Height | None:
+def next_peak(placement: Placement, step: int) -> LiveBytes | None:
     """The runtime's own steps hold nothing that their neighbours do not."""
     steps = zip(placement.schedule.steps, placement.sram.live_bytes, strict=True)
     heights = [
-        Height(other.name, live)
+        LiveBytes(other.name, live)
         for other, live in steps
         if other is not placement.schedule.steps[step]
         if other.passes[0].operation.engine is not Engine.RUNTIME
@@ -42,7 +42,7 @@ class Extent:
         program, in_sram = schedule.program, plan.placement.sram.ranges.slots
         requirements = Requirements(program, plan.constraints, plan.options)
         self._plan, self._step, self._apart = plan, schedule.steps[step], requirements.apart
-        self._runs = Occupation(requirements, in_sram.__contains__).runs()
+        self._runs = SramProfile(requirements, in_sram.__contains__).runs()
         self._run = next(run for run in self._runs if self._step.passes[0] in run.passes)
         self._first = self._run.passes.index(self._step.passes[0])
         self._last = self._first + len(self._step.passes) - 1
@@ -75,7 +75,7 @@ class Extent:
             end = self._longer(later, run.passes[last + 1])
         yield f"It ends at {step.passes[-1].name}: {end}."
 
-    def next_floor(self) -> Height | None:
+    def next_floor(self) -> LiveBytes | None:
         floor = None
         for run in self._runs:
             count = len(run.passes)
@@ -86,7 +86,7 @@ class Extent:
                 size, cut = tightest_step(run, part, floor.sram_bytes if floor else 0)
                 if cut:
                     names = dict.fromkeys(run.passes[at].name for at in (cut.first, cut.last))
-                    floor = Height(" to ".join(names), size)
+                    floor = LiveBytes(" to ".join(names), size)
         # Above the smallest plan, it would only be the price of the peak's own tensors.
         return (
             floor

@@ -25,7 +25,7 @@ class _Figures(NamedTuple):
 
     total: int
     exact: bool
-    besides: Mapping[str, int]
+    overheads: Mapping[str, int]
     budget: int
 
 
@@ -37,7 +37,7 @@ def check_budgets(plan: Plan | SharedPlan) -> list[Excess]:
     for area, use in plan.memory.items():
         budget = plan.options.budget(area)
         if budget is not None and use.total > budget:
-            figures = _Figures(use.total, use.is_total_exact, use.besides, budget)
+            figures = _Figures(use.total, use.is_total_exact, use.overheads, budget)
             message = _message(plan, area, "it uses", figures)
             found.append(Excess(area, use.total, budget, message, _largest(plan, area)))
     return found
@@ -50,20 +50,22 @@ def over_together(shared: SharedPlan) -> Iterator[tuple[Plan, Excess]]:
         if budget is not None and use.total > budget:
             place = max(range(len(shared.plans)), key=lambda n: shared.alone[n].memory[area].total)
             plan = shared.plans[place]
-            figures = _Figures(use.total, shared.is_total_exact(area), shared.besides(area), budget)
+            figures = _Figures(
+                use.total, shared.is_total_exact(area), shared.overheads(area), budget
+            )
             message = _message(plan, area, "the models together use", figures)
             yield plan, Excess(area, use.total, budget, message, _largest(plan, area))
 
 
 def _message(plan: Plan, area: str, subject: str, figures: _Figures) -> str:
     total, budget = figures.total, figures.budget
-    if MARGIN in figures.besides:
+    if MARGIN in figures.overheads:
         return (
             f"{area} may be over its budget of {budget:,} B: {subject} an estimated "
-            f"{total - figures.besides[MARGIN]:,} B, and at most {total:,} B. The exact figure "
+            f"{total - figures.overheads[MARGIN]:,} B, and at most {total:,} B. The exact figure "
             f"needs the encoder in Arm's Vela 5. {how_to_install('ethos-u')}"
         )
-    parts = [f"{size:,} B for {_PARTS[part]}" for part, size in figures.besides.items()]
+    parts = [f"{size:,} B for {_PARTS[part]}" for part, size in figures.overheads.items()]
     return (
         f"{area} is over budget by {total - budget:,} B: {subject} "
         f"{amount(total, figures.exact)} of {budget:,} B"
@@ -121,7 +123,7 @@ def _remedy(plan: Plan, area: str, figures: _Figures) -> str:
         return (
             f"No plan found that takes less. Raise the budget to {total:,} B, or shrink the model."
         )
-    if FILE in figures.besides:
+    if FILE in figures.overheads:
         return (
             f"No plan found that takes less in all. Raise the budget to {total:,} B, shrink the "
             "model, or keep the file in flash with another --memory-mode."
@@ -137,10 +139,10 @@ def _remedy(plan: Plan, area: str, figures: _Figures) -> str:
     if not (live := live_at(plan.placement, step)):
         return f"No plan takes less, as none of that is tensors. Raise it to {total:,} B."
     largest = largest_first(live)[0].buffer
-    besides = f" TFLite Micro needs {runtime:,} B besides." * bool(runtime)
+    overheads = f" TFLite Micro needs {runtime:,} B besides." * bool(runtime)
     return (
         f"No plan found; this is the smallest. {plan.placement.schedule.steps[step].name} holds it "
         f"up, with {sram.live_bytes[step]:,} B live, of which {largest.name!r} takes "
-        f"{largest.size:,} B.{besides} Raise the budget to {total:,} B, or shrink the tensors "
+        f"{largest.size:,} B.{overheads} Raise the budget to {total:,} B, or shrink the tensors "
         "there."
     )

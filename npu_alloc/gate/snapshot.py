@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..records.findings import Height
+from ..records.findings import LiveBytes
 from ..records.layer import Layer
 from ..support.errors import InputError
 from ..support.sizes import parse_size
@@ -50,7 +50,7 @@ class Snapshot:
     """The keys of "target" and "options". Timings are named as in an .ini file."""
     cpu_operators: int | None
     stripes: int | None
-    peak: Height | None
+    peak: LiveBytes | None
     layers: tuple[Layer, ...] | None
 
     @property
@@ -93,7 +93,7 @@ def read_snapshot(entry: object) -> Snapshot:
         settings={key: value for group in groups for key, value in _flattened(group)},
         cpu_operators=operators.get("cpu", int) if operators else None,
         stripes=root.get("stripes", int),
-        peak=Height(peak.need("name", str), peak.need("sram_bytes", int)) if peak else None,
+        peak=LiveBytes(peak.need("name", str), peak.need("sram_bytes", int)) if peak else None,
         layers=None if layers is None else tuple(map(_layer, range(len(layers)), layers)),
     )
 

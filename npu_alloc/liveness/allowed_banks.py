@@ -155,7 +155,7 @@ def _offset_objections(bank: Bank, member: TensorNeeds, start: int) -> Iterator[
         yield f"{_size_clause(bank)}, and {where}"
     for part in bank.reserved:
         if part.start < stop and start < part.stop:
-            purpose = "" if part.name == "reserved" else f" for {part.name!r}"
+            purpose = f" for {part.name!r}" if part.holds_tensor else ""
             yield (
                 f"{part.origin} reserves bytes {part.start:,} to {part.stop:,} of {bank.name}"
                 f"{purpose}, and {where}"

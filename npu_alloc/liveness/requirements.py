@@ -40,7 +40,7 @@ class Requirements:
         self.ties: dict[int, tuple[int, int]] = {}
         """Each member of an unpinned group maps to the most aligned member, and its distance."""
         self.rules: dict[int, list[Rule]] = defaultdict(list)
-        self.admissions: dict[int, AllowedBanks] = {}
+        self.allowed: dict[int, AllowedBanks] = {}
         stated = constraints.tensor_rules_in(program)
         tensor_rules = [entry for entry in stated if entry.tensor in self.lifetimes.spans]
         for entry in tensor_rules:
@@ -124,7 +124,7 @@ class Requirements:
                 continue
             allowed = bank_filter.allowed_banks(members)
             self.homes |= dict.fromkeys(group, allowed.indices)
-            self.admissions |= dict.fromkeys(group, allowed)
+            self.allowed |= dict.fromkeys(group, allowed)
             if allowed.base is not None:
                 self.pins |= {t: allowed.base + distance for t, distance in group.items()}
             elif len(group) > 1:
@@ -208,7 +208,7 @@ class Requirements:
             yield from self._groups.between(first, second)
             return
         for tensor in (first, second):
-            allowed = self.admissions[tensor]
+            allowed = self.allowed[tensor]
             assert allowed.pin
             yield pin_clause(*allowed.pin, self.banks[allowed.indices[0]])
             yield from self._groups.between(allowed.pin[0].tensor, tensor)

@@ -21,11 +21,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from tflite_frontend.ir.dataflow import Borders, Dataflow
+from tflite_frontend.ir.dataflow import Dataflow, RuntimeTransfers
 from tflite_frontend.ir.operations import Engine, Operation, View
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program, with_bodies
-from tflite_frontend.ir.views import across
+from tflite_frontend.ir.views import across_copy
 
 from .live_estimate import LiveEstimate
 
@@ -33,14 +33,14 @@ MayMerge = Callable[[int, int], bool]
 """This says whether the user's constraints let the first tensor vanish into the second."""
 
 
-def forwarded(
+def with_copies_elided(
     program: Program, is_plain_copy: Callable[[Operation], bool], may_merge: MayMerge | None = None
 ) -> Program:
     """Return the program with copies folded away, or the same object if none can go. Passes keep
     their names and their order."""
     if not any(is_plain_copy(item.operation) for body in program.bodies for item in body):
         return program
-    borders = Borders(program)
+    borders = RuntimeTransfers(program)
     bodies, redirected = list(program.bodies), dict(program.redirected)
     for number, body in enumerate(program.bodies):
         if copies := [at for at, item in enumerate(body) if is_plain_copy(item.operation)]:
@@ -128,7 +128,7 @@ class _Folder:
             first = parts[0].writes[0]
             places = [view.offset % n for n in (first.row_stride, first.column_stride) if n]
             likely = (parts[bisect_right(offsets, at) - 1] for at in (view.offset, *places))
-            sources = (across(view, c.writes[0], c.reads[0]) for c in chain(likely, parts))
+            sources = (across_copy(view, c.writes[0], c.reads[0]) for c in chain(likely, parts))
             return next(filter(None, sources), None)
 
         return self._fold(tensor, copies, [part.reads[0].tensor for part in parts], source_of)
@@ -137,7 +137,9 @@ class _Folder:
         (source,), (result,) = self._operations[at].reads, self._operations[at].writes
         if not self._flow.writers[source.tensor]:
             return None
-        return self._fold(source.tensor, {at}, [result.tensor], lambda v: across(v, source, result))
+        return self._fold(
+            source.tensor, {at}, [result.tensor], lambda v: across_copy(v, source, result)
+        )
 
     def _fold(
         self, tensor: int, copies: set[int], targets: list[int], move: Callable[[View], View | None]

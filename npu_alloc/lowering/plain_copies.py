@@ -10,12 +10,12 @@ from tflite_frontend.ir.program import Program
 from tflite_frontend.model.graph import Tensor
 
 from .arithmetic import Arithmetic, Rescale, limits_of
-from .copy_elision import MayMerge, forwarded
+from .copy_elision import MayMerge, with_copies_elided
 
 
 def without_plain_copies(program: Program, may_merge: MayMerge | None = None) -> Program:
     """Return the program without the copies that can go, or the same object if none can."""
-    return forwarded(program, partial(is_plain_copy, program.tensors), may_merge)
+    return with_copies_elided(program, partial(is_plain_copy, program.tensors), may_merge)
 
 
 def is_plain_copy(tensors: Sequence[Tensor], operation: Operation) -> bool:

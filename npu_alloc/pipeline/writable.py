@@ -67,9 +67,9 @@ def _causes(plan: Plan) -> Iterator[str]:
             f"inputs and outputs in its arena. Pin it there instead, {_OTHER_FORMS}."
         )
     if further := [r for r in placement.working if r.ranges.bank.is_further and r.size]:
-        admissions = Requirements(program, stated, plan.options).admissions
+        allowed = Requirements(program, stated, plan.options).allowed
         for ranges, tensor in ((r.ranges, t) for r in further for t in r.ranges.slots):
-            if clauses := admissions[tensor].out_of_arena:
+            if clauses := allowed[tensor].out_of_arena:
                 what = f"{ranges.bank.name} holds {name(tensor)}, as {'; '.join(clauses)}"
                 yield _further(what, "Change that")
         yield _unasked(plan, further[0])

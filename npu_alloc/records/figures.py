@@ -13,7 +13,7 @@ from ..target.memory import RUNTIME, Area
 from ..target.tflm.arena import arena_of
 from .notes import missing_kernels
 from .placement import Placement, Region
-from .plan import FILE, MARGIN, PADDING, RUNTIME_SHARE, AreaUse, Arena, Outcome, Plan, Use
+from .plan import FILE, MARGIN, PADDING, RUNTIME_SHARE, AreaUse, Arena, MemoryUse, Outcome, Plan
 from .request import Request
 
 
@@ -67,17 +67,17 @@ def _area_use(plan: Plan, area: Area) -> AreaUse | None:
     placement, target, runtime = plan.placement, plan.target, plan.runtime_bytes
     regions = (region for region in placement.regions if region.ranges.area is area)
     types = {region.ranges.bank.label: _use(region, placement) for region in regions}
-    besides = {}
+    overheads = {}
     if area is target.arena_area and target.sram_is_whole_arena:
-        types[RUNTIME] = Use(runtime, runtime, False, runtime)
+        types[RUNTIME] = MemoryUse(runtime, runtime, False, runtime)
     elif area is target.arena_area:
-        besides[RUNTIME_SHARE] = runtime
+        overheads[RUNTIME_SHARE] = runtime
     if target.constants_occupy_sram and area is Area.SRAM:
-        besides[FILE] = placement.file_bytes
+        overheads[FILE] = placement.file_bytes
     if area is Area.SRAM and (padding := -placement.cache_bytes % CACHE_LINE_BYTES):
-        besides[PADDING] = padding
+        overheads[PADDING] = padding
     if plan.most_file_bytes and area.value in target.file_areas:
-        besides[MARGIN] = max(plan.most_file_bytes - placement.file_bytes, 0)
+        overheads[MARGIN] = max(plan.most_file_bytes - placement.file_bytes, 0)
     if not (uses := types.values()):
         return None
     return AreaUse(
@@ -87,13 +87,13 @@ def _area_use(plan: Plan, area: Area) -> AreaUse | None:
         without_reuse=sum(use.without_reuse for use in uses),
         capacity=plan.request.capacity(area),
         types=types,
-        total=sum(use.used for use in uses) + sum(besides.values()),
-        besides=besides,
+        total=sum(use.used for use in uses) + sum(overheads.values()),
+        overheads=overheads,
     )
 
 
-def _use(region: Region, placement: Placement) -> Use:
+def _use(region: Region, placement: Placement) -> MemoryUse:
     is_unsized = region is placement.arena and placement.unsized_tensors
     exact = not (region.ranges.is_estimate or is_unsized)
     total = sum(buffer.size for buffer in region.ranges.problem.buffers)
-    return Use(placement.reserved(region), region.lower_bound, exact, total)
+    return MemoryUse(placement.reserved(region), region.lower_bound, exact, total)

@@ -89,7 +89,7 @@ class Composition:
 
 
 @dataclass(frozen=True, slots=True)
-class Height:
+class LiveBytes:
     """The bytes that are live in some passes."""
 
     name: str
@@ -116,15 +116,15 @@ class Advice:
 @dataclass(frozen=True, slots=True)
 class Explanation:
     step: int
-    peak: Height
+    peak: LiveBytes
     holders: tuple[Holder, ...]
     """The largest first."""
     composition: Composition
     cascade: tuple[str, ...]
     """Why the peak's cascade starts and ends where it does, or why there is none."""
-    next_peak: Height | None
+    next_peak: LiveBytes | None
     """The highest of the other steps in this plan."""
-    next_floor: Height | None
+    next_floor: LiveBytes | None
     """The same, if they were cascaded for the least SRAM around the peak's own tensors."""
     advice: tuple[Advice, ...]
     """The smallest plan of the model as it is, then the least SRAM first."""

@@ -38,7 +38,7 @@ class FilePart:
 
 
 @dataclass(frozen=True, slots=True)
-class Use:
+class MemoryUse:
     """The figures of one memory type, in bytes."""
 
     used: int
@@ -49,22 +49,22 @@ class Use:
 
 
 @dataclass(frozen=True, slots=True)
-class AreaUse(Use):
+class AreaUse(MemoryUse):
     """The figures of one memory area: the sums of those of its types."""
 
     capacity: int | None
     """The tightest of its budget, the sizes of its memories and the arena cache size."""
-    types: Mapping[str, Use]
+    types: Mapping[str, MemoryUse]
     total: int
     """All that the firmware has to put in the area, which is what a budget holds."""
-    besides: Mapping[str, int]
+    overheads: Mapping[str, int]
     """What that counts beyond `used`: any of `RUNTIME_SHARE`, `FILE`, `MARGIN` and `PADDING`."""
     estimate: int | None = None
     """Once a model is compiled: the estimate that `used` has replaced, if it was one."""
 
     @property
     def is_total_exact(self) -> bool:
-        return self.exact and RUNTIME_SHARE not in self.besides
+        return self.exact and RUNTIME_SHARE not in self.overheads
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,7 +54,10 @@ def board_json(plan: Plan) -> dict[str, Any]:
             bank_json(region.ranges.bank)
             | {
                 "used": placement.reserved(region),
-                "reserved": [asdict(span) for span in region.ranges.bank.reserved],
+                "reserved": [
+                    {"start": r.start, "stop": r.stop, "name": r.name, "origin": r.origin}
+                    for r in region.ranges.bank.reserved
+                ],
             }
             for region in placement.working
         ],

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..constraints.options import OVERLAPS
 from ..records.placement import Region
-from ..records.plan import MARGIN, AreaUse, Plan, Use
+from ..records.plan import MARGIN, AreaUse, MemoryUse, Plan
 from ..support.text import counted, printable, shortened, table, wrapped
 from ..target.memory import RUNTIME, Area
 from .arena import KERNEL_NAMES, arena_in_short, arena_table, rewrite_lines
@@ -79,17 +79,17 @@ def _memory_table(plan: Plan) -> list[str]:
             rows.append(_row(f"  {RUNTIME}", use.types[RUNTIME], ""))
         # A total that is just the arena has a line of its own below.
         budget, arena = plan.options.budget(name), plan.arena.size.total
-        if use.besides and (budget is not None or use.total != arena):
+        if use.overheads and (budget is not None or use.total != arena):
             room = _capacity(use.total, budget)
             rows.append((f"{name} in all", f"{use.total:,}", room, "", "", total_remark(use)))
     return table(rows, "<>>>><")
 
 
 def total_remark(use: AreaUse) -> str:
-    return "at most" if MARGIN in use.besides else "exact" if use.is_total_exact else "estimate"
+    return "at most" if MARGIN in use.overheads else "exact" if use.is_total_exact else "estimate"
 
 
-def _row(name: str, use: Use, capacity: str) -> tuple[str, str, str, str, str, str]:
+def _row(name: str, use: MemoryUse, capacity: str) -> tuple[str, str, str, str, str, str]:
     saved = max(use.without_reuse - use.used, 0)
     return (
         name,

@@ -31,7 +31,7 @@ def usable_sram(requirements: Requirements) -> list[int]:
     return sizes
 
 
-def aim_for(
+def allocator_goal(
     bank: Bank, size: int | None, goal: int | None, target: Target, options: Options
 ) -> int | None:
     """Return the bytes that the allocator should try for in a bank that has `size` to fill."""

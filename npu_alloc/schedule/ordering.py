@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tflite_frontend.ir.dataflow import Borders, Dataflow
+from tflite_frontend.ir.dataflow import Dataflow, RuntimeTransfers
 from tflite_frontend.ir.operations import Engine
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program, with_bodies
@@ -37,7 +37,7 @@ def reordered(program: Program) -> Program:
     branching = [n for n, body in enumerate(program.bodies) if not _is_linear(body)]
     if not branching:
         return program
-    borders, bodies = Borders(program), list(program.bodies)
+    borders, bodies = RuntimeTransfers(program), list(program.bodies)
     effort = max(_MOVES // sum(len(bodies[number]) for number in branching), _LEAST_EFFORT)
     for number in branching:
         order = _Orderer(Dataflow(program, number, borders), effort).run()

@@ -12,7 +12,7 @@ from functools import cache
 
 from tflite_frontend.ir.cascades import CascadedPass
 
-from ..allocators.banks.pool import Pool, Space, Spread
+from ..allocators.banks.pool import Pool, PoolPlacement, Space
 from ..allocators.banks.spilling import spread
 from ..allocators.bounds import live_bytes, lower_bound
 from ..allocators.groups import tied_groups
@@ -26,7 +26,7 @@ from ..records.plan import Performance
 from ..target.description import Target
 from ..target.memory import Area
 from .allocation import CachedAllocator
-from .capacity import aim_for, limit_sram
+from .capacity import allocator_goal, limit_sram
 
 Traffic = Callable[[Schedule, LiveRanges], Sequence[int]]
 """A `Traffic` function returns the bytes that a run moves for each buffer of the live ranges."""
@@ -71,7 +71,7 @@ class Placer:
         def solve(space: int, part: Problem) -> Offsets:
             if space == len(banks):
                 return (0,) * len(part.buffers)
-            aim = aim_for(banks[space], pool.spaces[space].size, goal, self._target, options)
+            aim = allocator_goal(banks[space], pool.spaces[space].size, goal, self._target, options)
             return self._solver.solve(part, aim, is_quick).offsets
 
         def placed_by(costs: Callable[[], Sequence[int]]) -> Placement:
@@ -131,7 +131,9 @@ class Placer:
             narrowed.append(homes)
         return Pool(problem, (*spaces, Space()), tuple(narrowed))
 
-    def _from_spread(self, schedule: Schedule, ranges: LiveRanges, result: Spread) -> Placement:
+    def _from_spread(
+        self, schedule: Schedule, ranges: LiveRanges, result: PoolPlacement
+    ) -> Placement:
         """Return the placement that has the banks and offsets that the allocator chose."""
         names = [bank.name for bank in self.requirements.banks]
         homes = {tensor: names[result.homes[slot.buffer]] for tensor, slot in ranges.slots.items()}
@@ -188,7 +190,7 @@ def _with_directions(
     twins: Mapping[CascadedPass, CascadedPass],
     upward: Mapping[CascadedPass, Overlap],
     problem: Problem,
-    result: Spread,
+    result: PoolPlacement,
 ) -> Iterator[CascadedPass]:
     """Yield each step, or its upward twin if only the twin allows the chosen offsets."""
     for step in steps:

@@ -62,7 +62,7 @@ class Target:
     alignment: int = CACHE_LINE_BYTES
     """The file and each bank start on a multiple of this. An NPU's driver wants cache lines."""
     sram_is_whole_arena: bool = False
-    """The figure for SRAM counts the runtime's bytes too, as stripes trade planned ones for them."""
+    """SRAM's figure counts the runtime's bytes too, as stripes trade planned ones for them."""
 
     @property
     def has_dedicated_cache(self) -> bool:

@@ -55,6 +55,7 @@ class Reserved:
     stop: int
     name: str
     origin: str
+    holds_tensor: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from npu_alloc.allocators.large import patches
 from npu_alloc.allocators.large.lowest_floor import place_lowest_floor_first
 from npu_alloc.allocators.problem import Effort
 from npu_alloc.allocators.search import box_search, hill_climb, order_search, skyline
-from npu_alloc.allocators.search.boxes import Boxing
+from npu_alloc.allocators.search.boxes import BoxConverter
 from npu_alloc.allocators.search.rng import Rng
 from tests.support.problems import (
     AWKWARD,
@@ -32,7 +32,7 @@ from tools.allocators.generated import generated_problem
 
 def fit(problem, capacity, ranking=0):
     grouping = Grouping(problem)
-    boxing = Boxing(grouping)
+    boxing = BoxConverter(grouping)
     attempt = skyline.Skyline(boxing.boxes, Rng()).fit(capacity, ranking, 10**9)
     return attempt.bottoms and grouping.offsets(boxing.placed(attempt.bottoms))
 
@@ -60,7 +60,7 @@ def test_only_the_highest_buffer_goes_without_its_padding():
 
 @given(problems())
 def test_lowest_floor_first_keeps_every_rule(problem):
-    boxing = Boxing(grouping := Grouping(problem))
+    boxing = BoxConverter(grouping := Grouping(problem))
     bottoms = place_lowest_floor_first(boxing.boxes)
     assert is_valid(problem, grouping.offsets(boxing.placed(bottoms)))
 

@@ -6,7 +6,7 @@ from npu_alloc import Options, load_target
 from npu_alloc.constraints.resolved import ResolvedConstraints
 from npu_alloc.liveness.requirements import Requirements
 from npu_alloc.lowering.model import lower_model
-from npu_alloc.schedule.npu.chains import Cut, Occupation
+from npu_alloc.schedule.npu.chains import Cut, SramProfile
 from tests.support.operators import resize, transposed_conv
 from tests.support.rewrites import split
 from tflite_frontend.model.builder import GraphBuilder
@@ -16,7 +16,7 @@ def whole_run(g, *outputs, height=1):
     """All the model's passes as one cascade."""
     program = lower_model(g.model(*outputs)).program
     requirements = Requirements(program, ResolvedConstraints(load_target().banks), Options())
-    _, run, _ = Occupation(requirements, requirements.in_sram).runs()
+    _, run, _ = SramProfile(requirements, requirements.in_sram).runs()
     return run, Cut(0, len(run.passes) - 1, height)
 
 

@@ -20,7 +20,7 @@ from tests.support.rewrites import (
 from tflite_frontend import read_model
 from tflite_frontend.ir.operations import View
 from tflite_frontend.ir.program import with_bodies
-from tflite_frontend.ir.views import across, are_disjoint
+from tflite_frontend.ir.views import across_copy, are_disjoint
 from tflite_frontend.model.builder import GraphBuilder, quantized
 from tflite_frontend.model.graph import DataType
 
@@ -55,7 +55,7 @@ def test_a_view_crosses_a_copy_with_the_same_elements_or_not_at_all():
     crossed = 0
     for view, here, there in itertools.product(views, sides, sides):
         near, far = View(0, (2, 3, 4), *here), View(1, (2, 3, 4), *there)
-        if moved := across(View(0, *view), near, far):
+        if moved := across_copy(View(0, *view), near, far):
             places = dict(zip(elements(near).flat, elements(far).flat, strict=True))
             assert [places[n] for n in elements(View(0, *view)).flat] == list(elements(moved).flat)
             crossed += 1

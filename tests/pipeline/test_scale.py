@@ -29,9 +29,9 @@ def test_no_call_nests_deeper_with_more_operators(shape, target):
 
 
 def test_the_shortcuts_for_long_runs_cost_a_regular_model_nothing(monkeypatch):
-    model = SHAPES["deep"](floor.LONG_RUN + 20)
+    model = SHAPES["deep"](floor.LONG_CHAIN + 20)
     hurried = plan(model).memory["Sram"].used
-    monkeypatch.setattr(floor, "LONG_RUN", 10**6)
+    monkeypatch.setattr(floor, "LONG_CHAIN", 10**6)
     assert plan(model).memory["Sram"].used == hurried
 
 

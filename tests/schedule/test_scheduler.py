@@ -12,7 +12,7 @@ from npu_alloc.liveness.live_ranges import LiveRangeBuilder
 from npu_alloc.liveness.requirements import Requirements
 from npu_alloc.lowering.model import lower_model
 from npu_alloc.records.placement import Purpose, Schedule
-from npu_alloc.schedule.npu.chains import Cut, Occupation
+from npu_alloc.schedule.npu.chains import Cut, SramProfile
 from npu_alloc.schedule.npu.floor import least_peak
 from npu_alloc.schedule.placing import Placer
 from npu_alloc.target.cost import passes
@@ -85,7 +85,7 @@ def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
     """With no bounds to prune it. The winner's bytes are then counted again from its buffers."""
     program = lower_model(model).program
     requirements = Requirements(program, ResolvedConstraints(SRAM_ONLY.banks), Options())
-    runs, steps = Occupation(requirements, requirements.in_sram).runs(), []
+    runs, steps = SramProfile(requirements, requirements.in_sram).chains(), []
     for run in runs:
         best = [(0, [])]
         for last in range(len(run.passes)):
@@ -137,7 +137,7 @@ def test_size_matches_a_search_of_every_way_to_cascade(model):
     """
     program = lower_model(model).program
     requirements = Requirements(program, ResolvedConstraints(SRAM_ONLY.banks), Options())
-    runs = Occupation(requirements, requirements.in_sram).runs()
+    runs = SramProfile(requirements, requirements.in_sram).chains()
     ways = product(*(ways_to_run(run, len(run.passes) - 1) for run in runs))
     schedules = [Schedule(program, tuple(step for part in way for step in part)) for way in ways]
     bounds = [

@@ -49,7 +49,7 @@ def input_rows(operation: Operation, view: View, start: int, stop: int) -> tuple
 
 
 @dataclass(frozen=True, slots=True)
-class Reach:
+class RowAccess:
     """A `RowAccess` maps an operation's output rows to the elements that it touches in one view.
 
     Row y of the view lies within `width` elements from `first + y * step`. If the view is row-wise,
@@ -72,7 +72,7 @@ class Reach:
     """The middle row of the output needs this many rows of the view."""
 
     @classmethod
-    def of(cls, operation: Operation, view: View, tensor: Tensor) -> Reach:
+    def of(cls, operation: Operation, view: View, tensor: Tensor) -> RowAccess:
         height, columns, channels = view.shape
         rows = view.rows_in(frame_of(tensor.shape))
         if rows:
@@ -93,7 +93,7 @@ class Reach:
         kernel = slide.stride, slide.pad_before, slide.extent, factor, bottom - top
         return cls(view.tensor, bool(rows), first, step, width, height, output_rows, *kernel)
 
-    def mirrored(self, elements: int) -> Reach:
+    def mirrored(self, elements: int) -> RowAccess:
         """Return this access with output rows and tensor elements counted from their ends."""
         bottom = (self.outputs - 1) * self.stride - self.pad_before + self.extent
         end = self.first + (self.height - 1) * self.step + self.span

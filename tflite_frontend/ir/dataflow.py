@@ -10,7 +10,7 @@ from .program import Program
 from .views import are_disjoint
 
 
-class Borders:
+class RuntimeTransfers:
     """`RuntimeTransfers` has each subgraph's inputs and outputs, and the passes that are calls."""
 
     def __init__(self, program: Program) -> None:
@@ -26,7 +26,7 @@ class Borders:
 class Dataflow:
     """A `Dataflow` lists each tensor's writers and readers, by position in one subgraph's body."""
 
-    def __init__(self, program: Program, subgraph: int, transfers: Borders) -> None:
+    def __init__(self, program: Program, subgraph: int, transfers: RuntimeTransfers) -> None:
         self.program = program
         self.passes = program.bodies[subgraph]
         self.inputs, self.outputs = transfers.inputs[subgraph], transfers.outputs[subgraph]

@@ -23,7 +23,7 @@ from itertools import accumulate, chain
 from operator import lt, sub
 
 from ..model.graph import Tensor
-from .access import Reach, upscale_factor
+from .access import RowAccess, upscale_factor
 from .cascades import CascadedPass, Growth, Stripe, overwritable_inputs
 from .passes import Pass
 
@@ -41,8 +41,8 @@ class CascadeMember:
     """A `CascadeMember` is a pass, with the parts of tensors that its stripes write and read."""
 
     item: Pass
-    write: Reach
-    reads: tuple[Reach, ...]
+    write: RowAccess
+    reads: tuple[RowAccess, ...]
     """The reads leave out constants."""
     rolls: bool
     """The output can roll if no earlier pass touches it, and every view of it is row-wise."""
@@ -149,7 +149,7 @@ class Striping:
             is_upward=self._is_upward,
         )
 
-    def _oriented(self, reach: Reach) -> Reach:
+    def _oriented(self, reach: RowAccess) -> RowAccess:
         return reach.mirrored(self._tensors[reach.tensor].elements) if self._is_upward else reach
 
     def _cut_into_stripes(self, member: CascadeMember, depth: int) -> list[_Touch]:

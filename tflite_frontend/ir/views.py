@@ -12,7 +12,7 @@ from .operations import View
 _Axis = tuple[int, int, int]  # An axis of a copy has a near stride, a far stride and a size.
 
 
-def across(view: View, near: View, far: View) -> View | None:
+def across_copy(view: View, near: View, far: View) -> View | None:
     """Return where the elements of `view` lie on the far side of a copy from `near` to `far`, or
     None unless they all lie in `near` and make a view again on the other side."""
     if view == near:

@@ -15,7 +15,7 @@ from itertools import product
 from ..ir.simplify import find_state, have_same_encoding, readers_of
 from ..model.graph import Model, Operator, Repair, Shape, Subgraph, Tensor, operator_name
 from ..model.operators import renumbered
-from .repairs import OperatorWriter, isolated
+from .repairs import OperatorWriter, isolated_subgraph
 from .shapes import Contradiction, output_shapes
 
 _CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -46,7 +46,10 @@ def _fold_subgraph(graph: Subgraph, number: int, folds: list[Repair]) -> Subgrap
         if not (geometry := _geometry(pattern, graph.tensors)):
             continue
         new, middle = _dilated_operators(writer, pattern, geometry), positions[len(pattern) // 2]
-        before, after = isolated(pattern, graph.tensors), isolated(new, writer.tensors)
+        before, after = (
+            isolated_subgraph(pattern, graph.tensors),
+            isolated_subgraph(new, writer.tensors),
+        )
         folds.append(Repair(operator_name(graph, number, middle), _CHANGE, before, after))
         slots[middle], slots[positions[-1]] = new, []
         replaced.update(op.outputs[0] for op in pattern[:-1])

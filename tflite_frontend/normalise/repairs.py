@@ -33,7 +33,10 @@ def with_depth_multipliers(model: Model) -> Model:
             if (multiplier := _corrected_multiplier(op, graph.tensors)) is not None:
                 new = replace(op, options={**op.options, "depth_multiplier": multiplier})
                 operators[position], name = new, operator_name(graph, number, position)
-                before, after = isolated([op], graph.tensors), isolated([new], graph.tensors)
+                before, after = (
+                    isolated_subgraph([op], graph.tensors),
+                    isolated_subgraph([new], graph.tensors),
+                )
                 change = "the depth multiplier is set to fit the channels, as LiteRT takes it"
                 repairs.append(Repair(name, change, before, after))
         graphs.append(replace(graph, operators=tuple(operators)))
@@ -63,7 +66,10 @@ def with_explicit_padding(model: Model) -> Model:
                 operators.append(op)
                 continue
             operators += (new := _padded_first(writer, op))
-            before, after = isolated([op], graph.tensors), isolated(new, writer.tensors)
+            before, after = (
+                isolated_subgraph([op], graph.tensors),
+                isolated_subgraph(new, writer.tensors),
+            )
             change = "a PAD adds the padding, which TFLite Micro's own kernel leaves unset"
             repairs.append(Repair(operator_name(graph, number, position), change, before, after))
         graphs[number] = replace(graph, tensors=tuple(writer.tensors), operators=tuple(operators))
@@ -132,7 +138,7 @@ class OperatorWriter:
         return Operator("RESHAPE", (source, shape), (result,), number=old.number)
 
 
-def isolated(operators: Sequence[Operator], tensors: Sequence[Tensor]) -> Subgraph:
+def isolated_subgraph(operators: Sequence[Operator], tensors: Sequence[Tensor]) -> Subgraph:
     """Return a subgraph of just those operators, whose output is the last one's."""
     used = list(dict.fromkeys(i for op in operators for i in op.present_inputs + op.outputs))
     made = {index for op in operators for index in op.outputs}

@@ -21,6 +21,7 @@ from npu_alloc.pipeline.loading import load_model
 from npu_alloc.precompiled.contents import read_contents
 from npu_alloc.support.errors import DoesNotFitError, InputError, VerificationError
 from npu_alloc.support.sizes import parse_size
+from npu_alloc.target.accelerators import CPU
 
 from .image import fetch
 from .judging import DEFAULT_RUNS, Result, Trial, Verdict, judge
@@ -123,7 +124,7 @@ def _trial(path: Path, own: argparse.Namespace, flags: argparse.Namespace) -> Tr
         arena = parse_size(own.arena) if own.arena else None
         return Trial.as_given(model, arena, original)
     target = target_of(flags, str(path), model, flags.accelerator_config)
-    if target.has_npu:
+    if target.accelerator != CPU:
         _check_driver(target.accelerator.name)
     planned = plan(path, target, options_of(flags))
     return Trial.of(model, compile_model(planned, max_block_dependency=flags.max_block_dependency))

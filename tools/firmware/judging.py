@@ -59,7 +59,6 @@ class Trial:
     @classmethod
     def of(cls, original: Model, compiled: CompiledModel) -> Trial:
         """In the arena that the report and the header state."""
-        assert compiled.plan.arena
         return cls(compiled.data, compiled.plan.arena.size.total, original, compiled)
 
     @classmethod

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from ..first_fit import FirstFit
 from ..groups import Grouping
 from ..intervals import free_starts
-from .pool import Pool, Space, Spread
+from .pool import Pool, PoolPlacement, Space
 
 MOST_BUFFERS = 200
 _MOST_SCANS = 100_000  # A round lists the gaps for a group in a space at most this often.
@@ -21,7 +21,7 @@ _Gap = tuple[int, int, int]
 """A gap is a space, and the first and the last offset there at which a group can start."""
 
 
-def search(pool: Pool) -> Spread | None:
+def search(pool: Pool) -> PoolPlacement | None:
     """Return a placement that fits every space, or None if the search finds none."""
     if len(pool.choices) > MOST_BUFFERS:
         return None
@@ -39,7 +39,7 @@ class _Backtracker:
         self._at = [[-1] * len(self._groups) for _ in spaces]
         self._scans = 0
 
-    def run(self) -> Spread | None:
+    def run(self) -> PoolPlacement | None:
         if not self._place(list(range(len(self._groups)))):
             return None
         homes = [choices[0] for choices in self._pool.choices]
@@ -48,7 +48,7 @@ class _Backtracker:
                 for member in group.members if start >= 0 else ():
                     homes[member] = space
         offsets = [fit.grouping.offsets(at) for fit, at in zip(self._fits, self._at, strict=True)]
-        return Spread(tuple(homes), tuple(offsets[home][n] for n, home in enumerate(homes)))
+        return PoolPlacement(tuple(homes), tuple(offsets[home][n] for n, home in enumerate(homes)))
 
     def _place(self, left: list[int]) -> bool:
         """Place the groups that are `left`, recursively, and return whether all of them fit."""

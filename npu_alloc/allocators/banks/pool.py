@@ -34,8 +34,8 @@ class Pool:
         return part_of(self.problem, self.spaces[space], members)
 
 
-class Spread(NamedTuple):
-    """A `Spread` is a placement of a pool: each buffer's space, and its offset there."""
+class PoolPlacement(NamedTuple):
+    """A `PoolPlacement` is a placement of a pool: each buffer's space, and its offset there."""
 
     homes: tuple[int, ...]
     offsets: Offsets

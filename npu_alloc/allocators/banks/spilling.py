@@ -15,13 +15,15 @@ from ..bounds import live_bytes
 from ..groups import tied_groups
 from ..problem import Interval, Offsets, Problem, union
 from .covering import Counts, cover
-from .pool import Pool, Spread
+from .pool import Pool, PoolPlacement
 
 Solver = Callable[[int, Problem], Offsets]
 """A solver places a problem in the space that has the given index."""
 
 
-def spread(pool: Pool, traffic: Callable[[], Sequence[int]], solve: Solver, reuses: bool) -> Spread:
+def spread(
+    pool: Pool, traffic: Callable[[], Sequence[int]], solve: Solver, reuses: bool
+) -> PoolPlacement:
     """Place a pool, space by space. A space overflows if what cannot leave it does not fit.
 
     `traffic` gives the bytes that a run moves for each buffer. `reuses` is false if the solver
@@ -48,7 +50,7 @@ def spread(pool: Pool, traffic: Callable[[], Sequence[int]], solve: Solver, reus
                 homes[index] = min(choice for choice in pool.choices[index] if choice > space)
         for index, offset in zip(members, placed, strict=True):
             offsets[index] = offset
-    return Spread(tuple(homes), tuple(offsets))
+    return PoolPlacement(tuple(homes), tuple(offsets))
 
 
 class _Spiller:

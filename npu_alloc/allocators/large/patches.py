@@ -11,7 +11,7 @@ import numpy as np
 
 from ..deadline import current_deadline
 from ..search.box_search import FAILURES_PER_ATTEMPT, Offer, search_whole
-from ..search.boxes import Boxes, Boxing, Integers, Obstacles, sections_of, totals_of
+from ..search.boxes import BoxConverter, Boxes, Integers, Obstacles, sections_of, totals_of
 from ..search.incumbent import Incumbent, SearchSteps, take_turns
 from ..search.order_search import OrderSearch
 from ..search.rng import Rng
@@ -29,7 +29,7 @@ _BOXES_SCANNED_PER_MOVE, _MOVES_PER_LOOSE_BOX = 100, 10  # These price a patch's
 
 def climb_large(incumbent: Incumbent, share_of_time: float) -> None:
     """Improve the incumbent, starting with the methods that are likeliest to reach the goal."""
-    boxing = Boxing(incumbent.grouping)
+    boxing = BoxConverter(incumbent.grouping)
     boxes, must_scale = boxing.boxes, incumbent.effort.must_scale
     latest = np.zeros(len(boxes), np.int64)  # The patches improve these bottoms.
 

@@ -19,7 +19,7 @@ import numpy as np
 from ..groups import Grouping
 from ..intervals import lowest_free
 from ..problem import Effort, Offsets, Problem
-from ..search.boxes import Boxes, Boxing
+from ..search.boxes import BoxConverter, Boxes
 
 _STEP_BITS = 5
 _HOLES_TRIED_PER_LIST = 16  # A hole can fail by its size, by alignment or by an obstacle.
@@ -27,7 +27,7 @@ _HOLES_TRIED_PER_LIST = 16  # A hole can fail by its size, by alignment or by an
 
 def allocate_tlsf(problem: Problem, effort: Effort) -> Offsets:
     grouping = Grouping(problem)
-    boxing = Boxing(grouping)
+    boxing = BoxConverter(grouping)
     return grouping.offsets(boxing.placed(replay(boxing.boxes)))
 
 

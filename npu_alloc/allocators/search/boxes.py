@@ -59,8 +59,8 @@ class Boxes:
         return replace(self, alignment=np.full_like(self.alignment, widest))
 
 
-class Boxing:
-    """A `Boxing` turns groups into boxes, and placed boxes back into placed groups."""
+class BoxConverter:
+    """A `BoxConverter` turns groups into boxes, and placed boxes back into placed groups."""
 
     def __init__(self, grouping: Grouping) -> None:
         self._grouping = grouping

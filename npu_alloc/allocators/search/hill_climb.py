@@ -42,9 +42,9 @@ def allocate_hill_climb(problem: Problem, effort: Effort, share_of_time: float =
 def _searches(incumbent: Incumbent, orders: OrderSearch) -> list[SearchSteps]:
     """Return the searches over boxes, and the one over orders if boxes lose any of the problem."""
     from .box_search import search_whole  # Most models should not pay for these imports.
-    from .boxes import Boxing
+    from .boxes import BoxConverter
 
-    boxing = Boxing(incumbent.grouping)
+    boxing = BoxConverter(incumbent.grouping)
     boxes, is_lossless = boxing.boxes, boxing.is_lossless
 
     def offer(bottoms: list[int]) -> None:

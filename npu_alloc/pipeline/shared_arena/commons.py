@@ -17,7 +17,7 @@ from ...constraints.resolved import ResolvedConstraints, TensorRule, contradicti
 from ...constraints.statements import Rule
 from ...liveness.requirements import Requirements, merged
 from ...records.plan import Plan
-from ...records.shared import Kept, ResolvedFeed
+from ...records.shared import KeptTensor, ResolvedFeed
 from ...target.memory import Reserved
 
 _FLAG = "--shared-arena"
@@ -39,7 +39,7 @@ class Commons:
         lets_loose: bool,
     ) -> None:
         self.constraints = list(constraints)
-        self.kept: list[Kept] = []
+        self.kept: list[KeptTensor] = []
         self.loose: list[ResolvedFeed] = []
         self._alone = alone
         self._requirements = [self._demands_of(number) for number in range(len(alone))]
@@ -143,7 +143,7 @@ class Commons:
         name, first = self._name(members[0]), members[0].model
         pins = (rule.origin for m in members for rule in self._rules(m) if rule.offset is not None)
         label = f"{name} of {self._alone[first].model_name}"
-        span = Reserved(start, start + size, label, next(pins, origin))
+        span = Reserved(start, start + size, label, next(pins, origin), holds_tensor=True)
         last = max(member.model for member in members)
         for member in members:
             requirements = self._requirements[member.model]
@@ -163,7 +163,9 @@ class Commons:
             banks = list(self.constraints[model].banks)
             banks[home] = replace(banks[home], reserved=(*banks[home].reserved, span))
             self.constraints[model] = replace(self.constraints[model], banks=tuple(banks))
-        self.kept.append(Kept(first, name, next(iter(reasons), "fed"), bank.name, start, size))
+        self.kept.append(
+            KeptTensor(first, name, next(iter(reasons), "fed"), bank.name, start, size)
+        )
 
     def _place(self, members: Sequence[Member], size: int) -> tuple[int, int]:
         """Where a rule has it, or else as low as it goes, together with all that is tied to it."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-from ...allocators.problem import Buffer, Offsets, Problem, meetings
+from ...allocators.problem import Buffer, Offsets, Problem, common_intervals
 from ...records.placement import Purpose, Region
 from ...records.plan import Outcome, Plan
 from ...support.text import printable
@@ -123,7 +123,7 @@ def shared_parts(
     for pair in dict.fromkeys(map(tuple, pairs)):
         low = max(offsets[index] for index in pair)
         high = min(offsets[index] + problem.buffers[index].size for index in pair)
-        for both in meetings(*(problem.buffers[index].lifetime for index in pair)):
+        for both in common_intervals(*(problem.buffers[index].lifetime for index in pair)):
             if low < high:
                 span = [edges[both.start], edges[both.stop]]
                 yield {"buffers": pair, "span": span, "offset": low, "size": high - low}

@@ -15,7 +15,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from tflite_frontend.ir.access import Reach, can_stripe
+from tflite_frontend.ir.access import RowAccess, can_stripe
 from tflite_frontend.ir.cascades import CascadedPass, Growth
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.striping import MAX_PASSES, MAX_STRIPES_PER_PASS, CascadeMember, Striping
@@ -49,7 +49,7 @@ class Cut(NamedTuple):
     """The stripes have this many rows. The height is None for a single pass that runs whole."""
 
 
-class Occupation:
+class SramProfile:
     """An `SramProfile` has the live bytes at each pass, with no cascades, sharing or bricks."""
 
     def __init__(self, requirements: Requirements, in_sram: Callable[[int], bool]) -> None:
@@ -92,7 +92,7 @@ class Occupation:
         choices = range(_FEWEST_STRIPES_ALLOWED, MAX_STRIPES_PER_PASS + 1)
         return choices[max(bisect_right(choices, False, key=is_too_many) - 1, 0)]
 
-    def runs(self) -> list[Chain]:
+    def chains(self) -> list[Chain]:
         """Return the program's chains. A subgraph is compiled once, so if several places call it,
         its chains are priced at the call during which the most is live."""
         passes = self.program.passes
@@ -110,7 +110,7 @@ class Occupation:
 class Chain:
     """A `Chain` sizes and builds its possible steps. It counts positions from its first pass."""
 
-    def __init__(self, profile: Occupation, start: int, stop: int, has_stripes: bool) -> None:
+    def __init__(self, profile: SramProfile, start: int, stop: int, has_stripes: bool) -> None:
         self.passes = profile.program.passes[start:stop]
         self.has_stripes = has_stripes
         self._profile = profile
@@ -132,7 +132,7 @@ class Chain:
         """Return the bytes that a cascade needs with its lowest stripes."""
         return self.bytes_needed(Cut(first, last, self.heights(first, last)[0]))
 
-    def sketches(self, last: int, limit: int) -> list[CascadeEstimate]:
+    def estimates(self, last: int, limit: int) -> list[CascadeEstimate]:
         """Return the cascades that end at `last` and might fit `limit`, the shortest first."""
         known = self._estimates.get(last)
         if known is None or known[0] < limit:
@@ -199,7 +199,7 @@ class Chain:
     def _members(self) -> list[CascadeMember]:
         reaches = [
             [
-                Reach.of(item.operation, view, self._tensors[view.tensor])
+                RowAccess.of(item.operation, view, self._tensors[view.tensor])
                 for view in item.operation.writes + item.operation.reads
                 if view.tensor in self._lives
             ]

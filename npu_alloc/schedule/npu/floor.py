@@ -17,7 +17,7 @@ from tflite_frontend.ir.striping import MAX_PASSES
 
 from .chains import Chain, Cut
 
-LONG_RUN = 4 * MAX_PASSES
+LONG_CHAIN = 4 * MAX_PASSES
 
 
 def least_peak(chain: Chain, enough: int) -> int:
@@ -29,12 +29,12 @@ def quick_bound(chain: Chain) -> int:
     """Return a lower bound on the floor, from the steps that could hold the largest whole pass. The
     bound is 0 for a chain with stripes that is so short that its floor is as quick to find."""
     count = len(chain.passes)
-    if chain.has_stripes and count < LONG_RUN:
+    if chain.has_stripes and count < LONG_CHAIN:
         return 0
     busiest = max(range(count), key=lambda at: chain.bytes_needed(Cut(at, at)))
     best = chain.bytes_needed(Cut(busiest, busiest))
     for last in range(busiest, min(busiest + MAX_PASSES, count)):
-        sizes = [e.least_bytes for e in chain.sketches(last, best) if e.first <= busiest]
+        sizes = [e.least_bytes for e in chain.estimates(last, best) if e.first <= busiest]
         best = min([best, *sizes])
     return best
 
@@ -58,12 +58,12 @@ def _lowest_steps(chain: Chain, part: range, peak: int, highest: int) -> Iterato
     while earliest > part.start:
         if not untried:
             size, last, first, is_whole = heappop(too_large)
-        elif untried[-1][0] <= earliest + LONG_RUN and (ending := next(untried[-1][1], None)):
+        elif untried[-1][0] <= earliest + LONG_CHAIN and (ending := next(untried[-1][1], None)):
             last, (size, first, is_whole) = untried[-1][0], ending
         else:
             untried.pop()
             continue
-        if first in onward or first < part.start or last > earliest + LONG_RUN:
+        if first in onward or first < part.start or last > earliest + LONG_CHAIN:
             continue
         if not untried:
             peak = max(peak, size)
@@ -82,4 +82,4 @@ def _lowest_steps(chain: Chain, part: range, peak: int, highest: int) -> Iterato
 def _endings(chain: Chain, last: int, limit: int) -> Iterator[tuple[int, int, bool]]:
     """Yield (bound on bytes, first pass, runs whole) for each step that ends at `last`."""
     yield chain.bytes_needed(Cut(last, last)), last, True
-    yield from ((e.least_bytes, e.first, False) for e in chain.sketches(last, limit))
+    yield from ((e.least_bytes, e.first, False) for e in chain.estimates(last, limit))

@@ -17,9 +17,9 @@ from tflite_frontend.ir.passes import Pass
 from ...records.placement import Purpose, Schedule
 from ...records.plan import BufferTraffic, PassCost, Performance
 from ...target import estimates
-from ...target.cost.cycles import Busy, kernel_busy
+from ...target.cost.cycles import BusyCycles, kernel_busy
 from ...target.cost.jobs import KernelJob, Pattern
-from ...target.cost.passes import CostModel, Home, Prices
+from ...target.cost.passes import CostModel, Home, PassPrices
 from ...target.cost.timeline import Timeline, transfer_busy
 from ...target.memory import Area
 
@@ -36,7 +36,7 @@ class _Kernel(NamedTuple):
 
 
 def measure(
-    schedule: Schedule, model: CostModel, prices: Mapping[Pass, Prices], home: Home
+    schedule: Schedule, model: CostModel, prices: Mapping[Pass, PassPrices], home: Home
 ) -> Performance:
     """Return the schedule's cycles and traffic. A stretch starts on an idle NPU, so one that
     several calls run is priced only once."""
@@ -84,7 +84,7 @@ class _Meter:
         item: Pass,
         rows: int,
         model: CostModel,
-        prices: Prices,
+        prices: PassPrices,
         home: Home,
     ) -> None:
         operation = item.operation
@@ -99,7 +99,7 @@ class _Meter:
         self._slices = [min(depth, channels - start) for start in range(0, channels, depth)]
         self._block = prices.block(rows, bool(staging), slice_channels)
         self._kernels: Counter[_Kernel] = Counter()
-        self._known: dict[_Kernel, tuple[KernelJob, Busy]] = {}
+        self._known: dict[_Kernel, tuple[KernelJob, BusyCycles]] = {}
         self._cycles = 0.0
 
     def run(self, timeline: Timeline, stripe: Stripe, previous: object) -> None:
@@ -156,7 +156,7 @@ class _Meter:
             return estimates.COMMAND_BYTES_PER_SMALL_PASS
         return estimates.COMMAND_BYTES_PER_PASS
 
-    def _priced(self, kernel: _Kernel) -> tuple[KernelJob, Busy]:
+    def _priced(self, kernel: _Kernel) -> tuple[KernelJob, BusyCycles]:
         if kernel not in self._known:
             rows, slide, channels, is_first, commands = kernel
             job = self._prices.part(rows, slide, channels, bool(self._staging))

@@ -24,14 +24,14 @@ from ...constraints.options import Options
 from ...liveness.requirements import Requirements
 from ...records.placement import LiveRanges, Placement, Schedule, Staging
 from ...target.cost.cycles import WEIGHT_CHARGE, transfer_cycles
-from ...target.cost.passes import CostModel, Home, Prices
+from ...target.cost.passes import CostModel, Home, PassPrices
 from ...target.memory import Area, Layout
 from ..capacity import usable_sram
 from ..effort import attempts_for
 from ..placing import Placer, size_key, with_constants
 from .candidate import NpuCandidate
 from .cascading import choose_cuts
-from .chains import Chain, Cut, Occupation
+from .chains import Chain, Cut, SramProfile
 from .floor import least_peak, quick_bound
 from .lanes import with_lanes
 from .layout import brick_padding, with_bricks
@@ -76,11 +76,11 @@ class Scheduler:
         self._sram_sizes = usable_sram(requirements)
         self.max_sram = min(sum(self._sram_sizes), UNLIMITED)
         """The banks could give the program at most this much SRAM."""
-        self._chains = Occupation(requirements, requirements.in_sram).runs()
+        self._chains = SramProfile(requirements, requirements.in_sram).chains()
         self._drafts: dict[tuple[int, int], _Draft] = {}
         self._fitted: dict[int, Placement] = {}
         self._twins: dict[CascadedPass, CascadedPass | None] = {}
-        self._price_cache: dict[Pass, tuple[object, Prices]] = {}
+        self._price_cache: dict[Pass, tuple[object, PassPrices]] = {}
         self.rigid_peak = max(requirements.pinned_sram, *map(quick_bound, self._chains))
         """No stripes can lower this peak, so it is a quick lower bound on `floor`."""
 
@@ -288,7 +288,7 @@ class Scheduler:
         return sum(traffic[index] for index in moved)
 
     @cached_property
-    def _likely_prices(self) -> dict[Pass, Prices]:
+    def _likely_prices(self) -> dict[Pass, PassPrices]:
         """Return the prices with nothing spilled, and with bricks wherever they cost no bytes."""
         return self._prices(self._locator({}, self._free_bricks))
 
@@ -307,7 +307,7 @@ class Scheduler:
 
         return home
 
-    def _prices(self, home: Home) -> dict[Pass, Prices]:
+    def _prices(self, home: Home) -> dict[Pass, PassPrices]:
         for item in self.program.passes:
             operation = item.operation
             if operation.engine is Engine.NPU and operation.writes:

@@ -15,13 +15,13 @@ from tflite_frontend.ir.passes import Pass
 
 from ...allocators.problem import Interval
 from ...records.placement import Placement, Staging
-from ...target.cost.passes import Prices
+from ...target.cost.passes import PassPrices
 from ..placing import Placer
 from .gaps import Gaps
 
 
 def with_staged_weights(
-    placement: Placement, placer: Placer, prices: Mapping[Pass, Prices], ceiling: int
+    placement: Placement, placer: Placer, prices: Mapping[Pass, PassPrices], ceiling: int
 ) -> Placement:
     """Add weight buffers where they save cycles, growing the SRAM to at most `ceiling` bytes in
     all. The preferred banks grow first."""
@@ -43,7 +43,7 @@ def with_staged_weights(
                 offsets[gaps.bank].append(start)
                 return
 
-    def largest_gap(lifetime: list[Interval], price: Prices) -> int:
+    def largest_gap(lifetime: list[Interval], price: PassPrices) -> int:
         """Return the largest gap, but look no further than twice the weights: no pass uses more."""
         enough = 2 * price.buffer_bytes
         return max(gaps.largest(lifetime, enough) for gaps in banks) if enough else 0
@@ -70,7 +70,7 @@ def with_staged_weights(
 
 
 def _by_gain(
-    step: CascadedPass, prices: Mapping[Pass, Prices], staged: Mapping[Pass, Staging]
+    step: CascadedPass, prices: Mapping[Pass, PassPrices], staged: Mapping[Pass, Staging]
 ) -> Iterator[Pass]:
     """Yield the passes that would gain by resident weights, the most gain for each byte first."""
     heights: list[Counter[int]] = [Counter() for _ in step.passes]

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from ...target.cost.cycles import WEIGHT_CHARGE
-from ...target.cost.passes import Prices
+from ...target.cost.passes import PassPrices
 from .chains import CascadeEstimate, Chain, Cut
 
 UNLIMITED = 1 << 62
@@ -40,7 +40,7 @@ class StepPricer:
     def __init__(
         self,
         chain: Chain,
-        prices: Sequence[Prices | None],
+        prices: Sequence[PassPrices | None],
         limit: int,
         allowances: Sequence[int],
         stages: bool,
@@ -64,7 +64,7 @@ class StepPricer:
     def promising(self, last: int) -> list[CascadeEstimate]:
         """Return the cascades that end at `last`, might fit, and hold a pass that is poor whole."""
         poor = self._last_poor[last]
-        estimates = self.chain.sketches(last, self.limit) if poor >= 0 else ()
+        estimates = self.chain.estimates(last, self.limit) if poor >= 0 else ()
         return [estimate for estimate in estimates if estimate.first <= poor]
 
     def guess(self, estimate: CascadeEstimate, last: int) -> tuple[int, float]:

@@ -9,10 +9,12 @@ from tflite_frontend.ir.operations import Engine
 from tflite_frontend.ir.passes import Pass
 
 from ...records.placement import LiveRanges, Schedule
-from ...target.cost.passes import Prices
+from ...target.cost.passes import PassPrices
 
 
-def traffic_of(schedule: Schedule, ranges: LiveRanges, prices: Mapping[Pass, Prices]) -> list[int]:
+def traffic_of(
+    schedule: Schedule, ranges: LiveRanges, prices: Mapping[Pass, PassPrices]
+) -> list[int]:
     """Return the bytes that a run moves for each buffer. The CPU is taken to move each operand
     once, and a weight buffer counts the reads that it saves."""
     moved: Counter[int] = Counter()

@@ -44,8 +44,8 @@ wins: other masters share its bus. A search adds this share of that memory's bus
 
 
 @dataclass(frozen=True, slots=True)
-class Busy:
-    """A `Busy` has the cycles for which the NPU and each memory work, all at the same time."""
+class BusyCycles:
+    """A `BusyCycles` has the cycles for which the NPU and each memory work, all at the same time."""
 
     npu: Any
     memory: dict[Area, Any]
@@ -62,7 +62,7 @@ def transfer_cycles(size: Any, area: Area, target: Target) -> Any:
     return size / rate if rate else size * 0
 
 
-def kernel_busy(job: KernelJob, block: Any, target: Target, command_bytes: int) -> Busy:
+def kernel_busy(job: KernelJob, block: Any, target: Target, command_bytes: int) -> BusyCycles:
     """Estimate a kernel's cycles with that `block`, or with each block of a grid at once."""
     work = job.work
     rows, columns, slices = work.block_counts(block)
@@ -97,7 +97,7 @@ def kernel_busy(job: KernelJob, block: Any, target: Target, command_bytes: int) 
     slowest = _larger(_larger(multiplying, scaling), pipelined)
     # Nothing overlaps the first block's wait for its input, or the last one's second stage.
     npu = blocks * (slowest + _CYCLES_PER_BLOCK) + latency + _smaller(multiplying, scaling)
-    return Busy(npu, memory)
+    return BusyCycles(npu, memory)
 
 
 def best_blocks(job: KernelJob, target: Target) -> dict[int, tuple[float, Frame]]:
@@ -114,7 +114,7 @@ def best_blocks(job: KernelJob, target: Target) -> dict[int, tuple[float, Frame]
     }
 
 
-def charge(busy: Busy, target: Target) -> Any:
+def charge(busy: BusyCycles, target: Target) -> Any:
     """Return what searches minimise: the cycles, plus a penalty for using the constants' bus."""
     return busy.cycles + WEIGHT_CHARGE * busy.memory[target.const_area]
 

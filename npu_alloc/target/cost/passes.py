@@ -16,7 +16,7 @@ from ..blocks import Work
 from ..description import Target
 from ..estimates import COMMAND_BYTES_PER_PASS, COMMAND_BYTES_PER_REPEAT, COMMAND_BYTES_PER_TRANSFER
 from ..memory import BRICK_CHANNELS, Area, Layout
-from .cycles import WEIGHT_CHARGE, Busy, best_blocks, charge, kernel_busy
+from .cycles import WEIGHT_CHARGE, BusyCycles, best_blocks, charge, kernel_busy
 from .jobs import Access, KernelJob, Pattern, broadcast_axes
 from .timeline import transfer_busy
 
@@ -45,10 +45,10 @@ class CostModel:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._weights: dict[tuple[int, int], int] = {}
-        self._prices: dict[tuple[KernelJob, bool], Prices] = {}
+        self._prices: dict[tuple[KernelJob, bool], PassPrices] = {}
         self._blocks: dict[KernelJob, dict[int, tuple[float, Frame]]] = {}
 
-    def prices(self, operation: Operation, tensors: Sequence[Tensor], home: Home) -> Prices:
+    def prices(self, operation: Operation, tensors: Sequence[Tensor], home: Home) -> PassPrices:
         work = Work.of(operation, tensors)
         views = (*operation.operands(is_first=False), operation.writes[0])
         *inputs, output = (self.access(view, work, tensors, home) for view in views)
@@ -61,7 +61,7 @@ class CostModel:
             job = replace(job, weight_area=self.target.const_area, weight_bytes=size)
         key = job, operation.accumulates
         if key not in self._prices:
-            self._prices[key] = Prices(self, *key)
+            self._prices[key] = PassPrices(self, *key)
         return self._prices[key]
 
     def access(self, view: View, work: Work, tensors: Sequence[Tensor], home: Home) -> Access:
@@ -83,8 +83,8 @@ class CostModel:
         return self._blocks[job]
 
 
-class Prices:
-    """`Prices` gives one operation's charges: its cycles, plus a little for the constants' bus."""
+class PassPrices:
+    """`PassPrices` gives one operation's charges: its cycles, plus a little for the constants' bus."""
 
     def __init__(self, model: CostModel, job: KernelJob, row_by_row: bool) -> None:
         self.job = job
@@ -191,5 +191,5 @@ class Prices:
         target = self._model.target
         return float(transfer_busy(size, target.const_area, Area.SRAM, target).cycles)
 
-    def _busy(self, job: KernelJob, block: Frame, command_bytes: int) -> Busy:
+    def _busy(self, job: KernelJob, block: Frame, command_bytes: int) -> BusyCycles:
         return kernel_busy(job, block, self._model.target, command_bytes)

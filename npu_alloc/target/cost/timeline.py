@@ -9,13 +9,13 @@ from collections import defaultdict
 
 from ..description import Target
 from ..memory import Area
-from .cycles import Busy, transfer_cycles
+from .cycles import BusyCycles, transfer_cycles
 
 
-def transfer_busy(size: int, source: Area, destination: Area | None, target: Target) -> Busy:
+def transfer_busy(size: int, source: Area, destination: Area | None, target: Target) -> BusyCycles:
     """Estimate the cycles of a DMA transfer. `destination` is None for SHRAM."""
     memory = {area: transfer_cycles(size, area, target) for area in (source, destination) if area}
-    return Busy(target.timing[source].read_latency + max(memory.values()), memory)
+    return BusyCycles(target.timing[source].read_latency + max(memory.values()), memory)
 
 
 class Timeline:
@@ -40,11 +40,11 @@ class Timeline:
         if left < len(self._transfers):
             self._now = max(self._now, self._transfers[-1 - left])
 
-    def kernel(self, busy: Busy) -> None:
+    def kernel(self, busy: BusyCycles) -> None:
         self.wait_for_kernels(1)
         self._kernels = [self._kernels[-1], self._run(busy, max(self._now, self._kernels[-1]))]
 
-    def transfer(self, busy: Busy) -> None:
+    def transfer(self, busy: BusyCycles) -> None:
         self.wait_for_transfers(0)
         self._transfers = [self._transfers[-1], self._run(busy, self._now)]
 
@@ -52,7 +52,7 @@ class Timeline:
         """End the stream, so that nothing that follows can overlap it."""
         self._now = self.end
 
-    def _run(self, busy: Busy, start: float) -> float:
+    def _run(self, busy: BusyCycles, start: float) -> float:
         """Queue the work on each memory from `start` on, and return when all of it ends."""
         end: float = start + busy.npu
         for area, cycles in busy.memory.items():

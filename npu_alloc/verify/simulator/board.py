@@ -29,11 +29,11 @@ class Board:
         """Return the bytes of a range, written or not, as far as any model reaches."""
         return b"".join(map(self.memory.peek, self._places(extent.is_fast, [extent[1:]])))
 
-    def spoil(self, is_fast: bool, spared: Iterable[BoardRange]) -> None:
+    def fill_with_noise(self, is_fast: bool, spared: Iterable[BoardRange]) -> None:
         """Fill the fast scratch, or else the arena, with noise, except for the spared ranges."""
         kept = (extent[1:] for extent in spared if extent.is_fast == is_fast)
         for place in self._places(is_fast, gaps(kept, self._layout.total)):
-            self.memory.spoil(place)
+            self.memory.fill_with_noise(place)
 
     def _places(self, is_fast: bool, extents: Iterable[tuple[int, int]]) -> Iterator[TouchedBytes]:
         region = self._layout.fast if is_fast else self._layout.head

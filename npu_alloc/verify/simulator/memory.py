@@ -100,7 +100,7 @@ class SimulatedMemory:
         self._written.view(unit)[index] = ones
         self._touched.view(unit)[index] = ones
 
-    def spoil(self, place: TouchedBytes) -> None:
+    def fill_with_noise(self, place: TouchedBytes) -> None:
         """Fill bytes with noise that nothing may read."""
         unit, index = self._index(place)
         noise = np.frombuffer(self._random.bytes(place.starts.size * place.size), unit)

@@ -57,7 +57,7 @@ class Npu:
         self._pipeline = Pipeline(self._hardware)
 
     def run(self, hook: KernelHook) -> None:
-        self._memory.spoil(self._tables)
+        self._memory.fill_with_noise(self._tables)
         kernels = transfers = 0
         for action, parameter, registers in actions(self._words):
             if action == "KERNEL_WAIT":
@@ -135,7 +135,7 @@ class Npu:
             values = arithmetic.pool(kernel, operands[0])
         table = self._memory.read(tables[0], entry).astype(np.int64) if tables else None
         for place in spoiled:
-            self._memory.spoil(place)
+            self._memory.fill_with_noise(place)
         return output, arithmetic.finish(kernel, values, table)
 
     def _place(self, source: DecodedFeatureMap, spare_lanes: bool = False) -> TouchedBytes:

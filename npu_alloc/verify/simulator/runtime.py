@@ -91,7 +91,7 @@ class Simulator:
         pairs = zip(self._model.subgraphs[0].inputs, inputs, strict=True)
         kept = [*self._state, *((0, index) for index, values in pairs if values is None)]
         kept_ranges = (BoardRange(False, *extent) for extent in self._arena.extents(kept))
-        self._board.spoil(False, [*spared, *kept_ranges])
+        self._board.fill_with_noise(False, [*spared, *kept_ranges])
         return self._call(0, inputs)
 
     def _call(self, number: int, inputs: Sequence[Array | None]) -> list[Array]:
@@ -104,7 +104,7 @@ class Simulator:
                 continue
             if takes_scratch(op):
                 for place in self._arena.free_during((number, position)):
-                    self._memory.spoil(place)
+                    self._memory.fill_with_noise(place)
             if op.is_ethos_u:
                 self._run_stream((number, position), op)
                 continue
@@ -125,7 +125,7 @@ class Simulator:
             raise VerificationError("alignment", "an ethos-u operator has an unaligned tensor")
         if operands[1] != operands[2]:
             regions[2] = self._arena.fast.part("the fast scratch", 0, regions[2].size)
-            self._board.spoil(True, self._spared)  # The driver may lend these bytes out.
+            self._board.fill_with_noise(True, self._spared)  # The driver may lend these bytes out.
         payload = tensors[stream].data or b""
         npu = Npu(payload, self._memory, regions, self._arena.shram, self._decoder)
         try:

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from npu_alloc import VerificationError
-from npu_alloc.lowering.copy_elision import forwarded
+from npu_alloc.lowering.copy_elision import with_copies_elided
 from npu_alloc.lowering.plain_copies import without_plain_copies
 from npu_alloc.verify.plan.rewrites import check_rewrite
 from tests.support.rewrites import program_of, rewritten, split, split_and_join
@@ -90,7 +90,9 @@ def test_a_removed_copy_that_changed_values_is_caught(kind, fields):
     g = GraphBuilder()
     original = program_of(g.model(g.conv(g.apply(kind, g.input(SHAPE), **fields), 4)))
     assert without_plain_copies(original) is original
-    refused(original, forwarded(original, lambda op: op.kind == "COPY"), "is no plain copy")
+    refused(
+        original, with_copies_elided(original, lambda op: op.kind == "COPY"), "is no plain copy"
+    )
 
 
 @pytest.mark.parametrize("kind", ["Custom", "RANDOM_UNIFORM", "ASSIGN_VARIABLE", "TILE"])

@@ -7,7 +7,7 @@ import pytest
 
 from npu_alloc import VerificationError, compile_model, verify_model
 from npu_alloc.pipeline import compiling
-from npu_alloc.target.cost.passes import Prices
+from npu_alloc.target.cost.passes import PassPrices
 from npu_alloc.verify.simulator.arithmetic import rescale
 from tests.support import streams
 from tests.support.models import SRAM_ONLY, bottleneck, buffer_of, planned, sliced_weights
@@ -131,7 +131,7 @@ def test_a_block_dependency_is_judged_by_the_blocks_that_are_read():
 
 
 def test_the_encoders_own_block_dependency_is_caught_for_inner_stripes(monkeypatch):
-    monkeypatch.setattr(Prices, "block", lambda *_: (1, 6, 16))
+    monkeypatch.setattr(PassPrices, "block", lambda *_: (1, 6, 16))
     g = GraphBuilder()
     x = g.conv(g.input((1, 64, 6, 1)), 16, kernel=1)
     good = compiled(
