@@ -1,4 +1,4 @@
-"""Decides where every tensor of a TFLite model lives on an Ethos-U NPU.
+"""npu-alloc decides where every tensor of a TFLite model lives on an Ethos-U NPU or a CPU.
 
 Only the names in `__all__` are public; docs/python-api.md describes them.
 """
@@ -51,40 +51,29 @@ __all__ = [
 
 # These load on first use, so that the command can configure NumPy before NumPy is imported.
 _MODULES = {
-    **dict.fromkeys(
-        ("Buffer", "Interval", "Overlap", "Problem", "Tie", "Window"), "allocators.problem"
-    ),
-    "compile_model": "pipeline.compiling",
-    **dict.fromkeys(
-        ("Constraints", "Feed", "Memory", "Rule", "TensorInfo"), "constraints.statements"
-    ),
-    "read_constraints": "constraints.toml_file",
-    **dict.fromkeys(
-        ("DoesNotFitError", "InputError", "NpuAllocError", "VerificationError"), "support.errors"
-    ),
-    "Excess": "records.findings",
-    "check_baseline": "gate.growth",
-    "update_baseline": "gate.growth",
-    "check_budgets": "gate.budgets",
-    "Options": "constraints.options",
-    "plan": "pipeline.planning",
-    "read_problem": "problems.reading",
-    "Solution": "problems.solution",
-    "allocate": "problems.solving",
-    "write_problem": "problems.writing",
-    "CompiledModel": "records.plan",
-    "Plan": "records.plan",
-    "format_report": "report",
-    "json_report": "report.as_json",
-    "json_schema": "report.as_json",
-    "SharedPlan": "records.shared",
-    "plan_shared": "pipeline.shared_arena.planning",
-    "assert_fits": "gate.assertions",
-    "load_target": "target.description",
-    "Verification": "records.plan",
-    "verify_model": "verify.execution.verifying",
-    "verify_shared": "verify.execution.verifying",
-    "__version__": "support.version",
+    "allocators.problem": "Buffer Interval Overlap Problem Tie Window",
+    "constraints.options": "Options",
+    "constraints.statements": "Constraints Feed Memory Rule TensorInfo",
+    "constraints.toml_file": "read_constraints",
+    "gate.assertions": "assert_fits",
+    "gate.budgets": "check_budgets",
+    "gate.growth": "check_baseline update_baseline",
+    "pipeline.compiling": "compile_model",
+    "pipeline.planning": "plan",
+    "pipeline.shared_arena.planning": "plan_shared",
+    "problems.reading": "read_problem",
+    "problems.solution": "Solution",
+    "problems.solving": "allocate",
+    "problems.writing": "write_problem",
+    "records.findings": "Excess",
+    "records.plan": "CompiledModel Plan Verification",
+    "records.shared": "SharedPlan",
+    "report": "format_report",
+    "report.as_json": "json_report json_schema",
+    "support.errors": "DoesNotFitError InputError NpuAllocError VerificationError",
+    "support.version": "__version__",
+    "target.description": "load_target",
+    "verify.execution.verifying": "verify_model verify_shared",
 }
 
 if TYPE_CHECKING:
@@ -116,10 +105,10 @@ else:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = import_module(f".{_MODULES[name]}", __name__)
-        return getattr(module, "VERSION" if name == "__version__" else name)
+        for path in (path for path, names in _MODULES.items() if name in names.split()):
+            module = import_module(f".{path}", __name__)
+            return getattr(module, "VERSION" if name == "__version__" else name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return list(__all__)

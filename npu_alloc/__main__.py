@@ -1,4 +1,4 @@
-"""`python -m npu_alloc`."""
+"""This module runs the command for `python -m npu_alloc`."""
 
 import sys
 

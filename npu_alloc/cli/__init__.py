@@ -1,4 +1,4 @@
-"""The `npu-alloc` command.
+"""This package is the `npu-alloc` command.
 
 Until `main` has taken Ctrl-C over, that prints a traceback. So this module imports only what the
 interpreter has loaded already, and takes the built-in half of `signal`, as the rest is slow.
@@ -16,7 +16,7 @@ INTERRUPTED = 130  # As a shell reports the signal.
 
 
 def main(argv: "Sequence[str] | None" = None) -> int:
-    """With no `argv`, the process is taken to be the command's own."""
+    """Run the command and return its exit status. With no `argv`, it owns the process."""
     try:
         if argv is None and _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
             _signal.signal(_signal.SIGINT, _interrupt)

@@ -1,4 +1,4 @@
-"""Reads a command line, and checks that its flags go together."""
+"""This module reads a command line, and checks that its flags go together."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ LISTINGS = (
     *("verbose_config", "verbose_schedule", "verbose_allocation", "verbose_performance"),
     *("show_cpu_operations", "memory_map"),
 )
-"""The flags that --verbose-all stands for, which are also arguments of `format_report`."""
+"""--verbose-all stands for these flags, which are also arguments of `format_report`."""
 _LIMITS = ("hillclimb_max_iterations", "exact_max_work")
 _DEFAULTED = (*_LIMITS, "max_extra_macs")
 _FOR_A_PROBLEM = (
@@ -30,7 +30,7 @@ _FOR_A_PROBLEM = (
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
-    """`accelerator_config` is `COMPARE` if the flag came with no name. `is_problem` is added."""
+    """Parse and check the flags. A bare --accelerator-config gives `COMPARE`."""
     parser = make_parser()
     words = vela_flags.spelt_out(sys.argv[1:] if argv is None else argv, parser.flags)
     args, unknown = parser.parse_known_intermixed_args(words)
@@ -74,13 +74,13 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def first_given(args: argparse.Namespace, names: Sequence[str]) -> str | None:
-    """The flag of the first of those arguments that the command line has."""
+    """Return the flag of the first of the named arguments that the command line has."""
     given = (name for name in names if getattr(args, name) not in (None, False, []))
     return next((f"--{name.replace('_', '-')}" for name in given), None)
 
 
 def _expanded(word: str) -> list[str]:
-    """Windows' shells leave a pattern such as *.tflite to the program."""
+    """Expand a pattern such as *.tflite, which Windows' shells leave to the program."""
     return [word] if os.path.lexists(word) else sorted(glob.glob(word)) or [word]
 
 

@@ -1,4 +1,4 @@
-"""Runs the command, and turns outcomes into messages and exit statuses."""
+"""This module runs the command, and turns outcomes into messages and exit statuses."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The command's two streams: results on standard output, and all else on standard error."""
+"""This module writes results to standard output, and all else to standard error."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def say(label: str, message: str, *details: str) -> None:
 
 
 def aside(text: str) -> None:
-    """If standard error takes nothing, the run goes on, and its exit status still tells."""
+    """Write to standard error. If that fails the run goes on, as its exit status still tells."""
     try:
         print(text, end="", file=sys.stderr, flush=True)
     except OSError:
@@ -50,8 +50,7 @@ def takes_colour(stream: TextIO | None) -> bool:
 
 
 def progress_printer(args: argparse.Namespace) -> Progress:
-    """A run that verifies can be long, so it says now and then where it is, even unasked.
-    So does any run that someone is watching."""
+    """Print each stage if asked to, or else now and then if the run verifies or is watched."""
     start = last = time.perf_counter()
     is_long = args.verify or (sys.stderr is not None and sys.stderr.isatty())
 

@@ -1,10 +1,10 @@
-"""The command's flags, in the groups that --help shows: one for each task, with examples."""
+"""This module defines the flags, in the groups that --help shows: one for each task."""
 
 from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ..constraints.options import BUFFERING, CASCADING, IFM_REUSE, LEVELS, Options
 from ..support.errors import InputError
@@ -14,9 +14,9 @@ from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from . import vela_flags
 
 COMPARE = object()
-"""The value of --accelerator-config when it comes with no name."""
+"""--accelerator-config has this value when it comes with no name."""
 LOOK_UPS = ("list_config_files", "list_configs", "supported_ops_report", "print_schema")
-"""The arguments that need no model."""
+"""These arguments need no model."""
 
 _U55 = "--accelerator-config ethos-u55-128"
 _EPILOG = """A SIZE is written like 262144, 0x40000, 256KiB or 256K.
@@ -32,10 +32,17 @@ class Parser(argparse.ArgumentParser):
     def flags(self) -> list[str]:
         return [flag for action in self._actions for flag in action.option_strings]
 
-    def task(self, title: str, *examples: str) -> Callable[..., argparse.Action]:
-        """Starts a group, and gives the function that adds a flag to it."""
-        description = "\n".join(f"$ {self.prog} {example}" for example in examples)
-        return self.add_argument_group(title, description).add_argument
+    def task(self, title: str, *examples: str) -> Callable[..., None]:
+        """Start a group, and return a function that adds a flag as --help shows it: "-o PATH"."""
+        group = self.add_argument_group(title, "\n".join(f"$ {self.prog} {e}" for e in examples))
+
+        def add(usage: str, text: str, repeats: bool = False, **more: Any) -> None:
+            flags = usage.split()
+            form = {"action": "store_true"} if flags[-1][0] == "-" else {"metavar": flags.pop()}
+            more = form | more | ({"action": "append", "default": []} if repeats else {})
+            group.add_argument(*flags, help=text, **more)
+
+        return add
 
 
 def make_parser() -> Parser:
@@ -70,26 +77,22 @@ def _target(parser: Parser) -> None:
         "model.tflite --accelerator-config    # compare all accelerators",
     )
     add(
-        "--accelerator-config",
+        "--accelerator-config NAME",
+        f"{', '.join(NAMES)} (no NPU). Default: {DEFAULT_ACCELERATOR}, or the one that the "
+        "model is compiled for. With no NAME, compare them all",
         nargs="?",
         const=COMPARE,
-        metavar="NAME",
-        help=f"{', '.join(NAMES)} (no NPU). Default: {DEFAULT_ACCELERATOR}, or the one that the "
-        "model is compiled for. With no NAME, compare them all",
     )
     add(
-        "--config",
-        action="append",
-        default=[],
-        metavar="FILE.ini",
-        help="a Vela configuration file; may be repeated. Arm/vela.ini, the default, is built in",
+        "--config FILE.ini",
+        "a Vela configuration file; may be repeated. Arm/vela.ini, the default, is built in",
+        repeats=True,
     )
-    add("--system-config", metavar="NAME", help="a System_Config section of those files")
-    add("--memory-mode", metavar="NAME", help="a Memory_Mode section, such as Shared_Sram")
+    add("--system-config NAME", "a System_Config section of those files")
+    add("--memory-mode NAME", "a Memory_Mode section, such as Shared_Sram")
     add(
-        "--arena-cache-size",
-        metavar="SIZE",
-        help="a hard limit on a dedicated cache; otherwise a target for the planned bytes",
+        "--arena-cache-size SIZE",
+        "a hard limit on a dedicated cache; otherwise a target for the planned bytes",
     )
 
 
@@ -100,43 +103,30 @@ def _fitting(parser: Parser) -> None:
         f"model.tflite {_U55} --max Sram=256KiB",
     )
     add(
-        "--max",
-        action="append",
-        default=[],
-        metavar="AREA=SIZE",
-        help="a hard budget for all that the firmware has to put in Sram, Dram, OnChipFlash or "
+        "--max AREA=SIZE",
+        "a hard budget for all that the firmware has to put in Sram, Dram, OnChipFlash or "
         "OffChipFlash; may be repeated",
+        repeats=True,
     )
     add(
-        "--optimise",
-        metavar="Size|Performance",
-        help="use the least SRAM, or the fewest cycles within the budgets. "
+        "--optimise Size|Performance",
+        "use the least SRAM, or the fewest cycles within the budgets. "
         "Default: Performance if SRAM has a budget or target, otherwise Size",
     )
-    add("--sweep", action="store_true", help="list the plans from the smallest to the fastest")
+    add("--sweep", "list the plans from the smallest to the fastest")
     add(
-        "--ignore-ops",
-        action="append",
-        default=[],
-        metavar="OP[,OP]",
-        help="keep these kinds of operator on the CPU, as in SOFTMAX,MEAN",
+        "--ignore-ops OP[,OP]",
+        "keep these kinds of operator on the CPU, as in SOFTMAX,MEAN",
+        repeats=True,
     )
-    add(
-        "--force-symmetric-int-weights",
-        action="store_true",
-        help="set the zero points of all signed weights to 0",
-    )
-    add(
-        "--no-lanes",
-        action="store_true",
-        help="in a plan for speed, spend no spare SRAM on keeping DMA's buffers apart",
-    )
+    add("--force-symmetric-int-weights", "set the zero points of all signed weights to 0")
+    add("--no-lanes", "in a plan for speed, spend no spare SRAM on keeping DMA's buffers apart")
 
 
 def _reports(parser: Parser) -> None:
     add = parser.task("see why", f"model.tflite {_U55} --explain --html plan.html")
-    add("--html", metavar="PATH", help="write a page to explore the plan in a browser, offline")
-    add("--json", metavar="PATH", help="write the full report; with -, alone on standard output")
+    add("--html PATH", "write a page to explore the plan in a browser, offline")
+    add("--json PATH", "write the full report; with -, alone on standard output")
     for flag, text in {
         "--explain": "say what sets the peak, and what each of some changes would save",
         "--memory-map": "draw the addresses in use over time",
@@ -148,9 +138,8 @@ def _reports(parser: Parser) -> None:
         "--verbose-all": "all six of those",
         "--verbose-progress": "name each stage on standard error as it starts",
     }.items():
-        add(flag, action="store_true", help=text)
-    synonym = "--verbose-cycle-estimate"
-    add(synonym, dest="verbose_performance", action="store_true", help=argparse.SUPPRESS)
+        add(flag, text)
+    add("--verbose-cycle-estimate", argparse.SUPPRESS, dest="verbose_performance")
 
 
 def _writing(parser: Parser) -> None:
@@ -158,36 +147,27 @@ def _writing(parser: Parser) -> None:
         "write the model for a firmware (Ethos-U55, U65 and cpu)",
         f"model.tflite {_U55} -o model_npu.tflite --verify",
     )
+    add("-o --output PATH", "write the compiled .tflite file, or a problem's solution")
     add(
-        "-o",
-        "--output",
-        metavar="PATH",
-        help="write the compiled .tflite file, or a problem's solution",
+        "--output-dir DIR",
+        "as Vela does, write NAME_vela.tflite and a summary CSV; DIR is made if missing",
     )
+    add("--c-array PATH", "write the model as an aligned array for C or C++")
     add(
-        "--output-dir",
-        metavar="DIR",
-        help="as Vela does, write NAME_vela.tflite and a summary CSV; DIR is made if missing",
-    )
-    add("--c-array", metavar="PATH", help="write the model as an aligned array for C or C++")
-    add(
-        "--header",
-        metavar="PATH",
-        help="write the arenas' sizes, the offsets of inputs and outputs, and the operators to "
+        "--header PATH",
+        "write the arenas' sizes, the offsets of inputs and outputs, and the operators to "
         "register, for C or C++",
     )
     add(
         "--verify",
-        action="store_true",
-        help="simulate the compiled model, and compare it pass by pass with the original; "
+        "simulate the compiled model, and compare it pass by pass with the original; "
         "for cpu, run both on TFLite Micro",
     )
     add(
-        "--verify-time-limit",
-        type=float,
-        metavar="SECONDS",
-        help="for a model with a loop: the most that the reference's runs, or a simulated run, "
+        "--verify-time-limit SECONDS",
+        "for a model with a loop: the most that the reference's runs, or a simulated run, "
         "may take. Default: 20",
+        type=float,
     )
 
 
@@ -197,21 +177,15 @@ def _cpu(parser: Parser) -> None:
         "model.tflite --accelerator-config cpu --kernels dsp -o model_small.tflite",
     )
     add(
-        "--kernels",
-        metavar="NAME",
-        help="those of the firmware, whose scratch and records the arena must hold: reference, "
+        "--kernels NAME",
+        "those of the firmware, whose scratch and records the arena must hold: reference, "
         "CMSIS-NN's dsp or helium, or any, the default, for the most of those",
     )
     add(
-        "--max-extra-macs",
-        metavar="PERCENT",
-        help=f"the arithmetic that row stripes may add. Default: {Options.max_extra_macs}",
+        "--max-extra-macs PERCENT",
+        f"the arithmetic that row stripes may add. Default: {Options.max_extra_macs}",
     )
-    add(
-        "--keep-graph",
-        action="store_true",
-        help="add only the offline plan, and no stripes or other order",
-    )
+    add("--keep-graph", "add only the offline plan, and no stripes or other order")
 
 
 def _gates(parser: Parser) -> None:
@@ -221,25 +195,18 @@ def _gates(parser: Parser) -> None:
         f"model.tflite {_U55} --baseline sizes.json --tolerance 1%",
     )
     add(
-        "--baseline",
-        metavar="OLD.json",
-        help="fail if an area has grown, or an operator has left the NPU, since that baseline or "
+        "--baseline OLD.json",
+        "fail if an area has grown, or an operator has left the NPU, since that baseline or "
         "--json report",
     )
     add(
-        "--tolerance",
-        action="append",
-        default=[],
-        metavar="PERCENT|SIZE",
-        help="the growth allowed in each area or, as in Sram=1%%, in one; may be repeated",
+        "--tolerance PERCENT|SIZE",
+        "the growth allowed in each area or, as in Sram=1%%, in one; may be repeated",
+        repeats=True,
     )
-    add(
-        "--update-baseline",
-        action="store_true",
-        help="store these models in the baseline, which is made if missing",
-    )
-    add("--markdown", metavar="PATH", help="write the result for a pull request or a job summary")
-    add("--junit", metavar="PATH", help="write the result as JUnit XML")
+    add("--update-baseline", "store these models in the baseline, which is made if missing")
+    add("--markdown PATH", "write the result for a pull request or a job summary")
+    add("--junit PATH", "write the result as JUnit XML")
 
 
 def _board(parser: Parser) -> None:
@@ -248,23 +215,14 @@ def _board(parser: Parser) -> None:
         f"model.tflite {_U55} --preserve-inputs",
         "example.tflite decide.tflite --shared-arena --constraints board.toml",
     )
+    add("--constraints FILE.toml", "its memories, and rules that pin, bar, preserve or pad tensors")
+    add("--preserve-inputs", "leave the inputs intact after a run")
+    add("--shared-arena", "the models run one after another, in the order given, in one arena")
     add(
-        "--constraints",
-        metavar="FILE.toml",
-        help="its memories, and rules that pin, bar, preserve or pad tensors",
-    )
-    add("--preserve-inputs", action="store_true", help="leave the inputs intact after a run")
-    add(
-        "--shared-arena",
-        action="store_true",
-        help="the models run one after another, in the order given, in one arena",
-    )
-    add(
-        "--cpu-tensor-alignment",
+        "--cpu-tensor-alignment BYTES",
+        "for every tensor that the CPU sees; a power of two. Default: %(default)s",
         type=int,
         default=Options.cpu_tensor_alignment,
-        metavar="BYTES",
-        help="for every tensor that the CPU sees; a power of two. Default: %(default)s",
     )
 
 
@@ -276,42 +234,36 @@ def _problems(parser: Parser) -> None:
         "problem.csv --check solution.csv",
     )
     add(
-        "--capacity",
-        metavar="SIZE",
-        help="the bytes that a problem must fit in; for a model, the same as --max Sram=SIZE",
+        "--capacity SIZE",
+        "the bytes that a problem must fit in; for a model, the same as --max Sram=SIZE",
     )
-    add("--check", metavar="SOLUTION.csv", help="place nothing, and check that file's offsets")
-    add("--export-problem", metavar="PATH", help="write the problem of a model's arena")
+    add("--check SOLUTION.csv", "place nothing, and check that file's offsets")
+    add("--export-problem PATH", "write the problem of a model's arena")
 
 
 def _allocators(parser: Parser) -> None:
     add = parser.task("choose the allocator", f"model.tflite {_U55} --tensor-allocator Greedy")
     add(
-        "--tensor-allocator",
-        default=Options.tensor_allocator,
-        metavar="NAME",
-        help="HillClimb (the default), Greedy, LinearAlloc, TLSF, or Exact, which can prove that "
+        "--tensor-allocator NAME",
+        "HillClimb (the default), Greedy, LinearAlloc, TLSF, or Exact, which can prove that "
         "nothing smaller exists",
+        default=Options.tensor_allocator,
     )
     add(
-        "--hillclimb-max-iterations",
+        "--hillclimb-max-iterations N",
+        f"default: {Options.hillclimb_max_iterations}, or fewer for a large problem",
         type=int,
-        metavar="N",
-        help=f"default: {Options.hillclimb_max_iterations}, or fewer for a large problem",
     )
     add(
-        "--exact-max-work",
+        "--exact-max-work N",
+        f"Exact's repeatable limit, in its solver's own units. Default: {Options.exact_max_work}",
         type=float,
-        metavar="N",
-        help="Exact's repeatable limit, in its solver's own units. "
-        f"Default: {Options.exact_max_work}",
     )
     add(
-        "--time-limit",
-        type=float,
-        metavar="SECONDS",
-        help="end the allocator's searches then, and keep the best. For a PROBLEM.csv it takes "
+        "--time-limit SECONDS",
+        "end the allocator's searches then, and keep the best. For a PROBLEM.csv it takes "
         "the place of those two defaults",
+        type=float,
     )
 
 
@@ -320,13 +272,12 @@ def _hunting(parser: Parser) -> None:
         "hunt a memory fault", f"model.tflite {_U55} --optimisation-level 0 -o plain.tflite"
     )
     add(
-        "--optimisation-level",
+        f"--optimisation-level 0..{LEVELS[-1]}",
+        "3 lets no live buffers overlap, 2 has no cascades or weight buffers either, 1 keeps "
+        "the file's order, copies and layouts, and 0 reuses no bytes. Default: %(default)s",
         type=int,
         choices=LEVELS,
         default=Options.optimisation_level,
-        metavar=f"0..{LEVELS[-1]}",
-        help="3 lets no live buffers overlap, 2 has no cascades or weight buffers either, 1 keeps "
-        "the file's order, copies and layouts, and 0 reuses no bytes. Default: %(default)s",
     )
     for feature, text in {
         CASCADING: "run no pass in stripes",
@@ -334,26 +285,21 @@ def _hunting(parser: Parser) -> None:
         IFM_REUSE: "write no output over an input",
     }.items():
         flag = f"--disable-{feature}"
-        add(flag, dest="disable", action="append_const", const=feature, default=[], help=text)
+        add(flag, text, dest="disable", action="append_const", const=feature, default=[])
     add(
-        "--max-block-dependency",
+        f"--max-block-dependency 0..{MAX_BLOCK_DEPENDENCY}",
+        "how far independent operations may overlap; 0 for not at all. Default: %(default)s",
         type=int,
         choices=range(MAX_BLOCK_DEPENDENCY + 1),
         default=MAX_BLOCK_DEPENDENCY,
-        metavar=f"0..{MAX_BLOCK_DEPENDENCY}",
-        help="how far independent operations may overlap; 0 for not at all. Default: %(default)s",
     )
 
 
 def _look_ups(parser: Parser) -> None:
     add = parser.task("look something up, with no model", "--list-configs Arm/vela.ini")
-    add("--list-config-files", action="store_true", help="name the built-in configuration file")
-    add("--list-configs", metavar="FILE.ini", help="list the sections of a configuration file")
+    add("--list-config-files", "name the built-in configuration file")
+    add("--list-configs FILE.ini", "list the sections of a configuration file")
     add(
-        "--supported-ops-report",
-        action="store_true",
-        help="write SUPPORTED_OPS.md, with where each kind of operator can run",
+        "--supported-ops-report", "write SUPPORTED_OPS.md, with where each kind of operator can run"
     )
-    add(
-        "--print-schema", action="store_true", help="print the JSON Schema of reports and baselines"
-    )
+    add("--print-schema", "print the JSON Schema of reports and baselines")

@@ -1,4 +1,4 @@
-"""--baseline, --tolerance and --update-baseline, for all the models of a run."""
+"""This module applies --baseline, --tolerance and --update-baseline to a run's models."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..records.plan import Plan
 
 class Gate:
     def __init__(self, args: argparse.Namespace) -> None:
-        """A bad baseline is refused here, before any planning."""
+        """Read the baseline, so that a bad one is refused before any planning."""
         self._tolerance = parse_tolerance(args.tolerance)
         self._refreshes = args.update_baseline
         self._baseline = baseline = read_baseline(args.baseline, may_be_new=self._refreshes)
@@ -23,7 +23,7 @@ class Gate:
         self._keys = dict(zip(args.models, keys, strict=True))
 
     def compare(self, plan: Plan) -> Comparison | None:
-        """In a refresh nothing fails, and what cannot be compared is simply replaced."""
+        """Compare a plan with its entry. When the baseline is being updated, nothing fails."""
         key = self._keys[plan.model_path]
         if key is None:
             return None
@@ -39,5 +39,5 @@ class Gate:
         return self._baseline.refreshed(plans)
 
     def others(self) -> list[str]:
-        """The baseline's models that the run does not name."""
+        """List the baseline's models that the run does not name."""
         return sorted(self._baseline.entries.keys() - self._keys.values() - {""})

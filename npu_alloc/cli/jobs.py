@@ -1,4 +1,4 @@
-"""Reads the models, and then plans, compiles, gates and explains each.
+"""This module reads the models, and then builds, gates and explains each.
 
 What only some flags need is imported where it is used, so that planning alone starts quickly.
 """
@@ -45,7 +45,7 @@ class Result:
     compiled: CompiledModel | None
     verification: Verification | None
     front: tuple[Outcome, ...]
-    """For the page, which has it even without --sweep."""
+    """The page shows the front even without --sweep."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,7 +100,7 @@ def _judged(
     progress: Progress,
     shared: SharedPlan | None = None,
 ) -> Verdict:
-    """A budget that a shared arena misses counts against the model that takes most of it."""
+    """Gate and explain a plan. A shared arena's excess counts against its largest model."""
     plan = swept if args.sweep else replace(swept, front=())
     comparison = gate.compare(plan) if gate else None
     over = [e for p, e in over_together(shared) if p is swept] if shared else check_budgets(plan)

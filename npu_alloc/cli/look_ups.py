@@ -1,4 +1,4 @@
-"""The flags that need no model."""
+"""This module answers the flags that need no model."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The files that a run writes. Their paths are checked before any work is done."""
+"""This module lists the files that a run writes, and checks their paths before any work."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..target.description import Target
 
 STANDARD_OUTPUT = "-"
 PRINTABLE_REPORTS = ("json", "markdown", "junit")
-"""The flags that take `STANDARD_OUTPUT` for a path."""
+"""These flags take `STANDARD_OUTPUT` for a path."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class Output:
 
 
 def model_outputs(args: argparse.Namespace, model: str, target: Target) -> list[Output]:
-    """Those that need the model to be compiled."""
+    """List the files that are asked for and that need the model to be compiled."""
     outputs = []
     if args.output is not None:
         outputs.append(Output("-o", args.output, _model))
@@ -48,7 +48,7 @@ def model_outputs(args: argparse.Namespace, model: str, target: Target) -> list[
 
 
 def check_paths(args: argparse.Namespace, outputs: Sequence[tuple[str, str]]) -> None:
-    """Of those, each with its flag, and of every report."""
+    """Refuse outputs and reports that would overwrite an input or each other."""
     named = {f"--{name}": getattr(args, name) for name in (*PRINTABLE_REPORTS, "html", "header")}
     named["--export-problem"] = args.export_problem
     printed = [f"--{name}" for name in PRINTABLE_REPORTS if getattr(args, name) == STANDARD_OUTPUT]

@@ -1,4 +1,4 @@
-"""Sets the command's process up, and lets it end quietly whichever stream is closed."""
+"""This module sets the process up, and lets it end quietly whichever stream is closed."""
 
 from __future__ import annotations
 
@@ -45,5 +45,5 @@ def _owning_the_process() -> Iterator[None]:
 
 
 def silence(stream: TextIO) -> None:
-    """For one that has failed. Python flushes it once more on exit, which must not fail again."""
+    """Point a failed stream at the null device, since Python flushes it once more on exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

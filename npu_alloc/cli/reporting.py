@@ -1,4 +1,4 @@
-"""Turns a run's results into what it prints and the reports that it writes.
+"""This module turns a run's results into what it prints and the reports that it writes.
 
 What only some flags need is imported where it is used, so that planning alone starts quickly.
 """
@@ -9,8 +9,10 @@ import argparse
 import json
 import os
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
+from ..pipeline.compiling import resolver_methods
 from ..records.plan import Plan
 from ..report import format_report
 from ..report.c_array import identifier
@@ -56,7 +58,7 @@ def explanation_text(args: argparse.Namespace, result: Result) -> str:
 
 
 def reports(args: argparse.Namespace, run: Run) -> dict[str, str]:
-    """By path. These are written whether or not a gate fails."""
+    """Return each report's text by its path. These are written even if a gate fails."""
     verdicts, texts = [result.verdict for result in run.results], {}
     if args.json is not None:
         texts[args.json] = json.dumps(_json(run), indent=2) + "\n"
@@ -82,7 +84,7 @@ def reports(args: argparse.Namespace, run: Run) -> dict[str, str]:
 
 
 def _problems(path: str, plan: Plan) -> dict[str, str]:
-    """The arena's goes to the path, and other memories' beside it. The hints are our offsets."""
+    """Return the arena's problem for `path`, and the other banks' for files beside it."""
     from ..problems.writing import csv_text, sheet_of
 
     stem, extension = os.path.splitext(path)
@@ -103,16 +105,11 @@ def firmware_files(args: argparse.Namespace, run: Run) -> dict[str, bytes]:
         for output in result.job.outputs
     }
     if args.header is not None:
-        from ..pipeline.deployment import deployment_of
         from ..report.c_header import c_header, shared_header
 
         plans, prefix = [r.verdict.plan for r in run.results], identifier(args.header).upper()
-        deployments = list(map(deployment_of, plans))
-        files[args.header] = (
-            shared_header(run.shared, deployments, prefix)
-            if run.shared
-            else c_header(plans[0], deployments[0], prefix)
-        ).encode()
+        write = partial(shared_header, run.shared) if run.shared else partial(c_header, plans[0])
+        files[args.header] = write(resolver_methods(plans), prefix).encode()
     return files
 
 

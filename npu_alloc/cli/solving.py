@@ -1,4 +1,4 @@
-"""The command for a placement problem."""
+"""This module runs the command on a placement problem."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .outputs import STANDARD_OUTPUT, check_paths
 
 
 def solve_file(args: argparse.Namespace) -> bool:
-    """Whether it fits."""
+    """Place or check a problem's buffers, write what is asked for, and tell whether they fit."""
     path, progress = args.models[0], progress_printer(args)
     capacity = None if args.capacity is None else parse_size(args.capacity)
     check_paths(args, [] if args.output is None else [("-o", args.output)])

@@ -1,4 +1,4 @@
-"""Flags in Vela build scripts that have no counterpart here, and Vela's abbreviations.
+"""This module handles Vela's abbreviations, and its flags that have no counterpart here.
 
 A flag that cannot affect the result is accepted with a note. One that asks for another kind of
 file is refused, so that a build never passes without the file that it expects.
@@ -56,7 +56,7 @@ def add_to(parser: argparse.ArgumentParser) -> None:
 
 
 def spelt_out(words: Sequence[str], flags: Collection[str]) -> list[str]:
-    """An abbreviation that is ambiguous here, such as --opt, means what it does to Vela."""
+    """Spell out each abbreviation that is ambiguous here, such as --opt, as Vela reads it."""
 
     def full(word: str) -> str:
         start, equals, value = word.partition("=")

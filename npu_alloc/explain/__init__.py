@@ -1,4 +1,4 @@
-"""Says why a plan's peak is what it is, and finds out by planning again what would lower it."""
+"""This package says why a plan's peak is what it is, and tries out what would lower it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from ..records.plan import Plan
 from ..report.entries import peak_step
 from ..support.progress import Progress, no_progress
 from .advice import advise
-from .extent import Extent, next_peak
+from .extent import CascadeExtent, next_peak
 from .holders import composition, holders
 from .stripes import stripe_reasons
 
@@ -20,7 +20,7 @@ def explanation_of(plan: Plan, progress: Progress = no_progress) -> Explanation:
     placement = plan.placement
     step = peak_step(placement)
     is_open = not plan.is_precompiled and placement.sram.size
-    extent = Extent(plan, step) if is_open and not plan.rewrite else None
+    extent = CascadeExtent(plan, step) if is_open and not plan.rewrite else None
     reasons = extent.reasons() if extent else stripe_reasons(plan, step) if is_open else ()
     advice, notes = advise(plan, progress) if is_open else ([], [_COMPILED] * plan.is_precompiled)
     return Explanation(

@@ -1,4 +1,4 @@
-"""Plans each idea, and keeps its figures. Nothing here is a guess.
+"""This module plans each idea for a change, so that no saving in the advice is a guess.
 
 Each is judged by its smallest plan, because a plan for speed takes whatever SRAM it is allowed.
 """
@@ -27,7 +27,7 @@ _SPILLS = (
 
 
 def advise(plan: Plan, progress: Progress) -> tuple[list[Advice], list[str]]:
-    """The advice, and notes on what was not tried."""
+    """Return the advice, and notes on what was not tried."""
     if plan.constraints.shared_arena_bytes is not None:
         return [], ["For advice, plan the model by itself, without --shared-arena."]
     adviser = _Adviser(plan, progress)
@@ -49,8 +49,8 @@ def _spills(plan: Plan) -> bool:
 
 
 def _without_repeats(found: list[Advice]) -> list[Advice]:
-    """Narrowing may come to whole bricks. Both float ends are named if that beats either alone,
-    and neither alone is then said to save nothing."""
+    """Drop advice that repeats other advice. A narrower layer may come to whole bricks, and
+    changing both float ends is named only if that beats either alone."""
     padded = {(a.sram_bytes, a.cycles) for a in found if a.kind == "padded_channels"}
     found = [a for a in found if a.kind != "wide_layer" or (a.sram_bytes, a.cycles) not in padded]
     singles = [a for a in found if a.kind in ("float_input", "float_output")]
@@ -90,7 +90,7 @@ class _Adviser:
             yield Advice("optimise", text, size, total, saving, self._cycles, self._fits(total))
 
     def weigh(self, idea: Idea) -> Advice | None:
-        """Its mildest step. Over budget, the mildest that fits, or the last that still gains."""
+        """Plan an idea's mildest trial. Over budget, go on until one fits or gains no more."""
         best = None
         for trial in idea:
             if not self._trials_left:
@@ -121,7 +121,7 @@ class _Adviser:
         return best
 
     def _constants_moved_out(self, target: Target) -> int:
-        """Of the SRAM, where its figure does not count them."""
+        """Count the constants that `target` moves out of SRAM, whose figure leaves them out."""
         own = self._plan.target
         if own.constants_occupy_sram and not target.constants_occupy_sram:
             return self.smallest.used()[own.const_area.value]

@@ -1,4 +1,4 @@
-"""A model with other types or other operators, to plan and never to run.
+"""This module changes a model's types or operators, to plan it and never to run it.
 
 Scales and weights that it needs are made up. SRAM does not depend on their values.
 """
@@ -17,7 +17,7 @@ from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph, Ten
 from ..lowering.arithmetic import FEATURE_TYPES
 
 Chain = tuple[int, ...]
-"""The positions of operators, each of which alone reads the one before."""
+"""A chain lists operators by position. Each is the only reader of the one before."""
 
 _BIAS_OPERAND = {"CONV_2D": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 2, "TRANSPOSE_CONV": 3}
 _SCALE = 1 / 32
@@ -29,7 +29,7 @@ _FIXED_SCALING = {
 
 
 def float_inputs(graph: Subgraph) -> list[int]:
-    """The QUANTIZE operators that alone read a float input."""
+    """List the QUANTIZE operators that are the only reader of a float input."""
     readers = readers_of(graph)
     return [
         readers[index][0]
@@ -40,7 +40,7 @@ def float_inputs(graph: Subgraph) -> list[int]:
 
 
 def last_operators(graph: Subgraph, positions: Iterable[int]) -> list[int]:
-    """Of those operators, the ones that make only outputs of the model, which nothing reads."""
+    """Keep those of the operators that make only outputs of the model, which nothing reads."""
     readers = readers_of(graph)
     return [
         at
@@ -53,7 +53,7 @@ def last_operators(graph: Subgraph, positions: Iterable[int]) -> list[int]:
 
 
 def without_first(model: Model, positions: Collection[int]) -> Model:
-    """What those operators made, the application now gives."""
+    """Remove first operators, so that what they made becomes the model's input."""
     graph = model.subgraphs[0]
     results = {graph.operators[at].inputs[0]: graph.operators[at].outputs[0] for at in positions}
     inputs = tuple(results.get(index, index) for index in graph.inputs)
@@ -61,7 +61,7 @@ def without_first(model: Model, positions: Collection[int]) -> Model:
 
 
 def without_last(model: Model, positions: Collection[int]) -> Model:
-    """What those operators read, the application now reads."""
+    """Remove last operators, so that what they read becomes the model's output."""
     graph = model.subgraphs[0]
     sources = {
         index: _sources(graph, at) for at in positions for index in graph.operators[at].outputs
@@ -75,7 +75,7 @@ def all_int8(model: Model) -> Model:
 
 
 def cpu_chains(graph: Subgraph, on_cpu: Collection[int]) -> list[Chain]:
-    """Those that go from one quantised tensor to another, as DEQUANTIZE, GELU, QUANTIZE does."""
+    """List the CPU's chains between quantised tensors, such as DEQUANTIZE, GELU, QUANTIZE."""
     readers, chains = readers_of(graph), []
 
     def is_link(at: int) -> bool:
@@ -99,7 +99,7 @@ def cpu_chains(graph: Subgraph, on_cpu: Collection[int]) -> list[Chain]:
 
 
 def with_stand_ins(model: Model, chains: Sequence[Chain]) -> tuple[Model, str] | None:
-    """Each chain becomes the simplest NPU operator between its shapes. Also says which."""
+    """Replace each chain by the simplest NPU operator between its shapes, and name the first."""
     graph, builder = model.subgraphs[0], GraphBuilder()
     builder.tensors = list(graph.tensors)
     operators, dropped, names = list(graph.operators), set[int](), []

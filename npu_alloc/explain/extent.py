@@ -1,4 +1,4 @@
-"""Why the peak's cascade starts and ends where it does, and how high the other passes stand.
+"""This module says why the peak's cascade starts and ends there, and how high the rest stands.
 
 The bytes of the cascades that were not chosen are worked out as the scheduler does it.
 """
@@ -25,7 +25,7 @@ _REASON_WIDTH = 140  # It may quote a converter's name for a tensor.
 
 
 def next_peak(placement: Placement, step: int) -> LiveBytes | None:
-    """The runtime's own steps hold nothing that their neighbours do not."""
+    """Return the highest other step. The runtime's steps hold no more than their neighbours."""
     steps = zip(placement.schedule.steps, placement.sram.live_bytes, strict=True)
     heights = [
         LiveBytes(other.name, live)
@@ -36,21 +36,21 @@ def next_peak(placement: Placement, step: int) -> LiveBytes | None:
     return max(heights, key=lambda height: height.sram_bytes, default=None)
 
 
-class Extent:
+class CascadeExtent:
     def __init__(self, plan: Plan, step: int) -> None:
         schedule = plan.placement.schedule
         program, in_sram = schedule.program, plan.placement.sram.ranges.slots
         requirements = Requirements(program, plan.constraints, plan.options)
         self._plan, self._step, self._apart = plan, schedule.steps[step], requirements.apart
-        self._runs = SramProfile(requirements, in_sram.__contains__).runs()
-        self._run = next(run for run in self._runs if self._step.passes[0] in run.passes)
-        self._first = self._run.passes.index(self._step.passes[0])
+        self._chains = SramProfile(requirements, in_sram.__contains__).chains()
+        self._chain = next(chain for chain in self._chains if self._step.passes[0] in chain.passes)
+        self._first = self._chain.passes.index(self._step.passes[0])
         self._last = self._first + len(self._step.passes) - 1
         self._neighbours = schedule.steps[max(step - 1, 0) : step + 2]
 
     def reasons(self) -> Iterator[str]:
-        step, run, first, last = self._step, self._run, self._first, self._last
-        if not run.has_stripes:
+        step, chain, first, last = self._step, self._chain, self._first, self._last
+        if not chain.has_stripes:
             yield f"It is no cascade, so its tensors are whole: {self._obstacle(step.passes[0])}."
             return
         if step.stripes:
@@ -60,32 +60,32 @@ class Extent:
         if first == 0:
             start = self._obstacle(self._neighbours[0].passes[-1])
         else:
-            sooner = [(s.first, last) for s in run.sketches(last, UNLIMITED) if s.first < first]
-            start = self._longer(sooner, run.passes[first - 1])
+            sooner = [(s.first, last) for s in chain.estimates(last, UNLIMITED) if s.first < first]
+            start = self._longer(sooner, chain.passes[first - 1])
         yield f"It starts at {step.passes[0].name}: {start}."
-        if last + 1 == len(run.passes):
+        if last + 1 == len(chain.passes):
             end = self._obstacle(self._neighbours[-1].passes[0])
         else:
-            ends = range(last + 1, min(first + MAX_PASSES, len(run.passes)))
+            ends = range(last + 1, min(first + MAX_PASSES, len(chain.passes)))
             later = [
                 (first, at)
                 for at in ends
-                if any(s.first == first for s in run.sketches(at, UNLIMITED))
+                if any(s.first == first for s in chain.estimates(at, UNLIMITED))
             ]
-            end = self._longer(later, run.passes[last + 1])
+            end = self._longer(later, chain.passes[last + 1])
         yield f"It ends at {step.passes[-1].name}: {end}."
 
     def next_floor(self) -> LiveBytes | None:
         floor = None
-        for run in self._runs:
-            count = len(run.passes)
+        for chain in self._chains:
+            count = len(chain.passes)
             parts = [range(self._first), range(self._last + 1, count)]
-            if run.passes[0].operation.engine is Engine.RUNTIME:
+            if chain.passes[0].operation.engine is Engine.RUNTIME:
                 continue
-            for part in parts if run is self._run else [range(count)]:
-                size, cut = tightest_step(run, part, floor.sram_bytes if floor else 0)
+            for part in parts if chain is self._chain else [range(count)]:
+                size, cut = tightest_step(chain, part, floor.sram_bytes if floor else 0)
                 if cut:
-                    names = dict.fromkeys(run.passes[at].name for at in (cut.first, cut.last))
+                    names = dict.fromkeys(chain.passes[at].name for at in (cut.first, cut.last))
                     floor = LiveBytes(" to ".join(names), size)
         # Above the smallest plan, it would only be the price of the peak's own tensors.
         return (
@@ -95,7 +95,7 @@ class Extent:
         )
 
     def _obstacle(self, item: Pass) -> str:
-        """Why a pass can be in no cascade."""
+        """Say why a pass can be in no cascade."""
         engine, passes = item.operation.engine, self._plan.placement.schedule.program.passes
         if item is passes[0]:
             return "the application fills the model's inputs whole, before the run"
@@ -116,21 +116,21 @@ class Extent:
         return any(min(places) <= last and first <= max(places) for last, first in self._apart)
 
     def _longer(self, choices: list[tuple[int, int]], neighbour: Pass) -> str:
-        """Why none of those longer cascades was taken."""
-        run, plan = self._run, self._plan
+        """Say why none of these longer cascades was taken."""
+        chain, plan = self._chain, self._plan
         if not choices:
             if len(self._step.passes) == MAX_PASSES:
                 return f"a cascade has {MAX_PASSES} passes at most"
             if self._is_held_apart(neighbour):
                 return f"with {neighbour.name}, two tensors that rules put in one place would meet"
             return f"with {neighbour.name}, one pass would read a tensor that a later one writes"
-        least, first, last = min((run.least_bytes(*choice), *choice) for choice in choices)
+        least, first, last = min((chain.least_bytes(*choice), *choice) for choice in choices)
         best = (
-            f"from {run.passes[first].name}"
+            f"from {chain.passes[first].name}"
             if first < self._first
-            else f"to {run.passes[last].name}"
+            else f"to {chain.passes[last].name}"
         )
-        if least > run.bytes_needed(Cut(self._first, self._last, self._step.stripe_height)):
+        if least > chain.bytes_needed(Cut(self._first, self._last, self._step.stripe_height)):
             return (
                 "each further pass keeps its rows live too, so a longer cascade would need "
                 f"{least:,} B at best ({best})"

@@ -1,4 +1,4 @@
-"""What is live at a step: why each buffer is, and what its bytes are spent on."""
+"""This module says why each buffer is live at a step, and what its bytes are spent on."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def composition(placement: Placement, step: int) -> Composition:
 
 
 def _bytes(tensor: Tensor, slot: Slot) -> tuple[int, int]:
-    """With the spare channels of its last brick, and without."""
+    """Return a tensor's bytes with the spare channels of its last brick, and without."""
     return (
         storage_bytes(tensor, slot.layout, slot.rolling_rows, multiple=1),
         storage_bytes(tensor, Layout.NHWC, slot.rolling_rows, multiple=1),
@@ -109,7 +109,7 @@ def _reason(plan: Plan, entry: Entry, step: int) -> str:
 
 
 def _called(item: Pass) -> str:
-    """The name of one of the runtime's steps is a sentence."""
+    """Name a pass within a sentence. The name of a runtime's step is itself a clause."""
     return f"the copy where {item.name}" if item.operation.engine is Engine.RUNTIME else item.name
 
 

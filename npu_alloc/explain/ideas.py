@@ -1,4 +1,4 @@
-"""The changes that are worth planning again, judging by what lies at the peak."""
+"""This module proposes the changes that are worth planning, from what lies at the peak."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Trial:
 
 
 Idea = Iterable[Trial]
-"""One change, in steps from the mildest to the harshest."""
+"""An `Idea` is one change, in trials from the mildest to the harshest."""
 
 
 class Ideas:
@@ -46,7 +46,7 @@ class Ideas:
         live = largest_first(live_at(smallest, peak_step(smallest)))
         owners = (_whole_of(plan, smallest, tensor) for entry in live for tensor in entry.owners)
         self._held = [t for t in dict.fromkeys(owners) if t < len(self._graph.tensors)]
-        """The main subgraph's tensors at the peak, the largest first."""
+        """These tensors of the main subgraph are live at the peak, the largest first."""
         self._groups = channel_groups(self._graph)
         names = {operator.name for operator in plan.cpu_operators}
         positions = range(len(self._graph.operators))
@@ -57,7 +57,7 @@ class Ideas:
         return ([trial] for trial in (*self._flags(), *self._memory_modes()))
 
     def for_the_model(self) -> Iterator[Idea]:
-        """The cheapest for the user first: the export, then the design."""
+        """Yield the ideas that cost the user least first: the export, and then the design."""
         yield from ([trial] for trial in self._types())
         if self._plan.fallbacks:
             yield from ([trial] for trial in self._cpu_operators())
@@ -124,7 +124,7 @@ class Ideas:
             yield self._trial("float_tensors", text, edits.all_int8(self._model))
 
     def _cpu_operators(self) -> Iterator[Trial]:
-        """Those that touch a tensor at the peak, each with all that are like it."""
+        """Propose to replace the CPU's operators at the peak, each with all that are like it."""
         graph, operators = self._graph, self._graph.operators
         near = {
             at
@@ -151,7 +151,7 @@ class Ideas:
                 yield self._trial("cpu_operator", text, edits.without_last(self._model, [at]))
 
     def _memory_modes(self) -> Iterator[Trial]:
-        """A dedicated cache is made to meet a budget that is missed, or else to halve the SRAM."""
+        """Propose other modes. A cache is sized to meet a missed budget, or to halve the SRAM."""
         own, options, used = self._plan.target, self._plan.options, self._smallest.sram.size
         budget = options.budget(Area.SRAM.value)
         size = budget if budget is not None and budget < used else used // 2
@@ -238,7 +238,7 @@ class Ideas:
         return operator_name(self._graph, 0, position)
 
     def _layer(self, tensor: int) -> str:
-        """By the operator that sets its depth."""
+        """Name a tensor's layer by the operator that sets its depth."""
         first, *others = sorted(self._groups[tensor])
         name = self._graph.tensors[self._graph.operators[first].outputs[0]].name
         ties = f" and the {len(others)} tied to it" * bool(others)
@@ -250,7 +250,7 @@ class Ideas:
 
 
 def _whole_of(plan: Plan, placement: Placement, tensor: int) -> int:
-    """For the rows that a stripe on the CPU makes, the model's own tensor."""
+    """Return the model's own tensor, if `tensor` is some rows of it from a stripe on the CPU."""
     graph, passes = plan.model.subgraphs[0], placement.schedule.program.bodies[0]
     makers = (item for item in passes if item.stock and tensor in item.stock.outputs)
     maker = next(makers, None) if tensor >= len(graph.tensors) else None
@@ -258,19 +258,19 @@ def _whole_of(plan: Plan, placement: Placement, tensor: int) -> int:
 
 
 def _share_of_depth(depth: int, share: Fraction) -> int:
-    """Rounded down to a number that designers use."""
+    """Take a share of a depth, rounded down to a number that designers use."""
     channels = int(depth * share)
     return max(channels - channels % (8 if depth >= 32 else 4 if depth >= 16 else 1), 1)
 
 
 def _share_of_side(side: int, share: Fraction) -> int:
-    """Rounded down to one that strides of two divide well: 224 gives 192, and 96 gives 80."""
+    """Take a share of a side, rounded down to suit strides of two: 224 gives 192."""
     unit = 1 << (side // 6).bit_length() - 1
     return int(side * share) // unit * unit
 
 
 def _sides(shape: Shape) -> tuple[int, ...]:
-    """The axes of an image's rows and columns, whether its channels come first or last."""
+    """Return the axes of an image's rows and columns, whether channels come first or last."""
     if len(shape) != 4:
         return ()
     axes = (2, 3) if shape[1] <= 4 < min(shape[2:]) else (1, 2)

@@ -1,4 +1,4 @@
-"""A model with narrower layers or smaller inputs, to plan and never to run.
+"""This module narrows a model's layers or shrinks its inputs, to plan it and never to run it.
 
 New shapes are carried forward through the main subgraph, and weights are cut to fit them.
 """
@@ -23,10 +23,8 @@ _PER_CHANNEL = ("DEPTHWISE_CONV_2D", "PAD", "PADV2", "MEAN", *_POOLS, *_RESIZES)
 
 
 def channel_groups(graph: Subgraph) -> dict[int, frozenset[int]]:
-    """Each tensor whose depth is free -> the operators that must change together to change it.
-
-    The depth passes through a depthwise layer, and the two sides of a residual have the same.
-    """
+    """Map each tensor whose depth is free to the operators that must change to change it. Depth
+    passes through a depthwise layer, and is the same on both sides of a residual."""
     leaders = list(range(len(graph.tensors)))
 
     def leader(index: int) -> int:
@@ -69,7 +67,7 @@ def channel_groups(graph: Subgraph) -> dict[int, frozenset[int]]:
 
 
 def resized(model: Model, inputs: Mapping[int, Shape], channels: Mapping[int, int]) -> Model | None:
-    """`channels` is by operator. None if some operator cannot follow."""
+    """Give inputs new shapes, and operators new depths. Return None if one cannot follow."""
     try:
         graph = _Resizer(model.subgraphs[0], inputs, channels).run()
     except (ValueError, LookupError, TypeError):  # Nothing vouches for a CPU operator's operands.
@@ -84,8 +82,8 @@ def _is_pointwise(op: Operator, graph: Subgraph) -> bool:
 
 
 class _Resizer:
-    """Each rule fits an operator's constants and options to its new inputs. It gives the new shape
-    of the output only where that is a choice, and does not follow from those."""
+    """Each rule fits an operator's constants and options to its new inputs. It returns the output's
+    new shape only where that does not follow from those."""
 
     def __init__(
         self, graph: Subgraph, inputs: Mapping[int, Shape], channels: Mapping[int, int]
@@ -93,7 +91,7 @@ class _Resizer:
         self._graph, self._channels = graph, channels
         self._tensors = list(graph.tensors)
         self._sizes: dict[Shape, Shape] = {}
-        """What images of some rows and columns have become. A resize is to meet one of those."""
+        """This maps old rows and columns to new ones. A resize should meet one of those."""
         for index, shape in inputs.items():
             self._reshape(index, shape)
 
@@ -147,7 +145,7 @@ class _Resizer:
         self._op = replace(self._op, options={**options, **changed})
 
     def _kernel(self, old: Shape) -> Shape:
-        """One that spans its input shrinks with it."""
+        """Return a kernel's new size. One that spans its input shrinks with it."""
         (was, now), is_valid = self._operand(0), self._op.options["padding"] == "VALID"
         return tuple(
             now[axis] if is_valid and taps == was[axis] else taps
@@ -186,7 +184,7 @@ class _Resizer:
         return shape
 
     def _view(self, old: Shape) -> Shape:
-        """It adds or drops axes of one, or else its longest axis takes up the change."""
+        """Reshape a view: it adds or drops axes of one, or its longest axis takes the change."""
         was, now = self._operand(0)
         if [n for n in was if n > 1] == [n for n in old if n > 1]:
             sizes = iter(after for before, after in zip(was, now, strict=True) if before > 1)
@@ -253,7 +251,7 @@ class _Resizer:
             self._swap(number, replace(tensor, data=np.array(values, tensor.dtype.numpy).tobytes()))
 
     def _swap(self, number: int, tensor: Tensor) -> None:
-        """Another operator may share the old one."""
+        """Give the operator a new constant, as another operator may share the old one."""
         inputs = list(self._op.inputs)
         inputs[number] = len(self._tensors)
         self._tensors.append(tensor)

@@ -1,4 +1,4 @@
-"""Why the peak on a part with no NPU runs in stripes, or does not."""
+"""This module says why the peak on a part with no NPU runs in stripes, or does not."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from ..target.memory import Area
 def stripe_reasons(plan: Plan, step: int) -> Iterator[str]:
     program, options, arena = plan.placement.schedule.program, plan.options, plan.arena
     item, own = program.passes[step], len(plan.model.tensors_by_id())
-    assert arena
     if item.operation.engine is Engine.RUNTIME or not item.stock:
         yield "The runtime hands these tensors over whole."
     elif any(tensor >= own for tensor in item.operation.tensors):

@@ -1,1 +1,1 @@
-"""Holds a plan to its budgets and to a baseline."""
+"""This package holds a plan to its budgets and to a baseline."""

@@ -1,4 +1,4 @@
-"""For users' own test suites."""
+"""This module offers the gates as one assertion, for users' own test suites."""
 
 from __future__ import annotations
 

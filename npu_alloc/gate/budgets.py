@@ -1,4 +1,4 @@
-"""Holds a plan to its budgets."""
+"""This module holds a plan to its budgets."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _PARTS = {RUNTIME_SHARE: "TFLite Micro's own share", FILE: "the file", PADDING: 
 
 
 class _Figures(NamedTuple):
-    """These are of one area, for one model or for all those of a shared arena."""
+    """These figures are one area's, for one model or for all those of a shared arena."""
 
     total: int
     exact: bool
@@ -30,7 +30,7 @@ class _Figures(NamedTuple):
 
 
 def check_budgets(plan: Plan | SharedPlan) -> list[Excess]:
-    """The areas whose totals exceed the budgets in the plan's options. Empty if all fit."""
+    """List the areas whose totals exceed the budgets in the plan's options."""
     if not isinstance(plan, Plan):
         return [excess for _, excess in over_together(plan)]
     found = []
@@ -74,7 +74,7 @@ def _message(plan: Plan, area: str, subject: str, figures: _Figures) -> str:
 
 
 def budget_warnings(plan: Plan) -> list[str]:
-    """What users should hear of, although it fails nothing."""
+    """List the warnings about budgets, none of which fails the run."""
     found = []
     arena, size = plan.placement.arena, plan.target.arena_cache_size
     used = plan.memory[Area.SRAM.value].used if plan.target.sram_is_whole_arena else arena.size
@@ -97,7 +97,7 @@ def budget_warnings(plan: Plan) -> list[str]:
 
 
 def _largest(plan: Plan, area: str) -> tuple[str, ...]:
-    """Of the constants, if that area holds them."""
+    """Name the layers with the largest constants, if this area holds the constants."""
     from ..report.layers import layers_of  # Planning alone should not pay for this import.
 
     layers = layers_of(plan) if area == plan.target.const_area.value else []
@@ -139,10 +139,10 @@ def _remedy(plan: Plan, area: str, figures: _Figures) -> str:
     if not (live := live_at(plan.placement, step)):
         return f"No plan takes less, as none of that is tensors. Raise it to {total:,} B."
     largest = largest_first(live)[0].buffer
-    overheads = f" TFLite Micro needs {runtime:,} B besides." * bool(runtime)
+    besides = f" TFLite Micro needs {runtime:,} B besides." * bool(runtime)
     return (
         f"No plan found; this is the smallest. {plan.placement.schedule.steps[step].name} holds it "
         f"up, with {sram.live_bytes[step]:,} B live, of which {largest.name!r} takes "
-        f"{largest.size:,} B.{overheads} Raise the budget to {total:,} B, or shrink the tensors "
+        f"{largest.size:,} B.{besides} Raise the budget to {total:,} B, or shrink the tensors "
         "there."
     )

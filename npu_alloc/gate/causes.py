@@ -1,4 +1,4 @@
-"""Says which passes and tensors made a figure grow."""
+"""This module says which passes and tensors made a figure grow."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _in_sram(old: Snapshot, new: Snapshot, pairs: Sequence[Pair]) -> Iterator[st
 
 
 def _larger(pairs: Sequence[Pair]) -> list[tuple[Layer | None, Layer]]:
-    """Those at either peak come first, as a larger tensor elsewhere may cost nothing."""
+    """List the layers that grew. Those at a peak come first, as the others may cost nothing."""
 
     def rank(pair: tuple[Layer | None, Layer]) -> tuple[bool, int]:
         was, now = pair[0] or _NOTHING, pair[1]
@@ -112,7 +112,7 @@ def _why_more(old: Layer | None, new: Layer) -> str:
 
 
 def _type_and_depth(layer: Layer) -> tuple[str, str]:
-    """Rows and columns make no difference to weights."""
+    """Return the part of a layer's stored output that makes a difference to its weights."""
     dtype, _, shape = layer.output.partition(" ")
     return dtype, shape.rpartition("x")[2]
 

@@ -1,4 +1,4 @@
-"""Makes a plan comparable with a baseline that npu-alloc 0.1.0 stored.
+"""This module makes a plan comparable with a baseline that npu-alloc 0.1.0 stored.
 
 That release held budgets to the planned bytes and to an estimate of the file, took the reference
 kernels for a part with no NPU, and laid its files out otherwise. None of that is growth of a
@@ -111,7 +111,7 @@ def _with(snapshot: Snapshot, area: str, size: int, exact: bool) -> Snapshot:
 
 
 def _again(plan: Plan, options: Options) -> Plan:
-    """Its file is sized if that of `plan` is."""
+    """Plan the model again with other options, and size its file if that of `plan` is sized."""
     target, membership = plan.target, plan.membership
     if membership:
         from ..pipeline.shared_arena.planning import plan_together  # One model needs none of it.

@@ -1,4 +1,4 @@
-"""Compares a plan with its baseline."""
+"""This module compares a plan with its baseline."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class OtherSettings(InputError):
 def check_baseline(
     plan: Plan, baseline: PathLike | Mapping[str, Any], tolerance: ToleranceLike = 0
 ) -> list[Excess]:
-    """What has grown by more than `tolerance` since a baseline or a JSON report."""
+    """List what has grown by more than `tolerance` since a baseline or a JSON report."""
     stored = read_baseline(baseline)
     (key,) = stored.required_keys([plan.model_path])
     comparison = compare(plan, stored, key, parse_tolerance(tolerance))
@@ -65,7 +65,7 @@ def update_baseline(path: PathLike, *plans: Plan) -> None:
 
 
 def compare(plan: Plan, baseline: Baseline, key: str, tolerance: Tolerance) -> Comparison:
-    """An entry of the first release is compared with the plans that its own terms give."""
+    """Compare a plan with an entry. For one of release 0.1.0, plan as that release did."""
     old = baseline.snapshot(key)
     if not is_of_first_release(old):
         return _compare(plan, baseline, key, old, tolerance)
@@ -117,8 +117,8 @@ def _changes(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[Cha
 
 
 def _differences(plan: Plan, old: Snapshot, new: Snapshot) -> list[str]:
-    """Budgets count where they can have chosen the plan. The contents of a section are named only
-    if all the flags agree."""
+    """Name the settings that differ. Budgets count where they can have chosen the plan, and the
+    contents of a section are named only if all the flags agree."""
     was, now = dict(old.settings), dict(new.settings)
     if is_of_first_release(old):
         was.setdefault(_SYMMETRIC, False)
@@ -142,7 +142,7 @@ def _spelt(value: object) -> str:
 
 
 def _alike(old: Figure, new: Figure) -> tuple[int, int, bool]:
-    """If only one is exact, the estimate that it replaced stands in for it."""
+    """Return two comparable figures, and whether they are exact. If one is not, use estimates."""
     if old.exact is None or old.exact == new.exact:
         return old.used, new.used, bool(new.exact)
     return old.estimate or old.used, new.estimate or new.used, False
@@ -160,7 +160,7 @@ def _grown(change: Change) -> str:
 
 
 def _fallen(plan: Plan, before: int, pairs: Sequence[Pair]) -> Iterator[Excess]:
-    """Another operator's move to the NPU makes up for none."""
+    """Fail if any operator has left the NPU, even if another has moved to it."""
     now = plan.operators["cpu"]
     moved = sum(bool(old and new and new.on_cpu and not old.on_cpu) for old, new in pairs)
     if count := max(now - before, moved):

@@ -1,4 +1,4 @@
-"""Pairs the layers of two versions of a model, by their structure.
+"""This module pairs the layers of two versions of a model, by their structure.
 
 Both lists are in an order that follows the graph. They are aligned as two texts would be, for the
 greatest likeness in all. Only layers of one kind can pair, and shapes count for more than names,
@@ -27,7 +27,7 @@ _LIKENESSES: tuple[tuple[int, Callable[[Layer], Hashable]], ...] = (
 
 
 def matched(old: Sequence[Layer], new: Sequence[Layer]) -> list[Pair]:
-    """Every layer of each, in order, with its counterpart or with None."""
+    """List every layer of both models in order, each with its counterpart or with None."""
     if len(old) * len(new) > _MOST_CELLS:
         a, b = len(old) // 2, len(new) // 2
         return matched(old[:a], new[:b]) + matched(old[a:], new[b:])
@@ -47,7 +47,7 @@ def matched(old: Sequence[Layer], new: Sequence[Layer]) -> list[Pair]:
 
 
 def _likenesses(old: Sequence[Layer], new: Sequence[Layer]) -> Iterator[NDArray[np.int32]]:
-    """For each old layer: how like it each new one is, or 0 if it is of another kind."""
+    """Yield, for each old layer, how like it each new one is. Another kind scores 0."""
     numbers: dict[Hashable, int] = {}
 
     def coded(layer: Layer) -> list[int]:

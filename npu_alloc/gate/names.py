@@ -1,7 +1,4 @@
-"""What a baseline calls a model: the end of its path.
-
-So a baseline holds wherever the checkout lies, and from whichever folder it is used.
-"""
+"""A baseline calls a model by the end of its path, so that it holds in any checkout."""
 
 from __future__ import annotations
 
@@ -13,8 +10,8 @@ from ..support.model_names import short_names
 
 
 def stored_names(paths: Sequence[str], baseline: str | None) -> list[str]:
-    """From the folder that has both the baseline and the model, if that is the baseline's or lies
-    in the current one. A model elsewhere may be in a build's folder of the day."""
+    """Return each path from the folder that holds both it and the baseline. A model elsewhere may
+    be in a folder that changes with each build, so it gets its short name."""
 
     def anchored(path: str) -> str:
         if baseline is None or not os.path.exists(path):

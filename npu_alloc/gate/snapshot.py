@@ -1,4 +1,4 @@
-"""What a baseline keeps of one model: some of the keys of its JSON report."""
+"""A `Snapshot` is what a baseline keeps of one model: some keys of its JSON report."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Figure:
     used: int
     exact: bool | None
     estimate: int | None
-    """What `used` was estimated to be before the model was compiled."""
+    """`used` was estimated at this before the model was compiled."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ class Snapshot:
     smallest_sram: int | None
     version: str | None
     settings: Mapping[str, object]
-    """The keys of "target" and "options". Timings are named as in an .ini file."""
+    """These are the keys of "target" and "options". Timings are named as in an .ini file."""
     cpu_operators: int | None
     stripes: int | None
     peak: LiveBytes | None
@@ -59,7 +59,7 @@ class Snapshot:
 
 
 def trimmed(report: Mapping[str, Any]) -> dict[str, Any]:
-    """A sound report without what a baseline does not need."""
+    """Return a valid report without the keys that a baseline does not need."""
     entry = {key: report[key] for key in _KEPT if report.get(key) is not None}
     entry["memory"] = {
         area: {key: figures[key] for key in _FIGURES if figures.get(key) is not None}
@@ -73,7 +73,7 @@ def trimmed(report: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_snapshot(entry: object) -> Snapshot:
-    """The `InputError` names the key at fault, and gives no remedy."""
+    """Read a baseline's entry. An `InputError` names the key at fault, and gives no remedy."""
     root = _Object(entry, "")
     areas, peak = root.child("memory"), root.child("peak")
     if not areas or not areas.keys():
@@ -99,7 +99,7 @@ def read_snapshot(entry: object) -> Snapshot:
 
 
 def is_same(stored: object, value: object) -> bool:
-    """A stored setting may have stray spaces and other letter case, and be a number in quotes."""
+    """Compare settings. A stored one may have stray spaces, another case, or quoted numbers."""
     if isinstance(stored, dict) and isinstance(value, dict):
         return stored.keys() == value.keys() and all(is_same(stored[k], value[k]) for k in value)
     if isinstance(stored, list) and isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The growth that is allowed over a baseline."""
+"""This module reads how much growth over a baseline is allowed."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from ..support.sizes import parse_size
 from ..target.memory import parse_area
 
 ToleranceLike = int | str | Iterable[int | str] | Mapping[str, int | str]
-"""As in "1%", 512, ["1%", "Sram=0"] or {"Sram": "2KiB"}."""
+"""A tolerance is written like "1%", 512, ["1%", "Sram=0"] or {"Sram": "2KiB"}."""
 
 
 @dataclass(frozen=True, slots=True)
 class Tolerance:
     margins: Mapping[str | None, int | Fraction]
-    """By area, or None for the others: a number of bytes, or a fraction of the baseline's."""
+    """Each area has a margin in bytes, or as a fraction. The key None is for all others."""
 
     def limit(self, area: str, before: int) -> int:
         margin = self.margins.get(area, self.margins.get(None, 0))

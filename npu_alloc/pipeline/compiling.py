@@ -17,8 +17,9 @@ from ..support.model_names import about_model
 from ..support.progress import Progress, no_progress
 from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from ..target.description import Target
+from ..target.tflm.kernels import missing_kernel, resolver_method
 from .backend import backend_for
-from .writable import check_plan_is_writable, check_target_is_writable
+from .writable import check_plan_is_writable, check_sizes_are_known, check_target_is_writable
 
 
 def compile_model(
@@ -60,6 +61,23 @@ def with_file_size(plan: Plan, max_block_dependency: int = MAX_BLOCK_DEPENDENCY)
             return with_figures(replace(plan, most_file_bytes=bound))
         return _write_and_check(plan, max_block_dependency, no_progress).plan
     return plan
+
+
+def resolver_methods(plans: Sequence[Plan]) -> dict[str, str | None]:
+    """Map each kind of operator in the plans' files to the method that registers its kernel, or
+    to None if TFLite Micro's kernel cannot run them all. This needs no encoder."""
+    methods: dict[str, str | None] = {}
+    for plan in plans:
+        check_sizes_are_known(plan)
+        model = plan.model
+        if not plan.is_precompiled:
+            check_target_is_writable(plan.target)
+            with about_model(plan.model_name):
+                model = backend_for(plan.target).container(plan)
+        for op, graph in ((op, g) for g in model.subgraphs for op in g.operators):
+            method = None if missing_kernel(op, graph) else resolver_method(op)
+            methods[op.label] = methods.get(op.label, method) and method
+    return dict(sorted(methods.items()))
 
 
 def _write_and_check(plan: Plan, max_block_dependency: int, progress: Progress) -> CompiledModel:

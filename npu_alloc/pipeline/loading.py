@@ -25,13 +25,13 @@ from .backend import backend_for
 ModelSource = PathLike | bytes | bytearray | memoryview | Model
 
 
-def load_model(source: ModelSource) -> tuple[str, Model]:
-    """Return the name that messages give a model, and the model."""
+def load_model(source: ModelSource, name: str = "model") -> tuple[str, Model]:
+    """Return the model, after what messages call it: its path, or else `name`."""
     if isinstance(source, Model):
-        return "model", source
+        return name, source
     if isinstance(source, bytes | bytearray | memoryview):
-        with about_model("model"):
-            return "model", read_model(bytes(source))
+        with about_model(name):
+            return name, read_model(bytes(source))
     with about_model(name := os.fspath(source)):
         check_is_no_saved_model(name)
         return name, read_model(read_bytes(name, "model", MAX_FILE_BYTES, check_format))

@@ -1,4 +1,4 @@
-"""Whether a .tflite file can express a plan. It has an arena, a fast scratch and no more."""
+"""This module tells whether a .tflite file, with only an arena and a cache, can express a plan."""
 
 from __future__ import annotations
 

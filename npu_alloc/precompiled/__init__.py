@@ -1,1 +1,1 @@
-"""Models that are compiled already, by Vela or by us: their memory is what the file asks for."""
+"""This package reads models that Vela or npu-alloc has compiled, and reports what they ask for."""

@@ -1,4 +1,4 @@
-"""From a compiled model to a `Plan` that reports it."""
+"""This module makes a `Plan` that reports a model which is compiled already."""
 
 from __future__ import annotations
 

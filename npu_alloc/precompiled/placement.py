@@ -1,4 +1,4 @@
-"""A compiled file's own plan, in the records that the reports read."""
+"""This module reads a compiled file's own plan into the records that the reports use."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def file_placement(model: Model, contents: Contents, target: Target) -> Placemen
 def constant_regions(
     model: Model, contents: Contents, target: Target, steps: int, npu: Sequence[FilePart] = ()
 ) -> list[Region]:
-    """Every byte of the file. `npu` lists what its NPU constants are, if that is known."""
+    """Account for every byte of the file. `npu` lists its NPU constants, if they are known."""
     distinct: dict[bytes, tuple[FilePart, bool]] = {}
     for index, tensor in enumerate(model.tensors_by_id()):
         if tensor.is_constant and tensor.data:
@@ -94,10 +94,8 @@ def _pass(graph: Subgraph, number: int, first_id: int, position: int) -> Pass:
 
 
 def _arena(schedule: Schedule, contents: Contents, target: Target) -> Region:
-    """What a stream does in its scratch is hidden, so the file's plan counts as one buffer.
-
-    The runtime places the other tensors above it, but for variables, which it keeps elsewhere.
-    """
+    """Place the file's offline plan as one buffer, since a stream hides its use of scratch. The
+    runtime puts the other tensors above that, except variables, which it keeps elsewhere."""
     program, steps = schedule.program, len(schedule.steps)
     tensors, arena = program.tensors, Collector(target.bank_of(MemoryType.SCRATCH))
     if contents.offsets:

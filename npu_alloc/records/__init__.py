@@ -1,1 +1,1 @@
-"""Plain records. The planner fills them, and the verifier and the reports read them."""
+"""This package has plain records. The planner fills them, and verifiers and reports read them."""

@@ -1,4 +1,4 @@
-"""What is found out about a finished plan. Plain records, which the reports format."""
+"""These records hold what the gates and --explain find out about a finished plan."""
 
 from __future__ import annotations
 
@@ -14,19 +14,19 @@ if TYPE_CHECKING:
 
 CPU_OPERATORS = "CPU operators"
 SMALLEST_SRAM = "Smallest Sram"
-"""That of the smallest plan. A plan for speed takes what it may, which can hide growth."""
+"""The smallest plan's SRAM is gated too, since a plan for speed can hide growth."""
 
 
 @dataclass(frozen=True, slots=True)
 class Excess:
-    """A memory area that uses more bytes than it may, or too many "CPU operators"."""
+    """An `Excess` is an area that uses more bytes than it may, or too many "CPU operators"."""
 
     area: str
     used: int
     limit: int
     message: str
     causes: tuple[str, ...] = ()
-    """The passes and tensors that are responsible, one in each line."""
+    """Each line names a pass or a tensor that is responsible."""
 
     @property
     def is_in_sram(self) -> bool:
@@ -41,25 +41,25 @@ class Excess:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """One figure, in the baseline and now."""
+    """A `Change` has one figure as it is in the baseline and as it is now."""
 
     area: str
     before: int
     after: int
     limit: int
     exact: bool
-    """Both figures are."""
+    """This is true if both figures are exact."""
     was_exact: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """A plan beside its baseline."""
+    """A `Comparison` sets a plan beside its baseline."""
 
     changes: tuple[Change, ...]
-    """One for each area, for "Smallest Sram" if that is another figure, and for "CPU operators"."""
+    """Each area has a change, as do "CPU operators" and, if it differs, "Smallest Sram"."""
     layers: tuple[tuple[Layer | None, Layer | None], ...]
-    """Each layer that differs: as it was, and as it is."""
+    """Each pair is a layer that differs, as it was and as it is."""
     excesses: tuple[Excess, ...]
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -68,7 +68,7 @@ class Comparison:
 
 @dataclass(frozen=True, slots=True)
 class Holder:
-    """A buffer that is live at the peak."""
+    """A `Holder` is a buffer that is live at the peak."""
 
     name: str
     size: int
@@ -78,7 +78,7 @@ class Holder:
 
 @dataclass(frozen=True, slots=True)
 class Composition:
-    """The parts of the SRAM that a plan uses. With `shared` taken off, they add up to it."""
+    """These parts add up to the SRAM that a plan uses, once `shared` is taken off."""
 
     data: int
     weight_buffers: int
@@ -90,7 +90,7 @@ class Composition:
 
 @dataclass(frozen=True, slots=True)
 class LiveBytes:
-    """The bytes that are live in some passes."""
+    """`LiveBytes` counts the SRAM that is live during the named passes."""
 
     name: str
     sram_bytes: int
@@ -98,19 +98,18 @@ class LiveBytes:
 
 @dataclass(frozen=True, slots=True)
 class Advice:
-    """A change, and the smallest plan that was found with it."""
+    """An `Advice` is a change, with the figures of the smallest plan that was found with it."""
 
     kind: str
     text: str
     sram_bytes: int
     total_bytes: int
-    """With all else that the firmware has to put in SRAM."""
+    """This counts all else that the firmware has to put in SRAM too."""
     saving: int
-    """Against the smallest plan without it. Zero or less if it does not help."""
+    """The saving is against the smallest plan without the change, and may be zero or less."""
     cycles: int
-    """An estimate."""
     fits: bool | None
-    """Whether the total meets the budget for SRAM, if there is one."""
+    """This tells whether the total meets the budget for SRAM, if there is one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,45 +117,32 @@ class Explanation:
     step: int
     peak: LiveBytes
     holders: tuple[Holder, ...]
-    """The largest first."""
+    """The largest holder comes first."""
     composition: Composition
     cascade: tuple[str, ...]
-    """Why the peak's cascade starts and ends where it does, or why there is none."""
+    """These sentences say why the peak's cascade starts and ends there, or why there is none."""
     next_peak: LiveBytes | None
-    """The highest of the other steps in this plan."""
+    """This is the highest of the plan's other steps."""
     next_floor: LiveBytes | None
-    """The same, if they were cascaded for the least SRAM around the peak's own tensors."""
+    """The other steps would reach this if they were cascaded for the least SRAM."""
     advice: tuple[Advice, ...]
-    """The smallest plan of the model as it is, then the least SRAM first."""
+    """The smallest plan of the unchanged model comes first, and then the least SRAM."""
     notes: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Deployment:
-    """Of the file that a plan is written as."""
-
-    runtime_bytes: int
-    """An estimate of what TFLite Micro needs in the arena besides the planned bytes."""
-    scratch_bytes: int
-    persistent_bytes: int
-    """Two parts of that."""
-    operators: tuple[tuple[str, str | None], ...]
-    """Each kind, with the resolver's method for it if TFLite Micro's kernel can run them all."""
-
-
-@dataclass(frozen=True, slots=True)
 class Verdict:
-    """All that a run found out about one model."""
+    """A `Verdict` is all that a run of the command found out about one model."""
 
     name: str
-    """The end of its path, as much as tells it from the run's other models."""
+    """The name has as much of the model's path as tells it from the run's other models."""
     plan: Plan
     over_budget: tuple[Excess, ...] = ()
     comparison: Comparison | None = None
     explanation: Explanation | None = None
     warnings: tuple[str, ...] = ()
     shared: SharedPlan | None = None
-    """The arena that it shares, whose totals are those that budgets hold."""
+    """The model shares this arena, whose totals are what budgets hold."""
 
     @property
     def excesses(self) -> tuple[Excess, ...]:

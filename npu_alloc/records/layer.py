@@ -10,24 +10,24 @@ INPUT, VARIABLE = "input", "variable"
 
 @dataclass(frozen=True, slots=True)
 class Layer:
-    """An operator with its outputs, or an input or a variable. The fields are JSON keys."""
+    """A `Layer` is an operator, an input or a variable. Most fields are JSON keys."""
 
     kind: str
     name: str
-    """Of its first output."""
+    """A layer is named after its first output."""
     output: str
-    """As in "int8 1x48x48x16"."""
+    """This describes the outputs, as in "int8 1x48x48x16"."""
     size: int
-    """Of its outputs, whole."""
+    """The outputs take this many bytes when they are whole."""
     on_cpu: bool = False
     constants: int = 0
-    """An estimate of the bytes that its weights and other constants take in the file."""
+    """Its weights and other constants take about this many bytes of the file."""
     at_peak: int = 0
-    """The bytes of SRAM that it holds at the peak."""
+    """It holds this many bytes of SRAM at the peak."""
     title: str = field(default="", compare=False)
-    """As in "CONV_2D #3". It is not stored, as one new operator would change every line."""
+    """A title is like "CONV_2D #3". It is not stored, as a new operator would change them all."""
     is_folded: bool = field(default=False, compare=False)
-    """A pad that its reader does instead, so that its output takes no bytes. Nor is this stored."""
+    """A folded pad is done by its reader, so its output takes no bytes. This is not stored."""
 
     def __str__(self) -> str:
         return f"{self.title or self.kind} '{self.name}'"

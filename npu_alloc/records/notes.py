@@ -1,4 +1,4 @@
-"""What users must know to read a plan's figures rightly."""
+"""This module words the notes that users need in order to read a plan's figures rightly."""
 
 from __future__ import annotations
 
@@ -124,7 +124,7 @@ def _some(names: list[str], shown: int = _NAMES_SHOWN) -> str:
 
 
 def search_notes(placement: Placement, options: Options, gets_lanes: bool) -> Iterator[str]:
-    """Of the placement as it was before any lanes, which are in no problem that Exact solves."""
+    """Give the notes on how a search ended. Pass the placement from before any lanes were added."""
     if (cause := current_deadline().stopped_by) in (TIME_LIMIT, INTERRUPT):
         yield f"The {cause} cut a search short, so another run may give another plan."
     schedule = "this schedule, without its lanes," if gets_lanes else "this schedule"
@@ -140,7 +140,7 @@ def search_notes(placement: Placement, options: Options, gets_lanes: bool) -> It
 
 
 def size_notes(plan: Plan) -> Iterator[str]:
-    """Beside an NPU a memory's size limits the planned bytes, and the arena takes more."""
+    """Warn if the arena outgrows its bank, whose size limits only an NPU's planned bytes."""
     bank = plan.constraints.arena
     total = plan.placement.reserved(plan.placement.arena) + plan.runtime_bytes
     if bank.size is not None and total > bank.size:

@@ -1,4 +1,4 @@
-"""A schedule, and where its buffers lie."""
+"""These records hold a schedule, and say where its buffers lie."""
 
 from __future__ import annotations
 
@@ -32,22 +32,22 @@ class Staging:
     in_lane: bool = False
     """No kernel ever writes its addresses, and it is held through the next step."""
     home: str | None = None
-    """Its bank, once that is chosen."""
+    """The buffer lies in this bank, once one is chosen."""
 
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    """Everything that the scheduler chooses."""
+    """A `Schedule` has everything that the scheduler chooses."""
 
     program: Program
     steps: tuple[CascadedPass, ...]
     homes: Mapping[int, str] = field(default_factory=dict)
-    """Each tensor's bank, once that is chosen among several."""
+    """This names each tensor's bank, once that is chosen among several."""
     bricked: frozenset[int] = frozenset()
-    """Tensors that are laid out as NHCWB16."""
+    """These tensors are laid out as NHCWB16."""
     staged: Mapping[Pass, Staging] = field(default_factory=dict)
     nests: Mapping[int, tuple[int, int]] = field(default_factory=dict)
-    """A tensor that lies inside another -> that one, and the bytes from its start."""
+    """This maps a tensor that lies inside another to that one, and to its offset there."""
 
     def layout(self, tensor: int) -> Layout:
         return Layout.NHCWB16 if tensor in self.bricked else Layout.NHWC
@@ -70,26 +70,25 @@ class Purpose(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Slot:
-    """Where a tensor is stored."""
+    """A `Slot` stores a tensor at an offset from the start of a buffer."""
 
     buffer: int
     offset: int = 0
-    """From the start of the buffer."""
     layout: Layout = Layout.NHWC
     rolling_rows: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class LiveRanges:
-    """What one memory must hold."""
+    """`LiveRanges` has all that one bank must hold, as a problem for an allocator."""
 
     bank: Bank
     problem: Problem
     purposes: tuple[Purpose, ...]
     slots: Mapping[int, Slot]
-    """By tensor id. Views have none of their own, and nor do empty, unused or external tensors."""
+    """The keys are tensor ids. Views, and empty, unused or external tensors, have no slot."""
     weight_buffers: Mapping[Pass, int] = field(default_factory=dict)
-    """The buffer of each pass whose weights are staged."""
+    """This gives the buffer of each pass whose weights are staged."""
     is_estimate: bool = False
 
     @property
@@ -103,14 +102,14 @@ class LiveRanges:
 
 @dataclass(frozen=True, slots=True)
 class Region:
-    """Live ranges that have been placed."""
+    """A `Region` has the live ranges of one bank, with the offsets that they were given."""
 
     ranges: LiveRanges
     offsets: Offsets
     size: int
     lower_bound: int
     live_bytes: tuple[int, ...]
-    """The distinct bytes that are live at each step."""
+    """These many distinct bytes are live at each step."""
     proved: int = 0
     """The allocator proved that no placement of these ranges is smaller."""
 
@@ -131,17 +130,17 @@ class Placement:
 
     @property
     def working(self) -> list[Region]:
-        """Those that a run writes, from the most preferred to the least."""
+        """List the regions that a run writes, from the most preferred to the least."""
         return [region for region in self.regions if not region.ranges.memory_type.is_permanent]
 
     @property
     def constants(self) -> list[Region]:
-        """Those that the file holds."""
+        """List the regions that the file holds."""
         return [region for region in self.regions if region.ranges.memory_type.is_permanent]
 
     @cached_property
     def sram(self) -> Region:
-        """All of it, with several banks laid end to end."""
+        """Return all of SRAM as one region, with several banks laid end to end."""
         return reduce(_end_to_end, (r for r in self.regions if r.ranges.area is Area.SRAM))
 
     @property
@@ -158,7 +157,7 @@ class Placement:
 
     @property
     def overflow(self) -> int:
-        """The bytes beyond the banks' sizes. Only a trial has any."""
+        """Count the bytes beyond the banks' sizes. Only a trial has any."""
         return sum(region.overflow for region in self.regions)
 
     @cached_property
@@ -178,19 +177,19 @@ class Placement:
         return list(unsized.values())
 
     def find(self, tensor: int) -> tuple[Bank, int] | None:
-        """The bank and the offset of a tensor or a view that a run writes."""
+        """Return the bank and the offset of a tensor or a view that a run writes."""
         for region in self.working:
             if slot := region.ranges.slots.get(self.schedule.program.owner(tensor)):
                 return region.ranges.bank, region.offsets[slot.buffer] + slot.offset
         return None
 
     def reserved(self, region: Region) -> int:
-        """The bytes that a region needs. A dedicated cache is a tensor to TFLite Micro, which
-        makes room for it in the arena although the driver then points the NPU elsewhere."""
+        """Return the bytes that a region needs. TFLite Micro takes a dedicated cache for a tensor,
+        so the arena must hold it too, although the driver then points the NPU elsewhere."""
         return max(region.size, self.cache_bytes) if region is self.arena else region.size
 
     def used(self) -> dict[str, int]:
-        """Bytes, by area name."""
+        """Count the bytes in each area, by its name."""
         used: Counter[str] = Counter()
         for region in self.regions:
             used[region.ranges.area.value] += self.reserved(region)

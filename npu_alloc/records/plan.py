@@ -1,4 +1,4 @@
-"""A plan with its figures, and the model that is compiled from it."""
+"""These records hold a plan with its figures, and the model that is compiled from it."""
 
 from __future__ import annotations
 
@@ -24,14 +24,12 @@ from .placement import Placement, Purpose
 from .request import Request
 
 RUNTIME_SHARE, FILE, MARGIN, PADDING = "runtime", "file", "margin", "padding"
-"""TFLite Micro's own bytes in the arena; the model's file, where that lies in SRAM; what an upper
-bound on the file adds to its estimate; and the rest of a dedicated cache's last line."""
+"""These overheads are TFLite Micro's own bytes in the arena, the file where it lies in SRAM, what
+an upper bound on the file adds to its estimate, and the rest of a cache's last line."""
 
 
 @dataclass(frozen=True, slots=True)
 class FilePart:
-    """Some bytes of a written file."""
-
     name: str
     purpose: Purpose
     size: int
@@ -39,28 +37,28 @@ class FilePart:
 
 @dataclass(frozen=True, slots=True)
 class MemoryUse:
-    """The figures of one memory type, in bytes."""
+    """A `MemoryUse` has the figures of one memory type, in bytes."""
 
     used: int
     lower_bound: int
     exact: bool
     without_reuse: int
-    """What the same buffers would take if each had bytes of its own."""
+    """The same buffers would take this much if each had bytes of its own."""
 
 
 @dataclass(frozen=True, slots=True)
 class AreaUse(MemoryUse):
-    """The figures of one memory area: the sums of those of its types."""
+    """An `AreaUse` sums up the memory types that lie in one area."""
 
     capacity: int | None
-    """The tightest of its budget, the sizes of its memories and the arena cache size."""
+    """The capacity is the tightest of the budget, the banks' sizes and the arena cache size."""
     types: Mapping[str, MemoryUse]
     total: int
-    """All that the firmware has to put in the area, which is what a budget holds."""
+    """The total is all that the firmware has to put in the area, and is what a budget holds."""
     overheads: Mapping[str, int]
-    """What that counts beyond `used`: any of `RUNTIME_SHARE`, `FILE`, `MARGIN` and `PADDING`."""
+    """These make up `total` beyond `used`: `RUNTIME_SHARE`, `FILE`, `MARGIN` or `PADDING`."""
     estimate: int | None = None
-    """Once a model is compiled: the estimate that `used` has replaced, if it was one."""
+    """Once a model is compiled, this keeps the estimate that `used` has replaced."""
 
     @property
     def is_total_exact(self) -> bool:
@@ -69,26 +67,25 @@ class AreaUse(MemoryUse):
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """What one strategy gives."""
+    """An `Outcome` has the figures by which plans are compared. The fields are JSON keys."""
 
     optimise: str
     used: Mapping[str, int]
-    """Bytes, by area name."""
     total: Mapping[str, int]
-    """The same, with all else that the firmware has to put there."""
+    """Both give bytes by area name, with the meanings that they have in `AreaUse`."""
     cascades: int
     stripes: int
     cycles: int | None
-    """An estimate for the NPU's share. None with no NPU, and for a compiled model whose streams
-    we cannot read."""
+    """This estimates the NPU's share. It is None with no NPU, or for streams that we cannot
+    read."""
     extra_macs: int = 0
     extra_operators: int = 0
-    """What stripes add to a model for a part with no NPU."""
+    """Stripes add these MACs and operators to a model for a part with no NPU."""
 
 
 @dataclass(frozen=True, slots=True)
 class BufferTraffic:
-    """Bytes that one pass moves to or from one buffer."""
+    """A `BufferTraffic` counts the bytes that one pass moves to or from one buffer."""
 
     purpose: Purpose
     tensor: int | None
@@ -96,37 +93,35 @@ class BufferTraffic:
     is_write: bool
     pattern: Pattern
     size: int
-    """The distinct bytes."""
     moved: int
-    """Each counted as often as it crosses the bus."""
+    """`size` counts each byte once, and `moved` counts it as often as it crosses the bus."""
 
 
 @dataclass(frozen=True, slots=True)
 class PassCost:
-    """What one pass of the NPU does, over all its stripes."""
+    """A `PassCost` sums up what one pass of the NPU does over all its stripes."""
 
     source: Pass
     work: Work
     block: Frame
     kernels: int
     weight_bytes: int
-    """With their scale records, in one piece."""
+    """This counts the weights and their scale records, encoded in one piece."""
     macs: int
     operations: int
-    """The products of a convolution, the taps of a pool, or the results of anything else."""
+    """These are a convolution's products, a pool's taps, or the results of anything else."""
     npu_cycles: int
     cycles: int
-    """Its share of the run, waits for memory included."""
+    """This is the pass's share of the run, with its waits for memory."""
     flows: tuple[BufferTraffic, ...]
 
     def stored(self, purpose: Purpose) -> int:
-        """The bytes of its weights with their scale records, or of its commands."""
         return sum(flow.size for flow in self.flows if flow.purpose is purpose)
 
 
 @dataclass(frozen=True, slots=True)
 class Performance:
-    """Estimates for one run of the NPU's share of a model, with each subgraph at each call."""
+    """A `Performance` estimates one run on the NPU, counting a subgraph at each of its calls."""
 
     passes: tuple[PassCost, ...]
     cycles: int
@@ -137,24 +132,24 @@ class Performance:
 
 @dataclass(frozen=True, slots=True)
 class Lanes:
-    """What it takes to keep the buffers that DMA fills apart. The fields are JSON keys."""
+    """`Lanes` gives the cost and the estimated gain of keeping DMA's buffers apart, as JSON
+    keys."""
 
     used: bool
     extra_bytes: int
     cycles_saved: int
-    """An estimate."""
 
 
 @dataclass(frozen=True, slots=True)
 class Arena:
-    """All that TFLite Micro needs in its arena for the file that a plan is written as."""
+    """An `Arena` is all that TFLite Micro needs in its arena to run the written file."""
 
     kernels: str
     size: ArenaSize
     before: ArenaSize | None = None
-    """This and the rest are for a part with no NPU. It is the original's, with no offline plan."""
+    """The original needs this with no offline plan. It and the rest are for a part with no NPU."""
     with_others: Mapping[str, int] = field(default_factory=dict)
-    """The same file's total with each other set of kernels."""
+    """The same file needs these totals with each other set of kernels."""
     measured: Measured | None = None
     measured_before: Measured | None = None
 
@@ -165,7 +160,7 @@ class Arena:
 
 @dataclass(frozen=True, slots=True)
 class StripedOperators:
-    """Operators that run in stripes, by name. The fields are JSON keys."""
+    """This record names a span's ends, and counts its stripes. The fields are JSON keys."""
 
     first: str
     last: str
@@ -174,20 +169,20 @@ class StripedOperators:
 
 @dataclass(frozen=True, slots=True)
 class Rewrite:
-    """What a plan for a part with no NPU does to the model."""
+    """A `Rewrite` says what a plan for a part with no NPU does to the model."""
 
     written: Model
     has_offline_plan: bool
     is_reordered: bool
     macs: int
-    """The original's."""
+    """The original model has this many MACs."""
     spans: tuple[StripedOperators, ...]
     new_kernels: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class ArenaMembership:
-    """The models of a shared arena, by name and in running order, and one model's place there."""
+    """This record lists a shared arena's models in running order, and one model's place there."""
 
     models: tuple[tuple[str, Model], ...]
     place: int
@@ -195,15 +190,15 @@ class ArenaMembership:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Plan:
-    """A verified plan. `memory`, `operators`, `notes`, `warnings` and `problems` are public."""
+    """A `Plan` has been verified. docs/python-api.md lists the attributes that are public."""
 
     memory: Mapping[str, AreaUse]
-    """By area name. "Sram" is always there."""
+    """The keys are the names of areas, and "Sram" is always among them."""
     operators: Mapping[str, int]
-    """How many of the model's operators run on the "npu", and on the "cpu"."""
+    """This counts the model's operators that run on the "npu", and on the "cpu"."""
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
-    """What would keep the model from running on a stock TFLite Micro."""
+    """Each warning names something that would keep the model from running on TFLite Micro."""
     request: Request
     is_precompiled: bool
     """The model was compiled already, so the placement is the file's own."""
@@ -216,18 +211,18 @@ class Plan:
     """TFLite Micro's own kernels are wrong for these operators, which run on the NPU."""
     outcome: Outcome
     alternative: Outcome
-    """What the other value of --optimise would give."""
+    """The other value of --optimise would give this outcome."""
     ends: tuple[Outcome, Outcome]
-    """The smallest plan found and the fastest, whatever the budgets."""
+    """The ends are the smallest and the fastest plan that were found, whatever the budgets."""
     front: tuple[Outcome, ...] = ()
-    """If it was asked for: the plans that no other beats in both SRAM and cycles."""
+    """A sweep lists here the plans that no other beats in both SRAM and cycles."""
     performance: Performance | None = None
-    """None for a compiled model, which has no passes."""
+    """This is None for a compiled model, which has no passes."""
     lanes: Lanes | None = None
-    """For a plan for speed that stages weights."""
+    """Only a plan for speed that stages weights has this."""
     rewrite: Rewrite | None = None
     most_file_bytes: int | None = None
-    """An upper bound, where a budget holds the file and the encoder is not installed."""
+    """This upper bound is set where a budget holds the file and the encoder is not installed."""
     membership: ArenaMembership | None = None
 
     @property
@@ -261,12 +256,12 @@ class Plan:
 
     @property
     def file_bytes(self) -> int:
-        """The size of the file, as budgets count it."""
+        """Return the size of the file, as budgets count it."""
         return self.most_file_bytes or self.placement.file_bytes
 
     @property
     def problems(self) -> dict[str, Problem]:
-        """What the allocator solved in each memory that a run writes, with the arena's first."""
+        """Return what the allocator solved in each bank, with the arena's problem first."""
         regions = sorted(self.placement.working, key=lambda r: not r.ranges.bank.is_arena)
         return {region.ranges.bank.name: region.ranges.problem for region in regions}
 
@@ -281,7 +276,7 @@ class Plan:
 
 @dataclass(frozen=True, slots=True)
 class KernelOrigin:
-    """The part of a pass's output that one kernel of a command stream makes."""
+    """A `KernelOrigin` is the part of a pass's output that one kernel of a stream makes."""
 
     source: Pass
     rows: range
@@ -290,17 +285,17 @@ class KernelOrigin:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class CompiledModel:
-    """A model that can be flashed. `data`, `plan` and `kernels` are public, and no more."""
+    """A `CompiledModel` can be flashed. Only `data`, `plan` and `kernels` are public."""
 
     data: bytes
     plan: Plan
-    """The plan that it was made from, with the exact size of `data` in place of the estimate."""
+    """This plan has the exact size of `data` in place of the estimate."""
     kernels: tuple[str, ...]
-    """The kinds of operator that the firmware must register."""
+    """The firmware must register these kinds of operator."""
     origins: Mapping[tuple[int, int], tuple[KernelOrigin, ...]]
-    """For each ethos-u operator, by subgraph and position: one for each of its kernels."""
+    """These list the kernels of each ethos-u operator, by its subgraph and position."""
     cpu_positions: Mapping[tuple[int, int], int]
-    """For each of the original's operators that it keeps: its position in the original."""
+    """This maps each operator that is kept to its position in the original."""
 
     def __repr__(self) -> str:
         return f"<CompiledModel of {len(self.data)} B for {self.plan!r}>"
@@ -308,21 +303,21 @@ class CompiledModel:
 
 @dataclass(frozen=True, slots=True)
 class Verification:
-    """What was compared, and found to agree."""
+    """A `Verification` says what was compared with the reference, and found to agree."""
 
     reference: str
     runs: int
     tensors: int
-    """How many of the original's tensors were compared in each run."""
+    """Each run compared this many of the original's tensors."""
     inexact: tuple[str, ...]
-    """The passes that differed from the reference, each within its documented bound."""
+    """These passes differed from the reference, each within its documented bound."""
     warnings: tuple[str, ...]
-    """CPU operators that TFLite Micro has a kernel for, but refuses in the form that they have."""
+    """These name CPU operators that TFLite Micro has a kernel for, but refuses in this form."""
     arena_touched: int
     cache_touched: int
-    """The end of the highest byte that the runs wrote in each, or 0 for a cache that is none."""
+    """The runs wrote the arena and the cache up to these offsets."""
     preserved: int
-    """How many preserved tensors were found intact after each run."""
+    """This many preserved tensors were found intact after each run."""
     simulated: bool = True
     interpreted: bool = False
     """The file itself was run on TFLite Micro, in the arena that we report for it."""

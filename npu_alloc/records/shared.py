@@ -1,4 +1,4 @@
-"""The plans of a shared arena, as plain records, and their figures together."""
+"""These records hold the plans of a shared arena, and add their figures up."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .plan import PADDING, Plan
 
 @dataclass(frozen=True, slots=True)
 class ResolvedFeed:
-    """A feed. Models go by their places in the running order, and tensors by their ids."""
+    """A `ResolvedFeed` gives models by their places in the running order, and tensors by id."""
 
     source: int
     output: int
@@ -22,7 +22,7 @@ class ResolvedFeed:
 
 @dataclass(frozen=True, slots=True)
 class KeptTensor:
-    """A tensor of a shared arena that the other models leave alone."""
+    """A `KeptTensor` lies in a shared arena where the other models leave it alone."""
 
     model: int
     name: str
@@ -34,23 +34,23 @@ class KeptTensor:
 
 @dataclass(frozen=True, slots=True)
 class SharedUse:
-    """The figures of one memory, for all the models of a shared arena. The fields are JSON keys."""
+    """A `SharedUse` has one bank's figures for all the models. The fields are JSON keys."""
 
     used: int
     lower_bound: int
     exact: bool
     separate: int
-    """What they take if each is planned by itself, and has an arena of its own."""
+    """The models take this much if each is planned by itself, in an arena of its own."""
 
 
 @dataclass(frozen=True, slots=True)
 class SharedArea(SharedUse):
     total: int
-    """All that the firmware has to put in the area, which is what a budget holds."""
+    """The total is all that the firmware has to put in the area, and is what a budget holds."""
 
 
 def runtime_bytes(plan: Plan) -> int:
-    """What its figure for SRAM counts beyond the planned bytes, which no other model can use."""
+    """Return what a plan's SRAM counts beyond the planned bytes. No other model can use that."""
     own = plan.memory[Area.SRAM.value].types.get(RUNTIME)
     return own.used if own else 0
 
@@ -65,20 +65,20 @@ def unshared_bytes(plan: Plan, area: str) -> int:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class SharedPlan:
-    """Verified plans that take turns in one arena. `plans` and `memory` are public, and no more."""
+    """A `SharedPlan` has plans that take turns in one arena. `plans` and `memory` are public."""
 
     plans: tuple[Plan, ...]
     names: tuple[str, ...]
-    """As much of each model's path as tells it from the others."""
+    """Each name has as much of its model's path as tells it from the others."""
     alone: tuple[Plan, ...]
     links: tuple[ResolvedFeed, ...]
     kept: tuple[KeptTensor, ...]
     reserved: int
-    """The arena's reserved bytes, which the plans in `alone` leave out."""
+    """The arena has this many reserved bytes, which the plans in `alone` leave out."""
 
     @property
     def banks(self) -> list[tuple[Bank, SharedUse]]:
-        """A dedicated cache is the driver's, so models with separate arenas share that too."""
+        """List each bank's figures. Models with separate arenas share the driver's cache too."""
         found = []
         for place, bank in enumerate(self.alone[0].constraints.banks):
             ours, apart = (
@@ -93,7 +93,7 @@ class SharedPlan:
 
     @property
     def memory(self) -> dict[str, SharedArea]:
-        """By area name. Each model has constants of its own, which count alike in both figures."""
+        """Give the figures by area name. Constants count alike in `used` and in `separate`."""
         parts = [(bank.area.value, use) for bank, use in self.banks]
         for plan, alone in zip(self.plans, self.alone, strict=True):
             area = plan.target.const_area.value
@@ -130,7 +130,7 @@ class SharedPlan:
 
     @property
     def working_bytes(self) -> tuple[int, int]:
-        """In SRAM, and in all."""
+        """Return the bytes of SRAM, and those of all the banks."""
         return self.memory[Area.SRAM.value].used, sum(use.used for _, use in self.banks)
 
     def __repr__(self) -> str:

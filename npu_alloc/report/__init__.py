@@ -1,4 +1,4 @@
-"""Formats a finished plan, and decides nothing."""
+"""This package formats a finished plan, and decides nothing."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def format_report(
     memory_map: bool = False,
     colour: bool = False,
 ) -> str:
-    """What the command prints. The summary comes last, where a terminal leaves it in sight."""
+    """Return what the command prints. The summary comes last, where it stays in sight."""
     sections: tuple[tuple[bool, Callable[[Plan], Iterable[str]]], ...] = (
         (verbose_config, configuration),
         (verbose_schedule, partial(schedule_table, colour=colour)),

@@ -1,4 +1,4 @@
-"""--verbose-allocation: Vela's classic table, for each memory area and type."""
+"""This module prints Vela's classic table of each region, for --verbose-allocation."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _table(plan: Plan, region: Region) -> Iterator[str]:
 
 
 def _parts(entry: Entry) -> Iterator[Entry]:
-    """A buffer that is filled or used up in parts has a row for each."""
+    """Cut a buffer that is filled or used up in parts into a row for each part."""
     lifetime, windows = entry.buffer.lifetime, entry.buffer.windows
     spans = (*lifetime, *(window.steps for window in windows))
     for start, stop in pairwise(sorted({at for span in spans for at in (span.start, span.stop)})):
@@ -49,10 +49,8 @@ def _parts(entry: Entry) -> Iterator[Entry]:
 def classic_table(
     placed: Iterable[tuple[Buffer, int, str]], live: Sequence[tuple[int, int]], bound: int, top: int
 ) -> Iterator[str]:
-    """Of buffers with their offsets and purposes. `live` has the bytes from each step on.
-
-    As in Vela, times include both ends. Memory Usage is the most live in the row's life.
-    """
+    """List buffers with their offsets and purposes. `live` has the bytes from each step on. As in
+    Vela, times include both ends, and Memory Usage is the most live in the row's life."""
     yield _ROW.format(*_COLUMNS.split(", "))
     rows = [(span, *row) for row in placed for span in row[0].lifetime]
     steps, sizes = [step for step, _ in live], np.array([size for _, size in live], np.int64)

@@ -1,4 +1,4 @@
-"""What the reports say of TFLite Micro's whole arena, and of a model for a part with no NPU."""
+"""This module reports TFLite Micro's whole arena, and what was changed for a part with no NPU."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _SPANS_SHOWN = 6
 
 
 def arena_rows(plan: Plan, arena: Arena) -> list[tuple[str, ...]]:
-    """The first is the heading."""
+    """Return a heading, and a row for each part of the arena."""
     sizes = [arena.size, *filter(None, [arena.before])]
     before = "Original" if read_offline_plan(plan.model) is None else "With no plan"
     rows = [(f"Arena, with {KERNEL_NAMES[arena.kernels]}", "Bytes", before, "")]
@@ -46,13 +46,12 @@ def arena_rows(plan: Plan, arena: Arena) -> list[tuple[str, ...]]:
 
 
 def arena_table(plan: Plan, arena: Arena) -> Iterator[str]:
-    """For a part with no NPU."""
     yield from table(arena_rows(plan, arena), "<>><")
     yield from _remark_lines(arena)
 
 
 def arena_in_short(arena: Arena) -> Iterator[str]:
-    """For an NPU, where the runtime's share is small."""
+    """Give the arena in one sentence, for an NPU, where the runtime's share is small."""
     size = arena.size
     parts = f"{size.planned:,} planned, ~{size.scratch:,} scratch, ~{size.persistent:,} persistent"
     parts += f", ~{size.start_up:,} while it allocates" * bool(size.start_up)
@@ -101,7 +100,6 @@ def extra_share(plan: Plan, outcome: Outcome) -> str:
 
 def arena_json(plan: Plan) -> dict[str, Any]:
     arena, rewrite = plan.arena, plan.rewrite
-    assert arena
     return {
         "arena": {
             "kernels": arena.kernels,
@@ -132,7 +130,7 @@ def _size_json(size: ArenaSize) -> dict[str, Any]:
 
 
 def _is_planned_exactly(plan: Plan) -> bool:
-    """Where the runtime places tensors, their offsets depend on its kernels' scratch."""
+    """Tell whether the planned bytes are exact. The runtime's offsets vary with its kernels."""
     bank = plan.placement.arena.ranges.bank
     has_plan = not plan.rewrite or plan.rewrite.has_offline_plan
     return has_plan and plan.memory[bank.area.value].types[bank.label].exact

@@ -1,4 +1,4 @@
-"""The JSON report. Users store it, so keys are only ever added; docs/reports.md lists them."""
+"""This module makes the JSON report. Users store it, so keys are only ever added."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ FORMAT = 1
 
 
 def json_report(plan: Plan | SharedPlan) -> dict[str, Any]:
-    """The full report, as plain values that `json.dumps` takes."""
+    """Return the full report, as plain values that `json.dumps` takes."""
     if isinstance(plan, SharedPlan):
         models = dict(zip(plan.names, map(json_report, plan.plans), strict=True))
         return {"format": FORMAT, **shared_json(plan), "models": models}
@@ -54,7 +54,7 @@ def json_report(plan: Plan | SharedPlan) -> dict[str, Any]:
 
 
 def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str, Any]:
-    """The part that a baseline is made from."""
+    """Return the part of the report that a baseline is made from."""
     sram, target, options = plan.placement.sram, plan.target, plan.options
     peak = peak_step(plan.placement)
     return {
@@ -106,7 +106,7 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
 
 
 def findings_json(verdict: Verdict) -> dict[str, Any]:
-    """What the command adds to the report when it gates or explains."""
+    """Return what the command adds to the report when it gates or explains."""
     report: dict[str, Any] = {}
     if verdict.comparison or verdict.plan.options.budgets:
         changes = verdict.comparison.changes if verdict.comparison else ()
@@ -122,13 +122,13 @@ def findings_json(verdict: Verdict) -> dict[str, Any]:
 
 
 def json_schema() -> dict[str, Any]:
-    """The JSON Schema of reports and baselines."""
+    """Return the JSON Schema of reports and baselines."""
     schema: dict[str, Any] = json.loads(Path(__file__).with_name("schema.json").read_bytes())
     return schema
 
 
 def _digest(constraints: Constraints) -> str | None:
-    """Of what they say, wherever and however that is written. A function counts by its name."""
+    """Hash what the constraints say, however it is written. A function counts by its name."""
     names = [getattr(f, "__name__", type(f).__name__) for f in constraints.functions]
     stated = [
         {

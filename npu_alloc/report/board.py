@@ -1,4 +1,4 @@
-"""What the reports say of memories, rules and lanes."""
+"""This module reports the board's memories, the tensors that rules place, and lanes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _NAME_WIDTH = 40
 
 @dataclass(frozen=True, slots=True)
 class Spot:
-    """A tensor that a rule fixes, preserves or leaves to the application. These are JSON keys."""
+    """A `Spot` is a tensor that a rule fixes, preserves or makes external. These are JSON keys."""
 
     name: str
     size: int
@@ -28,7 +28,7 @@ class Spot:
 
 
 def spots_of(plan: Plan) -> dict[int, Spot]:
-    """By tensor id."""
+    """Return the spot of each tensor that a rule fixes, by its id."""
     program, preserved = plan.placement.schedule.program, set(plan.constraints.preserved)
     padding: dict[int, int] = {}
     for tensor_rule in plan.constraints.tensor_rules_in(program):

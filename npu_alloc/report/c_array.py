@@ -1,4 +1,4 @@
-"""A compiled model as a source file for C or C++."""
+"""This module writes a compiled model as a source file for C or C++."""
 
 from __future__ import annotations
 
@@ -45,13 +45,13 @@ const unsigned char {name}[{size}] {upper}_ATTRIBUTE = {{
 
 
 def identifier(path: str) -> str:
-    """From a file's name, up to its first dot."""
+    """Make a C identifier of a file's name, up to its first dot."""
     stem = re.sub(r"[\W_]+", "_", PurePath(path).name.split(".")[0], flags=re.ASCII).strip("_")
     return stem if stem[:1].isalpha() else f"model_{stem}".rstrip("_")
 
 
 def array_name(path: str) -> str:
-    """model.cc holds model_tflite, as it would if it came from `xxd -i model.tflite`."""
+    """Name the array as `xxd -i model.tflite` would, so model.cc holds model_tflite."""
     return f"{identifier(path).removesuffix('_tflite')}_tflite"
 
 

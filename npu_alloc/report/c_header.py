@@ -1,4 +1,4 @@
-"""--header: a plan's sizes, offsets and operators, as macros for C and C++.
+"""This module writes a plan's sizes, offsets and operators as macros, for --header.
 
 The user's names for tensors and files stand only in string literals, never in a comment or, unless
 they are made safe, in an identifier.
@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from tflite_frontend.model.offline_plan import read_offline_plan
 from tflite_frontend.model.writer import CACHE_LINE_BYTES
 
-from ..records.findings import Deployment
 from ..records.plan import Plan
 from ..records.shared import SharedPlan
 from ..support.sizes import round_up
@@ -25,32 +24,25 @@ from .c_array import identifier
 from .entries import storage
 
 _LONGEST_STRING = 4095  # That every C99 compiler must take.
-_PARTS = "scratch_bytes", "persistent_bytes"
 _PLAIN = frozenset(range(0x20, 0x7F)) - frozenset(b'"\\?*')
 
 
-def c_header(plan: Plan, deployment: Deployment, prefix: str) -> str:
+def c_header(plan: Plan, methods: Mapping[str, str | None], prefix: str) -> str:
     placement = plan.placement
     sizes = [(region.ranges.bank, placement.reserved(region)) for region in placement.working]
     lines = [
         f"#define {prefix}_SOURCE {_literal(plan.model_name)}",
-        *_memories(plan, sizes, [deployment], prefix),
+        *_memories([plan], sizes, prefix),
         *_tensors(plan, prefix),
-        *_operators(deployment.operators, prefix),
+        *_operators(methods, prefix),
     ]
     return _framed(plan, lines, prefix)
 
 
-def shared_header(shared: SharedPlan, deployments: Sequence[Deployment], prefix: str) -> str:
-    """The memories and the operators once for all, and then each model's tensors."""
+def shared_header(shared: SharedPlan, methods: Mapping[str, str | None], prefix: str) -> str:
+    """Write the memories and the operators once for all the models, and then their tensors."""
     sizes = [(bank, use.used) for bank, use in shared.banks]
-    methods: dict[str, str | None] = {}
-    for label, method in (pair for found in deployments for pair in found.operators):
-        methods[label] = methods.get(label, method) and method
-    lines = [
-        *_memories(shared.plans[0], sizes, deployments, prefix),
-        *_operators(sorted(methods.items()), prefix),
-    ]
+    lines = [*_memories(shared.plans, sizes, prefix), *_operators(methods, prefix)]
     names = [identifier(name).upper() for name in shared.names]
     for number, plan in enumerate(shared.plans):
         own = f"{prefix}_{names[number]}" + f"_{number}" * (names.count(names[number]) > 1)
@@ -74,8 +66,9 @@ def _framed(plan: Plan, body: Iterable[str], prefix: str) -> str:
 
 
 def _memories(
-    plan: Plan, sizes: Sequence[tuple[Bank, int]], deployments: Sequence[Deployment], prefix: str
+    plans: Sequence[Plan], sizes: Sequence[tuple[Bank, int]], prefix: str
 ) -> Iterator[str]:
+    plan = plans[0]
     arena, planned = next(pair for pair in sizes if pair[0].is_arena)
     least = plan.target.alignment
     alignment = max(least, plan.options.cpu_tensor_alignment)
@@ -93,10 +86,11 @@ def _memories(
     yield "/* An ESTIMATE, on the safe side, of what TFLite Micro needs besides: scratch, records,"
     yield f" * and room to allocate in, with {KERNEL_NAMES[plan.arena.kernels]}."
     yield " * It leaves out what a custom operator of your own asks for. */"
-    scratch, persistent = (sum(getattr(d, key) for d in deployments) for key in _PARTS)
+    scratch = sum(one.arena.size.scratch for one in plans)
+    persistent = sum(one.arena.size.persistent for one in plans)
     yield f"#define {prefix}_ARENA_SCRATCH_BYTES_ESTIMATE {scratch}u"
     yield f"#define {prefix}_ARENA_PERSISTENT_BYTES_ESTIMATE {persistent}u"
-    runtime = sum(deployment.runtime_bytes for deployment in deployments)
+    runtime = sum(one.runtime_bytes for one in plans)
     yield f"#define {prefix}_ARENA_RUNTIME_BYTES_ESTIMATE {runtime}u /* With both of those. */"
     yield f"#define {prefix}_ARENA_BYTES_ESTIMATE \\"
     yield f"  ({prefix}_ARENA_PLANNED_BYTES + {prefix}_ARENA_RUNTIME_BYTES_ESTIMATE)"
@@ -162,11 +156,11 @@ def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]
             yield f"{start}_PRESERVED 1"
 
 
-def _operators(operators: Sequence[tuple[str, str | None]], prefix: str) -> Iterator[str]:
+def _operators(methods: Mapping[str, str | None], prefix: str) -> Iterator[str]:
     yield ""
     yield "/* The operators to register. The count is the size of the MicroMutableOpResolver. */"
-    yield f"#define {prefix}_OPERATOR_COUNT {len(operators)}"
-    for number, (label, method) in enumerate(operators):
+    yield f"#define {prefix}_OPERATOR_COUNT {len(methods)}"
+    for number, (label, method) in enumerate(methods.items()):
         remark = (
             "" if method else " /* TFLite Micro has no kernel for this use: register your own. */"
         )
@@ -174,11 +168,11 @@ def _operators(operators: Sequence[tuple[str, str | None]], prefix: str) -> Iter
     yield f"#define {prefix}_REGISTER_OPERATORS(resolver) \\"
     yield "  do { \\"
     yield "    (void)(resolver); \\"
-    yield from (f"    (resolver).{method}(); \\" for _, method in operators if method)
+    yield from (f"    (resolver).{method}(); \\" for method in methods.values() if method)
     yield "  } while (0)"
 
 
 def _literal(text: str) -> str:
-    """Octal escapes end after three digits, and leave no trigraph or end of a comment."""
+    """Quote text for C. Octal escapes leave no trigraph, and no end of a comment."""
     data = text.encode(errors="surrogateescape")[:_LONGEST_STRING]
     return '"' + "".join(chr(byte) if byte in _PLAIN else f"\\{byte:03o}" for byte in data) + '"'

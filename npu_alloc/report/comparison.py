@@ -1,4 +1,4 @@
-"""One model on every accelerator, in one table."""
+"""This module compares one model on every accelerator, in one table."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the reports add when a model is written or verified."""
+"""This module adds to the reports when a model is written or verified."""
 
 from __future__ import annotations
 

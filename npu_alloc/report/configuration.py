@@ -1,4 +1,4 @@
-"""--verbose-config: the target, as the flags and the .ini files have resolved it."""
+"""This module lists the target as the flags and .ini files resolve it, for --verbose-config."""
 
 from __future__ import annotations
 

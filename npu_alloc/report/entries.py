@@ -1,4 +1,4 @@
-"""A plan's buffers and steps in the form that every report lists them."""
+"""This module gives a plan's buffers and steps in the form that every report lists them."""
 
 from __future__ import annotations
 
@@ -22,15 +22,15 @@ _WIDEST_OPERATOR = 3
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A placed buffer."""
+    """An `Entry` is a placed buffer."""
 
     buffer: Buffer
     offset: int
     purpose: Purpose
     tensors: tuple[tuple[Tensor, Slot], ...]
-    """What it holds: the tensors that own bytes in it, then the views of them."""
+    """It holds these tensors: first those that own its bytes, and then their views."""
     owners: tuple[int, ...]
-    """The ids of the former."""
+    """These are the ids of the tensors that own its bytes."""
     is_part: bool = False
 
     @property
@@ -41,7 +41,7 @@ class Entry:
         return any(span.start <= step < span.stop for span in self.buffer.lifetime)
 
     def at(self, step: int) -> Entry:
-        """The part of it that is held at that step, if its tensors come and go in parts."""
+        """Return the part that is held at a step, if the tensors come and go in parts."""
         for window in self.buffer.windows:
             if window.steps.start <= step < window.steps.stop:
                 size = window.held.stop - window.held.start
@@ -53,7 +53,7 @@ class Entry:
 
     @property
     def storage(self) -> str:
-        """As in "int8 1x48x48x16 NHCWB16, 3 rows"."""
+        """Describe how the buffer is stored, as in "int8 1x48x48x16 NHCWB16, 3 rows"."""
         if not self.tensors or self.purpose is Purpose.ARENA:
             return ""
         text = storage(*self.tensors[0])
@@ -80,13 +80,13 @@ def entries(placement: Placement, region: Region) -> list[Entry]:
 
 
 def live_at(placement: Placement, step: int, region: Region | None = None) -> list[Entry]:
-    """By default in SRAM."""
+    """List the buffers that are live at a step, by default in SRAM."""
     listed = entries(placement, region or placement.sram)
     return [entry.at(step) for entry in listed if entry.is_live(step)]
 
 
 def shared_bytes(live: Sequence[Entry]) -> int:
-    """That they share where they lie. The live bytes count all that they may share."""
+    """Count the bytes that these buffers do share, which may be fewer than they are allowed to."""
     spans = union(Interval(entry.offset, entry.end) for entry in live if entry.buffer.size)
     return sum(entry.buffer.size for entry in live) - sum(s.stop - s.start for s in spans)
 
@@ -96,7 +96,7 @@ def largest_first(listed: Iterable[Entry]) -> list[Entry]:
 
 
 def peak_step(placement: Placement, region: Region | None = None) -> int:
-    """The first step with the most live bytes, by default of SRAM. Real work wins a tie."""
+    """Return the first step with the most live bytes, by default of SRAM. Real work wins a tie."""
     steps, live = placement.schedule.steps, (region or placement.sram).live_bytes
 
     def rank(step: int) -> tuple[int, bool]:
@@ -106,8 +106,8 @@ def peak_step(placement: Placement, region: Region | None = None) -> int:
 
 
 def time_axis(placement: Placement) -> list[float]:
-    """Where each pass starts in a map, and where the last ends. The many passes that one
-    operator can be lowered to are narrower, or they would crowd out the rest of the model."""
+    """Return where each pass starts in a map, and where the last ends. The many passes of one
+    operator are drawn narrower, or they would crowd out the rest of the model."""
     owners = [
         (item.subgraph, item.operators) if item.operators else item
         for step in placement.schedule.steps
@@ -118,7 +118,7 @@ def time_axis(placement: Placement) -> list[float]:
 
 
 def own_sram(plan: Plan, item: Pass) -> int:
-    """The distinct bytes of SRAM in the buffers that a pass reads and writes."""
+    """Count the distinct bytes of SRAM in the buffers that a pass reads and writes."""
     region = plan.placement.sram
     slots, buffers = region.ranges.slots, region.ranges.problem.buffers
     schedule, spans = plan.placement.schedule, []

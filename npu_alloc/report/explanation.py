@@ -1,4 +1,4 @@
-"""--explain, and its short form for a build that has failed."""
+"""This module prints --explain, and its short form for a build that has failed."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def headline(plan: Plan, found: Explanation) -> str:
 
 
 def parts_of(plan: Plan, composition: Composition) -> list[tuple[str, int, str]]:
-    """Each has a name, its bytes, and what it is."""
+    """List the name, the bytes and the meaning of each part of the SRAM."""
     idle = "free at the peak, yet inside the arena"
     if plan.target.sram_is_whole_arena and plan.arena.size.largest_scratch:
         idle = "free at the peak, or left for a kernel's scratch"

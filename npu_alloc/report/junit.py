@@ -1,4 +1,4 @@
-"""--junit: a gate's result as a test suite for each model, with a test for each figure."""
+"""This module writes --junit: a test suite for each model, with a test for each figure."""
 
 from __future__ import annotations
 
@@ -43,5 +43,5 @@ def _case(verdict: Verdict, row: Row) -> Element:
 
 
 def _text(lines: Iterable[str]) -> str:
-    """XML has no way to write most control characters, so they are spelt out."""
+    """Join lines, and spell out the control characters that XML cannot hold."""
     return "\n".join(map(printable, lines))

@@ -1,4 +1,4 @@
-"""A planned model, layer by layer, in an order that a re-export does not disturb."""
+"""This module lists a planned model's layers, in an order that a new export does not disturb."""
 
 from __future__ import annotations
 
@@ -49,15 +49,15 @@ def layers_of(plan: Plan) -> list[Layer]:
 
 
 def main_operator(model: Model, item: Pass) -> int | None:
-    """Of those that the pass does the work of, the one that it is named after."""
+    """Return the position of the operator that a pass is named after, skipping folded pads."""
     operators = model.subgraphs[item.subgraph].operators
     unfolded = (at for at in item.operators if operators[at].kind not in _PADS)
     return next(unfolded, item.operators[0] if item.operators else None)
 
 
 def _in_order(graph: Subgraph) -> Iterator[tuple[int | None, tuple[int, ...]]]:
-    """Depth first from the outputs, so neither names nor the file's order of operators count.
-    Each is an operator's position, or None for an input or a variable, and its outputs."""
+    """Yield each operator's position, or None for an input or a variable, with its outputs. The
+    walk is depth first from the outputs, so neither names nor the file's order count."""
     makers = {index: at for at, op in enumerate(graph.operators) for index in op.outputs}
 
     def nodes(indices: tuple[int, ...]) -> list[tuple[int | None, tuple[int, ...]]]:
@@ -83,7 +83,7 @@ def _in_order(graph: Subgraph) -> Iterator[tuple[int | None, tuple[int, ...]]]:
 
 
 def _held_at_peak(plan: Plan) -> Counter[object]:
-    """By tensor id. Temporaries and weight buffers go by their subgraph and operator."""
+    """Count the peak's bytes by tensor id. Temporaries and weights go by their operator."""
     sram, program = plan.placement.sram, plan.placement.schedule.program
     step, own_tensors = peak_step(plan.placement), len(plan.model.tensors_by_id())
     live = {
@@ -106,7 +106,7 @@ def _held_at_peak(plan: Plan) -> Counter[object]:
 
 
 def _constants(plan: Plan) -> Counter[tuple[int, int | None]]:
-    """By subgraph and operator. Equal constants are stored once, and go to their first user."""
+    """Count constants by subgraph and operator. Equal ones go to their first user alone."""
     program = plan.placement.schedule.program
     costs = plan.performance.passes if plan.performance else ()
     weights = {cost.source: cost.weight_bytes for cost in costs}

@@ -1,4 +1,4 @@
-"""--markdown: a gate's result, for a pull request or a job summary.
+"""This module writes a gate's result for a pull request or a job summary, for --markdown.
 
 All that comes from the user lies in code, where a forge makes no link or mention of it. That
 includes the names of passes, as it would take "#3" for one of its own numbers.
@@ -68,7 +68,7 @@ def _fenced(lines: Iterable[str]) -> list[str]:
 
 
 def _code(text: str) -> str:
-    """Backticks cannot hold a bar in a table, so an unusual name is spelt in references."""
+    """Format a name as code. Backticks cannot hold a bar in a table, so it may need HTML."""
     if re.fullmatch(r"\w([\w./ -]*\w)?", text := printable(text)):
         return f"`{text}`"
     return f"<code>{''.join(c if c.isalnum() else f'&#{ord(c)};' for c in text)}</code>"

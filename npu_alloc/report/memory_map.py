@@ -1,4 +1,4 @@
-"""--memory-map: addresses over time, in a few lines of plain ASCII."""
+"""This module draws addresses over time in a few lines of ASCII, for --memory-map."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _map(placement: Placement, region: Region) -> Iterator[str]:
 
 
 def _steps_shown(placement: Placement, region: Region, peak: int) -> list[int]:
-    """One for each column. Of several that fall in one, the highest."""
+    """Choose a step for each column. Of several that fall in one, the highest is shown."""
     steps = [n for n, step in enumerate(placement.schedule.steps) for _ in step.passes]
     axis = time_axis(placement)
     edges = [bisect(axis, column * axis[-1] / _COLUMNS) - 1 for column in range(_COLUMNS)]
@@ -70,7 +70,7 @@ def _steps_shown(placement: Placement, region: Region, peak: int) -> list[int]:
 
 
 def _column(live: Sequence[tuple[Entry, str]], height: int, size: int) -> str:
-    """From the bottom up. A cell shows what takes the most of it."""
+    """Draw a column from the bottom up. A cell shows what takes the most of it."""
     cells = [Counter[str]() for _ in range(_ROWS)]
     edges = {*range(0, size, height), size, *(at for e, _ in live for at in (e.offset, e.end))}
     for start, stop in pairwise(sorted(edges)):

@@ -1,4 +1,4 @@
-"""--verbose-performance: what each pass of the NPU computes and moves, and how long it takes."""
+"""This module lists what each pass of the NPU computes and moves, for --verbose-performance."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def performance_tables(plan: Plan) -> Iterator[str]:
 
 
 def reduction(cost: PassCost) -> str:
-    """Channels are the innermost axis, and rows and columns the outer ones."""
+    """Name the axes that a pass sums over: channels are inner, and rows and columns outer."""
     work = cost.work
     is_outer = work.window.taps > 1 or cost.source.operation.accumulates
     axes = ["inner"] * (work.mixes_channels and work.input_depth > 1) + ["outer"] * is_outer

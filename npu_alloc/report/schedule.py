@@ -1,4 +1,4 @@
-"""--verbose-schedule and --show-cpu-operations."""
+"""This module prints --verbose-schedule and --show-cpu-operations."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _PEAK, _CASCADE, _CPU, _RESET = "\x1b[1;31m", "\x1b[36m", "\x1b[33m", "\x1b[0m"
 
 
 def schedule_table(plan: Plan, colour: bool) -> Iterator[str]:
-    """In colour, the peak is red, a cascade cyan and the CPU yellow."""
+    """List every step and pass. In colour, the peak is red, a cascade cyan and the CPU yellow."""
     yield "Schedule. Live: all bytes in SRAM at that step. Own: the pass's inputs and outputs."
     titles = "Step, Engine, SRAM live, SRAM own, Pass, Stripes, Inputs, Output, Weight buffer"
     rows, styles, notes = [titles.split(", ")], [""], {}

@@ -1,4 +1,4 @@
-"""What the reports add for a shared arena."""
+"""This module adds to the reports for a shared arena."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def shared_summary(shared: SharedPlan) -> list[str]:
 
 
 def shared_json(shared: SharedPlan) -> dict[str, Any]:
-    """The keys beside "models"."""
+    """Return the keys that stand beside "models" in a shared arena's report."""
     return {
         "memory": {area: asdict(use) for area, use in shared.memory.items()},
         "operators": {

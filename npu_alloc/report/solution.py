@@ -1,4 +1,4 @@
-"""The reports on a placement problem, as text and as JSON."""
+"""This module reports on a placement problem, as text and as JSON."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def solution_text(name: str, solution: Solution, lists_buffers: bool) -> str:
 
 
 def solution_json(name: str, solution: Solution) -> dict[str, Any]:
-    """The one memory is called Sram, so that a script reads it as it reads a model's report."""
+    """Return the JSON report. Its one memory is called Sram, so scripts read it as a model's."""
     problem, (step, live, held) = solution.problem, peak(solution)
     use = {
         "used": solution.size,
@@ -88,7 +88,7 @@ def method(solution: Solution) -> str:
 
 
 def figures(solution: Solution) -> Iterator[tuple[str, str, str]]:
-    """Each with its name and a remark."""
+    """Yield each figure's name, its value and a remark."""
     size, least, capacity = solution.size, solution.at_least, solution.problem.capacity
     gap = f"at most {size - least:,} B ({(size - least) / max(least, 1):.2%}) above the least"
     yield "Used", f"{size:,} B", "the least possible" if solution.is_optimal else gap
@@ -103,7 +103,7 @@ def figures(solution: Solution) -> Iterator[tuple[str, str, str]]:
 
 
 def peak(solution: Solution) -> tuple[int, int, list[Buffer]]:
-    """The first step with the most live bytes, those bytes, and its buffers from the largest."""
+    """Return the first fullest step, its live bytes, and its buffers from the largest down."""
     step, live = max(solution.live_bytes, key=lambda change: change[1], default=(0, 0))
     held = (
         buffer
@@ -118,7 +118,7 @@ def notes(solution: Solution) -> list[str]:
 
 
 def shortfall(solution: Solution) -> str:
-    """Of a solution that misses its capacity. It says "cannot fit" only with a proof."""
+    """Say why a solution misses its capacity. Only a proof allows the words "cannot fit"."""
     size, capacity, bound = solution.size, solution.problem.capacity or 0, solution.lower_bound
     enough = f"Raise the capacity; {size:,} B is enough."
     if solution.allocator == GIVEN:

@@ -1,4 +1,4 @@
-"""The default report: one screen."""
+"""This module prints the default report, which fits one screen."""
 
 from __future__ import annotations
 
@@ -80,8 +80,8 @@ def _memory_table(plan: Plan) -> list[str]:
         # A total that is just the arena has a line of its own below.
         budget, arena = plan.options.budget(name), plan.arena.size.total
         if use.overheads and (budget is not None or use.total != arena):
-            room = _capacity(use.total, budget)
-            rows.append((f"{name} in all", f"{use.total:,}", room, "", "", total_remark(use)))
+            capacity = _capacity(use.total, budget)
+            rows.append((f"{name} in all", f"{use.total:,}", capacity, "", "", total_remark(use)))
     return table(rows, "<>>>><")
 
 
@@ -132,7 +132,7 @@ def _peak(plan: Plan, region: Region) -> Iterator[str]:
 
 
 def _totals(plan: Plan) -> Iterator[str]:
-    """The first three lines are worded as Vela's, which build scripts match."""
+    """Yield the totals. The first three lines are worded as Vela's, which build scripts match."""
     total = max(sum(plan.operators.values()), 1)
     npu, cpu = plan.operators["npu"], plan.operators["cpu"]
     yield f"NPU operators = {npu} ({npu / total:.1%})"

@@ -1,4 +1,4 @@
-"""--supported-ops-report: where each kind of operator can run."""
+"""This module lists where each kind of operator can run, for --supported-ops-report."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Bytes against cycles: the two ends, the plan that was chosen, and what --sweep found between."""
+"""This module lists the smallest, the fastest and the chosen plan, and those of --sweep."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def slowdown(plan: Plan, outcome: Outcome) -> float:
 
 
 def duration(plan: Plan, cycles: int, mark: str = "") -> str:
-    """A system configuration need not give a clock."""
+    """Give cycles as milliseconds, or "-" if the system configuration has no clock."""
     hertz = plan.target.core_clock_hz
     return f"{mark}{1000 * cycles / hertz:,.2f} ms" if hertz > 1 else "-"
 

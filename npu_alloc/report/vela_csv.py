@@ -1,4 +1,4 @@
-"""Vela's two CSV files, with those of their columns that build scripts read."""
+"""This module writes Vela's two CSV files, with the columns that build scripts read."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _AREAS = {
 
 
 def summary_csv(compiled: CompiledModel, network: str) -> str:
-    """As in Vela, sizes are KiB and traffic is bytes."""
+    """Write the summary. As in Vela, sizes are in KiB and traffic is in bytes."""
     plan = compiled.plan
     target, performance = plan.target, plan.performance
     assert performance is not None
@@ -61,7 +61,7 @@ def summary_csv(compiled: CompiledModel, network: str) -> str:
 
 
 def per_layer_csv(plan: Plan) -> str:
-    """A row for each pass of the NPU. "Staging Usage" is the SRAM that is live at its step."""
+    """Write a row for each pass of the NPU. "Staging Usage" is the SRAM live at its step."""
     assert plan.performance is not None
     costs, schedule, sram = plan.performance.passes, plan.placement.schedule, plan.placement.sram
     live: Counter[Pass] = Counter()
@@ -93,5 +93,5 @@ def _csv(rows: Iterable[Iterable[object]]) -> str:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
+    """Keep a name from running as a formula in a spreadsheet, by a leading apostrophe."""
     return "'" * name.lstrip().startswith(("=", "+", "-", "@")) + printable(name)

@@ -1,4 +1,4 @@
-"""The figures of a gate, as rows that the terminal, Markdown and JUnit reports all show."""
+"""This module gives a gate's figures as rows that the terminal, Markdown and JUnit all show."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ LEGEND = "Sizes are bytes, and ~ marks an estimate. A budget holds the figure in
 class Row:
     area: str
     cells: tuple[str, str, str, str, str, str]
-    """Under `COLUMNS`."""
+    """The cells stand under `COLUMNS`."""
     excesses: tuple[Excess, ...]
     is_gated: bool
 

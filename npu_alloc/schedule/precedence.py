@@ -10,20 +10,13 @@ from tflite_frontend.ir.operations import Engine, Operation
 from tflite_frontend.model.operators import traits
 from tflite_frontend.model.schema import OPERATOR_CODES
 
-# These operators may have side effects, so they keep their order. So does any newer operator.
+# These operators may have side effects, so they keep their order. So do StableHLO's operators,
+# which the schema names with a prefix, and any newer ones.
 _EFFECTS = """
     ASSIGN_VARIABLE CALL CALL_ONCE CUSTOM DELEGATE HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT
     HASHTABLE_LOOKUP HASHTABLE_SIZE IF MULTINOMIAL RANDOM_STANDARD_NORMAL RANDOM_UNIFORM
     READ_VARIABLE VAR_HANDLE WHILE
-"""
-_STABLEHLO = """
-    ABS ADD AND BROADCAST_IN_DIM CBRT CLAMP COMPARE COMPOSITE CONCATENATE CONVERT CONVOLUTION
-    COSINE CUSTOM_CALL DIVIDE DOT_GENERAL DYNAMIC_SLICE DYNAMIC_UPDATE_SLICE EXPONENTIAL FLOOR
-    GATHER IOTA LOG LOGISTIC MAXIMUM MINIMUM MULTIPLY NEGATE OR PAD POWER REDUCE REDUCE_WINDOW
-    REMAINDER RESHAPE RNG_BIT_GENERATOR RSQRT SCATTER SELECT SHIFT_LEFT SLICE SORT SUBTRACT TANH
-    TRANSPOSE WHILE
-"""
-_WITH_EFFECTS = {*_EFFECTS.split(), *(f"STABLEHLO_{name}" for name in _STABLEHLO.split())}
+""".split()  # noqa: SIM905
 _FIRST_NEWER_CODE = 209
 _MAX_EDGES_PER_USER = 8
 
@@ -85,6 +78,7 @@ def _writers_commute(flow: Dataflow, tensor: int) -> bool:
 
 def _has_effects(operation: Operation, state: frozenset[int]) -> bool:
     is_newer = OPERATOR_CODES.get(operation.kind, _FIRST_NEWER_CODE) >= _FIRST_NEWER_CODE
-    if operation.engine is Engine.CPU and (is_newer or operation.kind in _WITH_EFFECTS):
+    is_listed = operation.kind in _EFFECTS or operation.kind.startswith("STABLEHLO_")
+    if operation.engine is Engine.CPU and (is_newer or is_listed):
         return True
     return bool(state) and not state.isdisjoint(operation.tensors)

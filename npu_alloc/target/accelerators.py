@@ -1,4 +1,4 @@
-"""The Ethos-U accelerators. Figures and defaults are those of Vela 5.2.0."""
+"""This module lists the accelerators. Figures and defaults are those of Vela 5.2.0."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ MAX_WEIGHT, MAX_WEIGHT_SUM = 255, 127 * 65536
 
 @dataclass(frozen=True, slots=True)
 class Core:
-    """One core's geometry. Its own memory, SHRAM, is counted in banks of 1 KiB."""
+    """A `Core` has one core's geometry. Its own memory, SHRAM, is counted in banks of 1 KiB."""
 
     banks: int
     microblock: tuple[int, int, int]
-    """The rows, columns and channels that it makes at once."""
+    """The core makes this many rows, columns and channels at once."""
     granule: int
     """An input buffer takes a multiple of this many banks, or twice that for 32-bit data."""
     accumulator_granules: tuple[int, int]
-    """Likewise, for accumulators of 32 and of 40 bits."""
+    """Accumulators of 32 and of 40 bits take multiples of these many banks."""
 
     @property
     def keeps_tables(self) -> bool:
-        """Whether the lookup tables' banks are set aside even for a kernel that has no table."""
+        """Tell whether the lookup tables' banks are set aside even for a kernel with no table."""
         return self.banks > 16
 
 
@@ -35,7 +35,7 @@ class Accelerator:
     default_system_config: str
     default_memory_mode: str
     is_modelled: bool
-    """Whether our lowering is this hardware's. If not, every figure is an estimate."""
+    """This is true if our lowering is this hardware's. If not, every figure is an estimate."""
     can_have_dedicated_cache: bool = False
     """An Ethos-U55 can only read through its second port, so its arena must be in SRAM."""
 
@@ -68,6 +68,6 @@ ACCELERATORS = {
     )
 }
 CPU = Accelerator("cpu", 0, 32, 4, "none", "none", is_modelled=True)
-"""A part with no NPU, which is no Ethos-U and so not among them."""
+"""`CPU` stands for a part with no NPU, so it is not among the `ACCELERATORS`."""
 NAMES = (*ACCELERATORS, CPU.name)
 DEFAULT_ACCELERATOR = "ethos-u55-256"

@@ -1,4 +1,4 @@
-"""A target: an accelerator in a system, and where its constants, arena and cache lie."""
+"""A `Target` is an accelerator in a system. It says where constants, arena and cache lie."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _MODE_KEYS = ["inherit", "arena_cache_size", *(f"{role}_mem_area" for role in _R
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """Made by `load_target`."""
+    """Users make a `Target` with `load_target`."""
 
     accelerator: Accelerator
     system_config: str
@@ -47,13 +47,13 @@ class Target:
     const_area: Area
     arena_area: Area
     arena_cache_size: int | None
-    """A hard limit on a dedicated cache; otherwise a target for the arena."""
+    """This is a hard limit on a dedicated cache, and otherwise a goal for the arena."""
     constants_occupy_sram: bool
-    """In Sram_Only, where Vela's convention is to report them as OnChipFlash."""
+    """This is true in Sram_Only, where Vela's convention is to report them as OnChipFlash."""
     core_clock_hz: float
     timing: Mapping[Area, Timing]
     files: Configuration | None = field(compare=False, repr=False)
-    """The .ini files that the sections come from. A part with no NPU has none."""
+    """The sections come from these .ini files. A part with no NPU has none."""
     notes: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """These name the keys of those sections that are ignored."""
     engines: tuple[str, ...] = ENGINES
@@ -66,17 +66,17 @@ class Target:
 
     @property
     def has_dedicated_cache(self) -> bool:
-        """Whether SRAM belongs to the NPU alone. This goes by ports, never by the mode's name."""
+        """Tell whether SRAM belongs to the NPU alone, by the ports and never by a mode's name."""
         return self.arena_area is not Area.SRAM
 
     @property
     def file_areas(self) -> tuple[str, ...]:
-        """The names of the areas whose totals count the model's file."""
+        """Name the areas whose totals count the model's file."""
         return self.const_area.value, *[Area.SRAM.value] * self.constants_occupy_sram
 
     @property
     def banks(self) -> tuple[Bank, ...]:
-        """The memories that a run writes if no constraints say otherwise, the preferred first."""
+        """List the banks that a run writes without constraints, the preferred one first."""
         cache = [MemoryType.SCRATCH_FAST] * self.has_dedicated_cache
         return tuple(map(self.bank_of, [*cache, MemoryType.SCRATCH]))
 
@@ -111,7 +111,7 @@ def load_target(
 
 
 def other_memory_modes(target: Target) -> list[Target]:
-    """One for each other way in which its files and its system can lay the memories out."""
+    """Return a target for each other way in which its files can lay the memories out."""
     accelerator, files = target.accelerator, target.files
     if files is None:
         return []

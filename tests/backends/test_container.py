@@ -10,7 +10,6 @@ import pytest
 
 from npu_alloc import InputError, VerificationError, compile_model, load_target, plan, verify_model
 from npu_alloc.backends.tflm import npu_container
-from npu_alloc.pipeline import compiling
 from tests.support.models import bottleneck, planned, sram, stateful
 from tflite_frontend import read_model
 from tflite_frontend.model.builder import GraphBuilder
@@ -138,7 +137,7 @@ def test_state_is_kept_from_later_kernels_on_the_real_runtime(tflite_micro, monk
     monkeypatch.setattr(npu_container._NpuSubgraphWriter, "hold", lambda self: None)
     with pytest.raises(VerificationError, match="kernel scratch: TFLite Micro may lend 'state'"):
         compile_model(planned(stateful(), ignore_ops=["MEAN"]))
-    monkeypatch.setattr(compiling, "check_kernel_scratch", lambda *_: None)
+    monkeypatch.setattr("npu_alloc.verify.container.check_kernel_scratch", lambda *_: None)
     bare = compile_model(planned(stateful(), ignore_ops=["MEAN"]))
     assert not np.array_equal(tflite_micro.run(read_model(bare.data), runs), expected)
     with pytest.raises(VerificationError, match=r"unwritten.*'state'"):

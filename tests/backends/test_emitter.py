@@ -187,6 +187,6 @@ def test_two_cores_share_any_number_of_channels(channels):
 
 
 def test_a_stream_over_the_drivers_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("npu_alloc.pipeline.compiling.MAX_STREAM_BYTES", 1000)
+    monkeypatch.setattr("npu_alloc.backends.ethos_u.encoding.MAX_STREAM_BYTES", 1000)
     with pytest.raises(InputError, match="limit of 16 MiB"):
         compile_model(planned(bottleneck()))

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from npu_alloc.pipeline import planning
+from npu_alloc.pipeline import loading
 from npu_alloc.support import files
 from tests.support.files import RawFile
 from tests.support.models import bottleneck
@@ -209,7 +209,7 @@ def test_buffers_that_overlap_without_end_are_refused(refusal):
 
 
 def test_a_file_over_the_limit_is_refused(refusal, monkeypatch):
-    monkeypatch.setattr(planning, "MAX_FILE_BYTES", len(FILE))
+    monkeypatch.setattr(loading, "MAX_FILE_BYTES", len(FILE))
     assert f"over the limit of {len(FILE):,} B" in refusal(FILE + b"\0")
 
 

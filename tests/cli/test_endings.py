@@ -37,7 +37,7 @@ sys.meta_path.insert(0, Finder())
 _MOMENTS = {
     "first import": _IN_AN_IMPORT.format("numpy"),
     "late import": _IN_AN_IMPORT.format("npu_alloc.pipeline.cpu"),
-    "planning": "from npu_alloc.pipeline import preparing; preparing.check_plannable = press",
+    "planning": "from npu_alloc.pipeline import loading; loading.check_plannable = press",
     "writing": "import pathlib; pathlib.Path.replace = press",
     "child starts": "import pickle; pickle.load = press",
 }

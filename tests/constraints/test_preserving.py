@@ -7,7 +7,6 @@ import pytest
 
 from npu_alloc import Constraints, Memory, Rule, VerificationError, compile_model, verify_model
 from npu_alloc.backends.tflm import npu_container
-from npu_alloc.pipeline import compiling
 from npu_alloc.verify.simulator import Board, BoardRange, Simulator
 from tests.support.boards import places
 from tests.support.models import detector, planned
@@ -91,7 +90,7 @@ def test_the_real_runtime_keeps_a_preserved_input_from_kernel_scratch(tflite_mic
 
     assert afterwards() == image.tobytes()
     monkeypatch.setattr(npu_container._NpuSubgraphWriter, "hold", lambda self: None)
-    monkeypatch.setattr(compiling, "check_kernel_scratch", lambda *_: None)
+    monkeypatch.setattr("npu_alloc.verify.container.check_kernel_scratch", lambda *_: None)
     assert afterwards() != image.tobytes()
 
 

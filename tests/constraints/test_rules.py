@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from npu_alloc import Constraints, Memory, Rule, compile_model, json_report, load_target
-from npu_alloc.pipeline.deployment import deployment_of
+from npu_alloc.pipeline.compiling import resolver_methods
 from npu_alloc.report.c_header import c_header
 from tests.support.boards import places
 from tests.support.models import ALLOCATORS, buffer_of, detector, pass_names, planned, sram
@@ -45,7 +45,7 @@ def test_brackets_in_a_pattern_stand_for_themselves_and_a_nameless_tensor_goes_b
     assert places(ruled(Rule(pattern="x[0]*", offset=640), model=model))["x[0]"][1] == 640
     object.__setattr__(model.subgraphs[0].tensors[0], "name", "")
     result = ruled(Rule(name="tensor 0", offset=640), model=model)
-    assert 'M_INPUT_0_NAME "tensor 0"' in c_header(result, deployment_of(result), "M")
+    assert 'M_INPUT_0_NAME "tensor 0"' in c_header(result, resolver_methods([result]), "M")
     assert places(result)[""][1] == 640
 
 

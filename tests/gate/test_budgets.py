@@ -22,8 +22,9 @@ from npu_alloc import (
     plan_shared,
 )
 from npu_alloc.backends.ethos_u import vela
-from npu_alloc.backends.ethos_u.size_bound import most_file_bytes, most_weight_bytes
+from npu_alloc.backends.ethos_u.size_bound import most_weight_bytes
 from npu_alloc.explain import explanation_of
+from npu_alloc.pipeline.backend import backend_for
 from npu_alloc.report.tradeoff import flag_for
 from npu_alloc.target.blocks import Work
 from tests.support.models import (
@@ -218,7 +219,10 @@ def test_a_plan_that_cannot_be_written_says_that_its_budget_holds_an_estimate(cl
 def test_no_file_exceeds_its_upper_bound(verified, model, accelerator, strategy):
     result = planned(model, accelerator, optimise=strategy)
     sizes = [len(compile_model(result, max_block_dependency=n).data) for n in (0, 1, 3)]
-    assert sizes[0] <= sizes[1] == sizes[2] <= most_file_bytes(result)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("npu_alloc.backends.ethos_u.vela.has_encoder", lambda: False)
+        bound = backend_for(result.target).file_bound(result)
+    assert sizes[0] <= sizes[1] == sizes[2] <= bound
 
 
 @pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D"])

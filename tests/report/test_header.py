@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from npu_alloc import Options, compile_model, plan
-from npu_alloc.pipeline.deployment import deployment_of
 from npu_alloc.support.sizes import round_up
 from tests.support.models import detector
 from tests.support.names import AWKWARD, awkward_model
@@ -133,5 +132,5 @@ def test_the_runtime_can_do_with_the_estimate(verified, tflite_micro, real_model
     if result.warnings:
         pytest.skip("TFLite Micro lacks one of its kernels")
     data, planned = compile_model(result).data, result.memory["Sram"].used
-    assert allocates(data, planned + deployment_of(result).runtime_bytes)
+    assert allocates(data, planned + result.runtime_bytes)
     assert not allocates(data, planned)

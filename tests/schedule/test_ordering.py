@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from npu_alloc import compile_model, plan
-from npu_alloc.backends.tflm.npu_container import find_stretches, is_npu
+from npu_alloc.backends.streams import find_stretches, is_npu
 from npu_alloc.lowering.plain_copies import without_plain_copies
 from npu_alloc.schedule.ordering import reordered
 from tests.support.models import bottleneck, planned, sram

@@ -1,1 +1,1 @@
-"""Writes a model that stock TFLite Micro runs on a CPU."""
+"""This package writes the .tflite files that TFLite Micro runs, with or without an NPU."""

@@ -1,4 +1,4 @@
-"""Builds the compiled model: one ethos-u operator for each NPU stretch, and the offline plan."""
+"""This module packs streams into a model, with an ethos-u operator for each and an offline plan."""
 
 from __future__ import annotations
 
@@ -24,21 +24,21 @@ _OPTIONS = b"\x01\x04\x01"  # The integer 1 as a FlexBuffer. The kernel refuses 
 class Container:
     model: Model
     stretches: dict[tuple[int, int], Stretch]
-    """By the subgraph and position of their ethos-u operators."""
+    """The keys are the subgraph and position of each ethos-u operator."""
     originals: dict[tuple[int, int], int]
-    """Likewise, each CPU operator's position in the original subgraph."""
+    """With the same keys, this gives each CPU operator's position in the original subgraph."""
     indices: dict[int, int]
-    """The id of each tensor that it lists -> its index in its new subgraph."""
+    """This maps the id of each listed tensor to its index in its new subgraph."""
 
 
 @dataclass(slots=True)
 class _Ends:
-    """The ids of the tensors that an ethos-u operator lists."""
+    """`_Ends` has the ids of the tensors that an ethos-u operator lists."""
 
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     unfinished: set[int] = field(default_factory=set)
-    """Outputs of which a later operator writes more."""
+    """A later operator writes more of these outputs."""
 
 
 def build_for_npu(
@@ -76,7 +76,7 @@ def build_for_npu(
 
 
 class _NpuSubgraphWriter(SubgraphWriter):
-    """Takes in a tensor when something first names it, so those that nothing uses are dropped."""
+    """This writer adds a tensor when something first names it, so unused ones are dropped."""
 
     def __init__(
         self, request: Request, placement: Placement, number: int, constants: bytes
@@ -101,7 +101,7 @@ class _NpuSubgraphWriter(SubgraphWriter):
         return self.indices[tensor]
 
     def ends(self, parts: Sequence[Stretch]) -> list[_Ends]:
-        """What each stretch needs, and what it makes that is used after it, views included."""
+        """List what each stretch needs, and what it makes that is used later, views included."""
         on_cpu = [self.graph.operators[part[0].operators[0]] for part in parts if not is_npu(part)]
         seen = {*self.graph.outputs, *(index for op in on_cpu for index in op.present_inputs)}
         seen.update(self._preserved)
@@ -153,7 +153,7 @@ class _NpuSubgraphWriter(SubgraphWriter):
         self._operators.append(renumbered(op, lambda index: self.index_of(self.first_id + index)))
 
     def _output(self, tensor: int, is_unfinished: bool) -> int:
-        """A tensor of the file has one maker, so until its last the bytes go by other names."""
+        """Add an output. A tensor has one maker, so until its last the bytes go by other names."""
         if not is_unfinished:
             self._unfinished.pop(tensor, None)
             return self.index_of(tensor)
@@ -163,7 +163,7 @@ class _NpuSubgraphWriter(SubgraphWriter):
         return self._unfinished[tensor]
 
     def _needs(self, stretch: Stretch) -> list[int]:
-        """The tensors that a stretch reads but does not make."""
+        """List the tensors that a stretch reads but does not make."""
         made: set[int] = set()
         needs: dict[int, None] = {}
         for item in stretch:
@@ -172,7 +172,7 @@ class _NpuSubgraphWriter(SubgraphWriter):
         return list(filter(self._program.needs_arena, needs))
 
     def _add_regions(self) -> tuple[int, int, int]:
-        """The tensors that give a stream its regions. With one SRAM, the last two are the same."""
+        """Add the tensors for a stream's regions. With one SRAM, the last two are the same."""
 
         def add(name: str, size: int, data: bytes | None = None) -> int:
             tensor = Tensor(name, (size,), DataType.UINT8, data=data)

@@ -1,1 +1,1 @@
-"""Plans models that take turns in one arena."""
+"""This package plans models that take turns in one arena."""

@@ -1,4 +1,4 @@
-"""Finds the two tensors of each feed, and checks that one can stand for the other."""
+"""This module finds the two tensors of each feed, and checks that one can stand for the other."""
 
 from __future__ import annotations
 
@@ -42,8 +42,7 @@ def links_of(feeds: Sequence[Feed], catalogues: Sequence[Catalogue]) -> tuple[Re
 
 
 def common_inputs(alone: Sequence[Plan], links: Sequence[ResolvedFeed]) -> tuple[ResolvedFeed, ...]:
-    """Inputs that rules pin to one place are one buffer if any of them is preserved, as a
-    camera's frame is. So the first model's input feeds the others'."""
+    """Make feeds of inputs that rules pin to one place and preserve, as a camera's frame is."""
     fed = {(link.target, link.input) for link in links}
     sharers = defaultdict(list)
     for number, plan in enumerate(alone):

@@ -1,4 +1,4 @@
-"""Plans models that take turns in one arena.
+"""This module plans models that take turns in one arena.
 
 Each is first planned by itself, which gives the figures to beat. Then whatever must outlast a
 run gets its place, and each model is planned again with its own share of that pinned and the
@@ -33,11 +33,11 @@ from ...target.memory import Area
 from ...verify.plan.shared_arena import check_sharing
 from ..loading import ModelSource, load_model, prepare, target_for
 from ..planning import plan_request
-from .commons import Commons
+from .keeping import KeptTensors
 from .links import common_inputs, links_of
 
 _SPILLED_SHARES = 0, 0.25, 0.5, 1
-"""Of the kept bytes: how many are sent to a later memory, tried in turn until all models fit."""
+"""These shares of the kept bytes are sent to a later bank in turn, until all models fit."""
 _NOTHING: Mapping[str, int] = MappingProxyType({})
 
 
@@ -58,10 +58,7 @@ def plan_shared(
         named = [(name, load_model(source)[1]) for name, source in models.items()]
     else:
         is_one = isinstance(models, str | bytes) or not isinstance(models, Iterable)
-        named = [] if is_one else list(map(load_model, models))
-        named = [
-            (f"model_{n}" if name == "model" else name, m) for n, (name, m) in enumerate(named)
-        ]
+        named = [load_model(m, f"model_{n}") for n, m in enumerate(() if is_one else models)]
     if len(named) < 2:
         raise InputError("a shared arena is for two models or more. Give them in running order.")
     if not isinstance(target, Target):
@@ -123,7 +120,7 @@ class _Planner:
             return plan_request(request, self._progress)
 
     def alone(self, taken: Mapping[str, int] = _NOTHING) -> list[Plan]:
-        """Reserved bytes exist once on the board, so they must not swell every separate arena."""
+        """Plan each model by itself, without the reserved bytes, which exist once on the board."""
         constraints = (
             replace(_unreserved(constraints), other_models_bytes=taken)
             for constraints in self._stated
@@ -133,24 +130,23 @@ class _Planner:
     def best(
         self, alone: Sequence[Plan], expected: Sequence[Plan], taken: Mapping[str, int] = _NOTHING
     ) -> SharedPlan:
-        """Room is left for the `expected` plans of the models that are still to be planned, and
-        for the bytes of each area that are `taken`."""
+        """Plan the models together, leaving space for the `expected` plans and `taken` bytes."""
         stated, links = self._stated, self._feeds + common_inputs(alone, self._feeds)
         names = tuple(short_names([name for name, _ in self._named]))
         reserved = reserved_bytes(stated[0].arena)
         failures: list[NpuAllocError] = []
         for share in _SPILLED_SHARES if len(stated[0].banks) > 1 else _SPILLED_SHARES[:1]:
             # A fed tensor can lie wherever one of its models likes, which may not suit the other.
-            found, variants = [], [Commons(alone, stated, links, share, lets_loose=True)]
+            found, variants = [], [KeptTensors(alone, stated, links, share, lets_loose=True)]
             if variants[0].loose:
-                variants.append(Commons(alone, stated, links, share, lets_loose=False))
-            for commons in variants:
+                variants.append(KeptTensors(alone, stated, links, share, lets_loose=False))
+            for keeper in variants:
                 try:
-                    plans = self._in_turn(commons, expected, taken)
+                    plans = self._in_turn(keeper, expected, taken)
                 except (InputError, DoesNotFitError) as error:
                     failure = error
                 else:
-                    kept = tuple(commons.kept)
+                    kept = tuple(keeper.kept)
                     found.append(SharedPlan(plans, names, tuple(alone), links, kept, reserved))
             if found:
                 return min(found, key=lambda shared: (bool(_missed(shared)), shared.working_bytes))
@@ -160,27 +156,26 @@ class _Planner:
         raise failures[0]
 
     def _in_turn(
-        self, commons: Commons, expected: Sequence[Plan], taken: Mapping[str, int]
+        self, keeper: KeptTensors, expected: Sequence[Plan], taken: Mapping[str, int]
     ) -> tuple[Plan, ...]:
         plans: dict[int, Plan] = {}
         has_one_sram = sum(bank.area is Area.SRAM for bank in self._stated[0].banks) == 1
-        for number in _outwards(commons.needs(), commons.loose):
+        for number in _outwards(keeper.needs(), keeper.loose):
             others = [p for n, p in {**dict(enumerate(expected)), **plans}.items() if n != number]
             # Where more planned bytes cost nothing else, a plan fills all that it is allowed. So
             # there only the plans that are already made say how large the arena will be.
             known = others if self._target.sram_is_whole_arena else plans.values()
             sizes = (plan.placement.sram.size for plan in known)
-            besides = Counter(taken)
+            unshared = Counter(taken)
             for plan in others:
-                besides.update({area: unshared_bytes(plan, area) for area in _limits(plan)})
-            room = max(sizes, default=0) * has_one_sram
+                unshared.update({area: unshared_bytes(plan, area) for area in _limits(plan)})
             constraints = replace(
-                commons.constraints[number],
-                shared_arena_bytes=room,
-                other_models_bytes=dict(besides),
+                keeper.constraints[number],
+                shared_arena_bytes=max(sizes, default=0) * has_one_sram,
+                other_models_bytes=dict(unshared),
             )
             plans[number] = self.one(number, constraints)
-            commons.follow(number, plans[number])
+            keeper.follow(number, plans[number])
         return tuple(plans[number] for number in range(len(plans)))
 
 
@@ -198,7 +193,7 @@ def _missed(shared: SharedPlan) -> dict[str, int]:
 
 
 def _check_fits(shared: SharedPlan) -> None:
-    """With no NPU the arena's size takes in the runtime's bytes, which add up."""
+    """Check the arena's size. With no NPU it takes in the runtime's bytes, which add up."""
     arena, used = shared.plans[0].constraints.arena, shared.memory[Area.SRAM.value].used
     if arena.size is not None and used > arena.size:
         raise DoesNotFitError(
@@ -214,7 +209,7 @@ def _unreserved(constraints: ResolvedConstraints) -> ResolvedConstraints:
 
 
 def _outwards(needs: Sequence[int], links: Iterable[ResolvedFeed]) -> Iterator[int]:
-    """The largest model first. Each then has a planned neighbour on one side at most."""
+    """Order the models from the largest outwards, so each has one planned neighbour at most."""
     joined = {(link.source, link.target) for link in links}
     left = sorted(range(len(needs)), key=lambda number: -needs[number])
     done: list[int] = []

@@ -1,4 +1,4 @@
-"""--html: one page that holds its own styles, script and data, and may load nothing else."""
+"""This package writes --html: one page that holds its own styles, script and data."""
 
 from __future__ import annotations
 

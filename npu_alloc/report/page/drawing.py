@@ -1,4 +1,4 @@
-"""What the page's script draws, as plain values. A span is a half-open pair of passes."""
+"""This module gives the page's script what it draws. A span is a half-open pair of passes."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def drawing_data(plan: Plan, front: Sequence[Outcome]) -> dict[str, Any]:
 
 
 def _limit(plan: Plan, region: Region) -> dict[str, Any] | None:
-    """The line that is drawn across a map. That of all SRAM holds if it is in one piece."""
+    """Return the line that is drawn across a map. SRAM in one piece gets its area's limit."""
     if region is not plan.placement.sram:
         size = region.ranges.bank.size
         return None if size is None else {"bytes": size, "name": "size"}
@@ -91,7 +91,7 @@ def _memory(plan: Plan, region: Region, edges: Sequence[int]) -> dict[str, Any]:
 
 
 def _buffer(entry: Entry, edges: Sequence[int], is_constant: bool) -> dict[str, Any]:
-    """A constant is encoded, so the type and shape that it had say nothing of its bytes."""
+    """Describe a buffer. A constant is encoded, so its type and shape are left out."""
     return {
         "name": printable(entry.buffer.name),
         "purpose": entry.purpose.value,
@@ -118,7 +118,7 @@ def windows_of(buffer: Buffer, edges: Sequence[int] | Mapping[int, int]) -> dict
 def shared_parts(
     problem: Problem, offsets: Offsets, edges: Sequence[int] | Mapping[int, int]
 ) -> Iterator[dict[str, Any]]:
-    """The verifier has seen to it that no other buffers are in one place at one time."""
+    """Yield the rectangles that two buffers share, which only an `Overlap` allows."""
     pairs = (sorted((o.first, o.second)) for o in problem.overlaps)
     for pair in dict.fromkeys(map(tuple, pairs)):
         low = max(offsets[index] for index in pair)

@@ -1,4 +1,4 @@
-"""What every page has: its layout, and the places where the script draws."""
+"""This module has what every page has: its layout, and the places where the script draws."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _KEYS = (
 
 class Wording(NamedTuple):
     kinds: Mapping[str, str]
-    """The key of the map."""
+    """These are the labels in the map's key."""
     bars: str
     bar_kinds: Mapping[str, str]
     table: str
@@ -99,7 +99,7 @@ def buffer_table(wording: Wording) -> Html:
 
 
 def amounts(buffers: Sequence[Html]) -> tuple[Html, Content]:
-    """A list of the first few, and one of the rest that is folded away."""
+    """Return a list of the first few buffers, and one of the rest that is folded away."""
     rest = buffers[_ROWS_OPEN:]
     summary = tag("summary", counted(len(rest), "more buffer"))
     folded = tag("details", summary, tag("ul", *rest, class_="amounts")) if rest else None

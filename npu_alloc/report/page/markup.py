@@ -1,4 +1,4 @@
-"""Builds HTML so that a plain string is always text, and never markup."""
+"""This module builds HTML so that a plain string is always text, and never markup."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ Content = Html | str | None
 
 
 def tag(element: str, /, *contents: Content, **attributes: str | None) -> Html:
-    """An attribute is spelt like `class_` or `aria_label`. Whatever is None is left out."""
+    """Build an element. Attributes are spelt like `class_` or `aria_label`, and None is left
+    out."""
     listed = "".join(
         f' {name.rstrip("_").replace("_", "-")}="{escape(printable(value))}"'
         for name, value in attributes.items()
@@ -33,7 +34,7 @@ def tag(element: str, /, *contents: Content, **attributes: str | None) -> Html:
 
 
 def grid(columns: Sequence[str], rows: Iterable[Sequence[Content]], alignment: str) -> Html:
-    """`alignment` has a "<" or a ">" for each column."""
+    """Build a table. `alignment` has a "<" or a ">" for each column."""
 
     def row(element: str, cells: Sequence[Content]) -> Html:
         sides = ("number" if side == ">" else None for side in alignment)

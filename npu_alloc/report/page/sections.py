@@ -1,4 +1,4 @@
-"""The text and tables of a model's page, which need no script."""
+"""This module writes the text and tables of a model's page, which need no script."""
 
 from __future__ import annotations
 
@@ -57,10 +57,10 @@ def _figures(plan: Plan) -> Iterator[Html]:
         remark = "exact" if use.exact else "an estimate"
         budget = plan.options.budget(area)
         if use.capacity is not None and not (use.overheads and use.capacity == budget):
-            remark = _room(use.used, use.capacity)
+            remark = _margin(use.used, use.capacity)
         yield tile(area, f"{figure(use.used, use.exact)} B", remark)
         if use.overheads:
-            remark = total_remark(use) if budget is None else _room(use.total, budget)
+            remark = total_remark(use) if budget is None else _margin(use.total, budget)
             yield tile(f"{area} in all", f"{figure(use.total, use.is_total_exact)} B", remark)
     if (cycles := plan.outcome.cycles) is not None:
         yield tile("NPU cycles", f"~{cycles:,}", duration(plan, cycles, "~"))
@@ -71,13 +71,11 @@ def _figures(plan: Plan) -> Iterator[Html]:
     yield tile("On the CPU", counted(plan.operators["cpu"], "operator"), others)
 
 
-def _room(used: int, limit: int) -> str:
+def _margin(used: int, limit: int) -> str:
     return f"{abs(limit - used):,} B {'under' if used <= limit else 'over'} {limit:,} B"
 
 
 def _arena(plan: Plan) -> Content:
-    if not plan.arena:
-        return None
     columns, *rows = arena_rows(plan, plan.arena)
     texts = (*arena_remarks(plan.arena), *rewrite_lines(plan))
     return section(

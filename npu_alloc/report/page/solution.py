@@ -1,4 +1,4 @@
-"""The page for a placement problem. Each stretch of steps with no change stands for a pass."""
+"""This module writes a problem's page. Steps in which nothing changes are drawn as one pass."""
 
 from __future__ import annotations
 

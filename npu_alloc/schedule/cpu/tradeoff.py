@@ -1,4 +1,4 @@
-"""The whole arena against MACs: the plans at the two ends, within a budget, and in between.
+"""This module trades the whole arena against MACs, for a part with no NPU.
 
 Each candidate is placed, built as a model, and judged by what TFLite Micro would need for that
 model. The runtime's own planner is a candidate too, so no plan that is chosen loses to it.
@@ -34,7 +34,7 @@ from .stripe_padding import macs_of
 from .stripe_rewrite import StripedSpan, with_stripes
 from .survey import Survey
 
-_TRIES = 6  # Covers that are placed for one goal.
+_ATTEMPTS = 6  # Covers that are placed for one goal.
 _TURNS = 8  # Of a cover's spans, those at which the other direction is tried.
 
 
@@ -44,13 +44,12 @@ class CpuCandidate:
     written: Model
     arena: ArenaSize
     arenas: Mapping[str, ArenaSize]
-    """The same for each set of kernels."""
+    """The model needs these arenas with each set of kernels."""
     ordered: Program
-    """The program before it had stripes."""
+    """This is the program before it had stripes."""
     spans: tuple[StripedSpan, ...] = ()
     extra_macs: int = 0
     extra_operators: int = 0
-    """Those of its stripes."""
     has_offline_plan: bool = True
 
     @property
@@ -68,9 +67,9 @@ class CpuTradeOff:
         self._constraints = constraints = request.constraints
         self._options = options = request.options
         self._target = request.target
-        self._besides = constraints.other_models_bytes.get(Area.SRAM.value, 0)
+        self._other_models_sram = constraints.other_models_bytes.get(Area.SRAM.value, 0)
         self._solver = CachedAllocator(options)
-        self._tries = attempts_for(program, _TRIES)
+        self._attempts = attempts_for(program, _ATTEMPTS)
         self._made: dict[int, CpuCandidate | None] = {}
         self._forms: list[Requirements] = []
         self._stock = arenas_of(without_offline_plan(model))
@@ -91,7 +90,7 @@ class CpuTradeOff:
 
     @cached_property
     def fastest(self) -> CpuCandidate:
-        """With no stripes: our plan, or else none."""
+        """Return our plan with no stripes, or the runtime's own placement if that is better."""
         ours, model, options = self.unstriped, self._model, self._options
         is_changed = len(ours.written.tensors_by_id()) > len(model.tensors_by_id())
         if options.keep_graph and is_changed and self.need_for_a_plan:
@@ -114,8 +113,8 @@ class CpuTradeOff:
         )
 
     def kernels_that_lose(self, ours: CpuCandidate) -> str | None:
-        """The kernels with which the runtime's own planner needs less. A plan that gains nothing
-        must not lose with the others either, to whose scratch that planner would adapt."""
+        """Name the kernels with which the runtime's own planner needs less. A plan that gains
+        nothing must not lose with the others either, to whose scratch that planner would adapt."""
         if ours.sram != self.stock.total:
             return self._options.kernels_on_cpu if ours.sram > self.stock.total else None
         worse = (k for k in KERNELS if ours.arenas[k].total > self._stock[k].total)
@@ -139,40 +138,40 @@ class CpuTradeOff:
     def smallest(self) -> CpuCandidate:
         best, need = self.fastest, self.need
         ranked = sorted(self._covers, key=lambda pair: (self._forecast(pair[1]), pair[1].macs))
-        for survey, cover in ranked[: self._tries]:
-            is_hopeful = self._forecast(cover) - self._doubt < need(best)
+        for survey, cover in ranked[: self._attempts]:
+            is_hopeful = self._forecast(cover) - self._forecast_error < need(best)
             if is_hopeful and (found := self._striped(survey, cover)):
                 best = min(best, found, key=lambda candidate: (need(candidate), candidate.cost))
         return best
 
     def need(self, candidate: CpuCandidate) -> int:
-        """The size of the arena. If that is shared, it is for all the models, whose planned
-        bytes lie over one another, and whose records do not."""
+        """Return the size of the arena. In a shared one, the models' planned bytes lie over one
+        another, and their records do not."""
         idle = max((self._constraints.shared_arena_bytes or 0) - candidate.arena.planned, 0)
-        return candidate.sram + idle + self._besides
+        return candidate.sram + idle + self._other_models_sram
 
     def _forecast(self, cover: Cover) -> int:
-        records = cover.records + self.unstriped.arena.persistent + self._besides
+        records = cover.records + self.unstriped.arena.persistent + self._other_models_sram
         return max(cover.peak, self._constraints.shared_arena_bytes or 0) + records
 
     @cached_property
-    def _doubt(self) -> int:
-        """A forecast can be this much too high, as a stripe's scratch may find a gap to lie in."""
+    def _forecast_error(self) -> int:
+        """Return how far a forecast can be too high, as a stripe's scratch may find a gap."""
         surveys = {id(survey): survey for survey, _ in self._covers}.values()
         sizes = (n for s in surveys for at, n in enumerate(s.scratch) if n and s.row_operator(at))
         return max(sizes, default=0) if self._options.counts_totals else 0
 
     def within(self, goal: int) -> CpuCandidate:
-        """The fewest MACs, then the fewest operators. If nothing fits, the smallest."""
+        """Return the candidate with the fewest MACs that meets the goal, or else the smallest."""
         if self.need(self.fastest) <= goal:
             return self.fastest
         if self.need(self.smallest) > goal:
             return self.smallest
         ranked = sorted(self._covers, key=lambda pair: (pair[1].macs, pair[1].records))
         best = self.smallest
-        for low, high in ((0, goal), (goal, goal + self._doubt)):
+        for low, high in ((0, goal), (goal, goal + self._forecast_error)):
             able = [pair for pair in ranked if low < self._forecast(pair[1]) <= high]
-            for survey, cover in able[: self._tries]:
+            for survey, cover in able[: self._attempts]:
                 if low and cover.macs > best.extra_macs:
                     break
                 if (found := self._striped(survey, cover)) and self.need(found) <= goal:
@@ -210,8 +209,8 @@ class CpuTradeOff:
     def _best_directions(
         self, survey: Survey, spans: Sequence[StripedSpan]
     ) -> tuple[CpuPlacement, Sequence[StripedSpan]]:
-        """A span's output grows towards its input, so the spans leave their outputs at the low
-        end of the arena if they run downwards, and at the high end if upwards."""
+        """Try spans upwards as well as downwards, and keep the better placement. The direction
+        decides whether a span leaves its output at the high or the low end of the arena."""
 
         def place(spans: Sequence[StripedSpan]) -> CpuPlacement:
             program = with_stripes(survey.requirements.program, spans, survey.is_view)

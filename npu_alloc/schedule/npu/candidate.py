@@ -12,13 +12,11 @@ from ...records.plan import Lanes, Performance
 
 @dataclass(frozen=True, slots=True)
 class NpuCandidate:
-    """A placed and priced schedule."""
-
     placement: Placement
     performance: Performance
     charge: float
     spilled: int
-    """The traffic that goes to a less preferred bank of SRAM, which the cycles do not show."""
+    """This traffic goes to a less preferred bank of SRAM, which the cycles do not show."""
     lanes: Lanes | None = None
     before_lanes: Placement | None = None
     """If lanes were considered, this is the placement that the allocator made without them."""

@@ -1,4 +1,4 @@
-"""Bytes against cycles: finds the plans at the two ends, within a limit, and in between.
+"""This module trades SRAM against cycles: it finds the two ends, and the best for any goal.
 
 A model can be run as several programs: in another order, without its plain copies, or with
 running sums. None always wins, so each has a scheduler, and the best for a goal is placed.
@@ -51,20 +51,18 @@ class NpuTradeOff:
                 self._add_forms(summed)
         limit = request.sram_limit
         self.limit = UNLIMITED if limit is None else limit
-        """On the planned bytes of SRAM."""
+        """The planned bytes of SRAM may not exceed this limit."""
         self.spills = any(bank.area is Area.DRAM for bank in constraints.banks)
-        self._tried: dict[int, list[NpuCandidate]] = {}
+        self._candidates: dict[int, list[NpuCandidate]] = {}
 
     @cached_property
     def smallest(self) -> NpuCandidate:
-        """The least SRAM, then the fewest cycles. With DRAM to spill to, any SRAM would do, so
-        there it is the fastest within the least that could hold all the tensors that prefer it.
-
-        Raises `DoesNotFitError` if no plan is found within the sizes of the banks.
-        """
+        """Return the candidate with the least SRAM, then the fewest cycles, or raise if none fits.
+        With DRAM to spill to any SRAM would do, so there it is the fastest within the least SRAM
+        that could hold all the tensors that prefer it."""
         floor = self._floor()
         if self.spills:
-            found = [_best(self._tries(min(floor, self.limit))), self._roomiest]
+            found = [_best(self._candidates_for(min(floor, self.limit))), self._largest]
         else:
             found = [self._quickest(floor).fit(floor, spends=False)]
             # An allocator can be unlucky with one schedule.
@@ -72,7 +70,7 @@ class NpuTradeOff:
                 if found[0].overflow or attempts_for(found[0].program, _FORMS_PLACED) > 1:
                     rival = self._quickest(found[0].sram - 1, found[0])
                     found.append(rival.fit(floor, spends=False))
-                found.append(self._roomiest)
+                found.append(self._largest)
         resorts = (candidate for s in self._schedulers for candidate in s.last_resorts())
         while all(candidate.overflow for candidate in found) and (resort := next(resorts, None)):
             found.append(resort)
@@ -85,38 +83,38 @@ class NpuTradeOff:
 
     @cached_property
     def fastest(self) -> NpuCandidate:
-        """With all the SRAM that it can use and the banks have."""
-        return self.smallest if self._roomiest.overflow else self._roomiest
+        """Return the fastest candidate that the banks can hold."""
+        return self.smallest if self._largest.overflow else self._largest
 
     @cached_property
-    def _roomiest(self) -> NpuCandidate:
-        """Banks can seldom be filled to the last byte at every step, so where a plan overflows
-        one, the search halves its way down to a goal that does not."""
+    def _largest(self) -> NpuCandidate:
+        """Place a schedule that takes all the SRAM it can use. If that overflows a bank, halve the
+        way down to a goal that does not."""
         low, high = self._floor(), max(scheduler.max_sram for scheduler in self._schedulers)
-        found = list(self._tries(min(self.limit, high) if self.spills else high))
+        found = list(self._candidates_for(min(self.limit, high) if self.spills else high))
         high = min(high, max(candidate.sram for candidate in found))
         for _ in range(_HALVINGS if _best(found).overflow else 0):
             goal = round_up((low + high) // 2, BUFFER_ALIGNMENT)
-            found.append(_best(self._tries(goal)))
+            found.append(_best(self._candidates_for(goal)))
             low, high = (low, goal) if found[-1].overflow else (goal, high)
         return _best(found)
 
     def within(self, goal: int) -> NpuCandidate:
-        """The fewest cycles, then the least SRAM. If nothing fits, the smallest."""
+        """Return the fastest candidate that meets the goal, or else the smallest."""
         found = [self.fastest, self.smallest]
         if self.smallest.sram < goal < self.fastest.sram:
-            found += self._tries(goal)
+            found += self._candidates_for(goal)
         return _best([p for p in found if p.sram <= goal and not p.overflow] or [self.smallest])
 
     def aimed_at(self, limit: int) -> NpuTradeOff:
-        """Make one whose searches try hard for a limit on the planned bytes of SRAM."""
+        """Return a copy whose searches try hard for a limit on the planned bytes of SRAM."""
         options = replace(self._options, budgets={Area.SRAM.value: (limit := max(limit, 0))})
         other = copy(self)
-        other.fastest, other.smallest, other._roomiest = self.fastest, self.smallest, self._roomiest
+        other.fastest, other.smallest, other._largest = self.fastest, self.smallest, self._largest
         other._schedulers = [scheduler.with_budgets_of(options) for scheduler in self._schedulers]
-        other.limit, other._tried = min(limit, self.limit), {}
+        other.limit, other._candidates = min(limit, self.limit), {}
         if self.spills:  # Any limit can be met then, and both ends keep to it.
-            del other.fastest, other._roomiest
+            del other.fastest, other._largest
         if self.spills or self._floor() <= limit < self.smallest.sram:
             del other.smallest
         return other
@@ -127,7 +125,7 @@ class NpuTradeOff:
     def all_within(self, limit: int) -> list[NpuCandidate]:
         """Return every candidate that a sweep tries, up to a limit on the planned bytes."""
         goals = (goal for goal in goals_between_ends(self) if goal < limit)
-        tried = (candidate for goal in goals for candidate in self._tries(goal))
+        tried = (candidate for goal in goals for candidate in self._candidates_for(goal))
         return [one for one in tried if one.sram <= limit and not one.overflow]
 
     def in_lanes(self, candidate: NpuCandidate) -> NpuCandidate:
@@ -135,17 +133,17 @@ class NpuTradeOff:
         return scheduler.in_lanes(candidate)
 
     def original_of(self, program: Program) -> Program:
-        """As it was before any pass was moved or any copy left out."""
+        """Return a program as it was before any pass was moved or any copy left out."""
         return self._originals[id(program)]
 
-    def _tries(self, goal: int) -> list[NpuCandidate]:
-        if goal not in self._tried:
-            self._tried[goal] = list(self._try(goal))
-        return self._tried[goal]
+    def _candidates_for(self, goal: int) -> list[NpuCandidate]:
+        if goal not in self._candidates:
+            self._candidates[goal] = list(self._place_for(goal))
+        return self._candidates[goal]
 
-    def _try(self, goal: int) -> Iterator[NpuCandidate]:
-        """A schedule that fills its goal can leave the allocator no gaps for weights, and be
-        slower than forecast. Then those that need a little less are tried as well."""
+    def _place_for(self, goal: int) -> Iterator[NpuCandidate]:
+        """Place schedules for a goal. One that fills the goal can leave no gaps for weights and be
+        slower than forecast, and then those that need a little less are placed as well."""
         unstriped = self._quickest(UNLIMITED)
         if self.spills and goal < unstriped.forecast(UNLIMITED).peak:
             # Stripes can cost more than DRAM does, and weights can gain more than a tensor.
@@ -167,10 +165,8 @@ class NpuTradeOff:
                 return
 
     def _add_forms(self, original: Program) -> None:
-        """The rewritten ones come first, to win ties: they have fewer kernels or operators.
-
-        Pins may hold in only some of them. If in none, the original's contradiction is raised.
-        """
+        """Add a scheduler for each form of a program in which the user's rules can hold. The
+        rewritten forms come first, to win ties: they have fewer kernels or operators."""
         forms = [original]
         if self._options.rewrites:
             plainer = without_plain_copies(original, self._constraints.may_merge(original))
@@ -195,7 +191,7 @@ class NpuTradeOff:
         return floor
 
     def _quickest(self, goal: int, failed: NpuCandidate | None = None) -> Scheduler:
-        """Of those that could meet the goal, or else the one that comes nearest."""
+        """Return the fastest scheduler that could meet the goal, or else the nearest."""
         rivals = [s for s in self._schedulers if not failed or s.program is not failed.program]
         able = [
             s for s in rivals if s.rigid_peak <= goal and (goal == UNLIMITED or s.floor <= goal)

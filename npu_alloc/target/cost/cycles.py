@@ -45,7 +45,7 @@ wins: other masters share its bus. A search adds this share of that memory's bus
 
 @dataclass(frozen=True, slots=True)
 class BusyCycles:
-    """A `BusyCycles` has the cycles for which the NPU and each memory work, all at the same time."""
+    """`BusyCycles` counts how long the NPU and each memory work, all at the same time."""
 
     npu: Any
     memory: dict[Area, Any]

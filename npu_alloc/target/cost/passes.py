@@ -84,7 +84,7 @@ class CostModel:
 
 
 class PassPrices:
-    """`PassPrices` gives one operation's charges: its cycles, plus a little for the constants' bus."""
+    """`PassPrices` gives an operation's charges: its cycles, plus some for the constants' bus."""
 
     def __init__(self, model: CostModel, job: KernelJob, row_by_row: bool) -> None:
         self.job = job

@@ -6,8 +6,14 @@ from collections.abc import Sequence
 
 from tflite_frontend.model.custom_options import integer_options
 from tflite_frontend.model.graph import DataType, Operator, Tensor
+from tflite_frontend.model.schema import OPERATOR_CODES
 
 _ABSENT = Tensor("", (0,), DataType.FLOAT32)
+
+
+def kernel_name(op: Operator) -> str:
+    """Return the key of an operator's kernel. A custom code never selects a builtin kernel."""
+    return op.kind if op.custom_code in OPERATOR_CODES else op.label
 
 
 def operand(indices: Sequence[int | None], position: int, tensors: Sequence[Tensor]) -> Tensor:

@@ -17,7 +17,7 @@ from tflite_frontend.model.graph import DataType, Operator, Tensor
 from ...support.sizes import round_up
 from ..memory import BUFFER_ALIGNMENT
 from .builds import ANY, DSP, HELIUM, REFERENCE
-from .operands import custom_option, extent, operand, scale_count
+from .operands import custom_option, extent, kernel_name, operand, scale_count
 
 
 class StructSizes(NamedTuple):
@@ -117,7 +117,7 @@ _DECODER = 80  # The largest of the three kinds of decoder takes this much.
 
 
 def is_known(op: Operator) -> bool:
-    return op.label in _FIXED
+    return kernel_name(op) in _FIXED
 
 
 def tensor_bytes(kernels: str) -> int:
@@ -135,7 +135,7 @@ def operator_bytes(op: Operator, tensors: Sequence[Tensor], kernels: str) -> int
 
 def records_of(op: Operator, tensors: Sequence[Tensor], build: str) -> OperatorRecords:
     table = _FIXED if build == REFERENCE else _FIXED_ON_CORTEX_M
-    options, state = table.get(op.label, _SIZES_IF_UNKNOWN)
+    options, state = table.get(kernel_name(op), _SIZES_IF_UNKNOWN)
     alignment = 4 if options >= 4 else 1
     if op.kind in _OPTIONS_WITH_POINTERS:
         alignment = STRUCT_SIZES[build].pointer

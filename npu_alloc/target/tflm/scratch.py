@@ -15,7 +15,7 @@ from tflite_frontend.model.graph import DataType, Operator, Tensor
 
 from ...support.sizes import round_up
 from .builds import ANY, DSP, HELIUM, REFERENCE
-from .operands import custom_option, extent, operand, scale_count
+from .operands import custom_option, extent, kernel_name, operand, scale_count
 from .records import STRUCT_SIZES
 
 _INT4, _INT8, _INT16 = DataType.INT4, DataType.INT8, DataType.INT16
@@ -57,7 +57,7 @@ def _portable(op: Operator, tensors: Sequence[Tensor], pointer: int) -> tuple[in
     data, second = operand(op.inputs, 0, tensors), operand(op.inputs, 1, tensors)
     result = operand(op.outputs, 0, tensors)
     is_quantized = result.dtype in (_INT8, _INT16)
-    match op.label:
+    match kernel_name(op):
         case "CONV_2D" | "DEPTHWISE_CONV_2D" | "FULLY_CONNECTED" if second.dtype is _INT4:
             return (second.elements,)
         case "TRANSPOSE_CONV" if result.dtype is _INT8:

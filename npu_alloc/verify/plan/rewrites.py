@@ -27,10 +27,11 @@ from ...support.errors import VerificationError
 
 # These tables are stated again here, so that a slip in the planner's tables is caught.
 _RESHAPES = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
-_SIDE_EFFECT_WORDS = {
-    *("CUSTOM", "DELEGATE", "BUILTIN", "STABLEHLO", "CALL", "IF", "WHILE"),
-    *("VAR", "VARIABLE", "HASHTABLE", "RANDOM", "MULTINOMIAL"),
-}
+# The kinds of operator that begin like this may have side effects. "BUILTIN_" is an unknown one.
+_WITH_SIDE_EFFECTS = (
+    *("CUSTOM", "DELEGATE", "BUILTIN_", "STABLEHLO_", "CALL", "IF", "WHILE", "HASHTABLE"),
+    *("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "RANDOM_", "MULTINOMIAL"),
+)
 
 _Event = tuple[Pass, int]
 """An event is a pass of the original, and how often that pass has run before."""
@@ -151,7 +152,7 @@ def _check_effects(before: _Run, after: _Run, state: frozenset[int]) -> None:
             event
             for event, operation in run.items()
             if operation.engine is Engine.RUNTIME
-            or not _SIDE_EFFECT_WORDS.isdisjoint(operation.kind.split("_"))
+            or operation.kind.startswith(_WITH_SIDE_EFFECTS)
             or any(view.tensor in state for view in _views(operation))
         ]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from npu_alloc import VerificationError, compile_model, verify_model
-from npu_alloc.pipeline import compiling
+from npu_alloc.backends.ethos_u import encoding
 from npu_alloc.target.cost.passes import PassPrices
 from npu_alloc.verify.simulator.arithmetic import rescale
 from tests.support import streams
@@ -137,7 +137,7 @@ def test_the_encoders_own_block_dependency_is_caught_for_inner_stripes(monkeypat
     good = compiled(
         g.model(g.conv(x, 1, (3, 5), (2, 1))), replace(SRAM_ONLY, arena_cache_size=1200)
     )
-    monkeypatch.setattr(compiling, "with_our_registers", lambda words, commands: words)
+    monkeypatch.setattr(encoding, "with_our_registers", lambda words, commands: words)
     assert fault(compile_model(good.plan))[0] == "block dependency"
 
 

@@ -1,4 +1,4 @@
-"""Places what the models of a shared arena have in common, and adds that to their terms.
+"""This module places the tensors that outlast one model's run, and adds rules that keep them.
 
 State and preserved tensors are stacked from the bottom of their memory, so that each model has
 the rest in one piece. So is a fed tensor, unless it is *loose*: it goes straight to the next
@@ -26,10 +26,10 @@ _FLAG = "--shared-arena"
 class Member(NamedTuple):
     model: int
     tensor: int
-    """It owns its bytes."""
+    """This tensor owns its bytes, so it is no view."""
 
 
-class Commons:
+class KeptTensors:
     def __init__(
         self,
         alone: Sequence[Plan],
@@ -42,7 +42,7 @@ class Commons:
         self.kept: list[KeptTensor] = []
         self.loose: list[ResolvedFeed] = []
         self._alone = alone
-        self._requirements = [self._demands_of(number) for number in range(len(alone))]
+        self._requirements = [self._requirements_of(number) for number in range(len(alone))]
         self._taken = [
             [(s.start, s.stop) for s in merged(b.reserved)] for b in self.constraints[0].banks
         ]
@@ -63,7 +63,7 @@ class Commons:
                 self._keep(members, own)
 
     def needs(self) -> list[int]:
-        """About how many bytes each model will take."""
+        """Estimate how many bytes each model will take."""
         return [
             plan.placement.sram.size
             + sum(s.stop - s.start for b in constraints.banks for s in b.reserved)
@@ -79,7 +79,7 @@ class Commons:
                     self._ask(other, link.origin, memory=place[0].name, offset=place[1])
 
     def _lasting_tensors(self) -> Iterator[tuple[Member, str]]:
-        """The largest model's come last, next to the room that it needs most."""
+        """Yield state and preserved tensors. The largest model's come last, next to its bytes."""
         models = sorted(range(len(self._alone)), key=lambda n: self._alone[n].placement.sram.size)
         for model in models:
             requirements = self._requirements[model]
@@ -92,7 +92,7 @@ class Commons:
             )
 
     def _least_used(self, classes: Sequence[Sequence[Member]], share: float) -> Iterator[Member]:
-        """The first member of each, for that share of the bytes which have a choice of memory."""
+        """Pick the least used classes, up to a share of the bytes that have a choice of bank."""
         uses = Counter(
             Member(model, tensor)
             for model, requirements in enumerate(self._requirements if share else ())
@@ -110,7 +110,7 @@ class Commons:
     def _classes(
         self, links: Sequence[ResolvedFeed]
     ) -> list[tuple[list[Member], list[ResolvedFeed]]]:
-        """Tensors that lie at one address, with the feeds that say so."""
+        """Group the tensors that must lie at one address, each group with the feeds that say so."""
         classes: dict[Member, tuple[list[Member], list[ResolvedFeed]]] = {}
         for link in sorted(links, key=lambda link: link.source):
             output, given = self._ends(link)
@@ -158,7 +158,7 @@ class Commons:
             ):
                 self._ask(member, origin, memory=bank.name, offset=start)
             if member.tensor in requirements.ties:
-                self._requirements[member.model] = self._demands_of(member.model)
+                self._requirements[member.model] = self._requirements_of(member.model)
         for model in set(range(len(self.constraints))) - {member.model for member in members}:
             banks = list(self.constraints[model].banks)
             banks[home] = replace(banks[home], reserved=(*banks[home].reserved, span))
@@ -168,7 +168,7 @@ class Commons:
         )
 
     def _place(self, members: Sequence[Member], size: int) -> tuple[int, int]:
-        """Where a rule has it, or else as low as it goes, together with all that is tied to it."""
+        """Choose a bank and an offset: where a rule says, or else the lowest free place."""
         low, high, alignment, phase = 0, size, 1, 0
         for model, tensor in members:
             requirements = self._requirements[model]
@@ -198,7 +198,7 @@ class Commons:
         return home, start
 
     def _homes(self, members: Sequence[Member]) -> list[int]:
-        """Those that suit all. If none does, planning with the first's will name the cause."""
+        """List the banks that suit all. If none does, planning with the first's names the cause."""
         each = [self._requirements[model].homes[tensor] for model, tensor in members]
         return [home for home in each[0] if all(home in homes for homes in each)] or list(each[0])
 
@@ -229,6 +229,6 @@ class Commons:
     def _name(self, member: Member) -> str:
         return self._requirements[member.model].program.tensors[member.tensor].label(member.tensor)
 
-    def _demands_of(self, model: int) -> Requirements:
+    def _requirements_of(self, model: int) -> Requirements:
         plan = self._alone[model]
         return Requirements(plan.placement.schedule.program, self.constraints[model], plan.options)
