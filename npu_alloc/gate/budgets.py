@@ -25,7 +25,7 @@ class _Figures(NamedTuple):
 
     total: int
     exact: bool
-    overheads: Mapping[str, int]
+    besides: Mapping[str, int]
     budget: int
 
 
@@ -37,7 +37,7 @@ def check_budgets(plan: Plan | SharedPlan) -> list[Excess]:
     for area, use in plan.memory.items():
         budget = plan.options.budget(area)
         if budget is not None and use.total > budget:
-            figures = _Figures(use.total, use.is_total_exact, use.overheads, budget)
+            figures = _Figures(use.total, use.is_total_exact, use.besides, budget)
             message = _message(plan, area, "it uses", figures)
             found.append(Excess(area, use.total, budget, message, _largest(plan, area)))
     return found
@@ -50,22 +50,20 @@ def over_together(shared: SharedPlan) -> Iterator[tuple[Plan, Excess]]:
         if budget is not None and use.total > budget:
             place = max(range(len(shared.plans)), key=lambda n: shared.alone[n].memory[area].total)
             plan = shared.plans[place]
-            figures = _Figures(
-                use.total, shared.is_total_exact(area), shared.overheads(area), budget
-            )
+            figures = _Figures(use.total, shared.is_total_exact(area), shared.besides(area), budget)
             message = _message(plan, area, "the models together use", figures)
             yield plan, Excess(area, use.total, budget, message, _largest(plan, area))
 
 
 def _message(plan: Plan, area: str, subject: str, figures: _Figures) -> str:
     total, budget = figures.total, figures.budget
-    if MARGIN in figures.overheads:
+    if MARGIN in figures.besides:
         return (
             f"{area} may be over its budget of {budget:,} B: {subject} an estimated "
-            f"{total - figures.overheads[MARGIN]:,} B, and at most {total:,} B. The exact figure "
+            f"{total - figures.besides[MARGIN]:,} B, and at most {total:,} B. The exact figure "
             f"needs the encoder in Arm's Vela 5. {how_to_install('ethos-u')}"
         )
-    parts = [f"{size:,} B for {_PARTS[part]}" for part, size in figures.overheads.items()]
+    parts = [f"{size:,} B for {_PARTS[part]}" for part, size in figures.besides.items()]
     return (
         f"{area} is over budget by {total - budget:,} B: {subject} "
         f"{amount(total, figures.exact)} of {budget:,} B"
@@ -123,7 +121,7 @@ def _remedy(plan: Plan, area: str, figures: _Figures) -> str:
         return (
             f"No plan found that takes less. Raise the budget to {total:,} B, or shrink the model."
         )
-    if FILE in figures.overheads:
+    if FILE in figures.besides:
         return (
             f"No plan found that takes less in all. Raise the budget to {total:,} B, shrink the "
             "model, or keep the file in flash with another --memory-mode."

@@ -88,7 +88,7 @@ def _area_use(plan: Plan, area: Area) -> AreaUse | None:
         capacity=plan.request.capacity(area),
         types=types,
         total=sum(use.used for use in uses) + sum(overheads.values()),
-        overheads=overheads,
+        besides=overheads,
     )
 
 

@@ -48,21 +48,21 @@ class MemoryUse:
 
 @dataclass(frozen=True, slots=True)
 class AreaUse(MemoryUse):
-    """An `AreaUse` sums up the memory types that lie in one area."""
+    """An `AreaUse` sums up the memory types that lie in one area. The fields are JSON keys."""
 
     capacity: int | None
     """The capacity is the tightest of the budget, the banks' sizes and the arena cache size."""
     types: Mapping[str, MemoryUse]
     total: int
     """The total is all that the firmware has to put in the area, and is what a budget holds."""
-    overheads: Mapping[str, int]
+    besides: Mapping[str, int]
     """These make up `total` beyond `used`: `RUNTIME_SHARE`, `FILE`, `MARGIN` or `PADDING`."""
     estimate: int | None = None
     """Once a model is compiled, this keeps the estimate that `used` has replaced."""
 
     @property
     def is_total_exact(self) -> bool:
-        return self.exact and RUNTIME_SHARE not in self.overheads
+        return self.exact and RUNTIME_SHARE not in self.besides
 
 
 @dataclass(frozen=True, slots=True)

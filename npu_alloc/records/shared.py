@@ -60,7 +60,7 @@ def unshared_bytes(plan: Plan, area: str) -> int:
     placement = plan.placement
     own = (region for region in placement.working if region.ranges.area.value == area)
     use = plan.memory[area]
-    return use.total - use.overheads.get(PADDING, 0) - sum(map(placement.reserved, own))
+    return use.total - use.besides.get(PADDING, 0) - sum(map(placement.reserved, own))
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -108,17 +108,17 @@ class SharedPlan:
                 lower_bound=sum(use.lower_bound for use in uses),
                 exact=all(use.exact for use in uses),
                 separate=sum(use.separate for use in uses),
-                total=sum(use.used for use in uses) + sum(self.overheads(area).values()),
+                total=sum(use.used for use in uses) + sum(self.besides(area).values()),
             )
             for area in self.plans[0].memory
             for uses in [[use for name, use in parts if name == area]]
         }
 
-    def overheads(self, area: str) -> Counter[str]:
+    def besides(self, area: str) -> Counter[str]:
         """Add up what the models' totals count beyond their used bytes. They share one cache."""
-        found = sum((Counter(plan.memory[area].overheads) for plan in self.plans), Counter[str]())
+        found = sum((Counter(plan.memory[area].besides) for plan in self.plans), Counter[str]())
         largest = max(self.plans, key=lambda plan: plan.placement.cache_bytes)
-        found[PADDING] = largest.memory[area].overheads.get(PADDING, 0)
+        found[PADDING] = largest.memory[area].besides.get(PADDING, 0)
         return +found
 
     def is_total_exact(self, area: str) -> bool:

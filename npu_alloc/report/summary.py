@@ -79,14 +79,14 @@ def _memory_table(plan: Plan) -> list[str]:
             rows.append(_row(f"  {RUNTIME}", use.types[RUNTIME], ""))
         # A total that is just the arena has a line of its own below.
         budget, arena = plan.options.budget(name), plan.arena.size.total
-        if use.overheads and (budget is not None or use.total != arena):
+        if use.besides and (budget is not None or use.total != arena):
             capacity = _capacity(use.total, budget)
             rows.append((f"{name} in all", f"{use.total:,}", capacity, "", "", total_remark(use)))
     return table(rows, "<>>>><")
 
 
 def total_remark(use: AreaUse) -> str:
-    return "at most" if MARGIN in use.overheads else "exact" if use.is_total_exact else "estimate"
+    return "at most" if MARGIN in use.besides else "exact" if use.is_total_exact else "estimate"
 
 
 def _row(name: str, use: MemoryUse, capacity: str) -> tuple[str, str, str, str, str, str]:

@@ -30,7 +30,7 @@ def plans_table(plan: Plan) -> Iterator[str]:
     prices = ("~Cycles", "~NPU time", "Slowdown")
     if plan.rewrite:
         prices = ("Extra ops", "Extra MACs", "")
-    has_more = bool(plan.front and plan.memory[sram].overheads)  # A sweep's totals are for pasting.
+    has_more = bool(plan.front and plan.memory[sram].besides)  # A sweep's totals are for pasting.
     sram_heading = f"~{sram}" if plan.target.sram_is_whole_arena else sram
     headings = [sram_heading, *["~In all"] * has_more, f"~{flash}", "Stripes"]
     rows = [[title, *headings, *prices]]

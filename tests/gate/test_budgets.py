@@ -200,7 +200,7 @@ def test_without_the_encoder_only_an_upper_bound_passes(no_encoder, target, area
     assert f"at most {excess.used:,} B" in excess.message and ".[ethos-u]" in excess.message
     result = planned(bottleneck(), target, budgets={area: excess.used})
     assert not check_budgets(result) and "at most" in npu_alloc.format_report(result)
-    assert result.memory[area].overheads["margin"] > 0
+    assert result.memory[area].besides["margin"] > 0
 
 
 def test_a_plan_that_cannot_be_written_says_that_its_budget_holds_an_estimate(cli, models):
@@ -245,6 +245,6 @@ def test_a_budget_holds_a_dedicated_cache_in_whole_lines():
     model = g.model(g.conv(g.conv(g.input((1, 1, 3, 4)), 16), 4))
     target = load_target("ethos-u65-256", arena_cache_size=48)
     use = planned(model, target).memory["Sram"]
-    assert (use.used, use.total, dict(use.overheads)) == (48, 64, {"padding": 16})
+    assert (use.used, use.total, dict(use.besides)) == (48, 64, {"padding": 16})
     tight = planned(model, target, budgets={"Sram": 48})
     assert tight.memory["Sram"].total <= 32 and not check_budgets(tight)

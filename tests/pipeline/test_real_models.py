@@ -47,12 +47,6 @@ def test_it_fits_a_dedicated_cache(model, accelerator):
     assert result.memory["Dram"].types["Scratch"].used > 0
 
 
-def test_a_compiled_one_is_reported_exactly(real_model):
-    result = plan(real_model)
-    flash = result.memory["OffChipFlash"]
-    assert (flash.exact and flash.used == real_model.stat().st_size) == result.is_precompiled
-
-
 def check_written(model, target):
     """The file verifies, and both what it asks for and what it touches are what we report."""
     compiled = compile_model(plan(model, target))
@@ -64,7 +58,9 @@ def check_written(model, target):
     )
     assert round_up(touched, 16) == used["Sram"]
     if compiled.plan.operators["npu"]:
-        assert {area: use.used for area, use in plan(compiled.data, target).memory.items()} == used
+        again = plan(compiled.data, target).memory
+        assert {area: use.used for area, use in again.items()} == used
+        assert again[target.const_area.value].exact
     return compiled
 
 

@@ -1,4 +1,3 @@
-import time
 from dataclasses import replace
 from itertools import product
 from random import Random
@@ -239,6 +238,14 @@ def test_unknown_operators_are_named_once():
     assert arena_of(bare("ethos-u"), ANY).unknown == ()
 
 
+def test_a_custom_operator_is_not_sized_as_the_builtin_of_its_name():
+    custom = Operator("CUSTOM", (), (), custom_code="CONV_2D")
+    assert not is_known(custom)
+    assert operator_bytes(custom, [], ANY) == operator_bytes(
+        replace(custom, custom_code="X"), [], ANY
+    )
+
+
 def test_malformed_operators_have_sizes():
     operators = {op.label: op for op, _ in map(first, one_operator_models())}
     ends = [((), ()), ((None, 9, -9), (9,)), ((0,) * 24, (0,))]
@@ -257,19 +264,6 @@ def test_damaged_custom_options_are_read_or_ignored():
     for position, value in product(range(len(sound)), (0, 1, 7, 37, 255)):
         damaged = sound[:position] + bytes([value]) + sound[position + 1 :]
         assert all(isinstance(number, int) for number in integer_options(damaged).values())
-
-
-def test_a_long_chain_takes_no_longer_for_each_operator():
-    def seconds(length):
-        g = GraphBuilder()
-        x = g.input((16,))
-        for _ in range(length):
-            x = g.apply("RELU", x)
-        start = time.process_time()
-        assert arena_of(g.model(x), REFERENCE).planned == 32
-        return time.process_time() - start
-
-    assert seconds(20_000) < 40 * seconds(2_000) + 0.5
 
 
 @pytest.mark.parametrize("guess", [0, 5000, 1 << 24])

@@ -56,10 +56,10 @@ def _figures(plan: Plan) -> Iterator[Html]:
     for area, use in plan.memory.items():
         remark = "exact" if use.exact else "an estimate"
         budget = plan.options.budget(area)
-        if use.capacity is not None and not (use.overheads and use.capacity == budget):
+        if use.capacity is not None and not (use.besides and use.capacity == budget):
             remark = _margin(use.used, use.capacity)
         yield tile(area, f"{figure(use.used, use.exact)} B", remark)
-        if use.overheads:
+        if use.besides:
             remark = total_remark(use) if budget is None else _margin(use.total, budget)
             yield tile(f"{area} in all", f"{figure(use.total, use.is_total_exact)} B", remark)
     if (cycles := plan.outcome.cycles) is not None:
