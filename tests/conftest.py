@@ -2,6 +2,7 @@ import json
 import os
 from collections import defaultdict
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,24 +11,32 @@ from hypothesis import HealthCheck, Phase, settings
 
 from npu_alloc import compile_model, verify_model
 from npu_alloc.cli import main
+from npu_alloc.precompiled.contents import read_contents
 from npu_alloc.verify.reference import original
 from npu_alloc.verify.reference.interpreters import LITERT, TFLITE_MICRO
 from tests.support.schema import faults
-from tflite_frontend import write_model
-
-settings.register_profile(
-    "seeded",
-    max_examples=int(os.environ.get("NPU_ALLOC_EXAMPLES", "100")),
-    derandomize=True,
-    deadline=None,
-    phases=[Phase.explicit, Phase.generate, Phase.shrink],
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
+from tflite_frontend import read_model, write_model
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="run all cases of the sampled tests")
+    parser.addoption(
+        "--thorough",
+        action="store_true",
+        help="run every real model, every case of the sampled tests, and more random examples",
+    )
+
+
+def pytest_configure(config):
+    examples = 100 if config.getoption("--thorough") else 50
+    settings.register_profile(
+        "seeded",
+        max_examples=int(os.environ.get("NPU_ALLOC_EXAMPLES", examples)),
+        derandomize=True,
+        deadline=None,
+        phases=[Phase.explicit, Phase.generate, Phase.shrink],
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -47,6 +56,23 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in left_out]
 
 
+@cache
+def kind_of_model(path):
+    """Models of one kind agree in their input's type, and in whether they convolve, keep state and
+    are compiled."""
+    model = read_model(path.read_bytes())
+    graph = model.subgraphs[0]
+    first = graph.tensors[graph.inputs[0]]
+    convolves = any(op.kind == "CONV_2D" for op in graph.operators)
+    has_state = len(model.subgraphs) > 1 or any(tensor.is_variable for tensor in graph.tensors)
+    return first.dtype, convolves, has_state, bool(read_contents(model))
+
+
+def smallest_of_each_kind(paths):
+    by_size = sorted(paths, key=lambda path: -path.stat().st_size)
+    return sorted({kind_of_model(path): path for path in by_size}.values())
+
+
 def pytest_generate_tests(metafunc):
     """Real models and vendors' files are not in the repository; variables name their folders."""
     for name, variables, pattern in (
@@ -61,6 +87,8 @@ def pytest_generate_tests(metafunc):
             if folder := os.environ.get(variable):
                 paths += (found := sorted(Path(folder).glob(pattern)))
                 assert found, f"{variable} is set, but {folder} has no {pattern}"
+        if name == "real_model" and not metafunc.config.getoption("--thorough"):
+            paths = smallest_of_each_kind(paths)
         if paths:
             metafunc.parametrize(name, paths, ids=[path.stem for path in paths])
         else:

@@ -2,6 +2,7 @@
 
 python3 tools/run.py example [npu-alloc flags]   build an example model and compile it
 python3 tools/run.py test [pytest arguments]     run the tests
+python3 tools/run.py setup                       install all that the tests and the linters need
 python3 tools/run.py lint                        run ruff, import-linter and mypy
 python3 tools/run.py fuzz [flags]                feed mutated files to the command, for a minute
 python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
@@ -31,49 +32,51 @@ EXAMPLE, COMPILED = "build/example.tflite", "build/example_npu.tflite"
 COMPILE = "-m compileall -q npu_alloc tflite_frontend"
 LINT_IMPORTS = "-c 'from importlinter.cli import lint_imports_command as run; run()' --no-cache"
 
-# Job -> the extra that it needs, and its Python commands. The last gets the user's arguments.
+# Each job has its extras and its Python commands. The last gets the user's arguments.
 JOBS = {
     "example": (
-        "[verify]",
+        "verify",
         [
             f"tools/build_example.py {EXAMPLE}",
             f"-m npu_alloc {EXAMPLE} --accelerator-config ethos-u55-128 -o {COMPILED}",
         ],
     ),
-    "test": ("[test,verify,exact]", [COMPILE, "-m pytest --numprocesses=auto --dist=worksteal"]),
-    "lint": ("[lint]", ["-m ruff check .", "-m ruff format --check .", LINT_IMPORTS, "-m mypy"]),
-    "fuzz": ("[verify]", [COMPILE, "-m tools.fuzz"]),
-    "benchmark": ("[verify]", [COMPILE, "tools/benchmark.py"]),
-    "allocators": ("[ethos-u,exact,peers]", ["-m tools.allocators"]),
-    "cpu": ("[verify]", ["tools/benchmark_cpu.py"]),
-    "firmware": ("[verify]", [COMPILE, "-m tools.firmware"]),
-    "page": ("[test,verify]", ["tools/benchmark_page.py"]),
-    "scale": ("[verify]", [COMPILE, "tools/benchmark_scale.py"]),
-    "repeat": ("[verify]", [COMPILE, "tools/compare_runs.py"]),
-    "package": ("[package]", ["tools/check_package.py"]),
+    "test": ("test,verify,exact", [COMPILE, "-m pytest --numprocesses=auto --dist=worksteal"]),
+    "setup": ("test,lint,verify,exact", [COMPILE]),
+    "lint": ("lint", ["-m ruff check .", "-m ruff format --check .", LINT_IMPORTS, "-m mypy"]),
+    "fuzz": ("verify", [COMPILE, "-m tools.fuzz"]),
+    "benchmark": ("verify", [COMPILE, "tools/benchmark.py"]),
+    "allocators": ("ethos-u,exact,peers", ["-m tools.allocators"]),
+    "cpu": ("verify", ["tools/benchmark_cpu.py"]),
+    "firmware": ("verify", [COMPILE, "-m tools.firmware"]),
+    "page": ("test,verify", ["tools/benchmark_page.py"]),
+    "scale": ("verify", [COMPILE, "tools/benchmark_scale.py"]),
+    "repeat": ("verify", [COMPILE, "tools/compare_runs.py"]),
+    "package": ("package", ["tools/check_package.py"]),
 }
 
 
-def install(extra: str) -> None:
-    """Install the checkout, unless that was done for this extra and these requirements."""
+def install(extras: list[str]) -> None:
+    """Install the checkout, unless that was done for these extras and these requirements."""
     digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()[:12]
-    stamp = VENV / f"installed-{digest}{extra}"
-    if stamp.exists():
+    stamps = [VENV / f"installed-{digest}-{extra}" for extra in extras]
+    if all(stamp.exists() for stamp in stamps):
         return
     print(f"Installing into {VENV}", file=sys.stderr, flush=True)
     subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
     pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([PYTHON, *pip, "--editable", f".{extra}"], cwd=ROOT, check=True)
-    stamp.touch()
+    subprocess.run([PYTHON, *pip, "--editable", f".[{','.join(extras)}]"], cwd=ROOT, check=True)
+    for stamp in stamps:
+        stamp.touch()
 
 
 def main(arguments: list[str]) -> int:
     if not arguments or arguments[0] not in JOBS or sys.version_info < (3, 10):
         print(__doc__, file=sys.stderr)
         return 2
-    extra, commands = JOBS[arguments[0]]
+    extras, commands = JOBS[arguments[0]]
     try:
-        install(extra)
+        install(extras.split(","))
         for command in commands:
             own = arguments[1:] if command is commands[-1] else []
             subprocess.run([PYTHON, *shlex.split(command), *own], cwd=ROOT, check=True)

@@ -179,7 +179,7 @@ def test_a_file_that_outgrows_its_estimate_is_planned_again(cli, model, monkeypa
     assert status == 0 and os.path.getsize("out.tflite") <= budget and f"{budget:,} (" in out
 
 
-def test_the_time_limit_is_passed_on_only_if_it_is_given(cli, model, save, monkeypatch):
+def test_verifying_gets_the_time_limit_or_the_default(cli, model, save, monkeypatch):
     seen = []
 
     def refuse(*_, progress, **keywords):
@@ -191,7 +191,7 @@ def test_the_time_limit_is_passed_on_only_if_it_is_given(cli, model, save, monke
     for run in ([model], [model, save(bottleneck(16)), "--shared-arena"]):
         for flags in ([], ["--verify-time-limit", "2.5"]):
             assert cli(*run, *U55, "--verify", *flags)[0] == 2
-    assert seen == [{}, {"time_limit": 2.5}] * 2
+    assert seen == [{"time_limit": 20}, {"time_limit": 2.5}] * 2
 
 
 def test_without_the_encoder_it_still_plans_and_says_how_to_install_it(model):

@@ -34,14 +34,12 @@ def test_verifying_notices_a_file_that_does_not_keep_its_promise():
     kept = planned(detector(), preserve_inputs=True)
     careless = compile_model(planned(detector()))
     with pytest.raises(VerificationError, match="preserved: 'image' of model is not intact"):
-        verify_model(replace(careless, plan=replace(careless.plan, constraints=kept.constraints)))
+        verify_model(replace(careless, plan=replace(careless.plan, request=kept.request)))
     reserving = planned(
         detector(), constraints=Constraints(memories=[Memory("arena", reserved=[(0, 64)])])
     )
     with pytest.raises(VerificationError, match="reserved: the run changes what"):
-        verify_model(
-            replace(careless, plan=replace(careless.plan, constraints=reserving.constraints))
-        )
+        verify_model(replace(careless, plan=replace(careless.plan, request=reserving.request)))
 
 
 def averaging():

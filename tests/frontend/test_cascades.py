@@ -12,17 +12,17 @@ from tests.support.rewrites import split
 from tflite_frontend.model.builder import GraphBuilder
 
 
-def whole_run(g, *outputs, height=1):
+def whole_chain(g, *outputs, height=1):
     """All the model's passes as one cascade."""
     program = lower_model(g.model(*outputs)).program
     requirements = Requirements(program, ResolvedConstraints(load_target().banks), Options())
-    _, run, _ = SramProfile(requirements, requirements.in_sram).runs()
-    return run, Cut(0, len(run.passes) - 1, height)
+    _, chain, _ = SramProfile(requirements, requirements.in_sram).chains()
+    return chain, Cut(0, len(chain.passes) - 1, height)
 
 
 def cascade(g, *outputs, height=1):
-    run, cut = whole_run(g, *outputs, height=height)
-    return run.step(cut)
+    chain, cut = whole_chain(g, *outputs, height=height)
+    return chain.step(cut)
 
 
 def test_rows_are_made_just_before_they_are_needed():
@@ -77,8 +77,8 @@ def test_a_residual_is_overwritten_only_behind_the_rows_still_to_be_read(kernels
 @pytest.mark.parametrize(("kernel", "height", "lead"), [(1, 1, 1), (3, 1, 2), (3, 4, 5), (5, 1, 3)])
 def test_an_output_leads_its_input_by_a_stripe_and_the_rows_above_it(kernel, height, lead):
     g = GraphBuilder()
-    run, cut = whole_run(g, g.conv(g.input((1, 12, 4, 8)), 8, kernel), height=height)
-    down, up = run.step(cut), run.upward(cut)
+    chain, cut = whole_chain(g, g.conv(g.input((1, 12, 4, 8)), 8, kernel), height=height)
+    down, up = chain.step(cut), chain.upward(cut)
     assert (down.growth.most, up.growth.least) == (-32 * lead, 32 * lead)
     assert up.stripes[0] == (0, 12 - height, 12) and down.growth.shared == 32 * (12 - lead)
 

@@ -99,10 +99,8 @@ def test_cpu_alignment_is_worked_out_from_the_passes(cascaded):
 def test_capacity():
     plan = Tampered(bottleneck(), MemoryType.SCRATCH_FAST, target="ethos-u65-256")
     bank = replace(plan.region.ranges.bank, size=4096)
-    plan.plan = replace(
-        plan.plan,
-        constraints=replace(plan.plan.constraints, banks=(bank, plan.plan.constraints.arena)),
-    )
+    constraints = replace(plan.plan.constraints, banks=(bank, plan.plan.constraints.arena))
+    plan.plan = replace(plan.plan, request=replace(plan.plan.request, constraints=constraints))
     plan.bank = bank
     plan.fails("capacity", "of 4096 B")
 
