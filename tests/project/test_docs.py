@@ -104,6 +104,22 @@ def test_the_page_on_problems_does_what_it_says(with_a_model, cli, ortools):
     exec(blocks["python"], {})
 
 
+def test_the_architecture_page_follows_its_model_truly(with_a_model, cli):
+    text = page("docs/architecture.md")
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
+    _, out, _ = cli(*re.search(r"`npu-alloc (tiny.*)`", text)[1].split())
+    _flow, steps, buffers = re.findall(r"```text\n(.*?)```", text, re.DOTALL)
+    assert steps in out and buffers in out
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/.]*)`", page("docs/architecture.md"))
+    folders = ROOT, ROOT / "npu_alloc", ROOT / "npu_alloc/verify"
+    assert len(paths) > 20
+    for path in paths:
+        assert any((f / f"{path}{end}").exists() for f in folders for end in ("", ".py")), path
+
+
 def test_the_readme_shows_what_the_example_prints(verified, with_a_model, save, cli):
     Path("build").mkdir()
     model = save(example_model(), "build/example.tflite")
