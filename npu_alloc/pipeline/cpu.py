@@ -87,7 +87,10 @@ class CpuPlanner(Planner[CpuCandidate]):
         # These go by the id of a candidate, which the trade-off keeps alive.
         self._file_sizes: dict[int, int] = {}
         self._placements: dict[int, Placement] = {}
-        self.trade_off = CpuTradeOff(request, lowered.program)
+        self.trade_off = safe = CpuTradeOff(request, lowered.program)
+        limit = request.sram_limit
+        if limit is not None and safe.need(safe.smallest) > limit and safe.has_refused_a_gain:
+            self.trade_off = CpuTradeOff(request, lowered.program, may_lose=True)
         arena, smallest = request.constraints.arena, self.trade_off.smallest
         # For a shared arena, the runtime's bytes are checked once all the models are planned.
         is_shared = request.constraints.shared_arena_bytes is not None
@@ -208,11 +211,18 @@ class CpuPlanner(Planner[CpuCandidate]):
                 why = f"needs {size:,} B, and loses to TFLite Micro's own planner"
                 if size == stock:
                     why = f"only equals TFLite Micro's own planner, and loses to it with {kernels}"
+                elif size < stock:
+                    why += f" with {kernels}"
             yield f"Our plan {why}, so the model is written without it."
         elif chosen.sram > stock:
             yield (
                 f"TFLite Micro's own planner needs only {stock:,} B, but it would not "
                 f"{trade_off.need_for_a_plan}, so the model is written with our plan."
+            )
+        elif not trade_off.need_for_a_plan and (kernels := trade_off.kernels_that_lose(chosen)):
+            yield (
+                f"To fit with any kernels, this plan needs more than the original with {kernels}. "
+                "Name yours with --kernels."
             )
         if read_offline_plan(model) is not None:
             given = arena_of(model, self._request.options.kernels_on_cpu).total

@@ -261,6 +261,20 @@ def test_a_plan_that_gains_nothing_is_left_out_if_other_kernels_would_pay_for_it
     assert all(size <= arena_of(model, k).total for k, size in result.arena.with_others.items())
 
 
+def test_a_plan_for_any_kernels_loses_with_none_unless_a_budget_needs_that():
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 16, 11, 1)), 48, 1)
+    model = g.model(g.conv(g.conv(x, 48, (4, 2), padding="VALID", depthwise=True), 2, 1))
+    stock = arena_of(model, "reference").total
+    default = on_cpu(model)
+    assert default.arena.with_others["reference"] <= stock and not default.notes
+    size = default.arena.size.total
+    assert on_cpu(model, budgets={"Sram": size}, optimise="Size").arena == default.arena
+    tight = on_cpu(model, budgets={"Sram": size - 16})
+    assert not check_budgets(tight) and tight.arena.with_others["reference"] > stock
+    assert "needs more than the original with reference" in tight.notes[0]
+
+
 @pytest.mark.parametrize("accelerator", ["cpu", "ethos-u55-128"])
 def test_state_that_an_operator_writes_is_live_before_that_operator(verified, accelerator):
     g = GraphBuilder()

@@ -23,7 +23,7 @@ from ...records.request import Request
 from ...support.errors import InputError
 from ...target.memory import Area
 from ...target.tflm.arena import arenas_of
-from ...target.tflm.builds import KERNELS, ArenaSize
+from ...target.tflm.builds import ANY, KERNELS, ArenaSize
 from ..allocation import CachedAllocator
 from ..effort import attempts_for
 from ..ordering import reordered
@@ -34,8 +34,8 @@ from .stripe_padding import macs_of
 from .stripe_rewrite import StripedSpan, with_stripes
 from .survey import Survey
 
-_ATTEMPTS = 6  # Covers that are placed for one goal.
-_TURNS = 8  # Of a cover's spans, those at which the other direction is tried.
+_ATTEMPTS = 6  # This many covers are placed for one goal.
+_TURNS = 8  # The other direction is tried at this many of a cover's spans.
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +62,14 @@ class CpuCandidate:
 
 
 class CpuTradeOff:
-    def __init__(self, request: Request, program: Program) -> None:
+    """Under --kernels any, `may_lose` admits candidates that lower the arena for all kernels
+    together, but raise it for some."""
+
+    def __init__(self, request: Request, program: Program, may_lose: bool = False) -> None:
         self._model = model = request.model
         self._constraints = constraints = request.constraints
         self._options = options = request.options
-        self._target = request.target
+        self._target, self._may_lose, self.has_refused_a_gain = request.target, may_lose, False
         self._other_models_sram = constraints.other_models_bytes.get(Area.SRAM.value, 0)
         self._solver = CachedAllocator(options)
         self._attempts = attempts_for(program, _ATTEMPTS)
@@ -78,9 +81,8 @@ class CpuTradeOff:
         may_move = options.rewrites and not options.keep_graph
         # The file's order comes first, to win ties. Pins may hold in only one of the two.
         failure = None
-        for form in {
-            id(p): p for p in (program, reordered(program) if may_move else program)
-        }.values():
+        moved = reordered(program) if may_move else program
+        for form in [program] if moved is program else [program, moved]:
             try:
                 self._forms.append(Requirements(form, constraints, options))
             except InputError as error:
@@ -98,27 +100,25 @@ class CpuTradeOff:
                 f"the graph cannot be kept as it is: without one more RESHAPE or tensor, TFLite "
                 f"Micro would not {self.need_for_a_plan}. Leave out --keep-graph."
             )
-        is_able = not self.kernels_that_lose(ours) and not (options.keep_graph and is_changed)
-        if is_able or self.need_for_a_plan:
+        if self._is_acceptable(ours) and not (options.keep_graph and is_changed):
             return ours
         placement = stock_placement(model, self._constraints, self._target, options)
-        program = placement.schedule.program
-        return CpuCandidate(
-            placement,
-            without_offline_plan(model),
-            self.stock,
-            self._stock,
-            program,
-            has_offline_plan=False,
-        )
+        bare, order = without_offline_plan(model), placement.schedule.program
+        return CpuCandidate(placement, bare, self.stock, self._stock, order, has_offline_plan=False)
 
     def kernels_that_lose(self, ours: CpuCandidate) -> str | None:
-        """Name the kernels with which the runtime's own planner needs less. A plan that gains
-        nothing must not lose with the others either, to whose scratch that planner would adapt."""
-        if ours.sram != self.stock.total:
-            return self._options.kernels_on_cpu if ours.sram > self.stock.total else None
-        worse = (k for k in KERNELS if ours.arenas[k].total > self._stock[k].total)
-        return next(worse, None)
+        """Name kernels with which the runtime's own planner, which adapts to their scratch, needs
+        less. All count, unless the user has named some and the plan gains with those."""
+        named = self._options.kernels_on_cpu
+        sets = [named] if named != ANY and ours.sram < self.stock.total else [named, *KERNELS]
+        return next((k for k in sets if ours.arenas[k].total > self._stock[k].total), None)
+
+    def _is_acceptable(self, ours: CpuCandidate) -> bool:
+        if self.need_for_a_plan or not self.kernels_that_lose(ours):
+            return True
+        gains = ours.sram < self.stock.total
+        self.has_refused_a_gain |= gains
+        return gains and self._may_lose
 
     @cached_property
     def unstriped(self) -> CpuCandidate:
@@ -186,14 +186,11 @@ class CpuTradeOff:
         surveys = [
             Survey(form, cpu_problem(form, self._target, nests=True)) for form in self._forms
         ]
-        found = {
-            tuple((span.passes, span.stripes, span.pads) for span in cover.spans) + cover[:3]: (
-                s,
-                cover,
-            )
-            for s in reversed(surveys)
-            for cover in covers_of(s)
-        }
+        found = {}
+        for survey in reversed(surveys):
+            for cover in covers_of(survey):
+                spans = tuple((span.passes, span.stripes, span.pads) for span in cover.spans)
+                found[spans, cover[:3]] = survey, cover
         return list(found.values())
 
     def _striped(self, survey: Survey, cover: Cover) -> CpuCandidate | None:
@@ -202,7 +199,8 @@ class CpuTradeOff:
             with suppress(InputError):  # A rule may leave the stripes' tensors no memory.
                 placed, spans = self._best_directions(survey, cover.spans)
                 found = self._finished(placed, survey.requirements.program, spans)
-                if _adds_at_most(self._model, found.written, self._options.max_extra_macs):
+                is_cheap = _adds_at_most(self._model, found.written, self._options.max_extra_macs)
+                if is_cheap and self._is_acceptable(found):
                     self._made[id(cover)] = found
         return self._made[id(cover)]
 
