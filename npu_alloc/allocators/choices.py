@@ -5,8 +5,7 @@ from __future__ import annotations
 from importlib.util import find_spec
 from numbers import Integral, Real
 
-from ..support.errors import InputError, match_choice
-from ..support.extras import how_to_install
+from ..support.errors import InputError, how_to_install, match_choice
 
 NAMES = "HillClimb", "Greedy", "LinearAlloc", "TLSF", "Exact"
 HILL_CLIMB, GREEDY, LINEAR, TLSF, EXACT = NAMES
@@ -28,7 +27,6 @@ def allocator_named(name: str) -> str:
 
 
 def check_limits(iterations: object, work: object, seconds: object) -> None:
-    """Check that each of a search's limits is None or a sensible number."""
     for what, limit, kind in (
         ("the HillClimb iteration limit", iterations, Integral),
         ("the work limit of Exact", work, Real),

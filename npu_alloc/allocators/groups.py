@@ -71,7 +71,6 @@ def forbidden_starts(
 
 
 def tied_groups(problem: Problem) -> dict[int, list[int]]:
-    """Map each buffer in a tie to a list of its source and all that are tied to that source."""
     groups: dict[int, list[int]] = {}
     for tie in problem.ties:
         groups[tie.buffer] = groups.setdefault(tie.source, [tie.source])
@@ -142,7 +141,6 @@ class Grouping:
         return tuple(offsets)
 
     def _members(self, joins: bool) -> list[list[int]]:
-        """Return the buffers of each group."""
         problem = self.problem
         buffers, tied = problem.buffers, tied_groups(problem)
         groups = {index: [index] for index, buffer in enumerate(buffers) if buffer.size} | tied
@@ -184,11 +182,8 @@ class Grouping:
         """Return whether `member` cannot share an offset with some buffer in `ends`. Buffers that
         end before it starts are skipped, so that a long group need not be read whole."""
         later = ends[bisect_left(ends, (self.pieces[member][0][0] + 1, 0)) :]
-        return any(
-            low <= 0 < high
-            for _, other in later
-            for low, high in self.forbidden_differences(member, other)
-        )
+        forbidden = (self.forbidden_differences(member, other) for _, other in later)
+        return any(low <= 0 < high for intervals in forbidden for low, high in intervals)
 
     def _group(self, members: list[int]) -> Group:
         buffers = self.problem.buffers

@@ -112,7 +112,6 @@ def lowest_clear(
 
 
 def _replace(edges: Edges, low: int, high: int, ranges: Edges) -> None:
-    """Replace whatever `edges` has from `low` to `high` with `ranges`."""
     first, last = bisect_left(edges, low), bisect_right(edges, high)
     edges[first:last] = [low, high][1 - (first & 1) : 1 + (last & 1)]
     for at in range(0, len(ranges), 2):

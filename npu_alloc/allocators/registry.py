@@ -13,7 +13,6 @@ Allocator = Callable[[Problem, Effort], Answer]
 
 
 def _heuristic(allocate: Callable[[Problem, Effort], Offsets]) -> Allocator:
-    """Wrap an allocator that proves no bound, so that it returns an `Answer`."""
     return lambda problem, effort: Answer(allocate(problem, effort))
 
 

@@ -21,7 +21,6 @@ class Streams:
     """Each payload is a command stream as the driver takes it."""
     origins: Mapping[Stretch, tuple[KernelOrigin, ...]]
     constants: bytes
-    """All the streams read their weights, scales and tables from these bytes."""
     constant_parts: Sequence[FilePart]
 
 

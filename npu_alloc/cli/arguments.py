@@ -22,7 +22,11 @@ LISTINGS = (
 )
 """--verbose-all stands for these flags, which are also arguments of `format_report`."""
 _LIMITS = ("hillclimb_max_iterations", "exact_max_work")
-_DEFAULTED = (*_LIMITS, "max_extra_macs")
+_OPTIONS = (  # These arguments are fields of `Options` by the same names.
+    *(*_LIMITS, "time_limit", "optimise", "sweep", "tensor_allocator", "cpu_tensor_alignment"),
+    *("constraints", "preserve_inputs", "optimisation_level", "disable", "kernels", "keep_graph"),
+    *("max_extra_macs", "force_symmetric_int_weights"),
+)
 _FOR_A_PROBLEM = (
     *("models", "tensor_allocator", *_LIMITS, "time_limit", "capacity", "check", "output"),
     *("json", "html", "verify", "verbose_allocation", "verbose_all", "verbose_progress"),
@@ -55,10 +59,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--check is for a PROBLEM.csv; for a model, use --verify")
     elif args.capacity is not None:
         args.max = [*args.max, f"Sram={args.capacity}"]
-    for flag, value in (
-        ("--tolerance", args.tolerance),
-        ("--update-baseline", args.update_baseline),
-    ):
+    need_a_baseline = {"--tolerance": args.tolerance, "--update-baseline": args.update_baseline}
+    for flag, value in need_a_baseline.items():
         if value and args.baseline is None:
             parser.error(f"{flag} needs --baseline")
     if (seconds := args.verify_time_limit) is not None:
@@ -106,21 +108,6 @@ def options_of(args: argparse.Namespace) -> Options:
         if not equals:
             raise InputError(f"--max {text} names no area. Write it like --max Sram=256KiB.")
         budgets[area] = min(parse_size(size), budgets.get(area, parse_size(size)))
-    return Options(
-        optimise=args.optimise,
-        tensor_allocator=args.tensor_allocator,
-        budgets=budgets,
-        cpu_tensor_alignment=args.cpu_tensor_alignment,
-        time_limit=args.time_limit,
-        **{name: value for name in _DEFAULTED if (value := getattr(args, name)) is not None},
-        ignore_ops=[kind for text in args.ignore_ops for kind in text.split(",") if kind.strip()],
-        sweep=args.sweep,
-        constraints=args.constraints,
-        preserve_inputs=args.preserve_inputs,
-        optimisation_level=args.optimisation_level,
-        lanes=not args.no_lanes,
-        kernels=args.kernels,
-        keep_graph=args.keep_graph,
-        disable=args.disable,
-        force_symmetric_int_weights=args.force_symmetric_int_weights,
-    )
+    given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
+    ignored = [kind for text in args.ignore_ops for kind in text.split(",") if kind.strip()]
+    return Options(budgets=budgets, ignore_ops=ignored, lanes=not args.no_lanes, **given)

@@ -17,7 +17,7 @@ from ..gate.budgets import budget_warnings, check_budgets, over_together
 from ..pipeline.building import Stages, build
 from ..pipeline.loading import load_model, target_for
 from ..precompiled.contents import read_contents
-from ..records.findings import Comparison, Verdict
+from ..records.findings import Verdict
 from ..records.plan import CompiledModel, Outcome, Plan, Verification
 from ..support.model_names import short_names
 from ..support.progress import Progress
@@ -78,9 +78,8 @@ def run_jobs(
     """Build and judge each model by itself or, for a shared arena, all of them together."""
     if args.html is not None and not read_contents(jobs[0].model):
         options = replace(options, sweep=True)
-    stages = Stages(
-        bool(jobs[0].outputs), args.verify, args.max_block_dependency, args.verify_time_limit
-    )
+    compiles = bool(jobs[0].outputs)
+    stages = Stages(compiles, args.verify, args.max_block_dependency, args.verify_time_limit)
     results, shared = [], None
     for group in [jobs] if args.shared_arena else [[job] for job in jobs]:
         models = [(job.path, job.model) for job in group]
@@ -104,27 +103,11 @@ def _judged(
     plan = swept if args.sweep else replace(swept, front=())
     comparison = gate.compare(plan) if gate else None
     over = [e for p, e in over_together(shared) if p is swept] if shared else check_budgets(plan)
-    verdict = Verdict(
-        name=job.name,
-        plan=plan,
-        over_budget=tuple(over),
-        comparison=comparison,
-        warnings=_warnings(plan, comparison, verification),
-        shared=shared,
-    )
+    warnings = *plan.warnings, *budget_warnings(plan)
+    warnings += tuple(w for found in (comparison, verification) if found for w in found.warnings)
+    verdict = Verdict(job.name, plan, tuple(over), comparison, warnings=warnings, shared=shared)
     if args.explain or args.html or any(e.is_in_sram for e in verdict.excesses):
         from ..explain import explanation_of
 
         verdict = replace(verdict, explanation=explanation_of(plan, progress))
     return verdict
-
-
-def _warnings(
-    plan: Plan, comparison: Comparison | None, verification: Verification | None
-) -> tuple[str, ...]:
-    return (
-        *plan.warnings,
-        *budget_warnings(plan),
-        *(comparison.warnings if comparison else ()),
-        *(verification.warnings if verification else ()),
-    )

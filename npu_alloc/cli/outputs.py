@@ -28,7 +28,6 @@ class Output:
 
 
 def model_outputs(args: argparse.Namespace, model: str, target: Target) -> list[Output]:
-    """List the files that are asked for and that need the model to be compiled."""
     outputs = []
     if args.output is not None:
         outputs.append(Output("-o", args.output, _model))
@@ -54,10 +53,7 @@ def check_paths(args: argparse.Namespace, outputs: Sequence[tuple[str, str]]) ->
     printed = [f"--{name}" for name in PRINTABLE_REPORTS if getattr(args, name) == STANDARD_OUTPUT]
     if len(printed) > 1:
         raise InputError(f"{' and '.join(printed)} cannot share standard output. Give them files.")
-    paths = list(outputs)
-    paths += [
-        (flag, path) for flag, path in named.items() if path is not None and flag not in printed
-    ]
+    paths = [*outputs, *((f, p) for f, p in named.items() if p is not None and f not in printed)]
     inputs = [*args.models, *args.config, *filter(None, [args.constraints, args.check])]
     if args.update_baseline:
         paths.append(("--update-baseline", args.baseline))

@@ -117,12 +117,10 @@ def _json(run: Run) -> dict[str, Any]:
     from ..report.as_json import FORMAT, findings_json, json_report
     from ..report.shared import shared_json
 
-    models = {
-        result.verdict.name: json_report(result.verdict.plan)
-        | (compiled_json(result.compiled, result.verification) if result.compiled else {})
-        | findings_json(result.verdict)
-        for result in run.results
-    }
+    models = {}
+    for one in run.results:
+        file = compiled_json(one.compiled, one.verification) if one.compiled else {}
+        models[one.verdict.name] = json_report(one.verdict.plan) | file | findings_json(one.verdict)
     if len(run.results) == 1:
         return models.popitem()[1]
     return {"format": FORMAT, **(shared_json(run.shared) if run.shared else {}), "models": models}

@@ -33,9 +33,8 @@ def solve_file(args: argparse.Namespace) -> bool:
         sheet = with_solution(sheet, args.check)
     progress("placing and verifying")
     limits = args.time_limit, args.hillclimb_max_iterations, args.exact_max_work
-    solution = solve(
-        replace(sheet.problem, capacity=capacity), args.tensor_allocator, *limits, progress
-    )
+    problem = replace(sheet.problem, capacity=capacity)
+    solution = solve(problem, args.tensor_allocator, *limits, progress)
 
     if solution.allocator == GIVEN and args.tensor_allocator != Options.tensor_allocator:
         say("note", "every buffer has an offset already, so the allocator had nothing to place.")

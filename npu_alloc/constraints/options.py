@@ -138,7 +138,6 @@ class Options:
 
     @property
     def cascades(self) -> bool:
-        """Tell whether cascades and running sums are allowed."""
         return self.optimisation_level >= CASCADES and CASCADING not in self.disable
 
     @property

@@ -71,13 +71,9 @@ def _resolve(
     tensor_rules: list[TensorRule] = []
     for rule in rules:
         tensor_rules += catalogue.tensor_rules(with_bank_names(rule, banks))
-    return ResolvedConstraints(
-        banks=banks,
-        tensor_rules=tuple(tensor_rules),
-        rules_for_temporaries=rules_for_temporaries(tensor_rules, catalogue.candidates),
-        first_temporary=len(catalogue.model.tensors_by_id()),
-        notes=tuple(notes),
-    )
+    extended = rules_for_temporaries(tensor_rules, catalogue.candidates)
+    first_temporary = len(catalogue.model.tensors_by_id())
+    return ResolvedConstraints(banks, tuple(tensor_rules), extended, first_temporary, tuple(notes))
 
 
 def _rules_from_functions(constraints: Constraints, catalogue: Catalogue) -> Iterator[Rule]:

@@ -28,7 +28,6 @@ class WorkingTensor:
     info: TensorInfo
     subgraph: int
     position: int | None
-    """The position is that of the operator that makes the tensor, if one does."""
     operator_kind: str | None
     """The kind is that operator's too, as in "CONV_2D"."""
 

@@ -31,8 +31,6 @@ def listed(names: Names | None) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Memory:
-    """A `Memory` describes one memory of the board."""
-
     name: str
     _: KW_ONLY
     size: Size | None = None

@@ -40,7 +40,6 @@ _TABLE_STARTS = re.compile(
 
 
 def read_constraints(path: PathLike) -> Constraints:
-    """Read a TOML file of constraints."""
     file = os.fspath(path)
     document = _known_keys(_parse(file), ["format", *_HEADERS], file)
     if (number := document.get("format", FORMAT)) not in (FORMAT, str(FORMAT)):

@@ -62,13 +62,11 @@ def _without_repeats(found: list[Advice]) -> list[Advice]:
 
 class _Adviser:
     def __init__(self, plan: Plan, progress: Progress) -> None:
-        self._plan, self._progress = plan, progress
-        self._budget = plan.options.budget(Area.SRAM.value)
+        self._plan, self._progress, options = plan, progress, plan.options
+        self._budget = options.budget(Area.SRAM.value)
         self.smallest, least = plan.placement, plan.outcome
         if plan.outcome.used != plan.ends[0].used:
-            self.smallest, least = smallest_plan(
-                plan.model_path, plan.model, plan.target, plan.options
-            )
+            self.smallest, least = smallest_plan(plan.model_path, plan.model, plan.target, options)
         self._size, self._cycles = least.used[Area.SRAM.value], least.cycles or 0
         self._total = least.total[Area.SRAM.value]
         passes = len(plan.placement.schedule.program.passes)
@@ -80,18 +78,16 @@ class _Adviser:
         # Its stripes can add more to a file in SRAM than they save.
         is_less = self._total < plan.outcome.total[Area.SRAM.value]
         if (saving := plan.outcome.used[Area.SRAM.value] - size) > 0 and is_less:
-            is_enough = (
-                plan.alternative.optimise == "Size"
-                and plan.alternative.used[Area.SRAM.value] == size
-            )
+            other = plan.alternative
+            is_enough = other.optimise == "Size" and other.used[Area.SRAM.value] == size
             flags = "--optimise Size" + " and no budget but for SRAM" * (not is_enough)
             text = f"Take the smallest plan, with {flags}"
-            total = self._total
-            yield Advice("optimise", text, size, total, saving, self._cycles, self._fits(total))
+            fits = self._fits(self._total)
+            yield Advice("optimise", text, size, self._total, saving, self._cycles, fits)
 
     def weigh(self, idea: Idea) -> Advice | None:
         """Plan an idea's mildest trial. Over budget, go on until one fits or gains no more."""
-        best = None
+        name, best = self._plan.model_path, None
         for trial in idea:
             if not self._trials_left:
                 self.notes.append("Not every change was tried, as the model is slow to plan.")
@@ -99,9 +95,7 @@ class _Adviser:
             self._trials_left -= 1
             self._progress(f"planning again: {trial.text}")
             try:
-                _, found = smallest_plan(
-                    self._plan.model_path, trial.model, trial.target, trial.options
-                )
+                _, found = smallest_plan(name, trial.model, trial.target, trial.options)
             except (InputError, DoesNotFitError):  # The model or the constraints do not allow it.
                 break
             except VerificationError as error:

@@ -42,14 +42,9 @@ def float_inputs(graph: Subgraph) -> list[int]:
 def last_operators(graph: Subgraph, positions: Iterable[int]) -> list[int]:
     """Keep those of the operators that make only outputs of the model, which nothing reads."""
     readers = readers_of(graph)
-    return [
-        at
-        for at in positions
-        if _sources(graph, at) and graph.operators[at].outputs
-        if all(
-            index in graph.outputs and not readers[index] for index in graph.operators[at].outputs
-        )
-    ]
+    outputs = {at: graph.operators[at].outputs for at in positions if _sources(graph, at)}
+    unread = {index for index in graph.outputs if not readers[index]}
+    return [at for at, made in outputs.items() if made and unread.issuperset(made)]
 
 
 def without_first(model: Model, positions: Collection[int]) -> Model:
@@ -88,11 +83,8 @@ def cpu_chains(graph: Subgraph, on_cpu: Collection[int]) -> list[Chain]:
             if graph.tensors[result].dtype in FEATURE_TYPES:
                 chains.append(tuple(chain))
                 break
-            if (
-                len(readers[result]) != 1
-                or result in graph.outputs
-                or not is_link(readers[result][0])
-            ):
+            has_one_use = len(readers[result]) == 1 and result not in graph.outputs
+            if not has_one_use or not is_link(readers[result][0]):
                 break
             chain.append(readers[result][0])
     return chains

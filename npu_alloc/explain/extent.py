@@ -88,11 +88,8 @@ class CascadeExtent:
                     names = dict.fromkeys(chain.passes[at].name for at in (cut.first, cut.last))
                     floor = LiveBytes(" to ".join(names), size)
         # Above the smallest plan, it would only be the price of the peak's own tensors.
-        return (
-            floor
-            if floor and floor.sram_bytes <= self._plan.ends[0].used[Area.SRAM.value]
-            else None
-        )
+        least = self._plan.ends[0].used[Area.SRAM.value]
+        return floor if floor and floor.sram_bytes <= least else None
 
     def _obstacle(self, item: Pass) -> str:
         """Say why a pass can be in no cascade."""

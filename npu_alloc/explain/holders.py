@@ -25,15 +25,11 @@ _REASONS = {
 
 
 def holders(plan: Plan, step: int) -> tuple[Holder, ...]:
-    return tuple(
-        Holder(
-            entry.buffer.name,
-            entry.buffer.size,
-            entry.storage,
-            _REASONS.get(entry.purpose) or _reason(plan, entry, step),
-        )
-        for entry in largest_first(live_at(plan.placement, step))
-    )
+    found = []
+    for entry in largest_first(live_at(plan.placement, step)):
+        reason = _REASONS.get(entry.purpose) or _reason(plan, entry, step)
+        found.append(Holder(entry.buffer.name, entry.buffer.size, entry.storage, reason))
+    return tuple(found)
 
 
 def composition(placement: Placement, step: int) -> Composition:
@@ -63,10 +59,8 @@ def composition(placement: Placement, step: int) -> Composition:
 
 def _bytes(tensor: Tensor, slot: Slot) -> tuple[int, int]:
     """Return a tensor's bytes with the spare channels of its last brick, and without."""
-    return (
-        storage_bytes(tensor, slot.layout, slot.rolling_rows, multiple=1),
-        storage_bytes(tensor, Layout.NHWC, slot.rolling_rows, multiple=1),
-    )
+    stored = storage_bytes(tensor, slot.layout, slot.rolling_rows, multiple=1)
+    return stored, storage_bytes(tensor, Layout.NHWC, slot.rolling_rows, multiple=1)
 
 
 def _reason(plan: Plan, entry: Entry, step: int) -> str:

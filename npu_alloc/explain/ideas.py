@@ -107,9 +107,8 @@ class Ideas:
             text = f"Export with {dtype} in place of the float {self._listed('input', ends)}"
             yield self._trial("float_input", text, edits.without_first(self._model, first))
             floats -= set(ends)
-        last = edits.last_operators(
-            graph, (at for at in self._on_cpu if operators[at].kind == "DEQUANTIZE")
-        )
+        to_float = (at for at in self._on_cpu if operators[at].kind == "DEQUANTIZE")
+        last = edits.last_operators(graph, to_float)
         if floats & set(ends := [operators[at].outputs[0] for at in last]):
             dtype = graph.tensors[operators[last[0]].present_inputs[0]].dtype
             text = f"Export with {dtype} in place of the float {self._listed('output', ends)}"
@@ -126,19 +125,15 @@ class Ideas:
     def _cpu_operators(self) -> Iterator[Trial]:
         """Propose to replace the CPU's operators at the peak, each with all that are like it."""
         graph, operators = self._graph, self._graph.operators
-        near = {
-            at
-            for at in self._on_cpu
-            if not {*operators[at].present_inputs, *operators[at].outputs}.isdisjoint(self._held)
-        }
+        touched = {at: operators[at].present_inputs + operators[at].outputs for at in self._on_cpu}
+        near = {at for at, tensors in touched.items() if any(t in self._held for t in tensors)}
         alike: dict[tuple[str, ...], list[edits.Chain]] = {}
         for chain in edits.cpu_chains(graph, self._on_cpu):
             alike.setdefault(tuple(operators[at].label for at in chain), []).append(chain)
         for chains in alike.values():
             chains.sort(key=near.isdisjoint)
-            if not near.isdisjoint(chains[0]) and (
-                found := edits.with_stand_ins(self._model, chains)
-            ):
+            is_near = not near.isdisjoint(chains[0])
+            if is_near and (found := edits.with_stand_ins(self._model, chains)):
                 text = (
                     f"Replace {', '.join(map(self._title, chains[0]))}"
                     f"{f' and {len(chains) - 1} more like it' * (len(chains) > 1)}, on the CPU, "
@@ -192,11 +187,8 @@ class Ideas:
             )
 
     def _all_narrower(self) -> Iterator[Trial]:
-        depths = {
-            at: self._graph.tensors[t].shape[-1]
-            for t, group in self._groups.items()
-            for at in group
-        }
+        tensors = self._graph.tensors
+        depths = {at: tensors[t].shape[-1] for t, group in self._groups.items() for at in group}
         for share in _WIDTHS:
             channels = {at: _share_of_depth(depth, share) for at, depth in depths.items()}
             text = f"Narrow every layer to about {float(share):.0%} of its channels"

@@ -44,9 +44,8 @@ def channel_groups(graph: Subgraph) -> dict[int, frozenset[int]]:
         (result,) = op.outputs
         sources = graph.sources(op)
         alike = [index for index in sources if depth(index) == depth(result)]
-        is_spread = (
-            op.kind == "DEPTHWISE_CONV_2D" and not alike and [*map(depth, sources)] == [(1,)]
-        )
+        is_depthwise = op.kind == "DEPTHWISE_CONV_2D"
+        is_spread = is_depthwise and not alike and [*map(depth, sources)] == [(1,)]
         if op.kind in _WEIGHTED or is_spread:
             setters[position] = result
         elif alike and (
@@ -100,11 +99,8 @@ class _Resizer:
         for position, op in enumerate(self._graph.operators):
             self._op, self._wanted = op, self._channels.get(position)
             is_drawn = op.kind in _RESIZES and self._was(op.outputs[0])[1:3] in self._sizes
-            if (
-                self._wanted
-                or is_drawn
-                or any(self._was(i) != self._is(i) for i in op.present_inputs)
-            ):
+            changed = (self._was(index) != self._is(index) for index in op.present_inputs)
+            if self._wanted or is_drawn or any(changed):
                 (result,) = op.outputs
                 if (shape := self._rule()(self._was(result))) is None:
                     (shape,) = output_shapes(self._op, self._tensors) or list[Shape]()
@@ -240,9 +236,8 @@ class _Resizer:
             count = shape[scaling.axis if len(shape) > 1 else 0]
             scales, zero_points = scaling.scales[:count], scaling.zero_points[:count]
             scaling = replace(scaling, scales=scales, zero_points=zero_points)
-        self._swap(
-            number, replace(tensor, shape=shape, data=values.tobytes(), quantization=scaling)
-        )
+        resized = replace(tensor, shape=shape, data=values.tobytes(), quantization=scaling)
+        self._swap(number, resized)
 
     def _set(self, number: int, values: Shape) -> None:
         tensor = self._tensors[self._index(number)]

@@ -48,9 +48,8 @@ def assert_fits(
         )
     excesses = check_budgets(result)
     if baseline is not None:  # A budget would choose another plan than the one that was stored.
-        excesses += check_baseline(
-            plan(model, target, own) if added else result, baseline, tolerance
-        )
+        compared = plan(model, target, own) if added else result
+        excesses += check_baseline(compared, baseline, tolerance)
     if not excesses:
         return result
     lines = [line for excess in excesses for line in excess.lines()]

@@ -13,9 +13,8 @@ from ..records.plan import Plan
 from ..report.as_json import FORMAT, gated_report
 from ..support.errors import InputError, nearest
 from ..support.files import PathLike, read_text
-from ..support.model_names import endings
+from ..support.model_names import endings, stored_names
 from .edited_json import parse_json
-from .names import stored_names
 from .snapshot import Snapshot, is_same, read_snapshot, trimmed
 
 REFRESH = "--update-baseline"
@@ -64,7 +63,6 @@ class Baseline:
         return chosen
 
     def refreshed(self, plans: Sequence[Plan]) -> bytes:
-        """Return the file's bytes with these plans' entries replaced or added."""
         paths = [plan.model_path for plan in plans]
         names = stored_names(paths, self.path)
         entries = {key: trimmed(entry) for key, entry in self.entries.items() if key}

@@ -9,7 +9,7 @@ from ..records.findings import Excess
 from ..records.plan import FILE, MARGIN, PADDING, RUNTIME_SHARE, Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..schedule.capacity import explain_missed_limit
-from ..support.extras import how_to_install
+from ..support.errors import how_to_install
 from ..support.text import amount
 from ..target.memory import RUNTIME, Area
 

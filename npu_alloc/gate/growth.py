@@ -96,13 +96,9 @@ def _compare(
     if (count := old.cpu_operators) is not None and plan.fallbacks is not None:
         changes.append(Change(CPU_OPERATORS, count, plan.operators["cpu"], count, True, True))
         excesses += _fallen(plan, count, pairs)
-    return Comparison(
-        changes=tuple(changes),
-        layers=tuple(pair for pair in pairs if _differs(pair)),
-        excesses=tuple(excesses),
-        notes=tuple(_notes(plan, baseline, key, old, new)),
-        warnings=tuple(_warnings(old, new, tolerance)),
-    )
+    changed = tuple(filter(_differs, pairs))
+    notes, warnings = _notes(plan, baseline, key, old, new), _warnings(old, new, tolerance)
+    return Comparison(tuple(changes), changed, tuple(excesses), tuple(notes), tuple(warnings))
 
 
 def _changes(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[Change]:

@@ -33,9 +33,8 @@ def matched(old: Sequence[Layer], new: Sequence[Layer]) -> list[Pair]:
         return matched(old[:a], new[:b]) + matched(old[a:], new[b:])
     best = np.zeros((len(old) + 1, len(new) + 1), np.int32)
     for row, likeness in enumerate(_likenesses(old, new)):
-        best[row + 1, 1:] = np.maximum.accumulate(
-            np.maximum(best[row, 1:], best[row, :-1] + likeness)
-        )
+        reached = np.maximum(best[row, 1:], best[row, :-1] + likeness)
+        best[row + 1, 1:] = np.maximum.accumulate(reached)
     pairs: list[Pair] = []
     row, column = len(old), len(new)
     while row or column:

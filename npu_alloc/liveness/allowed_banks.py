@@ -163,7 +163,6 @@ def _offset_objections(bank: Bank, member: TensorNeeds, start: int) -> Iterator[
 
 
 def _alignment_clause(bank: Bank, member: TensorNeeds) -> str:
-    """Say which of the hardware, the flag and the bank sets the tensor's alignment."""
     alignment, origin = max((member.alignment, "--cpu-tensor-alignment"), (bank.alignment, ""))
     origin = "the hardware" if alignment == BUFFER_ALIGNMENT else origin or bank.origin
     return f"{origin} needs {member.name} on a multiple of {alignment:,} B"

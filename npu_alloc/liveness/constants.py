@@ -59,7 +59,6 @@ def constant_ranges(
 
 
 def _constants(operation: Operation, tensors: tuple[Tensor, ...]) -> Iterator[tuple[int, Purpose]]:
-    """Yield each constant that the operation reads, with what it is used for."""
     purposes = {
         operation.weights: Purpose.WEIGHTS,
         operation.scales: Purpose.SCALES,

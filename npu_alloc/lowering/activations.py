@@ -188,9 +188,6 @@ def fuse(tensors: Sequence[Tensor], first: Operation, second: Operation) -> Oper
     ):
         return None
     low, high = np.clip(before.clamp, *after.clamp).tolist()
-    return replace(
-        first,
-        writes=(replace(first.writes[0], tensor=result.tensor),),
-        table=second.table,
-        arithmetic=replace(before, clamp=(low, high)),
-    )
+    writes = (replace(first.writes[0], tensor=result.tensor),)
+    clamped = replace(before, clamp=(low, high))
+    return replace(first, writes=writes, table=second.table, arithmetic=clamped)

@@ -38,7 +38,6 @@ class Context:
     operator: Operator
     name: str
     tensors: Sequence[Tensor]
-    """These are all the tensors so far, by id."""
     first_id: int
     """This is the id of tensor 0 of the operator's subgraph."""
     owners: Mapping[int, int]

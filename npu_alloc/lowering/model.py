@@ -33,8 +33,6 @@ from .rules import RULES
 
 @dataclass(frozen=True, slots=True)
 class CpuOperator:
-    """A `CpuOperator` is an operator that stays on the CPU, with the reason why."""
-
     name: str
     kind: str
     output: str
@@ -187,12 +185,9 @@ class _SubgraphLowering:
     def _keep(self, position: int, engine: Engine, is_view: bool = False) -> None:
         """Leave an operator as it is. A view writes nothing, and on the NPU needs no shape."""
         op = self._graph.operators[position]
-        reads = self._whole_views(
-            op.present_inputs if engine is Engine.CPU else op.present_inputs[:1]
-        )
-        operation = Operation(
-            op.kind, engine, reads, () if is_view else self._whole_views(op.outputs)
-        )
+        inputs = op.present_inputs if engine is Engine.CPU else op.present_inputs[:1]
+        writes = () if is_view else self._whole_views(op.outputs)
+        operation = Operation(op.kind, engine, self._whole_views(inputs), writes)
         self._lowered[position] = LoweredOperator((operation,))
 
     def _place_views(self, positions: list[int]) -> None:

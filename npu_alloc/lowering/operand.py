@@ -51,7 +51,6 @@ class Operand:
 
     @property
     def largest(self) -> int:
-        """Return the greatest distance of a value from the zero point."""
         return max(abs(limit - self.affine.zero_point) for limit in self.limits)
 
     def clamp_for(self, kind: str) -> tuple[int, int]:
@@ -69,7 +68,6 @@ class Operand:
         return quantise(low), quantise(high)
 
     def rescale_to(self, result: Operand) -> Rescale:
-        """Return the rescale that takes this operand's values to the result's scale."""
         factor = self.affine.scale / result.affine.scale
         return Rescale() if factor == 1 else Rescale.for_values(factor, self.largest)
 

@@ -48,8 +48,6 @@ class Planner(Search[C]):
 
 @dataclass(frozen=True, slots=True)
 class WrittenFile:
-    """A `WrittenFile` has a file's bytes, and says where the parts of the plan went."""
-
     data: bytes
     tensor_indices: Mapping[int, int] | None
     """This maps tensor ids to indices in the file. It is None for a file with no offline plan."""

@@ -76,11 +76,10 @@ def build(
         from ..verify.execution.verifying import DEFAULT_TIME_LIMIT, verify_model, verify_shared
 
         seconds = stages.verify_time_limit or DEFAULT_TIME_LIMIT
-        checks = (
-            verify_shared(shared, files, time_limit=seconds, progress=progress)
-            if shared
-            else [verify_model(files[0], time_limit=seconds, progress=progress)]
-        )
+        if shared:
+            checks = verify_shared(shared, files, time_limit=seconds, progress=progress)
+        else:
+            checks = [verify_model(files[0], time_limit=seconds, progress=progress)]
         built = [replace(b, verification=check) for b, check in zip(built, checks, strict=True)]
     return built, shared
 

@@ -162,7 +162,6 @@ class CpuPlanner(Planner[CpuCandidate]):
         return sweep(self.trade_off, self._request.sram_limit or 0)
 
     def _placement(self, candidate: CpuCandidate) -> Placement:
-        """Return the candidate's placement, with the constants of its file added."""
         if id(candidate) not in self._placements:
             target, size = self._request.target, self._file_bytes(candidate)
             placement = with_constants(candidate.placement, target, _NOTHING_ON_AN_NPU, size)

@@ -52,10 +52,8 @@ class EthosUBackend(Backend):
         progress("building the file")
         container = build_for_npu(plan.request, plan.placement, streams)
         origins = {key: streams.origins[stretch] for key, stretch in container.stretches.items()}
-        data = write_model(container.model)
-        return WrittenFile(
-            data, container.indices, container.originals, origins, streams.constant_parts
-        )
+        data, parts = write_model(container.model), streams.constant_parts
+        return WrittenFile(data, container.indices, container.originals, origins, parts)
 
     def check_arena(self, written: Model, plan: Plan) -> None:
         pairs = zip(written.tensors_by_id(), read_offline_plan(written) or (), strict=True)

@@ -9,9 +9,12 @@ from tflite_frontend import Model, ModelError, read_model
 from tflite_frontend.model.formats import check_format, check_is_no_saved_model
 from tflite_frontend.model.limits import MAX_FILE_BYTES
 from tflite_frontend.normalise.dilation import fold_dilations
-from tflite_frontend.normalise.repairs import with_depth_multipliers, with_explicit_padding
+from tflite_frontend.normalise.repairs import (
+    with_depth_multipliers,
+    with_explicit_padding,
+    with_symmetric_weights,
+)
 from tflite_frontend.normalise.shapes import check_shapes
-from tflite_frontend.normalise.symmetric_weights import with_symmetric_weights
 
 from ..constraints.options import Options
 from ..lowering.limits import check_plannable

@@ -109,7 +109,6 @@ def _request(name: str, model: Model, target: Target, options: Options) -> Reque
 
 
 def _lower(request: Request, progress: Progress) -> Planner[Any]:
-    """Lower the model to passes, and return the planner that searches for their schedule."""
     backend = backend_for(request.target)
     progress(backend.first_stage)
     lowered = backend.lower(request)

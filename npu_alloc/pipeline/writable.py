@@ -52,10 +52,8 @@ def check_plan_is_writable(plan: Plan) -> None:
 
 def _causes(plan: Plan) -> Iterator[str]:
     program, placement = plan.placement.schedule.program, plan.placement
-    stated = replace(
-        plan.constraints,
-        tensor_rules=tuple(c for c in plan.constraints.tensor_rules if not c.is_derived),
-    )
+    own = tuple(rule for rule in plan.constraints.tensor_rules if not rule.is_derived)
+    stated = replace(plan.constraints, tensor_rules=own)
     tensor_rules = list(stated.tensor_rules_in(program))
 
     def name(tensor: int) -> str:
@@ -73,11 +71,8 @@ def _causes(plan: Plan) -> Iterator[str]:
                 what = f"{ranges.bank.name} holds {name(tensor)}, as {'; '.join(clauses)}"
                 yield _further(what, "Change that")
         yield _unasked(plan, further[0])
-    cached = [
-        c
-        for c in tensor_rules
-        if c.rule.memory and (at := placement.find(c.tensor)) and at[0].is_cache
-    ]
+    places = ((c, placement.find(c.tensor)) for c in tensor_rules if c.rule.memory)
+    cached = [rule for rule, place in places if place and place[0].is_cache]
     with about_model(plan.model_name):
         listed_in_file = build_for_npu(plan.request, placement).indices if cached else {}
     for tensor in listed_in_file:

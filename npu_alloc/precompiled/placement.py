@@ -73,13 +73,8 @@ def _schedule(model: Model, contents: Contents) -> Schedule:
         bodies.append(tuple(_pass(graph, number, first, n) for n in range(len(graph.operators))))
         state.update(first + index for index in find_state(graph))
     timeline = build_timeline(model, bodies, {})
-    program = Program(
-        tuple(model.tensors_by_id()),
-        timeline,
-        tuple(bodies),
-        {},
-        frozenset(state - contents.scratch),
-    )
+    tensors, lasting = tuple(model.tensors_by_id()), frozenset(state - contents.scratch)
+    program = Program(tensors, timeline, tuple(bodies), {}, lasting)
     return Schedule(program, tuple(CascadedPass((item,)) for item in timeline))
 
 

@@ -127,12 +127,7 @@ def _work(kernel: DecodedKernel) -> Work:
         for axis in (kernel.rows, kernel.columns)
     )
     source = kernel.inputs[0]
-    return Work(
-        _KINDS.get(kernel.kind, _ANY_OTHER_ELEMENTWISE),
-        kernel.output.shape,
-        source.shape[2],
-        8 * source.dtype.itemsize,
-        KernelWindow(rows, columns, _UPSCALES.get(kernel.upscale)),
-        kernel.table_slot is not None,
-        kernel.is_part_kernel_first,
-    )
+    kind, bits = _KINDS.get(kernel.kind, _ANY_OTHER_ELEMENTWISE), 8 * source.dtype.itemsize
+    window = KernelWindow(rows, columns, _UPSCALES.get(kernel.upscale))
+    modes = kernel.table_slot is not None, kernel.is_part_kernel_first
+    return Work(kind, kernel.output.shape, source.shape[2], bits, window, *modes)

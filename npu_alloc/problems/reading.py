@@ -120,15 +120,10 @@ def _buffer(row: Row, is_inclusive: bool) -> tuple[Interval, Buffer]:
         raise InputError(f"{name!r} lives from {lower} to {upper}, which is never. {remedy}")
     span = Interval(lower, upper + is_inclusive)
     lifetime, windows = _gaps(row["gaps"], span, is_inclusive) if "gaps" in row else ((span,), ())
-    buffer = Buffer(
-        name,
-        integer(_cell(row, "size"), "size"),
-        lifetime,
-        integer(row["alignment"], "alignment") if "alignment" in row else 1,
-        integer(row["offset"], "offset") if "offset" in row else None,
-        integer(row["content"], "content") if "content" in row else None,
-        windows,
-    )
+    size = integer(_cell(row, "size"), "size")
+    given = {k: integer(row[k], k) for k in ("alignment", "offset", "content") if k in row}
+    place = given.get("alignment", 1), given.get("offset")
+    buffer = Buffer(name, size, lifetime, *place, given.get("content"), windows)
     if fault := buffer_fault(buffer):
         raise InputError(f"{name!r}: {fault}")
     return span, buffer

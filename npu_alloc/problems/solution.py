@@ -16,7 +16,6 @@ class Solution:
 
     problem: Problem
     offsets: Offsets
-    """The offsets are in the order of the buffers."""
     size: int
     lower_bound: int
     """The bound is the most distinct bytes that are live at once."""
@@ -34,7 +33,6 @@ class Solution:
 
     @property
     def is_optimal(self) -> bool:
-        """Tell whether the size is proved to be the least."""
         return self.size == self.at_least
 
     def __repr__(self) -> str:

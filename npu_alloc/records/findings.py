@@ -41,8 +41,6 @@ class Excess:
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """A `Change` has one figure as it is in the baseline and as it is now."""
-
     area: str
     before: int
     after: int
@@ -54,8 +52,6 @@ class Change:
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
-    """A `Comparison` sets a plan beside its baseline."""
-
     changes: tuple[Change, ...]
     """Each area has a change, as do "CPU operators" and, if it differs, "Smallest Sram"."""
     layers: tuple[tuple[Layer | None, Layer | None], ...]
@@ -68,8 +64,6 @@ class Comparison:
 
 @dataclass(frozen=True, slots=True)
 class Holder:
-    """A `Holder` is a buffer that is live at the peak."""
-
     name: str
     size: int
     storage: str

@@ -23,7 +23,6 @@ _NOTABLE_BYTES = 1024
 
 
 def npu_notes(request: Request, lowered: LoweredModel, placement: Placement) -> Iterator[str]:
-    """Give the notes that are about running on an NPU."""
     model, target = request.model, request.target
     yield from _on_errata(lowered.errata)
     if not target.accelerator.is_modelled:

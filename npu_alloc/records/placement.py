@@ -202,16 +202,15 @@ def _end_to_end(low: Region, high: Region) -> Region:
         replace(overlap, first=overlap.first + count, second=overlap.second + count)
         for overlap in second.problem.overlaps
     )
+    buffers = first.problem.buffers + second.problem.buffers
+    slots = {t: replace(slot, buffer=slot.buffer + count) for t, slot in second.slots.items()}
+    weights = {item: index + count for item, index in second.weight_buffers.items()}
     ranges = LiveRanges(
         bank=Bank(Area.SRAM.value, Area.SRAM, MemoryType.BANK),
-        problem=Problem(
-            first.problem.buffers + second.problem.buffers, (*first.problem.overlaps, *overlaps)
-        ),
+        problem=Problem(buffers, (*first.problem.overlaps, *overlaps)),
         purposes=first.purposes + second.purposes,
-        slots={**first.slots}
-        | {t: replace(slot, buffer=slot.buffer + count) for t, slot in second.slots.items()},
-        weight_buffers={**first.weight_buffers}
-        | {item: index + count for item, index in second.weight_buffers.items()},
+        slots={**first.slots, **slots},
+        weight_buffers={**first.weight_buffers, **weights},
         is_estimate=first.is_estimate,
     )
     offsets = (*low.offsets, *(low.size + offset for offset in high.offsets))

@@ -37,8 +37,6 @@ class FilePart:
 
 @dataclass(frozen=True, slots=True)
 class MemoryUse:
-    """A `MemoryUse` has the figures of one memory type, in bytes."""
-
     used: int
     lower_bound: int
     exact: bool

@@ -56,16 +56,8 @@ def classic_table(
     steps, sizes = [step for step, _ in live], np.array([size for _, size in live], np.int64)
     for span, buffer, offset, purpose in sorted(rows, key=lambda r: (r[0].start, r[0].stop, r[2])):
         during = sizes[bisect_right(steps, span.start) - 1 : bisect_left(steps, span.stop)]
-        yield _ROW.format(
-            span.start,
-            span.stop - 1,
-            hex(offset),
-            hex(offset + buffer.size),
-            buffer.size,
-            during.max(),
-            purpose,
-            printable(buffer.name),
-        )
+        times, ends = (span.start, span.stop - 1), (hex(offset), hex(offset + buffer.size))
+        yield _ROW.format(*times, *ends, buffer.size, during.max(), purpose, printable(buffer.name))
     for label, size in (("Peak Tensor Size: ", bound), ("Peak Memory Usage:", top)):
         yield f"Allocation {label} {size:9} ({size:#10x}) Bytes {size / 1024:8.2f} KiB"
     percent = 100 * (top - bound) / max(bound, 1)

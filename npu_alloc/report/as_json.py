@@ -54,7 +54,6 @@ def json_report(plan: Plan | SharedPlan) -> dict[str, Any]:
 
 
 def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str, Any]:
-    """Return the part of the report that a baseline is made from."""
     sram, target, options = plan.placement.sram, plan.target, plan.options
     peak = peak_step(plan.placement)
     return {
@@ -122,7 +121,6 @@ def findings_json(verdict: Verdict) -> dict[str, Any]:
 
 
 def json_schema() -> dict[str, Any]:
-    """Return the JSON Schema of reports and baselines."""
     schema: dict[str, Any] = json.loads(Path(__file__).with_name("schema.json").read_bytes())
     return schema
 
@@ -131,13 +129,8 @@ def _digest(constraints: Constraints) -> str | None:
     """Hash what the constraints say, however it is written. A function counts by its name."""
     names = [getattr(f, "__name__", type(f).__name__) for f in constraints.functions]
     stated = [
-        {
-            key: value
-            for key, value in vars(item).items()
-            if value not in (None, ()) and key != "origin"
-        }
-        for items in (constraints.memories, constraints.rules, constraints.feeds)
-        for item in items
+        {key: v for key, v in vars(item).items() if v not in (None, ()) and key != "origin"}
+        for item in (*constraints.memories, *constraints.rules, *constraints.feeds)
     ]
     text = json.dumps([stated, names], sort_keys=True)
     return sha256(text.encode()).hexdigest()[:12] if constraints else None

@@ -32,18 +32,15 @@ def spots_of(plan: Plan) -> dict[int, Spot]:
     program, preserved = plan.placement.schedule.program, set(plan.constraints.preserved)
     padding: dict[int, int] = {}
     for tensor_rule in plan.constraints.tensor_rules_in(program):
-        padding[tensor_rule.tensor] = max(
-            padding.get(tensor_rule.tensor, 0), int(tensor_rule.rule.padding or 0)
-        )
+        tensor, asked = tensor_rule.tensor, int(tensor_rule.rule.padding or 0)
+        padding[tensor] = max(padding.get(tensor, 0), asked)
     spots = {}
     for tensor in sorted(plan.constraints.fixed):
         record, place = program.tensors[tensor], plan.placement.find(tensor)
         extra = padding.get(program.owner(tensor), 0)
         memory, offset = (place[0].name, place[1]) if place else (None, None)
-        is_preserved = tensor in preserved
-        spots[tensor] = Spot(
-            record.label(tensor), record.size_bytes, extra, memory, offset, is_preserved
-        )
+        name = record.label(tensor)
+        spots[tensor] = Spot(name, record.size_bytes, extra, memory, offset, tensor in preserved)
     return spots
 
 

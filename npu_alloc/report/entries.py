@@ -22,8 +22,6 @@ _WIDEST_OPERATOR = 3
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """An `Entry` is a placed buffer."""
-
     buffer: Buffer
     offset: int
     purpose: Purpose
@@ -46,9 +44,8 @@ class Entry:
             if window.steps.start <= step < window.steps.stop:
                 size = window.held.stop - window.held.start
                 part = replace(self.buffer, size=size, windows=())
-                return replace(
-                    self, buffer=part, offset=self.offset + window.held.start, is_part=True
-                )
+                offset = self.offset + window.held.start
+                return replace(self, buffer=part, offset=offset, is_part=True)
         return self
 
     @property
@@ -108,11 +105,8 @@ def peak_step(placement: Placement, region: Region | None = None) -> int:
 def time_axis(placement: Placement) -> list[float]:
     """Return where each pass starts in a map, and where the last ends. The many passes of one
     operator are drawn narrower, or they would crowd out the rest of the model."""
-    owners = [
-        (item.subgraph, item.operators) if item.operators else item
-        for step in placement.schedule.steps
-        for item in step.passes
-    ]
+    passes = (item for step in placement.schedule.steps for item in step.passes)
+    owners = [(item.subgraph, item.operators) if item.operators else item for item in passes]
     parts = Counter(owners)
     return [0, *accumulate(min(1, _WIDEST_OPERATOR / parts[owner]) for owner in owners)]
 

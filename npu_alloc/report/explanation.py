@@ -85,9 +85,8 @@ def advice_heading(plan: Plan, found: Explanation) -> str:
         return "No change that was tried saves SRAM."
     sram = Area.SRAM.value
     least = plan.ends[0].used[sram]
-    base = f" Other savings are from the smallest plan's {least:,} B." * (
-        least < plan.memory[sram].used
-    )
+    is_smaller = least < plan.memory[sram].used
+    base = f" Other savings are from the smallest plan's {least:,} B." if is_smaller else ""
     return f"What to change. Each was planned again by itself; accuracy is not judged.{base}"
 
 

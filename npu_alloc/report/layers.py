@@ -61,13 +61,8 @@ def _in_order(graph: Subgraph) -> Iterator[tuple[int | None, tuple[int, ...]]]:
     makers = {index: at for at, op in enumerate(graph.operators) for index in op.outputs}
 
     def nodes(indices: tuple[int, ...]) -> list[tuple[int | None, tuple[int, ...]]]:
-        return [
-            (makers[index], graph.operators[makers[index]].outputs)
-            if index in makers
-            else (None, (index,))
-            for index in indices
-            if not graph.tensors[index].is_constant
-        ]
+        made = ((makers.get(i), i) for i in indices if not graph.tensors[i].is_constant)
+        return [(at, (i,) if at is None else graph.operators[at].outputs) for at, i in made]
 
     every = ((at, op.outputs) for at, op in enumerate(graph.operators))
     stack = [(node, False) for node in [*nodes(graph.outputs), *every, *nodes(graph.inputs)][::-1]]

@@ -36,12 +36,10 @@ def _map(placement: Placement, region: Region) -> Iterator[str]:
     symbols |= zip(map(id, named), ascii_uppercase, strict=False)
     height = -(-region.size // _ROWS)
     steps = _steps_shown(placement, region, peak)
-    columns = {
-        step: _column(
-            [(e.at(step), symbols[id(e)]) for e in listed if e.is_live(step)], height, region.size
-        )
-        for step in set(steps)
-    }
+    columns = {}
+    for step in set(steps):
+        live = [(e.at(step), symbols[id(e)]) for e in listed if e.is_live(step)]
+        columns[step] = _column(live, height, region.size)
     margin = max(len(f"{region.size:,}"), len("peak"))
     passes = counted(len(placement.schedule.program.passes), "pass")
     yield f"Map of {region.ranges.bank.title}: {passes} across, {height:,} B in each row"
@@ -50,11 +48,8 @@ def _map(placement: Placement, region: Region) -> Iterator[str]:
         yield f"{label:>{margin}} |{''.join(columns[step][row] for step in steps)}"
     marks = "".join("^" if step == peak else "-" for step in steps)
     yield f"{'peak':>{margin}} +{marks}"
-    rows = [
-        (symbols[id(entry)], f"{part.size:,} B", shortened(part.name, _NAME_WIDTH))
-        for entry in named
-        for part in [entry.at(peak).buffer]
-    ]
+    parts = ((symbols[id(entry)], entry.at(peak).buffer) for entry in named)
+    rows = [(mark, f"{part.size:,} B", shortened(part.name, _NAME_WIDTH)) for mark, part in parts]
     yield from table(rows, "<><")
 
 
@@ -75,7 +70,6 @@ def _column(live: Sequence[tuple[Entry, str]], height: int, size: int) -> str:
     edges = {*range(0, size, height), size, *(at for e, _ in live for at in (e.offset, e.end))}
     for start, stop in pairwise(sorted(edges)):
         found = [symbol for entry, symbol in live if entry.offset <= start < entry.end]
-        cells[start // height][_SHARED if found[1:] else found[0] if found else _FREE] += (
-            stop - start
-        )
+        symbol = _SHARED if found[1:] else found[0] if found else _FREE
+        cells[start // height][symbol] += stop - start
     return "".join(cell.most_common(1)[0][0] if cell else " " for cell in cells)

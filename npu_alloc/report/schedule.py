@@ -36,9 +36,8 @@ def schedule_table(plan: Plan, colour: bool) -> Iterator[str]:
             first = ["", ""] if step.stripes else [str(number), engine.value]
             name = ("  " if step.stripes else "") + item.name
             stripes = f"{counts[position]:,}" if step.stripes else ""
-            rows.append(
-                [*first, live, f"{own_sram(plan, item):,}", name, stripes, *_data(plan, item)]
-            )
+            own = f"{own_sram(plan, item):,}"
+            rows.append([*first, live, own, name, stripes, *_data(plan, item)])
         styles += [_PEAK if number == peak else style] * (len(rows) - len(styles))
     lines = table(rows, "><>><><<<")
     for at, (line, style) in enumerate(zip(lines, styles, strict=True)):

@@ -105,11 +105,8 @@ def figures(solution: Solution) -> Iterator[tuple[str, str, str]]:
 def peak(solution: Solution) -> tuple[int, int, list[Buffer]]:
     """Return the first fullest step, its live bytes, and its buffers from the largest down."""
     step, live = max(solution.live_bytes, key=lambda change: change[1], default=(0, 0))
-    held = (
-        buffer
-        for buffer in solution.problem.buffers
-        if buffer.size and any(span.start <= step < span.stop for span in buffer.lifetime)
-    )
+    sized = (buffer for buffer in solution.problem.buffers if buffer.size)
+    held = (b for b in sized if any(span.start <= step < span.stop for span in b.lifetime))
     return step, live, sorted(held, key=lambda buffer: -buffer.size)
 
 

@@ -72,9 +72,8 @@ def _memory_table(plan: Plan) -> list[str]:
             share, label = use.types[bank.label], bank.label
             if bank.origin and not bank.is_further:
                 label += f" ({bank.name})"
-            rows.append(
-                _row(f"  {label}", share, _capacity(share.used, bank.size) * bool(bank.origin))
-            )
+            capacity = _capacity(share.used, bank.size) if bank.origin else ""
+            rows.append(_row(f"  {label}", share, capacity))
         if RUNTIME in use.types:
             rows.append(_row(f"  {RUNTIME}", use.types[RUNTIME], ""))
         # A total that is just the arena has a line of its own below.

@@ -71,14 +71,11 @@ def per_layer_csv(plan: Plan) -> str:
     rows: list[Iterable[object]] = [_PER_LAYER.split(",")]
     for cost in costs:
         item, most_macs = cost.source, cost.cycles * plan.target.accelerator.macs
-        rows.append(
-            [
-                *(_as_text(item.name), "NPU", live[item], _percent(live[item], peak)),
-                *(cost.cycles, _percent(cost.cycles, plan.performance.cycles), cost.npu_cycles),
-                *(cost.macs, _percent(cost.macs, macs), _percent(cost.macs, most_macs)),
-                _as_text(schedule.program.tensors[item.operation.writes[0].tensor].name),
-            ]
-        )
+        memory = live[item], _percent(live[item], peak)
+        cycles = cost.cycles, _percent(cost.cycles, plan.performance.cycles), cost.npu_cycles
+        work = cost.macs, _percent(cost.macs, macs), _percent(cost.macs, most_macs)
+        output = schedule.program.tensors[item.operation.writes[0].tensor].name
+        rows.append([_as_text(item.name), "NPU", *memory, *cycles, *work, _as_text(output)])
     return _csv(rows)
 
 

@@ -46,11 +46,8 @@ def limit_sram(goal: int, pool: Pool, banks: Sequence[Bank]) -> Pool:
     srams = [index for index, bank in enumerate(banks) if bank.area is Area.SRAM]
 
     def bound(bank: int, only_confined: bool) -> int:
-        members = [
-            index
-            for index, choices in enumerate(pool.choices)
-            if bank in choices and (len(choices) == 1 or not only_confined)
-        ]
+        members = [n for n, choices in enumerate(pool.choices) if bank in choices]
+        members = [n for n in members if len(pool.choices[n]) == 1 or not only_confined]
         return lower_bound(pool.part(bank, members))
 
     needs = {bank: bound(bank, only_confined=True) for bank in srams}

@@ -1,7 +1,8 @@
-"""This module defines the exceptions that npu-alloc raises on purpose."""
+"""This module defines the exceptions that npu-alloc raises on purpose, and words remedies."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -56,3 +57,13 @@ def match_choice(name: str, choices: Iterable[str], what: str, advice: str = "")
     if 0 < len(known) <= 16:
         remedies.append(f"Choose from: {', '.join(known)}.")
     raise InputError(" ".join([f"unknown {what} {name!r}.", *remedies, advice]).strip())
+
+
+# These are the newest Pythons that each extra is published for, as in pyproject.toml.
+_NEWEST = {"verify": (3, 14), "exact": (3, 14)}
+
+
+def how_to_install(extra: str) -> str:
+    major, minor = newest = _NEWEST.get(extra, sys.version_info[:2])
+    python = f" and with Python {major}.{minor} or older" if sys.version_info[:2] > newest else ""
+    return f'In a checkout of npu-alloc{python}, run: pip install ".[{extra}]"'

@@ -39,3 +39,20 @@ def about_model(name: str) -> Iterator[None]:
         raise InputError(f"{name}: {error}") from error
     except DoesNotFitError as error:
         raise DoesNotFitError(f"{name}: {error}") from None
+
+
+def stored_names(paths: Sequence[str], baseline: str | None) -> list[str]:
+    """Return each path from the folder that holds both it and the baseline, so that it holds in
+    any checkout. A model elsewhere may move with each build, so it gets its short name."""
+
+    def anchored(path: str) -> str:
+        if baseline is None or not os.path.exists(path):
+            return ""
+        model, folder = PurePath(os.path.abspath(path)), PurePath(os.path.abspath(baseline)).parent
+        above = (at for at in folder.parents if at.is_relative_to(os.getcwd()) and at.name)
+        root = next((at for at in (folder, *above) if model.is_relative_to(at)), None)
+        return model.relative_to(root).as_posix() if root else ""
+
+    short = short_names(paths)
+    names = [anchored(path) or name for path, name in zip(paths, short, strict=True)]
+    return names if len(set(names)) == len(names) else short

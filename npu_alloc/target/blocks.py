@@ -91,15 +91,11 @@ class Work:
 
     def part(self, rows: int, slide: Slide, channels: int) -> Work:
         """Return the work for some rows and channels of the output, with `slide` along the rows."""
-        return Work(
-            self.kind,
-            (rows, self.output[1], channels),
-            self.input_depth if self.mixes_channels else channels,
-            self.input_bits,
-            KernelWindow(slide, self.window.columns, self.window.upscale),
-            self.has_table,
-            self.part_kernel_first,
-        )
+        output = rows, self.output[1], channels
+        depth = self.input_depth if self.mixes_channels else channels
+        window = KernelWindow(slide, self.window.columns, self.window.upscale)
+        modes = self.has_table, self.part_kernel_first
+        return Work(self.kind, output, depth, self.input_bits, window, *modes)
 
     def block_counts(self, block: Any) -> list[Any]:
         """Count the blocks along each axis. `block` is a frame, or three arrays of sizes."""
@@ -140,9 +136,8 @@ def _fits_shram(work: Work, core: Core, block: Any) -> Any:
 
     def input_lines(axis: int, slide: Slide) -> Any:
         extent = min(slide.extent, FILTER_PIECE)
-        return round_up(
-            _inputs_read(block[axis], slide.stride, extent, work.window), core.microblock[axis]
-        )
+        read = _inputs_read(block[axis], slide.stride, extent, work.window)
+        return round_up(read, core.microblock[axis])
 
     bits, depth = work.input_bits, block[2]
     if work.mixes_channels and bits == 16:

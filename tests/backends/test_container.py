@@ -229,3 +229,15 @@ def test_resource_variables_carry_over_between_runs():
 def test_a_model_that_cannot_be_kept_whole_is_refused(change, cause):
     with pytest.raises(InputError, match=cause):
         compile_model(plan(replace(bottleneck(), **change)))
+
+
+@pytest.mark.parametrize("accelerator", ["ethos-u55-128", "cpu"])
+def test_a_file_that_asks_for_another_arena_than_the_plan_is_caught(accelerator, monkeypatch):
+    def shifted(data):
+        model = read_model(data)
+        return with_offline_plan(model, [n + 64 * (n >= 0) for n in read_offline_plan(model)])
+
+    result = planned(bottleneck(), accelerator)
+    monkeypatch.setattr("npu_alloc.pipeline.compiling.read_model", shifted)
+    with pytest.raises(VerificationError, match="container: it asks for"):
+        compile_model(result)

@@ -11,7 +11,6 @@ from .operations import Engine, Operation, Slide, Upscale, View, frame_of
 
 
 def can_stripe(operation: Operation, tensors: Sequence[Tensor]) -> bool:
-    """Return whether the operation can be one of the passes of a cascade."""
     if operation.engine is not Engine.NPU or traits(operation.kind).rows is Rows.ALL:
         return False
     output = operation.writes[0]

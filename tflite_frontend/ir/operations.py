@@ -145,7 +145,6 @@ class Operation:
 
     @property
     def tensors(self) -> tuple[int, ...]:
-        """Return every tensor that the operation touches, each once."""
         viewed = [view.tensor for view in self.reads + self.writes]
         fetched = [t for t in (self.weights, self.scales, self.table) if t is not None]
         return tuple(dict.fromkeys(viewed + fetched))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
 from enum import Enum
 from itertools import accumulate
 from types import MappingProxyType
@@ -221,3 +221,21 @@ def operator_number(graph: Subgraph, position: int) -> int:
     """Return the position that the operator has in the file."""
     number = graph.operators[position].number
     return position if number is None else number
+
+
+def nan_safe_key(value: Any) -> Hashable:
+    """Return a dictionary key for a record. Equal records have equal keys, even with NaN."""
+    if isinstance(value, int | float):
+        return "NaN" if math.isnan(value) else value
+    if isinstance(value, tuple):
+        return tuple(map(nan_safe_key, value))
+    if isinstance(value, Mapping):
+        return frozenset(map(nan_safe_key, value.items()))
+    if is_dataclass(value):
+        return tuple(nan_safe_key(getattr(value, f.name)) for f in fields(value) if f.compare)
+    key: Hashable = value
+    return key
+
+
+def nan_safe_equal(first: object, second: object) -> bool:
+    return first is second or first == second or nan_safe_key(first) == nan_safe_key(second)

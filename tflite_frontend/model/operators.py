@@ -78,6 +78,5 @@ def renumbered(op: Operator, number: Callable[[int], int]) -> Operator:
 
 def callees(op: Operator) -> tuple[int, ...]:
     """Return the subgraphs that an operator runs: then before else, condition before body."""
-    return tuple(
-        index for name, index in op.options.items() if name.endswith(("subgraph_index", "subgraph"))
-    )
+    endings = "subgraph_index", "subgraph"
+    return tuple(index for name, index in op.options.items() if name.endswith(endings))

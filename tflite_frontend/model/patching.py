@@ -13,10 +13,9 @@ from typing import Any
 from flatbuffers import number_types
 from flatbuffers.builder import BuilderSizeError
 
-from .equality import nan_safe_equal, nan_safe_key
 from .errors import ModelError
 from .flatbuffer import DATA_ALIGNMENT, LAYOUTS, Table
-from .graph import Model, Operator, Quantization, Subgraph, Tensor
+from .graph import Model, Operator, Quantization, Subgraph, Tensor, nan_safe_equal, nan_safe_key
 from .reader import Reader
 from .trailer import without_old_copies
 from .writer import Code, TableWriter, write_model
@@ -101,7 +100,6 @@ class _Patcher(TableWriter):
         return front, bytes(self._old_file)
 
     def _offset_of(self, table: Table) -> int:
-        """Return the builder's offset for an old table."""
         return self._old_size - table.start
 
     def _reference(self, table: Table, name: str) -> int | None:
@@ -109,7 +107,6 @@ class _Patcher(TableWriter):
         return None if target is None else self._old_size - target
 
     def _write_changed_lists(self, parent: Table, **lists: list[int]) -> dict[str, int | None]:
-        """Write those lists of tables that differ from the parent's."""
         return {
             name: self._tables(offsets)
             for name, offsets in lists.items()

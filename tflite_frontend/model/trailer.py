@@ -7,8 +7,8 @@ import struct
 import zipfile
 from collections.abc import Sequence
 
-from .equality import nan_safe_equal
 from .errors import ModelError
+from .graph import nan_safe_equal
 from .reader import Reader, read_model
 
 _ENTRY_BYTES = 46  # A ZIP directory entry then has three texts, whose lengths are at byte 28.

@@ -46,10 +46,8 @@ def _fold_subgraph(graph: Subgraph, number: int, folds: list[Repair]) -> Subgrap
         if not (geometry := _geometry(pattern, graph.tensors)):
             continue
         new, middle = _dilated_operators(writer, pattern, geometry), positions[len(pattern) // 2]
-        before, after = (
-            isolated_subgraph(pattern, graph.tensors),
-            isolated_subgraph(new, writer.tensors),
-        )
+        before = isolated_subgraph(pattern, graph.tensors)
+        after = isolated_subgraph(new, writer.tensors)
         folds.append(Repair(operator_name(graph, number, middle), _CHANGE, before, after))
         slots[middle], slots[positions[-1]] = new, []
         replaced.update(op.outputs[0] for op in pattern[:-1])
@@ -163,7 +161,6 @@ def _with_axis(shape: Shape, axis: int) -> Shape:
 def _dilated_operators(
     writer: OperatorWriter, pattern: Sequence[Operator], geometry: _Geometry
 ) -> list[Operator]:
-    """Return the operators that take a pattern's place."""
     convolution, (end,), axis = pattern[len(pattern) // 2], pattern[-1].outputs, geometry.new_axis
     source, result, operators = pattern[0].present_inputs[0], end, []
     if axis:

@@ -1,4 +1,4 @@
-"""This module restates operators that LiteRT runs as they are meant, and TFLite Micro does not."""
+"""This module restates operators that TFLite Micro would not run as they are meant."""
 
 from __future__ import annotations
 
@@ -33,10 +33,7 @@ def with_depth_multipliers(model: Model) -> Model:
             if (multiplier := _corrected_multiplier(op, graph.tensors)) is not None:
                 new = replace(op, options={**op.options, "depth_multiplier": multiplier})
                 operators[position], name = new, operator_name(graph, number, position)
-                before, after = (
-                    isolated_subgraph([op], graph.tensors),
-                    isolated_subgraph([new], graph.tensors),
-                )
+                before, after = (isolated_subgraph([one], graph.tensors) for one in (op, new))
                 change = "the depth multiplier is set to fit the channels, as LiteRT takes it"
                 repairs.append(Repair(name, change, before, after))
         graphs.append(replace(graph, operators=tuple(operators)))
@@ -66,10 +63,8 @@ def with_explicit_padding(model: Model) -> Model:
                 operators.append(op)
                 continue
             operators += (new := _padded_first(writer, op))
-            before, after = (
-                isolated_subgraph([op], graph.tensors),
-                isolated_subgraph(new, writer.tensors),
-            )
+            before = isolated_subgraph([op], graph.tensors)
+            after = isolated_subgraph(new, writer.tensors)
             change = "a PAD adds the padding, which TFLite Micro's own kernel leaves unset"
             repairs.append(Repair(operator_name(graph, number, position), change, before, after))
         graphs[number] = replace(graph, tensors=tuple(writer.tensors), operators=tuple(operators))
@@ -149,3 +144,24 @@ def isolated_subgraph(operators: Sequence[Operator], tensors: Sequence[Tensor]) 
         tuple(n for n, i in enumerate(used) if i not in made and not tensors[i].is_constant),
         (used.index(operators[-1].outputs[0]),),
     )
+
+
+WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
+"""These kinds of operator hold their weights in input 1."""
+
+
+def with_symmetric_weights(model: Model) -> Model:
+    """Zero the zero points of signed weights, for --force-symmetric-int-weights."""
+    return replace(model, subgraphs=tuple(map(_symmetric, model.subgraphs)))
+
+
+def _symmetric(graph: Subgraph) -> Subgraph:
+    tensors = list(graph.tensors)
+    for index in (i for op in graph.operators if op.kind in WEIGHTED for i in op.inputs[1:2]):
+        if index is None or tensors[index].dtype is not DataType.INT8:
+            continue
+        weights, old = tensors[index], tensors[index].quantization
+        if weights.is_constant and old and any(old.zero_points):
+            new = replace(old, zero_points=(0,) * len(old.zero_points))
+            tensors[index] = replace(weights, quantization=new)
+    return replace(graph, tensors=tuple(tensors))

@@ -30,7 +30,6 @@ class Pool:
     """Each buffer has the spaces that may hold it, in order. Tied buffers have the same."""
 
     def part(self, space: int, members: Sequence[int]) -> Problem:
-        """Return the problem of placing those buffers in that space."""
         return part_of(self.problem, self.spaces[space], members)
 
 

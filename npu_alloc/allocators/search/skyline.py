@@ -145,8 +145,6 @@ class _Move(NamedTuple):
 
 
 class _Descent:
-    """A `_Descent` is the state of one attempt."""
-
     def __init__(self, skyline: Skyline, boxes: list[_Box], capacity: int) -> None:
         self._boxes, self._capacity = boxes, capacity
         self._failures, self._taken = skyline.failures, skyline.taken
@@ -201,10 +199,8 @@ class _Descent:
     def _advance(self, first: int, last: int, height: int) -> bool:
         """Place a box in the valley, or lift the valley. Return False if neither can succeed."""
         left, heights = self._left, self._heights
-        wall = min(
-            heights[first - 1] if self._across[first] & left else _INFINITE,
-            heights[last] if self._across[last] & left else _INFINITE,
-        )
+        before = heights[first - 1] if self._across[first] & left else _INFINITE
+        wall = min(before, heights[last] if self._across[last] & left else _INFINITE)
         inside = left & ~(self._begun[first] | self._unended[last])
         candidates = rest = inside & self._eligible
         smallest = _INFINITE

@@ -25,10 +25,8 @@ _GROUPS_RECONSIDERED = 64
 def place_two_ended(fit: FirstFit, capacity: int) -> list[int]:
     """Return the offset of each group. A group that finds no gap is called a dead end."""
     groups, at = fit.groups, fit.grouping.unplaced()
-    order = sorted(
-        (g for g in range(len(groups)) if at[g] < 0),
-        key=lambda g: (groups[g].start, _is_brief(groups[g]), -groups[g].size),
-    )
+    free = (g for g in range(len(groups)) if at[g] < 0)
+    order = sorted(free, key=lambda g: (groups[g].start, _is_brief(groups[g]), -groups[g].size))
     brief: Counter[int] = Counter()
     for group in filter(_is_brief, groups):
         brief[group.start] += group.size

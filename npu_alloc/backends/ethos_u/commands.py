@@ -23,11 +23,8 @@ class AddressRange:
     length: int
 
     def overlaps(self, other: AddressRange) -> bool:
-        return (
-            self.region == other.region
-            and self.address < other.address + other.length
-            and other.address < self.address + self.length
-        )
+        ends = self.address + self.length, other.address + other.length
+        return self.region == other.region and self.address < ends[1] and other.address < ends[0]
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,8 +39,6 @@ class Stream:
 
 @dataclass(frozen=True, slots=True)
 class _Setup:
-    """A `_Setup` holds what all the stripes of a pass share."""
-
     item: Pass
     work: Work
     block: Frame

@@ -41,7 +41,6 @@ def with_our_registers(words: Sequence[int], commands: Sequence[Command]) -> lis
 
 
 def _split_commands(words: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
-    """Yield each command's code, and its one or two words."""
     stream = iter(words)
     for word in stream:
         yield word & 0xFFFF, [word, next(stream)] if word & _HAS_DATA else [word]

@@ -23,11 +23,8 @@ def most_stream_bytes(plan: Plan, streams: int) -> int:
     assert plan.performance
     schedule, cores = plan.placement.schedule, plan.target.accelerator.cores
     tensors, size = schedule.program.tensors, _STREAM_BYTES * streams
-    stripes = Counter(
-        step.passes[position]
-        for step in {step.passes[0]: step for step in schedule.steps}.values()
-        for position, _, _ in step.kernels
-    )
+    steps = {step.passes[0]: step for step in schedule.steps}.values()
+    stripes = Counter(step.passes[position] for step in steps for position, _, _ in step.kernels)
     constants = set()
     for item, cost in {cost.source: cost for cost in plan.performance.passes}.items():
         operation, channels, slices = item.operation, cost.work.output[2], 1

@@ -19,8 +19,7 @@ from numpy.typing import NDArray
 from tflite_frontend.ir.operations import Upscale
 
 from ...lowering.arithmetic import Affine, Rounding
-from ...support.errors import InputError
-from ...support.extras import how_to_install
+from ...support.errors import InputError, how_to_install
 from ...target.accelerators import Accelerator
 from ...target.blocks import Work
 from .commands import AddressRange, Command, FeatureMap, Kernel, Transfer
@@ -70,15 +69,10 @@ def require_encoder() -> None:
 def encode_weights(
     accelerator: Accelerator, weights: NDArray[np.int16], work: Work, block_depth: int
 ) -> bytes:
-    encoded = _api().npu_encode_weights(
-        _accelerator(accelerator),
-        np.ascontiguousarray(weights),
-        (work.window.columns.dilation, work.window.rows.dilation),
-        work.input_bits,
-        block_depth,
-        work.kind == "DEPTHWISE_CONV_2D",
-        _traversal(work),
-    )
+    dilation = work.window.columns.dilation, work.window.rows.dilation
+    form = work.input_bits, block_depth, work.kind == "DEPTHWISE_CONV_2D", _traversal(work)
+    values = np.ascontiguousarray(weights)
+    encoded = _api().npu_encode_weights(_accelerator(accelerator), values, dilation, *form)
     return bytes(encoded)
 
 
@@ -121,7 +115,6 @@ def _range(place: AddressRange) -> Any:
 
 
 def _operation(command: Command) -> Any:
-    """Translate a command into the operation object of Vela's API."""
     api = _api()
     if isinstance(command, Transfer):
         return api.NpuDmaOperation(_range(command.source), _range(command.destination))

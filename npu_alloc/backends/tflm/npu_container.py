@@ -49,9 +49,8 @@ def build_for_npu(
     stretches, originals = {}, {}
     builders = []
     for number, body in enumerate(placement.schedule.program.bodies):
-        builder = _NpuSubgraphWriter(
-            request, placement, number, streams.constants if streams else b""
-        )
+        constants = streams.constants if streams else b""
+        builder = _NpuSubgraphWriter(request, placement, number, constants)
         parts = find_stretches(body)
         for position, (part, ends) in enumerate(zip(parts, builder.ends(parts), strict=True)):
             if is_npu(part):

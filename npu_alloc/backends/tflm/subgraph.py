@@ -62,11 +62,9 @@ class SubgraphWriter(ABC):
                 self._read_in_place(self.index_of(tensor))
         arena = self._arena
         columns = arena.ranges.problem.buffers, arena.ranges.purposes, arena.offsets
-        for part in union(
-            Interval(offset, offset + buffer.size)
-            for buffer, purpose, offset in zip(*columns, strict=True)
-            if purpose is Purpose.RESERVED
-        ):
+        buffers = zip(*columns, strict=True)
+        spans = (Interval(at, at + b.size) for b, use, at in buffers if use is Purpose.RESERVED)
+        for part in union(spans):
             self._keep_bytes_live(f"reserved_{part.start}", part.start, part.stop - part.start)
 
     def span_arena(self) -> None:

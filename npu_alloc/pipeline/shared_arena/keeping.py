@@ -43,14 +43,12 @@ class KeptTensors:
         self.loose: list[ResolvedFeed] = []
         self._alone = alone
         self._requirements = [self._requirements_of(number) for number in range(len(alone))]
-        self._taken = [
-            [(s.start, s.stop) for s in merged(b.reserved)] for b in self.constraints[0].banks
-        ]
+        banks = self.constraints[0].banks
+        self._taken = [[(s.start, s.stop) for s in merged(b.reserved)] for b in banks]
         for requirements in self._requirements:
             for tensor, start in requirements.pins.items():
-                self._taken[requirements.homes[tensor][0]].append(
-                    (start, start + requirements.size(tensor))
-                )
+                home = requirements.homes[tensor][0]
+                self._taken[home].append((start, start + requirements.size(tensor)))
         self._lasting = dict(self._lasting_tensors())
         classes = self._classes(links)
         self._spilled = set(self._least_used([members for members, _ in classes], spilled_share))
@@ -147,15 +145,12 @@ class KeptTensors:
         last = max(member.model for member in members)
         for member in members:
             requirements = self._requirements[member.model]
-            is_input = any(
-                v.tensor == member.tensor for v in requirements.program.passes[0].operation.writes
-            )
+            inputs = requirements.program.passes[0].operation.writes
+            is_input = any(view.tensor == member.tensor for view in inputs)
             if links and is_input and (reasons or member.model < last):
                 self._ask(member, origin, preserve=True)
-            if (requirements.homes[member.tensor], requirements.pins.get(member.tensor)) != (
-                (home,),
-                start,
-            ):
+            homes, pin = requirements.homes[member.tensor], requirements.pins.get(member.tensor)
+            if homes != (home,) or pin != start:
                 self._ask(member, origin, memory=bank.name, offset=start)
             if member.tensor in requirements.ties:
                 self._requirements[member.model] = self._requirements_of(member.model)
@@ -163,9 +158,8 @@ class KeptTensors:
             banks = list(self.constraints[model].banks)
             banks[home] = replace(banks[home], reserved=(*banks[home].reserved, span))
             self.constraints[model] = replace(self.constraints[model], banks=tuple(banks))
-        self.kept.append(
-            KeptTensor(first, name, next(iter(reasons), "fed"), bank.name, start, size)
-        )
+        reason = reasons[0] if reasons else "fed"
+        self.kept.append(KeptTensor(first, name, reason, bank.name, start, size))
 
     def _place(self, members: Sequence[Member], size: int) -> tuple[int, int]:
         """Choose a bank and an offset: where a rule says, or else the lowest free place."""
@@ -177,13 +171,10 @@ class KeptTensors:
             source, own = requirements.ties.get(tensor, (tensor, 0))
             if requirements.alignment(source) > alignment:
                 alignment, phase = requirements.alignment(source), own
-            for other, distance in (
-                (t, at) for t, (s, at) in requirements.ties.items() if s == source
-            ):
-                low, high = (
-                    min(low, distance - own),
-                    max(high, distance - own + requirements.size(other)),
-                )
+            tied = ((t, at) for t, (s, at) in requirements.ties.items() if s == source)
+            for other, distance in tied:
+                low = min(low, distance - own)
+                high = max(high, distance - own + requirements.size(other))
         choices = []
         for home in self._homes(members):
             bank = self.constraints[0].banks[home]
@@ -215,13 +206,10 @@ class KeptTensors:
         return member.tensor in requirements.pins or member.tensor in requirements.ties
 
     def _ask(self, member: Member, origin: str, **effects: Any) -> None:
-        tensor_rule = TensorRule(
-            member.tensor, Rule(name=self._name(member), origin=origin, **effects), is_derived=True
-        )
+        rule = Rule(name=self._name(member), origin=origin, **effects)
         constraints = self.constraints[member.model]
-        self.constraints[member.model] = replace(
-            constraints, tensor_rules=(*constraints.tensor_rules, tensor_rule)
-        )
+        rules = *constraints.tensor_rules, TensorRule(member.tensor, rule, is_derived=True)
+        self.constraints[member.model] = replace(constraints, tensor_rules=rules)
 
     def _rules(self, member: Member) -> list[Rule]:
         return self._requirements[member.model].rules[member.tensor]

@@ -22,12 +22,8 @@ def links_of(feeds: Sequence[Feed], catalogues: Sequence[Catalogue]) -> tuple[Re
     for feed in feeds:
         link = _link(feed, catalogues)
         for other in links.values():
-            is_alike = (other.source, other.output, other.target) == (
-                link.source,
-                link.output,
-                link.target,
-            )
-            if is_alike and other.input != link.input:
+            is_alike = (other.source, other.output) == (link.source, link.output)
+            if is_alike and other.target == link.target and other.input != link.input:
                 raise contradiction(
                     f"{other.origin} feeds one input of {catalogues[link.target].name}",
                     f"{link.origin} feeds another from the same bytes, which the two cannot share",
@@ -46,10 +42,8 @@ def common_inputs(alone: Sequence[Plan], links: Sequence[ResolvedFeed]) -> tuple
     fed = {(link.target, link.input) for link in links}
     sharers = defaultdict(list)
     for number, plan in enumerate(alone):
-        graph, pins = (
-            plan.model.subgraphs[0],
-            {c.tensor: c.rule for c in plan.constraints.tensor_rules if c.rule.pin is not None},
-        )
+        graph, rules = plan.model.subgraphs[0], plan.constraints.tensor_rules
+        pins = {one.tensor: one.rule for one in rules if one.rule.pin is not None}
         for index in (i for i in graph.inputs if i in pins and (number, i) not in fed):
             tensor = graph.tensors[index]
             key = plan.placement.find(index), tensor.dtype, tensor.elements
@@ -63,9 +57,8 @@ def common_inputs(alone: Sequence[Plan], links: Sequence[ResolvedFeed]) -> tuple
 
 
 def _link(feed: Feed, catalogues: Sequence[Catalogue]) -> ResolvedFeed:
-    source, target = (
-        model_called(name, catalogues, feed.origin) for name in (feed.from_model, feed.to_model)
-    )
+    source = model_called(feed.from_model, catalogues, feed.origin)
+    target = model_called(feed.to_model, catalogues, feed.origin)
     if source >= target:
         raise InputError(
             f"{feed.origin}: {catalogues[source].name} does not run before "
@@ -75,11 +68,8 @@ def _link(feed: Feed, catalogues: Sequence[Catalogue]) -> ResolvedFeed:
     given = _end(feed, catalogues[target], INPUT, feed.input)
     made = catalogues[source].model.subgraphs[0].tensors[output]
     taken = catalogues[target].model.subgraphs[0].tensors[given]
-    if (made.dtype, made.elements, _scaling(made)) != (
-        taken.dtype,
-        taken.elements,
-        _scaling(taken),
-    ):
+    is_same_size = made.dtype is taken.dtype and made.elements == taken.elements
+    if not is_same_size or _scaling(made) != _scaling(taken):
         raise InputError(
             f"{feed.origin}: {made.name!r} is {described(made)}{_scaling(made)}, but "
             f"{taken.name!r} is {described(taken)}{_scaling(taken)}, so the same bytes cannot be "

@@ -75,9 +75,8 @@ def plan_together(
     shared = planner.best(alone, alone)
     if target.sram_is_whole_arena and Area.SRAM.value in _missed(shared):
         least = replace(options, optimise=SIZE, sweep=False)
-        shared = planner.best(
-            alone, [planner.one(n, p.constraints, least) for n, p in enumerate(alone)]
-        )
+        smallest = [planner.one(n, p.constraints, least) for n, p in enumerate(alone)]
+        shared = planner.best(alone, smallest)
     if missed := _missed(shared):
         # With nothing left of those areas, each model takes the least that it can there.
         leanest = planner.best(planner.alone(missed), (), missed)
@@ -86,9 +85,8 @@ def plan_together(
     if target.sram_is_whole_arena:
         _check_fits(shared)
     check_sharing(shared)
-    plans = (
-        replace(p, membership=ArenaMembership(tuple(models), n)) for n, p in enumerate(shared.plans)
-    )
+    named = tuple(models)
+    plans = (replace(p, membership=ArenaMembership(named, n)) for n, p in enumerate(shared.plans))
     return replace(shared, plans=tuple(plans))
 
 

@@ -42,10 +42,8 @@ def _document(title: str, body: Html, data: object) -> str:
     )
     # Without a "<", no name can end the element.
     values = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-    scripts = (
-        tag("script", Html(values), type="application/json", id="data"),
-        tag("script", Html(script)),
-    )
+    data = tag("script", Html(values), type="application/json", id="data")
+    scripts = data, tag("script", Html(script))
     return f"<!doctype html>\n{tag('html', head, tag('body', body, *scripts), lang='en').text}\n"
 
 

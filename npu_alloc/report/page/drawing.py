@@ -64,10 +64,7 @@ def _limit(plan: Plan, region: Region) -> dict[str, Any] | None:
         return None
     if budget is not None and (left := budget - (use.total - use.used)) < limit:
         return {"bytes": max(left, 0), "name": "budget for planned bytes"}
-    names = {
-        plan.target.arena_cache_size: "arena cache size",
-        budget: "budget",
-    }
+    names = {plan.target.arena_cache_size: "arena cache size", budget: "budget"}
     name = names.get(limit, "size")
     if runtime := use.types.get(RUNTIME):
         left = max(limit - runtime.used, 0)

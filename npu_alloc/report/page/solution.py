@@ -44,13 +44,10 @@ def solution_body(name: str, solution: Solution) -> Html:
         headline += f" These are the largest {len(holders)}."
     right = [section("The peak", tag("p", headline), *amounts(holders), id="peak")]
     right += [section("Note", tag("p", note)) for note in notes(solution)]
-    return frame(
-        (name, method(solution)),
-        [tile(*figure) for figure in figures(solution)],
-        [] if solution.fits else [[tag("strong", f"Failed: {shortfall(solution)}")]],
-        [address_map(_WORDING), buffer_table(_WORDING)],
-        right,
-    )
+    tiles = [tile(*figure) for figure in figures(solution)]
+    failures = [] if solution.fits else [[tag("strong", f"Failed: {shortfall(solution)}")]]
+    left = [address_map(_WORDING), buffer_table(_WORDING)]
+    return frame((name, method(solution)), tiles, failures, left, right)
 
 
 def solution_data(solution: Solution) -> dict[str, Any]:

@@ -181,7 +181,6 @@ class Chain:
 
     @cached_property
     def rows(self) -> list[int]:
-        """Return the height of each pass's output."""
         return [item.operation.writes[0].shape[0] for item in self.passes]
 
     @cached_property
@@ -197,14 +196,10 @@ class Chain:
 
     @cached_property
     def _members(self) -> list[CascadeMember]:
-        reaches = [
-            [
-                RowAccess.of(item.operation, view, self._tensors[view.tensor])
-                for view in item.operation.writes + item.operation.reads
-                if view.tensor in self._lives
-            ]
-            for item in self.passes
-        ]
+        reaches = []
+        for operation in (item.operation for item in self.passes):
+            views = (v for v in operation.writes + operation.reads if v.tensor in self._lives)
+            reaches.append([RowAccess.of(operation, v, self._tensors[v.tensor]) for v in views])
         rigid = {reach.tensor for group in reaches for reach in group if not reach.is_row_wise}
         rigid |= self._profile.requirements.fixed
         births = {t: None if t in rigid else life[0] for t, life in self._lives.items()}

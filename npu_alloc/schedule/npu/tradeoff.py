@@ -74,9 +74,7 @@ class NpuTradeOff:
         resorts = (candidate for s in self._schedulers for candidate in s.last_resorts())
         while all(candidate.overflow for candidate in found) and (resort := next(resorts, None)):
             found.append(resort)
-        best = min(
-            found, key=lambda candidate: (candidate.overflow, candidate.sram, candidate.cycles)
-        )
+        best = min(found, key=lambda one: (one.overflow, one.sram, one.cycles))
         if best.overflow:
             raise does_not_fit(best.placement, self._options)
         return best

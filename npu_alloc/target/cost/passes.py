@@ -90,7 +90,6 @@ class PassPrices:
         self.job = job
         """This job makes all the rows at once, and reads the weights where they lie."""
         self.buffer_bytes = estimates.buffer_bytes(job.weight_bytes) if job.weight_bytes else 0
-        """A staging buffer of this size holds all the weights."""
         self._model = model
         self._row_by_row = row_by_row
         self._blocks: dict[tuple[int, bool], dict[int, tuple[float, Frame]]] = {}

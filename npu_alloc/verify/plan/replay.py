@@ -58,16 +58,13 @@ class _Replay:
         self._expect(state, "the next run")
 
     def _run_rows(self, item: Pass, start: int, stop: int) -> None:
-        """Replay an NPU pass for output rows [start, stop)."""
         operation, shadow = item.operation, self._shadow
         for other in self._rows_added:
             if other.operation.writes[0].tensor in (view.tensor for view in operation.reads):
                 raise VerificationError("stripes", f"{item.name} reads a sum that is unfinished")
-        reads = [
-            access
-            for view in operation.reads
-            for access in shadow.rows(view, *_rows_read(operation, view, start, stop), False)
-        ]
+        reads = []
+        for view in operation.reads:
+            reads += shadow.rows(view, *_rows_read(operation, view, start, stop), False)
         if operation.kind == "SUM_OVER_DEPTH" and any(
             shadow.storage[read.tensor].slot.layout is not Layout.NHWC for read in reads
         ):

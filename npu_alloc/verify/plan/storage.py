@@ -50,18 +50,13 @@ class Storage:
 
 def storage_by_tensor(placement: Placement, permanent: bool) -> dict[int, Storage]:
     """Return the storage of each constant if `permanent`, and else of each other tensor."""
-    return {
-        tensor: Storage(
-            placement.schedule.program.tensors[tensor],
-            region.ranges.bank,
-            slot,
-            region.ranges.problem.buffers[slot.buffer],
-            region.offsets[slot.buffer] + slot.offset,
-        )
-        for region in placement.regions
-        if region.ranges.memory_type.is_permanent == permanent
-        for tensor, slot in region.ranges.slots.items()
-    }
+    tensors, found = placement.schedule.program.tensors, {}
+    for region in (r for r in placement.regions if r.ranges.memory_type.is_permanent == permanent):
+        bank, buffers = region.ranges.bank, region.ranges.problem.buffers
+        for tensor, slot in region.ranges.slots.items():
+            address = region.offsets[slot.buffer] + slot.offset
+            found[tensor] = Storage(tensors[tensor], bank, slot, buffers[slot.buffer], address)
+    return found
 
 
 def requested_banks(tensor_rules: Sequence[TensorRule]) -> dict[int, set[str]]:

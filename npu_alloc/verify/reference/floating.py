@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tflite_frontend.model.graph import DataType, Operator, Subgraph, Tensor
-from tflite_frontend.normalise.symmetric_weights import WEIGHTED
+from tflite_frontend.normalise.repairs import WEIGHTED
 
 _CLASSES_TO_ABORT = 512
 

@@ -91,7 +91,6 @@ def compare_on_host(compiled: CompiledModel, runs: int, seed: int) -> Verificati
 
 
 def _stock_file(model: Model) -> bytes:
-    """Return a model's file with its weights inside and without an offline plan."""
     return patch_model(without_offline_plan(model))
 
 

@@ -92,9 +92,8 @@ def print_allocations(data: bytes, arena: int) -> None:
 def _run_litert(data: bytes, runs: Sequence[Arrays], outputs: int, arena: int) -> list[Arrays]:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(
-        model_content=data, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
-    )
+    reference = OpResolverType.BUILTIN_REF
+    interpreter = Interpreter(model_content=data, experimental_op_resolver_type=reference)
     interpreter.allocate_tensors()
     sources = [details["index"] for details in interpreter.get_input_details()]
     wanted = [details["index"] for details in interpreter.get_output_details()]

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph, Tensor, operator_name
-from tflite_frontend.normalise.symmetric_weights import WEIGHTED
+from tflite_frontend.normalise.repairs import WEIGHTED
 
 _ALL = slice(None)
 # This maps kinds of operator to the inputs that must have the type of the outputs.

@@ -14,8 +14,7 @@ from tflite_frontend.model.graph import DataType, Model, Subgraph, Tensor
 from tflite_frontend.model.offline_plan import without_offline_plan
 
 from ...support.child_process import CallFailed
-from ...support.errors import InputError
-from ...support.extras import how_to_install
+from ...support.errors import InputError, how_to_install
 from .bounds import allowed_error
 from .interpreters import INTERPRETERS, Arrays, Interpreter
 from .preparation import Misread, OpKey, restate_subgraph
@@ -90,15 +89,13 @@ def random_inputs(
                 f"tensor {tensor.name!r} is {tensor.dtype}. "
                 "Export the model with plain numbers as its inputs and outputs."
             )
-    return [
-        [
-            given[index][run].reshape(main.tensors[index].shape)
-            if given and index in given
-            else _random(main.tensors[index], generator, run)
-            for index in main.inputs
-        ]
-        for run in range(runs)
-    ]
+
+    def value(index: int, run: int) -> NDArray[Any]:
+        if given and index in given:
+            return given[index][run].reshape(main.tensors[index].shape)
+        return _random(main.tensors[index], generator, run)
+
+    return [[value(index, run) for index in main.inputs] for run in range(runs)]
 
 
 def run_on(

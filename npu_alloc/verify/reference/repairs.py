@@ -10,8 +10,7 @@ import numpy as np
 from tflite_frontend.model.graph import DataType, Model
 
 from ...support.child_process import CallFailed
-from ...support.errors import InputError, VerificationError
-from ...support.extras import how_to_install
+from ...support.errors import InputError, VerificationError, how_to_install
 from .interpreters import LITERT
 from .original import cannot_verify, random_inputs
 

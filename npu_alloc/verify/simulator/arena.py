@@ -90,15 +90,11 @@ class SimulatedArena:
 
     def state_tensors(self) -> Iterator[Key]:
         """Yield the variables, and the tensors that are read but never written."""
-        read = {
-            (number, index)
-            for number, graph in enumerate(self._model.subgraphs)
-            for indices in (
-                graph.outputs,
-                *(op.present_inputs for op in graph.operators if not self.is_idle(number, op)),
-            )
-            for index in indices
-        }
+        read = set()
+        for number, graph in enumerate(self._model.subgraphs):
+            busy = (op for op in graph.operators if not self.is_idle(number, op))
+            read |= {(number, index) for op in busy for index in op.present_inputs}
+            read |= {(number, index) for index in graph.outputs}
         for key, tensor in self._tensors.items():
             is_state = tensor.is_variable or (key in read and key not in self.born)
             if is_state and tensor.size_bytes and not (tensor.is_constant or key in self.scratch):

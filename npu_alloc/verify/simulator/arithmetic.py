@@ -140,7 +140,6 @@ def _rounding(kernel: DecodedKernel) -> int:
 
 
 def _scaled(kernel: DecodedKernel, values: Integers) -> Integers:
-    """Rescale values by the kernel's global output scale."""
     shift, multiplier = divmod(kernel.registers["OFM_SCALE"], 1 << 32)
     if kernel.is_elementwise and kernel.inputs[0].dtype.itemsize == 4:
         multiplier = 1

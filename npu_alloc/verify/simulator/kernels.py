@@ -144,11 +144,8 @@ def read_kernel(action: str, mode: int, live: Registers, hardware: Hardware) -> 
     if max(rows.before, rows.after, columns.before, columns.after) > _MOST_PADDING:
         raise VerificationError("command stream", f"a {kind} is padded by over {_MOST_PADDING}")
     factor = 2 if upscale else 1
-    shape = (
-        -(-rows.inputs(height) // factor),
-        -(-columns.inputs(width) // factor),
-        registers.count("IFM_DEPTH") if kind in _READ_ALL_CHANNELS else depth,
-    )
+    channels = registers.count("IFM_DEPTH") if kind in _READ_ALL_CHANNELS else depth
+    shape = -(-rows.inputs(height) // factor), -(-columns.inputs(width) // factor), channels
     if min(shape) < 1:
         raise VerificationError("command stream", f"a {kind} has only padding to read")
     inputs = [_feature_map(registers, "IFM", shape)]

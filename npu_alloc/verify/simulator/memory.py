@@ -101,7 +101,6 @@ class SimulatedMemory:
         self._touched.view(unit)[index] = ones
 
     def fill_with_noise(self, place: TouchedBytes) -> None:
-        """Fill bytes with noise that nothing may read."""
         unit, index = self._index(place)
         noise = np.frombuffer(self._random.bytes(place.starts.size * place.size), unit)
         self._bytes.view(unit)[index] = noise.reshape(place.starts.shape or (place.size,))

@@ -91,10 +91,8 @@ class Npu:
     def _transfer(self, name: str, registers: Registers) -> None:
         length = registers["DMA_LENGTH"]
         source, destination = (
-            TouchedBytes(
-                self._region(registers[f"DMA_{end}_REGION"]), registers[f"DMA_{end}"], length
-            )
-            for end in ("SRC", "DST")
+            TouchedBytes(self._region(registers[f"{end}_REGION"]), registers[end], length)
+            for end in ("DMA_SRC", "DMA_DST")
         )
         is_strict = self._hardware.transfers_in_flight == 1  # The U55 needs aligned transfers.
         if is_strict and (source.low | destination.low | length) % 16:

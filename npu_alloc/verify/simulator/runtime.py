@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph
 from tflite_frontend.model.offline_plan import with_offline_plan
+from tflite_frontend.model.operators import renumbered
 
 from ...support.errors import VerificationError
 from .arena import Key, takes_scratch
@@ -185,12 +186,7 @@ class Simulator:
         inputs = [i for i in dict.fromkeys(op.present_inputs) if not tensors[i].is_constant]
         state = [index for index in inputs if (number, index) in self._state]
         outputs = list(dict.fromkeys([*state, *op.outputs]))
-        alone = replace(
-            op,
-            inputs=tuple(None if index is None else used.index(index) for index in op.inputs),
-            outputs=tuple(map(used.index, op.outputs)),
-            intermediates=tuple(map(used.index, op.intermediates)),
-        )
+        alone = renumbered(op, used.index)
         copies = [replace(tensors[i], is_variable=True) if i in state else tensors[i] for i in used]
         ends = tuple(map(used.index, inputs)), tuple(map(used.index, outputs))
         graph = Subgraph(op.label, tuple(copies), (alone,), *ends)

@@ -79,12 +79,8 @@ def _unpack(
     step = 1 if is_depthwise else kernel.depth_at_once
     down, across = kernel.rows.taps_at_once, kernel.columns.taps_at_once
     at = 0
-    for first, c, y, x in product(
-        range(0, channels, block),
-        range(0, depth, step),
-        range(0, height, down),
-        range(0, width, across),
-    ):
+    corners = range(0, height, down), range(0, width, across)
+    for first, c, y, x in product(range(0, channels, block), range(0, depth, step), *corners):
         piece = weights[first : first + block, y : y + down, x : x + across, c : c + step]
         outputs, rows, columns, inputs = piece.shape
         units = -(-outputs // lanes)
