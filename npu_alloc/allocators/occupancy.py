@@ -52,7 +52,7 @@ class Occupancy:
         """Return lists of ranges whose union is the bytes taken at any step in [start, stop)."""
         lists = [self._below.get(node) for node in self._nodes(start, stop)]
         first, last, held = start + self._leaves, stop - 1 + self._leaves, self._ranges
-        while first > 1:
+        while first > 1:  # What an ancestor of either end holds covers some of these steps too.
             first, last = first >> 1, last >> 1
             lists += (held.get(first),) if first == last else (held.get(first), held.get(last))
         return list(filter(None, lists))

@@ -92,7 +92,7 @@ def run_jobs(
 
 def _judged(
     job: Job,
-    swept: Plan,
+    built: Plan,
     verification: Verification | None,
     args: argparse.Namespace,
     gate: Gate | None,
@@ -100,11 +100,15 @@ def _judged(
     shared: SharedPlan | None = None,
 ) -> Verdict:
     """Gate and explain a plan. A shared arena's excess counts against its largest model."""
-    plan = swept if args.sweep else replace(swept, front=())
+    plan = built if args.sweep else replace(built, front=())
     comparison = gate.compare(plan) if gate else None
-    over = [e for p, e in over_together(shared) if p is swept] if shared else check_budgets(plan)
+    if shared:
+        over = [excess for largest, excess in over_together(shared) if largest is built]
+    else:
+        over = check_budgets(plan)
     warnings = *plan.warnings, *budget_warnings(plan)
-    warnings += tuple(w for found in (comparison, verification) if found for w in found.warnings)
+    warnings += comparison.warnings if comparison else ()
+    warnings += verification.warnings if verification else ()
     verdict = Verdict(job.name, plan, tuple(over), comparison, warnings=warnings, shared=shared)
     if args.explain or args.html or any(e.is_in_sram for e in verdict.excesses):
         from ..explain import explanation_of

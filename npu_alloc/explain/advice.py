@@ -49,15 +49,16 @@ def _spills(plan: Plan) -> bool:
 
 
 def _without_repeats(found: list[Advice]) -> list[Advice]:
-    """Drop advice that repeats other advice. A narrower layer may come to whole bricks, and
-    changing both float ends is named only if that beats either alone."""
+    """Drop advice that says nothing more than other advice does."""
+    # To narrow a layer may come to the same as to drop the channels that its layout pads.
     padded = {(a.sram_bytes, a.cycles) for a in found if a.kind == "padded_channels"}
     found = [a for a in found if a.kind != "wide_layer" or (a.sram_bytes, a.cycles) not in padded]
+    # To quantise both the input and the output is named only if that beats either alone.
     singles = [a for a in found if a.kind in ("float_input", "float_output")]
     both = [a for a in found if a.kind == "float_ends"]
-    is_better = both and all(both[0].saving > a.saving for a in singles)
-    dropped = [a for a in singles if a.saving <= 0] if is_better else both
-    return [advice for advice in found if advice not in dropped]
+    if both and all(both[0].saving > single.saving for single in singles):
+        return [a for a in found if a not in singles or a.saving > 0]
+    return [a for a in found if a not in both]
 
 
 class _Adviser:

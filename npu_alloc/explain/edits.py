@@ -16,8 +16,8 @@ from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph, Ten
 
 from ..lowering.arithmetic import FEATURE_TYPES
 
-Chain = tuple[int, ...]
-"""A chain lists operators by position. Each is the only reader of the one before."""
+Series = tuple[int, ...]
+"""A series lists operators by position. Each is the only reader of the one before."""
 
 _BIAS_OPERAND = {"CONV_2D": 2, "DEPTHWISE_CONV_2D": 2, "FULLY_CONNECTED": 2, "TRANSPOSE_CONV": 3}
 _SCALE = 1 / 32
@@ -40,7 +40,7 @@ def float_inputs(graph: Subgraph) -> list[int]:
 
 
 def last_operators(graph: Subgraph, positions: Iterable[int]) -> list[int]:
-    """Keep those of the operators that make only outputs of the model, which nothing reads."""
+    """Pick out the operators that turn computed tensors into final outputs of the model."""
     readers = readers_of(graph)
     outputs = {at: graph.operators[at].outputs for at in positions if _sources(graph, at)}
     unread = {index for index in graph.outputs if not readers[index]}
@@ -69,37 +69,37 @@ def all_int8(model: Model) -> Model:
     return replace(model, subgraphs=tuple(map(_all_int8, model.subgraphs)))
 
 
-def cpu_chains(graph: Subgraph, on_cpu: Collection[int]) -> list[Chain]:
-    """List the CPU's chains between quantised tensors, such as DEQUANTIZE, GELU, QUANTIZE."""
-    readers, chains = readers_of(graph), []
+def cpu_series(graph: Subgraph, on_cpu: Collection[int]) -> list[Series]:
+    """List the CPU's series between quantised tensors, such as DEQUANTIZE, GELU, QUANTIZE."""
+    readers, all_series = readers_of(graph), []
 
     def is_link(at: int) -> bool:
         return at in on_cpu and len(_sources(graph, at)) == len(graph.operators[at].outputs) == 1
 
     for start in filter(is_link, sorted(on_cpu)):
-        chain = [start]
+        series = [start]
         while graph.tensors[_sources(graph, start)[0]].dtype in FEATURE_TYPES:
-            (result,) = graph.operators[chain[-1]].outputs
+            (result,) = graph.operators[series[-1]].outputs
             if graph.tensors[result].dtype in FEATURE_TYPES:
-                chains.append(tuple(chain))
+                all_series.append(tuple(series))
                 break
             has_one_use = len(readers[result]) == 1 and result not in graph.outputs
             if not has_one_use or not is_link(readers[result][0]):
                 break
-            chain.append(readers[result][0])
-    return chains
+            series.append(readers[result][0])
+    return all_series
 
 
-def with_stand_ins(model: Model, chains: Sequence[Chain]) -> tuple[Model, str] | None:
-    """Replace each chain by the simplest NPU operator between its shapes, and name the first."""
+def with_stand_ins(model: Model, all_series: Sequence[Series]) -> tuple[Model, str] | None:
+    """Replace each series by the simplest NPU operator between its shapes, and name the first."""
     graph, builder = model.subgraphs[0], GraphBuilder()
     builder.tensors = list(graph.tensors)
     operators, dropped, names = list(graph.operators), set[int](), []
-    for chain in chains:
-        source, result = _sources(graph, chain[0])[0], operators[chain[-1]].outputs
+    for series in all_series:
+        source, result = _sources(graph, series[0])[0], operators[series[-1]].outputs
         if name := _stand_in(builder, source, graph.tensors[result[0]]):
-            operators[chain[-1]] = replace(builder.operators[-1], outputs=result)
-            dropped.update(chain[:-1])
+            operators[series[-1]] = replace(builder.operators[-1], outputs=result)
+            dropped.update(series[:-1])
             names.append(name)
     graph = replace(graph, tensors=tuple(builder.tensors), operators=tuple(operators))
     return (_with_main(model, graph, dropped), names[0]) if names else None

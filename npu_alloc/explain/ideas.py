@@ -127,16 +127,16 @@ class Ideas:
         graph, operators = self._graph, self._graph.operators
         touched = {at: operators[at].present_inputs + operators[at].outputs for at in self._on_cpu}
         near = {at for at, tensors in touched.items() if any(t in self._held for t in tensors)}
-        alike: dict[tuple[str, ...], list[edits.Chain]] = {}
-        for chain in edits.cpu_chains(graph, self._on_cpu):
-            alike.setdefault(tuple(operators[at].label for at in chain), []).append(chain)
-        for chains in alike.values():
-            chains.sort(key=near.isdisjoint)
-            is_near = not near.isdisjoint(chains[0])
-            if is_near and (found := edits.with_stand_ins(self._model, chains)):
+        alike: dict[tuple[str, ...], list[edits.Series]] = {}
+        for series in edits.cpu_series(graph, self._on_cpu):
+            alike.setdefault(tuple(operators[at].label for at in series), []).append(series)
+        for group in alike.values():
+            group.sort(key=near.isdisjoint)
+            is_near = not near.isdisjoint(group[0])
+            if is_near and (found := edits.with_stand_ins(self._model, group)):
                 text = (
-                    f"Replace {', '.join(map(self._title, chains[0]))}"
-                    f"{f' and {len(chains) - 1} more like it' * (len(chains) > 1)}, on the CPU, "
+                    f"Replace {', '.join(map(self._title, group[0]))}"
+                    f"{f' and {len(group) - 1} more like it' * (len(group) > 1)}, on the CPU, "
                     f"with what the NPU can cascade (planned as {found[1]})"
                 )
                 yield self._trial("cpu_operator", text, found[0])

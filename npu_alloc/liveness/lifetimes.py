@@ -37,7 +37,7 @@ class Lifetimes:
                     uses[tensor][-1][1] = step + 1
         for tensor in program.state & uses.keys():
             uses[tensor] = [[0, len(steps)]]
-        self.spans = {t: tuple(Interval(*pair) for pair in pairs) for t, pairs in uses.items()}
+        self.by_tensor = {t: tuple(Interval(*pair) for pair in pairs) for t, pairs in uses.items()}
         self._starts = {(t, start) for t, pairs in uses.items() for start, _ in pairs}
         self._ends = {(t, stop - 1) for t, pairs in uses.items() for _, stop in pairs}
 
@@ -95,6 +95,6 @@ def private_to_npu(program: Program, lifetimes: Lifetimes) -> frozenset[int]:
         breaks.append(breaks[-1] + (item.operation.engine is not Engine.NPU))
     return frozenset(
         tensor
-        for tensor, lifetime in lifetimes.spans.items()
+        for tensor, lifetime in lifetimes.by_tensor.items()
         if all(breaks[interval.start] == breaks[interval.stop] for interval in lifetime)
     )

@@ -81,7 +81,7 @@ class LiveRangeBuilder:
             form = schedule.layout(t), rolling.get(t)
             return storage_bytes(program.tensors[t], *form, padding=requirements.padding[t])
 
-        for tensor, lifetime in lifetimes.spans.items():
+        for tensor, lifetime in lifetimes.by_tensor.items():
             if tensor in slots or tensor in schedule.nests or not allowed[tensor]:
                 continue
             group = [t for t in groups.get(tensor, [tensor]) if allowed[t] == allowed[tensor]]
@@ -91,7 +91,7 @@ class LiveRangeBuilder:
             inner = self._nested.get(tensor, {})
             if inner:
                 offsets = {tensor: 0} | inner
-                parts = [(lifetimes.spans[t], at, size(t)) for t, at in offsets.items()]
+                parts = [(lifetimes.by_tensor[t], at, size(t)) for t, at in offsets.items()]
                 buffer = held_in_parts(buffer, parts)
             purpose = Purpose.VARIABLE if tensor in program.state else Purpose.FEATURE_MAP
             purpose = Purpose.ROLLING if tensor in rolling else purpose
@@ -117,7 +117,7 @@ class LiveRangeBuilder:
     def _affinity(self, lifetimes: Lifetimes, step: int, output: int, source: int) -> int:
         """Return the tensors' affinity, or 0 if either shares its buffer with live tensors."""
         for tensor in (output, source) if self._nested else ():
-            others = (live for t in self._nested.get(tensor, ()) for live in lifetimes.spans[t])
+            others = (live for t in self._nested.get(tensor, ()) for live in lifetimes.by_tensor[t])
             if tensor in self._schedule.nests or any(s.start <= step < s.stop for s in others):
                 return 0
         return self._requirements.affinity(output, source)

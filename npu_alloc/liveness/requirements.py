@@ -42,7 +42,7 @@ class Requirements:
         self.rules: dict[int, list[Rule]] = defaultdict(list)
         self.allowed: dict[int, AllowedBanks] = {}
         stated = constraints.tensor_rules_in(program)
-        tensor_rules = [entry for entry in stated if entry.tensor in self.lifetimes.spans]
+        tensor_rules = [entry for entry in stated if entry.tensor in self.lifetimes.by_tensor]
         for entry in tensor_rules:
             tensor, rule = entry.tensor, entry.rule
             self.rules[tensor].append(rule)
@@ -52,7 +52,7 @@ class Requirements:
             self._apply_rules()
         else:  # Only the last bank, the arena, may hold what the runtime sees.
             every = tuple(range(len(self.banks)))
-            for tensor in self.lifetimes.spans:
+            for tensor in self.lifetimes.by_tensor:
                 self.homes[tensor] = every if tensor in self.private else every[-1:]
         self.apart = list(self._cascade_barriers())
         """No cascade may hold both passes of a pair, as two fixed tensors would then collide."""
@@ -114,7 +114,7 @@ class Requirements:
     def _apply_rules(self) -> None:
         """Find each tensor's allowed banks, and its pin or its tie to another tensor."""
         users, bank_filter = _users_by_engine(self.program), BankFilter(self.banks, self._groups)
-        for tensor in self.lifetimes.spans:
+        for tensor in self.lifetimes.by_tensor:
             group = self._groups.groups.get(tensor, {tensor: 0})
             if tensor in self.homes:
                 continue
@@ -165,17 +165,18 @@ class Requirements:
         return self.ties.get(tensor, (tensor, 0))
 
     def _cascade_barriers(self) -> Iterator[tuple[int, int]]:
-        """Yield a barrier wherever two tensors that are fixed over the same bytes take turns."""
-        by_origin: dict[object, list[tuple[int, int]]] = defaultdict(list)
+        """Yield the pairs of passes that no cascade may join. Where pins or ties put two tensors
+        on the same bytes, those are the last use of one and the first use of the next."""
+        by_anchor: dict[object, list[tuple[int, int]]] = defaultdict(list)
         for tensor in (*self.pins, *self.ties):
-            origin, start = self._position(tensor)
-            by_origin[origin].append((start, tensor))
-        for placed in by_origin.values():
+            anchor, start = self._position(tensor)
+            by_anchor[anchor].append((start, tensor))
+        for placed in by_anchor.values():
             overlapping: list[tuple[int, int]] = []
             for start, tensor in sorted(placed):
                 overlapping = [(stop, other) for stop, other in overlapping if stop > start]
                 for _, other in overlapping:
-                    lifetimes = self.lifetimes.spans[tensor], self.lifetimes.spans[other]
+                    lifetimes = self.lifetimes.by_tensor[tensor], self.lifetimes.by_tensor[other]
                     for intervals in _adjacent_intervals(*lifetimes):
                         yield self._barrier_between(tensor, other, *intervals)
                 overlapping.append((start + self.size(tensor), tensor))

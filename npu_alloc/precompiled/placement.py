@@ -99,9 +99,11 @@ def _arena(schedule: Schedule, contents: Contents, target: Target) -> Region:
         index = arena.add(whole, Purpose.ARENA)
         arena.slots = {t: Slot(index, at) for t, at in contents.offsets.items()}
     lifetimes = Lifetimes(program, [step.passes for step in schedule.steps])
-    unplanned = [t for t in lifetimes.spans if t not in arena.slots and not tensors[t].is_variable]
+    unplanned = [
+        t for t in lifetimes.by_tensor if t not in arena.slots and not tensors[t].is_variable
+    ]
     for tensor in unplanned:
-        size, spans = storage_bytes(tensors[tensor]), lifetimes.spans[tensor]
+        size, spans = storage_bytes(tensors[tensor]), lifetimes.by_tensor[tensor]
         index = arena.add(Buffer(tensors[tensor].name, size, spans), Purpose.FEATURE_MAP)
         arena.slots[tensor] = Slot(index)
     ranges = arena.finish(is_estimate=bool(unplanned))

@@ -66,6 +66,7 @@ def _remark_lines(arena: Arena) -> Iterator[str]:
 
 
 def arena_remarks(arena: Arena) -> Iterator[str]:
+    """Say what the arena's figure may not cover: other builds of the kernels, and unknown ones."""
     if others := [f"~{size:,} B with {name}" for name, size in arena.with_others.items()]:
         yield f"This file needs {', '.join(others)}; --kernels plans for those."
     if unknown := ", ".join(arena.size.unknown):

@@ -19,7 +19,8 @@ _ROUNDS = 6
 
 @dataclass(slots=True)
 class _Edge:
-    """An `_Edge` is a possible step. Its figures are guesses until it has a `choice`."""
+    """An `_Edge` is a possible step. Its excess, in bytes over its allowance, and its charge, in
+    cycles, are guesses until it has a `choice`."""
 
     first: int
     last: int
@@ -30,14 +31,15 @@ class _Edge:
 
 
 def choose_cuts(pricer: StepPricer) -> list[StepChoice]:
-    """Return the steps of the pricer's chain. They exceed their allowances by as little in all as
-    they can, and then have the least charge. The pricer's limit must be the least peak or more."""
+    """Cut the pricer's chain into steps with the least total excess, and then the least charge.
+    Some way to cut it must exist within the pricer's limit."""
     endings = [list(_edges_ending_at(pricer, last)) for last in range(len(pricer.chain.passes))]
 
     def fits(edge: _Edge) -> bool:
         return bool(edge.choice) or pricer.chain.least_bytes(edge.first, edge.last) <= pricer.limit
 
     for number in range(1, _ROUNDS + 1):
+        # The last round cannot be followed by another try, so it skips edges that will not fit.
         path = _best_path(endings, fits if number == _ROUNDS else None)
         guessed = [edge for edge in path if not edge.choice]
         for edge in guessed:

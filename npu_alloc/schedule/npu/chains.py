@@ -58,10 +58,10 @@ class SramProfile:
         self.lifetimes = lifetimes = requirements.lifetimes
         self.may_share = requirements.options.overlaps and requirements.options.reuses_bytes
         """This says whether two tensors of a cascade may be given the same bytes."""
-        self.sizes = {t: requirements.size(t) if in_sram(t) else 0 for t in lifetimes.spans}
+        self.sizes = {t: requirements.size(t) if in_sram(t) else 0 for t in lifetimes.by_tensor}
         born: Counter[int] = Counter()
         freed: Counter[int] = Counter()
-        for tensor, spans in lifetimes.spans.items():
+        for tensor, spans in lifetimes.by_tensor.items():
             for life in spans:
                 born[life.start] += self.sizes[tensor]
                 freed[life.stop] += self.sizes[tensor]
@@ -186,7 +186,7 @@ class Chain:
     @cached_property
     def _lives(self) -> dict[int, tuple[int, int]]:
         """Map each tensor to the first and the last position at which it is live."""
-        spans, lives = self._profile.lifetimes.spans, {}
+        spans, lives = self._profile.lifetimes.by_tensor, {}
         for step, item in enumerate(self.passes, self._start):
             for tensor in item.operation.tensors:
                 if tensor in spans:

@@ -47,16 +47,18 @@ def arena_of(model: Model, kernels: str) -> ArenaSize:
 
 
 def arenas_of(model: Model, names: Collection[str] = KERNELS) -> dict[str, ArenaSize]:
-    """Return the arena for each of those sets of kernels. They share the work."""
-    replay = _HeadRequests(model)
+    """Return the arena that the model needs with each named set of kernels."""
+    requests = _HeadRequests(model)
     operators = (op for graph in model.subgraphs for op in graph.operators)
     unknown = tuple(dict.fromkeys(op.label for op in operators if not is_known(op)))
 
     @cache
     def replayed(build: str) -> tuple[list[_Head], Tail]:
-        head = replay.head(partial(scratch_buffers, kernels=build))
-        tail = tail_of(model, build, replay.plan, len(head.offsets), list(map(len, head.scratch)))
-        return [head, replay.head(firmware_scratch)] if build == HELIUM else [head], tail
+        head = requests.head(partial(scratch_buffers, kernels=build))
+        tail = tail_of(model, build, requests.plan, len(head.offsets), list(map(len, head.scratch)))
+        # Arm's firmware asks for other scratch than our figure for Helium, so both must fit.
+        heads = [head, requests.head(firmware_scratch)] if build == HELIUM else [head]
+        return heads, tail
 
     def arena(kernels: str) -> ArenaSize:
         # Larger buffers can happen to pack better, so `ANY` has to look at each build.

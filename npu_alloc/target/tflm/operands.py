@@ -1,4 +1,4 @@
-"""These functions read what kernels size their buffers by, even from malformed operators."""
+"""These functions read the shapes and options that size a kernel's buffers. They never fail."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def kernel_name(op: Operator) -> str:
 
 
 def operand(indices: Sequence[int | None], position: int, tensors: Sequence[Tensor]) -> Tensor:
-    """Return the tensor at that position of `indices`, or an empty tensor if it is missing."""
+    """Return one of an operator's inputs or outputs, or an empty tensor if it is missing."""
     index = indices[position] if position < len(indices) else None
     return tensors[index] if index is not None and 0 <= index < len(tensors) else _ABSENT
 
