@@ -1,4 +1,4 @@
-"""Entry point for tools that expect one. The metadata is in pyproject.toml."""
+"""This file serves tools that expect one. The metadata is in pyproject.toml."""
 
 from setuptools import setup
 

@@ -98,8 +98,8 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def is_compared_with_vela(real_model):
-    """Those of NPU_ALLOC_MODELS are. The further models have operators that only Vela puts on the
-    NPU, or for which its streams do not give the reference's values."""
+    """Only the models of NPU_ALLOC_MODELS are compared with Vela. The further models have operators
+    that only Vela puts on the NPU, or for which its streams do not give the reference's values."""
     folder = os.environ.get("NPU_ALLOC_MODELS")
     return bool(folder) and real_model.parent == Path(folder)
 
@@ -115,8 +115,8 @@ def save(tmp_path):
 
 @pytest.fixture
 def cli(capsys):
-    """Runs the command, and gives its exit status, standard output and standard error.
-    The report and the baseline that it writes are held to the schema."""
+    """It runs the command, and gives its exit status, standard output and standard error. The
+    report and the baseline that it writes are held to the schema."""
 
     def run(*arguments):
         arguments = [str(argument) for argument in arguments]
@@ -136,7 +136,7 @@ def cli(capsys):
 
 @pytest.fixture(scope="session")
 def verified():
-    """Compiles a plan, and verifies the file against the reference kernels."""
+    """It compiles a plan, and verifies the file against the reference kernels."""
     pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
     pytest.importorskip("ai_edge_litert", reason="the reference kernels are not installed")
 
@@ -159,6 +159,6 @@ def tflite_micro():
 
 @pytest.fixture
 def only_litert(monkeypatch):
-    """As on a platform that has no TFLite Micro wheel."""
+    """This acts as a platform that has no TFLite Micro wheel."""
     absent = replace(TFLITE_MICRO, package="no_such_package")
     monkeypatch.setattr(original, "INTERPRETERS", (absent, LITERT))

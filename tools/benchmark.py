@@ -1,4 +1,5 @@
-"""Runs npu-alloc and Vela on each model in a folder, and compares their files and CPU time.
+"""This script runs npu-alloc and Vela on each model in a folder, and compares their files and CPU
+time.
 
 Both run as whole processes in the reference configuration. Vela runs with each of its two
 strategies. npu-alloc writes and verifies its smallest plan, and its fastest within the SRAM of
@@ -43,9 +44,9 @@ class Run:
     file_bytes: int
     cycles: int
     weight_bytes: int
-    """Read from flash."""
+    """These bytes are read from flash."""
     own_cycles: int
-    """As the tool that wrote the file estimates them."""
+    """The tool that wrote the file estimates these."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Result:
     within_performance: Run
     lower_bound: int
     estimated_flash: int
-    """Of the smallest plan, as is the lower bound."""
+    """This and the lower bound are those of the smallest plan."""
     seconds: dict[str, float]
 
 
@@ -133,7 +134,7 @@ def measure(model: Path, repeats: int) -> Result:
 
 
 Ratio = Callable[[Result], tuple[float, float]]
-"""Our figure and Vela's."""
+"""A ratio gives our figure and Vela's."""
 
 
 def against(ours: str, theirs: str, figure: str) -> Ratio:
@@ -171,7 +172,7 @@ def print_ratios(
 
 
 def print_table(records: Sequence[dict[str, str]]) -> None:
-    """In Markdown, with every column but the first set to the right."""
+    """Print a Markdown table, with every column but the first set to the right."""
     rows = [list(records[0]), *(list(record.values()) for record in records)]
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     rows.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in others)])

@@ -1,5 +1,5 @@
-"""Plans models for a part with no NPU, runs them on TFLite Micro beside the originals, and holds
-the arenas that really allocate to our targets. It exits with 1 if one is missed.
+"""This script plans models for a part with no NPU, runs them on TFLite Micro beside the originals,
+and holds the arenas that really allocate to our targets. It exits with 1 if one is missed.
 
 The wheel has the reference kernels, so the targets are for plans for those. The default plans,
 which are for any kernels, are listed beside them with their estimates and the original's."""

@@ -1,4 +1,4 @@
-"""Times the page in Chromium, for a generated model with 5,000 buffers.
+"""This script times the page in Chromium, for a generated model with 5,000 buffers.
 
 Usage: python3 tools/run.py page [BUFFERS]
 """
@@ -42,7 +42,7 @@ _TIMER = """async (action) => {
 
 
 def long_model(buffers: int) -> Model:
-    """Float, so that no pass is fused or cascaded and each has a buffer of its own."""
+    """The model is float, so that no pass is fused or cascaded and each has a buffer of its own."""
     g = GraphBuilder()
     x = g.input((1, 64), DataType.FLOAT32)
     for number in range(-(-buffers // 3)):

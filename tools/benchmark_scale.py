@@ -1,5 +1,5 @@
-"""Plans generated models of 200, 2,000 and 20,000 operators, each in a fresh process, and holds
-CPU time and peak memory to our targets. It exits with 1 if one is missed."""
+"""This script plans generated models of 200, 2,000 and 20,000 operators, each in a fresh process,
+and holds CPU time and peak memory to our targets. It exits with 1 if one is missed."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Run(NamedTuple):
 
 
 def measure(model: Path, flags: Sequence[str]) -> Run | None:
-    """None if the command fails, which then says why."""
+    """Return the figures, or None if the command fails, which then says why."""
     report = model.with_suffix(".json")
     command = [sys.executable, "-m", "npu_alloc", str(model), *flags, "--json", str(report)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
@@ -67,8 +67,8 @@ def _cells(run: Run, before: Run | None) -> list[str]:
 
 
 def _generate_and_measure(folder: Path, shape: str, size: int, flags: Sequence[str]) -> Run | None:
-    """Each in a process of its own. A child's peak memory starts from its parent's, so the parent
-    must never have held a model or a report."""
+    """Generate and measure, each in a process of its own. A child's peak memory starts from its
+    parent's, so the parent must never have held a model or a report."""
     path = folder / f"{shape}_{size}.tflite"
     if not path.exists():
         command = [sys.executable, scale_models.__file__, shape, str(size), str(path)]

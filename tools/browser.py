@@ -1,4 +1,5 @@
-"""Starts the Chromium that is installed, for the tests and the benchmark of the page."""
+"""This module starts the Chromium that is installed, for the tests and the benchmark of the
+page."""
 
 from __future__ import annotations
 

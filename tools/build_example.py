@@ -1,5 +1,6 @@
-"""Writes an example: an int8 MobileNetV2-style classifier for 96x96 images, with random weights.
-Beside it goes decide.tflite, which takes its scores and some sound, for trying a shared arena.
+"""This script writes an example: an int8 MobileNetV2-style classifier for 96x96 images, with random
+weights. Beside it goes decide.tflite, which takes its scores and some sound, for trying a shared
+arena.
 
 Usage: python tools/build_example.py [PATH]
 """

@@ -1,4 +1,4 @@
-"""Draws the benchmark's SRAM comparison as an SVG file."""
+"""This module draws the benchmark's SRAM comparison as an SVG file."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Installs the package as users do, and runs the main job on each installation.
+"""This script installs the package as users do, and runs the main job on each installation.
 
 The wheel, the source archive and a git URL of the last commit each go into an empty environment
 outside the checkout, first bare and then with the extras. The jobs run in a folder whose name has a
@@ -34,7 +34,7 @@ class Failed(Exception):
 
 
 def run(command: list[str | Path], folder: Path, status: int = 0, console: bool = False) -> bytes:
-    """What it printed, on both streams."""
+    """Return what it printed, on both streams."""
     variables = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     variables |= NOT_UTF8 if console else {}
     done = subprocess.run(command, cwd=folder, env=variables, capture_output=True)
@@ -57,7 +57,7 @@ def sources(scratch: Path) -> dict[str, str]:
 
 
 def installed(python: str, source: str, scratch: Path) -> Iterator[tuple[str, str]]:
-    """Each job that passed, with a digest of the file that it wrote."""
+    """Return each job that passed, with a digest of the file that it wrote."""
     work = scratch / "des modèles"
     work.mkdir()
     run([sys.executable, ROOT / "tools/build_example.py", MODEL], work)

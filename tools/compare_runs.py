@@ -1,5 +1,6 @@
-"""Checks that reports and written files are the same, byte for byte, under other hash seeds and
-other Pythons. Those need the same extras as this one. It exits with 1 if anything differs."""
+"""This script checks that reports and written files are the same, byte for byte, under other hash
+seeds and other Pythons. Those need the same extras as this one. It exits with 1 if anything
+differs."""
 
 from __future__ import annotations
 
@@ -19,7 +20,7 @@ _FOR_MODELS = _NPU, (*_NPU, "--optimise", "Performance"), ("--accelerator-config
 def results(
     python: str, seed: int, path: Path, flags: Sequence[str], folder: Path
 ) -> dict[str, object]:
-    """Of this checkout's command."""
+    """Run this checkout's command, and return what it wrote."""
     written = folder / f"written{path.suffix}"
     written.unlink(missing_ok=True)
     command = [python, "-m", "npu_alloc", str(path), *flags, "--json", "-", "-o", str(written)]

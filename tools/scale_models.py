@@ -1,4 +1,5 @@
-"""Writes a generated model of one shape, with about as many operators as are asked for."""
+"""This script writes a generated model of one shape, with about as many operators as are asked
+for."""
 
 from __future__ import annotations
 
@@ -17,7 +18,8 @@ _WIDTHS = (8, 16, 12, 24, 4)
 
 
 def deep(operators: int) -> Model:
-    """Inverted residuals, plain residuals and pools. Every block of a width shares its peak."""
+    """Build inverted residuals, plain residuals and pools. Every block of a width shares its
+    peak."""
     graph = GraphBuilder()
     x = graph.input((1, 24, 24, 8))
     for block in count():
@@ -36,7 +38,7 @@ def deep(operators: int) -> Model:
 
 
 def wide(operators: int) -> Model:
-    """Branches of one input, written layer by layer, so that all are live together. They are
+    """Build branches of one input, written layer by layer, so that all are live together. They are
     concatenated in eights, and those are summed in a tree."""
     graph = GraphBuilder()
     x = graph.input(_IMAGE)
@@ -54,7 +56,7 @@ def wide(operators: int) -> Model:
 
 
 def fan(operators: int) -> Model:
-    """Branches of unlike widths, which no order can free before their one concatenation."""
+    """Build branches of unlike widths, which no order can free before their one concatenation."""
     graph = GraphBuilder()
     x = graph.input(_IMAGE)
     ends = [graph.conv(x, _WIDTHS[n % len(_WIDTHS)], 1) for n in range(operators - 1)]
@@ -68,7 +70,7 @@ def tree(operators: int) -> Model:
 
 
 def comb(operators: int) -> Model:
-    """Branches that are summed one after another."""
+    """Build branches that are summed one after another."""
     graph = GraphBuilder()
     x = graph.input(_IMAGE)
     total, *ends = (graph.conv(x, 8) for _ in range(operators // 2))
@@ -78,19 +80,20 @@ def comb(operators: int) -> Model:
 
 
 def stack(operators: int) -> Model:
-    """Branches that are concatenated along the rows, so that each can lie inside the result."""
+    """Build branches that are concatenated along the rows, so that each can lie inside the
+    result."""
     graph = GraphBuilder()
     x = graph.input(_IMAGE)
     return graph.model(graph.concatenate([graph.conv(x, 8) for _ in range(operators - 1)], 1))
 
 
 def tangle(operators: int) -> Model:
-    """Layers of any width, of which each reads one of the last few that are still unread."""
+    """Build layers of any width, of which each reads one of the last few that are still unread."""
     return _grown(operators, 6)
 
 
 def thicket(operators: int) -> Model:
-    """The same, with a tenth of all layers unread at any time."""
+    """Build a tangle in which a tenth of all layers are unread at any time."""
     return _grown(operators, max(operators // 10, 2))
 
 
@@ -115,7 +118,7 @@ def outputs(operators: int) -> Model:
 
 
 def skips(operators: int) -> Model:
-    """Each layer of the first half is added to its mirror image in the second."""
+    """Build each layer of the first half is added to its mirror image in the second."""
     graph = GraphBuilder()
     layers = [graph.input(_IMAGE)]
     for _ in range(operators // 3):
@@ -127,7 +130,7 @@ def skips(operators: int) -> Model:
 
 
 def calls(operators: int) -> Model:
-    """A chain of IFs, each with two subgraphs of its own."""
+    """Build a chain of IFs, each with two subgraphs of its own."""
     graph, callees = GraphBuilder(), []
     x, condition = graph.input(_IMAGE), graph.input((1,), DataType.BOOL)
     for first in range(1, operators // 5 * 2, 2):

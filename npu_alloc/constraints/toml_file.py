@@ -25,7 +25,7 @@ _LINE = "\0line"
 # Each pattern matches strings and comments first, so that nothing inside them is changed.
 _SKIP = r'"""(?:\\.|[^\\])*?(?:"{3,5}|\Z)|"(?:\\.|[^"\\\n])*"?|#[^\n]*'
 _SKIP += r"|'{3}.*?'{3,5}|'[^'\n]*'?"
-# The manual allows these forms, though TOML does not. A ";" before a key is left to be refused.
+# The manual allows these forms, though `tomllib` does not. A ";" before a key is refused later.
 _EXTENSIONS = re.compile(
     _SKIP + r"|(?P<space>[^\S \t\n])|(?P<comment>^[ \t]*;[^\n]*|;[^=\n]*$)|;[^\n]*"
     r"|(?<![\w.-])(?:(?P<lower>(?i:true|false)\b|0X)"

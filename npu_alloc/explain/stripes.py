@@ -16,6 +16,8 @@ def stripe_reasons(plan: Plan, step: int) -> Iterator[str]:
     item, own = program.passes[step], len(plan.model.tensors_by_id())
     if item.operation.engine is Engine.RUNTIME or not item.stock:
         yield "The runtime hands these tensors over whole."
+    elif plan.rewrite and plan.rewrite.has_refused_plan:
+        yield "A smaller plan was passed over, as it loses with some kernels. See --kernels."
     elif any(tensor >= own for tensor in item.operation.tensors):
         yield (
             "It runs in stripes. Shorter ones would add more records than they save, exceed "

@@ -44,7 +44,8 @@ def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
     kernels = options.kernels
     if kernels is None and plan.rewrite:
         kernels = next((k for k in KERNEL_NAMES if is_same(old.settings.get("kernels"), k)), None)
-    if plan.is_precompiled or (kernels == options.kernels and not options.budgets):
+    is_alike = kernels == options.kernels and not (plan.rewrite and plan.rewrite.has_refused_plan)
+    if plan.is_precompiled or (is_alike and not options.budgets):
         yield plan
         return
     given = {field.name: getattr(options, field.name) for field in fields(options)}
@@ -69,10 +70,12 @@ def differences(plan: Plan, restated: Plan) -> Iterator[str]:
             "on that, run with --update-baseline."
         )
     elif now != then or plan.outcome.stripes != restated.outcome.stripes:
+        when = "budgets held only planned bytes and estimates"
+        when = when if plan.options.budgets else "a plan could lose with some kernels"
         yield (
-            "The baseline was stored when budgets held only planned bytes and estimates, so it is "
-            f"compared with the plan that gives, with {then:,} B of Sram. This plan has {now:,} B. "
-            "To gate on it, run with --update-baseline."
+            f"The baseline was stored when {when}, so it is compared with the plan that gives, "
+            f"with {then:,} B of Sram. This plan has {now:,} B. To gate on it, run with "
+            "--update-baseline."
         )
 
 

@@ -8,8 +8,7 @@ from dataclasses import replace
 from tflite_frontend.ir.passes import stock_pass
 from tflite_frontend.ir.program import Program, build_timeline
 from tflite_frontend.ir.simplify import find_state, find_views
-from tflite_frontend.model.graph import Model, operator_name
-from tflite_frontend.model.operators import renumbered
+from tflite_frontend.model.graph import Model, operator_name, renumbered
 
 from .model import LoweredModel, cpu_operator
 

@@ -89,9 +89,12 @@ class CpuPlanner(Planner[CpuCandidate]):
         self._placements: dict[int, Placement] = {}
         self.trade_off = safe = CpuTradeOff(request, lowered.program)
         limit = request.sram_limit
-        if limit is not None and safe.need(safe.smallest) > limit and safe.has_refused_a_gain:
-            self.trade_off = CpuTradeOff(request, lowered.program, may_lose=True)
+        if limit is not None and safe.need(safe.smallest) > limit and safe.refused:
+            risky = CpuTradeOff(request, lowered.program, may_lose=True)
+            self.trade_off = risky if risky.need(risky.smallest) <= limit else safe
         arena, smallest = request.constraints.arena, self.trade_off.smallest
+        smaller = (one for one in self.trade_off.refused.values() if one.sram < smallest.sram)
+        self._refused = min(smaller, key=lambda one: one.sram, default=None)
         # For a shared arena, the runtime's bytes are checked once all the models are planned.
         is_shared = request.constraints.shared_arena_bytes is not None
         size, planned = smallest.sram, smallest.arena.planned
@@ -198,6 +201,7 @@ class CpuPlanner(Planner[CpuCandidate]):
                 for span in chosen.spans
             ),
             new_kernels=tuple(sorted(after - before)),
+            has_refused_plan=self._refused is not None,
         )
 
     def _notes(self, chosen: CpuCandidate) -> Iterator[str]:
@@ -218,10 +222,13 @@ class CpuPlanner(Planner[CpuCandidate]):
                 f"TFLite Micro's own planner needs only {stock:,} B, but it would not "
                 f"{trade_off.need_for_a_plan}, so the model is written with our plan."
             )
-        elif not trade_off.need_for_a_plan and (kernels := trade_off.kernels_that_lose(chosen)):
+        elif kernels := trade_off.kernels_that_lose(chosen):
+            yield (f"To fit, this plan loses with {kernels}. Name your kernels with --kernels.")
+        if self._refused:
             yield (
-                f"To fit with any kernels, this plan needs more than the original with {kernels}. "
-                "Name yours with --kernels."
+                f"A plan of {self._refused.sram:,} B was passed over, as it loses with "
+                f"{trade_off.kernels_that_lose(self._refused)}. Name your kernels with --kernels, "
+                "or allow it with a budget of that size."
             )
         if read_offline_plan(model) is not None:
             given = arena_of(model, self._request.options.kernels_on_cpu).total

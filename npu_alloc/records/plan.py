@@ -176,6 +176,8 @@ class Rewrite:
     """The original model has this many MACs."""
     spans: tuple[StripedOperators, ...]
     new_kernels: tuple[str, ...]
+    has_refused_plan: bool
+    """A smaller plan was passed over, as it would raise the arena with some kernels."""
 
 
 @dataclass(frozen=True, slots=True)

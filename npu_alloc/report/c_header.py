@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tflite_frontend.model.offline_plan import read_offline_plan
-from tflite_frontend.model.writer import CACHE_LINE_BYTES
 
 from ..records.plan import Plan
 from ..records.shared import SharedPlan
@@ -73,7 +72,7 @@ def _memories(
     least = plan.target.alignment
     alignment = max(least, plan.options.cpu_tensor_alignment)
     yield ""
-    if least >= CACHE_LINE_BYTES:
+    if "NPU" in plan.target.engines:
         yield "/* Each alignment is at least a line of a data cache. If the core has one, define"
         yield " * ethosu_flush_dcache to clean it before a run, and ethosu_invalidate_dcache to"
         yield " * invalidate it afterwards. The driver's own do nothing. */"

@@ -1,4 +1,5 @@
-"""Both ways of choosing what leaves a memory, against sums that are made step by step."""
+"""These tests check both ways of choosing what leaves a memory, against sums that are made step by
+step."""
 
 import random
 

@@ -23,7 +23,7 @@ _TINY = problems(most_buffers=5, largest=4, steps=4) | problems(4, 3, 4, scale=2
 
 
 def from_a_poor_start(problem, **limits):
-    """So that the solver has the work to do, and not HillClimb."""
+    """The solver then has the work to do, and not HillClimb."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(exact, "allocate_hill_climb", lambda p, e, **_: allocate_linear(p, e))
         return allocate(problem, "Exact", **limits)

@@ -1,4 +1,5 @@
-"""The tree of taken bytes, and what is built on it, against sets of single bytes."""
+"""These tests check the tree of taken bytes, and what is built on it, against sets of single
+bytes."""
 
 import random
 from itertools import count

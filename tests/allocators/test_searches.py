@@ -1,4 +1,4 @@
-"""HillClimb's parts, and what ends a search."""
+"""These tests cover HillClimb's parts, and what ends a search."""
 
 import time
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Several memories: which buffers leave a full one, and the search of last resort."""
+"""These tests cover which buffers leave a full memory, and the search of last resort."""
 
 from itertools import product
 

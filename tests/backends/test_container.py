@@ -1,4 +1,5 @@
-"""The file around the streams: what it keeps of the original, and what it asks of the runtime."""
+"""These tests cover the file around the streams: what it keeps of the original, and what it asks of
+the runtime."""
 
 import re
 import subprocess
@@ -31,7 +32,7 @@ def labels(model, subgraph=0):
 
 
 def mixed():
-    """Float at both ends, a CPU operator in the middle, and a tensor that nothing uses."""
+    """The model has float ends, a CPU operator in the middle, and a tensor that nothing uses."""
     g = GraphBuilder()
     g.tensor((5000,), name="unused")
     second = g.input((1, 6, 6, 8), name="second")

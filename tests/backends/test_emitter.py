@@ -1,4 +1,5 @@
-"""Blocks, tiles, tables, staged weights and block dependencies in the streams that we write."""
+"""These tests cover blocks, tiles, tables, staged weights and block dependencies in the streams
+that we write."""
 
 from itertools import pairwise, product
 
@@ -76,7 +77,8 @@ def test_only_independent_kernels_overlap_and_only_up_to_the_limit(limit):
 
 
 def dependencies_of_neighbours(plan):
-    """BLOCKDEP for each kernel that shares bytes with the one before, where either writes them.
+    """Return BLOCKDEP for each kernel that shares bytes with the one before, where either writes
+    them.
 
     The addresses are those that the simulator decodes from the file. Each comes with whether only
     weights or scales are shared.
@@ -121,7 +123,7 @@ def test_a_block_dependency_out_of_range_is_refused():
 
 
 def with_tables(number):
-    """A cascade in which every layer but the last has a table of its own."""
+    """Build a cascade in which every layer but the last has a table of its own."""
     g = GraphBuilder()
     x = g.input((1, 24, 8, 1))
     for layer in range(number):

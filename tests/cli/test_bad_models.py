@@ -37,7 +37,7 @@ def target(request):
 
 @pytest.fixture
 def refusal(cli, target, tmp_path, monkeypatch):
-    """Gives the cause and the remedy that the command states for a file."""
+    """It gives the cause and the remedy that the command states for a file."""
     monkeypatch.chdir(tmp_path)
 
     def refusal(data=None, path="model.tflite", output="out.tflite", blamed=None):
@@ -175,7 +175,7 @@ def test_the_deepest_nesting_is_planned(cli, save, target):
 
 
 def repeating(tensors=1, operators=0, graphs=1, inputs=0, name=b"", buffer=0, code=0):
-    """A small file that lists one table of each kind that many times."""
+    """Return a small file that lists one table of each kind that many times."""
     raw = RawFile()
     tensor = raw.table("Tensor", Name=raw.builder.CreateString(name), Buffer=buffer)
     op = raw.table("Operator", Inputs=raw.numbers([0] * inputs), OpcodeIndex=code)

@@ -1,4 +1,4 @@
-"""The command, for a part with no NPU."""
+"""These tests cover the command, for a part with no NPU."""
 
 import csv
 import json

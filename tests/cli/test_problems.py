@@ -1,4 +1,4 @@
-"""The command on placement problems, and a model's way to and from them."""
+"""These tests cover the command on placement problems, and a model's way to and from them."""
 
 import json
 import os

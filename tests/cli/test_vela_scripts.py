@@ -1,4 +1,4 @@
-"""What Vela's build scripts pass."""
+"""These tests cover what Vela's build scripts pass."""
 
 import csv
 import json

@@ -1,4 +1,4 @@
-"""The flags that write and verify a model."""
+"""These tests cover the flags that write and verify a model."""
 
 import csv
 import json

@@ -7,7 +7,7 @@ from tests.support.models import detector
 
 @pytest.fixture
 def board(cli, save, tmp_path, monkeypatch):
-    """Runs the command with that text as board.toml."""
+    """It runs the command with that text as board.toml."""
     monkeypatch.chdir(tmp_path)
 
     def run(text, *flags, model=None):
@@ -20,7 +20,7 @@ def board(cli, save, tmp_path, monkeypatch):
 
 @pytest.fixture
 def refused(board):
-    """The one line that the command ends with, having printed and written nothing else."""
+    """Return the one line that the command ends with, having printed and written nothing else."""
 
     def run(text, *flags, status=2, model=None):
         found, out, err = board(text, "--json", "report.json", *flags, model=model)

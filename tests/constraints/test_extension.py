@@ -1,4 +1,4 @@
-"""Users' own allocators and rule makers, and the optimisation levels."""
+"""These tests cover users' own allocators and rule makers, and the optimisation levels."""
 
 from itertools import combinations
 

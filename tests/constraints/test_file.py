@@ -1,4 +1,4 @@
-"""The constraints file: the forms that it may take, and each fault's message."""
+"""These tests cover the forms that a constraints file may take, and each fault's message."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Preference, reach, spilling, and what a file can carry of them."""
+"""These tests cover preference, reach, spilling, and what a file can carry of them."""
 
 import re
 from pathlib import Path

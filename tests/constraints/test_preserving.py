@@ -53,8 +53,9 @@ ON_CPU = {"ignore_ops": "CONV_2D,MEAN"}
 
 
 def peeking(data, offset, size):
-    """The model with one more output: those bytes of the arena, as a run leaves them. It is made
-    from a tensor that is born at the very end, so the runtime holds nothing live for it before."""
+    """Return the model with one more output: those bytes of the arena, as a run leaves them. It is
+    made from a tensor that is born at the very end, so the runtime holds nothing live for it
+    before."""
     model = read_model(data)
     graph, offsets = model.subgraphs[0], read_offline_plan(model)
     count = len(graph.tensors)

@@ -1,4 +1,4 @@
-"""Each kind of rule, and each way in which rules can contradict each other."""
+"""These tests cover each kind of rule, and each way in which rules can contradict each other."""
 
 import json
 import re

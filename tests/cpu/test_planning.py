@@ -1,5 +1,7 @@
-"""What a plan for a part with no NPU saves, what it may spend, and when it stands back."""
+"""These tests cover what a plan for a part with no NPU saves, what it may spend, and when it stands
+back."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -19,8 +21,19 @@ from npu_alloc import (
     verify_model,
     verify_shared,
 )
+from npu_alloc.explain import explanation_of
+from npu_alloc.support.progress import no_progress
 from npu_alloc.target.tflm.arena import arena_of
-from tests.support.cpu import PLAIN, funnel, funnel_model, kinds, on_cpu, proved, written
+from tests.support.cpu import (
+    PLAIN,
+    funnel,
+    funnel_model,
+    kinds,
+    losing_model,
+    on_cpu,
+    proved,
+    written,
+)
 from tests.support.models import planned, sram, stateful
 from tflite_frontend import write_model
 from tflite_frontend.model.builder import GraphBuilder
@@ -261,18 +274,29 @@ def test_a_plan_that_gains_nothing_is_left_out_if_other_kernels_would_pay_for_it
     assert all(size <= arena_of(model, k).total for k, size in result.arena.with_others.items())
 
 
-def test_a_plan_for_any_kernels_loses_with_none_unless_a_budget_needs_that():
-    g = GraphBuilder()
-    x = g.conv(g.input((1, 16, 11, 1)), 48, 1)
-    model = g.model(g.conv(g.conv(x, 48, (4, 2), padding="VALID", depthwise=True), 2, 1))
+@pytest.mark.parametrize("options", [{}, {"cpu_tensor_alignment": 32}])
+def test_a_plan_for_any_kernels_loses_with_none_unless_a_budget_needs_that(options):
+    model = losing_model()
     stock = arena_of(model, "reference").total
-    default = on_cpu(model)
-    assert default.arena.with_others["reference"] <= stock and not default.notes
-    size = default.arena.size.total
-    assert on_cpu(model, budgets={"Sram": size}, optimise="Size").arena == default.arena
-    tight = on_cpu(model, budgets={"Sram": size - 16})
+    default = on_cpu(model, **options)
+    assert default.arena.with_others["reference"] <= stock
+    (size,) = re.findall(r"A plan of ([\d,]+) B was passed over", " ".join(default.notes))
+    assert "passed over" in explanation_of(default, no_progress).cascade[0]
+    for budget in (default.arena.size.total, 1024):  # The safe plan meets it, or none does.
+        held = on_cpu(model, budgets={"Sram": budget}, optimise="Size", **options)
+        assert held.arena == default.arena
+    tight = on_cpu(model, budgets={"Sram": size.replace(",", "")}, **options)
     assert not check_budgets(tight) and tight.arena.with_others["reference"] > stock
-    assert "needs more than the original with reference" in tight.notes[0]
+    assert "this plan loses with reference" in tight.notes[0]
+
+
+def test_plans_that_lose_do_not_end_the_search_for_one_that_does_not():
+    g = GraphBuilder()
+    x = g.input((1, 18, 11, 3))
+    for padding in ("SAME", "VALID"):
+        x = g.conv(g.conv(g.conv(x, 48, 1), 48, (4, 2), padding=padding, depthwise=True), 8, 1)
+    arena = on_cpu(g.model(x)).arena
+    assert (arena.size.total, arena.before.total) == (24_160, 26_848)
 
 
 @pytest.mark.parametrize("accelerator", ["cpu", "ethos-u55-128"])

@@ -30,7 +30,7 @@ COPIES = 48  # Enough that a few bytes short for each outweigh what is spare in 
 
 
 def allocates(firmware, model):
-    """In the estimate, and with just the head that we replay."""
+    """The model allocates in the estimate, and with just the head that we replay."""
     arena = arena_of(model, HELIUM)
     ran = firmware.run(write_model(model), arena.total, [])
     assert ran.head == firmware_head(model) <= arena.planned + arena.scratch

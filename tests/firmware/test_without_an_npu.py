@@ -15,7 +15,7 @@ KERNELS = st.sampled_from([None, "helium"])
 
 
 def heights(plan, kind):
-    """Of the inputs of the written operators of that kind."""
+    """Return the heights of the inputs of the written operators of that kind."""
     graph = plan.rewrite.written.subgraphs[0]
     return [graph.tensors[op.inputs[0]].shape[1] for op in graph.operators if op.kind == kind]
 

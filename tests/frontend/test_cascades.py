@@ -1,4 +1,5 @@
-"""The stripes of a given cascade, with its rolling buffers and the bytes that it may share."""
+"""These tests cover the stripes of a given cascade, with its rolling buffers and the bytes that it
+may share."""
 
 import pytest
 
@@ -13,7 +14,7 @@ from tflite_frontend.model.builder import GraphBuilder
 
 
 def whole_chain(g, *outputs, height=1):
-    """All the model's passes as one cascade."""
+    """Return all the model's passes as one cascade."""
     program = lower_model(g.model(*outputs)).program
     requirements = Requirements(program, ResolvedConstraints(load_target().banks), Options())
     _, chain, _ = SramProfile(requirements, requirements.in_sram).chains()

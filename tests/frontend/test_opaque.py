@@ -61,7 +61,7 @@ def network(slots=SLOTS, kind="BUILTIN_900"):
 
 
 def options_in(data, slot):
-    """Read with the `flatbuffers` package, by the schema that `NewerWriter` follows."""
+    """Read the options with the `flatbuffers` package, by the schema that `NewerWriter` follows."""
     root = tflite.Model.GetRootAs(data)
     op = root.Subgraphs(0).Operators(1)
     table, code = getattr(op, slot)(), root.OperatorCodes(op.OpcodeIndex())

@@ -29,7 +29,7 @@ SMALL = write_model(bottleneck(6, 8))
 
 @pytest.fixture(scope="module")
 def fb():
-    """A newer schema than ours, with a reader that shares no code with ours."""
+    """Give a newer schema than ours, with a reader that shares no code with ours."""
     return pytest.importorskip("tflite_micro.python.tflite_micro.runtime").schema_fb
 
 
@@ -50,7 +50,7 @@ def made(kind, **fields):
 
 
 def plain(value):
-    """An unpacked table in a form that can be compared."""
+    """Return an unpacked table in a form that can be compared."""
     if isinstance(value, np.ndarray):
         return value.tobytes()
     if isinstance(value, list):
@@ -122,12 +122,12 @@ def archived(data):
 
 
 def kept(data):
-    """All but the directory of its archive, whose offsets follow the file."""
+    """Return all but the directory of its archive, whose offsets follow the file."""
     return data[: data.index(b"PK\1\2")] if data[-22:].startswith(b"PK\5\6") else data
 
 
 def output(interpreter, data):
-    """Runs these very bytes, which `Interpreter.run` would write anew."""
+    """It runs these very bytes, which `Interpreter.run` would write anew."""
     pytest.importorskip(interpreter.package)
     image = np.random.RandomState(0).randint(-128, 128, (1, 6, 6, 4)).astype(np.int8)
     return child_process.call(interpreter._run, data, [[image]], 1, 1 << 20)[0][0].tolist()
@@ -255,7 +255,7 @@ def test_a_plan_does_not_overwrite_what_it_shared(fb, sharer):
 
 @pytest.fixture
 def exotic(fb):
-    """SMALL with much that the records do not hold. Its last two operators read as equal."""
+    """Build SMALL with much that the records do not hold. Its last two operators read as equal."""
     tree = unpack(fb, SMALL)
     graph = tree.subgraphs[0]
     graph.debugMetadataIndex = 0
@@ -318,7 +318,7 @@ def test_an_edit_that_is_not_carried_is_not_ignored(changes):
 
 
 def with_extra_field(fb, monkeypatch, kind):
-    """SMALL, in which each table of one kind holds 77 in slot 20."""
+    """Build SMALL, in which each table of one kind holds 77 in slot 20."""
     end = getattr(fb, f"{kind}End")
 
     def longer_end(builder):
@@ -354,7 +354,7 @@ def test_an_unknown_field_is_refused_in_a_table_that_changes(fb, monkeypatch, ki
 
 
 def stored_outside(tree, start=4096):
-    """Packs a model with its weights and custom options after the flatbuffer."""
+    """It packs a model with its weights and custom options after the flatbuffer."""
     tail = b""
     for buffer in tree.buffers[1:]:
         tail += bytes(-len(tail) % 16)

@@ -94,7 +94,7 @@ def test_either_operator_code_field_is_enough(slot, width):
 
 
 def one_constant_file(**tensor_fields):
-    """A file whose one constant lies after the flatbuffer, at byte 1,024."""
+    """Return a file whose one constant lies after the flatbuffer, at byte 1,024."""
     builder = flatbuffers.Builder()
 
     def vector(*offsets):

@@ -66,7 +66,8 @@ def no_encoder(monkeypatch):
 
 
 def needed(plans, area):
-    """What a firmware takes, from the written files and their arenas and no figure for `area`."""
+    """Return what a firmware takes, from the written files and their arenas and no figure for
+    `area`."""
     compiled, target = list(map(compile_model, plans)), plans[0].target
     arenas = [json_report(model.plan)["arena"] for model in compiled]
     size = sum(len(model.data) for model in compiled) * (area in target.file_areas)

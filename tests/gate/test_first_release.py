@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import npu_alloc
+from tests.support.cpu import losing_model
 from tests.support.stored import GROWN, MODELS, RUNS, arguments
 from tflite_frontend import write_model
 
@@ -121,3 +122,15 @@ def test_with_no_npu_the_layout_is_as_it_was_and_excuses_nothing(gate, cli):
     entry["models"]["funnel.tflite"]["memory"]["OffChipFlash"]["used"] -= 16
     Path("sizes.json").write_text(json.dumps(entry))
     assert "OffChipFlash grew by 16 B" in cli(*arguments("cpu"), *GATE)[2]
+
+
+def test_a_plan_that_is_now_passed_over_is_no_growth(cli, save, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = save(losing_model()), "--accelerator-config", "cpu", "--kernels", "any", *GATE
+    with monkeypatch.context() as released:  # That release took the smallest plan of all.
+        released.setattr(npu_alloc.Options, "counts_totals", False)
+        assert cli(*run, "--update-baseline")[0] == 0
+    stored = Path("sizes.json")
+    stored.write_text(stored.read_text().replace(f'"{npu_alloc.__version__}"', '"0.1.0"'))
+    status, _, err = cli(*run)
+    assert status == 0 and "when a plan could lose with some kernels" in err

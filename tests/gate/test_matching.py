@@ -11,7 +11,7 @@ from tflite_frontend.model.builder import GraphBuilder
 
 
 def chain(*depths):
-    """Numbered as Keras does it, so a new layer takes the name of the one after it."""
+    """Layers are numbered as Keras does it, so a new one takes the name of the one after it."""
     g = GraphBuilder()
     x = g.input((1, 8, 8, 3))
     for number, depth in enumerate(depths):

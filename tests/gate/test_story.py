@@ -1,4 +1,4 @@
-"""A pull request that grows a model, from the stored baseline to the merge."""
+"""These tests follow a pull request that grows a model, from the stored baseline to the merge."""
 
 import json
 import re

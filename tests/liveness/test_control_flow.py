@@ -10,7 +10,7 @@ FLOAT, BOOL = DataType.FLOAT32, DataType.BOOL
 
 
 def branch(name, scratch_bytes):
-    """Input -> a tensor of that size -> output, so its peak is the size plus 64."""
+    """The model has one tensor of that size between its ends, so its peak is the size plus 64."""
     g = GraphBuilder(name)
     wide = g.apply("Widen", g.input(SHAPE, FLOAT), shape=(scratch_bytes // 4,), name=name)
     return g.subgraph(g.apply("Narrow", wide, shape=SHAPE))

@@ -1,4 +1,5 @@
-"""Lifetimes, views and in-place operators, on models whose right figure is plain."""
+"""These tests cover lifetimes, views and in-place operators, on models whose right figure is
+plain."""
 
 from dataclasses import replace
 

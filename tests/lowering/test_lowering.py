@@ -1,4 +1,5 @@
-"""Each operator's NPU form, written to a file and simulated, against the reference kernels."""
+"""These tests check each operator's NPU form, written to a file and simulated, against the
+reference kernels."""
 
 import numpy as np
 import pytest
@@ -72,7 +73,7 @@ def test_padding_does_not_fold_into_a_pool_or_a_convolution_on_the_cpu():
 
 
 def computed_shape(g, source, *rest):
-    """As Keras writes a shape for a dynamic batch."""
+    """This computes a shape as Keras does for a dynamic batch."""
     whole = g.apply("SHAPE", source, shape=(len(g.shape(source)),), dtype=DataType.INT32)
     limits = (g.constant([n]) for n in (0, 1, 1))
     batch = g.apply("STRIDED_SLICE", whole, *limits, shape=(), shrink_axis_mask=1)

@@ -1,4 +1,5 @@
-"""How operands of any rank and size become the hardware's rows, columns and channels."""
+"""These tests cover how operands of any rank and size become the hardware's rows, columns and
+channels."""
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ PRIME = 65537
 
 
 def lowered(build, shape):
-    """The NPU's operations and all tensors."""
+    """Return the NPU's operations and all tensors."""
     result = lower_model(model_of(build, shape, INT8))
     assert result.cpu_operators == ()
     operations = [item.operation for item in result.program.passes]
@@ -44,7 +45,7 @@ def assert_exact(verified, build, shape, dtype):
 
 
 def is_row_wise(view, tensor):
-    """Works out the tensor's row for every element of the view."""
+    """It works out the tensor's row for every element of the view."""
     _, columns, channels = frame_of(tensor.shape)
     y, x, c = np.indices(view.shape)
     rows = (view.offset + y * view.row_stride + x * view.column_stride + c) // (columns * channels)
@@ -188,7 +189,8 @@ def test_a_wide_broadcast_of_both_operands_doubles(verified, dtype):
 
 @st.composite
 def broadcasts(draw):
-    """Two shapes in which no neighbouring axes are broadcast alike, so that none are joined."""
+    """Return two shapes in which no neighbouring axes are broadcast alike, so that none are
+    joined."""
     pairs, last = [], None
     for _ in range(draw(st.integers(4, 5))):
         size = draw(st.integers(2, 4))

@@ -118,7 +118,7 @@ def test_what_is_called_once_is_no_repeat(monkeypatch, shape):
 
 
 def lines_run(model, target):
-    """A measure of the work of planning that does not depend on the machine."""
+    """Return a measure of the work of planning that does not depend on the machine."""
 
     def count(frame, event, argument):
         nonlocal lines

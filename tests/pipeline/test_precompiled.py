@@ -19,7 +19,8 @@ def with_plan(model, *offsets):
 
 
 def compiled(configuration=0x1807, **changes):
-    """An ethos-u operator whose output lies over its input, and then a CPU operator."""
+    """The model has an ethos-u operator whose output lies over its input, and then a CPU
+    operator."""
     g = GraphBuilder()
     stream = g.constant([0x31504F43, 0x100001, configuration, 0, 5, 5, 5, 2])
     weights = g.constant(np.ones(160), DataType.UINT8)

@@ -1,4 +1,4 @@
-"""Generated networks through the whole pipeline, to a file that the simulator runs."""
+"""These tests take generated networks to a file that the simulator runs."""
 
 from collections import Counter
 from operator import add
@@ -14,7 +14,7 @@ from tflite_frontend.model.builder import GraphBuilder
 
 
 def ways_of_sharing(result):
-    """What a plan really does, judged by its offsets."""
+    """Return what a plan really does, judged by its offsets."""
     schedule, arena = result.placement.schedule, result.placement.arena
     slots, buffers = arena.ranges.slots, arena.ranges.problem.buffers
 

@@ -1,4 +1,4 @@
-"""Public models, from the folder that NPU_ALLOC_MODELS names."""
+"""These tests use public models, from the folder that NPU_ALLOC_MODELS names."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Long and wide models. Their speed is for tools/benchmark_scale.py."""
+"""These tests cover long and wide models. Their speed is for tools/benchmark_scale.py."""
 
 import inspect
 import sys

@@ -1,4 +1,4 @@
-"""Models that take turns in one arena."""
+"""These tests cover models that take turns in one arena."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Buffers in, offsets out."""
+"""These tests give buffers to `allocate`, and check their offsets."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The CSV format: what is read, what is refused, and what is written."""
+"""These tests cover what is read from a CSV file, what is refused, and what is written."""
 
 import codecs
 import csv
@@ -198,7 +198,8 @@ def named(*names, **rest):
 
 
 def formulas(text):
-    """The cells that a spreadsheet would run, whether it parts them at commas or semicolons."""
+    """Return the cells that a spreadsheet would run, whether it parts them at commas or
+    semicolons."""
     readers = (csv.reader(io.StringIO(text), delimiter=delimiter) for delimiter in ",;\t")
     cells = (cell for reader in readers for row in reader for cell in row)
     return [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@\t\r"))]

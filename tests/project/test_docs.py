@@ -30,7 +30,7 @@ def with_a_model(save, monkeypatch):
 
 
 def commands_of(text):
-    """Those of its shell blocks."""
+    """Return the commands of a page's shell blocks."""
     scripts = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
     lines = re.findall(r"^ *npu-alloc (.*)", scripts, re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines]

@@ -23,7 +23,7 @@ def blocks(language):
 
 @pytest.fixture
 def shell(save, tmp_path, monkeypatch):
-    """Runs a script in a repository that has two models and their baseline."""
+    """It runs a script in a repository that has two models and their baseline."""
     if not shutil.which("bash"):
         pytest.skip("there is no bash")
     monkeypatch.chdir(tmp_path)

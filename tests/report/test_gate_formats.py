@@ -1,4 +1,4 @@
-"""Markdown, JUnit XML and the schema, read by other people's parsers."""
+"""These tests read our Markdown, JUnit XML and schema with other people's parsers."""
 
 import json
 from xml.etree import ElementTree

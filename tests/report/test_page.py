@@ -1,4 +1,4 @@
-"""The page, in a real browser."""
+"""These tests open the page in a real browser."""
 
 import json
 from itertools import combinations
@@ -27,7 +27,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser, cli, tmp_path):
-    """Opens the page of a run. It must load nothing else, and report no error."""
+    """It opens the page of a run. It must load nothing else, and report no error."""
     page, faults, path = browser.new_page(offline=True), [], tmp_path / "page.html"
     page.set_viewport_size({"width": 1400, "height": 1100})
     page.set_default_timeout(10_000)
@@ -50,7 +50,7 @@ def visit(browser, cli, tmp_path):
 
 
 def spot(page, across, up, canvas="map"):
-    """A point of a canvas, from its shares of the two axes."""
+    """Return a point of a canvas, from its shares of the two axes."""
     box = page.locator(f"#{canvas}").bounding_box()
     width = box["width"] - AXES["left"] - AXES["right"]
     height = box["height"] - AXES["top"] - AXES["bottom"]

@@ -31,7 +31,7 @@ def order_of(model, subgraph=0):
 
 
 def step(g, size, *inputs, kind="TILE"):
-    """An operator of the CPU, never in place, whose output has `size` units of 16 bytes."""
+    """Build an operator of the CPU, never in place, whose output has `size` units of 16 bytes."""
     return g.apply(kind, *inputs, shape=(4 * size,))
 
 
@@ -41,7 +41,8 @@ def breadth_first(g, x, size, kind="TILE", count=2):
 
 
 def peak_of(graph, order):
-    """In bytes, or None if an operator comes before its input. An ADD runs in place."""
+    """Return the peak in bytes, or None if an operator comes before its input. An ADD runs in
+    place."""
     made, peak = set(graph.inputs), 0
     for at, op in enumerate(graph.operators[position] for position in order):
         if not made.issuperset(op.inputs):

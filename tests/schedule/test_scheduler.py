@@ -70,7 +70,7 @@ def test_a_cpu_operator_ends_a_cascade():
 
 
 def cascades_of(run, last):
-    """Every legal one that ends there: no pass reads what it or a later one writes."""
+    """Return every legal one that ends there: no pass reads what it or a later one writes."""
     written = set()
     for first in range(last, max(last - MAX_PASSES, -1), -1) if run.has_stripes else ():
         operation = run.passes[first].operation
@@ -82,7 +82,8 @@ def cascades_of(run, last):
 
 @given(random_networks())
 def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
-    """With no bounds to prune it. The winner's bytes are then counted again from its buffers."""
+    """The search has no bounds to prune it. The winner's bytes are then counted again from its
+    buffers."""
     program = lower_model(model).program
     requirements = Requirements(program, ResolvedConstraints(SRAM_ONLY.banks), Options())
     runs, steps = SramProfile(requirements, requirements.in_sram).chains(), []
@@ -102,9 +103,9 @@ def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
 
 @st.composite
 def short_networks(draw):
-    """Up to four passes of few rows, so that every way to run them can be listed. None comes
-    down to one row, which a running sum could make in fewer bytes than any cascade. None skips
-    rows either, as a `Sketch` is then no lower bound, and the scheduler can pass a cascade over."""
+    """Build up to four passes of few rows, so that every way to run them can be listed. None comes
+    down to one row, which a running sum could make in fewer bytes than any cascade. None skips rows
+    either, as a `Sketch` is then no lower bound, and the scheduler can pass a cascade over."""
     g = GraphBuilder()
     x = first = g.input((1, draw(st.integers(3, 8)), 8, draw(st.sampled_from([2, 4, 12]))))
     for _ in range(draw(st.integers(2, 3))):
@@ -116,7 +117,8 @@ def short_networks(draw):
 
 
 def ways_to_run(run, last):
-    """Every list of steps for the passes up to that one, in stripes of every height, down or up."""
+    """Return every list of steps for the passes up to that one, in stripes of every height, down or
+    up."""
     if last < 0:
         yield []
         return
@@ -176,7 +178,7 @@ def test_other_cuts_are_tried_where_a_step_needs_more_upwards(verified, shape, l
 
 
 def separable(layers=3):
-    """Few pixels and many weights, for which low stripes are dear."""
+    """The model has few pixels and many weights, for which low stripes are dear."""
     g = GraphBuilder()
     x = g.conv(g.input((1, 25, 5, 1)), 64)
     for _ in range(layers):

@@ -1,4 +1,5 @@
-"""Small boards and rules, and a reading of them that owes nothing to the planner."""
+"""This module has small boards and rules, and a reading of them that owes nothing to the
+planner."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -170,7 +171,7 @@ class Puzzle:
         )
 
     def solution(self, places=()):
-        """By trying every place for every tensor."""
+        """Find a solution by trying every place for every tensor."""
         n = len(places)
         if n == self.count:
             return None if self.has_cycle() else places
@@ -183,7 +184,7 @@ class Puzzle:
 
 
 def places(result):
-    """Each tensor's memory and offset, by name, as the JSON report gives them."""
+    """Return each tensor's memory and offset, by name, as the JSON report gives them."""
     return {
         tensor["name"]: (buffer["memory"], tensor["offset"])
         for buffer in json_report(result)["buffers"]

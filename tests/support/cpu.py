@@ -1,4 +1,4 @@
-"""Models for a part with no NPU, and ways to look at what is written for them."""
+"""This module has models for a part with no NPU, and ways to look at what is written for them."""
 
 import numpy as np
 from hypothesis import strategies as st
@@ -26,7 +26,7 @@ def kinds(model):
 
 
 def proved(result):
-    """Runs it on TFLite Micro, and gives the report of the arena, which must be true there."""
+    """It runs it on TFLite Micro, and gives the report of the arena, which must be true there."""
     compiled = compile_model(result)
     assert verify_model(compiled).interpreted
     arena = json_report(compiled.plan)["arena"]
@@ -39,7 +39,7 @@ def proved(result):
 
 
 def funnel(g=None, x=None, size=32, channels=48):
-    """Narrow at both ends and wide in the middle."""
+    """The model is narrow at both ends and wide in the middle."""
     g = g or GraphBuilder()
     x = g.input((1, size, size, 4), name="in") if x is None else x
     wide = g.conv(g.conv(x, channels, kernel=1, name="wide"), channels, depthwise=True, name="deep")
@@ -53,7 +53,8 @@ def funnel_model(**sizes):
 
 @st.composite
 def images(draw):
-    """Networks whose feature maps repay stripes, with the kinds of operator that have them."""
+    """Build networks whose feature maps repay stripes, with the kinds of operator that have
+    them."""
     g = GraphBuilder(seed=draw(st.integers(0, 99)))
     dtype = draw(st.sampled_from([DataType.INT8, DataType.INT8, DataType.INT16, DataType.FLOAT32]))
     shape = (
@@ -110,7 +111,8 @@ def _layer(draw, g, x, made):
 
 @st.composite
 def programs(draw):
-    """Float models with IF, WHILE, CALL_ONCE, variables and resource variables, in any subgraph."""
+    """Build float models with IF, WHILE, CALL_ONCE, variables and resource variables, in any
+    subgraph."""
     return _Programs(draw).model()
 
 
@@ -223,3 +225,10 @@ class _Programs:
         }
         g.operator("WHILE", sources, outputs, **options)
         return outputs[0]
+
+
+def losing_model():
+    """Its smallest plan for any kernels needs more than the original with the reference kernels."""
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 16, 11, 1)), 48, 1)
+    return g.model(g.conv(g.conv(x, 48, (4, 2), padding="VALID", depthwise=True), 2, 1))

@@ -1,11 +1,11 @@
-"""Dilated convolutions in the form that Keras exports."""
+"""This module has dilated convolutions in the form that Keras exports."""
 
 from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType
 
 
 def keras_dilated(g, x, rates, padding, kernel=3, depthwise=False):
-    """As the converter writes it for a dynamic batch: every inner tensor has a batch of 1."""
+    """This is what the converter writes for a dynamic batch: inner tensors have a batch of 1."""
     _, *sizes, depth = g.shape(x)
     margins, crops = [], []
     for size, rate in zip(sizes, rates, strict=True):

@@ -1,4 +1,5 @@
-"""Seeded one-operator models whose scales, zero points, factors and sums go to their limits."""
+"""This module has seeded one-operator models whose scales, zero points, factors and sums go to
+their limits."""
 
 from dataclasses import replace
 
@@ -133,7 +134,7 @@ def quantize(d):
 
 
 def standard(d, kind):
-    """The output's quantisation that the specification asks for, or nearly that."""
+    """Return the output's quantisation that the specification asks for, or nearly that."""
     scale, middle = (1 / 128, 0) if kind == "TANH" else (1 / 256, -128)
     scale, zero = {INT8: (scale, middle), UINT8: (scale, middle + 128)}.get(d.dtype, (2**-15, 0))
     usual = [quantized(scale, zero)] * 5

@@ -1,4 +1,4 @@
-"""Writes tables by hand, for files that our own writer cannot make."""
+"""This module writes tables by hand, for files that our own writer cannot make."""
 
 import flatbuffers
 import numpy as np
@@ -17,7 +17,7 @@ class RawFile:
         return self.builder.CreateNumpyVector(np.asarray(values, element))
 
     def tables(self, *offsets):
-        """Quick for any number of them."""
+        """This is quick for any number of tables."""
         self.builder.Prep(4, 0)
         places = self.builder.Offset() + 4 * np.arange(len(offsets), 0, -1)
         return self.numbers(places - np.array(offsets, int), "<u4")

@@ -1,4 +1,5 @@
-"""Ways to put a model on Arm's firmware, and models that CMSIS-NN treats in ways of its own."""
+"""This module has ways to put a model on Arm's firmware, and models that CMSIS-NN treats in ways of
+its own."""
 
 from dataclasses import replace
 
@@ -23,7 +24,7 @@ def trial_of(model, target, **options):
 
 
 def with_int4_weights(g):
-    """For the last operator."""
+    """Give the last operator int4 weights."""
     index = g.operators[-1].inputs[1]
     data = np.random.RandomState(index).bytes((g.tensors[index].elements + 1) // 2)
     g.tensors[index] = replace(g.tensors[index], dtype=DataType.INT4, data=data)
@@ -58,8 +59,8 @@ ROW_HAZARDS = {
 
 
 def looping():
-    """Streams in the main subgraph, in both branches of an IF and in the body of a WHILE, with a
-    resource variable that carries a feature map from one run to the next."""
+    """Build streams in the main subgraph, in both branches of an IF and in the body of a WHILE,
+    with a resource variable that carries a feature map from one run to the next."""
     shape = 1, 8, 6, 4
     start = GraphBuilder("start")
     first = start.constant(np.full(shape, 5), DataType.INT8)

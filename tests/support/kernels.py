@@ -1,4 +1,5 @@
-"""Models for TFLite Micro: one operator of each kind that it runs, and random graphs."""
+"""This module has models for TFLite Micro: one operator of each kind that it runs, and random
+graphs."""
 
 import math
 from dataclasses import replace
@@ -120,7 +121,7 @@ def bare(kind):
 
 
 def with_options(g, **options):
-    """Gives the last operator, a custom one, its options."""
+    """It gives the last operator, a custom one, its options."""
     g.operators[-1] = replace(g.operators[-1], custom_options=bytes(flexbuffers.Dumps(options)))
 
 
@@ -202,7 +203,7 @@ def builtin_models():
 
 
 def sized_models(n):
-    """Operators whose needs may follow their shapes, which grow with `n`."""
+    """Build operators whose needs may follow their shapes, which grow with `n`."""
     image = (1, 4, 5, n)
     for t in (FLOAT32, INT8, INT16):
         x = (image, t)
@@ -293,7 +294,7 @@ def custom_models(n):
 
 
 def random_model(seed):
-    """Float operators of many sizes, with calls, variables and tensors that nothing uses."""
+    """Build float operators of many sizes, with calls, variables and tensors that nothing uses."""
     random, callees = Random(seed), []
 
     def resized(g, x, length):

@@ -4,6 +4,6 @@ from markdown_it import MarkdownIt
 
 
 def rendered(text):
-    """As a forge would render it, with tables, strikethrough and raw HTML."""
+    """Render Markdown as a forge would, with tables, strikethrough and raw HTML."""
     html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text)
     return ElementTree.fromstring(f"<body>{html}</body>")

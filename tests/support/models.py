@@ -1,4 +1,4 @@
-"""Small models, and ways to look into a plan."""
+"""This module has small models, and ways to look into a plan."""
 
 import numpy as np
 from hypothesis import strategies as st
@@ -27,7 +27,7 @@ def sram(result):
 
 
 def buffer_of(result, name):
-    """The JSON record of the buffer that holds a tensor."""
+    """Return the JSON record of the buffer that holds a tensor."""
     (found,) = [
         buffer
         for buffer in json_report(result)["buffers"]
@@ -45,7 +45,7 @@ def pass_names(result):
 
 
 def bottleneck(size=32, channels=32):
-    """Narrow at both ends and wide in the middle, which is what cascading helps."""
+    """The model is narrow at both ends and wide in the middle, which is what cascading helps."""
     g = GraphBuilder()
     x = g.conv(g.input((1, size, size, 4), name="in"), channels, name="wide")
     x = g.conv(x, channels, depthwise=True, name="deep")
@@ -74,7 +74,7 @@ def sliced_weights():
 
 
 def stateful():
-    """An SVDF's state, and after it a kernel that asks the runtime for scratch."""
+    """The model has an SVDF's state, and after it a kernel that asks the runtime for scratch."""
     g = GraphBuilder()
     x = g.input((1, 8), DataType.FLOAT32)
     state = g.tensor((1, 16 * 4), DataType.FLOAT32, is_variable=True, name="state")
@@ -89,7 +89,7 @@ def stateful():
 
 @st.composite
 def random_networks(draw):
-    """Branching image networks in which all but a first QUANTIZE runs on the NPU."""
+    """Build branching image networks in which all but a first QUANTIZE runs on the NPU."""
     g = GraphBuilder(seed=draw(st.integers(0, 99)))
     dtype = draw(st.sampled_from([DataType.INT8, DataType.INT8, DataType.UINT8, DataType.INT16]))
     shape = (1, draw(st.integers(5, 24)), draw(st.integers(3, 9)), draw(st.integers(1, 5)))

@@ -1,4 +1,5 @@
-"""Names that would be markup, code or control characters in one format or another."""
+"""This module has names that would be markup, code or control characters in one format or
+another."""
 
 from tests.support.models import detector
 

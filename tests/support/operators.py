@@ -1,4 +1,5 @@
-"""One small model for each operator that the NPU runs, in each type and each form."""
+"""This module has one small model for each operator that the NPU runs, in each type and each
+form."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ SIGNED = INT8, INT16
 IMAGE = (1, 9, 7, 5)
 CASES = []
 VELA_DIFFERS = {}
-"""Cases that cannot calibrate the simulator, with the reason."""
+"""These cases cannot calibrate the simulator, for the reasons given."""
 
 
 def case(name, build, shape=IMAGE, types=ALL_TYPES, vela=None):

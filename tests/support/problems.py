@@ -1,4 +1,5 @@
-"""Placement problems for tests, and a slow judge of them that shares nothing with the product."""
+"""This module has placement problems for tests, and a slow judge of them that shares nothing with
+the product."""
 
 import random
 from dataclasses import replace
@@ -28,7 +29,7 @@ GAPPED = problem_of(
 
 
 def cut_rectangle(pieces, seed, steps=64, height=256):
-    """Cuts a full memory into buffers, so a placement with no waste exists."""
+    """It cuts a full memory into buffers, so a placement with no waste exists."""
     generator, parts = random.Random(seed), [(0, steps, height)]
     while len(parts) < pieces:
         start, stop, size = parts.pop(at := generator.randrange(len(parts)))
@@ -44,7 +45,7 @@ def cut_rectangle(pieces, seed, steps=64, height=256):
 
 @st.composite
 def problems(draw, most_buffers=12, largest=40, steps=9, scale=1):
-    """With every kind of constraint. Sizes and distances are multiples of `scale`."""
+    """Draw problems with every kind of constraint. Sizes and distances are multiples of `scale`."""
 
     def sometimes():
         return draw(st.integers(0, 4)) == 0
@@ -88,7 +89,7 @@ def problems(draw, most_buffers=12, largest=40, steps=9, scale=1):
 
 
 def cells(own, offset):
-    """Each (step, address) that it holds."""
+    """Return each (step, address) that it holds."""
     found = set()
     for step in own.steps():
         held = [w.held for w in own.windows if w.steps.start <= step < w.steps.stop]

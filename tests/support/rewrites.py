@@ -1,4 +1,4 @@
-"""Ways to rewrite a model's program and to plan the result."""
+"""This module has ways to rewrite a model's program and to plan the result."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ def rewritten(program, *rewrites):
 
 
 def planned_after(model, *rewrites, **options):
-    """With those rewrites and no others."""
+    """Plan the model with those rewrites and no others."""
 
     def lower(*arguments):
         lowered = lower_model(*arguments)
@@ -56,7 +56,7 @@ def cut(g, x, begin, size):
 
 
 def on_cpu(g, x):
-    """An operator that the NPU lacks and both references have."""
+    """Add an operator that the NPU lacks and both references have."""
     amounts = g.constant([(0, 0)] * len(g.shape(x)))
     return g.apply("MIRROR_PAD", x, amounts, mode=0)
 
@@ -70,7 +70,8 @@ def split_and_join():
 
 @st.composite
 def branching_networks(draw):
-    """Joins, cuts, views and operators of the CPU, in an order that interleaves the branches."""
+    """Build joins, cuts, views and operators of the CPU, in an order that interleaves the
+    branches."""
 
     def one_of(*choices):
         return draw(st.sampled_from(choices))

@@ -2,7 +2,7 @@ from npu_alloc.support import child_process
 
 
 def allocates(data, arena_size):
-    """Whether TFLite Micro can allocate a model's tensors. It may abort if it cannot."""
+    """Tell whether TFLite Micro can allocate a model's tensors. It may abort if it cannot."""
     try:
         return child_process.call(_allocate, data, arena_size)
     except child_process.CallFailed:

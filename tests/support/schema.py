@@ -1,4 +1,5 @@
-"""The shipped JSON Schema, closed so that a key that it does not list is a fault too."""
+"""This module has the shipped JSON Schema, closed so that a key that it does not list is a fault
+too."""
 
 import jsonschema_rs
 

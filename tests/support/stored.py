@@ -1,4 +1,5 @@
-"""The runs whose baselines npu-alloc 0.1.0 stored in tests/gate/stored_by_0_1_0.json."""
+"""This module lists the runs whose baselines npu-alloc 0.1.0 stored in
+tests/gate/stored_by_0_1_0.json."""
 
 from tests.support.cpu import funnel_model
 from tests.support.models import bottleneck, detector

@@ -1,4 +1,4 @@
-"""Looks into compiled files, and damages them."""
+"""This module looks into compiled files, and damages them."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ def stream_tensors(model):
 
 
 def listing(data):
-    """Each action of the main subgraph's streams, with a copy of the registers."""
+    """Return each action of the main subgraph's streams, with a copy of the registers."""
     model = read_model(data)
     return [
         (action, dict(registers))

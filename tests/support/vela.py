@@ -1,4 +1,4 @@
-"""Vela as a peer: its output is what the simulator is calibrated on."""
+"""This module runs Vela, on whose output the simulator is calibrated."""
 
 import tempfile
 from pathlib import Path
@@ -26,7 +26,7 @@ def compiled_by_vela(model, accelerator="ethos-u55-128", optimise="Size", *other
 
 
 def largest_error(model, data, runs=2):
-    """Of a compiled file on the simulator, against the original on the reference kernels."""
+    """Return a compiled file's largest error on the simulator, against the reference kernels."""
     graph = model.subgraphs[0]
     everything = {(0, position) for position in range(len(graph.operators))}
     expected = run_original(model, random_inputs(graph, runs, 0), everything)

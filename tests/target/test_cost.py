@@ -1,4 +1,5 @@
-"""The cost model, against what the simulator moves and against Vela's own estimates."""
+"""These tests check the cost model, against what the simulator moves and against Vela's own
+estimates."""
 
 from collections import Counter
 from dataclasses import replace
@@ -22,7 +23,7 @@ MAPS = (Purpose.FEATURE_MAP, Purpose.ROLLING, Purpose.CONSTANT)
 
 
 def simulated_traffic(compiled):
-    """Walks each kernel's jobs over the addresses that the simulator reads and writes."""
+    """It walks each kernel's jobs over the addresses that the simulator reads and writes."""
     target, moved = compiled.plan.target, Counter()
 
     def count(what, place, is_write, size):

@@ -59,14 +59,14 @@ def one_operator_models():
 
 
 def is_exact(model, data=None):
-    """Whether the wheel allocates in the total, with just that head and tail."""
+    """Tell whether the wheel allocates in the total, with just that head and tail."""
     arena = arena_of(model, REFERENCE)
     sizes = head_and_tail(data or write_model(model), arena.total)
     return sizes == (arena.planned + arena.scratch, arena.persistent) and not arena.unknown
 
 
 def copies(model, count):
-    """The operator again and again, each time with an output of its own."""
+    """Repeat the operator, each time with an output of its own."""
     (graph,) = model.subgraphs
     (op,), start = graph.operators, len(graph.tensors)
     operators = (op, *(replace(op, outputs=(start + n,)) for n in range(count - 1)))

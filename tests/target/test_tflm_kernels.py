@@ -50,7 +50,7 @@ for data, inputs in models:
 
 
 def wheel_runs(files, arena_size=1 << 16):
-    """Whether each file allocates and runs, and what the interpreter logged."""
+    """Tell whether each file allocates and runs, and what the interpreter logged."""
     pytest.importorskip("tflite_micro")
     models = [(data, len(read_model(data).subgraphs[0].inputs)) for data in files]
     job = pickle.dumps((arena_size, models))
@@ -61,7 +61,7 @@ def wheel_runs(files, arena_size=1 << 16):
 
 
 def missing(model):
-    """The first kernel that a model lacks."""
+    """Return the first kernel that a model lacks."""
     answers = (missing_kernel(op, graph) for graph in model.subgraphs for op in graph.operators)
     return next(filter(None, answers), None)
 

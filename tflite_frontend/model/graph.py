@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import Enum
 from itertools import accumulate
 from types import MappingProxyType
@@ -209,6 +209,16 @@ class Model:
         """Return the id of a subgraph's tensor 0. Ids count through all subgraphs in file order, as
         in an offline plan."""
         return self._first_ids[subgraph]
+
+
+def renumbered(op: Operator, number: Callable[[int], int]) -> Operator:
+    """Return the operator with each tensor index mapped through `number`."""
+    return replace(
+        op,
+        inputs=tuple(None if index is None else number(index) for index in op.inputs),
+        outputs=tuple(map(number, op.outputs)),
+        intermediates=tuple(map(number, op.intermediates)),
+    )
 
 
 def operator_name(graph: Subgraph, subgraph: int, position: int) -> str:

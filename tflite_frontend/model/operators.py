@@ -6,8 +6,7 @@ that is not listed needs all of its input, is no view and never runs in place.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from .graph import DataType, Operator
@@ -64,16 +63,6 @@ _UNLISTED = Traits()
 
 def traits(kind: str) -> Traits:
     return _TRAITS.get(kind, _UNLISTED)
-
-
-def renumbered(op: Operator, number: Callable[[int], int]) -> Operator:
-    """Return the operator with each tensor index mapped through `number`."""
-    return replace(
-        op,
-        inputs=tuple(None if index is None else number(index) for index in op.inputs),
-        outputs=tuple(map(number, op.outputs)),
-        intermediates=tuple(map(number, op.intermediates)),
-    )
 
 
 def callees(op: Operator) -> tuple[int, ...]:

@@ -13,8 +13,16 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from ..ir.simplify import find_state, have_same_encoding, readers_of
-from ..model.graph import Model, Operator, Repair, Shape, Subgraph, Tensor, operator_name
-from ..model.operators import renumbered
+from ..model.graph import (
+    Model,
+    Operator,
+    Repair,
+    Shape,
+    Subgraph,
+    Tensor,
+    operator_name,
+    renumbered,
+)
 from .repairs import OperatorWriter, isolated_subgraph
 from .shapes import Contradiction, output_shapes
 

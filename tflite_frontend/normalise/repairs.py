@@ -19,8 +19,8 @@ from ..model.graph import (
     Tensor,
     operator_name,
     operator_number,
+    renumbered,
 )
-from ..model.operators import renumbered
 from .shapes import Contradiction, output_shapes
 
 

@@ -1,1 +1,1 @@
-"""The benchmark of the allocators. Run it with: python3 tools/run.py allocators PROBLEMS MODELS"""
+"""This package benchmarks the allocators: python3 tools/run.py allocators PROBLEMS MODELS"""

@@ -1,5 +1,5 @@
-"""Runs our allocators beside OmniMalloc's and Vela's, checks every placement, and holds the
-figures to our targets. It exits with 1 if one is missed.
+"""This script runs our allocators beside OmniMalloc's and Vela's, checks every placement, and holds
+the figures to our targets. It exits with 1 if one is missed.
 
 Each run is a process of its own with one thread, and they run one after another. A run that takes
 twice its time, or more than 6 GiB, has no answer. It needs Linux.
@@ -29,7 +29,7 @@ _SECONDS_IF_TIGHT, _SECONDS_IF_LARGE = 8, 30
 _COUNTS = 10_000, 100_000
 
 Verdicts = Iterator[tuple[str, bool]]
-"""Each target with what was measured, and whether that meets it."""
+"""Each verdict gives a target with what was measured, and whether that meets it."""
 
 
 def main() -> int:
@@ -49,7 +49,7 @@ def main() -> int:
 
 
 def tight(args: argparse.Namespace) -> Verdicts:
-    """MiniMalloc's problems, which have a capacity in their names."""
+    """Return MiniMalloc's problems, which have a capacity in their names."""
     paths = [path for path in sorted(args.problems.glob("*.csv")) if _capacity(path)]
     runs = race(paths, _SECONDS_IF_TIGHT)
     means, rows = {}, [("Allocator", "Mean / bound", "Worst", "Within capacity", "Seconds")]
@@ -82,7 +82,7 @@ def large(args: argparse.Namespace) -> Verdicts:
 
 
 def exact(args: argparse.Namespace) -> Verdicts:
-    """Each model's problem for size and for speed, as it is replayed from its file."""
+    """Return each model's problem for size and for speed, as it is replayed from its file."""
     columns = "Model", "Plan", "Buffers", "Bound", "Planned", "Exact", "Proved", "Seconds"
     rows: list[Sequence[str]] = [columns]
     left = 0
@@ -104,7 +104,7 @@ def exact(args: argparse.Namespace) -> Verdicts:
 
 
 def tlsf(args: argparse.Namespace) -> Verdicts:
-    """The whole command: starting, reading, placing, verifying and writing. The best of three."""
+    """Time the whole command, from starting to writing, and take the best of three runs."""
     seconds, memory = {}, {}
     for count in _COUNTS:
         with tempfile.TemporaryDirectory() as folder:

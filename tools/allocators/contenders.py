@@ -1,4 +1,5 @@
-"""Our allocators and their peers behind one signature: a problem and seconds in, offsets out.
+"""This module has our allocators and their peers behind one signature: a problem and seconds in,
+offsets out.
 
 The peers know only sizes and plain lifetimes, which is all that the public problems have.
 """

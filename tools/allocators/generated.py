@@ -1,4 +1,4 @@
-"""Placement problems of any size, which are the same on every machine."""
+"""This module has placement problems of any size, which are the same on every machine."""
 
 from __future__ import annotations
 

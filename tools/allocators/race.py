@@ -1,4 +1,5 @@
-"""Runs each contender on each problem in a process of its own, and checks what it gives."""
+"""This module runs each contender on each problem in a process of its own, and checks what it
+gives."""
 
 from __future__ import annotations
 

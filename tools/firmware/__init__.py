@@ -1,1 +1,2 @@
-"""Runs models on Arm's build of TFLite Micro, CMSIS-NN and the Ethos-U driver, under QEMU."""
+"""This package runs models on Arm's build of TFLite Micro, CMSIS-NN and the Ethos-U driver, under
+QEMU."""

@@ -1,4 +1,5 @@
-"""Compiles models, and runs each beside its original on Arm's Cortex-M55 firmware under QEMU.
+"""This script compiles models, and runs each beside its original on Arm's Cortex-M55 firmware under
+QEMU.
 
 A file gets exactly the arena that its report states. Any other flag is npu-alloc's, such as
 --accelerator-config cpu or ethos-u55-128, --kernels, --optimise and --max. See docs/firmware.md.
@@ -94,7 +95,7 @@ def _prepare() -> None:
 
 
 def _report(path: Path, own: argparse.Namespace, flags: argparse.Namespace) -> str:
-    """Prints the model's line, and gives the label that it has."""
+    """It prints the model's line, and gives the label that it has."""
     sizes = ""
     try:
         trial = _trial(path, own, flags)

@@ -1,4 +1,5 @@
-"""Fetches the firmware's ELF file from Arm's wheel, and finds the addresses of its symbols."""
+"""This module fetches the firmware's ELF file from Arm's wheel, and finds the addresses of its
+symbols."""
 
 from __future__ import annotations
 
@@ -20,7 +21,7 @@ IMAGE = Path(__file__).resolve().parents[2] / "build" / "firmware" / f"{_BUILD}.
 
 
 def fetch() -> None:
-    """Does nothing if the file is there. Raises `CalledProcessError` if pip fails."""
+    """Do nothing if the file is there. Raise `CalledProcessError` if pip fails."""
     if IMAGE.exists():
         return
     print(f"Fetching the firmware into {IMAGE.parent}", file=sys.stderr, flush=True)

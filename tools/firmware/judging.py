@@ -1,4 +1,4 @@
-"""Runs a written file beside its original, and says what came of it."""
+"""This module runs a written file beside its original, and says what came of it."""
 
 from __future__ import annotations
 
@@ -32,9 +32,10 @@ _SPARE_BYTES = 1 << 20
 
 class Result(Enum):
     EQUAL = "equal"
-    """To the original on the same firmware."""
+    """The outputs equal those of the original on the same firmware."""
     EQUAL_TO_REFERENCE = "equal to the reference"
-    """On the host. The firmware cannot run the original, or gets it wrong."""
+    """The outputs equal those on the host. The firmware cannot run the original, or gets it
+    wrong."""
     RUNS = "runs"
     """There is nothing to compare it with."""
     CANNOT_RUN = "cannot run"
@@ -54,16 +55,16 @@ class Trial:
     arena: int
     original: Model | None = None
     compiled: CompiledModel | None = None
-    """What the compiler gave for the original, if that is known."""
+    """The compiler gave this for the original, if that is known."""
 
     @classmethod
     def of(cls, original: Model, compiled: CompiledModel) -> Trial:
-        """In the arena that the report and the header state."""
+        """Take a compiled model, in the arena that the report and the header state."""
         return cls(compiled.data, compiled.plan.arena.size.total, original, compiled)
 
     @classmethod
     def as_given(cls, model: Model, arena: int | None, original: Model | None) -> Trial:
-        """For a file that is written already. With no `arena`, it gets our estimate."""
+        """Take a file that is written already. With no `arena`, it gets our estimate."""
         if original and _ends(original) != _ends(model):
             raise InputError("the original has other inputs or outputs. Name the file's own.")
         return cls(model.file, arena_of(model, ANY).total if arena is None else arena, original)
@@ -74,7 +75,7 @@ def judge(trial: Trial, firmware: Firmware, runs: int = DEFAULT_RUNS) -> Verdict
 
 
 def excuse(original: Model, plan: Plan | None, is_as_on_host: bool) -> str:
-    """Why a file that equals the reference may differ from its original on the firmware. It is
+    """Say why a file that equals the reference may differ from its original on the firmware. It is
     empty if it may not. `is_as_on_host` says whether the original gives there what it gives with
     TFLite Micro's own kernels."""
     if not is_as_on_host:
@@ -153,8 +154,9 @@ class _Judge:
         return Verdict(Result.FAILED, difference, ran)
 
     def _reference(self) -> list[Values]:
-        """The outputs of the run on the host that --verify holds to the reference, pass by pass.
-        That run allows for the reference's known differences, which its outputs alone cannot."""
+        """Return the outputs of the run on the host that --verify holds to the reference, pass by
+        pass. That run allows for the reference's known differences, which its outputs alone
+        cannot."""
         if not (compiled := self._trial.compiled):
             return self._original_on_host()
         verify_model(compiled, runs=len(self._arrays), seed=self._firmware.seed)
@@ -166,7 +168,7 @@ class _Judge:
         return _as_bytes(interpreter.run(without_offline_plan(self._model), self._arrays))
 
     def _is_unsteady(self, data: bytes, outputs: Sequence[Values]) -> bool:
-        """Whether other noise in the arena gives other outputs."""
+        """Tell whether other noise in the arena gives other outputs."""
         try:
             return self._with_room(data, reseed=1).outputs != outputs
         except (Refused, Unsound):
@@ -213,7 +215,7 @@ def _ends(model: Model) -> list[list[int]]:
 
 
 def _stock_file(model: Model) -> bytes:
-    """With its weights inside, and with no plan but the runtime's own."""
+    """Return the model's file with its weights inside, and with no plan but the runtime's own."""
     return patch_model(without_offline_plan(model))
 
 

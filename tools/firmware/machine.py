@@ -1,4 +1,5 @@
-"""QEMU's Corstone-300 board, on which the firmware's functions can be called by name.
+"""This module has QEMU's Corstone-300 board, on which the firmware's functions can be called by
+name.
 
 Calls go through QEMU's debug stub, on a pipe. Data does not: the board's DRAM is a file that both
 processes map.
@@ -31,7 +32,7 @@ _RETURN_ZERO = b"\x00\x20\x70\x47"  # movs r0, #0; bx lr
 _FAULTS = ("HardFault", "MemManage", "BusFault", "UsageFault", "SecureFault")
 
 Hook = Callable[[list[int]], None]
-"""Runs in place of a function. It is given the core's registers, and must change `PC`."""
+"""A hook runs in place of a function. It is given the core's registers, and must change `PC`."""
 
 
 class Crash(Exception):
@@ -67,7 +68,7 @@ class Machine:
         return struct.unpack(layout, self.read(address, struct.calcsize(layout)))
 
     def said(self) -> str:
-        """What the firmware has printed since the last time that this was asked."""
+        """Return what the firmware has printed since the last time that this was asked."""
         return self._console.read().decode(errors="replace")
 
     def replace(self, function: str, hook: Hook) -> None:
@@ -75,7 +76,7 @@ class Machine:
         self._break_at(address_of(function))
 
     def call(self, function: str, *arguments: int) -> int:
-        """Arguments and the result are 32-bit words. Raises `Crash`."""
+        """Arguments and the result are 32-bit words. It may raise `Crash`."""
         first, rest = arguments[:_IN_REGISTERS], arguments[_IN_REGISTERS:]
         registers = [*first, *[0] * (SP - len(first)), self._stack, _RETURN | 1]
         if rest:
@@ -125,7 +126,7 @@ class Machine:
         self._ask(f"Z0,{address:x},2")
 
     def _resume(self, registers: list[int] | None) -> list[int]:
-        """Gives the core's registers at the next breakpoint."""
+        """Return the core's registers at the next breakpoint."""
         if registers:
             self._ask(f"G{_CORE_REGISTERS.pack(*registers).hex()}")
         self._ask("c")

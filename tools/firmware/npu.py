@@ -1,4 +1,4 @@
-"""Stands in for the NPU: the real driver starts a stream, and our simulator runs it."""
+"""This module stands in for the NPU: the real driver starts a stream, and our simulator runs it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ _ALIGNMENT = 16
 
 
 def start_driver(machine: Machine, registers: int, macs: int, cache: range) -> None:
-    """For an Ethos-U55 with that many MACs. An empty `cache` means no fast memory."""
+    """Start the driver for an Ethos-U55 with that many MACs. An empty `cache` means no fast
+    memory."""
     machine.write(
         registers, _REGISTERS.pack(_ARCHITECTURE_1_1, _STREAM_ENDED, macs.bit_length() - 1)
     )
@@ -39,7 +40,7 @@ class SimulatedNpu:
 
     def __init__(self, machine: Machine, model: range, writable: Mapping[str, range]) -> None:
         self.streams = 0
-        """How many it has run."""
+        """This counts the streams that it has run."""
         self._machine, self._decoder = machine, WeightDecoder()
         self._shram = MappedRegion("SHRAM", 0, SHRAM_BYTES)
         self._copies: dict[range, MappedRegion] = {}
@@ -53,7 +54,7 @@ class SimulatedNpu:
         machine.replace("ethosu_dev_run_command_stream", self._run_stream)
 
     def _run_stream(self, registers: list[int]) -> None:
-        """Raises `VerificationError` for whatever the hardware could get wrong."""
+        """Raise `VerificationError` for whatever the hardware could get wrong."""
         machine, driver = self._machine, address_of("ethosu_drv")
         _, stream, length, bases = registers[:4]
         start, size, _, sizes, count = machine.unpack(_JOB, driver)

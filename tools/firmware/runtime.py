@@ -1,4 +1,5 @@
-"""Runs one file on the firmware's TFLite Micro, in an arena of an exact size between guards."""
+"""This module runs one file on the firmware's TFLite Micro, in an arena of an exact size between
+guards."""
 
 from __future__ import annotations
 
@@ -21,12 +22,12 @@ from .npu import SimulatedNpu, start_driver
 
 DEFAULT_SECONDS = 600
 MOST_BYTES = 64 << 20
-"""For the file, for the arena and for the fast memory, each."""
+"""The file, the arena and the fast memory may each be this large."""
 MACS = {f"ethos-u55-{macs}": macs for macs in (32, 64, 128, 256)}
-"""The NPUs that the firmware's driver is built for."""
+"""The firmware's driver is built for these NPUs."""
 
 Values = Sequence[bytes]
-"""The inputs or the outputs of one run."""
+"""These are the inputs or the outputs of one run."""
 
 _MODEL, _ARENA, _CACHE, _OBJECTS = 0x9000_0000, 0x9500_0000, 0x9A00_0000, 0x9F00_0000
 _APPLICATION, _INTERPRETER, _NPU_REGISTERS = (_OBJECTS + n * 0x1_0000 for n in range(3))
@@ -50,22 +51,23 @@ class Unsound(Exception):
 class Ran(NamedTuple):
     outputs: list[Values]
     used: int
-    """What `arena_used_bytes()` gives."""
+    """This is what `arena_used_bytes()` gives."""
     head: int
-    """The part of that which holds tensors and the kernels' scratch."""
+    """This part of it holds tensors and the kernels' scratch."""
     streams: int
-    """How many the driver started, in all the runs."""
+    """The driver started this many, in all the runs."""
 
 
 @dataclass(frozen=True, slots=True)
 class Firmware:
     seconds: float = DEFAULT_SECONDS
-    """The limit for each call of the firmware."""
+    """Each call of the firmware may take this long."""
     seed: int = 0
-    """Of the noise that the memories start with."""
+    """This seeds the noise that the memories start with."""
 
     def run(self, data: bytes, arena: int, inputs: Sequence[Values]) -> Ran:
-        """Boots a board, and has one interpreter take all the runs, so that state carries over."""
+        """It boots a board, and has one interpreter take all the runs, so that state carries
+        over."""
         with closing(Machine(self.seconds)) as machine:
             return _Session(machine, data, arena, self.seed).run(inputs)
 
@@ -122,7 +124,7 @@ class _Session:
         return Ran(outputs, used, head, self._npu.streams)
 
     def _make_interpreter(self) -> int:
-        """Gives its allocator. The application's resolver has every kernel of the firmware."""
+        """Return its allocator. The application's resolver has every kernel of the firmware."""
         call = self._machine.call
         call("EnableTFLMLog")
         call("TestModelC1", _APPLICATION)
@@ -136,7 +138,7 @@ class _Session:
         return allocator
 
     def _make_resources(self, allocator: int) -> int:
-        """Does the work of `MicroResourceVariables::Create`, which the firmware lacks."""
+        """It does the work of `MicroResourceVariables::Create`, which the firmware lacks."""
         if not (count := _resource_count(self._model)):
             return 0
         record, table = (

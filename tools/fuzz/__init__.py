@@ -1,1 +1,1 @@
-"""Feeds mutated files to the command, and reports any that it does not survive."""
+"""This package feeds mutated files to the command, and reports any that it does not survive."""

@@ -1,4 +1,4 @@
-"""Feeds mutated files to the command, and exits with 1 if it does not survive one.
+"""This script feeds mutated files to the command, and exits with 1 if it does not survive one.
 
 A finding is a traceback, a crash, a hang, too much memory, a message that is not one line, exit
 status 3, a refusal that changed the output, or an output that the command does not accept in turn.

@@ -1,4 +1,5 @@
-"""Mutates a file's bytes: anywhere, at the fields of its tables, or in its command streams."""
+"""This module mutates a file's bytes: anywhere, at the fields of its tables, or in its command
+streams."""
 
 from __future__ import annotations
 
@@ -32,7 +33,7 @@ def anywhere(rng: Random, data: bytes) -> bytes:
 
 
 def at_fields(rng: Random, data: bytes) -> bytes:
-    """Numbers, lengths, references, and the entries that say which fields a table has."""
+    """Change numbers, lengths, references, and the entries that say which fields a table has."""
     result, places = bytearray(data), list(_places(Flatbuffer(data).root()))
     for at, size in rng.choices(places, k=rng.choice((1, 1, 2, 3))):
         old = int.from_bytes(data[at : at + size], "little", signed=True)
@@ -42,7 +43,7 @@ def at_fields(rng: Random, data: bytes) -> bytes:
 
 
 def _places(table: Table) -> Iterator[tuple[int, int]]:
-    """Each with its size."""
+    """List the places that can be changed, each with its size."""
     if table.offsets:
         vtable = table.start - table.file.number("i", table.start)
         yield vtable + 4 + 2 * (table.start // 4 % len(table.offsets)), 2

@@ -1,4 +1,5 @@
-"""Makes the cases of each reader. One depends only on the seed, the reader and its number."""
+"""This module makes the cases of each reader. One depends only on the seed, the reader and its
+number."""
 
 from __future__ import annotations
 
@@ -31,9 +32,9 @@ class Case:
     files: dict[str, bytes]
     arguments: tuple[str, ...]
     check: tuple[str, ...] = ()
-    """A second command, which must accept what the first has written to `OUTPUT`."""
+    """This second command must accept what the first has written to `OUTPUT`."""
     simulates: bool = False
-    """Whether the simulator is then given `MODEL` too."""
+    """If this is set, the simulator is then given `MODEL` too."""
 
 
 class Cases:

@@ -1,4 +1,5 @@
-"""Mutates a model's records, so that the file is well formed and only its meaning is wrong."""
+"""This module mutates a model's records, so that the file is well formed and only its meaning is
+wrong."""
 
 from __future__ import annotations
 
@@ -24,7 +25,7 @@ _COMMON_TYPES = (DataType.INT8, DataType.UINT8, DataType.INT16, DataType.INT32, 
 
 
 def integer(rng: Random, old: int) -> int:
-    """A 32-bit one, near the old or at some edge."""
+    """Return a 32-bit integer, near the old one or at some edge."""
     near = (old + 1, old - 1, old * 2, old // 2, -old)
     value = rng.choice(rng.choices((near, _EDGES, _FAR), (4, 4, 1))[0])
     return max(min(value, (1 << 31) - 1), -(1 << 31))
@@ -33,7 +34,7 @@ def integer(rng: Random, old: int) -> int:
 def edited(
     rng: Random, items: Sequence[_Item], change: Callable[[_Item], _Item], spare: _Item
 ) -> tuple[_Item, ...]:
-    """With one item changed, dropped, added or moved, or with none."""
+    """Return the items with one changed, dropped, added or moved, or return none."""
     result, at = list(items), rng.randrange(len(items) or 1)
     way = rng.choice(["change"] * 6 + ["drop", "drop", "add", "add", "move", "clear"])
     if not items or way == "add":
@@ -120,7 +121,7 @@ def _role(rng: Random, tensor: Tensor) -> Tensor:
 
 
 def _values(rng: Random, graph: Subgraph) -> Subgraph:
-    """Of a constant: axes, sizes and paddings among them."""
+    """Change a constant's values, which may be axes, sizes or paddings."""
     constants = [at for at, tensor in enumerate(graph.tensors) if len(tensor.data or b"") >= 4]
     if not constants:
         return graph
@@ -148,7 +149,7 @@ def _throughout(rng: Random, graph: Subgraph) -> Subgraph:
 
 
 def _every_scale(rng: Random, graph: Subgraph) -> Subgraph:
-    """Likewise for a quantisation."""
+    """One quantisation changes in every tensor that has it."""
     like = rng.choice(graph.tensors)
     other = _quantization(rng, like).quantization
     tensors = (

@@ -1,4 +1,4 @@
-"""Runs one case in the current folder, as a user would, and says how it went."""
+"""This module runs one case in the current folder, as a user would, and says how it went."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def _is_tidy(status: int, said: str) -> bool:
 
 
 def _run(arguments: Sequence[str]) -> tuple[int, str]:
-    """The exit status, and all that reached standard error, from native code too."""
+    """Return the exit status, and all that reached standard error, from native code too."""
     with open(LOG, "wb") as log:
         os.dup2(log.fileno(), 2)
     with warnings.catch_warnings():  # So that one which has been shown is shown again.

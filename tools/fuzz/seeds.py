@@ -1,4 +1,5 @@
-"""Small sound models to mutate. Between them they have each operator that the NPU runs."""
+"""This module has small sound models to mutate. Between them they have each operator that the NPU
+runs."""
 
 from __future__ import annotations
 
@@ -21,13 +22,13 @@ _Layers = Callable[[GraphBuilder, int], int]
 
 
 def funnel(g: GraphBuilder, x: int) -> int:
-    """Wide in the middle, so that it is striped."""
+    """The model is wide in the middle, so that it is striped."""
     x = g.conv(x, 48, kernel=1, activation="RELU6", name="wide")
     return g.conv(g.conv(x, 48, depthwise=True, name="deep"), 2, kernel=1, name="out")
 
 
 def _wide_branches(g: GraphBuilder, x: int) -> int:
-    """With each kind of operator that a CPU can stripe."""
+    """The branches have each kind of operator that a CPU can stripe."""
     x = g.pad(g.conv(x, 40, kernel=1), [(0, 0), (1, 1), (1, 1), (0, 0)])
     x = g.conv(x, 40, padding="VALID", depthwise=True)
     x = g.binary("ADD", x, g.apply("RELU", x), fused_activation_function="NONE")
@@ -125,7 +126,7 @@ def _spread(g: GraphBuilder, x: int) -> int:
 
 
 def _strangers(g: GraphBuilder, x: int) -> int:
-    """Operators that stay on the CPU, between two that need not."""
+    """Add operators that stay on the CPU, between two that need not."""
     x = g.apply("Mine", g.conv(x, 4, kernel=1))
     g.operators[-1] = replace(g.operators[-1], custom_options=b"options")
     y = g.tensor(_IMAGE, g.tensors[x].dtype)
@@ -140,7 +141,7 @@ def image_model(layers: _Layers, dtype: DataType = DataType.INT8, rows: int = _I
 
 
 def _described() -> Model:
-    """With all that lies around a graph."""
+    """The model has all that can lie around a graph."""
     g = GraphBuilder()
     x = g.input((1, 8), DataType.FLOAT32, shape_signature=(-1, 8))
     y = g.fully_connected(g.apply("QUANTIZE", x, dtype=DataType.INT8), 3)
@@ -191,7 +192,7 @@ def _looping() -> Model:
 
 
 def npu_models() -> list[Model]:
-    """All of each runs on the NPU."""
+    """Return models that run wholly on the NPU."""
     resizes = map(_resized, ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"))
     layers = (_residual, _convolutions, _pools, _dense, _arithmetic, _activations, _clamps)
     layers_of_all = (*layers, _splits, _packs, _slices, *resizes, _spread, GraphBuilder.softmax)

@@ -1,4 +1,4 @@
-"""Sound text files of each kind that the command reads, and their mutations."""
+"""This module has sound text files of each kind that the command reads, and their mutations."""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
-"""A process that judges one case after another, under caps on its CPU time and its memory.
+"""This module runs a process that judges one case after another, under caps on its CPU time and its
+memory.
 
 Time is that of the CPU, over the process and its children, so a busy machine gives no false hang.
 """
@@ -113,7 +114,7 @@ def _peak_bytes() -> int:
 
 
 def serve() -> None:
-    """The process's own side."""
+    """Judge cases, inside the worker process."""
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     faulthandler.enable()

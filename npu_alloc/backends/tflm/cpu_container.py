@@ -10,9 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tflite_frontend.model.graph import Model, Operator, Subgraph
+from tflite_frontend.model.graph import Model, Operator, Subgraph, renumbered
 from tflite_frontend.model.offline_plan import with_offline_plan
-from tflite_frontend.model.operators import renumbered
 
 from ...constraints.resolved import ResolvedConstraints
 from ...records.placement import Placement

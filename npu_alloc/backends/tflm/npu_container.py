@@ -6,9 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tflite_frontend.model.errors import damaged
-from tflite_frontend.model.graph import DataType, Model, Operator, Signature, Subgraph, Tensor
+from tflite_frontend.model.graph import (
+    DataType,
+    Model,
+    Operator,
+    Signature,
+    Subgraph,
+    Tensor,
+    renumbered,
+)
 from tflite_frontend.model.offline_plan import with_offline_plan
-from tflite_frontend.model.operators import renumbered
 
 from ...records.placement import Placement
 from ...records.request import Request

@@ -6,7 +6,7 @@ model. The runtime's own planner is a candidate too, so no plan that is chosen l
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,6 +35,7 @@ from .stripe_rewrite import StripedSpan, with_stripes
 from .survey import Survey
 
 _ATTEMPTS = 6  # This many covers are placed for one goal.
+_COVERS_PER_ATTEMPT = 8  # Even refused covers end the search after so many.
 _TURNS = 8  # The other direction is tried at this many of a cover's spans.
 
 
@@ -69,7 +70,9 @@ class CpuTradeOff:
         self._model = model = request.model
         self._constraints = constraints = request.constraints
         self._options = options = request.options
-        self._target, self._may_lose, self.has_refused_a_gain = request.target, may_lose, False
+        self._target, self._may_lose = request.target, may_lose or not options.counts_totals
+        self.refused: dict[int, CpuCandidate] = {}
+        """Only `may_lose` would admit these candidates. The keys are the ids of their covers."""
         self._other_models_sram = constraints.other_models_bytes.get(Area.SRAM.value, 0)
         self._solver = CachedAllocator(options)
         self._attempts = attempts_for(program, _ATTEMPTS)
@@ -100,25 +103,37 @@ class CpuTradeOff:
                 f"the graph cannot be kept as it is: without one more RESHAPE or tensor, TFLite "
                 f"Micro would not {self.need_for_a_plan}. Leave out --keep-graph."
             )
-        if self._is_acceptable(ours) and not (options.keep_graph and is_changed):
+        if not (options.keep_graph and is_changed) and self._is_acceptable(ours):
             return ours
         placement = stock_placement(model, self._constraints, self._target, options)
         bare, order = without_offline_plan(model), placement.schedule.program
         return CpuCandidate(placement, bare, self.stock, self._stock, order, has_offline_plan=False)
 
     def kernels_that_lose(self, ours: CpuCandidate) -> str | None:
-        """Name kernels with which the runtime's own planner, which adapts to their scratch, needs
-        less. All count, unless the user has named some and the plan gains with those."""
-        named = self._options.kernels_on_cpu
-        sets = [named] if named != ANY and ours.sram < self.stock.total else [named, *KERNELS]
-        return next((k for k in sets if ours.arenas[k].total > self._stock[k].total), None)
+        """Name kernels with which the runtime's own planner needs less or, where that will not do,
+        our plan with no stripes. All count, unless the user has named some and `ours` gains."""
+        named, plain = self._options.kernels_on_cpu, self._plain_arenas()
+        sets = [named] if named != ANY and ours.sram < plain[named].total else [named, *KERNELS]
+        return next((k for k in sets if ours.arenas[k].total > plain[k].total), None)
 
-    def _is_acceptable(self, ours: CpuCandidate) -> bool:
-        if self.need_for_a_plan or not self.kernels_that_lose(ours):
+    def _plain_arenas(self) -> Mapping[str, ArenaSize]:
+        return self.unstriped.arenas if self.need_for_a_plan else self._stock
+
+    def _is_acceptable(self, ours: CpuCandidate, cover: Cover | None = None) -> bool:
+        if not self.kernels_that_lose(ours):
             return True
-        gains = ours.sram < self.stock.total
-        self.has_refused_a_gain |= gains
+        gains = ours.sram < self._plain_arenas()[self._options.kernels_on_cpu].total
+        if gains and not self._may_lose:
+            self.refused[id(cover)] = ours
         return gains and self._may_lose
+
+    def _attempted(self, ranked: Sequence[tuple[Survey, Cover]]) -> Iterator[tuple[Survey, Cover]]:
+        """Yield the first few covers. One that the caller tries, and is refused, does not count."""
+        left = self._attempts
+        for survey, cover in ranked[: _COVERS_PER_ATTEMPT * left]:
+            if left:
+                yield survey, cover
+                left -= id(cover) not in self.refused
 
     @cached_property
     def unstriped(self) -> CpuCandidate:
@@ -138,7 +153,7 @@ class CpuTradeOff:
     def smallest(self) -> CpuCandidate:
         best, need = self.fastest, self.need
         ranked = sorted(self._covers, key=lambda pair: (self._forecast(pair[1]), pair[1].macs))
-        for survey, cover in ranked[: self._attempts]:
+        for survey, cover in self._attempted(ranked):
             is_hopeful = self._forecast(cover) - self._forecast_error < need(best)
             if is_hopeful and (found := self._striped(survey, cover)):
                 best = min(best, found, key=lambda candidate: (need(candidate), candidate.cost))
@@ -171,7 +186,7 @@ class CpuTradeOff:
         best = self.smallest
         for low, high in ((0, goal), (goal, goal + self._forecast_error)):
             able = [pair for pair in ranked if low < self._forecast(pair[1]) <= high]
-            for survey, cover in able[: self._attempts]:
+            for survey, cover in self._attempted(able):
                 if low and cover.macs > best.extra_macs:
                     break
                 if (found := self._striped(survey, cover)) and self.need(found) <= goal:
@@ -200,7 +215,7 @@ class CpuTradeOff:
                 placed, spans = self._best_directions(survey, cover.spans)
                 found = self._finished(placed, survey.requirements.program, spans)
                 is_cheap = _adds_at_most(self._model, found.written, self._options.max_extra_macs)
-                if is_cheap and self._is_acceptable(found):
+                if is_cheap and self._is_acceptable(found, cover):
                     self._made[id(cover)] = found
         return self._made[id(cover)]
 

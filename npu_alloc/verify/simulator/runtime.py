@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph
+from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph, renumbered
 from tflite_frontend.model.offline_plan import with_offline_plan
-from tflite_frontend.model.operators import renumbered
 
 from ...support.errors import VerificationError
 from .arena import Key, takes_scratch

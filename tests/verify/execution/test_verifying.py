@@ -1,4 +1,4 @@
-"""Comparing a compiled model with its original."""
+"""These tests compare a compiled model with its original."""
 
 import os
 from dataclasses import replace
@@ -75,7 +75,7 @@ def test_litert_rounding_of_fully_connected_layers_is_no_alarm(
 
 
 def differing(kind):
-    """An operator on which the references disagree, and a layer that would magnify that."""
+    """Build an operator on which the references disagree, and a layer that would magnify that."""
     g = GraphBuilder()
     if kind == "SOFTMAX":
         x = g.softmax(g.input((1, 30, 20, 6), DataType.INT16))
@@ -197,7 +197,7 @@ def test_a_call_that_does_not_fit_its_subgraph_cannot_be_verified(verified, kind
 
 
 def looping(step, outputs=lambda count, made, first, second: (count, made, first)):
-    """A loop that counts to 3 by `step`."""
+    """Build a loop that counts to 3 by `step`."""
     g, condition, body = GraphBuilder(), GraphBuilder("condition"), GraphBuilder("body")
     ends = []
     for graph in (condition, body):

@@ -10,7 +10,7 @@ from tests.support.firmware import ROW_HAZARDS, WIDE, flat
 
 
 def heights(plan):
-    """Of each copy of the operator that feeds the model's last: the rows that it makes."""
+    """Return the rows that each copy makes of the operator that feeds the model's last."""
     wanted, (graph,) = plan.model.subgraphs[0].operators[-2], plan.rewrite.written.subgraphs
     copies = (op for op in graph.operators if op.kind == wanted.kind)
     shapes = (graph.tensors[op.outputs[0]].shape for op in copies)

@@ -18,7 +18,7 @@ from tflite_frontend.model.graph import DataType
 
 
 class Tampered:
-    """A copy of a plan's region whose figures are kept consistent, so only the fault shows."""
+    """This is a copy of a plan's region with consistent figures, so only the fault shows."""
 
     def __init__(self, model, memory_type=MemoryType.SCRATCH, **options):
         self.plan = planned(model, **options)
@@ -77,7 +77,7 @@ class Tampered:
 
 @pytest.fixture
 def cascaded():
-    """One cascade, with every buffer at bytes of its own."""
+    """Build one cascade, with every buffer at bytes of its own."""
     return Tampered(bottleneck(), tensor_allocator="LinearAlloc")
 
 
