@@ -1,5 +1,4 @@
-"""This script sets up .venv in the checkout and runs one job in it. Needs only Python 3.10 or
-later.
+"""This script sets up .venv in the checkout and runs one job in it, with Python 3.10 or later.
 
 python3 tools/run.py example [npu-alloc flags]   build an example model and compile it
 python3 tools/run.py test [pytest arguments]     run the tests

@@ -70,8 +70,9 @@ def differences(plan: Plan, restated: Plan) -> Iterator[str]:
             "on that, run with --update-baseline."
         )
     elif now != then or plan.outcome.stripes != restated.outcome.stripes:
-        when = "budgets held only planned bytes and estimates"
-        when = when if plan.options.budgets else "a plan could lose with some kernels"
+        when = "a plan could lose with some kernels"
+        if plan.options.budgets:
+            when = "budgets held only planned bytes and estimates"
         yield (
             f"The baseline was stored when {when}, so it is compared with the plan that gives, "
             f"with {then:,} B of Sram. This plan has {now:,} B. To gate on it, run with "

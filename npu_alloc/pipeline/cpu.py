@@ -223,7 +223,7 @@ class CpuPlanner(Planner[CpuCandidate]):
                 f"{trade_off.need_for_a_plan}, so the model is written with our plan."
             )
         elif kernels := trade_off.kernels_that_lose(chosen):
-            yield (f"To fit, this plan loses with {kernels}. Name your kernels with --kernels.")
+            yield f"To fit, this plan loses with {kernels}. Name your kernels with --kernels."
         if self._refused:
             yield (
                 f"A plan of {self._refused.sram:,} B was passed over, as it loses with "

@@ -23,8 +23,8 @@ class AddressRange:
     length: int
 
     def overlaps(self, other: AddressRange) -> bool:
-        ends = self.address + self.length, other.address + other.length
-        return self.region == other.region and self.address < ends[1] and other.address < ends[0]
+        distance = other.address - self.address
+        return self.region == other.region and -other.length < distance < self.length
 
 
 @dataclass(frozen=True, slots=True)

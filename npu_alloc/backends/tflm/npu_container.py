@@ -55,8 +55,8 @@ def build_for_npu(
     original = request.model
     stretches, originals = {}, {}
     builders = []
+    constants = streams.constants if streams else b""
     for number, body in enumerate(placement.schedule.program.bodies):
-        constants = streams.constants if streams else b""
         builder = _NpuSubgraphWriter(request, placement, number, constants)
         parts = find_stretches(body)
         for position, (part, ends) in enumerate(zip(parts, builder.ends(parts), strict=True)):
