@@ -17,13 +17,17 @@ INTERRUPTED = 130  # As a shell reports the signal.
 
 def main(argv: "Sequence[str] | None" = None) -> int:
     """Run the command and return its exit status. With no `argv`, it owns the process."""
+    return start(argv, f"{__name__}.command")
+
+
+def start(argv: "Sequence[str] | None", module: str) -> int:
     try:
         if argv is None and _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
             _signal.signal(_signal.SIGINT, _interrupt)
         try:
             from .process import run_command
 
-            return run_command(argv)
+            return run_command(argv, module)
         finally:
             if _signal.getsignal(_signal.SIGINT) is _interrupt:
                 _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # Nothing is left to catch it.

@@ -6,7 +6,6 @@ import argparse
 import glob
 import math
 import os
-import sys
 from collections.abc import Sequence
 
 from ..constraints.options import Options
@@ -25,7 +24,7 @@ _LIMITS = ("hillclimb_max_iterations", "exact_max_work")
 _OPTIONS = (  # These arguments are fields of `Options` by the same names.
     *(*_LIMITS, "time_limit", "optimise", "sweep", "tensor_allocator", "cpu_tensor_alignment"),
     *("constraints", "preserve_inputs", "optimisation_level", "disable", "kernels", "keep_graph"),
-    *("max_extra_macs", "force_symmetric_int_weights"),
+    *("max_extra_macs", "force_symmetric_int_weights", "max_cycles"),
 )
 _FOR_A_PROBLEM = (
     *("models", "tensor_allocator", *_LIMITS, "time_limit", "capacity", "check", "output"),
@@ -33,10 +32,10 @@ _FOR_A_PROBLEM = (
 )
 
 
-def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+def parse_arguments(given: Sequence[str], parser: Parser | None = None) -> argparse.Namespace:
     """Parse and check the flags. A bare --accelerator-config gives `COMPARE`."""
-    parser = make_parser()
-    words = vela_flags.spelt_out(sys.argv[1:] if argv is None else argv, parser.flags)
+    parser = parser or make_parser()
+    words = vela_flags.spelt_out(given, parser.flags)
     args, unknown = parser.parse_known_intermixed_args(words)
     if unknown:
         guess = nearest(unknown[0].split("=")[0], parser.flags, 0.8)
@@ -70,6 +69,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
             parser.error(f"--verify-time-limit is {seconds:g}; give a number of seconds above 0")
     if args.shared_arena and len(set(args.models)) < max(len(args.models), 2):
         parser.error("--shared-arena needs two models or more, each given once")
+    if args.lanes and args.no_lanes:
+        parser.error("--lanes and --no-lanes contradict each other; give one")
     if args.verbose_all:
         vars(args).update(dict.fromkeys(LISTINGS, True))
     return args
@@ -110,4 +111,5 @@ def options_of(args: argparse.Namespace) -> Options:
         budgets[area] = min(parse_size(size), budgets.get(area, parse_size(size)))
     given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
     ignored = [kind for text in args.ignore_ops for kind in text.split(",") if kind.strip()]
-    return Options(budgets=budgets, ignore_ops=ignored, lanes=not args.no_lanes, **given)
+    lanes = False if args.no_lanes else args.lanes or None
+    return Options(budgets=budgets, ignore_ops=ignored, lanes=lanes, **given)

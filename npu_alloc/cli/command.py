@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ..allocators.deadline import interrupt_keeps_best
 from ..pipeline.backend import backend_for
@@ -14,7 +15,7 @@ from ..pipeline.planning import plan_model
 from ..precompiled.contents import NO_CONTENTS, read_contents
 from ..report.comparison import comparison_table
 from ..report.tradeoff import slowdown_note
-from ..support.errors import DoesNotFitError, InputError, VerificationError
+from ..support.errors import DoesNotFitError, InputError, NpuAllocError
 from ..support.files import write_files
 from ..support.model_names import about_model
 from ..target.accelerators import ACCELERATORS, NAMES
@@ -22,53 +23,56 @@ from ..target.description import Target
 from . import vela_flags
 from .arguments import LISTINGS, first_given, options_of, parse_arguments
 from .console import aside, progress_printer, say, show, takes_colour
-from .flags import COMPARE, LOOK_UPS
-from .jobs import Result, read_jobs, run_jobs, target_of
+from .failing import DONE, OVER, end_run, told
+from .flags import COMPARE, LOOK_UPS, UsageError
+from .jobs import Habits, Result, Run, read_jobs, run_jobs, target_of
 from .outputs import PRINTABLE_REPORTS, STANDARD_OUTPUT, check_paths
 from .reporting import explanation_text, firmware_files, reports, text_report
 
-DONE, OVER, BAD_INPUT, OUR_FAULT = range(4)
 _PIPE_CLOSED = 141  # As a shell reports the signal.
 _NEED_ONE_MODEL = ("output", "c_array", "header", "html", "export_problem")
 _NEED_ONE_ACCELERATOR = (
-    *(*_NEED_ONE_MODEL, *PRINTABLE_REPORTS, *LISTINGS),
-    *("output_dir", "verify", "capacity", "max", "baseline", "sweep", "explain", "shared_arena"),
+    *(*_NEED_ONE_MODEL, *PRINTABLE_REPORTS, *LISTINGS, "output_dir", "verify"),
+    *("capacity", "max", "max_cycles", "baseline", "sweep", "explain", "shared_arena"),
 )
 
 
-def run(argv: Sequence[str] | None) -> int:
+def run(words: Sequence[str], perform: Callable[[Sequence[str]], int]) -> int:
+    """Carry out a command line with `perform`, and end any error as one message."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        args = parse_arguments(argv)
-        for note in vela_flags.check(args):
-            say("note", note)
-        if first_given(args, LOOK_UPS):
-            from .look_ups import look_up
-
-            look_up(args)
-            return DONE
-        with interrupt_keeps_best():
-            if args.is_problem:
-                from .solving import solve_file  # Planning should not pay for this import.
-
-                return DONE if solve_file(args) else OVER
-            return _compare(args) if args.accelerator_config is COMPARE else _plan(args)
-    except InputError as error:
-        say("error", str(error))
-        return BAD_INPUT
-    except DoesNotFitError as error:
-        say("failed", str(error))
-        return OVER
-    except VerificationError as error:
-        say("error", f"our own result failed its check ({error}). Please report this bug.")
-        return OUR_FAULT
+        return perform(words)
+    except NpuAllocError as error:
+        return end_run(error, words, is_understood=not isinstance(error, UsageError))
     except BrokenPipeError:
         return _PIPE_CLOSED
 
 
-def _plan(args: argparse.Namespace) -> int:
+def perform(words: Sequence[str]) -> int:
+    args = parse_arguments(words)
+    args.verbose_performance |= args.verbose_cycle_estimate
+    return carry_out(args, Habits())
+
+
+def carry_out(args: argparse.Namespace, habits: Habits) -> int:
+    for note in vela_flags.check(args):
+        say("note", note)
+    if first_given(args, LOOK_UPS):
+        from .look_ups import look_up
+
+        look_up(args)
+        return DONE
+    with interrupt_keeps_best():
+        if args.is_problem:
+            from .solving import solve_file  # Planning should not pay for this import.
+
+            return DONE if solve_file(args) else OVER
+        return _compare(args) if args.accelerator_config is COMPARE else _plan(args, habits)
+
+
+def _plan(args: argparse.Namespace, habits: Habits) -> int:
     single = [flag for flag in _NEED_ONE_MODEL if flag != "header" or not args.shared_arena]
     if len(args.models) > 1 and (flag := first_given(args, single)):
         raise InputError(
@@ -77,8 +81,9 @@ def _plan(args: argparse.Namespace) -> int:
         )
     options, progress, gate = options_of(args), progress_printer(args), None
     progress("reading the model")
-    jobs = read_jobs(args)
-    _note_what_is_idle(args, jobs[0].target)
+    jobs, unread = read_jobs(args, habits)
+    if jobs:
+        _note_what_is_idle(args, jobs[0].target)
     if args.constraints is not None and not options.stated_constraints:
         say("warning", f"{args.constraints} has no memory, rule or feed, so it changes nothing.")
     check_paths(args, [(output.flag, output.path) for job in jobs for output in job.outputs])
@@ -86,35 +91,39 @@ def _plan(args: argparse.Namespace) -> int:
         from .gating import Gate  # Planning alone should not pay for this import.
 
         gate = Gate(args)
-    run = run_jobs(jobs, args, options, gate, progress)
-    results = run.results
-    has_failed = any(result.verdict.excesses for result in results)
+    run = run_jobs(jobs, args, options, gate, habits, progress)
+    run = replace(run, failures=(*unread, *run.failures))
 
-    # A build tool would take a new file for a success, so a failed gate leaves the old one.
-    files = {} if has_failed else firmware_files(args, run)
-    if gate and args.update_baseline and not has_failed:
-        files[args.baseline] = gate.refreshed([result.verdict.plan for result in results])
+    files = firmware_files(args, run)
+    if gate and args.update_baseline and not run.has_failed:
+        files[args.baseline] = gate.refreshed([result.verdict.plan for result in run.results])
     texts = reports(args, run)
     printed = texts.pop(STANDARD_OUTPUT, None)
     files |= {path: text.encode(errors="backslashreplace") for path, text in texts.items()}
     write_files(files, args.output_dir if files else None)
     if printed is None:
-        show(text_report(args, run, files, takes_colour(sys.stdout)))
+        show(text_report(args, run, habits, files, takes_colour(sys.stdout)))
     else:
         if first_given(args, (*LISTINGS, "explain")):
-            aside(text_report(args, run, files, takes_colour(sys.stderr)))
+            aside(text_report(args, run, habits, files, takes_colour(sys.stderr)))
         else:
-            aside("".join(explanation_text(args, result) for result in results))
+            aside("".join(explanation_text(args, result) for result in run.results))
         show(printed)
+    return _conclude(args, run)
 
-    for result in results:
-        _remark(result, f"{result.job.name}: " * (len(results) > 1), has_failed)
-    if gate and len(results) > 1 and (others := gate.others()):
-        say("note", f"{args.baseline} also holds {', '.join(others)}, which this run leaves alone.")
-    withheld = {"model": jobs[0].outputs, "header": args.header, "baseline": args.update_baseline}
-    for what in (what for what, is_asked in withheld.items() if is_asked and has_failed):
+
+def _conclude(args: argparse.Namespace, run: Run) -> int:
+    """Say what went wrong and what was withheld, and return the exit status."""
+    for result in run.results:
+        _remark(result, f"{result.job.name}: " * (len(args.models) > 1), run.is_withheld(result))
+    # An error in the target or the installation is every model's, and is told once.
+    statuses = [told(failure) for failure in {f.message: f for f in run.failures}.values()]
+    for note in run.notes:
+        say("note", note)
+    withheld = {"header": args.header, "baseline": args.update_baseline}
+    for what in (what for what, is_asked in withheld.items() if is_asked and run.has_failed):
         say("note", f"the {what} was not written.")
-    return OVER if has_failed else DONE
+    return max([OVER if run.has_failed else DONE, *statuses])
 
 
 def _note_what_is_idle(args: argparse.Namespace, target: Target) -> None:
@@ -125,15 +134,17 @@ def _note_what_is_idle(args: argparse.Namespace, target: Target) -> None:
         say("note", note)
 
 
-def _remark(result: Result, prefix: str, has_failed: bool) -> None:
+def _remark(result: Result, prefix: str, is_withheld: bool) -> None:
     verdict = result.verdict
     for warning in verdict.warnings:
         say("warning", prefix + warning)
-    slowdown = result.job.outputs and not has_failed and slowdown_note(verdict.plan)
+    slowdown = result.job.outputs and not is_withheld and slowdown_note(verdict.plan)
     for note in (*verdict.notes, *([slowdown] if slowdown else ())):
         say("note", prefix + note)
     for excess in verdict.excesses:
         say("failed", prefix + excess.message, *excess.causes)
+    if result.job.outputs and is_withheld:
+        say("note", f"{prefix}the model was not written.")
 
 
 def _compare(args: argparse.Namespace) -> int:

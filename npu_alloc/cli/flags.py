@@ -6,7 +6,14 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ..constraints.options import BUFFERING, CASCADING, IFM_REUSE, LEVELS, Options
+from ..constraints.options import (
+    BALANCED_SLOWDOWN,
+    BUFFERING,
+    CASCADING,
+    IFM_REUSE,
+    LEVELS,
+    Options,
+)
 from ..support.errors import InputError
 from ..support.version import VERSION
 from ..target.accelerators import DEFAULT_ACCELERATOR, NAMES
@@ -19,18 +26,27 @@ LOOK_UPS = ("list_config_files", "list_configs", "supported_ops_report", "print_
 """These arguments need no model."""
 
 _U55 = "--accelerator-config ethos-u55-128"
+_DESCRIPTION = """Plan where every tensor of a TFLite model lives on an Ethos-U NPU or a CPU,
+and write the model for TFLite Micro. Nothing is written unless a flag asks."""
 _EPILOG = """A SIZE is written like 262144, 0x40000, 256KiB or 256K.
 Vela's other flags are accepted with a note, unless they ask for another kind of file.
-Exit status: 0 done, 1 too large or grown, 2 bad input or usage, 3 our own check failed."""
+Exit status: 0 done, 1 too large, slow or grown, 2 bad input or usage, 3 our own check failed."""
+
+
+class UsageError(InputError):
+    """The command line itself cannot be read."""
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See npu-alloc --help.")
+        raise UsageError(f"{message}. See {self.prog} --help.")
 
     @property
     def flags(self) -> list[str]:
         return [flag for action in self._actions for flag in action.option_strings]
+
+    def reword(self, flag: str, text: str) -> None:
+        next(action for action in self._actions if flag in action.option_strings).help = text
 
     def task(self, title: str, *examples: str) -> Callable[..., None]:
         """Start a group, and return a function that adds a flag as --help shows it: "-o PATH"."""
@@ -45,13 +61,12 @@ class Parser(argparse.ArgumentParser):
         return add
 
 
-def make_parser() -> Parser:
+def make_parser(command: str = "npu-alloc", description: str = _DESCRIPTION) -> Parser:
     parser = Parser(
-        prog="npu-alloc",
+        prog=command,
         usage="%(prog)s MODEL.tflite... [--accelerator-config NAME] [options]\n"
         "       %(prog)s PROBLEM.csv [--capacity SIZE] [-o SOLUTION.csv] [options]",
-        description="Plan where every tensor of a TFLite model lives on an Ethos-U NPU or a CPU,\n"
-        "and write the model for TFLite Micro. Nothing is written unless a flag asks.",
+        description=description,
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -99,7 +114,7 @@ def _target(parser: Parser) -> None:
 def _fitting(parser: Parser) -> None:
     add = parser.task(
         "fit a model",
-        f"model.tflite {_U55}    # the least SRAM",
+        f"model.tflite {_U55} --optimise Size    # the least SRAM",
         f"model.tflite {_U55} --max Sram=256KiB",
     )
     add(
@@ -109,10 +124,12 @@ def _fitting(parser: Parser) -> None:
         repeats=True,
     )
     add(
-        "--optimise Size|Performance",
-        "use the least SRAM, or the fewest cycles within the budgets. "
-        "Default: Performance if SRAM has a budget or target, otherwise Size",
+        "--optimise NAME",
+        f"Size, for the least SRAM; Balanced, for the least within {BALANCED_SLOWDOWN} times the "
+        "fastest plan's cycles; or Performance, for the fewest cycles, give or take 2%%. "
+        "Default: Performance if SRAM has a budget or target, otherwise Balanced",
     )
+    add("--max-cycles N", "a hard limit on the NPU's estimated cycles")
     add("--sweep", "list the plans from the smallest to the fastest")
     add(
         "--ignore-ops OP[,OP]",
@@ -120,7 +137,8 @@ def _fitting(parser: Parser) -> None:
         repeats=True,
     )
     add("--force-symmetric-int-weights", "set the zero points of all signed weights to 0")
-    add("--no-lanes", "in a plan for speed, spend no spare SRAM on keeping DMA's buffers apart")
+    add("--lanes", "in a plan for speed, keep DMA's buffers apart even where that saves no time")
+    add("--no-lanes", "never keep them apart")
 
 
 def _reports(parser: Parser) -> None:
@@ -139,7 +157,7 @@ def _reports(parser: Parser) -> None:
         "--verbose-progress": "name each stage on standard error as it starts",
     }.items():
         add(flag, text)
-    add("--verbose-cycle-estimate", argparse.SUPPRESS, dest="verbose_performance")
+    add("--verbose-cycle-estimate", argparse.SUPPRESS)
 
 
 def _writing(parser: Parser) -> None:
@@ -196,12 +214,13 @@ def _gates(parser: Parser) -> None:
     )
     add(
         "--baseline OLD.json",
-        "fail if an area has grown, or an operator has left the NPU, since that baseline or "
-        "--json report",
+        "fail if an area or the cycles have grown, or an operator has left the NPU, since that "
+        "baseline or --json report",
     )
     add(
         "--tolerance PERCENT|SIZE",
-        "the growth allowed in each area or, as in Sram=1%%, in one; may be repeated",
+        "the growth allowed in each area or, as in Sram=1%%, in one; may be repeated. "
+        "Cycles have 5%%, unless Cycles=10%% or a larger percentage is given",
         repeats=True,
     )
     add("--update-baseline", "store these models in the baseline, which is made if missing")

@@ -6,7 +6,8 @@ What only some flags need is imported where it is used, so that planning alone s
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -14,15 +15,18 @@ from tflite_frontend import Model
 
 from ..constraints.options import Options
 from ..gate.budgets import budget_warnings, check_budgets, over_together
-from ..pipeline.building import Stages, build
+from ..pipeline.building import PlanModel, Stages, build
 from ..pipeline.loading import load_model, target_for
+from ..pipeline.planning import plan_model
 from ..precompiled.contents import read_contents
-from ..records.findings import Verdict
+from ..records.findings import Failure, Verdict
 from ..records.plan import CompiledModel, Outcome, Plan, Verification
+from ..report.vela_csv import summary_csv
+from ..support.errors import NpuAllocError
 from ..support.model_names import short_names
 from ..support.progress import Progress
 from ..target.description import Target
-from .outputs import Output, model_outputs
+from .outputs import Output, SummaryCsv, model_outputs
 
 if TYPE_CHECKING:
     from ..records.shared import SharedPlan
@@ -51,16 +55,49 @@ class Result:
 @dataclass(frozen=True, slots=True)
 class Run:
     results: Sequence[Result]
-    shared: SharedPlan | None = None
+    failures: Sequence[Failure]
+    shared: SharedPlan | None
+    notes: Sequence[str]
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.failures) or any(result.verdict.excesses for result in self.results)
+
+    def is_withheld(self, result: Result) -> bool:
+        """A build tool would take a new file for a success, so a failed model keeps its old one."""
+        return self.has_failed if self.shared else bool(result.verdict.excesses)
 
 
-def read_jobs(args: argparse.Namespace) -> list[Job]:
-    jobs = []
+@dataclass(frozen=True, slots=True)
+class Habits:
+    """`Habits` has all that the stand-in for Vela does otherwise, once its flags are read."""
+
+    plan: PlanModel = plan_model
+    summary_csv: SummaryCsv = summary_csv
+    summary: Callable[[CompiledModel], str] | None = None
+    """This text takes the place of our own summary."""
+
+
+@contextmanager
+def _going_on(args: argparse.Namespace, name: str, failures: list[Failure]) -> Iterator[None]:
+    """Keep one model's error for later, if the run has other models that can do without it."""
+    try:
+        yield
+    except NpuAllocError as error:
+        if len(args.models) == 1 or args.shared_arena:
+            raise
+        failures.append(Failure(name, error))
+
+
+def read_jobs(args: argparse.Namespace, habits: Habits) -> tuple[list[Job], list[Failure]]:
+    jobs, failures = [], list[Failure]()
     for path, name in zip(args.models, short_names(args.models), strict=True):
-        _, model = load_model(path)
-        target = target_of(args, path, model, args.accelerator_config)
-        jobs.append(Job(path, name, model, target, model_outputs(args, path, target)))
-    return jobs
+        with _going_on(args, name, failures):
+            _, model = load_model(path)
+            target = target_of(args, path, model, args.accelerator_config)
+            outputs = model_outputs(args, path, target, habits.summary_csv)
+            jobs.append(Job(path, name, model, target, outputs))
+    return jobs, failures
 
 
 def target_of(args: argparse.Namespace, path: str, model: Model, accelerator: str | None) -> Target:
@@ -73,21 +110,25 @@ def run_jobs(
     args: argparse.Namespace,
     options: Options,
     gate: Gate | None,
+    habits: Habits,
     progress: Progress,
 ) -> Run:
     """Build and judge each model by itself or, for a shared arena, all of them together."""
     if args.html is not None and not read_contents(jobs[0].model):
         options = replace(options, sweep=True)
-    compiles = bool(jobs[0].outputs)
+    compiles = any(job.outputs for job in jobs)
     stages = Stages(compiles, args.verify, args.max_block_dependency, args.verify_time_limit)
-    results, shared = [], None
+    results, failures, shared = [], list[Failure](), None
     for group in [jobs] if args.shared_arena else [[job] for job in jobs]:
-        models = [(job.path, job.model) for job in group]
-        built, shared = build(models, group[0].target, options, stages, progress)
-        for job, one in zip(group, built, strict=True):
-            verdict = _judged(job, one.plan, one.verification, args, gate, progress, shared)
-            results.append(Result(job, verdict, one.compiled, one.verification, one.plan.front))
-    return Run(results, shared)
+        models, target = [(job.path, job.model) for job in group], group[0].target
+        with _going_on(args, group[0].name, failures):
+            asked = [gate.options_for(*pair, options, target) for pair in models] if gate else []
+            own = asked[0] if asked else options
+            built, shared = build(models, target, own, stages, progress, habits.plan)
+            for job, one in zip(group, built, strict=True):
+                verdict = _judged(job, one.plan, one.verification, args, gate, progress, shared)
+                results.append(Result(job, verdict, one.compiled, one.verification, one.plan.front))
+    return Run(results, failures, shared, gate.notes() if gate else ())
 
 
 def _judged(

@@ -10,7 +10,7 @@ from functools import partial
 
 from ..records.plan import CompiledModel
 from ..report.c_array import array_name, c_array
-from ..report.vela_csv import per_layer_csv, summary_csv
+from ..report.vela_csv import per_layer_csv
 from ..support.errors import InputError
 from ..support.files import check_writable
 from ..target.description import Target
@@ -18,6 +18,7 @@ from ..target.description import Target
 STANDARD_OUTPUT = "-"
 PRINTABLE_REPORTS = ("json", "markdown", "junit")
 """These flags take `STANDARD_OUTPUT` for a path."""
+SummaryCsv = Callable[[CompiledModel, str], str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +28,9 @@ class Output:
     contents: Callable[[CompiledModel], bytes]
 
 
-def model_outputs(args: argparse.Namespace, model: str, target: Target) -> list[Output]:
+def model_outputs(
+    args: argparse.Namespace, model: str, target: Target, summary: SummaryCsv
+) -> list[Output]:
     outputs = []
     if args.output is not None:
         outputs.append(Output("-o", args.output, _model))
@@ -37,7 +40,9 @@ def model_outputs(args: argparse.Namespace, model: str, target: Target) -> list[
         system = target.system_config if target.files else target.accelerator.name
         outputs += [
             Output("--output-dir", f"{start}_vela.tflite", _model),
-            Output("--output-dir", f"{start}_summary_{system}.csv", partial(_summary, network)),
+            Output(
+                "--output-dir", f"{start}_summary_{system}.csv", partial(_summary, summary, network)
+            ),
         ]
         if args.verbose_performance and "NPU" in target.engines:
             outputs.append(Output("--output-dir", f"{start}_per-layer.csv", _per_layer))
@@ -63,12 +68,12 @@ def check_paths(args: argparse.Namespace, outputs: Sequence[tuple[str, str]]) ->
         if path in ("", STANDARD_OUTPUT):
             raise InputError(f"{flag} needs the name of a file, and {path!r} is none.")
         for source in inputs:
-            if _is_same(source, path):
+            if is_same_file(source, path):
                 raise InputError(
                     f"{flag} would overwrite {source}, which this run reads. Give it another path."
                 )
         for other, earlier in paths[:number]:
-            if _is_same(earlier, path):
+            if is_same_file(earlier, path):
                 if other == flag:
                     raise InputError(f"two models would be written to {path}. Rename one of them.")
                 raise InputError(f"{other} and {flag} both write {path}. Give each its own path.")
@@ -79,8 +84,8 @@ def _model(compiled: CompiledModel) -> bytes:
     return compiled.data
 
 
-def _summary(network: str, compiled: CompiledModel) -> bytes:
-    return summary_csv(compiled, network).encode(errors="backslashreplace")
+def _summary(summary: SummaryCsv, network: str, compiled: CompiledModel) -> bytes:
+    return summary(compiled, network).encode(errors="backslashreplace")
 
 
 def _per_layer(compiled: CompiledModel) -> bytes:
@@ -91,7 +96,7 @@ def _source(path: str, compiled: CompiledModel) -> bytes:
     return c_array(compiled, array_name(path)).encode()
 
 
-def _is_same(first: str, second: str) -> bool:
+def is_same_file(first: str, second: str) -> bool:
     if os.path.exists(first) and os.path.exists(second):
         return os.path.samefile(first, second) and os.path.isfile(first)
     return os.path.realpath(first) == os.path.realpath(second)

@@ -7,12 +7,14 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from typing import TextIO
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
-def run_command(argv: Sequence[str] | None) -> int:
+def run_command(argv: Sequence[str] | None, module: str) -> int:
+    """Run the `perform` of a module. That is imported last, as it brings NumPy in."""
     # Planning does no linear algebra, and the threads that NumPy would start for it spin
     # for longer than a small model takes to plan.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -23,7 +25,7 @@ def run_command(argv: Sequence[str] | None) -> int:
         with _owning_the_process() if argv is None else nullcontext():
             from .command import run
 
-            return run(argv)
+            return run(sys.argv[1:] if argv is None else argv, import_module(module).perform)
     finally:
         gc.set_threshold(*usual)
 

@@ -14,29 +14,37 @@ from typing import Any
 
 from ..pipeline.compiling import resolver_methods
 from ..records.plan import Plan
-from ..report import format_report
+from ..report import format_listings, format_report
 from ..report.c_array import identifier
 from ..report.compiled import compiled_json, compiled_summary
 from ..report.verdicts import verdict_table
 from ..support.text import printable
 from .arguments import LISTINGS
-from .jobs import Result, Run
+from .jobs import Habits, Result, Run
 from .outputs import check_paths
 
 
-def text_report(args: argparse.Namespace, run: Run, written: Collection[str], colour: bool) -> str:
+def text_report(
+    args: argparse.Namespace, run: Run, habits: Habits, written: Collection[str], colour: bool
+) -> str:
     listings = {flag: getattr(args, flag) for flag in LISTINGS}
     listings["memory_map"] &= not args.explain  # That has one of its own.
     results, parts = run.results, []
     for result in results:
-        text = format_report(result.verdict.plan, **listings, colour=colour)
+        plan = result.verdict.plan
+        if habits.summary and result.compiled:
+            text = format_listings(plan, **listings, colour=colour) + habits.summary(
+                result.compiled
+            )
+        else:
+            text = format_report(plan, **listings, colour=colour)
         if result.compiled:
             paths = [output.path for output in result.job.outputs if output.path in written]
             text += compiled_summary(result.compiled, result.verification, paths)
         parts += [text, explanation_text(args, result)]
-    is_listed = args.max if run.shared else len(results) > 1
-    if args.baseline is not None or is_listed:
-        parts.append(_joined(verdict_table([result.verdict for result in results])))
+    is_listed = (args.max or args.max_cycles) if run.shared else len(args.models) > 1
+    if results and (args.baseline is not None or is_listed):
+        parts.append(_joined(verdict_table([result.verdict for result in results], run.failures)))
     if run.shared:
         from ..report.shared import shared_summary
 
@@ -44,7 +52,19 @@ def text_report(args: argparse.Namespace, run: Run, written: Collection[str], co
         parts.append(_joined([*shared_summary(run.shared), *checked]))
     own = {output.path for result in results for output in result.job.outputs}
     parts.append(_joined([f"Wrote {printable(path)}" for path in written if path not in own]))
+    if results and not own:
+        parts.append(f"No model was written{_how_to_write(args, results[0].verdict.plan)}.\n")
     return "\n".join(filter(None, parts))
+
+
+def _how_to_write(args: argparse.Namespace, plan: Plan) -> str:
+    if not plan.target.accelerator.is_modelled:
+        return f". For {plan.target.accelerator.name}, npu-alloc-vela has Vela write one"
+    if len(args.models) > 1:
+        return ". To get them, add --output-dir DIR"
+    if plan.is_precompiled:
+        return ", as this one is compiled already"
+    return ". To get one, add -o FILE.tflite"
 
 
 def explanation_text(args: argparse.Namespace, result: Result) -> str:
@@ -61,15 +81,15 @@ def reports(args: argparse.Namespace, run: Run) -> dict[str, str]:
     """Return each report's text by its path. These are written even if a gate fails."""
     verdicts, texts = [result.verdict for result in run.results], {}
     if args.json is not None:
-        texts[args.json] = json.dumps(_json(run), indent=2) + "\n"
+        texts[args.json] = json.dumps(_json(run, len(args.models) > 1), indent=2) + "\n"
     if args.markdown is not None:
         from ..report.markdown import markdown_report
 
-        texts[args.markdown] = markdown_report(verdicts, run.shared)
+        texts[args.markdown] = markdown_report(verdicts, run.shared, run.failures, run.notes)
     if args.junit is not None:
         from ..report.junit import junit_report
 
-        texts[args.junit] = junit_report(verdicts)
+        texts[args.junit] = junit_report(verdicts, run.failures, run.notes)
     if args.html is not None:
         from ..report.page import html_page
 
@@ -101,10 +121,10 @@ def firmware_files(args: argparse.Namespace, run: Run) -> dict[str, bytes]:
     files = {
         output.path: output.contents(result.compiled)
         for result in run.results
-        if result.compiled
+        if result.compiled and not run.is_withheld(result)
         for output in result.job.outputs
     }
-    if args.header is not None:
+    if args.header is not None and not run.has_failed:
         from ..report.c_header import c_header, shared_header
 
         plans, prefix = [r.verdict.plan for r in run.results], identifier(args.header).upper()
@@ -113,7 +133,7 @@ def firmware_files(args: argparse.Namespace, run: Run) -> dict[str, bytes]:
     return files
 
 
-def _json(run: Run) -> dict[str, Any]:
+def _json(run: Run, has_several: bool) -> dict[str, Any]:
     from ..report.as_json import FORMAT, findings_json, json_report
     from ..report.shared import shared_json
 
@@ -121,9 +141,12 @@ def _json(run: Run) -> dict[str, Any]:
     for one in run.results:
         file = compiled_json(one.compiled, one.verification) if one.compiled else {}
         models[one.verdict.name] = json_report(one.verdict.plan) | file | findings_json(one.verdict)
-    if len(run.results) == 1:
+    if not has_several:
         return models.popitem()[1]
-    return {"format": FORMAT, **(shared_json(run.shared) if run.shared else {}), "models": models}
+    more = shared_json(run.shared) if run.shared else {}
+    if run.failures:
+        more["errors"] = {failure.name: failure.message for failure in run.failures}
+    return {"format": FORMAT, **more, "models": models}
 
 
 def _joined(lines: Sequence[str]) -> str:

@@ -20,7 +20,11 @@ from ..target.memory import BUFFER_ALIGNMENT, check_alignment, parse_area
 from ..target.tflm.builds import ANY, KERNELS
 from .statements import Constraints
 
-SIZE, PERFORMANCE = STRATEGIES = ("Size", "Performance")
+SIZE, BALANCED, PERFORMANCE = STRATEGIES = ("Size", "Balanced", "Performance")
+BALANCED_SLOWDOWN = 1.5
+"""Balanced takes the least SRAM within this many times the cycles of the fastest plan."""
+EQUAL_PERCENT = 2
+"""Performance counts estimates that are this near as equally fast."""
 NO_REUSE, DEAD_BYTES, REWRITES, CASCADES, OVERLAPS = LEVELS = range(5)
 """Each optimisation level is named after what it adds."""
 CASCADING, BUFFERING, IFM_REUSE = FEATURES = ("cascading", "buffering", "ifm-reuse")
@@ -35,7 +39,9 @@ class Options:
     """`Options` holds the planning flags of the command line. Names may be in any case."""
 
     optimise: str | None = None
-    """The default strategy is Performance if SRAM has a limit or target, and otherwise Size."""
+    """The default is Performance if SRAM has a limit or target, and otherwise Balanced."""
+    max_cycles: int | None = None
+    """This is a hard limit on the NPU's estimated cycles."""
     tensor_allocator: str | OwnAllocator = HILL_CLIMB
     budgets: Mapping[str, int | str] = field(default_factory=dict)
     """A budget is the most bytes that the firmware may put in an area, as with --max."""
@@ -51,7 +57,8 @@ class Options:
     constraints: Constraints | PathLike | None = None
     preserve_inputs: bool = False
     optimisation_level: int = OVERLAPS
-    lanes: bool = True
+    lanes: bool | None = None
+    """True spends spare SRAM on lanes, False bars them, and None takes them where they pay."""
     kernels: str | None = None
     """The firmware runs these kernels on the CPU. None means whichever need the most."""
     max_extra_macs: float = MAX_EXTRA_MACS
@@ -62,9 +69,8 @@ class Options:
     force_symmetric_int_weights: bool = False
     """This flag sets the zero points of all signed weights to 0."""
 
-    counts_totals: ClassVar[bool] = True
-    """Budgets hold the runtime's share and the file as it is written. It is false only where a
-    model is planned as the first release did, to compare it with a baseline of that."""
+    as_first_release: ClassVar[bool] = False
+    """This is true only where a model is planned as release 0.1.0 did, for a baseline of that."""
 
     def __post_init__(self) -> None:
         alignment = parse_size(self.cpu_tensor_alignment)
@@ -88,6 +94,7 @@ class Options:
             else allocator_named(self.tensor_allocator),
             "kernels": self.kernels and match_choice(str(self.kernels), KERNELS, "set of kernels"),
             "max_extra_macs": _percent(self.max_extra_macs),
+            "max_cycles": None if self.max_cycles is None else _cycles(self.max_cycles),
             "constraints": _constraints(self.constraints),
             "cpu_tensor_alignment": alignment,
             "budgets": MappingProxyType(budgets),
@@ -162,6 +169,18 @@ def _match_choices(
 ) -> tuple[str, ...]:
     names = given.split(",") if isinstance(given, str) else given
     return tuple(sorted({match_choice(name, choices, what, advice) for name in names}))
+
+
+def _cycles(given: object) -> int:
+    try:
+        cycles = float(str(given))
+    except ValueError:
+        cycles = math.nan
+    if not (cycles >= 1 and cycles.is_integer()):
+        raise InputError(
+            f"the limit on cycles is {given!r}. Give a whole number above 0, such as 250000 or 2e6."
+        )
+    return int(cycles)
 
 
 def _percent(given: object) -> float:

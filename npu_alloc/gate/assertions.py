@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+from warnings import warn
 
 from ..constraints.options import Options
 from ..explain import explanation_of
-from ..pipeline.loading import ModelSource
-from ..pipeline.planning import plan
+from ..pipeline.loading import ModelSource, load_model, target_for
+from ..pipeline.planning import plan_model
 from ..records.plan import Plan
 from ..report.explanation import short_explanation
 from ..support.errors import DoesNotFitError, InputError
 from ..support.files import PathLike
+from ..support.progress import no_progress
 from ..support.text import printable
 from ..target.description import Target
+from .baseline import read_baseline
 from .budgets import check_budgets
+from .first_release import options_for
 from .growth import check_baseline
 from .tolerance import ToleranceLike
 
@@ -35,10 +39,20 @@ def assert_fits(
     own = options = options or Options()
     added = Options(budgets=budgets or {}).budgets
     options = replace(options, budgets={**options.budgets, **added})
-    if not (options.budgets or options.stated_constraints) and baseline is None:
+    has_limits = options.budgets or options.stated_constraints or options.max_cycles
+    if not has_limits and baseline is None:
         raise InputError('there is nothing to assert. Give budgets={"Sram": SIZE}, or a baseline.')
+    name, loaded = load_model(model)
+    target = target if isinstance(target, Target) else target_for(name, loaded, target)
+    if baseline is not None:
+        stored = read_baseline(baseline)
+        old = stored.snapshot(stored.required_key(name, [name]))
+        own, note = options_for(old, own, target, (name, loaded))
+        options = options if added else own
+        if note:
+            warn(note, stacklevel=2)
     try:
-        result = plan(model, target, options)
+        result = plan_model(name, loaded, target, options, no_progress)
     except DoesNotFitError as error:
         raise AssertionError(printable(str(error))) from None
     if unused := sorted(options.budgets.keys() - result.memory.keys()):
@@ -48,7 +62,7 @@ def assert_fits(
         )
     excesses = check_budgets(result)
     if baseline is not None:  # A budget would choose another plan than the one that was stored.
-        compared = plan(model, target, own) if added else result
+        compared = plan_model(name, loaded, target, own, no_progress) if added else result
         excesses += check_baseline(compared, baseline, tolerance)
     if not excesses:
         return result

@@ -43,24 +43,29 @@ class Baseline:
             keys.append(name if name in self.entries else next(longer, None))
         return keys
 
-    def required_keys(self, paths: Sequence[str]) -> list[str]:
-        """Return a key for every model, or raise. A moved model takes the one spare entry with its
-        file name, and a lone model takes a lone entry whatever each is called."""
+    def nearest_keys(self, paths: Sequence[str]) -> list[str | None]:
+        """Return each model's key for comparing, or None. A moved model takes the one spare
+        entry with its file name, and a lone model takes a lone entry whatever each is called."""
         if len(paths) == len(self.entries) == 1:
             return list(self.entries)
         keys = self.keys_of(paths)
-        spare, chosen = self.entries.keys() - keys, []
-        for name, exact in zip(stored_names(paths, self.path), keys, strict=True):
-            alike = [key for key in spare if basename(key) == basename(name)]
-            if exact is None and len(alike) != 1:
-                guess = nearest(name, spare)
-                raise InputError(
-                    f"{self.name}: it has no entry for {name}"
-                    f"{f' (the nearest is {guess})' if guess else ''}. Add it with {REFRESH}."
-                )
-            chosen.append(exact or alike[0])
-            spare.discard(chosen[-1])
-        return chosen
+        for number, name in enumerate(stored_names(paths, self.path)):
+            alike = [key for key in self.entries.keys() - keys if basename(key) == basename(name)]
+            if keys[number] is None and len(alike) == 1:
+                keys[number] = alike[0]
+        return keys
+
+    def required_key(self, path: str, paths: Sequence[str]) -> str:
+        """Return the key of one of a run's models, or raise."""
+        keys, number = self.nearest_keys(paths), paths.index(path)
+        if (key := keys[number]) is None:
+            name = stored_names(paths, self.path)[number]
+            guess = nearest(name, self.entries.keys() - keys)
+            raise InputError(
+                f"{self.name}: it has no entry for {name}"
+                f"{f' (the nearest is {guess})' if guess else ''}. Add it with {REFRESH}."
+            )
+        return key
 
     def refreshed(self, plans: Sequence[Plan]) -> bytes:
         paths = [plan.model_path for plan in plans]

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..records.findings import Excess
+from ..records.findings import CYCLES, Excess
 from ..records.plan import FILE, MARGIN, PADDING, RUNTIME_SHARE, Plan
 from ..report.entries import largest_first, live_at, peak_step
+from ..report.tradeoff import cpu_caveat
 from ..schedule.capacity import explain_missed_limit
 from ..support.errors import how_to_install
 from ..support.text import amount
@@ -30,7 +31,7 @@ class _Figures(NamedTuple):
 
 
 def check_budgets(plan: Plan | SharedPlan) -> list[Excess]:
-    """List the areas whose totals exceed the budgets in the plan's options."""
+    """List the areas whose totals exceed the plan's budgets, and its cycles if they are over."""
     if not isinstance(plan, Plan):
         return [excess for _, excess in over_together(plan)]
     found = []
@@ -40,7 +41,7 @@ def check_budgets(plan: Plan | SharedPlan) -> list[Excess]:
             figures = _Figures(use.total, use.is_total_exact, use.besides, budget)
             message = _message(plan, area, "it uses", figures)
             found.append(Excess(area, use.total, budget, message, _largest(plan, area)))
-    return found
+    return [*found, *_too_slow(plan)]
 
 
 def over_together(shared: SharedPlan) -> Iterator[tuple[Plan, Excess]]:
@@ -53,6 +54,27 @@ def over_together(shared: SharedPlan) -> Iterator[tuple[Plan, Excess]]:
             figures = _Figures(use.total, shared.is_total_exact(area), shared.besides(area), budget)
             message = _message(plan, area, "the models together use", figures)
             yield plan, Excess(area, use.total, budget, message, _largest(plan, area))
+    yield from ((plan, excess) for plan in shared.plans for excess in _too_slow(plan))
+
+
+def _too_slow(plan: Plan) -> Iterator[Excess]:
+    limit, cycles, fastest = plan.options.max_cycles, plan.outcome.cycles, plan.ends[1]
+    if limit is None or cycles is None or cycles <= limit:
+        return
+    remedy = f"No faster plan was found. Raise the limit to {cycles}, or shrink the model."
+    if plan.is_precompiled:
+        remedy = "The model is compiled already; plan the original to look for a faster one."
+    elif (fastest.cycles or 0) < cycles:
+        remedy = (
+            f"No faster plan was found within the budgets. The fastest of all takes "
+            f"{fastest.cycles:,} cycles and {fastest.total[Area.SRAM.value]:,} B of Sram in all. "
+            f"Raise the limit to {cycles}, or raise the budgets."
+        )
+    message = (
+        f"The NPU takes an estimated {cycles:,} cycles{cpu_caveat(plan)}, which is "
+        f"{cycles - limit:,} over --max-cycles {limit}. {remedy}"
+    )
+    yield Excess(CYCLES, cycles, limit, message)
 
 
 def _message(plan: Plan, area: str, subject: str, figures: _Figures) -> str:

@@ -14,6 +14,7 @@ from .snapshot import Snapshot
 
 _LAYERS_SHOWN = 8
 _BYSTANDERS_SHOWN = 3
+_SLOWEST_SHOWN = 3
 _NOTHING = Layer("", "", "", 0)
 
 
@@ -33,6 +34,13 @@ def causes_of_growth(
         yield from _capped([_reshaped(*pair) for pair in _larger(pairs)])
     if any(kind.is_permanent for kind in types):
         yield from _in_constants(old, new, pairs)
+
+
+def causes_of_slowness(plan: Plan, pairs: Sequence[Pair]) -> Iterator[str]:
+    yield from _capped([_reshaped(*pair) for pair in _larger(pairs)])
+    costs = plan.performance.passes if plan.performance else ()
+    for cost in sorted(costs, key=lambda cost: -cost.cycles)[:_SLOWEST_SHOWN]:
+        yield f"{cost.source.name} now takes an estimated {cost.cycles:,} cycles"
 
 
 def on_the_cpu(plan: Plan, pairs: Sequence[Pair]) -> list[str]:

@@ -1,8 +1,9 @@
 """This module makes a plan comparable with a baseline that npu-alloc 0.1.0 stored.
 
-That release held budgets to the planned bytes and to an estimate of the file, took the reference
-kernels for a part with no NPU, and laid its files out otherwise. None of that is growth of a
-model, so the model is planned again on those terms, for the comparison alone.
+That release took the smallest plan by default, held budgets to the planned bytes and to an estimate
+of the file, took the reference kernels for a part with no NPU, and laid its files out otherwise.
+None of that is growth of a model. So the model is planned on those terms where that is safe, and
+otherwise planned a second time, for the comparison alone.
 """
 
 from __future__ import annotations
@@ -11,15 +12,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar
 
+from tflite_frontend import Model
 from tflite_frontend.model.trailer import appended_archive
 
-from ..constraints.options import Options
+from ..constraints.options import BALANCED, STRATEGIES, Options
 from ..pipeline.compiling import with_file_size
-from ..pipeline.planning import plan_request
+from ..pipeline.planning import plan_model, plan_request
 from ..records.plan import Plan
 from ..report.arena import KERNEL_NAMES
 from ..support.progress import no_progress
+from ..target.description import Target
 from ..target.memory import Area
+from .budgets import check_budgets
 from .snapshot import Figure, Snapshot, is_same
 from .tolerance import Tolerance
 
@@ -31,11 +35,45 @@ _BYTES_PER_CONSTANT, _BYTES_PER_KERNEL = 32, 4
 
 @dataclass(frozen=True, kw_only=True)
 class _StoredOptions(Options):
-    counts_totals: ClassVar[bool] = False
+    as_first_release: ClassVar[bool] = True
 
 
 def is_of_first_release(old: Snapshot) -> bool:
     return is_same(old.version, _VERSION)
+
+
+def options_for(
+    old: Snapshot, options: Options, target: Target, alone: tuple[str, Model] | None
+) -> tuple[Options, str | None]:
+    """Return the options with which to plan a model for its entry, with a note if they differ.
+    `alone` names the model, unless it shares an arena.
+
+    An entry from before Balanced keeps its strategy. Only newer ones store a limit on cycles.
+    """
+    is_old = "max_cycles" not in old.settings and (old.cycles is None or "optimise" in old.settings)
+    if not is_old or "NPU" not in target.engines or options.optimise == BALANCED:
+        return options, None
+    stored = _as_released(options, old)
+    is_safe = not options.budgets
+    if options.budgets and alone and not options.budgets.keys() & target.file_areas:
+        is_safe = not check_budgets(plan_model(*alone, target, stored, no_progress))
+    if not is_safe or options.max_cycles is not None:
+        stored = replace(options, optimise=stored.optimise)
+    name = f"--optimise {stored.optimise}" if stored.optimise else "the old default strategy"
+    return stored, (
+        f"The baseline is from before Balanced was the default, so the model is planned as it was "
+        f"stored, with {name}. To move to today's plans, run with --update-baseline."
+    )
+
+
+def _strategy(options: Options, old: Snapshot) -> str | None:
+    stored = (name for name in STRATEGIES if is_same(old.settings.get("optimise"), name))
+    return options.optimise or next(stored, None)
+
+
+def _as_released(options: Options, old: Snapshot) -> Options:
+    given = {field.name: getattr(options, field.name) for field in fields(options)}
+    return replace(_StoredOptions(**given), optimise=_strategy(options, old), max_cycles=None)
 
 
 def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
@@ -44,12 +82,11 @@ def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
     kernels = options.kernels
     if kernels is None and plan.rewrite:
         kernels = next((k for k in KERNEL_NAMES if is_same(old.settings.get("kernels"), k)), None)
-    is_alike = kernels == options.kernels and not (plan.rewrite and plan.rewrite.has_refused_plan)
-    if plan.is_precompiled or (is_alike and not options.budgets):
+    is_alike = plan.rewrite and kernels == options.kernels and not plan.rewrite.has_refused_plan
+    if plan.is_precompiled or options.as_first_release or (is_alike and not options.budgets):
         yield plan
         return
-    given = {field.name: getattr(options, field.name) for field in fields(options)}
-    stored = replace(_StoredOptions(**given), kernels=kernels, sweep=False)
+    stored = replace(_as_released(options, old), kernels=kernels, sweep=False)
     yield (first := _again(plan, stored))
     # Where one model's file for an NPU came out over its budget, the release aimed lower.
     budget, figure = options.budget(area), old.memory.get(area)
@@ -70,7 +107,7 @@ def differences(plan: Plan, restated: Plan) -> Iterator[str]:
             "on that, run with --update-baseline."
         )
     elif now != then or plan.outcome.stripes != restated.outcome.stripes:
-        when = "a plan could lose with some kernels"
+        when = "a plan could lose with some kernels" if plan.rewrite else "other plans were chosen"
         if plan.options.budgets:
             when = "budgets held only planned bytes and estimates"
         yield (

@@ -8,16 +8,17 @@ from dataclasses import replace
 from typing import Any
 from warnings import warn
 
-from ..records.findings import CPU_OPERATORS, SMALLEST_SRAM, Change, Comparison, Excess
+from ..records.findings import CPU_OPERATORS, CYCLES, SMALLEST_SRAM, Change, Comparison, Excess
 from ..records.plan import Plan
 from ..report.as_json import gated_report
 from ..report.layers import layers_of
+from ..report.tradeoff import cpu_caveat
 from ..support.errors import InputError
 from ..support.files import PathLike, check_writable, write_files
 from ..support.text import amount
 from ..target.memory import Area
 from .baseline import REFRESH, Baseline, read_baseline
-from .causes import causes_of_growth, on_the_cpu
+from .causes import causes_of_growth, causes_of_slowness, on_the_cpu
 from .first_release import as_stored, differences, is_of_first_release, like_for_like
 from .matching import Pair, matched
 from .snapshot import Figure, Snapshot, is_same, read_snapshot
@@ -31,9 +32,14 @@ _FLAGS = {
         *("accelerator_config", "system_config", "memory_mode", "arena_cache_size", "optimise"),
         *("tensor_allocator", "cpu_tensor_alignment", "hillclimb_max_iterations", "ignore_ops"),
         *("constraints", "preserve_inputs", "optimisation_level", "shared_arena"),
-        *("kernels", "max_extra_macs", "keep_graph", _SYMMETRIC),
+        *("kernels", "max_extra_macs", "keep_graph", "max_cycles", _SYMMETRIC),
     )
-} | {"budgets": "--max", "lanes": "lanes", "disable": "the --disable flags"}
+} | {
+    "budgets": "--max",
+    "lanes": "lanes",
+    "spare_sram_for_lanes": "--lanes",
+    "disable": "the --disable flags",
+}
 
 
 class OtherSettings(InputError):
@@ -51,7 +57,7 @@ def check_baseline(
 ) -> list[Excess]:
     """List what has grown by more than `tolerance` since a baseline or a JSON report."""
     stored = read_baseline(baseline)
-    (key,) = stored.required_keys([plan.model_path])
+    key = stored.required_key(plan.model_path, [plan.model_path])
     comparison = compare(plan, stored, key, parse_tolerance(tolerance))
     for text in (*comparison.warnings, *comparison.notes):
         warn(text, stacklevel=2)
@@ -64,10 +70,12 @@ def update_baseline(path: PathLike, *plans: Plan) -> None:
     write_files({os.fspath(path): read_baseline(path, may_be_new=True).refreshed(plans)})
 
 
-def compare(plan: Plan, baseline: Baseline, key: str, tolerance: Tolerance) -> Comparison:
-    """Compare a plan with an entry. For one of release 0.1.0, plan as that release did."""
+def compare(
+    plan: Plan, baseline: Baseline, key: str, tolerance: Tolerance, restates: bool = True
+) -> Comparison:
+    """Compare a plan with an entry. If `restates`, for one of 0.1.0 plan as that release did."""
     old = baseline.snapshot(key)
-    if not is_of_first_release(old):
+    if not (restates and is_of_first_release(old)):
         return _compare(plan, baseline, key, old, tolerance)
     tried = []
     for restated in as_stored(plan, old):
@@ -93,11 +101,17 @@ def _compare(
         is_told = change.area == SMALLEST_SRAM and any(e.is_in_sram for e in excesses)
         causes = () if is_told else tuple(causes_of_growth(change.area, plan, old, new, pairs))
         excesses.append(Excess(change.area, change.after, change.limit, _grown(change), causes))
+    if old.cycles is not None and new.cycles is not None and not _has_more_on_the_npu(pairs):
+        limit = tolerance.limit(CYCLES, old.cycles)
+        changes.append(time := Change(CYCLES, old.cycles, new.cycles, limit, False, False))
+        if time.after > limit:
+            causes = tuple(causes_of_slowness(plan, pairs))
+            excesses.append(Excess(CYCLES, time.after, limit, _slower(plan, time), causes))
     if (count := old.cpu_operators) is not None and plan.fallbacks is not None:
         changes.append(Change(CPU_OPERATORS, count, plan.operators["cpu"], count, True, True))
         excesses += _fallen(plan, count, pairs)
     changed = tuple(filter(_differs, pairs))
-    notes, warnings = _notes(plan, baseline, key, old, new), _warnings(old, new, tolerance)
+    notes, warnings = _notes(plan, baseline, key, old, new), _warnings(old, new, pairs, tolerance)
     return Comparison(tuple(changes), changed, tuple(excesses), tuple(notes), tuple(warnings))
 
 
@@ -113,13 +127,14 @@ def _changes(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[Cha
 
 
 def _differences(plan: Plan, old: Snapshot, new: Snapshot) -> list[str]:
-    """Name the settings that differ. Budgets count where they can have chosen the plan, and the
+    """Name the settings that differ. Limits count where they can have changed the plan, and the
     contents of a section are named only if all the flags agree."""
     was, now = dict(old.settings), dict(new.settings)
     if is_of_first_release(old):
         was.setdefault(_SYMMETRIC, False)
-    if old.is_smallest and new.is_smallest and not plan.target.has_dedicated_cache:
-        del now["budgets"]
+    is_same_size = old.sram == new.sram or (old.is_smallest and new.is_smallest)
+    if is_same_size and not plan.target.has_dedicated_cache:
+        del now["budgets"], now["max_cycles"]
     keys = [key for key, value in now.items() if not is_same(was.get(key, value), value)]
     return [
         f"{_FLAGS.get(key, key)} {_spelt(was[key])}, not {_spelt(now[key])}"
@@ -155,6 +170,21 @@ def _grown(change: Change) -> str:
     )
 
 
+def _has_more_on_the_npu(pairs: Sequence[Pair]) -> bool:
+    """Tell whether operators have moved to the NPU, whose cycles then cover other work."""
+    return any(a and b and a.on_cpu and not b.on_cpu for a, b in pairs)
+
+
+def _slower(plan: Plan, change: Change) -> str:
+    before, grown = change.before, change.after - change.before
+    share = f" ({grown / before:.1%})" if before else ""
+    return (
+        f"The NPU's cycles grew by {grown:,}{share}, {change.after - change.limit:,} beyond the "
+        f"tolerance for them: from an estimated {before:,} to {change.after:,}{cpu_caveat(plan)}. "
+        f"{_ACCEPT}"
+    )
+
+
 def _fallen(plan: Plan, before: int, pairs: Sequence[Pair]) -> Iterator[Excess]:
     """Fail if any operator has left the NPU, even if another has moved to it."""
     now = plan.operators["cpu"]
@@ -178,11 +208,15 @@ def _notes(plan: Plan, baseline: Baseline, key: str, old: Snapshot, new: Snapsho
             f"The baseline is from npu-alloc {old.version}, and this is {new.version}, so a "
             "difference may come from the planner and not from the model."
         )
+    if old.cycles is None and new.cycles is not None:
+        yield f"The baseline has no cycles, so time is not gated until {REFRESH} stores them."
     if key and baseline.keys_of([plan.model_path]) != [key]:
         yield f"{plan.model_path} has no entry of its own, so it is compared with {key}."
 
 
-def _warnings(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[str]:
+def _warnings(
+    old: Snapshot, new: Snapshot, pairs: Sequence[Pair], tolerance: Tolerance
+) -> Iterator[str]:
     for area, figure in new.memory.items():
         before = old.memory.get(area)
         if before is None:
@@ -196,6 +230,8 @@ def _warnings(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[st
                 f"baseline, so {both} were compared. Flash is exact when a model is written or "
                 "verified, or a budget holds its file; do that in both runs or in neither."
             )
+    if new.cycles is not None and _has_more_on_the_npu(pairs):
+        yield f"Operators have moved to the NPU, so its cycles are not gated until {REFRESH}."
     for name in tolerance.margins:
-        if name is not None and name not in new.memory:
+        if name not in (None, *new.memory, *[CYCLES] * (new.cycles is not None)):
             yield f"--tolerance {name} has no effect: this target does not use {name}."

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _KEPT = (
     *("version", "target", "options", "memory", "smallest"),
-    *("operators", "stripes", "peak", "layers"),
+    *("operators", "stripes", "performance", "peak", "layers"),
 )
 _FIGURES = ("used", "exact", "estimate")
 _KINDS: dict[type, str] = {
@@ -50,12 +50,17 @@ class Snapshot:
     """These are the keys of "target" and "options". Timings are named as in an .ini file."""
     cpu_operators: int | None
     stripes: int | None
+    cycles: int | None
     peak: LiveBytes | None
     layers: tuple[Layer, ...] | None
 
     @property
+    def sram(self) -> int | None:
+        return self.memory[_SRAM].used if _SRAM in self.memory else None
+
+    @property
     def is_smallest(self) -> bool:
-        return _SRAM in self.memory and self.memory[_SRAM].used == self.smallest_sram
+        return self.sram is not None and self.sram == self.smallest_sram
 
 
 def trimmed(report: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,6 +72,8 @@ def trimmed(report: Mapping[str, Any]) -> dict[str, Any]:
     }
     if "smallest" in entry:
         entry["smallest"] = {"used": {_SRAM: entry["smallest"]["used"][_SRAM]}}
+    if "performance" in entry:
+        entry["performance"] = {"cycles": entry["performance"].get("cycles")}
     if "peak" in entry:
         entry["peak"] = {key: entry["peak"][key] for key in ("name", "sram_bytes")}
     return entry
@@ -79,7 +86,7 @@ def read_snapshot(entry: object) -> Snapshot:
     if not areas or not areas.keys():
         raise InputError('it has no "memory" figures.')
     operators, layers = root.child("operators"), root.get("layers", list)
-    smallest = root.child("smallest")
+    smallest, performance = root.child("smallest"), root.child("performance")
     groups = (root.get(key, dict) or {} for key in ("target", "options"))
     return Snapshot(
         memory={
@@ -93,6 +100,7 @@ def read_snapshot(entry: object) -> Snapshot:
         settings={key: value for group in groups for key, value in _flattened(group)},
         cpu_operators=operators.get("cpu", int) if operators else None,
         stripes=root.get("stripes", int),
+        cycles=performance.get("cycles", int) if performance else None,
         peak=LiveBytes(peak.need("name", str), peak.need("sram_bytes", int)) if peak else None,
         layers=None if layers is None else tuple(map(_layer, range(len(layers)), layers)),
     )

@@ -7,12 +7,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
-from ..support.errors import InputError
+from ..records.findings import CYCLES
+from ..support.errors import InputError, match_choice
 from ..support.sizes import parse_size
-from ..target.memory import parse_area
+from ..target.memory import Area
 
 ToleranceLike = int | str | Iterable[int | str] | Mapping[str, int | str]
 """A tolerance is written like "1%", 512, ["1%", "Sram=0"] or {"Sram": "2KiB"}."""
+CYCLES_MARGIN = Fraction(5, 100)
+"""New weights alone move the estimate a little, and plans within 2% count as equally fast."""
+_NAMES = (*(area.value for area in Area), CYCLES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +26,8 @@ class Tolerance:
 
     def limit(self, area: str, before: int) -> int:
         margin = self.margins.get(area, self.margins.get(None, 0))
+        if area == CYCLES and area not in self.margins:  # Bytes say nothing about time.
+            margin = max(margin, CYCLES_MARGIN) if isinstance(margin, Fraction) else CYCLES_MARGIN
         return before + (int(before * margin) if isinstance(margin, Fraction) else margin)
 
 
@@ -33,7 +39,7 @@ def parse_tolerance(tolerance: ToleranceLike) -> Tolerance:
     margins: dict[str | None, int | Fraction] = {}
     for text in map(str, tolerance):
         name, equals, margin = text.rpartition("=")
-        area = parse_area(name).value if equals else None
+        area = match_choice(name, _NAMES, "memory area or figure") if equals else None
         if area in margins:
             raise InputError(f"the tolerance for {area or 'all areas'} is given twice. Keep one.")
         margins[area] = _margin(margin)
@@ -47,5 +53,5 @@ def _margin(text: str) -> int | Fraction:
         return parse_size(text)
     except InputError:
         raise InputError(
-            f"{text!r} is not a tolerance. Write it like 1%, 0.5%, 512, 2KiB or Sram=1%."
+            f"{text!r} is not a tolerance. Write it like 1%, 512, 2KiB, Sram=0.5% or Cycles=9%."
         ) from None

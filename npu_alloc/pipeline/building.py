@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -18,6 +18,8 @@ from ..target.description import Target
 from .backend import backend_for
 from .compiling import check_can_compile, compile_model, with_file_size
 from .planning import plan_model
+
+PlanModel = Callable[[str, Model, Target, Options, Progress], Plan]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,7 @@ def build(
     options: Options,
     stages: Stages,
     progress: Progress,
+    plan_alone: PlanModel = plan_model,
 ) -> tuple[list[Built], SharedPlan | None]:
     """Take named models through the stages. A missing extra is reported before any planning."""
     dependency, shared = stages.max_block_dependency, None
@@ -57,7 +60,7 @@ def build(
         from .shared_arena.planning import plan_together
 
         shared = plan_together(models, target, options, progress)
-    plans = shared.plans if shared else [plan_model(*models[0], target, options, progress)]
+    plans = shared.plans if shared else [plan_alone(*models[0], target, options, progress)]
     if compiles:
         files = [
             compile_model(p, max_block_dependency=dependency, progress=progress) for p in plans

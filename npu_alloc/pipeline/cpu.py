@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from tflite_frontend import Model, ModelError
 from tflite_frontend.model.offline_plan import read_offline_plan
 from tflite_frontend.model.patching import patch_model
 
+from ..constraints.options import PERFORMANCE, SIZE
 from ..lowering.model import LoweredModel
 from ..lowering.on_cpu import lower_for_cpu
 from ..records.figures import make_plan
@@ -34,12 +35,17 @@ _NOTHING_ON_AN_NPU = Performance((), 0)
 
 class CpuBackend(Backend):
     first_stage = "searching for stripes"
-    ignored_options = ("config", "system_config", "memory_mode", "ignore_ops", "no_lanes")
+    ignored_options = ("config", "system_config", "memory_mode", "ignore_ops", "lanes", "no_lanes")
     other_targets = "an NPU"
     is_quick_to_write = True
 
     def lower(self, request: Request) -> LoweredModel:
         constraints = request.constraints
+        if request.options.max_cycles is not None:
+            raise InputError(
+                "--max-cycles limits the cycles of an NPU, and those of a CPU are not estimated. "
+                "Leave it out, and limit the arithmetic that stripes add with --max-extra-macs."
+            )
         if further := [bank for bank in constraints.banks if not bank.is_arena]:
             raise InputError(
                 f"{further[0].origin}: with no NPU, TFLite Micro has its arena and no other "
@@ -79,7 +85,7 @@ class CpuBackend(Backend):
 
 
 class CpuPlanner(Planner[CpuCandidate]):
-    trade_off: CpuTradeOff
+    default_strategy = SIZE
 
     def __init__(self, request: Request, lowered: LoweredModel) -> None:
         self._request, self._lowered = request, lowered
@@ -105,8 +111,18 @@ class CpuPlanner(Planner[CpuCandidate]):
                 f"{planned:,} B are planned. Raise that size."
             )
 
-    def first_choices(self) -> tuple[CpuCandidate, CpuCandidate]:
-        return self.trade_off.smallest, self._fastest_within(self._request.sram_limit)
+    def smallest(self) -> CpuCandidate:
+        return self.trade_off.smallest
+
+    def offers(self, strategy: str) -> Iterator[CpuCandidate]:
+        """Balanced is Size here, as --max-extra-macs already bounds how slow a plan can be."""
+        limit, is_for_speed = self._request.sram_limit, strategy == PERFORMANCE
+        ends = self.smallest(), self._fastest_within(limit)
+        yield ends[is_for_speed]
+        # Stripes take bytes of the file, so a budget for flash can rule out either end.
+        fitting = (c for c in self._sweep() if limit is None or self.trade_off.need(c) <= limit)
+        offered = sorted((*ends, *fitting), key=lambda one: (one.sram, one.cost))
+        yield from sorted(offered, key=lambda one: one.cost) if is_for_speed else offered
 
     def excess(self, candidate: CpuCandidate) -> tuple[int]:
         if self._flash_budget is None:
@@ -115,14 +131,10 @@ class CpuPlanner(Planner[CpuCandidate]):
         others = request.constraints.other_models_bytes.get(request.target.const_area.value, 0)
         return (max(self._file_bytes(candidate) + others - self._flash_budget, 0),)
 
-    def compromises(self, fast: CpuCandidate) -> list[CpuCandidate]:
-        limit, front = self._request.sram_limit, self._sweep()
-        return [one for one in front if limit is None or self.trade_off.need(one) <= limit]
-
-    def ends(self, small: CpuCandidate, fast: CpuCandidate) -> tuple[CpuCandidate, CpuCandidate]:
+    def ends(self, found: Sequence[CpuCandidate]) -> tuple[CpuCandidate, CpuCandidate]:
         return self.trade_off.smallest, self._fastest_within(self._request.constraints.arena.size)
 
-    def front(self, fast: CpuCandidate) -> list[CpuCandidate]:
+    def front(self) -> list[CpuCandidate]:
         fastest = self._fastest_within(self._request.constraints.arena.size)
         return [one for one in self._sweep() if one.sram <= fastest.sram]
 

@@ -40,6 +40,10 @@ class EthosUBackend(Backend):
         return lower_model(request.model, ignored, constraints.fixed, constraints.preserved)
 
     def planner(self, request: Request, lowered: LoweredModel) -> NpuPlanner:
+        if request.options.as_first_release:
+            from .first_release import FirstReleasePlanner
+
+            return FirstReleasePlanner(request, lowered)
         return NpuPlanner(request, lowered)
 
     def container(self, plan: Plan) -> Model:
@@ -80,42 +84,44 @@ class EthosUBackend(Backend):
 class NpuPlanner(NpuSearch, Planner[NpuCandidate]):
     def __init__(self, request: Request, lowered: LoweredModel) -> None:
         super().__init__(request, lowered.program)
-        self._lowered, options = lowered, request.options
-        is_budgeted = any(area in options.budgets for area in request.target.file_areas)
-        self._budget_holds_file = options.counts_totals and is_budgeted
-        # These go by the id of a candidate's placement, which its draft keeps alive.
+        self._lowered, budgets = lowered, request.options.budgets
+        self._budget_holds_file = any(area in budgets for area in request.target.file_areas)
+        # These go by the id of a candidate's placement, which `_candidates` keeps alive.
+        self._candidates: list[NpuCandidate] = []
         self._drafts: dict[int, Plan] = {}
         self._sized: dict[int, Plan] = {}
 
     def derivation(self, candidate: NpuCandidate) -> Derivation:
         program = candidate.program
-        return Derivation(self.trade_off.original_of(program), program, candidate.placement)
+        return Derivation(
+            self.trade_off.original_of(program), program, self.draft(candidate).placement
+        )
 
     def draft(self, candidate: NpuCandidate) -> Plan:
-        placement, request = candidate.placement, self._request
-        if id(placement) not in self._drafts:
+        key, request = id(candidate.placement), self._request
+        if key not in self._drafts:
+            self._candidates.append(candidate)
+            placement = candidate.placement.in_banks(request.constraints.banks)
             # Signatures take no arena, and a damaged one is reported only when a file is written.
             unsigned = replace(request, model=replace(request.model, signatures=()))
             arena = arena_for(build_for_npu(unsigned, placement).model, request.options)
             plan = make_plan(request, self._lowered, placement, arena, candidate.cycles)
-            self._drafts[id(placement)] = replace(plan, performance=candidate.performance)
-        return self._drafts[id(placement)]
+            self._drafts[key] = replace(plan, performance=candidate.performance)
+        return self._drafts[key]
 
     def finish(self, candidate: NpuCandidate) -> Plan:
-        plan, placement, request = self._sized_draft(candidate), candidate.placement, self._request
-        solved = candidate.before_lanes or placement
+        plan, request = self._sized_draft(candidate), self._request
+        placement, solved = self.draft(candidate).placement, candidate.before_lanes
         notes = (
             *model_notes(request, placement),
             *npu_notes(request, self._lowered, placement),
             *request.constraints.notes,
-            *search_notes(solved, request.options, gets_lanes=placement is not solved),
+            *search_notes(solved or placement, request.options, gets_lanes=bool(solved)),
             *size_notes(plan),
         )
         return replace(plan, notes=notes, lanes=candidate.lanes)
 
     def totals(self, candidate: NpuCandidate) -> Mapping[str, int]:
-        if not self._request.options.counts_totals:
-            return candidate.placement.used()
         return self._sized_draft(candidate).outcome.total
 
     def least_totals(self, candidate: NpuCandidate) -> Mapping[str, int]:

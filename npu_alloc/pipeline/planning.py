@@ -71,12 +71,11 @@ def plan_request(request: Request, progress: Progress) -> Plan:
         def outcome(strategy: str, candidate: object) -> Outcome:
             return replace(planner.draft(candidate).outcome, optimise=strategy)
 
-        chosen = planner.finish(choice.by_strategy[choice.strategy])
-        other = SIZE if choice.strategy == PERFORMANCE else PERFORMANCE
+        chosen = planner.finish(choice.chosen)
         return replace(
             chosen,
             outcome=replace(chosen.outcome, optimise=choice.strategy),
-            alternative=outcome(other, choice.by_strategy[other]),
+            alternative=outcome(choice.other_strategy, choice.alternative),
             ends=(outcome(SIZE, choice.ends[0]), outcome(PERFORMANCE, choice.ends[1])),
             front=tuple(outcome(PERFORMANCE if n else SIZE, c) for n, c in enumerate(choice.front)),
         )
@@ -92,8 +91,8 @@ def smallest_plan(
     request = _request(name, model, target, options)
     with about_model(name), deadline_after(options.time_limit, None):
         planner = _lower(request, no_progress)
-        _verify(planner, [planner.trade_off.smallest], request)
-        draft = planner.draft(planner.trade_off.smallest)
+        _verify(planner, [smallest := planner.smallest()], request)
+        draft = planner.draft(smallest)
         holds_the_file = target.constants_occupy_sram and Area.SRAM.value in options.budgets
         sized = with_file_size(draft) if holds_the_file else draft
         return draft.placement, replace(draft.outcome, optimise=SIZE, total=sized.outcome.total)

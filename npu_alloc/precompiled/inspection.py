@@ -44,6 +44,11 @@ def inspect(name: str, model: Model, contents: Contents, target: Target, options
     request = Request(name, model, target, options, ResolvedConstraints(target.banks))
     lowered = LoweredModel(placement.schedule.program, on_npu, on_cpu)
     arena, cycles = arena_for(model, options), _cycles(model, target)
+    if cycles is None and options.max_cycles is not None:
+        raise ModelError(
+            "its command streams cannot be read, so they cannot be held to --max-cycles. Leave "
+            "that flag out, or give the original model."
+        )
     notes = [*model_notes(request, placement), *_notes(model, contents, target)]
     if options.sweep:
         notes.append("A sweep finds no other plans for a compiled model.")

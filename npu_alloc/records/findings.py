@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from ..support.errors import NpuAllocError, VerificationError
 from ..target.memory import Area
 
 if TYPE_CHECKING:
@@ -13,13 +14,15 @@ if TYPE_CHECKING:
     from .shared import SharedPlan
 
 CPU_OPERATORS = "CPU operators"
+CYCLES = "Cycles"
 SMALLEST_SRAM = "Smallest Sram"
 """The smallest plan's SRAM is gated too, since a plan for speed can hide growth."""
 
 
 @dataclass(frozen=True, slots=True)
 class Excess:
-    """An `Excess` is an area that uses more bytes than it may, or too many "CPU operators"."""
+    """An `Excess` is an area that uses more bytes than it may, or too many "Cycles" or "CPU
+    operators"."""
 
     area: str
     used: int
@@ -53,7 +56,7 @@ class Change:
 @dataclass(frozen=True, slots=True)
 class Comparison:
     changes: tuple[Change, ...]
-    """Each area has a change, as do "CPU operators" and, if it differs, "Smallest Sram"."""
+    """Each area has a change, as do "Cycles", "CPU operators" and any other "Smallest Sram"."""
     layers: tuple[tuple[Layer | None, Layer | None], ...]
     """Each pair is a layer that differs, as it was and as it is."""
     excesses: tuple[Excess, ...]
@@ -145,3 +148,18 @@ class Verdict:
     @property
     def notes(self) -> tuple[str, ...]:
         return self.comparison.notes if self.comparison else ()
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """A `Failure` is an error that left a model, or a whole run, without a verdict."""
+
+    name: str
+    """This names the model. It is empty for a whole run."""
+    error: NpuAllocError
+
+    @property
+    def message(self) -> str:
+        if isinstance(self.error, VerificationError):
+            return f"our own result failed its check ({self.error}). Please report this bug."
+        return str(self.error)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property, reduce
@@ -182,6 +182,15 @@ class Placement:
             if slot := region.ranges.slots.get(self.schedule.program.owner(tensor)):
                 return region.ranges.bank, region.offsets[slot.buffer] + slot.offset
         return None
+
+    def in_banks(self, banks: Iterable[Bank]) -> Placement:
+        """Return the placement with these banks in place of those of the same names."""
+        named = {bank.name: bank for bank in banks}
+        working = (
+            replace(region, ranges=replace(region.ranges, bank=named[region.ranges.bank.name]))
+            for region in self.working
+        )
+        return replace(self, regions=(*working, *self.constants))
 
     def reserved(self, region: Region) -> int:
         """Return the bytes that a region needs. TFLite Micro takes a dedicated cache for a tensor,

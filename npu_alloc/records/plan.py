@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import groupby
 
-from tflite_frontend.ir.operations import Frame
+from tflite_frontend.ir.operations import Engine, Frame
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.model.graph import Model
 
@@ -111,6 +112,8 @@ class PassCost:
     npu_cycles: int
     cycles: int
     """This is the pass's share of the run, with its waits for memory."""
+    access_cycles: Mapping[Area, int]
+    """Each memory is busy for this long."""
     flows: tuple[BufferTraffic, ...]
 
     def stored(self, purpose: Purpose) -> int:
@@ -211,7 +214,7 @@ class Plan:
     """TFLite Micro's own kernels are wrong for these operators, which run on the NPU."""
     outcome: Outcome
     alternative: Outcome
-    """The other value of --optimise would give this outcome."""
+    """This is the outcome of Performance in a plan for Size, and otherwise that of Size."""
     ends: tuple[Outcome, Outcome]
     """The ends are the smallest and the fastest plan that were found, whatever the budgets."""
     front: tuple[Outcome, ...] = ()
@@ -219,7 +222,7 @@ class Plan:
     performance: Performance | None = None
     """This is None for a compiled model, which has no passes."""
     lanes: Lanes | None = None
-    """Only a plan for speed that stages weights has this."""
+    """A plan has this if it uses lanes, or if it is for speed and stages weights."""
     rewrite: Rewrite | None = None
     most_file_bytes: int | None = None
     """This upper bound is set where a budget holds the file and the encoder is not installed."""
@@ -253,6 +256,14 @@ class Plan:
             # The runtime would find room for tensors that the plan keeps out of the arena.
             planned = max(planned, size.planned)
         return max(size.total - planned, 0)
+
+    @property
+    def npu_calls(self) -> int:
+        """Count the times that a run starts the NPU, with a subgraph's at each call of that."""
+        engines = (step.passes[0].operation.engine for step in self.placement.schedule.steps)
+        if self.is_precompiled:  # Each of its steps is one operator of the file.
+            return sum(engine is Engine.NPU for engine in engines)
+        return sum(engine is Engine.NPU for engine, _ in groupby(engines))
 
     @property
     def file_bytes(self) -> int:

@@ -30,19 +30,31 @@ def format_report(
     colour: bool = False,
 ) -> str:
     """Return what the command prints. The summary comes last, where it stays in sight."""
-    sections: tuple[tuple[bool, Callable[[Plan], Iterable[str]]], ...] = (
-        (verbose_config, configuration),
-        (verbose_schedule, partial(schedule_table, colour=colour)),
-        (verbose_allocation, allocation_tables),
-        (verbose_performance, performance_tables),
-        (show_cpu_operations, cpu_operator_list),
-        (memory_map, memory_maps),
-        (True, summary),
-    )
+    flags = {
+        "verbose_config": verbose_config,
+        "verbose_schedule": verbose_schedule,
+        "verbose_allocation": verbose_allocation,
+        "verbose_performance": verbose_performance,
+        "show_cpu_operations": show_cpu_operations,
+        "memory_map": memory_map,
+    }
     plans = [plan] if isinstance(plan, Plan) else plan.plans
-    parts = [section(one) for one in plans for wanted, section in sections if wanted]
+    parts = [format_listings(one, colour, **flags) + "\n".join(summary(one)) for one in plans]
     if not isinstance(plan, Plan):
         from .shared import shared_summary  # One model should not pay for this import.
 
-        parts.append(shared_summary(plan))
-    return "\n\n".join(map("\n".join, parts)) + "\n"
+        parts.append("\n".join(shared_summary(plan)))
+    return "\n\n".join(parts) + "\n"
+
+
+def format_listings(plan: Plan, colour: bool, **flags: bool) -> str:
+    """Return the listings whose flags are set, each with an empty line after it."""
+    listings: dict[str, Callable[[Plan], Iterable[str]]] = {
+        "verbose_config": configuration,
+        "verbose_schedule": partial(schedule_table, colour=colour),
+        "verbose_allocation": allocation_tables,
+        "verbose_performance": performance_tables,
+        "show_cpu_operations": cpu_operator_list,
+        "memory_map": memory_maps,
+    }
+    return "".join("\n".join(lines(plan)) + "\n\n" for f, lines in listings.items() if flags[f])

@@ -74,6 +74,7 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
             "optimise": plan.outcome.optimise,
             "tensor_allocator": options.allocator_name,
             "budgets": dict(sorted(options.budgets.items())),
+            "max_cycles": options.max_cycles,
             "cpu_tensor_alignment": options.cpu_tensor_alignment,
             "hillclimb_max_iterations": options.hillclimb_max_iterations,
             "exact_max_work": options.exact_max_work,
@@ -83,7 +84,8 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
             "preserve_inputs": options.preserve_inputs,
             "optimisation_level": options.optimisation_level,
             "disable": list(options.disable),
-            "lanes": options.lanes,
+            "lanes": options.lanes is not False,
+            "spare_sram_for_lanes": bool(options.lanes),
             "kernels": options.kernels_on_cpu if plan.rewrite else None,
             "max_extra_macs": options.max_extra_macs if plan.rewrite else None,
             "keep_graph": options.keep_graph and plan.rewrite is not None,
@@ -93,6 +95,7 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
         "memory": {area: asdict(use) for area, use in plan.memory.items()},
         "operators": dict(plan.operators),
         "stripes": plan.outcome.stripes,
+        "performance": {"cycles": plan.outcome.cycles},
         "smallest": asdict(plan.ends[0]),
         "peak": {
             "step": peak,
@@ -107,7 +110,7 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
 def findings_json(verdict: Verdict) -> dict[str, Any]:
     """Return what the command adds to the report when it gates or explains."""
     report: dict[str, Any] = {}
-    if verdict.comparison or verdict.plan.options.budgets:
+    if verdict.comparison or verdict.plan.options.budgets or verdict.plan.options.max_cycles:
         changes = verdict.comparison.changes if verdict.comparison else ()
         report["gate"] = {
             "passed": not verdict.excesses,
@@ -141,6 +144,8 @@ def _performance(plan: Plan) -> dict[str, Any]:
     return {
         "exact": False,
         "cycles": plan.outcome.cycles,
+        "npu_calls": plan.npu_calls,
+        "cpu_operators_left_out": plan.operators["cpu"],
         "passes": [
             {
                 "name": cost.source.name,

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..records.plan import Plan
 from ..support.text import shortened, wrapped
-from ..target.memory import Area, Bank
+from ..target.memory import Bank
 
 _LISTED = 3
 _NAME_WIDTH = 40
@@ -88,10 +88,9 @@ def board_lines(plan: Plan) -> Iterator[str]:
         cycles = f"~{abs(lanes.cycles_saved):,} cycles"
         gain = f"{'add' if lanes.cycles_saved < 0 else 'save'} {cycles}"
         if lanes.used:
-            yield f"Lanes keep DMA's buffers apart: they take {size} and {gain} (see --no-lanes)"
+            yield f"Lanes keep DMA's buffers apart: they take {size} and {gain}"
         else:
-            has_limit = plan.memory[Area.SRAM.value].capacity is not None
-            state = "No lanes for DMA's buffers" if has_limit else "Lanes need --max Sram=SIZE"
+            state = "No lanes for DMA's buffers" + " (see --lanes)" * (not plan.options.lanes)
             yield f"{state}: they would take {size} and {gain}"
 
 

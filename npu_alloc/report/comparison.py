@@ -36,6 +36,7 @@ def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:
         *table(rows, "<<<<" + ">" * (len(areas) + 3)),
         "",
         "Sizes are bytes, and ~ marks an estimate. NPU and CPU count the model's operators.",
+        "Cycles are the NPU's alone, and leave out the operators on the CPU.",
         *["For cpu, Sram is TFLite Micro's whole arena; for the others, its planned bytes."]
         * any(plan.rewrite is not None for plan in plans),
     ]

@@ -87,7 +87,11 @@ def advice_heading(plan: Plan, found: Explanation) -> str:
     least = plan.ends[0].used[sram]
     is_smaller = least < plan.memory[sram].used
     base = f" Other savings are from the smallest plan's {least:,} B." if is_smaller else ""
-    return f"What to change. Each was planned again by itself; accuracy is not judged.{base}"
+    is_timed = plan.operators["cpu"] and any(advice.cycles for advice in found.advice)
+    cycles = " Cycles leave out the CPU's operators." * bool(is_timed)
+    return (
+        f"What to change. Each was planned again by itself; accuracy is not judged.{base}{cycles}"
+    )
 
 
 def result_of(advice: Advice) -> str:

@@ -9,37 +9,61 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..records.findings import Verdict
+from ..records.findings import Failure, Verdict
 from ..records.shared import SharedPlan
-from ..support.text import counted, printable
+from ..support.text import counted, printable, shortened
 from .explanation import short_explanation
 from .shared import shared_summary
 from .verdicts import COLUMNS, LEGEND, rows_of
 
 _MOST_CHARACTERS = 60_000  # A comment on GitHub holds 65,536.
+_LONGEST_ERROR = 2000  # A message may quote a name of any length.
 
 
-def markdown_report(verdicts: Sequence[Verdict], shared: SharedPlan | None = None) -> str:
-    failed = [verdict for verdict in verdicts if verdict.excesses]
-    if failed:
-        outcome = f"{len(failed)} of {counted(len(verdicts), 'model')} failed"
-    else:
-        is_gated = any(row.is_gated for verdict in verdicts for row in rows_of(verdict))
-        outcome = f"{counted(len(verdicts), 'model')} {'passed' if is_gated else 'planned'}"
-    accelerators = dict.fromkeys(verdict.plan.target.accelerator.name for verdict in verdicts)
-    lines = [f"## npu-alloc: {outcome}", "", *_table(verdicts), ""]
-    text = "\n".join([*lines, f"Planned for {', '.join(accelerators)}. {_escaped(LEGEND)}", ""])
+def markdown_report(
+    verdicts: Sequence[Verdict],
+    shared: SharedPlan | None = None,
+    failures: Sequence[Failure] = (),
+    notes: Sequence[str] = (),
+) -> str:
+    lines = [f"## npu-alloc: {_outcome(verdicts, failures)}"]
+    if verdicts:
+        names = dict.fromkeys(verdict.plan.target.accelerator.name for verdict in verdicts)
+        legend = _escaped(" ".join(LEGEND))
+        lines += ["", *_table(verdicts, failures), "", f"Planned for {', '.join(names)}. {legend}"]
+    if notes:
+        lines += _fenced(f"Note: {text}" for text in notes)
+    text = "".join(f"{line}\n" for line in lines)
     if shared:
         text += "".join(f"{line}\n" for line in _fenced(shared_summary(shared)))
-    for verdict in sorted(verdicts, key=lambda verdict: not verdict.excesses):
-        details = "".join(f"{line}\n" for line in _details(verdict))
+    ranked = sorted(verdicts, key=lambda verdict: (not verdict.excesses, not verdict.warnings))
+    for section in (*map(_error, failures), *map(_details, ranked)):
+        details = "".join(f"{line}\n" for line in section)
         if len(text) + len(details) > _MOST_CHARACTERS:
             return f"{text}\nThe details of the other models are in the log.\n"
         text += details
     return text
 
 
-def _table(verdicts: Sequence[Verdict]) -> Iterator[str]:
+def _outcome(verdicts: Sequence[Verdict], failures: Sequence[Failure]) -> str:
+    if not all(failure.name for failure in failures):
+        return "the run failed"
+    models = counted(len(verdicts) + len(failures), "model")
+    is_gated = any(row.is_gated for verdict in verdicts for row in rows_of(verdict))
+    outcome = f"{models} {'passed' if is_gated else 'planned'}"
+    if failed := len(failures) + sum(bool(verdict.excesses) for verdict in verdicts):
+        outcome = f"{failed} of {models} failed"
+    warnings = sum(len(verdict.warnings) for verdict in verdicts)
+    return outcome + f", with {counted(warnings, 'warning')}" * bool(warnings)
+
+
+def _error(failure: Failure) -> Iterator[str]:
+    if failure.name:
+        yield from ("", f"### {_code(failure.name)}")
+    yield from _fenced([f"Error: {shortened(failure.message, _LONGEST_ERROR)}"])
+
+
+def _table(verdicts: Sequence[Verdict], failures: Sequence[Failure]) -> Iterator[str]:
     yield f"| Model | Figure | {' | '.join(COLUMNS)} |"
     yield "|---|---|--:|--:|--:|--:|--:|---|"
     for verdict in verdicts:
@@ -47,6 +71,8 @@ def _table(verdicts: Sequence[Verdict]) -> Iterator[str]:
             *figures, result = map(_escaped, row.cells)
             cells = ["" if number else _code(verdict.name), row.area, *figures]
             yield f"| {' | '.join([*cells, f'**{result}**' if row.excesses else result])} |"
+    for failure in failures:
+        yield f"| {_code(failure.name)} |{' - |' * len(COLUMNS)} **error** |"
 
 
 def _details(verdict: Verdict) -> Iterator[str]:

@@ -10,6 +10,7 @@ from ..records.plan import BufferTraffic, PassCost, Performance, Plan
 from ..support.text import dimensions, shortened, table
 from ..target.cost.jobs import Pattern
 from ..target.memory import Area
+from .tradeoff import time_scope
 
 _NAME_WIDTH = 44
 _MAPS = (Purpose.FEATURE_MAP, Purpose.ROLLING, Purpose.CONSTANT)
@@ -40,6 +41,7 @@ def reduction(cost: PassCost) -> str:
 
 def _work(plan: Plan, performance: Performance) -> Iterator[str]:
     yield "Work. Cycles are estimates: NPU is its own work, and Total has its waits for memory too."
+    yield time_scope(plan)
     yield "A pass is pointwise, or reduces over channels (inner) or over rows and columns (outer)."
     titles = "Pass, Kind, Output, Block, Kernels, MACs, Operations, NPU, Total, Share"
     rows = [titles.split(", ")]

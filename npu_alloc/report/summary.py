@@ -12,7 +12,7 @@ from ..target.memory import RUNTIME, Area
 from .arena import KERNEL_NAMES, arena_in_short, arena_table, rewrite_lines
 from .board import board_lines
 from .entries import largest_first, live_at, peak_step, shared_bytes
-from .tradeoff import duration, plans_table
+from .tradeoff import duration, plans_table, time_scope
 
 _PEAK_BUFFERS = 5
 _NAME_WIDTH = 48
@@ -25,9 +25,10 @@ def summary(plan: Plan) -> list[str]:
     elif plan.rewrite and not plan.rewrite.has_offline_plan:
         method = "Left to TFLite Micro's own planner, which is replayed here"
     else:
+        calls = "" if plan.rewrite else f", {counted(plan.npu_calls, 'NPU call')}"
         method = (
-            f"Optimised for {plan.outcome.optimise} with {_cascades(plan)}; "
-            f"placed by {printable(plan.options.allocator_name)}; verified"
+            f"Optimised for {plan.outcome.optimise}: {_cascades(plan)}{calls}; "
+            f"{printable(plan.options.allocator_name)}'s addresses checked"
         )
         if (level := plan.options.optimisation_level) < OVERLAPS:
             method += f"; level {level} of {OVERLAPS}"
@@ -146,3 +147,4 @@ def _totals(plan: Plan) -> Iterator[str]:
         yield from arena_in_short(plan.arena)
     if plan.is_precompiled and (cycles := plan.outcome.cycles):
         yield f"Its command streams take an estimated {cycles:,} cycles ({duration(plan, cycles)})"
+        yield time_scope(plan)

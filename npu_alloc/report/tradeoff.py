@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from ..constraints.options import BALANCED_SLOWDOWN, EQUAL_PERCENT
 from ..records.plan import Outcome, Plan
-from ..support.text import table
+from ..support.text import counted, table, wrapped
 from ..target.memory import Area
 from .arena import extra_share
 
 _LABEL_WIDTH = 31
-SLOW = 1.5
-"""Writing a model that is this many times slower than the fastest is worth a note."""
 
 
 def plans_table(plan: Plan) -> Iterator[str]:
@@ -20,7 +19,7 @@ def plans_table(plan: Plan) -> Iterator[str]:
     labelled = [
         ("this plan", plan.outcome),
         *zip(("smallest", "fastest"), plan.ends, strict=True),
-        (other, plan.alternative),
+        (other * (plan.alternative.used[sram] != plan.outcome.used[sram]), plan.alternative),
         *(("", outcome) for outcome in plan.front),
     ]
     labels: dict[tuple[int, int | None], tuple[Outcome, list[str]]] = {}
@@ -41,18 +40,40 @@ def plans_table(plan: Plan) -> Iterator[str]:
         rows.append([first, *(f"{size:,}" for size in sizes), *_price(plan, outcome)])
         rows += [[line, *[""] * (len(rows[0]) - 1)] for line in more]
     yield from table(rows, "<" + ">" * (len(rows[0]) - 1))
+    if plan.operators["cpu"] and not plan.rewrite:
+        yield f"  {time_scope(plan)}"
     if plan.front:
         how = f"its {'figure in all' if has_more else 'SRAM'} as --max Sram=SIZE"
         if plan.target.constants_occupy_sram:
             how = "its Sram as --arena-cache-size SIZE"
-        yield f"  To pick a plan, pass {how}."
+        last = ", or for the fastest its cycles as --max-cycles N" * _ends_in_a_tie(plan.front)
+        yield from wrapped(f"To pick a plan, pass {how}{last}.", "  ", "    ")
 
 
-def flag_for(plan: Plan, outcome: Outcome) -> str:
+def flag_for(plan: Plan, front: Sequence[Outcome], outcome: Outcome) -> str:
     """Give the flag that picks a plan of a sweep. A total that holds a file is only estimated."""
+    if outcome is front[-1] and _ends_in_a_tie(front):
+        return f"--max-cycles {outcome.cycles}"
     if plan.target.constants_occupy_sram:
         return f"--arena-cache-size {outcome.used[Area.SRAM.value]}"
     return f"--max Sram={outcome.total[Area.SRAM.value]}"
+
+
+def _ends_in_a_tie(front: Sequence[Outcome]) -> bool:
+    """Tell whether a budget would pass the fastest plan over, for a smaller one that is as good."""
+    *_, second, first = 0, 0, *(outcome.cycles or 0 for outcome in front)
+    return 0 < second * 100 <= first * (100 + EQUAL_PERCENT)
+
+
+def time_scope(plan: Plan) -> str:
+    """Say what the plan's cycles and times cover."""
+    return f"Times are the NPU's alone, in {counted(plan.npu_calls, 'call')}{cpu_caveat(plan)}."
+
+
+def cpu_caveat(plan: Plan) -> str:
+    """Give the words that follow a figure of time, if any operator runs on the CPU."""
+    count = plan.operators["cpu"]
+    return f", without the {counted(count, 'CPU operator')}" if count else ""
 
 
 def _price(plan: Plan, outcome: Outcome) -> tuple[str, str, str]:
@@ -79,7 +100,7 @@ def duration(plan: Plan, cycles: int, mark: str = "") -> str:
 
 def slowdown_note(plan: Plan) -> str | None:
     factor, sram = slowdown(plan, plan.outcome), Area.SRAM.value
-    if factor <= SLOW:
+    if factor <= BALANCED_SLOWDOWN:
         return None
     fastest, flash = plan.ends[1].used, plan.target.const_area.value
     extra = plan.outcome.used[flash] - fastest[flash]
@@ -88,4 +109,6 @@ def slowdown_note(plan: Plan) -> str | None:
         f"this plan is an estimated {factor:.1f} times slower than the fastest, which takes "
         f"{fastest[sram]:,} B of SRAM and not {plan.outcome.used[sram]:,} B{saving}. --sweep "
         "lists the plans between, and --max Sram=SIZE picks the fastest that fits."
+        + f" {time_scope(plan)}"
+        * bool(plan.operators["cpu"])
     )

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..records.findings import CPU_OPERATORS, SMALLEST_SRAM, Excess, Verdict
+from ..records.findings import CPU_OPERATORS, CYCLES, SMALLEST_SRAM, Excess, Failure, Verdict
 from ..support.text import table
 
 COLUMNS = ("Baseline", "Now", "Change", "In all", "Budget", "Result")
-LEGEND = "Sizes are bytes, and ~ marks an estimate. A budget holds the figure in all."
+LEGEND = (
+    "Sizes are bytes, and ~ marks an estimate. A budget holds the figure in all.",
+    "Cycles are the NPU's alone, and leave out the operators on the CPU.",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +30,13 @@ def rows_of(verdict: Verdict) -> Iterator[Row]:
     figures = {area: (use.used, use.exact) for area, use in plan.memory.items()}
     if smallest := changes.get(SMALLEST_SRAM):
         figures[SMALLEST_SRAM] = smallest.after, smallest.exact
+    if plan.outcome.cycles is not None:
+        figures[CYCLES] = plan.outcome.cycles, False
     is_refresh = verdict.comparison and verdict.comparison.is_refresh
     for area, (used, exact) in (figures | {CPU_OPERATORS: (plan.operators["cpu"], True)}).items():
         before = difference = "-"
-        change, budget = changes.get(area), plan.options.budget(area)
+        change = changes.get(area)
+        budget = plan.options.max_cycles if area == CYCLES else plan.options.budget(area)
         if change:
             before = figure(change.before, change.was_exact)
             difference = _difference(change.before, change.after, area != CPU_OPERATORS)
@@ -58,12 +64,13 @@ def _total(verdict: Verdict, area: str) -> tuple[int, bool] | None:
     return use.total, use.is_total_exact
 
 
-def verdict_table(verdicts: Sequence[Verdict]) -> list[str]:
-    rows = [("Model", "Figure", *COLUMNS)]
+def verdict_table(verdicts: Sequence[Verdict], failures: Sequence[Failure]) -> list[str]:
+    rows: list[tuple[str, ...]] = [("Model", "Figure", *COLUMNS)]
     for verdict in verdicts:
         for number, row in enumerate(rows_of(verdict)):
             rows.append(("" if number else verdict.name, row.area, *row.cells))
-    return [*table(rows, "<<>>>>><"), LEGEND]
+    rows += [(failure.name, *"-" * len(COLUMNS), "error") for failure in failures]
+    return [*table(rows, "<<>>>>><"), *LEGEND]
 
 
 def figure(size: int, exact: bool) -> str:

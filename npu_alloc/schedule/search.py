@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
@@ -50,38 +50,38 @@ class TradeOff(Protocol[C]):
 
 
 class Search(ABC, Generic[C]):
-    """A `Search` judges the candidates of a trade-off by the user's budgets."""
+    """A `Search` offers candidates for each strategy, and judges them by the user's budgets."""
 
-    trade_off: TradeOff[C]
-    free_sram: int = 0
-    """So much SRAM costs nothing, because other models of a shared arena need it anyway."""
+    default_strategy: str
+    """This strategy is taken if the user names none and SRAM has no limit."""
 
     @abstractmethod
-    def first_choices(self) -> tuple[C, C]:
-        """Return the best candidates for size and for speed, heeding only the limit on SRAM."""
+    def smallest(self) -> C:
+        """Return the candidate with the least SRAM, without searching for faster ones."""
+
+    @abstractmethod
+    def offers(self, strategy: str) -> Iterable[C]:
+        """Give at least one candidate, in the strategy's order. Later ones may be slow to make."""
 
     @abstractmethod
     def excess(self, candidate: C) -> tuple[int, ...]:
-        """Return the bytes by which a candidate misses budgets, the weightiest budget first."""
+        """Return the amounts by which a candidate misses budgets, the weightiest budget first."""
 
     def least_excess(self, candidate: C) -> tuple[int, ...]:
         """Return a lower bound on `excess`, for a search in which that is slow to work out."""
         return self.excess(candidate)
 
-    @abstractmethod
-    def compromises(self, fast: C) -> list[C]:
-        """Return more candidates to choose from, for when a first choice misses a budget."""
-
     def refined(self, fast: C) -> C:
-        """Spend spare SRAM on the candidate that was chosen for speed."""
+        """Put the last touches to the candidate that was chosen for speed."""
         return fast
 
     @abstractmethod
-    def ends(self, small: C, fast: C) -> tuple[C, C]:
-        """Return the smallest and the fastest candidate that were found, whatever the budgets."""
+    def ends(self, found: Sequence[C]) -> tuple[C, C]:
+        """Return the smallest and the fastest candidate, whatever the budgets. `found` has the
+        others that will be reported."""
 
     @abstractmethod
-    def front(self, fast: C) -> list[C]:
+    def front(self) -> list[C]:
         """Return the candidates that --sweep lists, from the smallest to the fastest."""
 
 
@@ -90,66 +90,68 @@ class Choice(Generic[C]):
     """A `Choice` has the chosen candidate, and the others that reports compare it with."""
 
     strategy: str
-    by_strategy: dict[str, C]
+    chosen: C
+    other_strategy: str
+    alternative: C
     ends: tuple[C, C]
     front: list[C]
 
     @property
     def candidates(self) -> list[C]:
-        return [*self.by_strategy.values(), *self.ends, *self.front]
+        return [self.chosen, self.alternative, *self.ends, *self.front]
 
 
 def choose(search: Search[C], request: Request) -> Choice[C]:
-    """Choose a candidate for each strategy. The default strategy is speed if SRAM has a limit."""
+    """Choose the candidate for the user's strategy. The default is speed if SRAM has a limit."""
     options, has_limit = request.options, request.sram_limit is not None
-    strategy = options.optimise or (PERFORMANCE if has_limit else SIZE)
-    small, fast = search.first_choices()
-    if options.budgets and any(search.excess(small) + search.excess(fast)):
-        # Stripes take bytes of the file, so a budget for flash can rule out either end.
-        offered = [small, fast, *search.compromises(fast)]
-        small = _best_in_budget(search, offered, lambda c: (max(c.sram, search.free_sram), *c.cost))
-        fast = _best_in_budget(search, offered, lambda c: (*c.cost, c.sram))
-    refined = search.refined(fast) if has_limit or strategy == PERFORMANCE else fast
-    ends = search.ends(small, refined)
-    front = search.front(fast) if options.sweep else []
-    return Choice(strategy, {SIZE: small, PERFORMANCE: refined}, ends, front)
+    strategy = options.optimise or (PERFORMANCE if has_limit else search.default_strategy)
+    other = PERFORMANCE if strategy == SIZE else SIZE
+    found = {name: _first_in_budget(search, search.offers(name)) for name in (strategy, other)}
+    front = search.front() if options.sweep else []
+    ends = search.ends([*found.values(), *front])
+    if strategy == PERFORMANCE or (has_limit and other == PERFORMANCE):
+        found[PERFORMANCE] = search.refined(found[PERFORMANCE])
+    return Choice(strategy, found[strategy], other, found[other], ends, front)
 
 
-def _best_in_budget(
-    search: Search[C], candidates: Sequence[C], key: Callable[[C], tuple[int, ...]]
-) -> C:
-    """Return the first candidate by `key` that meets the budgets, or else the one that is nearest.
+def _first_in_budget(search: Search[C], offers: Iterable[C]) -> C:
+    """Return the first offer that meets the budgets, or else the one that comes nearest.
 
     The exact excess is worked out only for candidates that could beat the best so far.
     """
+    missed = []
+    for candidate in offers:
+        if not any(search.least_excess(candidate)) and not any(search.excess(candidate)):
+            return candidate
+        missed.append(candidate)
 
-    def optimistic(candidate: C) -> tuple[int, ...]:
-        return *search.least_excess(candidate), *key(candidate)
+    def optimistic(number: int) -> tuple[int, ...]:
+        return *search.least_excess(missed[number]), number
 
-    def exact(candidate: C) -> tuple[int, ...]:
-        return *search.excess(candidate), *key(candidate)
+    def exact(number: int) -> tuple[int, ...]:
+        return *search.excess(missed[number]), number
 
-    best, *others = sorted(candidates, key=optimistic)
-    for candidate in others:
-        if exact(best) > optimistic(candidate):
-            best = min(best, candidate, key=exact)
-    return best
+    best, *others = sorted(range(len(missed)), key=optimistic)
+    for number in others:
+        if exact(best) > optimistic(number):
+            best = min(best, number, key=exact)
+    return missed[best]
 
 
 def sweep(trade_off: TradeOff[C], extra_goal: int) -> list[C]:
     """Return the Pareto front. Each candidate on it is what a goal of its own size gives."""
     candidates = []
-    lowest = trade_off.need(trade_off.smallest)
-    for goal in (lowest, *goals_between_ends(trade_off), extra_goal, sys.maxsize):
+    lowest, highest = map(trade_off.need, (trade_off.smallest, trade_off.fastest))
+    for goal in (lowest, *goals_between_ends(lowest, highest), extra_goal, sys.maxsize):
         while (need := trade_off.need(candidate := trade_off.within(goal))) < goal:
             goal = need
         candidates.append(candidate)
     return pareto_front(candidates)
 
 
-def goals_between_ends(trade_off: TradeOff[C]) -> list[int]:
+def goals_between_ends(smallest: int, high: int) -> list[int]:
     """Return goals that grow by a constant factor, from the smallest candidate to the fastest."""
-    low, high = max(trade_off.need(trade_off.smallest), 1), trade_off.need(trade_off.fastest)
+    low = max(smallest, 1)
     shares = (n / _GOALS_IN_A_SWEEP for n in range(1, _GOALS_IN_A_SWEEP))
     return [round_up(int(low * (high / low) ** share), BUFFER_ALIGNMENT) for share in shares]
 

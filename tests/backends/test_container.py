@@ -110,7 +110,7 @@ def test_the_file_read_back_has_the_figures_that_were_reported(build, mode):
 
 
 def test_an_arena_that_is_smaller_than_the_cache_is_reported_as_the_runtime_makes_it():
-    result = planned(bottleneck(), "ethos-u65-256")
+    result = planned(bottleneck(), "ethos-u65-256", disable=["cascading"])
     arena = result.memory["Dram"].types["Scratch"]
     assert (arena.lower_bound, arena.used) == (4096, sram(result)) == (4096, 65536)
     assert "makes it as large as the cache" in result.notes[0]

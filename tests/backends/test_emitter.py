@@ -1,6 +1,7 @@
 """These tests cover blocks, tiles, tables, staged weights and block dependencies in the streams
 that we write."""
 
+from dataclasses import replace
 from itertools import pairwise, product
 
 import pytest
@@ -155,7 +156,11 @@ def test_weights_are_cut_into_slices_that_take_turns_in_their_buffer(accelerator
     g = GraphBuilder()
     model = g.model(g.conv(g.input((1, 16, 16, 24)), 192))
     target = load_target(accelerator, system_config="Ethos_U65_Embedded", memory_mode="Shared_Sram")
-    plan = planned(model, target, budgets={"Sram": 16 * 16 * (24 + 192) + 12000})
+    flash = replace(target.timing[target.const_area], clock_scale=0.02)
+    target = replace(target, timing={**target.timing, target.const_area: flash})
+    plan = planned(
+        model, target, budgets={"Sram": 16 * 16 * (24 + 192) + 12000}, disable=["cascading"]
+    )
     buffer = next(b for b in json_report(plan)["buffers"] if b["name"] == "weights of CONV_2D #0")
     copies = [r for action, r in commands_of(plan) if action == "DMA_START"]
     ends = [r["DMA_DST"] + r["DMA_LENGTH"] - buffer["offset"] for r in copies[:4]]

@@ -14,7 +14,7 @@ from tools.build_example import example_model
 
 U55 = ("--accelerator-config", "ethos-u55-128")
 SMALLEST = 8192
-IN_ALL = plan(bottleneck()).memory["Sram"].total
+IN_ALL = plan(bottleneck()).ends[0].total["Sram"]
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_a_vela_command_line_works_unchanged(cli, model):
 
 def test_json_on_standard_output_stands_alone(cli, model):
     status, out, err = cli(model, *U55, "--json", "-", "--verbose-all", "--verbose-progress")
-    assert (status, json.loads(out)["memory"]["Sram"]["used"]) == (0, SMALLEST)
+    assert (status, json.loads(out)["smallest"]["used"]["Sram"]) == (0, SMALLEST)
     assert "Tensor Allocation for Sram" in err and "verifying" in err
 
 
@@ -72,8 +72,9 @@ def test_cpu_operators_are_listed_with_their_reasons(cli, model):
 @pytest.mark.parametrize(
     ("flags", "strategy"),
     [
-        ((), "Size"),
-        (("--max", "OffChipFlash=1M"), "Size"),
+        ((), "Balanced"),
+        (("--max", "OffChipFlash=1M"), "Balanced"),
+        (("--max-cycles", "1e6"), "Balanced"),
         (("--max", "sram=1M"), "Performance"),
         (("--arena-cache-size", "0x100000"), "Performance"),
         (("--arena-cache-size", "1M", "--optimise", "size"), "Size"),
@@ -112,7 +113,7 @@ def test_a_flash_budget_buys_fewer_stripes_with_sram(cli, model):
     ends = report_of(cli, model)
     most, least = (ends[end]["used"]["OffChipFlash"] for end in ("smallest", "fastest"))
     budget = "--max", f"OffChipFlash={(most + least) // 2}"
-    memory = report_of(cli, model, *budget)["memory"]
+    memory = report_of(cli, model, *budget, "--optimise=Size")["memory"]
     assert SMALLEST < memory["Sram"]["used"] < ends["fastest"]["used"]["Sram"] // 2
     status, _, err = cli(model, *budget, "--max", f"Sram={IN_ALL}")
     assert status == 1 and "less SRAM takes more flash" in err
@@ -127,8 +128,10 @@ def test_a_sweep_lists_plans_that_each_budget_then_gives(cli, model):
     out = cli(model, *U55, "--sweep")[1]
     for size, count in zip(sizes, cycles, strict=True):
         assert re.search(rf" {size:,} .* {count:,} ", out)
-        chosen = report_of(cli, model, *U55, "--max", f"Sram={size}")
-        assert chosen["performance"]["cycles"] <= count
+        flag = f"--max-cycles={count}" if count == cycles[-1] else f"--max=Sram={size}"
+        chosen = report_of(cli, model, *U55, flag)
+        assert (chosen["memory"]["Sram"]["total"], chosen["performance"]["cycles"]) == (size, count)
+    assert cycles[-2] <= cycles[-1] * 1.02 and "for the fastest its cycles" in out
 
 
 @pytest.mark.parametrize(
@@ -157,7 +160,7 @@ def test_no_name_compares_every_accelerator(cli, model, flag_first):
     status, out, _ = cli(*[model, "--accelerator-config"][:: -1 if flag_first else 1])
     rows = [line.split() for line in out.splitlines() if line.startswith("ethos-")]
     assert status == 0 and len(rows) == 11
-    assert (rows[2][0], rows[2][4], rows[10][4]) == ("ethos-u55-128", "8,192", "~65,536")
+    assert (rows[2][0], rows[2][4], rows[10][4]) == ("ethos-u55-128", "10,240", "~50,176")
 
 
 @pytest.mark.parametrize(

@@ -237,6 +237,7 @@ def test_exact_proves_that_a_schedule_cannot_fit(cli, save, folder, ortools):
     use = planned(bottleneck()).memory["Sram"]
     least = use.used
     command = save(bottleneck()), *U55, "--constraints", "board.toml", "--tensor-allocator", "Exact"
+    command += ("--optimise=Size",)
     assert f"Exact proved that this schedule needs all {least + 32:,} B" in cli(*command)[1]
     status, _, err = cli(*command, "--max", f"Sram={use.total + 16}")
     assert status == 1 and f"cannot fit in less than {least + 32:,} B" in err

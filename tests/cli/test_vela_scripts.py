@@ -131,7 +131,7 @@ def test_the_advice_names_a_disabled_saving(cli, model):
 
 
 def test_the_table_of_layers_is_written_under_velas_name(verified, cli, model):
-    flags = ("--output-dir=out", "--verbose-performance", "--json", "-")
+    flags = ("--output-dir=out", "--optimise=Size", "--verbose-performance", "--json", "-")
     passes = json.loads(cli(model, *flags)[1])["performance"]["passes"]
     rows = list(csv.DictReader(Path("out/model_per-layer.csv").read_text().splitlines()))
     assert [row["Name"] for row in rows] == ["wide", "deep", "out"]

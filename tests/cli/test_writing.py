@@ -48,7 +48,7 @@ def test_verify_alone_writes_nothing(cli, model):
 
 
 def test_output_dir_has_velas_names_and_columns(cli, model):
-    flags = "--output-dir", "a/b", "--output-format", "tflite", "--cop-format=COP1"
+    flags = "--output-dir", "a/b", "--output-format", "tflite", "--cop-format=COP1", "--opt=Size"
     assert cli(model, *U55, *flags)[0] == 0
     summary = "net.v2_summary_Ethos_U55_High_End_Embedded.csv"
     assert sorted(os.listdir("a/b")) == [summary, "net.v2_vela.tflite"]
@@ -166,7 +166,8 @@ def test_a_long_verification_shows_progress(cli, model, monkeypatch):
 def test_writing_a_slow_plan_says_how_slow(cli, model):
     report = json.loads(cli(model, *U55, "--json", "-")[1])
     factor = report["smallest"]["cycles"] / report["fastest"]["cycles"]
-    status, _, err = cli(model, *U55, "-o", "out.tflite")
+    assert cli(model, *U55, "-o", "out.tflite")[2] == ""
+    status, _, err = cli(model, *U55, "-o", "out.tflite", "--optimise=Size")
     assert status == 0 and f"note: this plan is an estimated {factor:.1f} times slower" in err
     assert cli(model, *U55)[2] == cli(model, *U55, "-o", "out.tflite", "--max", "Sram=32K")[2] == ""
 

@@ -142,7 +142,7 @@ def test_an_external_tensor_takes_no_bytes_and_is_in_the_json_and_the_header(boa
     status, out, _ = board(text, "--json", "r.json", "--header", "m.h", model=detector(size=96))
     report, header = json.loads(Path("r.json").read_text()), Path("m.h").read_text()
     assert status == 0 and "External, and not counted: 'image', 27,648 B" in out
-    assert report["memory"]["Sram"]["used"] < 27648 < sram(planned(detector(size=96)))
+    assert report["smallest"]["used"]["Sram"] < 27648 < sram(planned(detector(size=96)))
     assert report["placed"] == [
         {
             "name": "image",

@@ -38,8 +38,9 @@ def edit(change):
     ],
 )
 def test_growth_fails_beyond_the_tolerance(cli, model, tolerances, status):
+    assert cli(model, *STORE, "--optimise=Size")[0] == 0
     edit(lambda entry: entry["memory"]["Sram"].update(used=8192 - 1024))
-    result = cli(model, *GATE, *(f"--tolerance={text}" for text in tolerances))
+    result = cli(model, *GATE, "--optimise=Size", *(f"--tolerance={text}" for text in tolerances))
     assert result[0] == status
     assert ("Sram grew by 1,024 B (14.3%)" in result[2]) == bool(status)
 
@@ -92,7 +93,7 @@ def test_an_operator_that_leaves_the_npu_fails_even_if_another_joins_it(cli, sav
     [
         (["--accelerator-config", "ethos-u55-64"], "ethos-u55-256, not ethos-u55-64"),
         (["--memory-mode", "Sram_Only"], "--memory-mode Shared_Sram, not Sram_Only"),
-        (["--optimise", "Performance"], "--optimise Size, not Performance"),
+        (["--optimise", "Performance"], "--optimise Balanced, not Performance"),
         (["--ignore-ops", "ADD"], "--ignore-ops unset, not ADD"),
         (["--max", "Sram=1M"], "--max unset, not Sram=1048576"),
     ],
@@ -106,18 +107,22 @@ def test_other_settings_are_refused_until_they_are_stored(cli, model, flags, dif
 
 def test_a_budget_that_leaves_the_plan_as_it_was_is_no_other_setting(cli, model):
     assert (
-        cli(model, *GATE, "--optimise", "Size", "--max", "Sram=10K", "--max", "OffChipFlash=1M")[0]
+        cli(
+            model, *GATE, "--optimise", "Balanced", "--max", "Sram=20K", "--max", "OffChipFlash=1M"
+        )[0]
         == 0
     )
 
 
 def test_a_plan_for_speed_hides_no_growth_and_is_not_taken_for_any(cli, save, model):
-    flags = "--max", "Sram=64K", "--tolerance", "OffChipFlash=1M"
+    flags = "--max", "Sram=64K", "--tolerance", "OffChipFlash=1M", "--tolerance", "Cycles=99%"
     assert cli(save(detector()), *STORE, *flags)[0] == 0
+    edit(lambda entry: entry["memory"]["Sram"].update(used=60000))  # It all but filled the budget.
     status, out, err = cli(save(detector(64)), *GATE, *flags, "--json", "-")
     (failure,) = json.loads(out)["gate"]["failures"]
     assert (status, failure["area"]) == (1, "Smallest Sram") and "'expand' was" in err
-    assert cli(model, *STORE, *flags)[0] == 0
+    assert cli(save(detector()), *STORE, *flags)[0] == 0
+    edit(lambda entry: entry["memory"]["Sram"].update(used=20000))
     assert "this plan spends more on speed" in cli(save(detector()), *GATE, *flags)[2]
 
 
@@ -128,7 +133,9 @@ def test_models_with_one_file_name_keep_their_own_entries(cli, save, model):
     for folder in "ab":
         assert cli(f"{folder}/{model}", *STORE)[0] == 0
     assert list(json.loads(FILE.read_text())["models"]) == [f"a/{model}", f"b/{model}", model]
-    assert cli(f"a/{model}", *GATE)[::2] == (0, "") and cli(f"c/{model}", *GATE)[0] == 2
+    status, _, err = cli(f"a/{model}", *GATE)
+    assert (status, err.count("\n")) == (0, 1) and f"also holds b/{model}, {model}," in err
+    assert cli(f"c/{model}", *GATE)[0] == 2
     os.rename("b", "moved")
     status, _, err = cli(model, f"a/{model}", f"moved/{model}", *GATE)
     assert status == 0 and f"compared with b/{model}" in err
@@ -174,7 +181,8 @@ def test_several_models_share_one_file(cli, save, model):
     assert (status, passed) == (1, {models[0]: True, models[1]: False})
     assert "b/net.tflite: Sram grew" in err and f"also holds {model}" in err
     os.chdir("a")
-    assert cli("net.tflite", "--baseline", "../sizes.json")[::2] == (0, "")
+    status, _, err = cli("net.tflite", "--baseline", "../sizes.json")
+    assert status == 0 and "no entry" not in err
 
 
 def test_the_file_is_small_and_stable_and_its_diff_shows_the_change(cli, save, model):
@@ -182,7 +190,7 @@ def test_the_file_is_small_and_stable_and_its_diff_shows_the_change(cli, save, m
     for version in (detector(), detector(), detector(floats=True)):
         assert cli(save(version), *STORE)[0] == 0
         texts.append(FILE.read_text())
-    assert texts[0] == texts[1] and len(texts[0]) < 2000 and os.getcwd() not in texts[0]
+    assert texts[0] == texts[1] and len(texts[0]) < 2200 and os.getcwd() not in texts[0]
     added = [line for line in difflib.ndiff(*map(str.splitlines, texts[1:])) if line[0] == "+"]
     assert any("QUANTIZE" in line for line in added) and not any("scores" in x for x in added)
 
@@ -260,13 +268,14 @@ def test_the_api_gates_as_the_command_does(tmp_path):
     path = tmp_path / "sizes.json"
     npu_alloc.update_baseline(path, planned(detector()))
     assert npu_alloc.check_baseline(planned(detector()), path) == []
-    (excess,) = npu_alloc.check_baseline(planned(detector(64)), path, {"OffChipFlash": "90%"})
+    tolerance = {"OffChipFlash": "90%", "Cycles": "90%"}
+    (excess,) = npu_alloc.check_baseline(planned(detector(64)), path, tolerance)
     assert excess.area == "Sram" and excess.used > excess.limit and "'expand'" in str(excess)
 
 
 def test_the_pytest_helper_fails_with_the_reasons(save, tmp_path):
     model, path = save(detector(floats=True)), tmp_path / "sizes.json"
-    used = npu_alloc.plan(model).memory["Sram"].total
+    used = npu_alloc.plan(model).ends[0].total["Sram"]
     assert npu_alloc.assert_fits(model, budgets={"Sram": used}).memory["Sram"].total == used
     with pytest.raises(AssertionError, match=r"(?s)over budget by 1 B.*float input 'image'"):
         npu_alloc.assert_fits(model, budgets={"Sram": used - 1})

@@ -106,7 +106,7 @@ def test_the_planner_aims_at_what_the_runtime_leaves():
     for size in (11504, 19696, 31664):
         aimed = planned(bottleneck(), load_target(U55, arena_cache_size=size))
         assert planned(bottleneck(), budgets={"Sram": size + share}).outcome == aimed.outcome
-        assert size - share < sram(aimed) <= size
+        assert sram(smallest) < sram(aimed) <= size
         assert not check_budgets(planned(bottleneck(), budgets={"Sram": size}))
 
 
@@ -125,7 +125,13 @@ def test_each_plan_of_a_sweep_has_a_flag_that_gives_it(cli, models):
     swept = planned(bottleneck(), SRAM_ONLY, sweep=True)
     assert len(swept.front) > 2
     for point in swept.front:
-        flags = "--memory-mode", "Sram_Only", "--json", "-", *flag_for(swept, point).split()
+        flags = (
+            "--memory-mode",
+            "Sram_Only",
+            "--json",
+            "-",
+            *flag_for(swept, swept.front, point).split(),
+        )
         report = json.loads(cli(models[0], *ON_A_U55, *flags)[1])
         assert report["memory"]["Sram"]["used"] == point.used["Sram"]
 

@@ -128,9 +128,39 @@ def test_a_plan_that_is_now_passed_over_is_no_growth(cli, save, tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     run = save(losing_model()), "--accelerator-config", "cpu", "--kernels", "any", *GATE
     with monkeypatch.context() as released:  # That release took the smallest plan of all.
-        released.setattr(npu_alloc.Options, "counts_totals", False)
+        released.setattr(npu_alloc.Options, "as_first_release", True)
         assert cli(*run, "--update-baseline")[0] == 0
     stored = Path("sizes.json")
     stored.write_text(stored.read_text().replace(f'"{npu_alloc.__version__}"', '"0.1.0"'))
     status, _, err = cli(*run)
     assert status == 0 and "when a plan could lose with some kernels" in err
+
+
+def test_the_stored_strategy_plans_the_file_until_the_baseline_is_stored_anew(gate, cli):
+    def written():
+        return npu_alloc.plan("out/detector_vela.tflite").memory["Sram"].used
+
+    stored = STORED["written"]["models"]["detector.tflite"]["memory"]["Sram"]["used"]
+    status, _, err = gate("written")
+    assert (status, written()) == (0, stored) and "as it was stored, with --optimise Size" in err
+    assert "warning" not in err and "time is not gated" in err
+    assert "--optimise Size, not Balanced" in gate("written", "--optimise=Balanced")[2]
+    assert "--optimise Size, not Balanced" in gate("written", "--update-baseline")[2]
+    assert cli(*arguments("written"), *GATE)[::2] == (0, "") and written() > stored
+
+
+@pytest.mark.filterwarnings("ignore:The baseline (is from npu|has no cycles)|OffChipFlash is")
+def test_the_api_keeps_the_stored_strategy_too(gate):
+    with pytest.warns(UserWarning, match="planned as it was stored"):
+        plan = npu_alloc.assert_fits("detector.tflite", "ethos-u55-128", baseline=STORED["written"])
+    assert plan.outcome.optimise == "Size"
+    with pytest.warns(UserWarning, match="when other plans were chosen"):
+        balanced = npu_alloc.plan("detector.tflite", "ethos-u55-128")
+        assert npu_alloc.check_baseline(balanced, STORED["written"]) == []
+
+
+def test_the_stored_plan_is_kept_under_a_budget_that_it_still_meets(gate):
+    status, out, err = gate("cache", "--json", "-")
+    stored = STORED["cache"]["models"]["detector.tflite"]["memory"]["Sram"]["used"]
+    assert (status, json.loads(out)["memory"]["Sram"]["used"]) == (0, stored)
+    assert "is compared with" not in err

@@ -12,7 +12,7 @@ def test_a_model_grows_is_told_why_and_is_mended(cli, save, tmp_path):
     baseline = tmp_path / "sizes.json"
 
     def gate(model, *flags):
-        return cli(save(model), *U55, "--baseline", baseline, *flags)
+        return cli(save(model), *U55, "--optimise=Size", "--baseline", baseline, *flags)
 
     assert gate(detector(), "--update-baseline")[0] == 0
     stored = baseline.read_bytes()
@@ -29,7 +29,9 @@ def test_a_model_grows_is_told_why_and_is_mended(cli, save, tmp_path):
 
     mended = detector(wide=52, prefix="v2/")
     status, _, err = gate(mended)
-    assert status == 1 and "'v2/expand'" in err and "float32" not in err and "NPU" not in err
+    assert (
+        status == 1 and "'v2/expand'" in err and "float32" not in err and "off the NPU" not in err
+    )
     status, out, _ = gate(mended, "--tolerance", "25%", "--json", "-")
     assert status == 0 and before < json.loads(out)["memory"]["Sram"]["used"] == promised
     assert baseline.read_bytes() == stored

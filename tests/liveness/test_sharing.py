@@ -103,7 +103,7 @@ def test_an_input_is_reused_after_its_last_reader_but_an_output_never():
     g = GraphBuilder()
     early = g.conv(g.input(KIB, name="x"), 16, name="early")
     late = g.conv(g.conv(early, 16), 16, name="late")
-    result = planned(g.model(early, late), SRAM_ONLY, optimise="Performance")
+    result = planned(g.model(early, late), SRAM_ONLY, optimise="Performance", disable=["cascading"])
     assert buffer_of(result, "x")["lifetime"] == [[0, 2]]
     assert buffer_of(result, "early")["lifetime"] == [[1, 5]]
     assert sram(result) == 3072
@@ -114,7 +114,9 @@ def test_state_is_live_for_the_whole_run(is_flagged):
     g = GraphBuilder()
     state = g.tensor(KIB, is_variable=is_flagged, name="state")
     x = g.binary("ADD", state, g.conv(g.input((1, 8, 8, 1)), 16))
-    result = planned(g.model(g.conv(x, 32, kernel=1)), SRAM_ONLY, optimise="Performance")
+    result = planned(
+        g.model(g.conv(x, 32, kernel=1)), SRAM_ONLY, optimise="Performance", disable=["cascading"]
+    )
     assert buffer_of(result, "state")["lifetime"] == [[0, 5]]
     assert sram(result) == 1024 + 1024 + 2048
 

@@ -147,7 +147,7 @@ def test_the_stripes_of_a_run_are_bounded_however_often_they_are_called(monkeypa
 
     monkeypatch.setattr(chains, "_MOST_STRIPES_RUN", 1024)
     # In each of the 16 calls, the first pass takes one more stripe to get ahead of the second.
-    assert plan(nested_ifs(4, signal, (1, 256, 1, 1))).outcome.stripes == 1024 + 16
+    assert plan(nested_ifs(4, signal, (1, 256, 1, 1))).ends[0].stripes == 1024 + 16
 
 
 def test_each_call_of_a_subgraph_is_priced():

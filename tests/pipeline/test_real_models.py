@@ -30,7 +30,10 @@ def largest_tensor(model):
 
 
 def test_each_allocator_plans_it_and_hill_climb_is_near_the_bound(model):
-    plans = {name: plan(model, REFERENCE, Options(tensor_allocator=name)) for name in ALLOCATORS}
+    plans = {
+        name: plan(model, REFERENCE, Options(optimise="Size", tensor_allocator=name))
+        for name in ALLOCATORS
+    }
     best, greedy, linear, tlsf = (plans[name].memory["Sram"] for name in ALLOCATORS)
     assert 0 < best.lower_bound <= best.used <= best.lower_bound * 1.02
     assert best.used <= greedy.used <= linear.used == linear.without_reuse

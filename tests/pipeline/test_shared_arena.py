@@ -32,7 +32,7 @@ from npu_alloc import (
 from npu_alloc.verify.plan.shared_arena import check_sharing
 from npu_alloc.verify.simulator import Board, BoardRange, Simulator
 from tests.support.boards import places, rules
-from tests.support.models import bottleneck, detector, planned, sram, stateful
+from tests.support.models import bottleneck, detector, planned, size_by_default, sram, stateful
 from tests.support.schema import faults
 from tflite_frontend import read_model
 from tflite_frontend.model.builder import GraphBuilder, quantized
@@ -42,7 +42,8 @@ FEED = Feed(from_model="a", to_model="b")
 
 def together(*models, options=None, target="ethos-u55-128", **stated):
     options = Options(constraints=Constraints(**stated), **(options or {}))
-    shared = plan_shared(dict(zip("abc", models, strict=False)), target, options)
+    with size_by_default():
+        shared = plan_shared(dict(zip("abc", models, strict=False)), target, options)
     assert faults(json_report(shared), "reports") == []
     return shared
 
@@ -252,7 +253,7 @@ def test_one_output_cannot_be_two_inputs():
 def test_the_command_writes_every_model_and_one_header(verified, cli, save, monkeypatch):
     monkeypatch.chdir(save(stateful(), "a.tflite").parent)
     save(detector(), "b.tflite")
-    flags = "--output-dir", "out", "--header", "m.h", "--json", "r.json", "--verify"
+    flags = "--output-dir", "out", "--header", "m.h", "--json", "r.json", "--verify", "--opt=Size"
     status, out, _ = cli("a.tflite", "b.tflite", "--shared-arena", *flags)
     report, header = json.loads(Path("r.json").read_text()), Path("m.h").read_text()
     size = report["memory"]["Sram"]["used"]

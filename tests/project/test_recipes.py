@@ -56,7 +56,7 @@ def test_gitlab_ci(shell, save):
     assert install == INSTALL and shell(gate) == 0
     save(detector(64), "models/detector.tflite")
     assert shell(gate) == 1
-    assert ElementTree.parse(job["artifacts"]["reports"]["junit"]).getroot().get("failures") == "2"
+    assert ElementTree.parse(job["artifacts"]["reports"]["junit"]).getroot().get("failures") == "4"
 
 
 def test_pytest(save, tmp_path, monkeypatch):

@@ -15,10 +15,13 @@ from tests.support.schema import faults
 @pytest.fixture
 def gate(cli, save, tmp_path):
     """Of two models, the second has grown."""
-    run = save(bottleneck(), "a.tflite"), save(detector(), "b.tflite"), "--baseline", tmp_path / "s"
+    models = save(bottleneck(), "a.tflite"), save(detector(), "b.tflite")
+    run = *models, "--optimise=Size", "--baseline", tmp_path / "s"
     assert cli(*run, "--update-baseline")[0] == 0
     save(detector(64), "b.tflite")
-    return lambda *flags: cli(*run, "--tolerance", "OffChipFlash=99%", *flags)
+    return lambda *flags: cli(
+        *run, "--tolerance", "OffChipFlash=99%", "--tolerance=Cycles=99%", *flags
+    )
 
 
 def test_markdown_has_a_table_and_the_causes(gate):
@@ -28,7 +31,7 @@ def test_markdown_has_a_table_and_the_causes(gate):
     assert (status, page.findtext("h2")) == (1, "npu-alloc: 1 of 2 models failed")
     assert rows[1].pop(5).startswith("~9,")
     assert rows[1] == ["a.tflite", "Sram", "8,192", "8,192", "0", "-", "ok"]
-    assert rows[2][3].startswith("~") and (rows[4][0], rows[4][-1]) == ("b.tflite", "grown")
+    assert rows[2][3].startswith("~") and (rows[5][0], rows[5][-1]) == ("b.tflite", "grown")
     causes, advice = (block.text for block in page.iterfind("pre/code"))
     assert "'expand' was int8 1x32x32x48" in causes and "Narrow CONV_2D #0" in advice
 
@@ -36,7 +39,7 @@ def test_markdown_has_a_table_and_the_causes(gate):
 def test_junit_has_a_case_for_each_figure(gate):
     root = ElementTree.fromstring(gate("--junit", "-")[1])
     assert [(x.get("tests"), x.get("failures")) for x in (root, *root)] == [
-        *(("6", "1"), ("3", "0"), ("3", "1"))
+        *(("8", "1"), ("4", "0"), ("4", "1"))
     ]
     (case,) = root.findall(".//testcase[failure]")
     assert (case.get("classname"), case.get("name")) == ("b.tflite", "Sram")
@@ -48,7 +51,7 @@ def test_what_is_not_gated_is_not_said_to_pass(cli, save):
     assert "1 model planned" in cli(model, "--markdown", "-")[1]
     root = ElementTree.fromstring(cli(model, "--max", "Sram=1M", "--junit", "-")[1])
     skipped = [case.get("name") for case in root.findall(".//testcase[skipped]")]
-    assert skipped == ["OffChipFlash", "CPU operators"]
+    assert skipped == ["OffChipFlash", "Cycles", "CPU operators"]
 
 
 def test_the_schema_takes_each_form_with_later_keys_and_refuses_a_wrong_one(cli, gate, tmp_path):

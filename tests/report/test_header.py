@@ -107,10 +107,10 @@ def test_a_further_bank_starts_on_a_cache_line(cli, save):
 def test_a_dedicated_cache_shares_no_line_with_its_neighbour(cli, save):
     g = GraphBuilder()
     model = save(g.model(g.softmax(g.input((1, 16)))))
-    flags = "--accelerator-config", "ethos-u65-256", "--arena-cache-size", "48"
+    flags = "--accelerator-config", "ethos-u65-256", "--arena-cache-size", "112"
     assert cli(model, *flags, "--header", "m.h", "--json", "r.json")[0] == 0
     used = json.loads(Path("r.json").read_text())["memory"]["Sram"]["used"]
-    assert (used, numbers("m.h")["CACHE_BYTES"]) == (48, 64)
+    assert (used, numbers("m.h")["CACHE_BYTES"]) == (112, 128)
 
 
 def test_an_operator_with_no_kernel_is_counted_and_left_to_the_user(cli, save):

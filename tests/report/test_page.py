@@ -81,7 +81,8 @@ def middle(page, name):
 
 
 def test_the_map_draws_each_buffer_where_the_report_has_it(visit, save):
-    page = visit(save(bottleneck()))  # Five passes: the inputs, a cascade of three, the outputs.
+    # There are five passes: the inputs, a cascade of three, and the outputs.
+    page = visit(save(bottleneck()), "--optimise=Size")
     wide, image = middle(page, "wide"), middle(page, "in")
     assert colours(page, 0.3, wide) == {colour_of(page, "rolling")}
     assert colours(page, 0.1, image) == {colour_of(page, "tensor")}
@@ -145,7 +146,9 @@ def test_the_passes_have_the_budget_and_the_front_has_each_plan(visit, save):
         assert f"{plan['used']['Sram']:,} B of SRAM, ~{plan['cycles']:,}" in page.inner_text(
             "#point"
         )
-        assert page.inner_text("#point").endswith(f"--max Sram={plan['total']['Sram']}")
+        flag = f"--max Sram={plan['total']['Sram']}"
+        flag = f"--max-cycles {plan['cycles']}" if plan == page.report["fastest"] else flag
+        assert page.inner_text("#point").endswith(flag)
     assert tip(page, 0.02, 0.98, "front").startswith("8,192 B of SRAM")
 
 
@@ -173,7 +176,7 @@ def test_the_table_is_searched_sorted_and_linked_to_the_map(visit, save):
 
 
 def test_the_keyboard_reaches_every_buffer_and_pass(visit, save):
-    page = visit(save(bottleneck()))
+    page = visit(save(bottleneck()), "--optimise=Size")
     reached = []
     while (focus := page.evaluate("document.activeElement.id")) != "front":
         assert len(reached) < 50

@@ -11,7 +11,7 @@ ROW = re.compile(r" *(\d+) - +(\d+): +(\w+) - +(\w+): +(\d+): +(\d+): (\w+) *: (
 
 
 def test_the_summary_is_one_screen_with_every_headline():
-    text = format_report(planned(example_model()))
+    text = format_report(planned(example_model(), optimise="Balanced"))
     assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 100
     text = format_report(planned(bottleneck(), optimise="Size", budgets={"Sram": "16K"}))
     assert re.search(r"Sram +8,192 +16,384 \(50% full\) +8,192 +4,096 \(33%\) +exact", text)

@@ -11,7 +11,7 @@ from tests.support import streams
 from tests.support.models import planned, sram
 from tflite_frontend.model.builder import GraphBuilder
 
-ROOMY = {"budgets": {"Sram": "1M"}}
+ROOMY = {"budgets": {"Sram": "1M"}, "disable": ["cascading"]}
 
 
 def convolutions():
@@ -53,14 +53,17 @@ def test_copies_get_their_own_range_and_are_held_for_one_more_step():
     assert cost[0] > 0 and f"they take {cost[0]:,} B more SRAM" in format_report(result)
 
 
-def test_they_are_taken_exactly_when_the_budget_allows():
-    use = planned(convolutions(), **ROOMY).memory["Sram"]
-    size = use.used
-    assert planned(convolutions(), budgets={"Sram": use.total}).lanes.used
-    tight = planned(convolutions(), budgets={"Sram": use.total - 16})
-    assert sram(tight) < size and "No lanes for DMA's buffers: they would" in format_report(tight)
-    assert "Lanes need --max" in format_report(planned(convolutions(), optimise="Performance"))
-    assert planned(convolutions(), optimise="Size", **ROOMY).alternative.used["Sram"] == size
+def test_they_cost_bytes_only_if_they_are_asked_for_and_the_budget_allows():
+    def within(budget, **options):
+        return planned(convolutions(), **ROOMY | {"budgets": {"Sram": budget}}, **options)
+
+    use = within("1M", lanes=True).memory["Sram"]
+    assert within(use.total, lanes=True).lanes.used
+    tight, unasked = within(use.total - 16, lanes=True), within("1M")
+    assert max(sram(tight), sram(unasked)) < use.used
+    assert "No lanes for DMA's buffers: they would" in format_report(tight)
+    assert "No lanes for DMA's buffers (see --lanes): they would" in format_report(unasked)
+    assert within("1M", optimise="Size", lanes=True).alternative.used["Sram"] == use.used
 
 
 def test_no_copy_in_the_written_stream_waits_for_the_kernel_before_it(verified):
@@ -73,10 +76,9 @@ def test_no_copy_in_the_written_stream_waits_for_the_kernel_before_it(verified):
         actions = [action for action, _ in streams.listing(compile_model(result).data)]
         return waits(result).count(0) if "KERNEL_WAIT" in actions else 0
 
-    result = planned(convolutions(), **ROOMY)
-    assert (
-        stalls(result) == 0 < stalls(planned(convolutions(), budgets={"Sram": 48_000}, lanes=False))
-    )
+    result, tight = planned(convolutions(), lanes=True, **ROOMY), {"Sram": 48_000}
+    plain = planned(convolutions(), budgets=tight, disable=["cascading"], lanes=False)
+    assert stalls(result) == 0 < stalls(plain)
     assert verified(result).inexact == ()
 
 

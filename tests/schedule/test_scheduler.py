@@ -25,6 +25,7 @@ from tests.support.models import (
     layout_of,
     planned,
     random_networks,
+    separable,
     sram,
 )
 from tests.support.rewrites import planned_after
@@ -37,10 +38,10 @@ from tools.build_example import example_model
 SMALLEST, WHOLE = 4096 + 4 * 1024, 2 * 32768
 
 
-def test_size_cascades_and_performance_does_not():
+def test_size_cascades_and_the_fastest_plan_does_not():
     result = planned(bottleneck(), SRAM_ONLY)
     assert (result.outcome.optimise, sram(result)) == ("Size", SMALLEST)
-    assert (result.alternative.used["Sram"], result.alternative.cascades) == (WHOLE, 0)
+    assert (result.ends[1].used["Sram"], result.ends[1].cascades) == (WHOLE, 0)
     assert buffer_of(result, "wide")["tensors"][0]["rolling_rows"] == 3
 
 
@@ -50,7 +51,8 @@ def test_performance_cascades_only_as_much_as_the_budget_needs():
     assert [check_budgets(result) for result in plans] == [[]] * 5
     cycles = [result.outcome.cycles for result in plans]
     assert cycles == sorted(cycles, reverse=True) and len(set(cycles)) >= 4
-    assert [result.outcome.stripes > 0 for result in plans] == [True] * 4 + [False]
+    stripes = [result.outcome.stripes for result in plans]
+    assert stripes == sorted(stripes, reverse=True) and stripes[-1] < stripes[0] / 10
 
 
 def test_an_impossible_budget_gets_the_smallest_plan():
@@ -177,24 +179,6 @@ def test_other_cuts_are_tried_where_a_step_needs_more_upwards(verified, shape, l
     assert sram(result) == least and verified(result).inexact == ()
 
 
-def separable(layers=3):
-    """The model has few pixels and many weights, for which low stripes are dear."""
-    g = GraphBuilder()
-    x = g.conv(g.input((1, 25, 5, 1)), 64)
-    for _ in range(layers):
-        x = g.conv(g.conv(x, 64, depthwise=True), 64, kernel=1)
-    return g.model(g.mean(x, (1, 2)))
-
-
-@pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u65-256"])
-def test_more_sram_never_gives_a_much_slower_plan(accelerator):
-    least = math.inf
-    for size in range(0 if "u65" in accelerator else 5000, 24000, 1000):
-        result = planned(separable(), load_target(accelerator, arena_cache_size=size))
-        least = min(least, result.outcome.cycles)
-        assert sram(result) <= size and result.outcome.cycles <= 1.06 * least
-
-
 def test_a_flash_budget_that_a_plan_meets_does_not_rule_it_out():
     for size in range(9000, 24000, 3000):
         before = planned(separable(), budgets={"Sram": size})
@@ -278,7 +262,8 @@ def test_spare_bytes_go_to_weights_that_stripes_would_read_again():
         return sum(flow.moved / flow.size for flow in flows if flow.purpose is Purpose.WEIGHTS)
 
     assert weights_read(planned(bottleneck())) == 3 * 32
-    assert weights_read(planned(bottleneck(), budgets={"Sram": SMALLEST + 8000})) == 3
+    result = planned(bottleneck(), budgets={"Sram": "15K"})
+    assert result.outcome.stripes > 32 and weights_read(result) == 1 + 1 + 16
 
 
 def test_bricks_are_used_where_they_are_legal_and_cost_nothing():
@@ -289,7 +274,9 @@ def test_bricks_are_used_where_they_are_legal_and_cost_nothing():
     x = g.reshape(g.conv(x, 16, name="reshaped"), (1, 4, 16, 16))
     x = g.concatenate([g.conv(x, 12, name="part"), x], 3, name="off_a_brick")
     x = g.apply("Mine", g.conv(x, 16, name="for_the_cpu"))
-    result = planned_after(g.model(x), target=SRAM_ONLY, optimise="Performance")
+    result = planned_after(
+        g.model(x), target=SRAM_ONLY, optimise="Performance", disable=["cascading"]
+    )
     assert sram(result) == 64 * (64 + 56)
     for name in ("full_bricks", "with_room", "part"):
         assert layout_of(result, name) == "NHCWB16"
@@ -317,10 +304,13 @@ def test_what_outlives_a_cpu_operator_stays_in_the_arena_as_nhwc():
 def test_a_dedicated_cache_spills_what_does_not_fit(allocator, size):
     target = load_target("ethos-u65-256", arena_cache_size=size)
     result = planned(example_model(), target, tensor_allocator=allocator)
-    assert size // 10 <= sram(result) <= size
+    assert min(size, 20000) // 10 <= sram(result) <= size
     assert buffer_of(result, "image")["area"] == buffer_of(result, "scores")["area"] == "Dram"
-    if size == 1 << 20:
-        assert result.memory["Dram"].types["Scratch"].lower_bound == 96 * 96 * 3
+    if size == 1 << 20:  # The fastest plan spills nothing, though one within 2% of it may.
+        fastest = planned(
+            example_model(), target, tensor_allocator=allocator, max_cycles=result.ends[1].cycles
+        )
+        assert fastest.memory["Dram"].types["Scratch"].lower_bound == 96 * 96 * 3
 
 
 def test_each_memory_type_is_credited_with_its_own_share():

@@ -1,9 +1,12 @@
 """This module has small models, and ways to look into a plan."""
 
+from unittest.mock import patch
+
 import numpy as np
 from hypothesis import strategies as st
 
 from npu_alloc import Options, json_report, load_target, plan
+from npu_alloc.schedule.npu.budgeting import NpuSearch
 from tests.support.operators import transposed_conv
 from tests.support.schema import faults
 from tflite_frontend import write_model
@@ -15,9 +18,15 @@ SRAM_ONLY = load_target("ethos-u55-128", memory_mode="Sram_Only")
 """It stages no weights, so its SRAM holds feature maps alone."""
 
 
+def size_by_default():
+    """Most tests are about saving SRAM, so for them Size takes the place of Balanced."""
+    return patch.object(NpuSearch, "default_strategy", "Size")
+
+
 def planned(model, target="ethos-u55-128", **options):
     """Plan through the file format, as a user would. Every report is held to the schema."""
-    result = plan(write_model(model), target, Options(**options))
+    with size_by_default():
+        result = plan(write_model(model), target, Options(**options))
     assert faults(json_report(result)) == []
     return result
 
@@ -50,6 +59,15 @@ def bottleneck(size=32, channels=32):
     x = g.conv(g.input((1, size, size, 4), name="in"), channels, name="wide")
     x = g.conv(x, channels, depthwise=True, name="deep")
     return g.model(g.conv(x, 4, kernel=1, name="out"))
+
+
+def separable(layers=3):
+    """The model has few pixels and many weights, for which low stripes are dear."""
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 25, 5, 1)), 64)
+    for _ in range(layers):
+        x = g.conv(g.conv(x, 64, depthwise=True), 64, kernel=1)
+    return g.model(g.mean(x, (1, 2)))
 
 
 def detector(wide=48, floats=False, prefix="", size=32):

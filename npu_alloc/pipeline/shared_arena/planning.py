@@ -179,7 +179,8 @@ class _Planner:
 
 def _limits(plan: Plan) -> dict[str, int]:
     """Give the limits that hold the totals of all the models together, by area."""
-    limits = {area: plan.options.budget(area) for area in plan.memory if plan.options.counts_totals}
+    areas = () if plan.options.as_first_release else plan.memory
+    limits = {area: plan.options.budget(area) for area in areas}
     if plan.target.sram_is_whole_arena:
         limits[Area.SRAM.value] = plan.memory[Area.SRAM.value].capacity
     return {area: limit for area, limit in limits.items() if limit is not None}

@@ -49,8 +49,8 @@ def drawing_data(plan: Plan, front: Sequence[Outcome]) -> dict[str, Any]:
         "limit": _limit(plan, placement.sram),
         "memories": [_memory(plan, region, edges) for region in regions],
         "macs": plan.rewrite and plan.rewrite.macs,
-        "front": [_point(plan, outcome) for outcome in front],
-        "plan": _point(plan, plan.outcome),
+        "front": [_point(plan, front, outcome) for outcome in front],
+        "plan": _point(plan, front, plan.outcome),
     }
 
 
@@ -126,11 +126,11 @@ def shared_parts(
                 yield {"buffers": pair, "span": span, "offset": low, "size": high - low}
 
 
-def _point(plan: Plan, outcome: Outcome) -> dict[str, Any]:
+def _point(plan: Plan, front: Sequence[Outcome], outcome: Outcome) -> dict[str, Any]:
     others = {area: size for area, size in outcome.used.items() if area != Area.SRAM.value}
     return {
         "sram": outcome.used[Area.SRAM.value],
-        "flag": flag_for(plan, outcome),
+        "flag": flag_for(plan, front, outcome),
         "cost": outcome.extra_macs if outcome.cycles is None else outcome.cycles,
         "stripes": outcome.stripes,
         "others": others,

@@ -11,7 +11,7 @@ from ...support.text import counted, shortened
 from ..arena import arena_remarks, arena_rows, extra_share, rewrite_lines
 from ..explanation import advice_heading, headline, in_vain, next_peaks, parts_of, result_of
 from ..summary import setting, total_remark
-from ..tradeoff import duration
+from ..tradeoff import cpu_caveat, duration, time_scope
 from ..verdicts import COLUMNS, LEGEND, figure, rows_of
 from .frame import Wording, address_map, amounts, buffer_table, canvas, frame, section, tile
 from .markup import Content, Html, grid, tag
@@ -63,7 +63,8 @@ def _figures(plan: Plan) -> Iterator[Html]:
             remark = total_remark(use) if budget is None else _margin(use.total, budget)
             yield tile(f"{area} in all", f"{figure(use.total, use.is_total_exact)} B", remark)
     if (cycles := plan.outcome.cycles) is not None:
-        yield tile("NPU cycles", f"~{cycles:,}", duration(plan, cycles, "~"))
+        time = f"{duration(plan, cycles, '~')} in {counted(plan.npu_calls, 'call')}"
+        yield tile("NPU cycles", f"~{cycles:,}", time + cpu_caveat(plan))
     others = f"{plan.operators['npu']:,} on the NPU"
     if plan.rewrite:
         yield tile("Extra MACs", extra_share(plan, plan.outcome), f"{plan.outcome.extra_macs:,}")
@@ -139,7 +140,8 @@ def _front(plan: Plan, front: Sequence[Outcome]) -> Content:
     text = "Each point is a plan that no other beats in both. The ring is this plan."
     drawn = canvas("front", f"SRAM against {cost}; the arrows go from plan to plan")
     told = tag("p", text, id="point", aria_live="polite", class_="faint")
-    return section(f"Bytes against {cost}", drawn, told)
+    scope = None if plan.rewrite else tag("p", time_scope(plan), class_="faint")
+    return section(f"Bytes against {cost}", drawn, told, scope)
 
 
 def _difference(verdict: Verdict, comparison: Comparison | None) -> Content:
@@ -162,7 +164,7 @@ def _difference(verdict: Verdict, comparison: Comparison | None) -> Content:
     return section(
         "Difference from the baseline",
         grid(("Figure", *COLUMNS), figures, "<>>>>><"),
-        tag("p", LEGEND, class_="faint"),
+        tag("p", " ".join(LEGEND), class_="faint"),
         grid(columns, layers, "<<<>>>") if layers else None,
         id="difference",
     )

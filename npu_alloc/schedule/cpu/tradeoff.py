@@ -34,7 +34,7 @@ from .stripe_padding import macs_of
 from .stripe_rewrite import StripedSpan, with_stripes
 from .survey import Survey
 
-_ATTEMPTS = 6  # This many covers are placed for one goal.
+_ATTEMPTS = 6  # So many covers are placed for the smallest plan, and fewer for a long program.
 _COVERS_PER_ATTEMPT = 8  # Even refused covers end the search after so many.
 _TURNS = 8  # The other direction is tried at this many of a cover's spans.
 
@@ -70,7 +70,7 @@ class CpuTradeOff:
         self._model = model = request.model
         self._constraints = constraints = request.constraints
         self._options = options = request.options
-        self._target, self._may_lose = request.target, may_lose or not options.counts_totals
+        self._target, self._may_lose = request.target, may_lose or options.as_first_release
         self.refused: dict[int, CpuCandidate] = {}
         """Only `may_lose` would admit these candidates. The keys are the ids of their covers."""
         self._other_models_sram = constraints.other_models_bytes.get(Area.SRAM.value, 0)
@@ -174,7 +174,7 @@ class CpuTradeOff:
         """Return how far a forecast can be too high, as a stripe's scratch may find a gap."""
         surveys = {id(survey): survey for survey, _ in self._covers}.values()
         sizes = (n for s in surveys for at, n in enumerate(s.scratch) if n and s.row_operator(at))
-        return max(sizes, default=0) if self._options.counts_totals else 0
+        return 0 if self._options.as_first_release else max(sizes, default=0)
 
     def within(self, goal: int) -> CpuCandidate:
         """Return the candidate with the fewest MACs that meets the goal, or else the smallest."""
@@ -186,7 +186,9 @@ class CpuTradeOff:
         best = self.smallest
         for low, high in ((0, goal), (goal, goal + self._forecast_error)):
             able = [pair for pair in ranked if low < self._forecast(pair[1]) <= high]
-            for survey, cover in self._attempted(able):
+            # Any cap would let a larger goal crowd out a cover that a smaller goal reaches.
+            is_capped = self._attempts < _ATTEMPTS or self._options.as_first_release
+            for survey, cover in self._attempted(able) if is_capped else able:
                 if low and cover.macs > best.extra_macs:
                     break
                 if (found := self._striped(survey, cover)) and self.need(found) <= goal:

@@ -1,4 +1,4 @@
-"""This module finds the candidates for an NPU that meet the user's budgets.
+"""This module offers the candidates for an NPU that suit the user's strategy and budgets.
 
 A budget holds more than the planned bytes that the schedulers aim for: the runtime's share of the
 arena, and the file. Both depend on the candidate, so each is totalled up after it is made.
@@ -7,44 +7,42 @@ arena, and the file. Both depend on the candidate, so each is totalled up after 
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from tflite_frontend.ir.program import Program
 from tflite_frontend.model.writer import CACHE_LINE_BYTES
 
-from ...records.plan import Lanes
+from ...constraints.options import BALANCED, BALANCED_SLOWDOWN, PERFORMANCE
 from ...records.request import Request
+from ...support.sizes import least
 from ...target.memory import Area
-from ..search import Search, pareto_front, sweep
+from ..search import Search, goals_between_ends, pareto_front
 from .candidate import NpuCandidate
+from .front import Order
 from .stripes import UNLIMITED
 from .tradeoff import NpuTradeOff
 
-_AIMS_FOR_A_BUDGET = 5
 _SRAM = Area.SRAM.value
+_SURE_PERCENT = 75  # Any candidate has this much of the unplanned bytes that both ends have.
 
 
 class NpuSearch(Search[NpuCandidate]):
     """A subclass gives the totals, which take a container and an encoder to work out."""
 
-    trade_off: NpuTradeOff
+    default_strategy = BALANCED
 
     def __init__(self, request: Request, program: Program) -> None:
         self._request = request
-        target, options = request.target, request.options
-        self._budget = options.budget(_SRAM)
+        self._budget = request.options.budget(_SRAM)
         self._shared_bytes = request.constraints.shared_arena_bytes or 0
-        budgets = options.budgets
-        if options.counts_totals:
-            # Only planned bytes lie in a dedicated cache, in whole lines, so its budget limits
-            # those. No other budget moves the two ends, so a total that --sweep lists stays there.
-            budgets = {}
-            if target.has_dedicated_cache and self._budget is not None:
-                budgets[_SRAM] = self._budget - self._budget % CACHE_LINE_BYTES
-        options = replace(options, budgets=budgets)
-        self.trade_off = NpuTradeOff(replace(request, options=options), program)
-        self.free_sram = min(self._shared_bytes, self.trade_off.limit)
+        self._limit = UNLIMITED if request.sram_limit is None else request.sram_limit
+        """The planned bytes should be within this. It is only a target for a shared SRAM."""
+        self.trade_off = NpuTradeOff(self._searched(request), program)
+        if request.target.has_dedicated_cache and self._budget is not None:
+            # Only planned bytes lie in a dedicated cache, in whole lines.
+            self._limit = min(self._limit, self._budget - self._budget % CACHE_LINE_BYTES)
 
     @abstractmethod
     def totals(self, candidate: NpuCandidate) -> Mapping[str, int]:
@@ -54,107 +52,140 @@ class NpuSearch(Search[NpuCandidate]):
     def least_totals(self, candidate: NpuCandidate) -> Mapping[str, int]:
         """Return the least that the totals can be expected to be, without building a file."""
 
-    def first_choices(self) -> tuple[NpuCandidate, NpuCandidate]:
-        trade_off, small = self.trade_off, self.trade_off.smallest
-        if self.free_sram > small.sram:
-            small = trade_off.within(self.free_sram)
-        if self._budget is None:
-            return small, trade_off.within(trade_off.limit)
-        return small, self._fastest_within(self._budget, is_thorough=True) or small
+    def smallest(self) -> NpuCandidate:
+        return self._fastest_within(self._limit) if self._must_spill else self._squeezed
 
-    def excess(self, candidate: NpuCandidate) -> tuple[int, int]:
+    def offers(self, strategy: str) -> Iterator[NpuCandidate]:
+        deadline, most = self._request.options.max_cycles, self._most_worth_planning
+        cycles = least(deadline, self._balanced_cycles) if strategy == BALANCED else deadline
+        is_for_speed = strategy == PERFORMANCE or self._must_spill
+        for candidate in self._ranked(_by_speed if is_for_speed else self._by_size, most, cycles):
+            # Cycles do not show the traffic to a less preferred bank, so that breaks their tie.
+            is_better = self._fastest.spilled < candidate.spilled and self._fastest.sram <= most
+            yield from [self._fastest, candidate] if is_for_speed and is_better else [candidate]
+        if deadline is not None and not self.trade_off.spills:
+            # A limit on cycles is hard, and so it outweighs a target for the planned bytes.
+            yield from self._ranked(self._by_size, self._most_in_budget, deadline)
+        for candidate in self._ranked(_by_speed, most):
+            yield candidate
+            if not any(self.least_excess(candidate)[:-1]) and not any(self.excess(candidate)[:-1]):
+                break
+        yield self.smallest()
+        if deadline is not None and self._fastest.sram <= self._limit:
+            yield self._fastest
+
+    def excess(self, candidate: NpuCandidate) -> tuple[int, int, int]:
         return self._over_budgets(candidate, self.totals(candidate))
 
-    def least_excess(self, candidate: NpuCandidate) -> tuple[int, int]:
+    def least_excess(self, candidate: NpuCandidate) -> tuple[int, int, int]:
         return self._over_budgets(candidate, self.least_totals(candidate))
 
-    def compromises(self, fast: NpuCandidate) -> list[NpuCandidate]:
-        trade_off = self.trade_off
-        offered = [trade_off.smallest, *trade_off.all_within(self._most_worth_planning())]
-        if trade_off.spills and self.excess(fast)[0]:
-            offered.append(trade_off.aimed_at(0).smallest)
-        return offered
-
     def refined(self, fast: NpuCandidate) -> NpuCandidate:
-        """Put the weight buffers in lanes, if that is no slower and a limit leaves room for it.
-
-        Without a limit no bytes are spare, as a plan for speed is then the smallest of the fastest.
-        """
-        if not fast.placement.schedule.staged or not self._request.options.lanes:
+        """Put the weight buffers in lanes, if that is no slower, and is free or asked for."""
+        if fast.lanes or not (other := self.trade_off.in_lanes(fast)):
             return fast
-        other, limit = self.trade_off.in_lanes(fast), self.trade_off.limit
-        extra, saved = other.sram - fast.sram, fast.cycles - other.cycles
-        is_free, has_limit = extra == saved == 0, self._budget is not None or limit < UNLIMITED
-        fits = (is_free or (has_limit and other.sram <= limit)) and not other.overflow
-        is_used = fits and saved >= 0 and self.excess(other) <= self.excess(fast)
-        lanes = Lanes(is_used, extra, saved)
-        return replace(other if is_used else fast, lanes=lanes, before_lanes=fast.placement)
+        fits = other.sram <= max(self._limit, fast.sram) and not other.overflow
+        is_wanted = fits and other.cycles <= fast.cycles and self._wants_lanes(fast, other)
+        if is_wanted and self.excess(other) <= self.excess(fast):
+            return other
+        return replace(fast, lanes=other.lanes and replace(other.lanes, used=False))
 
-    def ends(self, small: NpuCandidate, fast: NpuCandidate) -> tuple[NpuCandidate, NpuCandidate]:
-        """A search for a budget may have found fewer bytes than the first one did. With DRAM to
-        spill to, though, a candidate with less SRAM is no smaller."""
-        trade_off, smallest = self.trade_off, self.trade_off.smallest
-        if self._request.options.counts_totals and not trade_off.spills:
-            smallest = min(smallest, small, fast, key=lambda candidate: candidate.sram)
-        return smallest, trade_off.within(trade_off.fastest.sram)
+    def ends(self, found: Sequence[NpuCandidate]) -> tuple[NpuCandidate, NpuCandidate]:
+        return self.smallest(), min(self._fastest, *found, key=lambda c: (c.cycles, c.sram))
 
-    def front(self, fast: NpuCandidate) -> list[NpuCandidate]:
-        """Each candidate is what a budget of its own total gives. Where the total holds the file,
-        it is what a target of its own planned bytes gives."""
-        front, target = sweep(self.trade_off, fast.sram), self._request.target
-        if target.constants_occupy_sram or target.has_dedicated_cache:
-            return front
-        settled = []
-        for candidate in front:
-            while candidate.sram <= self.trade_off.limit:
-                total = self._total_sram(candidate)
-                candidate = self._fastest_within(total, is_thorough=False) or candidate
-                if self._total_sram(candidate) == total:
-                    break
-            settled.append(candidate)
-        return pareto_front(settled)
+    def front(self) -> list[NpuCandidate]:
+        """Each candidate but the fastest is what a budget of its own total gives. Where the total
+        holds the file, it is what a target of its own planned bytes gives."""
+        target, top = self._request.target, self._fastest.sram
+        goals = [goal for goal in goals_between_ends(self.smallest().sram, top) if goal < top]
+        goals.append(next(self._ranked(_by_size, UNLIMITED, self._balanced_cycles)).sram)
+        found = [self.smallest(), *map(self._fastest_within, (*goals, top))]
+        if not target.constants_occupy_sram and not target.has_dedicated_cache:
+            found = [self._fastest_in_all(self._total_sram(one)) or one for one in found]
+        return pareto_front([*found, self._fastest])
 
-    def _fastest_within(self, budget: int, is_thorough: bool) -> NpuCandidate | None:
-        """Return the fastest candidate whose total of SRAM is within the budget, if any is found.
+    def _searched(self, request: Request) -> Request:
+        """Return the request without its limits on SRAM, so that none changes a candidate. The
+        sizes that constraints give to a board's memories stay, as its rules may depend on them."""
+        options, constraints = replace(request.options, budgets={}), request.constraints
+        if not options.stated_constraints:
+            banks = tuple(replace(bank, size=None) for bank in constraints.banks)
+            constraints = replace(constraints, banks=banks)
+        target = replace(request.target, arena_cache_size=None)
+        return replace(request, target=target, options=options, constraints=constraints)
 
-        Each attempt aims for the planned bytes that the last candidate's other bytes would leave.
-        Where those differ between candidates, the attempts close in on the highest goal that fits.
-        """
-        trade_off = self.trade_off
-        candidate = trade_off.within(trade_off.limit)
-        if self._total_sram(candidate) <= budget:
-            return candidate
-        fitting, low, high = [], 0, candidate.sram
-        goal = min(budget - self._unplanned_sram(candidate), high - 1)
-        for number in range(_AIMS_FOR_A_BUDGET):
-            candidate = (trade_off.aimed_at(goal) if is_thorough else trade_off).within(goal)
-            if fits := self._total_sram(candidate) <= budget:
-                fitting.append(candidate)
-            low, high = (goal, high) if fits else (low, min(goal, candidate.sram))
-            wanted = budget - self._unplanned_sram(candidate)
-            if (wanted == goal and (not number or not fits)) or high <= low:
-                break
-            goal = wanted if low < wanted < high else (low + high) // 2
-        if self._total_sram(trade_off.smallest) <= budget:
-            fitting.append(trade_off.smallest)
-        return min(fitting, key=lambda c: (c.cycles, c.spilled, c.sram), default=None)
+    def _wants_lanes(self, plain: NpuCandidate, in_lanes: NpuCandidate) -> bool:
+        """Unasked, lanes may add no bytes, nor overtake the plans that more room would give."""
+        band = self.trade_off.front.band
+        is_free = in_lanes.sram <= plain.sram and band(in_lanes.cycles) == band(plain.cycles)
+        return bool(self._request.options.lanes) or is_free
 
+    @cached_property
+    def _must_spill(self) -> bool:
+        return self.trade_off.spills and self._limit < self.trade_off.smallest.sram
+
+    @cached_property
+    def _squeezed(self) -> NpuCandidate:
+        smallest, limit = self.trade_off.smallest, self._limit
+        if self._budget is not None:
+            limit = min(limit, self._budget - self._unplanned_sram(smallest))
+        return self.trade_off.squeezed(limit)
+
+    @cached_property
+    def _fastest(self) -> NpuCandidate:
+        """Return the fastest candidate. With DRAM to spill to, it keeps to the limit."""
+        fastest = self.trade_off.fastest
+        is_over = self.trade_off.spills and fastest.sram > self._limit
+        return self._fastest_within(self._limit) if is_over else fastest
+
+    @property
+    def _balanced_cycles(self) -> int:
+        return int(self._fastest.cycles * BALANCED_SLOWDOWN)
+
+    def _ranked(self, order: Order, sram: int, cycles: int | None = None) -> Iterator[NpuCandidate]:
+        front = self.trade_off.spilling_front if self._must_spill else self.trade_off.front
+        return front.ranked(order, sram, cycles)
+
+    def _by_size(self, band: int, sram: int) -> tuple[int, ...]:
+        """The bytes that the other models of a shared arena need anyway cost nothing."""
+        return max(sram, self._shared_bytes), band, sram
+
+    def _fastest_within(self, sram: int) -> NpuCandidate:
+        """Return the candidate that is chosen for speed in so many bytes, or else the least."""
+        return next(self._ranked(_by_speed, sram), None) or next(self._ranked(_by_size, UNLIMITED))
+
+    def _fastest_in_all(self, budget: int) -> NpuCandidate | None:
+        ranked = self._ranked(_by_speed, self._planned_bytes_in(budget))
+        return next((one for one in ranked if self._total_sram(one) <= budget), None)
+
+    @cached_property
     def _most_worth_planning(self) -> int:
-        """Return the planned bytes above which no candidate comes nearer to the budget for SRAM."""
-        trade_off, smallest = self.trade_off, self.trade_off.smallest
-        if self._budget is None:
-            return trade_off.limit
-        least = min(map(self._unplanned_sram, (smallest, trade_off.within(trade_off.limit))))
-        return min(max(self._budget, self._total_sram(smallest)) - least, trade_off.limit)
+        return min(self._limit, self._most_in_budget)
 
-    def _over_budgets(self, candidate: NpuCandidate, totals: Mapping[str, int]) -> tuple[int, int]:
-        """Count the bytes over the budget for SRAM, and those over all the other budgets."""
+    @cached_property
+    def _most_in_budget(self) -> int:
+        """Return the planned bytes above which no candidate comes nearer to the budget for SRAM."""
+        if self._budget is None or self._request.target.has_dedicated_cache:
+            return UNLIMITED
+        return self._planned_bytes_in(max(self._budget, self._total_sram(self.trade_off.smallest)))
+
+    def _planned_bytes_in(self, total: int) -> int:
+        """Return the most planned bytes that a total can hold, going by the two ends."""
+        ends = self.trade_off.smallest, self.trade_off.fastest
+        return total - min(map(self._unplanned_sram, ends)) * _SURE_PERCENT // 100
+
+    def _over_budgets(
+        self, candidate: NpuCandidate, totals: Mapping[str, int]
+    ) -> tuple[int, int, int]:
+        """Count the bytes over the budget for SRAM, those over the others, and the cycles over."""
+        options = self._request.options
         over = {
             area: max(totals[area] + self._other_models(area, candidate) - int(budget), 0)
-            for area, budget in self._request.options.budgets.items()
+            for area, budget in options.budgets.items()
             if area in totals
         }
-        return over.pop(_SRAM, 0), sum(over.values())
+        late = max(candidate.cycles - (options.max_cycles or UNLIMITED), 0)
+        return over.pop(_SRAM, 0), sum(over.values()), late
 
     def _total_sram(self, candidate: NpuCandidate) -> int:
         totals = self.totals if self._request.target.constants_occupy_sram else self.least_totals
@@ -168,3 +199,11 @@ class NpuSearch(Search[NpuCandidate]):
         over this model's, so those count only where they reach higher."""
         higher = max(self._shared_bytes - candidate.sram, 0) if area == _SRAM else 0
         return higher + self._request.constraints.other_models_bytes.get(area, 0)
+
+
+def _by_speed(band: int, sram: int) -> tuple[int, ...]:
+    return band, sram
+
+
+def _by_size(band: int, sram: int) -> tuple[int, ...]:
+    return sram, band

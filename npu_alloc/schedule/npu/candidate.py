@@ -19,7 +19,7 @@ class NpuCandidate:
     """This traffic goes to a less preferred bank of SRAM, which the cycles do not show."""
     lanes: Lanes | None = None
     before_lanes: Placement | None = None
-    """If lanes were considered, this is the placement that the allocator made without them."""
+    """If lanes are used, this is the placement that the allocator made without them."""
 
     @property
     def program(self) -> Program:

@@ -101,6 +101,7 @@ class _Meter:
         self._kernels: Counter[_Kernel] = Counter()
         self._known: dict[_Kernel, tuple[KernelJob, BusyCycles]] = {}
         self._cycles = 0.0
+        self._transfers: list[BusyCycles] = []
 
     def run(self, timeline: Timeline, stripe: Stripe, previous: object) -> None:
         """Put one stripe on the timeline. `previous` is the last kernel's setup, if any."""
@@ -108,7 +109,8 @@ class _Meter:
         start, slide = timeline.end, stripe_slide(operation, stripe.start, stripe.stop)
         if is_first and operation.table is not None:
             size = self._tensors[operation.table].size_bytes
-            timeline.transfer(transfer_busy(size, target.const_area, None, target))
+            self._transfers.append(transfer_busy(size, target.const_area, None, target))
+            timeline.transfer(self._transfers[-1])
             timeline.wait_for_transfers(0)
         for number, channels in enumerate(self._slices):
             commands = self._command_bytes(self.setup if number else previous)
@@ -122,6 +124,7 @@ class _Meter:
                 is_free = number or is_apart or stripe != self._step.kernels[0]
                 timeline.wait_for_kernels(1 if is_free else 0)
                 copy = transfer_busy(job.weight_bytes, target.const_area, Area.SRAM, target)
+                self._transfers.append(copy)
                 timeline.transfer(copy)
                 timeline.wait_for_transfers(0)
             timeline.kernel(busy)
@@ -133,6 +136,10 @@ class _Meter:
         kernels = [(*self._known[kernel], count) for kernel, count in self._kernels.items()]
         outputs = sum(count * math.prod(job.work.output) for job, _, count in kernels)
         depth = work.input_depth if work.mixes_channels else 1
+        accesses: dict[Area, float] = {}
+        for busy, count in [kernel[1:] for kernel in kernels] + [(t, 1) for t in self._transfers]:
+            for area, cycles in busy.memory.items():
+                accesses[area] = accesses.get(area, 0) + count * cycles
         return PassCost(
             source=self._item,
             work=work,
@@ -143,6 +150,7 @@ class _Meter:
             operations=outputs * work.window.taps * depth,
             npu_cycles=round(math.fsum(count * busy.npu for _, busy, count in kernels)),
             cycles=round(self._cycles),
+            access_cycles={area: round(cycles) for area, cycles in accesses.items()},
             flows=(*self._feature_map_traffic(), *self._constant_traffic()),
         )
 
@@ -159,12 +167,14 @@ class _Meter:
     def _priced(self, kernel: _Kernel) -> tuple[KernelJob, BusyCycles]:
         if kernel not in self._known:
             rows, slide, channels, is_first, commands = kernel
-            job = self._prices.part(rows, slide, channels, bool(self._staging))
+            part = rows, slide, channels, bool(self._staging)
+            job, busy = self._prices.kernel(part, self._block, commands)
             if is_first and self._item.operation.accumulates:
                 views, work = self._item.operation.reads, self._prices.job.work
                 inputs = (self._model.access(v, work, self._tensors, self._home) for v in views)
                 job = replace(job, inputs=tuple(inputs))
-            self._known[kernel] = job, kernel_busy(job, self._block, self._model.target, commands)
+                busy = kernel_busy(job, self._block, self._model.target, commands)
+            self._known[kernel] = job, busy
         return self._known[kernel]
 
     def _feature_map_traffic(self) -> Iterator[BufferTraffic]:

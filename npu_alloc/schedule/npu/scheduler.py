@@ -23,6 +23,7 @@ from tflite_frontend.ir.passes import Pass
 from ...constraints.options import Options
 from ...liveness.requirements import Requirements
 from ...records.placement import LiveRanges, Placement, Schedule, Staging
+from ...records.plan import Lanes
 from ...target.cost.cycles import WEIGHT_CHARGE, transfer_cycles
 from ...target.cost.passes import CostModel, Home, PassPrices
 from ...target.memory import Area, Layout
@@ -138,9 +139,15 @@ class Scheduler:
                 placement = self._placer.search(schedule) or placement
             yield self._finish(placement, 0)
 
-    def in_lanes(self, candidate: NpuCandidate) -> NpuCandidate:
-        """Return the candidate with its weight buffers in lanes. It may overflow a bank."""
-        return self._priced(with_lanes(candidate.placement, self._placer))
+    def in_lanes(self, candidate: NpuCandidate, most_sram: int) -> NpuCandidate | None:
+        """Return the candidate with its weight buffers in lanes, unless that takes too much SRAM.
+        It may overflow a bank."""
+        placement = with_lanes(candidate.placement, self._placer)
+        if placement.sram.size > most_sram:
+            return None
+        twin = self._priced(placement)
+        lanes = Lanes(True, twin.sram - candidate.sram, candidate.cycles - twin.cycles)
+        return replace(twin, lanes=lanes, before_lanes=candidate.placement)
 
     def _reachable(self, goal: int) -> int:
         """Raise the goal to the floor, which is slow to find, unless the goal is unlimited."""

@@ -27,6 +27,7 @@ from ..effort import attempts_for
 from ..ordering import reordered
 from ..search import goals_between_ends
 from .candidate import NpuCandidate
+from .front import Front
 from .scheduler import Scheduler
 from .stripes import UNLIMITED
 
@@ -54,6 +55,7 @@ class NpuTradeOff:
         """The planned bytes of SRAM may not exceed this limit."""
         self.spills = any(bank.area is Area.DRAM for bank in constraints.banks)
         self._candidates: dict[int, list[NpuCandidate]] = {}
+        self._twins: dict[int, list[NpuCandidate]] = {}
 
     @cached_property
     def smallest(self) -> NpuCandidate:
@@ -104,31 +106,50 @@ class NpuTradeOff:
             found += self._candidates_for(goal)
         return _best([p for p in found if p.sram <= goal and not p.overflow] or [self.smallest])
 
-    def aimed_at(self, limit: int) -> NpuTradeOff:
-        """Return a copy whose searches try hard for a limit on the planned bytes of SRAM."""
-        options = replace(self._options, budgets={Area.SRAM.value: (limit := max(limit, 0))})
-        other = copy(self)
-        other.fastest, other.smallest, other._largest = self.fastest, self.smallest, self._largest
+    def squeezed(self, limit: int) -> NpuCandidate:
+        """Return the smallest candidate, trying harder for a limit that is in reach."""
+        if self.spills or not self._floor() <= limit < self.smallest.sram:
+            return self.smallest
+        options, other = replace(self._options, budgets={Area.SRAM.value: limit}), copy(self)
         other._schedulers = [scheduler.with_budgets_of(options) for scheduler in self._schedulers]
-        other.limit, other._candidates = min(limit, self.limit), {}
-        if self.spills:  # Any limit can be met then, and both ends keep to it.
-            del other.fastest, other._largest
-        if self.spills or self._floor() <= limit < self.smallest.sram:
-            del other.smallest
-        return other
+        other._largest = self._largest
+        del other.smallest
+        return min(self.smallest, other.smallest, key=lambda candidate: candidate.sram)
+
+    @cached_property
+    def front(self) -> Front:
+        return self._front_between(self.smallest, self.fastest)
+
+    @cached_property
+    def spilling_front(self) -> Front:
+        """Return the front below the smallest candidate, which only DRAM to spill to allows."""
+        return self._front_between(_best(self._candidates_for(0)), self.smallest)
+
+    def _front_between(self, small: NpuCandidate, large: NpuCandidate) -> Front:
+        return Front((small, large), self._with_and_without_lanes, self.fastest.cycles)
+
+    def _with_and_without_lanes(self, goal: int) -> list[NpuCandidate]:
+        """Return a goal's candidates, with their twins in lanes where those are faster."""
+        if goal not in self._twins:
+            pairs = ((plain, self.in_lanes(plain, goal)) for plain in self._candidates_for(goal))
+            self._twins[goal] = [twin for one, twin in pairs if twin and twin.cycles < one.cycles]
+        return [*self._candidates_for(goal), *self._twins[goal]]
 
     def need(self, candidate: NpuCandidate) -> int:
         return candidate.sram
 
     def all_within(self, limit: int) -> list[NpuCandidate]:
         """Return every candidate that a sweep tries, up to a limit on the planned bytes."""
-        goals = (goal for goal in goals_between_ends(self) if goal < limit)
+        goals = goals_between_ends(self.smallest.sram, self.fastest.sram)
         tried = (candidate for goal in goals for candidate in self._candidates_for(goal))
         return [one for one in tried if one.sram <= limit and not one.overflow]
 
-    def in_lanes(self, candidate: NpuCandidate) -> NpuCandidate:
+    def in_lanes(self, candidate: NpuCandidate, most_sram: int = UNLIMITED) -> NpuCandidate | None:
+        """Return a candidate's twin in lanes, if it has weight buffers and may have lanes."""
+        if not candidate.placement.schedule.staged or self._options.lanes is False:
+            return None
         scheduler = next(s for s in self._schedulers if s.program is candidate.program)
-        return scheduler.in_lanes(candidate)
+        return scheduler.in_lanes(candidate, most_sram)
 
     def original_of(self, program: Program) -> Program:
         """Return a program as it was before any pass was moved or any copy left out."""

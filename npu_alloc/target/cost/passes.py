@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -94,6 +94,7 @@ class PassPrices:
         self._row_by_row = row_by_row
         self._blocks: dict[tuple[int, bool], dict[int, tuple[float, Frame]]] = {}
         self._charges: dict[tuple[int, int, bool, int], float] = {}
+        self._kernels: dict[Hashable, tuple[KernelJob, BusyCycles]] = {}
 
     def part(self, rows: int, slide: Slide | None, channels: int, is_staged: bool) -> KernelJob:
         """Return the job for some rows and channels. With no `slide`, a stripe has no padding."""
@@ -107,6 +108,15 @@ class PassPrices:
             size = estimates.slice_bytes(size, channels, work.output[2])
         area = Area.SRAM if is_staged else job.weight_area
         return KernelJob(work.part(rows, slide, channels), job.inputs, job.output, area, size)
+
+    def kernel(
+        self, part: tuple[int, Slide, int, bool], block: Frame, command_bytes: int
+    ) -> tuple[KernelJob, BusyCycles]:
+        """Return the job and the cycles for the arguments of `part`. Many schedules share them."""
+        if (key := (part, block, command_bytes)) not in self._kernels:
+            job = self.part(*part)
+            self._kernels[key] = job, self._busy(job, block, command_bytes)
+        return self._kernels[key]
 
     def block(self, rows: int, is_staged: bool, slice_channels: int | None = None) -> Frame:
         """Return the best block for stripes of up to `rows`, of a depth that divides a slice."""

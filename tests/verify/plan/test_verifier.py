@@ -292,7 +292,7 @@ def test_a_weight_buffer_at_the_wrong_time_or_place():
 
 
 def test_weights_that_take_turns_in_a_cascade():
-    tampered = Tampered(bottleneck(), budgets={"Sram": "12K"})
+    tampered = Tampered(bottleneck(), budgets={"Sram": "20K"})
     staged = tampered.schedule.staged
     sliced = {item: replace(staging, slice_channels=16) for item, staging in staged.items()}
     tampered.schedule = replace(tampered.schedule, staged=sliced)
