@@ -1,0 +1,248 @@
+"""These tests run Vela and npu-alloc-vela with the same command lines, and compare them."""
+
+import csv
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+
+from npu_alloc import Options, plan, vela
+from npu_alloc.cli import stand_in
+from npu_alloc.cli.installed_vela import run_vela
+from npu_alloc.target.vela_arena import least_vela_arena
+from tests.support.models import bottleneck, detector, random_networks, separable, sram
+from tests.support.vela import compiled_by_vela
+from tflite_frontend import read_model
+from tflite_frontend.model.builder import GraphBuilder
+from tools.build_example import example_model
+
+pytest.importorskip("ethosu.vela")
+
+U55 = "--accelerator-config=ethos-u55-128"
+BOARD = """[System_Config.My_Board]
+core_clock=400e6
+axi0_port=Sram
+axi1_port=OffChipFlash
+Sram_clock_scale=1.0
+Sram_burst_length=32
+OffChipFlash_clock_scale=0.015625
+OffChipFlash_burst_length=128
+Dram_clock_scale=0.5
+[Memory_Mode.My_Mode]
+const_mem_area=Axi1
+arena_mem_area=Axi0
+cache_mem_area=Axi0
+arena_cache_size=2097152
+"""
+SETTINGS = (
+    *("experiment", "network", "accelerator_configuration", "system_config", "memory_mode"),
+    *("core_clock", "arena_cache_size", "weights_storage_area", "feature_map_storage_area"),
+    *("batch_size", "total_original_weights", "sram_bandwidth", "dram_bandwidth"),
+    *("on_chip_flash_bandwidth", "off_chip_flash_bandwidth"),
+)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("board.ini").write_text(BOARD)
+
+
+@pytest.fixture
+def ours(capsys):
+    return lambda *words: (vela.main(list(map(str, words))), *capsys.readouterr())
+
+
+@pytest.fixture
+def runs_of_vela(monkeypatch):
+    runs = []
+    monkeypatch.setattr(stand_in, "run_vela", lambda *a: runs.append(a) or run_vela(*a))
+    return runs
+
+
+def summary_lines(text):
+    """Return the summary's lines without their figures, which is what a script matches."""
+    lines = text[text.index("Network summary for") :].splitlines()
+    return {re.sub(r"\s*[\d.]*\d\b", " N", " ".join(line.split())) for line in lines}
+
+
+def tables(files):
+    return {
+        name: list(csv.DictReader(data.decode().splitlines()))
+        for name, data in files.items()
+        if name.endswith(".csv")
+    }
+
+
+def assert_stands_in(ours, *words):
+    words = list(map(str, words))
+    theirs, (status, out, err) = run_vela(words, "output"), ours(*words)
+    files = {str(path): path.read_bytes() for path in Path("output").iterdir()}
+    assert (status, files.keys()) == (0, theirs.files.keys()) and "Vela compiled" not in err
+    missing = summary_lines(theirs.output) - summary_lines(out)
+    assert {line for line in missing if " N" in line and not line.startswith("NPU:")} == set()
+    head = re.search(r"Network summary.*? MHz\n", theirs.output, re.DOTALL)[0]
+    assert (
+        head in out
+        and re.search(r"^CPU operators = .*", theirs.output, re.MULTILINE)[0][:18] in out
+    )
+
+    for (name, rows), other in zip(
+        sorted(tables(files).items()), sorted(tables(theirs.files).items()), strict=True
+    ):
+        row, expected = rows[0], other[1][0]
+        assert list(row) == list(expected)
+        if "summary" in name:
+            assert [row[key] for key in SETTINGS] == [expected[key] for key in SETTINGS]
+            assert float(row["sram_memory_used"]) <= float(expected["sram_memory_used"])
+            for key in ("on_chip_flash_memory_used", "off_chip_flash_memory_used", "nn_macs"):
+                assert float(row[key]) == pytest.approx(float(expected[key]), rel=0.05)
+            assert [key for key in row if not row[key]] == [
+                "passes_before_fusing",
+                "total_npu_encoded_weights",
+            ]
+    (path,) = Path("output").glob("*.tflite")
+    assert plan(path).arena.size.total <= plan(theirs.files[str(path)]).arena.size.total
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        f"{U55} --config Arm/vela.ini --system-config Ethos_U55_High_End_Embedded "
+        "--memory-mode Shared_Sram --optimise Size --verbose-performance",
+        f"{U55} --memory-mode=Sram_Only --opt Performance --verbose-cycle-estimate",
+        "--accelerator-config ethos-u55-64 --config board.ini --system-config My_Board "
+        "--memory-mode My_Mode",
+        f"{U55} --arena-cache-size 60000 --verbose-allocation --show-cpu-operations",
+        "--accelerator-config ethos-u65-256",
+    ],
+)
+def test_files_columns_and_lines_are_velas(ours, save, flags):
+    assert_stands_in(ours, save(example_model(), "net.v2.tflite"), *flags.split())
+
+
+def test_so_they_are_with_a_vendors_file(ours, save, vendor_config):
+    text = vendor_config.read_text()
+    system, mode = (
+        re.findall(rf"^\[{kind}\.(\w+)", text, re.MULTILINE)
+        for kind in ("System_Config", "Memory_Mode")
+    )
+    shared = next((name for name in mode if name == "Shared_Sram"), mode[0])
+    flags = "--config", vendor_config, "--system-config", system[0], "--memory-mode", shared
+    assert_stands_in(ours, save(example_model()), U55, *flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "strategy"), [((), "Performance"), (("--opt=Size",), "Balanced")]
+)
+def test_the_bound_spares_a_run_of_vela(ours, save, runs_of_vela, flags, strategy):
+    status, out, _ = ours(save(example_model()), U55, *flags, "--verify", "--json", "-")
+    report = json.loads(out)
+    assert (status, runs_of_vela, report["options"]["optimise"]) == (0, [], strategy)
+    assert report["target"]["arena_cache_size"] is None
+
+
+def test_size_is_smaller_than_balanced_only_to_meet_the_cache_size(ours, save):
+    def used(*flags):
+        out = ours(save(separable()), U55, "--optimise=Size", *flags, "--json", "-")[1]
+        return json.loads(out)["memory"]["Sram"]["used"]
+
+    assert (
+        used() == sram(plan(separable(), "ethos-u55-128")) > 8000 >= used("--arena-cache-size=8000")
+    )
+
+
+def test_the_fastest_plan_is_passed_over_where_it_would_outgrow_velas_arena(ours, save):
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 49, 40, 1)), 8, (10, 8), 2)
+    model = g.model(g.fully_connected(g.reshape(x, (1, 4000)), 4))
+    fastest = sram(plan(model, "ethos-u55-128", Options(optimise="Performance")))
+    status, _, err = ours(save(model), U55)
+    theirs = sram(plan(compiled_by_vela(model, optimise="Performance")))
+    assert (status, err) == (0, "") and sram(
+        plan("output/model_vela.tflite")
+    ) <= theirs < fastest / 2
+
+
+def assert_bounds_vela(model):
+    for strategy, may_cascade in (("Size", True), ("Performance", False)):
+        theirs = plan(compiled_by_vela(model, optimise=strategy))
+        assert least_vela_arena(model.subgraphs[0], may_cascade) <= sram(theirs)
+
+
+@settings(max_examples=settings().max_examples // 4)
+@given(random_networks())
+def test_the_bound_is_never_above_velas_arena(model):
+    assert_bounds_vela(model)
+
+
+def test_nor_for_a_real_model(real_model):
+    if not (result := plan(real_model)).is_precompiled:
+        assert_bounds_vela(result.model)
+    assert least_vela_arena(result.model.subgraphs[0], True) > 0
+
+
+def test_the_bound_counts_a_skip_and_the_windows_of_a_cascade():
+    g = GraphBuilder()
+    x = g.input((1, 16, 16, 16))
+    skipping = g.model(g.binary("ADD", x, g.conv(g.conv(x, 16), 16))).subgraphs[0]
+    assert least_vela_arena(skipping, False) == 3 * 4096
+    assert least_vela_arena(bottleneck().subgraphs[0], False) == 2 * 32768
+    assert least_vela_arena(bottleneck().subgraphs[0], True) == 2 * 4096 + (3 + 1) * 1024
+
+
+def gelu():
+    g = GraphBuilder()
+    return g.model(g.apply("GELU", g.conv(g.input((1, 8, 8, 4)), 8), approximate=False))
+
+
+@pytest.mark.parametrize(
+    ("make", "flag", "reason"),
+    [
+        (bottleneck, "--accelerator-config=ethos-u85-256", "the Ethos-U85 has another command set"),
+        (bottleneck, "--output-format=raw", "--output-format raw asks for"),
+        (bottleneck, "--enable-debug-db", "no debug database"),
+        (gelu, U55, "would leave GELU on the CPU"),
+    ],
+)
+def test_what_we_cannot_compile_is_handed_to_vela(ours, save, make, flag, reason):
+    words = [str(save(make())), flag, "--output-dir", "a/b"]
+    status, out, err = ours(*words)
+    assert status == 0 and err.startswith("npu-alloc: note: Vela compiled") and reason in err
+    theirs = run_vela(words, "a/b")
+    assert sorted(f"a/b/{name}" for name in os.listdir("a/b")) == sorted(theirs.files)
+    assert out == theirs.output
+    for path in Path("a/b").glob("*.tflite"):
+        assert path.read_bytes() == theirs.files[str(path)]
+
+
+def test_flags_that_vela_lacks_keep_the_model_here_with_a_warning(ours, save):
+    status, _, err = ours(save(gelu()), "--json", "r.json")
+    assert status == 0 and "warning: npu-alloc would leave GELU on the CPU" in err
+    kinds = {
+        op.kind
+        for op in read_model(Path("output/model_vela.tflite").read_bytes()).subgraphs[0].operators
+    }
+    assert "GELU" in kinds
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["none.tflite"], "cannot read the model"),
+        (["board.ini"], "board.ini"),
+        (["model.tflite", "--optimize", "Size"], "See npu-alloc-vela --help"),
+        (["model.tflite", "model.tflite"], "one model for an NPU"),
+        (["compiled.tflite"], "compiled already"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_file(ours, save, words, cause):
+    save(detector())
+    Path("compiled.tflite").write_bytes(compiled_by_vela(detector()))
+    status, out, err = ours(*words)
+    assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
+    assert not Path("output").exists()
