@@ -2,8 +2,9 @@
 time.
 
 Both run as whole processes in the reference configuration. Vela runs with each of its two
-strategies. npu-alloc writes and verifies its smallest plan, and its fastest within the SRAM of
-each of Vela's. One cost model then prices the command streams of all five files.
+strategies. npu-alloc writes and verifies its default plan, its smallest, and its fastest within the
+SRAM of each of Vela's, and npu-alloc-vela runs with Vela's two command lines. One cost model then
+prices the command streams of all the files.
 Time is user plus system CPU time, the least of several runs. It needs a POSIX system.
 """
 
@@ -54,7 +55,12 @@ class Result:
     model: str
     vela_size: Run
     vela_performance: Run
+    default: Run
     smallest: Run
+    stand_in: Run
+    stand_in_size: Run
+    stand_in_ways: dict[str, str]
+    """For each strategy, this says whether the stand-in used its bound, asked Vela, or gave way."""
     within_size: Run
     within_performance: Run
     lower_bound: int
@@ -63,11 +69,12 @@ class Result:
     seconds: dict[str, float]
 
 
-def timed(command: list[str]) -> tuple[float, str]:
+def timed(command: list[str]) -> tuple[float, str, str]:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    done = subprocess.run(command, check=True, capture_output=True, text=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, output
+    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return seconds, done.stdout, done.stderr
 
 
 def program(name: str) -> str:
@@ -101,8 +108,12 @@ def measure(model: Path, repeats: int) -> Result:
         ours = [program("npu-alloc"), str(model), *REFERENCE, "--json", "-"]
         theirs = [program("vela"), str(model), *REFERENCE, "--output-dir", name, "--optimise"]
 
-        def vela(strategy: str) -> Run:
-            timed([*theirs, strategy])
+        ways = {}
+
+        def vela(strategy: str, command: str = "vela") -> Run:
+            told = timed([program(command), *theirs[1:], strategy, "--verbose-progress"])[2]
+            way = "handed over" if "Vela compiled" in told else "asked Vela"
+            ways[strategy] = way if "Vela" in told else "bound"
             summary = next(csv.DictReader(next(folder.glob("*.csv")).read_text().splitlines()))
             sram = round(float(summary["sram_memory_used"]) * 1024)
             return priced(next(folder.glob("*.tflite")), sram, int(float(summary["cycles_total"])))
@@ -111,7 +122,9 @@ def measure(model: Path, repeats: int) -> Result:
             report = json.loads(timed([*ours, *flags, "-o", str(output), "--verify"])[1])
             return priced(output, report["memory"]["Sram"]["used"], report["performance"]["cycles"])
 
-        size, performance, smallest = vela("Size"), vela("Performance"), written()
+        size, performance = vela("Size"), vela("Performance")
+        stand_in = [vela(strategy, "npu-alloc-vela") for strategy in ("Performance", "Size")]
+        default, smallest = written(), written("--optimise=Size")
         # Where the tools count differently, Vela's figure can be below any plan of ours.
         # It is of planned bytes, which the arena cache size holds, and --max would hold more.
         sizes = (max(run.sram, smallest.sram) for run in (size, performance))
@@ -119,14 +132,16 @@ def measure(model: Path, repeats: int) -> Result:
         within = [written(budget) for budget in budgets]
         commands = {
             "Plan": ours,
+            "Size": [*ours, "--optimise=Size"],
             "Plan in budget": [*ours, budgets[0]],
             "-o in budget": [*ours, budgets[0], "-o", str(output)],
             "Vela": [*theirs, "Size"],
         }
         rounds = [{n: timed(command) for n, command in commands.items()} for _ in range(repeats)]
-    memory = json.loads(rounds[0]["Plan"][1])["memory"]
+    memory = json.loads(rounds[0]["Size"][1])["memory"]
     return Result(
-        *(model.stem, size, performance, smallest, within[0], within[1]),
+        *(model.stem, size, performance, default, smallest, stand_in[0], stand_in[1]),
+        *(ways, within[0], within[1]),
         lower_bound=memory["Sram"]["lower_bound"],
         estimated_flash=memory["OffChipFlash"]["used"],
         seconds={name: min(times[name][0] for times in rounds) for name in commands},
@@ -168,7 +183,17 @@ def print_ratios(
     ]
     means = {name: cell([ratio(r) for r in compared], 3) for name, ratio in ratios.items()}
     print(f"### {title}\n")
-    print_table([*rows, {"Model": "Geometric mean"} | dict.fromkeys(figures, "") | means])
+    blanks = dict.fromkeys(figures, "")
+    worst = {
+        name: cell(
+            [max(map(ratio, compared), key=lambda pair: pair[0] / (pair[1] or 1), default=(0, 0))],
+            2,
+        )
+        for name, ratio in ratios.items()
+    }
+    print_table(
+        [*rows, {"Model": "Geometric mean"} | blanks | means, {"Model": "Worst"} | blanks | worst]
+    )
 
 
 def print_table(records: Sequence[dict[str, str]]) -> None:
@@ -183,6 +208,30 @@ def print_table(records: Sequence[dict[str, str]]) -> None:
 
 def print_results(results: Sequence[Result], compared: Sequence[Result]) -> None:
     names = {"SRAM": "sram", "Cycles": "cycles", "Weights": "weight_bytes", "File": "file_bytes"}
+    print_ratios(
+        "The default plan, against Vela's Size",
+        compared,
+        compared,
+        {"SRAM (B)": lambda r: f"{r.default.sram:,}"},
+        {name: against("default", "vela_size", figure) for name, figure in names.items()},
+    )
+    print_ratios(
+        "npu-alloc-vela, against Vela with the same command line",
+        compared,
+        compared,
+        {
+            "Default by": lambda r: r.stand_in_ways["Performance"],
+            "Size by": lambda r: r.stand_in_ways["Size"],
+        },
+        {
+            f"{strategy}{name}": against(ours, theirs, names[name])
+            for strategy, ours, theirs in (
+                ("", "stand_in", "vela_performance"),
+                ("Size: ", "stand_in_size", "vela_size"),
+            )
+            for name in ("SRAM", "Cycles")
+        },
+    )
     print_ratios(
         "The smallest plan, against Vela's Size",
         results,
@@ -217,7 +266,7 @@ def print_results(results: Sequence[Result], compared: Sequence[Result]) -> None
             "Plan (s)": lambda r: f"{r.seconds['Plan']:.2f}",
             "Vela (s)": lambda r: f"{r.seconds['Vela']:.2f}",
         },
-        {name: time_of(name) for name in ("Plan", "Plan in budget", "-o in budget")},
+        {name: time_of(name) for name in ("Plan", "Size", "Plan in budget", "-o in budget")},
     )
     gap = max(r.smallest.sram / max(r.lower_bound, 1) - 1 for r in results)
     flash = [r.estimated_flash / r.smallest.file_bytes for r in results]
@@ -258,9 +307,8 @@ def main() -> int:
         compared = [r for r in results if r.vela_size.sram and r.model not in args.exclude]
         print_results(results, compared)
         if args.chart and compared:
-            rows = [(r.model, r.smallest.sram, r.vela_size.sram) for r in compared]
-            mean = geometric_mean(ours / vela for _, ours, vela in rows)
-            args.chart.write_text(sram_chart(rows, mean), "utf-8")
+            rows = [(r.model, r.default.sram, r.smallest.sram, r.vela_size.sram) for r in compared]
+            args.chart.write_text(sram_chart(rows), "utf-8")
     return 1 if failures or not results else 0
 
 

@@ -19,7 +19,8 @@ import scale_models
 
 _NPU = ("--accelerator-config", "ethos-u55-128")
 MODES = {
-    "Size": _NPU,
+    "Balanced": _NPU,
+    "Size": (*_NPU, "--optimise", "Size"),
     "cpu": ("--accelerator-config", "cpu"),
     "Performance": (*_NPU, "--optimise", "Performance"),
 }

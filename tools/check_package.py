@@ -80,6 +80,7 @@ def installed(python: str, source: str, scratch: Path) -> Iterator[tuple[str, st
     run([own, *pip, f"npu-alloc{EXTRAS} @ {source}"], scratch)
     listed = run([own, "-m", "pip", "list"], scratch)
     yield job("-o", *PLAN, "-o", "npu.tflite", writes="npu.tflite")
+    run([scripts / "npu-alloc-vela", *PLAN], work, console=True)
     if b"litert" in listed:
         yield job("--verify", *PLAN, "-o", "same.tflite", "--verify", writes="same.tflite")
     if b"ortools" in listed:

@@ -24,6 +24,7 @@ _FLAGS = (
     *(("--max", "Sram=512"), ("--export-problem", "arena.csv"), ("--optimisation-level", "1")),
     *(("--tensor-allocator", "TLSF"), ("--cpu-tensor-alignment", "128"), ("--junit", "plan.xml")),
     *(("--max", "Sram=16"), ("--max", "Sram=16", "--explain"), ("--max", "OffChipFlash=16")),
+    *(("--optimise", "Size"), ("--max-cycles", "2000"), ("--sweep",)),
 )
 
 
