@@ -112,7 +112,7 @@ def measure(model: Path, repeats: int) -> Result:
 
         def vela(strategy: str, command: str = "vela") -> Run:
             told = timed([program(command), *theirs[1:], strategy, "--verbose-progress"])[2]
-            way = "handed over" if "Vela compiled" in told else "asked Vela"
+            way = "handed over" if "handed to Vela" in told else "asked Vela"
             ways[strategy] = way if "Vela" in told else "bound"
             summary = next(csv.DictReader(next(folder.glob("*.csv")).read_text().splitlines()))
             sram = round(float(summary["sram_memory_used"]) * 1024)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import sys
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -117,7 +118,9 @@ def _conclude(args: argparse.Namespace, run: Run) -> int:
     for result in run.results:
         _remark(result, f"{result.job.name}: " * (len(args.models) > 1), run.is_withheld(result))
     # An error in the target or the installation is every model's, and is told once.
-    statuses = [told(failure) for failure in {f.message: f for f in run.failures}.values()]
+    counts = Counter(failure.message for failure in run.failures)
+    distinct = {f.message: replace(f, name=f.name * (counts[f.message] == 1)) for f in run.failures}
+    statuses = [told(failure) for failure in distinct.values()]
     for note in run.notes:
         say("note", note)
     withheld = {"header": args.header, "baseline": args.update_baseline}

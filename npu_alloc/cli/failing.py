@@ -11,6 +11,7 @@ from ..records.findings import Failure
 from ..support.errors import DoesNotFitError, InputError, NpuAllocError
 from ..support.files import write_files
 from .console import say, show
+from .flags import make_parser
 from .outputs import STANDARD_OUTPUT, is_same_file
 
 DONE, OVER, BAD_INPUT, OUR_FAULT = range(4)
@@ -53,7 +54,10 @@ def end_run(error: NpuAllocError, words: Sequence[str], is_understood: bool) -> 
 def value_of(flag: str, words: Sequence[str]) -> str | None:
     """Return one flag's value from a command line that may be wrong in other ways."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument(flag, dest="value", nargs="?")
+    others = set(make_parser().flags) - {flag}
+    starts = (flag[:length] for length in range(len("--"), len(flag) + 1))
+    names = [start for start in starts if not any(other.startswith(start) for other in others)]
+    parser.add_argument(*names, dest="value", nargs="?")
     value: str | None = parser.parse_known_args(words)[0].value
     return value
 

@@ -23,19 +23,20 @@ class Gate:
         """Read the baseline, so that a bad one is refused before any planning."""
         self._tolerance = parse_tolerance(args.tolerance)
         self._refreshes, self._paths = args.update_baseline, args.models
-        self._is_shared = args.shared_arena
         self._baseline = baseline = read_baseline(args.baseline, may_be_new=self._refreshes)
         keys = (baseline.keys_of if self._refreshes else baseline.nearest_keys)(args.models)
         self._keys = dict(zip(args.models, keys, strict=True))
         self._notes: dict[str, str | None] = {}
 
-    def options_for(self, path: str, model: Model, options: Options, target: Target) -> Options:
-        """Return the options with which to plan a model, or raise if it has no entry."""
+    def options_for(
+        self, models: Sequence[tuple[str, Model]], target: Target, options: Options
+    ) -> Options:
+        """Return the options for models that are planned together, or raise if one has no entry."""
         if self._refreshes:
             return options
-        alone = None if self._is_shared else (path, model)
-        old = self._baseline.snapshot(self._baseline.required_key(path, self._paths))
-        options, self._notes[path] = options_for(old, options, target, alone)
+        first, *_ = [self._baseline.required_key(path, self._paths) for path, _ in models]
+        options, note = options_for(self._baseline.snapshot(first), models, target, options)
+        self._notes |= {path: note for path, _ in models}
         return options
 
     def compare(self, plan: Plan) -> Comparison | None:

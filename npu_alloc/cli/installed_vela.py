@@ -10,6 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+# As for the `vela` command, no module may come from the current folder.
+_VELA = """import sys
+sys.path = [path for path in sys.path if path]
+from ethosu.vela.vela import main
+sys.exit(main())"""
+
 
 @dataclass(frozen=True, slots=True)
 class VelaRun:
@@ -27,7 +33,7 @@ def run_vela(words: Sequence[str], output_dir: str) -> VelaRun | None:
         end = words.index("--") if "--" in words else len(words)
         own = [*words[:end], "--output-dir", folder, *words[end:]]
         done = subprocess.run(
-            [sys.executable, "-m", "ethosu.vela", *own],
+            [sys.executable, "-c", _VELA, *own],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -35,6 +41,6 @@ def run_vela(words: Sequence[str], output_dir: str) -> VelaRun | None:
         )
         made = sorted(Path(folder).iterdir())
         files = {os.path.join(output_dir, path.name): path.read_bytes() for path in made}
-    if done.returncode or not files:
+    if done.returncode:
         return None
     return VelaRun(output_dir, files, done.stdout.replace(folder, output_dir), done.stderr)

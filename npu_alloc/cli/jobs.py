@@ -122,8 +122,7 @@ def run_jobs(
     for group in [jobs] if args.shared_arena else [[job] for job in jobs]:
         models, target = [(job.path, job.model) for job in group], group[0].target
         with _going_on(args, group[0].name, failures):
-            asked = [gate.options_for(*pair, options, target) for pair in models] if gate else []
-            own = asked[0] if asked else options
+            own = gate.options_for(models, target, options) if gate else options
             built, shared = build(models, target, own, stages, progress, habits.plan)
             for job, one in zip(group, built, strict=True):
                 verdict = _judged(job, one.plan, one.verification, args, gate, progress, shared)

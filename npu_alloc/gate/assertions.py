@@ -47,7 +47,7 @@ def assert_fits(
     if baseline is not None:
         stored = read_baseline(baseline)
         old = stored.snapshot(stored.required_key(name, [name]))
-        own, note = options_for(old, own, target, (name, loaded))
+        own, note = options_for(old, [(name, loaded)], target, own)
         options = options if added else own
         if note:
             warn(note, stacklevel=2)

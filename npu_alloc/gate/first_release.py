@@ -8,7 +8,7 @@ otherwise planned a second time, for the comparison alone.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar
 
@@ -19,6 +19,7 @@ from ..constraints.options import BALANCED, STRATEGIES, Options
 from ..pipeline.compiling import with_file_size
 from ..pipeline.planning import plan_model, plan_request
 from ..records.plan import Plan
+from ..records.shared import SharedPlan
 from ..report.arena import KERNEL_NAMES
 from ..support.progress import no_progress
 from ..target.description import Target
@@ -43,10 +44,10 @@ def is_of_first_release(old: Snapshot) -> bool:
 
 
 def options_for(
-    old: Snapshot, options: Options, target: Target, alone: tuple[str, Model] | None
+    old: Snapshot, models: Sequence[tuple[str, Model]], target: Target, options: Options
 ) -> tuple[Options, str | None]:
-    """Return the options with which to plan a model for its entry, with a note if they differ.
-    `alone` names the model, unless it shares an arena.
+    """Return the options with which to plan one model, or those of a shared arena, for an entry.
+    A note comes with them if they differ.
 
     An entry from before Balanced keeps its strategy. Only newer ones store a limit on cycles.
     """
@@ -54,16 +55,24 @@ def options_for(
     if not is_old or "NPU" not in target.engines or options.optimise == BALANCED:
         return options, None
     stored = _as_released(options, old)
-    is_safe = not options.budgets
-    if options.budgets and alone and not options.budgets.keys() & target.file_areas:
-        is_safe = not check_budgets(plan_model(*alone, target, stored, no_progress))
-    if not is_safe or options.max_cycles is not None:
+    how = f"with --optimise {stored.optimise}" if stored.optimise else "with the old default"
+    if options.budgets and check_budgets(_planned(models, target, stored)):
         stored = replace(options, optimise=stored.optimise)
-    name = f"--optimise {stored.optimise}" if stored.optimise else "the old default strategy"
+        how += ", but afresh, as the old plan misses a budget"
     return stored, (
-        f"The baseline is from before Balanced was the default, so the model is planned as it was "
-        f"stored, with {name}. To move to today's plans, run with --update-baseline."
+        f"The baseline is from before Balanced was the default, so the model is planned {how}. "
+        "To move to today's plans, run with --update-baseline."
     )
+
+
+def _planned(
+    models: Sequence[tuple[str, Model]], target: Target, options: Options
+) -> Plan | SharedPlan:
+    if len(models) == 1:
+        return plan_model(*models[0], target, options, no_progress)
+    from ..pipeline.shared_arena.planning import plan_together  # One model needs none of it.
+
+    return plan_together(models, target, options, no_progress)
 
 
 def _strategy(options: Options, old: Snapshot) -> str | None:
@@ -73,7 +82,7 @@ def _strategy(options: Options, old: Snapshot) -> str | None:
 
 def _as_released(options: Options, old: Snapshot) -> Options:
     given = {field.name: getattr(options, field.name) for field in fields(options)}
-    return replace(_StoredOptions(**given), optimise=_strategy(options, old), max_cycles=None)
+    return replace(_StoredOptions(**given), optimise=_strategy(options, old))
 
 
 def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
@@ -86,7 +95,7 @@ def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
     if plan.is_precompiled or options.as_first_release or (is_alike and not options.budgets):
         yield plan
         return
-    stored = replace(_as_released(options, old), kernels=kernels, sweep=False)
+    stored = replace(_as_released(options, old), kernels=kernels, sweep=False, max_cycles=None)
     yield (first := _again(plan, stored))
     # Where one model's file for an NPU came out over its budget, the release aimed lower.
     budget, figure = options.budget(area), old.memory.get(area)
@@ -107,14 +116,23 @@ def differences(plan: Plan, restated: Plan) -> Iterator[str]:
             "on that, run with --update-baseline."
         )
     elif now != then or plan.outcome.stripes != restated.outcome.stripes:
-        when = "a plan could lose with some kernels" if plan.rewrite else "other plans were chosen"
+        when = (
+            "a plan could lose with some kernels" if plan.rewrite else "plans were chosen otherwise"
+        )
         if plan.options.budgets:
             when = "budgets held only planned bytes and estimates"
         yield (
-            f"The baseline was stored when {when}, so it is compared with the plan that gives, "
-            f"with {then:,} B of Sram. This plan has {now:,} B. To gate on it, run with "
-            "--update-baseline."
+            f"The baseline was stored when {when}. So it is compared with a plan that is made in "
+            f"that way, with {_figures(restated)}. This plan has {_figures(plan)}. To gate on it, "
+            "run with --update-baseline."
         )
+
+
+def _figures(plan: Plan) -> str:
+    cycles = plan.outcome.cycles
+    return f"{plan.memory[Area.SRAM.value].used:,} B of Sram" + (
+        f" and about {cycles:,} NPU cycles" if cycles else ""
+    )
 
 
 def like_for_like(
@@ -155,9 +173,8 @@ def _again(plan: Plan, options: Options) -> Plan:
     """Plan the model again with other options, and size its file if that of `plan` is sized."""
     target, membership = plan.target, plan.membership
     if membership:
-        from ..pipeline.shared_arena.planning import plan_together  # One model needs none of it.
-
-        shared = plan_together(membership.models, target, options, no_progress)
+        shared = _planned(membership.models, target, options)
+        assert isinstance(shared, SharedPlan)
         other = shared.plans[membership.place]
     else:
         other = plan_request(replace(plan.request, options=options), no_progress)

@@ -42,6 +42,8 @@ def parse_tolerance(tolerance: ToleranceLike) -> Tolerance:
         area = match_choice(name, _NAMES, "memory area or figure") if equals else None
         if area in margins:
             raise InputError(f"the tolerance for {area or 'all areas'} is given twice. Keep one.")
+        if area == CYCLES and not re.fullmatch(r"[\s\d.%]*", margin):
+            raise InputError(f"{text!r} is no tolerance for time. Write it like Cycles=10%.")
         margins[area] = _margin(margin)
     return Tolerance(margins)
 

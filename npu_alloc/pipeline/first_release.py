@@ -8,15 +8,38 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from tflite_frontend.ir.program import Program
+
 from ..constraints.options import SIZE
-from ..records.plan import Plan
 from ..records.request import Request
 from ..schedule.npu.candidate import NpuCandidate
-from ..schedule.search import sweep
+from ..schedule.npu.tradeoff import NpuTradeOff, best_of
+from ..schedule.search import goals_between_ends, sweep
 from .ethos_u import NpuPlanner
 
 
+class _AimedTradeOff(NpuTradeOff):
+    _shares_of_the_floor = ()
+
+    def within(self, goal: int) -> NpuCandidate:
+        """Return the fastest candidate that meets the goal, or else the smallest."""
+        found = [self.fastest, self.smallest]
+        if self.smallest.sram < goal < self.fastest.sram:
+            found += self._candidates_for(goal)
+        return best_of([p for p in found if p.sram <= goal and not p.overflow] or [self.smallest])
+
+    def need(self, candidate: NpuCandidate) -> int:
+        return candidate.sram
+
+    def all_within(self, limit: int) -> list[NpuCandidate]:
+        """Return every candidate that a sweep tries, up to a limit on the planned bytes."""
+        goals = goals_between_ends(self.smallest.sram, self.fastest.sram)
+        tried = (candidate for goal in goals for candidate in self._candidates_for(goal))
+        return [one for one in tried if one.sram <= limit and not one.overflow]
+
+
 class FirstReleasePlanner(NpuPlanner):
+    trade_off: _AimedTradeOff
     default_strategy = SIZE
 
     def smallest(self) -> NpuCandidate:
@@ -44,11 +67,8 @@ class FirstReleasePlanner(NpuPlanner):
 
     least_totals = totals
 
-    def _searched(self, request: Request) -> Request:
-        return request
-
-    def _sized_draft(self, candidate: NpuCandidate) -> Plan:
-        return self.draft(candidate)
+    def _trade_off_for(self, request: Request, program: Program) -> _AimedTradeOff:
+        return _AimedTradeOff(request, program)
 
     def _wants_lanes(self, plain: NpuCandidate, in_lanes: NpuCandidate) -> bool:
         is_free = (in_lanes.sram, in_lanes.cycles) == (plain.sram, plain.cycles)

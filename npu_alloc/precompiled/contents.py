@@ -68,14 +68,21 @@ def read_contents(model: Model) -> Contents | None:
     streams, constants, scratches, fasts = (
         frozenset(inputs[n] for inputs in operands) for n in range(_FIRST_DATA_INPUT)
     )
-    offsets = {
-        tensor: offset
-        for tensor, offset in enumerate(plan)
-        if offset >= 0 and tensors[tensor].size_bytes and not tensors[tensor].is_constant
-    }
     fast_bytes = max(fast_sizes, default=None)
     accelerator = _accelerator(tensors[operands[0][0]].data or b"")
-    return Contents(offsets, streams, constants, scratches | fasts, fast_bytes, accelerator)
+    return Contents(
+        offsets_of(model), streams, constants, scratches | fasts, fast_bytes, accelerator
+    )
+
+
+def offsets_of(model: Model) -> dict[int, int]:
+    """Return the offsets that a file's offline plan gives its tensors, if it has one."""
+    tensors = model.tensors_by_id()
+    return {
+        tensor: offset
+        for tensor, offset in enumerate(read_offline_plan(model) or ())
+        if offset >= 0 and tensors[tensor].size_bytes and not tensors[tensor].is_constant
+    }
 
 
 def _accelerator(payload: bytes) -> str | None:

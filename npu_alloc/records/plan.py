@@ -20,6 +20,7 @@ from ..target.blocks import Work
 from ..target.cost.jobs import Pattern
 from ..target.description import Target
 from ..target.memory import Area
+from ..target.storage import storage_bytes
 from ..target.tflm.builds import ArenaSize, Measured
 from .placement import Placement, Purpose
 from .request import Request
@@ -256,6 +257,14 @@ class Plan:
             # The runtime would find room for tensors that the plan keeps out of the arena.
             planned = max(planned, size.planned)
         return max(size.total - planned, 0)
+
+    @property
+    def cpu_variable_bytes(self) -> int:
+        """Count the planned bytes of the CPU's variables, which Vela leaves to the runtime."""
+        program = self.placement.schedule.program
+        on_cpu = (item.operation for item in program.passes if item.operation.engine is Engine.CPU)
+        used = (program.tensors[tensor] for tensor in {t for one in on_cpu for t in one.tensors})
+        return sum(storage_bytes(tensor) for tensor in used if tensor.is_variable)
 
     @property
     def npu_calls(self) -> int:

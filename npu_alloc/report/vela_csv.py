@@ -77,6 +77,7 @@ def velas_figures(compiled: CompiledModel, network: str) -> dict[str, Any]:
     for region in plan.placement.regions:  # Of the file, Vela counts only what the NPU reads.
         if region.ranges.memory_type is not MemoryType.PERMANENT_CPU:
             used[region.ranges.area] += region.size
+    used[target.arena_area] -= plan.cpu_variable_bytes
     return {
         "experiment": "default",
         "network": network,

@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
-from npu_alloc import Options, plan, vela
+from npu_alloc import Options, load_target, plan, vela
 from npu_alloc.cli import stand_in
 from npu_alloc.cli.installed_vela import run_vela
 from npu_alloc.target.vela_arena import least_vela_arena
-from tests.support.models import bottleneck, detector, random_networks, separable, sram
+from tests.support.models import bottleneck, detector, random_networks, separable, sram, stateful
 from tests.support.vela import compiled_by_vela
 from tflite_frontend import read_model
 from tflite_frontend.model.builder import GraphBuilder
@@ -81,7 +81,7 @@ def assert_stands_in(ours, *words):
     words = list(map(str, words))
     theirs, (status, out, err) = run_vela(words, "output"), ours(*words)
     files = {str(path): path.read_bytes() for path in Path("output").iterdir()}
-    assert (status, files.keys()) == (0, theirs.files.keys()) and "Vela compiled" not in err
+    assert (status, files.keys()) == (0, theirs.files.keys()) and "handed to Vela" not in err
     missing = summary_lines(theirs.output) - summary_lines(out)
     assert {line for line in missing if " N" in line and not line.startswith("NPU:")} == set()
     head = re.search(r"Network summary.*? MHz\n", theirs.output, re.DOTALL)[0]
@@ -156,16 +156,61 @@ def test_size_is_smaller_than_balanced_only_to_meet_the_cache_size(ours, save):
     )
 
 
-def test_the_fastest_plan_is_passed_over_where_it_would_outgrow_velas_arena(ours, save):
+def listener():
     g = GraphBuilder()
     x = g.conv(g.input((1, 49, 40, 1)), 8, (10, 8), 2)
-    model = g.model(g.fully_connected(g.reshape(x, (1, 4000)), 4))
+    return g.model(g.fully_connected(g.reshape(x, (1, 4000)), 4))
+
+
+@pytest.mark.parametrize("flags", [(), ("--arena-cache-size=256KiB", "--memory-mode=shared_sram")])
+def test_the_fastest_plan_is_passed_over_where_it_would_outgrow_velas_arena(ours, save, flags):
+    model = listener()
+    Path("csv.py").write_text("raise SystemExit('This is no module for Vela.')")
     fastest = sram(plan(model, "ethos-u55-128", Options(optimise="Performance")))
-    status, _, err = ours(save(model), U55)
+    status, _, err = ours(save(model), U55, *flags)
     theirs = sram(plan(compiled_by_vela(model, optimise="Performance")))
     assert (status, err) == (0, "") and sram(
         plan("output/model_vela.tflite")
     ) <= theirs < fastest / 2
+
+
+def test_the_bound_holds_where_vela_cannot_be_run(ours, save, monkeypatch):
+    monkeypatch.setattr(stand_in, "run_vela", lambda *_: None)
+    status, _, err = ours(save(listener()), U55)
+    assert status == 0 and "warning: Vela fails on this model" in err
+    assert sram(plan("output/model_vela.tflite")) <= 4000 + 1968
+
+
+def test_a_file_in_sram_counts_with_the_arena(ours, save):
+    flags, target = (
+        ("--memory-mode", "Sram_Only"),
+        load_target("ethos-u55-128", memory_mode="Sram_Only"),
+    )
+    assert ours(save(listener()), U55, "--optimise=Size", *flags)[0] == 0
+    theirs = compiled_by_vela(listener(), "ethos-u55-128", "Size", *flags)
+    sizes = [
+        plan(file, target).memory["Sram"].total for file in ("output/model_vela.tflite", theirs)
+    ]
+    assert sizes[0] <= sizes[1]
+
+
+def test_the_file_is_not_much_larger_than_velas(ours, save):
+    g = GraphBuilder()
+    model = g.model(g.conv(g.input((1, 4000, 1, 1)), 8, (16, 1), (4, 1)))
+    assert ours(save(model), U55)[0] == 0
+    size = os.path.getsize("output/model_vela.tflite")
+    assert size <= 1.25 * len(compiled_by_vela(model, optimise="Performance")) + 2048
+
+
+def test_variables_of_the_cpu_are_left_out_as_vela_leaves_them(ours, save):
+    assert ours(save(stateful()), U55)[0] == 0
+    (row,) = csv.DictReader(next(Path("output").glob("*.csv")).read_text().splitlines())
+    assert float(row["sram_memory_used"]) * 1024 == sram(plan("output/model_vela.tflite")) - 256
+
+
+def test_a_flag_that_only_vela_has_is_velas_to_answer(ours):
+    status, out, _ = ours("--api-version")
+    assert status == 0 and "Version: " in out and not Path("output").exists()
 
 
 def assert_bounds_vela(model):
@@ -212,7 +257,8 @@ def gelu():
 def test_what_we_cannot_compile_is_handed_to_vela(ours, save, make, flag, reason):
     words = [str(save(make())), flag, "--output-dir", "a/b"]
     status, out, err = ours(*words)
-    assert status == 0 and err.startswith("npu-alloc: note: Vela compiled") and reason in err
+    assert status == 0 and err.startswith("npu-alloc: note: this run was handed to Vela")
+    assert reason in err and "Leave" not in err.splitlines()[0]
     theirs = run_vela(words, "a/b")
     assert sorted(f"a/b/{name}" for name in os.listdir("a/b")) == sorted(theirs.files)
     assert out == theirs.output

@@ -45,8 +45,11 @@ def test_a_plan_that_a_budget_has_changed_is_no_growth(gate):
     status, out, err = gate("sram", "--json", "-")
     stored, now = STORED["sram"]["models"]["bottleneck.tflite"]["memory"], json.loads(out)["memory"]
     assert status == 0 and now["OffChipFlash"]["used"] > stored["OffChipFlash"]["used"]
+    figures = (
+        f"{one['Sram']['used']:,} B of Sram and about [0-9,]+ NPU cycles" for one in (stored, now)
+    )
     assert (
-        f"with {stored['Sram']['used']:,} B of Sram. This plan has {now['Sram']['used']:,}" in err
+        re.search(". This plan has ".join(figures), err) and "the old plan misses a budget" in err
     )
 
 
@@ -142,7 +145,7 @@ def test_the_stored_strategy_plans_the_file_until_the_baseline_is_stored_anew(ga
 
     stored = STORED["written"]["models"]["detector.tflite"]["memory"]["Sram"]["used"]
     status, _, err = gate("written")
-    assert (status, written()) == (0, stored) and "as it was stored, with --optimise Size" in err
+    assert (status, written()) == (0, stored) and "is planned with --optimise Size." in err
     assert "warning" not in err and "time is not gated" in err
     assert "--optimise Size, not Balanced" in gate("written", "--optimise=Balanced")[2]
     assert "--optimise Size, not Balanced" in gate("written", "--update-baseline")[2]
@@ -151,16 +154,18 @@ def test_the_stored_strategy_plans_the_file_until_the_baseline_is_stored_anew(ga
 
 @pytest.mark.filterwarnings("ignore:The baseline (is from npu|has no cycles)|OffChipFlash is")
 def test_the_api_keeps_the_stored_strategy_too(gate):
-    with pytest.warns(UserWarning, match="planned as it was stored"):
+    with pytest.warns(UserWarning, match="planned with --optimise Size"):
         plan = npu_alloc.assert_fits("detector.tflite", "ethos-u55-128", baseline=STORED["written"])
     assert plan.outcome.optimise == "Size"
-    with pytest.warns(UserWarning, match="when other plans were chosen"):
+    with pytest.warns(UserWarning, match="when plans were chosen otherwise"):
         balanced = npu_alloc.plan("detector.tflite", "ethos-u55-128")
         assert npu_alloc.check_baseline(balanced, STORED["written"]) == []
 
 
-def test_the_stored_plan_is_kept_under_a_budget_that_it_still_meets(gate):
-    status, out, err = gate("cache", "--json", "-")
-    stored = STORED["cache"]["models"]["detector.tflite"]["memory"]["Sram"]["used"]
+@pytest.mark.parametrize("run", ["cache", "written"])
+def test_the_stored_plan_is_kept_under_a_budget_that_it_still_meets(gate, run):
+    budget = ["--max=OffChipFlash=1M"] * (run == "written")
+    status, out, err = gate(run, *budget, "--json", "-", "--max-cycles=1e9")
+    stored = STORED[run]["models"]["detector.tflite"]["memory"]["Sram"]["used"]
     assert (status, json.loads(out)["memory"]["Sram"]["used"]) == (0, stored)
     assert "is compared with" not in err

@@ -141,6 +141,21 @@ def test_the_reports_are_written_however_a_run_ends(cli, save, words, status, ca
     assert cli(*words, "--markdown", "-")[1] == Path("r.md").read_text()
 
 
+def test_so_they_are_under_abbreviated_flags(cli):
+    assert cli("none.tflite", "--ma", "2", "--mark", "r.md", "--jun=r.xml")[0] == 2
+    assert "the run failed" in markdown() and junit().get("errors") == "1"
+
+
+def test_an_error_that_is_no_models_own_is_told_once_and_blames_none(cli, save):
+    status, _, err = cli(save(filtered()), save(filtered(), "b.tflite"), "--system-config=Nope")
+    assert (status, err.count("\n")) == (2, 1) and ".tflite" not in err
+
+
+def test_a_size_is_no_tolerance_for_time(cli, save):
+    status, _, err = cli(save(filtered()), *GATE, "--update-baseline", "--tolerance=Cycles=4KiB")
+    assert status == 2 and "no tolerance for time" in err
+
+
 def test_the_report_of_an_error_replaces_no_input(cli, save):
     data = (model := save(bottleneck())).read_bytes()
     assert cli("--junit", model)[0] == cli(model, "--markdown=model.tflite")[0] == 2

@@ -145,8 +145,10 @@ def test_no_plan_loses_to_a_sweep_or_to_less_room(model, setting, shares, is_bud
     (small, slow), (large, fast) = map(point, whole.ends)
     assert whole.outcome.cycles <= 1.5 * fast
     sizes = [int(small + share * (large - small)) for share in sorted(shares)]
+    if setting[1] == "Dedicated_Sram":  # A cache may be smaller than the smallest plan.
+        sizes = [0, int(small * min(*shares, 1)), small, *sizes]
     if is_budget and setting[1] != "Sram_Only":  # There a budget holds the file as well.
-        others = whole.ends[0].total["Sram"] - small
+        others = (whole.ends[0].total["Sram"] - small) * (setting[1] == "Shared_Sram")
         limited = [planned(model, target(), budgets={"Sram": n + others}) for n in sizes]
     else:
         limited = [planned(model, target(n)) for n in sizes]

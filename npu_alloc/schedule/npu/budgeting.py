@@ -39,7 +39,7 @@ class NpuSearch(Search[NpuCandidate]):
         self._shared_bytes = request.constraints.shared_arena_bytes or 0
         self._limit = UNLIMITED if request.sram_limit is None else request.sram_limit
         """The planned bytes should be within this. It is only a target for a shared SRAM."""
-        self.trade_off = NpuTradeOff(self._searched(request), program)
+        self.trade_off = self._trade_off_for(request, program)
         if request.target.has_dedicated_cache and self._budget is not None:
             # Only planned bytes lie in a dedicated cache, in whole lines.
             self._limit = min(self._limit, self._budget - self._budget % CACHE_LINE_BYTES)
@@ -104,15 +104,16 @@ class NpuSearch(Search[NpuCandidate]):
             found = [self._fastest_in_all(self._total_sram(one)) or one for one in found]
         return pareto_front([*found, self._fastest])
 
-    def _searched(self, request: Request) -> Request:
-        """Return the request without its limits on SRAM, so that none changes a candidate. The
+    def _trade_off_for(self, request: Request, program: Program) -> NpuTradeOff:
+        """Search without the user's limits on SRAM, so that none changes a candidate. The
         sizes that constraints give to a board's memories stay, as its rules may depend on them."""
         options, constraints = replace(request.options, budgets={}), request.constraints
         if not options.stated_constraints:
             banks = tuple(replace(bank, size=None) for bank in constraints.banks)
             constraints = replace(constraints, banks=banks)
         target = replace(request.target, arena_cache_size=None)
-        return replace(request, target=target, options=options, constraints=constraints)
+        searched = replace(request, target=target, options=options, constraints=constraints)
+        return NpuTradeOff(searched, program)
 
     def _wants_lanes(self, plain: NpuCandidate, in_lanes: NpuCandidate) -> bool:
         """Unasked, lanes may add no bytes, nor overtake the plans that more room would give."""

@@ -25,7 +25,6 @@ from ...target.memory import BUFFER_ALIGNMENT, Area
 from ..capacity import does_not_fit
 from ..effort import attempts_for
 from ..ordering import reordered
-from ..search import goals_between_ends
 from .candidate import NpuCandidate
 from .front import Front
 from .scheduler import Scheduler
@@ -38,6 +37,9 @@ _NEAR_THE_FORECAST = 1.02
 
 
 class NpuTradeOff:
+    _shares_of_the_floor: tuple[float, ...] = (0, 1 / 16)
+    """With DRAM to spill to, these goals can give a faster candidate than the floor itself."""
+
     def __init__(self, request: Request, program: Program) -> None:
         self._cost_model = CostModel(request.target)
         self._constraints = constraints = request.constraints
@@ -64,7 +66,12 @@ class NpuTradeOff:
         that could hold all the tensors that prefer it."""
         floor = self._floor()
         if self.spills:
-            found = [_best(self._candidates_for(min(floor, self.limit))), self._largest]
+            lower = (int(floor * share) for share in self._shares_of_the_floor)
+            goals = [min(goal, self.limit) for goal in (floor, *lower)]
+            found = [
+                best_of(c for goal in goals for c in self._candidates_for(goal)),
+                self._largest,
+            ]
         else:
             found = [self._quickest(floor).fit(floor, spends=False)]
             # An allocator can be unlucky with one schedule.
@@ -93,18 +100,11 @@ class NpuTradeOff:
         low, high = self._floor(), max(scheduler.max_sram for scheduler in self._schedulers)
         found = list(self._candidates_for(min(self.limit, high) if self.spills else high))
         high = min(high, max(candidate.sram for candidate in found))
-        for _ in range(_HALVINGS if _best(found).overflow else 0):
+        for _ in range(_HALVINGS if best_of(found).overflow else 0):
             goal = round_up((low + high) // 2, BUFFER_ALIGNMENT)
-            found.append(_best(self._candidates_for(goal)))
+            found.append(best_of(self._candidates_for(goal)))
             low, high = (low, goal) if found[-1].overflow else (goal, high)
-        return _best(found)
-
-    def within(self, goal: int) -> NpuCandidate:
-        """Return the fastest candidate that meets the goal, or else the smallest."""
-        found = [self.fastest, self.smallest]
-        if self.smallest.sram < goal < self.fastest.sram:
-            found += self._candidates_for(goal)
-        return _best([p for p in found if p.sram <= goal and not p.overflow] or [self.smallest])
+        return best_of(found)
 
     def squeezed(self, limit: int) -> NpuCandidate:
         """Return the smallest candidate, trying harder for a limit that is in reach."""
@@ -118,15 +118,20 @@ class NpuTradeOff:
 
     @cached_property
     def front(self) -> Front:
-        return self._front_between(self.smallest, self.fastest)
+        return Front(
+            (self.smallest, self.fastest), self._with_and_without_lanes, self.fastest.cycles
+        )
 
     @cached_property
     def spilling_front(self) -> Front:
         """Return the front below the smallest candidate, which only DRAM to spill to allows."""
-        return self._front_between(_best(self._candidates_for(0)), self.smallest)
 
-    def _front_between(self, small: NpuCandidate, large: NpuCandidate) -> Front:
-        return Front((small, large), self._with_and_without_lanes, self.fastest.cycles)
+        def slower(goal: int) -> list[NpuCandidate]:
+            """A faster one would make the room for the smallest candidate a loss."""
+            found = self._with_and_without_lanes(goal)
+            return [candidate for candidate in found if candidate.cycles > self.smallest.cycles]
+
+        return Front((best_of(self._candidates_for(0)), self.smallest), slower, self.fastest.cycles)
 
     def _with_and_without_lanes(self, goal: int) -> list[NpuCandidate]:
         """Return a goal's candidates, with their twins in lanes where those are faster."""
@@ -134,15 +139,6 @@ class NpuTradeOff:
             pairs = ((plain, self.in_lanes(plain, goal)) for plain in self._candidates_for(goal))
             self._twins[goal] = [twin for one, twin in pairs if twin and twin.cycles < one.cycles]
         return [*self._candidates_for(goal), *self._twins[goal]]
-
-    def need(self, candidate: NpuCandidate) -> int:
-        return candidate.sram
-
-    def all_within(self, limit: int) -> list[NpuCandidate]:
-        """Return every candidate that a sweep tries, up to a limit on the planned bytes."""
-        goals = goals_between_ends(self.smallest.sram, self.fastest.sram)
-        tried = (candidate for goal in goals for candidate in self._candidates_for(goal))
-        return [one for one in tried if one.sram <= limit and not one.overflow]
 
     def in_lanes(self, candidate: NpuCandidate, most_sram: int = UNLIMITED) -> NpuCandidate | None:
         """Return a candidate's twin in lanes, if it has weight buffers and may have lanes."""
@@ -220,5 +216,5 @@ class NpuTradeOff:
         return able[0] if able else min(self._schedulers, key=lambda scheduler: scheduler.floor)
 
 
-def _best(candidates: Iterable[NpuCandidate]) -> NpuCandidate:
+def best_of(candidates: Iterable[NpuCandidate]) -> NpuCandidate:
     return min(candidates, key=lambda p: (p.overflow, p.cycles, p.spilled, p.sram))
