@@ -52,7 +52,7 @@ def plans_table(plan: Plan) -> Iterator[str]:
 
 def flag_for(plan: Plan, front: Sequence[Outcome], outcome: Outcome) -> str:
     """Give the flag that picks a plan of a sweep. A total that holds a file is only estimated."""
-    if outcome is front[-1] and _ends_in_a_tie(front):
+    if _ends_in_a_tie(front) and outcome is front[-1]:
         return f"--max-cycles {outcome.cycles}"
     if plan.target.constants_occupy_sram:
         return f"--arena-cache-size {outcome.used[Area.SRAM.value]}"

@@ -90,7 +90,9 @@ def test_times_say_what_they_leave_out_and_the_calls_are_counted(cli, save):
     assert "in 3 calls, without the 2 CPU operators" in Path("p.html").read_text()
     assert "without the 2 CPU operators" in cli(model, "--max-cycles=1")[2]
     pytest.importorskip("ethosu.vela")
-    assert cli(model, "-o", "out.tflite")[0] == 0 and scope in cli("out.tflite")[1]
+    assert (
+        cli(model, "-o", "out.tflite")[0] == 0 and scope in cli("out.tflite", "--html", "q.html")[1]
+    )
 
 
 def test_a_run_that_writes_no_model_says_so(cli, save):

@@ -110,7 +110,8 @@ def test_an_output_whose_rows_overlap():
 @pytest.mark.parametrize("accelerator", ["ethos-u55-128", "ethos-u65-256"])
 @pytest.mark.parametrize("wait", ["DMA_WAIT", "KERNEL_WAIT"])
 def test_a_missing_wait(accelerator, wait):
-    good = compiled(sliced_weights(), accelerator, optimise="Performance", lanes=False)
+    fastest = planned(sliced_weights(), accelerator, lanes=False).ends[1]
+    good = compiled(sliced_weights(), accelerator, max_cycles=fastest.cycles, lanes=False)
     check, evidence = fault(edited(good, getattr(streams, wait), lambda _: None))
     assert check == "missing wait" and wait in evidence
 
