@@ -24,7 +24,7 @@ from .candidate import NpuCandidate
 from .stripes import UNLIMITED
 
 _MOST_HALVINGS = 8
-_COST_OF_A_FAILURE = 3  # A goal that gives no candidate uses up this many halvings.
+_COST_OF_A_MISS = 3  # A goal that the allocator misses is slow, and uses up this many halvings.
 _LEAST_AREA = 0.0005  # A range is halved while the relative spans of bytes and cycles give this.
 _WIDEST_RANGE = 16  # A range that starts near 0 is halved as if its ends had this ratio.
 
@@ -101,7 +101,8 @@ class Front:
         is_flat = self.band(span.slow) <= self.band(span.fast)
         if span.halvings <= 0 or goal <= span.low or is_small or is_flat:
             return
-        placed = [c for c in self._candidates_for(goal) if c.sram <= goal and not c.overflow]
+        tried = self._candidates_for(goal)
+        placed = [c for c in tried if c.sram <= goal and not c.overflow]
         kept = [c for c in placed if self.band(c.cycles) >= span.best_band]
         yield from (candidate for candidate in kept if candidate.sram > span.low)
         size, cycles, band = goal, (span.slow + span.fast) // 2, span.best_band
@@ -109,7 +110,7 @@ class Front:
             size, cycles = best.sram, best.cycles
             # A smaller candidate may make up a third of what this one loses to the fastest.
             band = max(band, self.band((self._fastest + 2 * cycles) // 3))
-        left = span.halvings - (1 if best else _COST_OF_A_FAILURE)
+        left = span.halvings - (1 if best and len(placed) == len(tried) else _COST_OF_A_MISS)
         if size > span.low:
             yield _Range(span.low, size, span.slow, cycles, band, left)
         yield _Range(goal, span.high, cycles, span.fast, span.best_band, left)
