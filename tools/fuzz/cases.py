@@ -118,7 +118,9 @@ class Cases:
 
     def baseline(self, rng: Random) -> Case:
         files = {MODEL: self._plain, "sizes.json": texts.mutated_json(rng, self._baseline)}
-        flags = rng.choice(((), ("--markdown", OUTPUT), ("--update-baseline",)))
+        flags = rng.choice(
+            ((), ("--markdown", "report.md"), ("--json", OUTPUT), ("--update-baseline",))
+        )
         return Case(files, (MODEL, "--baseline", "sizes.json", *flags))
 
 

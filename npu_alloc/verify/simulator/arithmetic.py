@@ -118,6 +118,8 @@ def finish(kernel: DecodedKernel, values: Integers, table: NDArray[Any] | None) 
         values = _tanh_or_sigmoid(values, function)
     elif function and table is None:
         raise VerificationError("command stream", f"there is no activation {function}")
+    if table is not None and limits.bits > 16:
+        raise VerificationError("command stream", "a lookup table takes no index of 32 bits")
     if limits.bits < 32:
         low, high = (as_value(registers[f"ACTIVATION_{n}"], output.dtype) for n in ("MIN", "MAX"))
         values = (values + output.zero_point).clip(low, high)

@@ -116,6 +116,13 @@ def test_a_missing_wait(accelerator, wait):
     assert check == "missing wait" and wait in evidence
 
 
+def test_a_table_with_an_index_of_32_bits():
+    g = GraphBuilder()
+    good = compiled(g.model(g.softmax(g.input((1, 8)))))
+    damaged = edited(good, streams.ACTIVATION, lambda value: value & 0xFFF)
+    assert fault(damaged) == ("command stream", "a lookup table takes no index of 32 bits")
+
+
 def test_a_wait_that_leaves_too_much_in_flight():
     assert fault(edited(compiled(tables()), streams.DMA_WAIT, lambda _: 1))[0] == "missing wait"
 
