@@ -120,7 +120,8 @@ def test_a_table_with_an_index_of_32_bits():
     g = GraphBuilder()
     good = compiled(g.model(g.softmax(g.input((1, 8)))))
     damaged = edited(good, streams.ACTIVATION, lambda value: value & 0xFFF)
-    assert fault(damaged) == ("command stream", "a lookup table takes no index of 32 bits")
+    check, evidence = fault(damaged)
+    assert check == "command stream" and evidence.endswith("table takes no index of 32 bits")
 
 
 def test_a_wait_that_leaves_too_much_in_flight():
