@@ -75,14 +75,10 @@ def _planned(
     return plan_together(models, target, options, no_progress)
 
 
-def _strategy(options: Options, old: Snapshot) -> str | None:
-    stored = (name for name in STRATEGIES if is_same(old.settings.get("optimise"), name))
-    return options.optimise or next(stored, None)
-
-
 def _as_released(options: Options, old: Snapshot) -> Options:
     given = {field.name: getattr(options, field.name) for field in fields(options)}
-    return replace(_StoredOptions(**given), optimise=_strategy(options, old))
+    stored = (name for name in STRATEGIES if is_same(old.settings.get("optimise"), name))
+    return replace(_StoredOptions(**given), optimise=options.optimise or next(stored, None))
 
 
 def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from ..records.plan import Plan
 from ..support.text import printable, table
 from ..target.memory import Area
+from .verdicts import CYCLES_LEGEND
 
 
 def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:
@@ -36,7 +37,7 @@ def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:
         *table(rows, "<<<<" + ">" * (len(areas) + 3)),
         "",
         "Sizes are bytes, and ~ marks an estimate. NPU and CPU count the model's operators.",
-        "Cycles are the NPU's alone, and leave out the operators on the CPU.",
+        CYCLES_LEGEND,
         *["For cpu, Sram is TFLite Micro's whole arena; for the others, its planned bytes."]
         * any(plan.rewrite is not None for plan in plans),
     ]

@@ -9,9 +9,10 @@ from ..records.findings import CPU_OPERATORS, CYCLES, SMALLEST_SRAM, Excess, Fai
 from ..support.text import table
 
 COLUMNS = ("Baseline", "Now", "Change", "In all", "Budget", "Result")
+CYCLES_LEGEND = "Cycles are the NPU's alone, and leave out the operators on the CPU."
 LEGEND = (
     "Sizes are bytes, and ~ marks an estimate. A budget holds the figure in all.",
-    "Cycles are the NPU's alone, and leave out the operators on the CPU.",
+    CYCLES_LEGEND,
 )
 
 
