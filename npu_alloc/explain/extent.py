@@ -15,9 +15,9 @@ from ..liveness.requirements import Requirements
 from ..records.findings import LiveBytes
 from ..records.placement import Placement
 from ..records.plan import Plan
-from ..schedule.npu.chains import Cut, SramProfile
+from ..schedule.npu.chains import UNLIMITED, Cut, SramProfile
 from ..schedule.npu.floor import tightest_step
-from ..schedule.npu.stripes import UNLIMITED
+from ..schedule.npu.sizing import Thrift
 from ..support.text import counted, shortened
 from ..target.memory import Area
 
@@ -60,7 +60,8 @@ class CascadeExtent:
         if first == 0:
             start = self._obstacle(self._neighbours[0].passes[-1])
         else:
-            sooner = [(s.first, last) for s in chain.estimates(last, UNLIMITED) if s.first < first]
+            estimates = chain.estimates(last, UNLIMITED)
+            sooner = [(s.first, last, s.thrift) for s in estimates if s.first < first]
             start = self._longer(sooner, chain.passes[first - 1])
         yield f"It starts at {step.passes[0].name}: {start}."
         if last + 1 == len(chain.passes):
@@ -68,9 +69,10 @@ class CascadeExtent:
         else:
             ends = range(last + 1, min(first + MAX_PASSES, len(chain.passes)))
             later = [
-                (first, at)
+                (first, at, s.thrift)
                 for at in ends
-                if any(s.first == first for s in chain.estimates(at, UNLIMITED))
+                for s in chain.estimates(at, UNLIMITED)
+                if s.first == first
             ]
             end = self._longer(later, chain.passes[last + 1])
         yield f"It ends at {step.passes[-1].name}: {end}."
@@ -112,7 +114,7 @@ class CascadeExtent:
         places = [passes.index(item) for item in (neighbour, *self._step.passes)]
         return any(min(places) <= last and first <= max(places) for last, first in self._apart)
 
-    def _longer(self, choices: list[tuple[int, int]], neighbour: Pass) -> str:
+    def _longer(self, choices: list[tuple[int, int, Thrift]], neighbour: Pass) -> str:
         """Say why none of these longer cascades was taken."""
         chain, plan = self._chain, self._plan
         if not choices:
@@ -121,13 +123,15 @@ class CascadeExtent:
             if self._is_held_apart(neighbour):
                 return f"with {neighbour.name}, two tensors that rules put in one place would meet"
             return f"with {neighbour.name}, one pass would read a tensor that a later one writes"
-        least, first, last = min((chain.least_bytes(*choice), *choice) for choice in choices)
+        least, first, last, _ = min((chain.least_bytes(*choice), *choice) for choice in choices)
         best = (
             f"from {chain.passes[first].name}"
             if first < self._first
             else f"to {chain.passes[last].name}"
         )
-        if least > chain.bytes_needed(Cut(self._first, self._last, self._step.stripe_height)):
+        step = self._step
+        thrift = Thrift(bool(step.turns), bool(step.slices))
+        if least > chain.bytes_needed(Cut(self._first, self._last, step.stripe_height, thrift)):
             return (
                 "each further pass keeps its rows live too, so a longer cascade would need "
                 f"{least:,} B at best ({best})"

@@ -42,12 +42,13 @@ def composition(placement: Placement, step: int) -> Composition:
         elif entry.purpose in (Purpose.ARENA, Purpose.RESERVED) or entry.is_part:
             data += size
         else:
-            owners = (placement.schedule.program.tensors[t] for t in entry.owners)
-            slots = (sram.ranges.slots[t] for t in entry.owners)
+            owners = [placement.schedule.program.tensors[t] for t in entry.owners]
+            slots = [sram.ranges.slots[t] for t in entry.owners]
             padded, plain = max(map(_bytes, owners, slots))
-            data += plain
+            halos = sum(map(_halo_bytes, owners, slots))
+            data += plain + halos
             padding += padded - plain
-            rounding += size - padded
+            rounding += size - padded - halos
         if 0 < entry.offset - top < entry.buffer.alignment:
             gaps += entry.offset - top
         top = max(top, entry.end)
@@ -59,8 +60,12 @@ def composition(placement: Placement, step: int) -> Composition:
 
 def _bytes(tensor: Tensor, slot: Slot) -> tuple[int, int]:
     """Return a tensor's bytes with the spare channels of its last brick, and without."""
-    stored = storage_bytes(tensor, slot.layout, slot.rolling_rows, multiple=1)
-    return stored, storage_bytes(tensor, Layout.NHWC, slot.rolling_rows, multiple=1)
+    stored = storage_bytes(tensor, slot.layout, slot.part, multiple=1)
+    return stored, storage_bytes(tensor, Layout.NHWC, slot.part, multiple=1)
+
+
+def _halo_bytes(tensor: Tensor, slot: Slot) -> int:
+    return storage_bytes(tensor, slot.layout, slot.part.store) if slot.part else 0
 
 
 def _reason(plan: Plan, entry: Entry, step: int) -> str:
@@ -78,6 +83,8 @@ def _reason(plan: Plan, entry: Entry, step: int) -> str:
     made_at, maker = writers[0]
     if entry.purpose is Purpose.ROLLING:
         turns = len(entry.owners) - 1
+        if maker.operation.receives:
+            return f"bands of a streamed input, for {_names([p for _, p in readers])}"
         return f"rolls from {maker.name} to {_names([p for _, p in readers])}" + (
             f"; {counted(turns, 'other tensor')} here too, in turn" * bool(turns)
         )

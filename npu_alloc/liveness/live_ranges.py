@@ -9,13 +9,14 @@ from functools import partial
 
 from tflite_frontend.ir.cascades import Growth
 from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.storage import Part
 
 from ..allocators.banks.pool import Space, part_of
 from ..allocators.problem import Buffer, Interval, Overlap, Tie
 from ..records.placement import LiveRanges, Purpose, Schedule, Slot
 from ..target.description import Target
 from ..target.memory import BUFFER_ALIGNMENT, Bank
-from ..target.storage import storage_bytes
+from ..target.storage import shared_buffer, storage_bytes
 from .collector import Collector
 from .lifetimes import Lifetimes, held_in_parts
 from .requirements import Requirements, merged
@@ -74,11 +75,11 @@ class LiveRangeBuilder:
     def _add_tensors(self, lifetimes: Lifetimes) -> None:
         schedule, requirements, slots = self._schedule, self._requirements, self._collector.slots
         program, allowed = schedule.program, requirements.homes
-        rolling = {t: rows for step in schedule.steps for t, rows in step.rolling_rows.items()}
+        rolling = {t: part for step in schedule.steps for t, part in step.parts.items()}
         groups = {t: group for step in schedule.steps for group in step.sharing for t in group}
 
-        def size(t: int) -> int:
-            form = schedule.layout(t), rolling.get(t)
+        def size(t: int, part: Part | None = None) -> int:
+            form = schedule.layout(t), part
             return storage_bytes(program.tensors[t], *form, padding=requirements.padding[t])
 
         for tensor, lifetime in lifetimes.by_tensor.items():
@@ -87,7 +88,8 @@ class LiveRangeBuilder:
             group = [t for t in groups.get(tensor, [tensor]) if allowed[t] == allowed[tensor]]
             name = program.tensors[group[0]].label(group[0])
             alignment, pin = requirements.alignment(tensor), requirements.pins.get(tensor)
-            buffer = Buffer(name, max(map(size, group)), lifetime, alignment, pin)
+            total, stores = shared_buffer(((t, rolling.get(t)) for t in group), size)
+            buffer = Buffer(name, total, lifetime, alignment, pin)
             inner = self._nested.get(tensor, {})
             if inner:
                 offsets = {tensor: 0} | inner
@@ -96,7 +98,8 @@ class LiveRangeBuilder:
             purpose = Purpose.VARIABLE if tensor in program.state else Purpose.FEATURE_MAP
             purpose = Purpose.ROLLING if tensor in rolling else purpose
             index = self._add(buffer, purpose, allowed[tensor], schedule.homes.get(tensor))
-            slots.update((t, Slot(index, 0, schedule.layout(t), rolling.get(t))) for t in group)
+            for t in group:
+                slots[t] = Slot(index, 0, schedule.layout(t), rolling.get(t), stores.get(t, 0))
             slots.update((t, Slot(index, offset)) for t, offset in inner.items())
         self._collector.ties += [
             Tie(slots[tensor].buffer, slots[source].buffer, distance)

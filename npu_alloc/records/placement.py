@@ -12,6 +12,7 @@ from operator import add
 from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program
+from tflite_frontend.ir.storage import Part
 from tflite_frontend.model.graph import DataType, Tensor
 
 from ..allocators.problem import Offsets, Problem
@@ -75,7 +76,15 @@ class Slot:
     buffer: int
     offset: int = 0
     layout: Layout = Layout.NHWC
-    rolling_rows: int | None = None
+    part: Part | None = None
+    """Only this part of a tensor inside a cascade is stored."""
+    halo_offset: int = 0
+    """The part's halo store, if it has one, starts this far into the buffer."""
+
+    @property
+    def whole_part(self) -> Part | None:
+        """Return the part with the rows of its halo store counted among the others."""
+        return self.part and Part(self.part.rows + self.part.halo, self.part.channels)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from tflite_frontend.ir.operations import Engine, Frame
+from tflite_frontend.ir.operations import Box, Engine, Frame
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.model.graph import Model
 
@@ -127,6 +127,8 @@ class Performance:
 
     passes: tuple[PassCost, ...]
     cycles: int
+    band_cycles: int = 0
+    """At most this much work lies between two requests for a band of a streamed input."""
 
     def traffic(self, area: Area) -> int:
         return sum(flow.moved for cost in self.passes for flow in cost.flows if flow.area is area)
@@ -299,8 +301,7 @@ class KernelOrigin:
     """A `KernelOrigin` is the part of a pass's output that one kernel of a stream makes."""
 
     source: Pass
-    rows: range
-    channels: range
+    box: Box
 
 
 @dataclass(frozen=True, slots=True, repr=False)

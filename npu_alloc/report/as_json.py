@@ -220,7 +220,10 @@ def _buffer(region: Region, entry: Entry) -> dict[str, Any]:
                 "dtype": str(tensor.dtype),
                 "offset": entry.offset + slot.offset,
                 "layout": slot.layout.value,
-                "rolling_rows": slot.rolling_rows,
+                "rolling_rows": slot.whole_part and slot.whole_part.rows,
+                "halo_rows": slot.part.halo if slot.part else 0,
+                "halo_offset": entry.offset + slot.halo_offset if slot.halo_offset else None,
+                "stored_channels": slot.part and slot.part.channels,
             }
             for tensor, slot in entry.tensors
         ]

@@ -135,8 +135,8 @@ def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]
         owner, place = program.owner(index), placement.find(index)
         place = place if index not in unplanned and has_plan else None
         size, form = tensor.size_bytes, described(tensor)
-        if (slot := slots.get(owner)) and (slot.rolling_rows or slot.layout is not Layout.NHWC):
-            size = storage_bytes(tensor, slot.layout, slot.rolling_rows)
+        if (slot := slots.get(owner)) and (slot.part or slot.layout is not Layout.NHWC):
+            size = storage_bytes(tensor, slot.layout, slot.part)
             form = storage(tensor, slot)
         yield f"{start}_NAME {_literal(tensor.label(index))}"
         yield f"{start}_BYTES {size}u /* {form} */"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from tflite_frontend.ir.operations import Engine
+from tflite_frontend.ir.operations import Engine, frame_of
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.model.graph import Tensor
 
@@ -59,7 +59,11 @@ class Entry:
 
 def storage(tensor: Tensor, slot: Slot) -> str:
     text = f"{described(tensor)} {slot.layout.value}"
-    return f"{text}, {counted(slot.rolling_rows, 'row')}" if slot.rolling_rows else text
+    if part := slot.part:
+        text += f", {counted(part.rows, 'row')}"
+        text += f" of {part.channels} channels" * (part.channels < frame_of(tensor.shape)[2])
+        text += f" and a halo of {part.halo}" * bool(part.halo)
+    return text
 
 
 def entries(placement: Placement, region: Region) -> list[Entry]:

@@ -92,7 +92,7 @@ def _held_at_peak(plan: Plan) -> Counter[object]:
 
     for tensor, slot in sram.ranges.slots.items():
         if slot.buffer in live and tensor not in plan.placement.schedule.nests:
-            size = storage_bytes(program.tensors[tensor], slot.layout, slot.rolling_rows)
+            size = storage_bytes(program.tensors[tensor], slot.layout, slot.whole_part)
             size = min(size, live[slot.buffer].at(step).buffer.size)
             held[tensor if tensor < own_tensors else operator(writers[tensor])] += size
     for item, buffer in sram.ranges.weight_buffers.items():

@@ -51,6 +51,10 @@ def _cascade(step: CascadedPass) -> str:
     text += ", from the bottom up" * step.is_upward
     if turns := sum(len(group) for group in step.sharing if len(group) > 1):
         text += f"; {turns} tensors take turns in buffers"
+    if step.slices:
+        text += f"; {len(step.slices)} passes work in channel slices"
+    if halos := sum(bool(part.halo) for part in step.parts.values()):
+        text += f"; {counted(halos, 'halo store')}"
     if step.growth:
         text += f"; its output may overwrite {step.growth.shared:,} B of its input"
     return text

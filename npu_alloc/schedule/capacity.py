@@ -15,7 +15,7 @@ from ..support.errors import DoesNotFitError
 from ..support.sizes import least
 from ..target.description import Target
 from ..target.memory import Area, Bank
-from .npu.stripes import UNLIMITED
+from .npu.chains import UNLIMITED
 
 
 def usable_sram(requirements: Requirements) -> list[int]:

@@ -22,6 +22,7 @@ COMMAND_BYTES_PER_PASS = 100  # A pass or a stripe writes only the registers tha
 COMMAND_BYTES_PER_SMALL_PASS = 44  # Such a pass has no weights and one pixel, as in a softmax.
 COMMAND_BYTES_PER_REPEAT = 28  # A kernel like the one before differs only in its addresses.
 COMMAND_BYTES_PER_TRANSFER = 48
+COMMAND_BYTES_PER_MOVE = 32  # A copy into a halo store changes fewer registers.
 MAX_STREAM_BYTES = 1 << 24
 SCALE_RECORD_BYTES = 10
 FILE_BYTES = 768  # A file takes this much before any of the model's tensors.

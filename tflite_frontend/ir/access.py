@@ -1,4 +1,4 @@
-"""This module finds the part of a tensor that an operation touches to make some output rows."""
+"""This module finds the part of a tensor that an operation touches to make a box of its output."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ..model.graph import Tensor
 from ..model.operators import Rows, traits
-from .operations import Engine, Operation, Slide, Upscale, View, frame_of
+from .operations import Box, Engine, Operation, Slide, Upscale, View, frame_of
 
 
 def can_stripe(operation: Operation, tensors: Sequence[Tensor]) -> bool:
@@ -45,6 +45,15 @@ def input_rows(operation: Operation, view: View, start: int, stop: int) -> tuple
     factor = upscale_factor(operation)
     top = (start * slide.stride - slide.pad_before + part.pad_before) // factor
     return top, top - (-part.inputs(stop - start) // factor)
+
+
+def input_box(operation: Operation, view: View, box: Box) -> Box:
+    """Return exactly what the hardware fetches from a view for a box that has whole rows."""
+    rows = range(*input_rows(operation, view, box.rows.start, box.rows.stop))
+    _, width, depth = view.shape
+    if window := operation.window:
+        width = -(-window.columns.inputs(len(box.columns)) // upscale_factor(operation))
+    return Box(rows, range(width), box.channels if operation.keeps_channels_apart else range(depth))
 
 
 @dataclass(frozen=True, slots=True)

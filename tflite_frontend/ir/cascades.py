@@ -8,16 +8,20 @@ from typing import NamedTuple
 
 from ..model.graph import Tensor
 from ..model.operators import traits
-from .operations import Engine, Operation
+from .operations import Box, Engine, Operation
 from .passes import Pass
+from .storage import Part, Turn
 
 
 class Stripe(NamedTuple):
-    """A `Stripe` is output rows [start, stop) of the pass at `position` in its cascade."""
+    """A `Stripe` is a box of the output of the pass at `position` in its cascade.
+
+    For a pass that receives an input, it asks the application for a band of rows. Those are in
+    place only at the pass's next stripe, so a last stripe with no rows follows the bands.
+    """
 
     position: int
-    start: int
-    stop: int
+    box: Box
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,13 +49,16 @@ class CascadedPass:
     stripe_height: int | None = None
     stripes: tuple[Stripe, ...] = ()
     """The stripes are listed in the order in which they run."""
-    rolling_rows: Mapping[int, int] = field(default_factory=dict)
-    """Each tensor inside the cascade holds this many rows. Row r is in slot r % rows."""
+    parts: Mapping[int, Part] = field(default_factory=dict)
+    """Only this part of each tensor inside the cascade is stored."""
     sharing: tuple[tuple[int, ...], ...] = ()
     """Each group of rolling tensors shares one buffer, as they never hold rows at the same time."""
     growth: Growth | None = None
     is_upward: bool = False
     """The stripes run from the bottom row to the top one."""
+    slices: Mapping[int, int] = field(default_factory=dict)
+    """The passes at these positions make this many channels at a time."""
+    turns: tuple[Turn, ...] = ()
 
     @property
     def name(self) -> str:
@@ -64,20 +71,22 @@ class CascadedPass:
         operation = self.passes[0].operation
         return operation.engine is Engine.NPU and not operation.writes
 
-    @property
-    def kernels(self) -> Sequence[Stripe]:
-        """Return the rows of each NPU kernel: a stripe, a whole pass, or one row of a sum."""
-        operations = [item.operation for item in self.passes]
-        if operations[0].engine is not Engine.NPU or not operations[0].writes:
-            return ()
-        stripes = self.stripes or [Stripe(0, 0, operations[0].writes[0].shape[0])]
-        if not any(operation.accumulates for operation in operations):
-            return stripes
-        kernels = []
-        for position, start, stop in stripes:
-            height = 1 if operations[position].accumulates else stop - start
-            kernels += [Stripe(position, top, top + height) for top in range(start, stop, height)]
-        return kernels
+    def actions(self) -> Iterator[Stripe | Turn]:
+        """Yield the turns and the NPU's kernels: stripes, a whole pass, or rows of a sum."""
+        operation = self.passes[0].operation
+        if operation.engine is not Engine.NPU or not operation.writes:
+            return
+        sums = {at for at, item in enumerate(self.passes) if item.operation.accumulates}
+        turns = list(reversed(self.turns))
+        stripes = self.stripes or [Stripe(0, Box.whole(operation.writes[0].shape))]
+        for number, stripe in enumerate(stripes):
+            while turns and turns[-1].before == number:
+                yield turns.pop()
+            if stripe.position in sums:
+                for row in stripe.box.rows:
+                    yield Stripe(stripe.position, stripe.box._replace(rows=range(row, row + 1)))
+            else:
+                yield stripe
 
 
 def overwritable_inputs(operation: Operation, tensors: Sequence[Tensor]) -> Iterator[int]:

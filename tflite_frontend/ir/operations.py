@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from ..model.graph import Shape
 
@@ -20,6 +21,22 @@ def frame_of(shape: Shape) -> Frame:
     """Return the frame of a shape of any rank. Every leading dimension counts as rows."""
     *leading, columns, channels = (1, 1, *shape)
     return math.prod(leading), columns, channels
+
+
+class Box(NamedTuple):
+    """A `Box` is some rows, columns and channels of a view."""
+
+    rows: range
+    columns: range
+    channels: range
+
+    @classmethod
+    def whole(cls, shape: Frame) -> Box:
+        return cls(range(shape[0]), range(shape[1]), range(shape[2]))
+
+    @property
+    def shape(self) -> Frame:
+        return len(self.rows), len(self.columns), len(self.channels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +162,16 @@ class Operation:
     def accumulates(self) -> bool:
         """Return whether each kernel adds one input row to a sum. All output rows share a place."""
         return self.kind == "ACCUMULATE"
+
+    @property
+    def receives(self) -> bool:
+        """Return whether the application fills the output, in bands, between the NPU's kernels."""
+        return self.kind == "RECEIVE"
+
+    @property
+    def keeps_channels_apart(self) -> bool:
+        """Return whether it slides a kernel over each channel by itself."""
+        return self.kind in ("DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D")
 
     def operands(self, is_first: bool) -> tuple[View, ...]:
         """Return what one kernel reads. A sum starts from a constant, then reads its own output."""

@@ -54,7 +54,7 @@ _GROUPS = {
         Rows.SAME, is_elementwise=True, cpu_in_place=_TO_INT8, may_take_scratch=False
     ),
     "ABS COPY SHIFT_LEFT SHIFT_RIGHT COUNT_LEADING_ZEROS": Traits(Rows.SAME, is_elementwise=True),
-    "SUM_OVER_DEPTH ACCUMULATE": Traits(Rows.SAME),
+    "SUM_OVER_DEPTH ACCUMULATE RECEIVE": Traits(Rows.SAME),
     "SOFTMAX": Traits(cpu_in_place=_COMMON),
 }
 _TRAITS = {kind: traits for kinds, traits in _GROUPS.items() for kind in kinds.split()}

@@ -79,5 +79,10 @@ class Transfer:
     source: AddressRange
     destination: AddressRange
 
+    def clashes_with(self, other: Transfer) -> bool:
+        """Return whether either transfer writes bytes that the other uses."""
+        theirs = other.source, other.destination
+        return any(map(self.destination.overlaps, theirs)) or self.source.overlaps(theirs[1])
+
 
 Command = Kernel | Transfer

@@ -7,10 +7,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
-from tflite_frontend.ir.access import input_rows, stripe_slide
+from tflite_frontend.ir.access import input_box, stripe_slide
 from tflite_frontend.ir.cascades import CascadedPass
-from tflite_frontend.ir.operations import Frame, Operation, View
+from tflite_frontend.ir.operations import Box, Frame, Operation, View
 from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.storage import Turn
 
 from ...lowering.arithmetic import Arithmetic
 from ...records.placement import Purpose
@@ -18,7 +19,7 @@ from ...records.plan import KernelOrigin, Plan
 from ...support.sizes import round_up
 from ...target.blocks import BANK_BYTES, TABLE_BANKS, Work
 from .addressing import Addresses
-from .commands import SHRAM, AddressRange, Command, FeatureMap, Kernel, Transfer
+from .commands import SHRAM, AddressRange, Command, Kernel, Transfer
 from .constants import ConstantPool
 from .weights import Slice, WeightEncoder, encoding_key, shared_weights
 
@@ -44,6 +45,8 @@ class _Setup:
     item: Pass
     work: Work
     block: Frame
+    is_sliced: bool
+    """Each stripe makes one slice of the channels."""
     slices: Sequence[Slice] = ()
     buffers: Sequence[AddressRange] = ()
     """If the weights are staged, each slice is copied to its place here."""
@@ -62,29 +65,39 @@ class Emitter:
         self._encoder = WeightEncoder(accelerator, self._tensors)
         self._max_block_dependency = max_block_dependency
         self._shared_weights = shared_weights(schedule.program)
+        self._widths = {
+            step.passes[at]: width for step in schedule.steps for at, width in step.slices.items()
+        }
         self._sharers: dict[Hashable, list[Pass]] = defaultdict(list)
-        for item, cost in self._costs.items():
+        for item in self._costs:
             if item.operation.weights is not None:
-                self._sharers[encoding_key(item.operation, cost.work, self._tensors)].append(item)
+                self._sharers[self._encoding_key(item)].append(item)
         self._cuts: dict[Hashable, tuple[int, list[range]]] = {}
 
     def stream(self, steps: Sequence[CascadedPass]) -> Stream:
         stream = Stream()
         for step in steps:
             setups: dict[int, _Setup] = {}
-            for position, start, stop in step.kernels:
-                if is_first := position not in setups:
+            started: set[tuple[int, int]] = set()
+            for action in step.actions():
+                if isinstance(action, Turn):
+                    stream.commands += self._addresses.turn(action)
+                    continue
+                position, box = action
+                if position not in setups:
                     setups[position] = self._set_up(step.passes[position], bool(step.stripes))
-                self._add_stripe(stream, setups[position], range(start, stop), is_first)
+                is_first = (position, box.channels.start) not in started
+                started.add((position, box.channels.start))
+                self._add_stripe(stream, setups[position], box, is_first)
         return stream
 
     def _set_up(self, item: Pass, has_stripes: bool) -> _Setup:
         """Encode a pass's weights. Those that outgrow their buffer are read from the constants."""
         operation, work, block = item.operation, self._costs[item].work, self._costs[item].block
         if operation.weights is None:
-            return _Setup(item, work, block)
+            return _Setup(item, work, block, item in self._widths)
         depth, slices = self._encoding(item)
-        setup = _Setup(item, work, (block[0], block[1], depth), slices)
+        setup = _Setup(item, work, (block[0], block[1], depth), item in self._widths, slices)
         if not (buffer := self._addresses.weight_buffers.get(item)):
             return setup
         # The slices end at the top of the buffer, so that the arena's top is used.
@@ -102,31 +115,39 @@ class Emitter:
         """Return the depth of a pass's blocks, and its weights. Both shape the encoded bytes, so
         passes that share weights take the least depth and the smallest slices of any of them."""
         operation, work = item.operation, self._costs[item].work
-        key = encoding_key(operation, work, self._tensors)
+        key, channels = self._encoding_key(item), range(work.output[2])
         if key not in self._cuts:
             sharers = self._sharers[key]
             depth = min(self._costs[other].block[2] for other in sharers)
             limits = [
-                (_half(self._addresses.weight_buffers[other].length), channels)
+                (_half(self._addresses.weight_buffers[other].length), most)
                 for other in sharers
-                if other in self._staged and (channels := self._staged[other].slice_channels)
+                if other in self._staged and (most := self._staged[other].slice_channels)
             ]
             cuts = limits and self._encoder.fitting_slices(operation, work, depth, *min(limits))
-            self._cuts[key] = depth, cuts or [range(work.output[2])]
+            width = self._widths.get(item, len(channels))
+            self._cuts[key] = depth, cuts or [channels[at : at + width] for at in channels[::width]]
         depth, ranges = self._cuts[key]
         return depth, [self._encoder.encode(operation, work, depth, part) for part in ranges]
 
-    def _add_stripe(self, stream: Stream, setup: _Setup, rows: range, is_first: bool) -> None:
+    def _encoding_key(self, item: Pass) -> Hashable:
+        key = encoding_key(item.operation, self._costs[item].work, self._tensors)
+        return key, self._widths.get(item)
+
+    def _add_stripe(self, stream: Stream, setup: _Setup, box: Box, is_first: bool) -> None:
         """Add a kernel for each slice of weights. A pass's first stripe also fills its buffer."""
         operation = setup.item.operation
         slot, views = self._load_table(stream, operation), operation.operands(is_first)
         if operation.weights is None:
-            self._add_kernel(stream, setup, views, rows, range(setup.work.output[2]), slot)
+            channels = box.channels if setup.is_sliced else range(setup.work.output[2])
+            self._add_kernel(stream, setup, views, box._replace(channels=channels), slot)
             return
         name = self._tensors[operation.weights].name
         # Weights that several layers share are stored apart from each layer's scales.
         is_shared = self._tensors[operation.weights].data in self._shared_weights
         for number, part in enumerate(setup.slices):
+            if setup.is_sliced and part.channels != box.channels:
+                continue
             pieces = part.parts if is_shared else (b"".join(part.parts),)
             places = [self.pool.add(name, Purpose.WEIGHTS, piece) for piece in pieces]
             if setup.buffers:
@@ -137,15 +158,14 @@ class Emitter:
             if not is_shared:
                 places = _in_a_row(places[0], part.parts)
             ranges = tuple(places[::2]), tuple(places[1::2])
-            self._add_kernel(stream, setup, views, rows, part.channels, slot, *ranges)
+            self._add_kernel(stream, setup, views, box._replace(channels=part.channels), slot, *ranges)
 
     def _add_kernel(
         self,
         stream: Stream,
         setup: _Setup,
         views: Sequence[View],
-        rows: range,
-        channels: range,
+        box: Box,
         slot: int | None,
         scales: tuple[AddressRange, ...] = (),
         weights: tuple[AddressRange, ...] = (),
@@ -153,29 +173,16 @@ class Emitter:
         operation = setup.item.operation
         arithmetic = operation.arithmetic
         assert isinstance(arithmetic, Arithmetic)
-        slide = stripe_slide(operation, rows.start, rows.stop)
-        work = setup.work.part(len(rows), slide, len(channels))
-        corner = rows.start, channels.start
-        inputs = tuple(self._input(operation, view, rows, channels) for view in views)
-        output = self._addresses.feature_map(operation.writes[0], corner, work.output)
+        slide = stripe_slide(operation, box.rows.start, box.rows.stop)
+        work = setup.work.part(len(box.rows), slide, len(box.channels))
+        inputs = tuple(self._addresses.feature_map(v, input_box(operation, v, box)) for v in views)
+        output = self._addresses.feature_map(operation.writes[0], box)
         kernel = Kernel(work, arithmetic, inputs, output, setup.block, weights, scales, slot)
         if stream.last_kernel and self._may_overlap(stream.last_kernel, kernel):
             kernel = replace(kernel, block_dependency=self._max_block_dependency)
         stream.commands.append(kernel)
-        stream.origins.append(KernelOrigin(setup.item, rows, channels))
+        stream.origins.append(KernelOrigin(setup.item, box))
         stream.last_kernel = kernel
-
-    def _input(self, operation: Operation, view: View, rows: range, channels: range) -> FeatureMap:
-        """Return exactly the input that the hardware fetches for some of the output."""
-        top, bottom = input_rows(operation, view, rows.start, rows.stop)
-        _, width, depth = view.shape
-        if window := operation.window:
-            width = window.columns.inputs(operation.writes[0].shape[1])
-            width = -(-width // 2) if window.upscale else width
-        first = 0
-        if operation.kind == "DEPTHWISE_CONV_2D":
-            first, depth = channels.start, len(channels)
-        return self._addresses.feature_map(view, (top, first), (bottom - top, width, depth))
 
     def _may_overlap(self, before: Kernel, kernel: Kernel) -> bool:
         """Return whether two kernels are wholly independent, so that they may run at once."""

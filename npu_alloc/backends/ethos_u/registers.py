@@ -5,19 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ...lowering.arithmetic import Rescale
-from .commands import Command, Kernel
+from .commands import Command, Kernel, Transfer
 
 _HAS_DATA = 0x4000
 _BLOCKDEP, _OFM_SCALE = 0x012F, _HAS_DATA | 0x024
 _KERNEL_STARTS = (2, 3, 5, 6)
+_DMA_START, _DMA_WAIT = 0x010, 0x011
 
 
 def with_our_registers(words: Sequence[int], commands: Sequence[Command]) -> list[int]:
     """Return the stream with our BLOCKDEP and OFM_SCALE, each written only where it changes.
 
-    The encoder's BLOCKDEP is too large for inner stripes, and its scales are its own guess.
+    The encoder's BLOCKDEP is too large for inner stripes, and its scales are its own guess. It
+    also lets a transfer start beside the last one, whichever bytes that uses.
     """
     kernels = (command for command in commands if isinstance(command, Kernel))
+    transfers = (command for command in commands if isinstance(command, Transfer))
+    running: Transfer | None = None
     from_encoder: dict[int, list[int]] = {}
     written: dict[int, list[int]] = {}
     result: list[int] = []
@@ -25,7 +29,12 @@ def with_our_registers(words: Sequence[int], commands: Sequence[Command]) -> lis
         if code in (_BLOCKDEP, _OFM_SCALE):
             from_encoder[code] = command
             continue
-        if code in _KERNEL_STARTS:
+        if command == [_DMA_WAIT]:
+            running = None
+        elif code == _DMA_START:
+            before, running = running, next(transfers)
+            result += [_DMA_WAIT] * bool(before and before.clashes_with(running))
+        elif code in _KERNEL_STARTS:
             kernel = next(kernels)
             wanted = {_BLOCKDEP: [kernel.block_dependency << 16 | _BLOCKDEP]}
             if scale := _output_scale(kernel):

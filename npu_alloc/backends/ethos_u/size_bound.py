@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
+from tflite_frontend.ir.cascades import Stripe
+from tflite_frontend.ir.storage import Turn
+
 from ...records.plan import Plan
 from ...support.sizes import round_up
 from ...target.blocks import Work
@@ -13,6 +16,7 @@ from ...target.memory import BRICK_CHANNELS
 # These sizes allow for writing every register anew, and for waits. A command is one word or two.
 _KERNEL_BYTES, _TRANSFER_BYTES = 4 * 48 + 8 * 24, 4 * 5 + 8 * 3
 _STREAM_BYTES = 160  # A stream has a header, a last command, and a buffer's table and padding.
+_BAND_BYTES = _STREAM_BYTES + 32  # A band of a streamed input has two entries in a table too.
 _PADDING = 32  # Padding follows each constant.
 _SLICE_BYTES = 64 + 2 * _PADDING  # A slice of weights has a header, an end mark and padding.
 _SMALLEST_PIECE = 4  # A dilated kernel is cut into pieces of this side, each padded by itself.
@@ -24,13 +28,18 @@ def most_stream_bytes(plan: Plan, streams: int) -> int:
     schedule, cores = plan.placement.schedule, plan.target.accelerator.cores
     tensors, size = schedule.program.tensors, _STREAM_BYTES * streams
     steps = {step.passes[0]: step for step in schedule.steps}.values()
-    stripes = Counter(step.passes[position] for step in steps for position, _, _ in step.kernels)
+    actions = [(step, action) for step in steps for action in step.actions()]
+    stripes = Counter(step.passes[a.position] for step, a in actions if isinstance(a, Stripe))
+    sliced = {step.passes[at] for step in steps for at in step.slices}
+    size += _TRANSFER_BYTES * sum(len(a.kept) for _, a in actions if isinstance(a, Turn))
+    size += _BAND_BYTES * sum(count for item, count in stripes.items() if item.operation.receives)
     constants = set()
     for item, cost in {cost.source: cost for cost in plan.performance.passes}.items():
         operation, channels, slices = item.operation, cost.work.output[2], 1
         if (staging := schedule.staged.get(item)) and staging.slice_channels:
             slices = -(-channels // BRICK_CHANNELS)  # An oversized slice may be cut to bricks.
         size += _KERNEL_BYTES * slices * stripes[item]
+        slices = -(-channels // BRICK_CHANNELS) if item in sliced else slices
         tables = 0 if operation.table is None else stripes[item]
         size += _TRANSFER_BYTES * ((2 * cores * slices if staging else 0) + tables)
         if operation.weights is not None:

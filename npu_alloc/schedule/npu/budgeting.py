@@ -22,7 +22,7 @@ from ...target.memory import Area
 from ..search import Search, goals_between_ends, pareto_front
 from .candidate import NpuCandidate
 from .front import Order
-from .stripes import UNLIMITED
+from .chains import UNLIMITED
 from .tradeoff import NpuTradeOff
 
 _SRAM = Area.SRAM.value

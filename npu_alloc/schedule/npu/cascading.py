@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from .chains import CascadeEstimate
+from .sizing import CascadeEstimate
 from .stripes import StepChoice, StepPricer
 
 _ROUNDS = 6
@@ -36,7 +36,9 @@ def choose_cuts(pricer: StepPricer) -> list[StepChoice]:
     endings = [list(_edges_ending_at(pricer, last)) for last in range(len(pricer.chain.passes))]
 
     def fits(edge: _Edge) -> bool:
-        return bool(edge.choice) or pricer.chain.least_bytes(edge.first, edge.last) <= pricer.limit
+        if edge.choice or not edge.estimate:
+            return True
+        return pricer.chain.least_bytes(edge.first, edge.last, edge.estimate.thrift) <= pricer.limit
 
     for number in range(1, _ROUNDS + 1):
         # The last round cannot be followed by another try, so it skips edges that will not fit.

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -18,27 +18,23 @@ from typing import NamedTuple
 from tflite_frontend.ir.access import RowAccess, can_stripe
 from tflite_frontend.ir.cascades import CascadedPass, Growth
 from tflite_frontend.ir.passes import Pass
-from tflite_frontend.ir.striping import MAX_PASSES, MAX_STRIPES_PER_PASS, CascadeMember, Striping
+from tflite_frontend.ir.rolling import RollingBuffer
+from tflite_frontend.ir.storage import Part
+from tflite_frontend.ir.striping import MAX_STRIPES_PER_PASS, CascadeMember, Striping
 
 from ...liveness.requirements import Requirements
-from ...support.sizes import round_up
 from ...target.memory import BUFFER_ALIGNMENT
+from ...target.storage import shared_buffer, storage_bytes
+from .sizing import PLAIN, CascadeEstimate, CascadeSizer, Thrift
+from .slicing import slice_channels
 
+UNLIMITED = 1 << 62
 _SOURCES_TRIED = 2
+_LEAST_BANDS = 16  # Taller stripes would keep most of a streamed input in its ring.
 _MOST_STRIPES = 8192  # A model may have this many, whose commands take about 800 KiB.
 _MOST_STRIPES_RUN = 32768  # This counts a subgraph's stripes at each call, as the verifier does.
 _FEWEST_STRIPES_ALLOWED = 4
 _PRODUCTS_DIVISOR = 8  # A row of a matrix product's terms is as large as many of any other tensor.
-
-
-class CascadeEstimate(NamedTuple):
-    """A `CascadeEstimate` sizes a cascade without working out its stripes."""
-
-    first: int
-    least_bytes: int
-    """This is a lower bound, unless a crop leaves most of some tensor unread."""
-    bytes_per_row: int
-    """Each further row in a stripe adds about this much."""
 
 
 class Cut(NamedTuple):
@@ -48,6 +44,7 @@ class Cut(NamedTuple):
     last: int
     height: int | None = None
     """The stripes have this many rows. The height is None for a single pass that runs whole."""
+    thrift: Thrift = PLAIN
 
 
 class SramProfile:
@@ -59,6 +56,10 @@ class SramProfile:
         self.lifetimes = lifetimes = requirements.lifetimes
         self.may_share = requirements.options.overlaps and requirements.options.reuses_bytes
         """This says whether two tensors of a cascade may be given the same bytes."""
+        self.thrifts = [PLAIN]
+        """These are the ways in which a cascade may save bytes, the plainest first."""
+        if not requirements.options.as_first_release:
+            self.thrifts += [Thrift(halos=True)] * self.may_share + [Thrift(self.may_share, True)]
         self.sizes = {t: requirements.size(t) if in_sram(t) else 0 for t in lifetimes.by_tensor}
         born: Counter[int] = Counter()
         freed: Counter[int] = Counter()
@@ -75,12 +76,27 @@ class SramProfile:
             earliest[first] = max(earliest[first], last + 1)
         self.earliest = list(accumulate(earliest, max))
         """A cascade that ends at pass n may start no sooner than pass `earliest[n]`."""
+        self._most_stripes: dict[bool, int] = {}
 
     @cached_property
-    def most_stripes(self) -> int:
+    def slice_channels(self) -> dict[Pass, int]:
+        return slice_channels(self.requirements)
+
+    def most_stripes(self, is_sliced: bool) -> int:
         """Return the most stripes for one pass, so that a deep model cannot fill its flash."""
+        if is_sliced not in self._most_stripes:
+            self._most_stripes[is_sliced] = self._limit_stripes(is_sliced)
+        return self._most_stripes[is_sliced]
+
+    def finest(self, item: Pass, is_sliced: bool) -> int:
+        """Return how many stripes of one row the pass has."""
+        rows, _, channels = item.operation.writes[0].shape
+        width = self.slice_channels.get(item) if is_sliced else None
+        return rows * -(-channels // width) if width else rows
+
+    def _limit_stripes(self, is_sliced: bool) -> int:
         passes = [
-            (item.operation.writes[0].shape[0], calls)
+            (self.finest(item, is_sliced), calls)
             for item, calls in Counter(self.program.passes).items()
             if can_stripe(item.operation, self.program.tensors)
         ]
@@ -117,11 +133,12 @@ class Chain:
         self._profile = profile
         self._tensors = profile.program.tensors
         self._start = start
-        self._stripings: dict[tuple[int, int | None, bool], Striping] = {}
+        self._stripings: dict[tuple[int, int | None, bool, bool], Striping] = {}
         self._bytes: dict[Cut, int] = {}
         self._estimates: dict[int, tuple[int, list[CascadeEstimate]]] = {}
-        self._heights: dict[tuple[int, int, int], Counter[int]] = {}
+        self._heights: dict[tuple[int, int | None, bool, int], Counter[int]] = {}
         self._steps: dict[Cut, CascadedPass] = {}
+        self._groups: dict[Cut, list[list[RollingBuffer]]] = {}
 
     def bytes_needed(self, cut: Cut) -> int:
         """Return the bytes of SRAM that are live during the step, without weight buffers."""
@@ -129,34 +146,44 @@ class Chain:
             self._bytes[cut] = self._striped_bytes(cut) if cut.height else self._whole_bytes(cut)
         return self._bytes[cut]
 
-    def least_bytes(self, first: int, last: int) -> int:
+    def least_bytes(self, first: int, last: int, thrift: Thrift) -> int:
         """Return the bytes that a cascade needs with its lowest stripes."""
-        return self.bytes_needed(Cut(first, last, self.heights(first, last)[0]))
+        return self.bytes_needed(Cut(first, last, self._least_height(first, last, thrift), thrift))
 
     def estimates(self, last: int, limit: int) -> list[CascadeEstimate]:
-        """Return the cascades that end at `last` and might fit `limit`, the shortest first."""
+        """Return the cascades that end at `last` and might fit `limit`, the plainest first."""
         known = self._estimates.get(last)
         if known is None or known[0] < limit:
-            known = limit, list(self._estimate(last, limit)) if self.has_stripes else []
+            known = limit, self._estimate(last, limit) if self.has_stripes else []
             self._estimates[last] = known
         return [estimate for estimate in known[1] if estimate.least_bytes <= limit]
 
-    def heights(self, first: int, last: int) -> list[int]:
-        """Return, for each number of stripes of the last pass, the least height that gives it."""
-        most = self._profile.most_stripes * self.divisors[last]
-        least = -(-max(self.rows[first : last + 1]) // most)
-        rows, heights = self.rows[last], [least]
-        while (stripes := -(-rows // heights[-1]) - 1) > 1:
+    def heights(self, first: int, last: int, thrift: Thrift) -> list[int]:
+        """Return, for each number of stripes of the last pass, the least height that gives it.
+        Channel slices are of use with a single stripe too."""
+        rows, heights = self.rows[last], [self._least_height(first, last, thrift)]
+        while (stripes := -(-rows // heights[-1]) - 1) > (not thrift.slices):
             heights.append(-(-rows // stripes))
+        if self.streaming and first <= self.streaming.start <= last:
+            most = max(self.rows[self.streaming.start] // _LEAST_BANDS, heights[0])
+            return [height for height in heights if height <= most]
         return heights
 
     def stripe_heights(self, cut: Cut, position: int) -> Counter[int]:
         """Count the stripes of each height that the pass at `position` has in the cut."""
-        key = cut.last, cut.height or 0, position
+        key = cut.last, cut.height, cut.thrift.slices, position
         if key not in self._heights:
             stripes = self._striping(cut, False).stripes[cut.last - position]
             self._heights[key] = Counter([stop - start for _, start, stop in stripes])
         return self._heights[key]
+
+    def slices(self, cut: Cut) -> dict[int, int]:
+        """Map the position of each pass that works in channel slices to their width."""
+        widths = self._striping(cut, False).slices(cut.last + 1 - cut.first)
+        return {cut.last - depth: width for depth, width in widths.items()}
+
+    def halos(self, cut: Cut) -> list[RollingBuffer]:
+        return [buffer for group in self._buffers(cut) for buffer in group if buffer.turns]
 
     def step(self, cut: Cut) -> CascadedPass:
         if cut not in self._steps:
@@ -171,19 +198,30 @@ class Chain:
         windows = (item.operation.window for item in step.passes)
         if not step.growth or step.growth.is_in_place or any(w and w.upscale for w in windows):
             return None
+        if any(item.operation.receives for item in step.passes):
+            return None
         twin = self._cascade(cut, True)
         is_alike = (
             twin.growth
             and not twin.growth.is_in_place
             and (twin.growth.output, twin.growth.source) == (step.growth.output, step.growth.source)
             and twin.sharing == step.sharing
-            and all(rows <= step.rolling_rows[t] for t, rows in twin.rolling_rows.items())
+            and all(step.parts[tensor].holds(part) for tensor, part in twin.parts.items())
         )
-        return replace(twin, rolling_rows=step.rolling_rows) if is_alike else None
+        return replace(twin, parts=step.parts) if is_alike else None
 
     @cached_property
     def rows(self) -> list[int]:
         return [item.operation.writes[0].shape[0] for item in self.passes]
+
+    @cached_property
+    def streaming(self) -> range | None:
+        """Return the passes from one that receives an input to its last reader, if there is one.
+        They must all be in one cascade."""
+        for at, item in enumerate(self.passes):
+            if item.operation.receives:
+                return range(at, self._lives[item.operation.writes[0].tensor][1] + 1)
+        return None
 
     @cached_property
     def divisors(self) -> list[int]:
@@ -204,7 +242,7 @@ class Chain:
         return lives
 
     @cached_property
-    def _members(self) -> list[CascadeMember]:
+    def members(self) -> list[CascadeMember]:
         reaches = []
         for operation in (item.operation for item in self.passes):
             views = (v for v in operation.writes + operation.reads if v.tensor in self._lives)
@@ -212,12 +250,32 @@ class Chain:
         rigid = {reach.tensor for group in reaches for reach in group if not reach.is_row_wise}
         rigid |= self._profile.requirements.fixed
         births = {t: None if t in rigid else life[0] for t, life in self._lives.items()}
-        return [
-            CascadeMember(item, write, tuple(reads), births[write.tensor] == at, self.divisors[at])
-            for at, (item, (write, *reads)) in enumerate(zip(self.passes, reaches, strict=True))
-        ]
+        members = []
+        for at, (item, (write, *reads)) in enumerate(zip(self.passes, reaches, strict=True)):
+            rolls = births[write.tensor] == at
+            width = self._profile.slice_channels.get(item, 0) if rolls else 0
+            width *= item.operation.kind == "CONV_2D" and at + 1 < len(self.passes)
+            members.append(CascadeMember(item, write, tuple(reads), rolls, self.divisors[at], width))
+        return members
+
+    @cached_property
+    def _sizer(self) -> CascadeSizer:
+        profile = self._profile
+        return CascadeSizer(
+            self.members, self._tensors, profile.sizes, self._lives, profile.may_share
+        )
+
+    @cached_property
+    def _finest(self) -> list[int]:
+        return [self._profile.finest(item, True) for item in self.passes]
+
+    def _least_height(self, first: int, last: int, thrift: Thrift) -> int:
+        most = self._profile.most_stripes(thrift.slices) * self.divisors[last]
+        return -(-max((self._finest if thrift.slices else self.rows)[first : last + 1]) // most)
 
     def _whole_bytes(self, cut: Cut) -> int:
+        if self.streaming and cut.last in self.streaming:
+            return UNLIMITED + 1
         profile, item, step = self._profile, self.passes[cut.last], self._start + cut.last
         pair = profile.lifetimes.takeover(item, step, profile.requirements.affinity)
         return profile.live[step] - min((profile.sizes[t] for t in pair or ()), default=0)
@@ -228,78 +286,56 @@ class Chain:
         start, end = self._start + first, self._start + last
         return live[start] + born_by[end] - born_by[start]
 
-    def _estimate(self, last: int, limit: int) -> Iterator[CascadeEstimate]:
-        """Yield the estimates of ever longer cascades that end at `last`.
-
-        A rolling buffer holds at least its readers' windows. If those overlap, the buffer is never
-        empty, and counts as `kept`. The other, transient buffers could all take turns in one.
-        """
-        sizes, lives, may_share = self._profile.sizes, self._lives, self._profile.may_share
-        windows: dict[int, tuple[int, int, bool]] = {}
-        written: set[int] = set()
-        sources: dict[int, int] = {}
-        saved = kept = transient = output = slope = transient_slope = 0
+    def _estimate(self, last: int, limit: int) -> list[CascadeEstimate]:
         earliest = self._profile.earliest[self._start + last] - self._start
-        for first in range(last, max(last - MAX_PASSES, earliest - 1, -1), -1):
-            member = self._members[first]
-            tensor = member.write.tensor
-            written.add(tensor)
-            sources.pop(tensor, None)
-            if lives[tensor][1] > last:
-                output = max(output, sizes[tensor] if lives[tensor][0] == first else 0)
-            elif member.rolls and tensor in windows:
-                rows, stride, is_kept = windows[tensor]
-                bits = self._tensors[tensor].dtype.bits if sizes[tensor] else 0
-                row = member.write.span * bits // 8
-                saved += sizes[tensor]
-                growing = row * self.divisors[last] // member.divisor
-                if is_kept:
-                    kept, slope = kept + rows * row, slope + stride * growing
-                else:
-                    transient = max(transient, rows * row)
-                    transient_slope = max(transient_slope, rows * growing)
-            for reach in member.reads:
-                rows, stride, is_kept = windows.get(reach.tensor, (1, 0, False))
-                is_kept |= reach.height > reach.window > reach.stride and reach.outputs > 1
-                windows[reach.tensor] = max(rows, reach.window), max(stride, reach.stride), is_kept
-                if lives[reach.tensor][1] <= last:
-                    sources[reach.tensor] = sizes[reach.tensor]
-            if kept + output > limit or any(reach.tensor in written for reach in member.reads):
-                return
-            shared = min(output, max(sources.values(), default=0)) if may_share else 0
-            least = self._unshared_bytes(first, last) - saved + kept + transient - shared
-            if least <= limit and (first < last or shared):
-                per_row = slope + transient_slope * 3 // 2 + shared // self.rows[last]
-                yield CascadeEstimate(first, least, per_row)
+        inside = self.streaming or range(0)
+        if last in inside[:-1]:
+            return []
+        found = self._sizer.estimates(
+            range(earliest, last + 1), limit, self._profile.thrifts, self._unshared_bytes
+        )
+        return [estimate for estimate in found if estimate.first not in inside[1:]]
 
     def _striping(self, cut: Cut, is_upward: bool) -> Striping:
         """Return the cut's stripes. Cuts with one end and height share them, extended backwards."""
-        key = cut.last, cut.height, is_upward
+        key = cut.last, cut.height, is_upward, cut.thrift.slices
         if key not in self._stripings:
             assert cut.height
             lives = self._lives
             self._stripings[key] = Striping(
-                self._tensors, cut.height, lambda tensor: lives[tensor][1] > key[0], is_upward
+                self._tensors, cut.height, lambda tensor: lives[tensor][1] > key[0], *key[2:]
             )
         striping = self._stripings[key]
         for at in range(cut.last - len(striping.links), cut.first - 1, -1):
-            striping.prepend(self._members[at])
+            striping.prepend(self.members[at])
         return striping
 
+    def _buffers(self, cut: Cut) -> list[list[RollingBuffer]]:
+        if cut not in self._groups:
+            self._groups[cut] = self._grouped(cut, self._striping(cut, False))
+        return self._groups[cut]
+
+    def _grouped(self, cut: Cut, striping: Striping) -> list[list[RollingBuffer]]:
+        count = cut.last + 1 - cut.first
+        return striping.buffers(count, self._profile.may_share, cut.thrift.halos)
+
     def _striped_bytes(self, cut: Cut) -> int:
-        sizes, striping = self._profile.sizes, self._striping(cut, False)
+        sizes, padding = self._profile.sizes, self._profile.requirements.padding
+
+        def size(tensor: int, part: Part | None) -> int:
+            return storage_bytes(self._tensors[tensor], part=part, padding=padding[tensor])
+
         total = self._unshared_bytes(cut.first, cut.last)
-        for size, tensors in striping.buffers(cut.last + 1 - cut.first, self._profile.may_share):
-            if whole := sum(sizes[tensor] for tensor in tensors):
-                size += max(self._profile.requirements.padding[tensor] for tensor in tensors)
-                total += round_up(size, BUFFER_ALIGNMENT) - whole
-        growth = self._growth(cut, striping)
+        for group in self._buffers(cut):
+            if whole := sum(sizes[buffer.tensor] for buffer in group):
+                total += shared_buffer(((one.tensor, one.part) for one in group), size)[0] - whole
+        growth = self._growth(cut, self._striping(cut, False))
         return total - (growth.shared if growth else 0)
 
     def _growth(self, cut: Cut, striping: Striping) -> Growth | None:
         """Return how the largest new output can best grow over one of the largest dying inputs."""
         sizes, lives = self._profile.sizes, self._lives
-        members = self._members[cut.first : cut.last + 1]
+        members = self.members[cut.first : cut.last + 1]
         written = dict.fromkeys(member.write.tensor for member in members)
         outputs = [t for t in written if cut.first <= lives[t][0] and lives[t][1] > cut.last]
         read = dict.fromkeys(reach.tensor for member in members for reach in member.reads)
@@ -316,4 +352,5 @@ class Chain:
 
     def _cascade(self, cut: Cut, is_upward: bool) -> CascadedPass:
         striping, count = self._striping(cut, is_upward), cut.last + 1 - cut.first
-        return striping.cascade(count, self._profile.may_share, self._growth(cut, striping))
+        groups = self._grouped(cut, striping) if is_upward else self._buffers(cut)
+        return striping.cascade(count, groups, self._growth(cut, striping))

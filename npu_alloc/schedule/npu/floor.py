@@ -16,6 +16,7 @@ from heapq import heappop, heappush
 from tflite_frontend.ir.striping import MAX_PASSES
 
 from .chains import Chain, Cut
+from .sizing import Thrift
 
 LONG_CHAIN = 4 * MAX_PASSES
 
@@ -53,13 +54,13 @@ def _lowest_steps(chain: Chain, part: range, peak: int, highest: int) -> Iterato
     with `peak` as its limit. Running every pass whole would need `highest`."""
     onward: dict[int, tuple[int, Cut]] = {}  # A pass that reaches the end maps to its next step.
     untried = [(part.stop - 1, _endings(chain, part.stop - 1, highest))]
-    too_large: list[tuple[int, int, int, bool]] = []
+    too_large: list[tuple[int, int, int, tuple[Thrift, ...]]] = []
     earliest = part.stop
     while earliest > part.start:
         if not untried:
-            size, last, first, is_whole = heappop(too_large)
+            size, last, first, thrifts = heappop(too_large)
         elif untried[-1][0] <= earliest + LONG_CHAIN and (ending := next(untried[-1][1], None)):
-            last, (size, first, is_whole) = untried[-1][0], ending
+            last, (size, first, thrifts) = untried[-1][0], ending
         else:
             untried.pop()
             continue
@@ -67,10 +68,10 @@ def _lowest_steps(chain: Chain, part: range, peak: int, highest: int) -> Iterato
             continue
         if not untried:
             peak = max(peak, size)
-        if size <= peak and not is_whole:
-            size = max(size, chain.least_bytes(first, last))
+        if size <= peak and thrifts:
+            size = max(size, chain.least_bytes(first, last, *thrifts))
         if size > peak:
-            heappush(too_large, (size, last, first, is_whole))
+            heappush(too_large, (size, last, first, thrifts))
         else:
             onward[first], earliest = (size, Cut(first, last)), min(earliest, first)
             untried.append((first - 1, _endings(chain, first - 1, highest)))
@@ -79,7 +80,8 @@ def _lowest_steps(chain: Chain, part: range, peak: int, highest: int) -> Iterato
         earliest = onward[earliest][1].last + 1
 
 
-def _endings(chain: Chain, last: int, limit: int) -> Iterator[tuple[int, int, bool]]:
-    """Yield (bound on bytes, first pass, runs whole) for each step that ends at `last`."""
-    yield chain.bytes_needed(Cut(last, last)), last, True
-    yield from ((e.least_bytes, e.first, False) for e in chain.estimates(last, limit))
+def _endings(chain: Chain, last: int, limit: int) -> Iterator[tuple[int, int, tuple[Thrift, ...]]]:
+    """Yield a bound on the bytes and the first pass of each step that ends at `last`. A cascade's
+    thrift comes with them."""
+    yield chain.bytes_needed(Cut(last, last)), last, ()
+    yield from ((e.least_bytes, e.first, (e.thrift,)) for e in chain.estimates(last, limit))

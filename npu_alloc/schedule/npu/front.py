@@ -22,7 +22,7 @@ from ...target.memory import BUFFER_ALIGNMENT
 from ..effort import attempts_for
 from .candidate import NpuCandidate
 from .leanness import counted_bytes, most_lean_bytes
-from .stripes import UNLIMITED
+from .chains import UNLIMITED
 
 _MOST_HALVINGS = 8
 _COST_OF_A_MISS = 3  # A goal that the allocator misses is slow, and uses up this many halvings.

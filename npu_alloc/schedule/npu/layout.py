@@ -56,9 +56,9 @@ def with_bricks(placement: Placement, placer: Placer, padding: dict[int, Fractio
             can_move = may_move and holders[slot.buffer] == 1 and slot.buffer not in shared
             if all(padding.get(tensor) == 0 for tensor in tensors):
                 bricked.update(tensors)
-            elif can_move and padding.get(head, 1) <= _MOST_PADDING:
+            elif can_move and not slot.halo_offset and padding.get(head, 1) <= _MOST_PADDING:
                 buffer = ranges.problem.buffers[slot.buffer]
-                size = storage_bytes(record, Layout.NHCWB16, slot.rolling_rows, padding=extra[head])
+                size = storage_bytes(record, Layout.NHCWB16, slot.part, padding=extra[head])
                 gaps = gaps or Gaps(region, region.size)
                 start = gaps.grow(buffer.lifetime, offsets[slot.buffer], buffer.size, size)
                 if start is not None:

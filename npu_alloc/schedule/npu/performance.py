@@ -6,13 +6,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from tflite_frontend.ir.access import stripe_slide
 from tflite_frontend.ir.cascades import CascadedPass, Stripe
-from tflite_frontend.ir.operations import Engine, Slide, View
+from tflite_frontend.ir.operations import Box, Engine, Slide, View
 from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.storage import Turn, moves_between, stored_bytes
 
 from ...records.placement import Purpose, Schedule
 from ...records.plan import BufferTraffic, PassCost, Performance
@@ -41,24 +42,26 @@ def measure(
     """Return the schedule's cycles and traffic. A stretch starts on an idle NPU, so one that
     several calls run is priced only once."""
     timeline, costs, repeated = Timeline(), [], 0.0
+    requests: list[float] = []
 
     def run_stretch(stretch: Sequence[CascadedPass]) -> Iterator[PassCost]:
         previous: object = None
         for step in stretch:
-            if not (kernels := step.kernels):
-                continue
-            tallest = [1] * len(step.passes)
-            for position, start, stop in kernels:
-                tallest[position] = max(tallest[position], stop - start)
-            meters = [
-                _Meter(schedule, step, item, rows, model, prices[item], home)
-                for item, rows in zip(step.passes, tallest, strict=True)
-            ]
-            for stripe in kernels:
-                meter = meters[stripe.position]
-                meter.run(timeline, stripe, previous)
-                previous = meter.setup
-            yield from (meter.cost() for meter in meters)
+            actions = list(step.actions())
+            meters = _meters(schedule, step, actions, model, prices, home)
+            writers = {meter.output: meter for meter in meters.values()}
+            is_opening, extra = True, 0
+            for action in actions:
+                if isinstance(action, Turn):
+                    extra += writers[action.tensor].save(timeline, action)
+                elif meter := meters.get(action.position):
+                    meter.run(timeline, action.box, previous, is_opening, extra)
+                    previous, is_opening, extra = meter.setup, False, 0
+                else:  # The stream ends for the application to be asked for a band.
+                    timeline.finish()
+                    requests.append(timeline.end)
+                    previous = None
+            yield from (meter.cost() for meter in meters.values())
 
     known: dict[tuple[CascadedPass, ...], tuple[list[PassCost], float]] = {}
     for engine, steps in groupby(schedule.steps, lambda step: step.passes[0].operation.engine):
@@ -71,7 +74,28 @@ def measure(
             timeline.finish()
             known[stretch] = pass_costs, timeline.end - start
         costs += known[stretch][0]
-    return Performance(tuple(costs), math.ceil(timeline.end + repeated))
+    longest = max((after - before for before, after in pairwise(requests)), default=0)
+    return Performance(tuple(costs), math.ceil(timeline.end + repeated), math.ceil(longest))
+
+
+def _meters(
+    schedule: Schedule,
+    step: CascadedPass,
+    actions: Sequence[Stripe | Turn],
+    model: CostModel,
+    prices: Mapping[Pass, PassPrices],
+    home: Home,
+) -> dict[int, _Meter]:
+    """Return a meter for each pass of a step that has kernels, by its position."""
+    tallest = [1] * len(step.passes)
+    for action in actions:
+        if isinstance(action, Stripe) and len(action.box.rows) > tallest[action.position]:
+            tallest[action.position] = len(action.box.rows)
+    return {
+        at: _Meter(schedule, step, at, rows, model, prices[item], home)
+        for at, (item, rows) in enumerate(zip(step.passes, tallest, strict=True))
+        if item in prices
+    }
 
 
 class _Meter:
@@ -81,20 +105,23 @@ class _Meter:
         self,
         schedule: Schedule,
         step: CascadedPass,
-        item: Pass,
+        position: int,
         rows: int,
         model: CostModel,
         prices: PassPrices,
         home: Home,
     ) -> None:
+        item = step.passes[position]
         operation = item.operation
+        self.output = operation.writes[0].tensor
         self.setup = item.operators, operation.kind, operation.weights, operation.arithmetic
         """Kernels with the same setup differ in little but their addresses."""
         self._item, self._step, self._model, self._prices = item, step, model, prices
         self._tensors, self._home = schedule.program.tensors, home
         self._staging = staging = schedule.staged.get(item)
         channels = prices.job.work.output[2]
-        slice_channels = staging.slice_channels if staging else None
+        self._is_sliced = position in step.slices
+        slice_channels = step.slices.get(position, staging.slice_channels if staging else None)
         depth = slice_channels or channels
         self._slices = [min(depth, channels - start) for start in range(0, channels, depth)]
         self._block = prices.block(rows, bool(staging), slice_channels)
@@ -102,26 +129,52 @@ class _Meter:
         self._known: dict[_Kernel, tuple[KernelJob, BusyCycles]] = {}
         self._cycles = 0.0
         self._transfers: list[BusyCycles] = []
+        self._started: set[int] = set()  # These are the first channels of the stripes so far.
+        self._turn: Turn | None = None
+        self._saved = 0
+        self._moves: dict[int, BusyCycles] = {}
 
-    def run(self, timeline: Timeline, stripe: Stripe, previous: object) -> None:
-        """Put one stripe on the timeline. `previous` is the last kernel's setup, if any."""
-        operation, target, is_first = self._item.operation, self._model.target, not self._kernels
-        start, slide = timeline.end, stripe_slide(operation, stripe.start, stripe.stop)
-        if is_first and operation.table is not None:
+    def save(self, timeline: Timeline, turn: Turn) -> int:
+        """Put the copies into the output's halo store on the timeline. Return their commands."""
+        moves = list(moves_between(self._turn, turn)) if self._turn else []
+        self._turn, start = turn, timeline.end
+        part, area = self._step.parts[self.output], self._home(self.output)[0]
+        for move in moves:
+            size = stored_bytes(self._tensors[self.output], part._replace(rows=move.rows))
+            if size not in self._moves:
+                self._moves[size] = transfer_busy(size, area, area, self._model.target)
+            self._transfers.append(self._moves[size])
+            self._saved += size
+            timeline.wait_for_kernels(0)
+            timeline.transfer(self._moves[size])
+            timeline.wait_for_transfers(0)
+        self._cycles += timeline.end - start
+        return len(moves) * estimates.COMMAND_BYTES_PER_MOVE
+
+    def run(
+        self, timeline: Timeline, box: Box, previous: object, is_opening: bool, extra: int
+    ) -> None:
+        """Put one stripe on the timeline. `previous` is the last kernel's setup, if any, and
+        `extra` bytes of commands came after that. The opening stripe is the step's first."""
+        operation, target = self._item.operation, self._model.target
+        is_first = box.channels.start not in self._started
+        self._started.add(box.channels.start)
+        start, slide = timeline.end, stripe_slide(operation, box.rows.start, box.rows.stop)
+        if operation.table is not None and not self._kernels:
             size = self._tensors[operation.table].size_bytes
             self._transfers.append(transfer_busy(size, target.const_area, None, target))
             timeline.transfer(self._transfers[-1])
             timeline.wait_for_transfers(0)
-        for number, channels in enumerate(self._slices):
-            commands = self._command_bytes(self.setup if number else previous)
+        for number, channels in enumerate([len(box.channels)] if self._is_sliced else self._slices):
+            commands = self._command_bytes(self.setup if number else previous) + extra
             if self._staging and is_first:
                 commands += estimates.COMMAND_BYTES_PER_TRANSFER
-            kernel = _Kernel(stripe.stop - stripe.start, slide, channels, is_first, commands)
+            kernel = _Kernel(len(box.rows), slide, channels, is_first, commands)
             job, busy = self._priced(kernel)
             if self._staging and is_first:
                 # Unless the buffer was free already, it may hold what the kernel before uses.
                 is_apart = self._staging.is_early or self._staging.in_lane
-                is_free = number or is_apart or stripe != self._step.kernels[0]
+                is_free = number or is_apart or not is_opening
                 timeline.wait_for_kernels(1 if is_free else 0)
                 copy = transfer_busy(job.weight_bytes, target.const_area, Area.SRAM, target)
                 self._transfers.append(copy)
@@ -187,10 +240,12 @@ class _Meter:
                 moved[view, False, access.area, access.pattern] += count * size
             output = operation.writes[0], True, job.output.area, job.output.pattern
             moved[output] += count * job.written()
+        for is_write in (True, False) if self._saved else ():
+            moved[output[0], is_write, output[2], output[3]] += self._saved
         for (view, is_write, area, pattern), total in moved.items():
             tensor, (rows, columns, channels) = self._tensors[view.tensor], view.shape
             purpose = Purpose.CONSTANT if tensor.is_constant else Purpose.FEATURE_MAP
-            if view.tensor in self._step.rolling_rows:
+            if view.tensor in self._step.parts:
                 purpose = Purpose.ROLLING
             size = (rows if view.row_stride else 1) * columns * channels * tensor.dtype.bits // 8
             yield BufferTraffic(purpose, view.tensor, area, is_write, pattern, size, total)

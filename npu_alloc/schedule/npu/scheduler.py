@@ -32,13 +32,13 @@ from ..effort import attempts_for
 from ..placing import Placer, size_key, with_constants
 from .candidate import NpuCandidate
 from .cascading import choose_cuts
-from .chains import Chain, Cut, SramProfile
+from .chains import UNLIMITED, Chain, Cut, SramProfile
 from .floor import least_peak, quick_bound
 from .lanes import with_lanes
 from .layout import brick_padding, with_bricks
 from .performance import measure
 from .staging import with_staged_weights
-from .stripes import UNLIMITED, StepPricer
+from .stripes import StepPricer
 from .traffic import traffic_of
 
 _ATTEMPTS = 6
@@ -334,7 +334,7 @@ class Scheduler:
     def _prices(self, home: Home) -> dict[Pass, PassPrices]:
         for item in self.program.passes:
             operation = item.operation
-            if operation.engine is Engine.NPU and operation.writes:
+            if operation.engine is Engine.NPU and operation.writes and not operation.receives:
                 homes = [home(view.tensor) for view in operation.reads + operation.writes]
                 if item not in self._price_cache or self._price_cache[item][0] != homes:
                     prices = self._model.prices(operation, self.program.tensors, home)

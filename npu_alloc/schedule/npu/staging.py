@@ -74,11 +74,11 @@ def _by_gain(
 ) -> Iterator[Pass]:
     """Yield the passes that would gain by resident weights, the most gain for each byte first."""
     heights: list[Counter[int]] = [Counter() for _ in step.passes]
-    for position, start, stop in step.stripes:
-        heights[position][stop - start] += 1
+    for position, box in step.stripes:
+        heights[position][len(box.rows)] += not box.channels.start
     gains = [
-        (prices[item].gain(counts, len(step.passes) == 1) / prices[item].buffer_bytes, item)
-        for item, counts in zip(step.passes, heights, strict=True)
-        if prices[item].buffer_bytes and item not in staged
+        (price.gain(counts, len(heights) == 1, step.slices.get(at)) / price.buffer_bytes, item)
+        for at, (item, counts) in enumerate(zip(step.passes, heights, strict=True))
+        if (price := prices.get(item)) and price.buffer_bytes and item not in staged
     ]
     return (item for gain, item in sorted(gains, key=lambda pair: -pair[0]) if gain > 0)

@@ -13,14 +13,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from ...target.cost.cycles import WEIGHT_CHARGE
-from ...target.cost.passes import PassPrices
-from .chains import CascadeEstimate, Chain, Cut
+from tflite_frontend.ir.storage import Part
 
-UNLIMITED = 1 << 62
+from ...target.cost.cycles import CYCLES_PER_CALL, WEIGHT_CHARGE
+from ...target.cost.passes import PassPrices
+from ...target.estimates import COMMAND_BYTES_PER_MOVE
+from .chains import UNLIMITED, Chain, Cut
+from .sizing import CascadeEstimate, Thrift
+
 _NEAR_IDEAL = 1.02  # A pass that runs whole this near its best charge is not worth striping.
 _CYCLES_PER_STRIPE = 150  # A guess allows this much for filling and draining the pipeline.
 _ROWS_LOST_PER_STRIPE = 0.1
+_HALO_BYTES_PER_CYCLE = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +61,7 @@ class StepPricer:
         buffer_limit = UNLIMITED if stages else 0
         self._ideals = [p.best_way(buffer_limit).charge if p else 0.0 for p in prices]
         self._weight_sums = [0, *accumulate(p.buffer_bytes if p and stages else 0 for p in prices)]
-        self._guesses: dict[int, tuple[list[float], list[float]]] = {}
+        self._guesses: dict[tuple[int, Thrift], tuple[list[float], list[float]]] = {}
         poor = (at if self._is_poor(at) else -1 for at in range(len(prices)))
         self._last_poor = list(accumulate(poor, max))
 
@@ -75,7 +79,7 @@ class StepPricer:
         tall, low = (self._guess_height(estimate, last, left) for left in (spare, spare - weights))
         best = math.inf
         for height in {tall, (tall + low) // 2, low}:
-            direct, gains = self._guessed_totals(height * self.chain.divisors[last])
+            direct, gains = self._guessed_totals(height * self.chain.divisors[last], estimate.thrift)
             left = max(spare - height * estimate.bytes_per_row, 0)
             share = 1 if left >= weights else math.sqrt(left / weights)
             gain = (gains[last + 1] - gains[first]) * share
@@ -84,9 +88,9 @@ class StepPricer:
 
     def striped(self, estimate: CascadeEstimate, last: int) -> StepChoice | None:
         """Return the best way found to stripe a cascade, or None if it exceeds the limit."""
-        chain, first = self.chain, estimate.first
-        heights, allowance = chain.heights(first, last), self._allowance(first, last)
-        cuts = [Cut(first, last, height) for height in heights]
+        chain, first, thrift = self.chain, estimate.first, estimate.thrift
+        heights, allowance = chain.heights(first, last, thrift), self._allowance(first, last)
+        cuts = [Cut(first, last, height, thrift) for height in heights]
 
         def tallest(size: int) -> int:
             """Return the index of the tallest cut that fits in `size` bytes, or else 0."""
@@ -105,7 +109,9 @@ class StepPricer:
             return None
         weights = self._weight_sums[last + 1] - self._weight_sums[first]
         low = min(tallest(allowance - weights), tall)
-        tried = (cuts[at] for at in dict.fromkeys((tall, max(tall - 1, 0), (tall + low) // 2, low)))
+        tried = [cuts[at] for at in dict.fromkeys((tall, max(tall - 1, 0), (tall + low) // 2, low))]
+        if thrift.halos and thrift.slices:
+            tried += [cut._replace(thrift=Thrift(slices=True)) for cut in tried]
         choices = (self._priced(c, allowance) for c in tried if chain.bytes_needed(c) <= self.limit)
         return min(choices, key=lambda choice: (choice.excess, choice.charge))
 
@@ -129,13 +135,18 @@ class StepPricer:
         """Price a striped cut, and spend the rest of the allowance on resident weights."""
         spare, is_alone = allowance - self.chain.bytes_needed(cut), cut.first == cut.last
         excess, total, gains = max(-spare, 0) + self._surcharges.get((self.chain, cut), 0), 0.0, []
+        slices = self.chain.slices(cut) if cut.thrift.slices else {}
         for at in range(cut.first, cut.last + 1):
             price, heights = self._prices[at], self.chain.stripe_heights(cut, at)
-            assert price
-            total += price.striped(heights, False, is_alone)
+            if not price:
+                total += heights.total() * CYCLES_PER_CALL
+                continue
+            total += price.striped(heights, False, is_alone, slices.get(at))
             if self._stages and 0 < price.buffer_bytes <= spare:
-                gain = price.gain(heights, is_alone)
+                gain = price.gain(heights, is_alone, slices.get(at))
                 gains.append((-gain / price.buffer_bytes, at, gain, price.buffer_bytes))
+        for buffer in self.chain.halos(cut) if cut.thrift.halos else ():
+            total += (len(buffer.turns) - 1) * _turn_charge(buffer.part, buffer.size)
         resident = []
         for _, at, gain, size in sorted(gains):
             if gain > 0 and size <= spare:
@@ -145,25 +156,50 @@ class StepPricer:
 
     def _guess_height(self, estimate: CascadeEstimate, last: int, spare: int) -> int:
         """Guess the height that `spare` bytes allow, to three bits so that few need totals."""
-        half = (self.chain.rows[last] + 1) // 2
-        height = max(min(spare // max(estimate.bytes_per_row, 1), half), 1)
+        rows = self.chain.rows[last]
+        height = spare // max(estimate.bytes_per_row, 1)
+        if estimate.thrift.slices and height >= rows:
+            return rows
+        height = max(min(height, (rows + 1) // 2), 1)
         low_bits = max(height.bit_length() - 3, 0)
         return height >> low_bits << low_bits
 
-    def _guessed_totals(self, height: int) -> tuple[list[float], list[float]]:
-        """Return running totals of the passes' charges, and of the gains of resident weights."""
-        if height not in self._guesses:
-            direct, gains = [0.0], [0.0]
-            passes = zip(
-                self._prices, self._ideals, self.chain.rows, self.chain.divisors, strict=True
-            )
-            for price, ideal, rows, divisor in passes:
+    def _guessed_totals(self, height: int, thrift: Thrift) -> tuple[list[float], list[float]]:
+        """Return running totals of the passes' charges, and of the gains of resident weights. What
+        a thrift adds for a tensor is charged to its reader."""
+        if (height, thrift) not in self._guesses:
+            direct, gains, chain = [0.0], [0.0], self.chain
+            passes = zip(self._prices, self._ideals, chain.rows, chain.divisors, strict=True)
+            for at, (price, ideal, rows, divisor) in enumerate(passes):
                 stripes = -(-rows // max(height // divisor, 1))
+                if thrift.slices and chain.members[at].slice_channels:
+                    stripes = -(-chain.rows[at + 1] // height)
                 copy = price.copy_cycles if price else 0
                 overhead = _CYCLES_PER_STRIPE + _ROWS_LOST_PER_STRIPE * ideal / rows
                 staged = ideal + stripes * overhead
                 charge = max(staged, stripes * copy) + WEIGHT_CHARGE * (stripes - 1) * copy
-                direct.append(direct[-1] + charge)
+                extra = self._guess_thrift(at, height, thrift, stripes) if any(thrift) else 0
+                direct.append(direct[-1] + charge + extra)
                 gains.append(gains[-1] + (charge - staged) * self._stages)
-            self._guesses[height] = direct, gains
-        return self._guesses[height]
+            self._guesses[height, thrift] = direct, gains
+        return self._guesses[height, thrift]
+
+    def _guess_thrift(self, at: int, height: int, thrift: Thrift, stripes: int) -> float:
+        """Guess what slices or a halo add to the stripes of a pass, for the tensor that it reads."""
+        members, price = self.chain.members, self._prices[at - 1]
+        if not at or not price or not members[at].reads:
+            return 0
+        reach, width = members[at].reads[0], members[at - 1].slice_channels
+        overlap = max(reach.window - reach.stride, 0)
+        if thrift.slices and width:
+            more = -(-price.job.work.output[2] // width) - 1
+            again = overlap * max(self._ideals[at - 1] - price.copy_cycles, 0) / reach.height
+            return stripes * more * 2 * _CYCLES_PER_STRIPE + (stripes - 1) * again
+        part = Part(height, 0, overlap)
+        return (stripes - 1) * _turn_charge(part, height * reach.span) if overlap else 0
+
+
+def _turn_charge(part: Part, size: int) -> float:
+    """Return about what it takes to save a halo. `size` is that of the part's other rows."""
+    commands = -(-part.halo // part.rows) * COMMAND_BYTES_PER_MOVE * (1 + WEIGHT_CHARGE)
+    return commands + size * part.halo / part.rows / _HALO_BYTES_PER_CYCLE

@@ -32,7 +32,7 @@ from ..variables import with_variables_gathered
 from .candidate import NpuCandidate
 from .front import Front
 from .scheduler import Scheduler
-from .stripes import UNLIMITED
+from .chains import UNLIMITED
 
 _AIMS_FOR_A_GOAL = 4
 _HALVINGS = 4

@@ -20,7 +20,7 @@ def traffic_of(
     moved: Counter[int] = Counter()
     traffic = [0] * len(ranges.problem.buffers)
     for step in schedule.steps:
-        stripes = Counter(stripe.position for stripe in step.stripes)
+        stripes = Counter(position for position, box in step.stripes if not box.channels.start)
         for position, item in enumerate(step.passes):
             operation = item.operation
             if operation.engine is not Engine.NPU:

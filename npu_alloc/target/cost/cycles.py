@@ -38,6 +38,9 @@ _WEIGHTS_PER_ROUND = 32  # One output channel takes this many.
 _BLOCKS_IN_FLIGHT = 4
 _CYCLES_PER_BLOCK = 8  # We guess this cost to start a block, or tiny blocks would look free.
 _SCALE_BYTES_IN_FLIGHT = 256
+CYCLES_PER_CALL = 2000
+"""The driver is taken to need this long to start a stream and to see it end. It is not measured,
+and counts only in the choice of a streamed input's bands and in their rate."""
 WEIGHT_CHARGE = 1 / 4
 """Among choices that are about as fast, the one that reads less from the constants' memory
 wins: other masters share its bus. A search adds this share of that memory's busy time."""

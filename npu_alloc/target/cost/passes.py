@@ -93,7 +93,7 @@ class PassPrices:
         self._model = model
         self._row_by_row = row_by_row
         self._blocks: dict[tuple[int, bool], dict[int, tuple[float, Frame]]] = {}
-        self._charges: dict[tuple[int, int, bool, int], float] = {}
+        self._charges: dict[tuple[int, int, bool, int, int | None], float] = {}
         self._kernels: dict[Hashable, tuple[KernelJob, BusyCycles]] = {}
 
     def part(self, rows: int, slide: Slide | None, channels: int, is_staged: bool) -> KernelJob:
@@ -127,26 +127,30 @@ class PassPrices:
         choices = self._blocks[key].items()
         return min(best for depth, best in choices if not (slice_channels or 0) % depth)[1]
 
-    def striped(self, heights: Counter[int], is_staged: bool, is_alone: bool) -> float:
-        """Return the charge for running in stripes, which `heights` counts by height. `is_alone`
-        says that no other operation's stripes come between them."""
+    def striped(
+        self, heights: Counter[int], is_staged: bool, is_alone: bool, width: int | None = None
+    ) -> float:
+        """Return the charge for running in stripes, which `heights` counts by height, and in any
+        slices of `width` channels. `is_alone` says that no other operation's come between them."""
         if self._row_by_row:
             heights = Counter({1: sum(rows * count for rows, count in heights.items())})
         commands = COMMAND_BYTES_PER_REPEAT if is_alone else COMMAND_BYTES_PER_PASS
         total = self.copy_cycles * (1 + WEIGHT_CHARGE) if is_staged else 0.0
-        tallest = max(heights, default=0)
+        tallest, channels = max(heights, default=0), self.job.work.output[2]
+        slices = channels / width if width else 1
         for rows, count in heights.items():
-            key = rows, tallest, is_staged, commands
+            key = rows, tallest, is_staged, commands, width
             if key not in self._charges:
-                job = self.part(rows, None, self.job.work.output[2], is_staged)
-                busy = self._busy(job, self.block(tallest, is_staged), commands)
-                self._charges[key] = charge(busy, self._model.target)
+                job = self.part(rows, None, width or channels, is_staged)
+                busy = self._busy(job, self.block(tallest, is_staged, width), commands)
+                self._charges[key] = charge(busy, self._model.target) * slices
             total += count * self._charges[key]
         return total
 
-    def gain(self, heights: Counter[int], is_alone: bool) -> float:
+    def gain(self, heights: Counter[int], is_alone: bool, width: int | None = None) -> float:
         """Return the charge saved by keeping the weights in SRAM while those stripes run."""
-        return self.striped(heights, False, is_alone) - self.striped(heights, True, is_alone)
+        direct = self.striped(heights, False, is_alone, width)
+        return direct - self.striped(heights, True, is_alone, width)
 
     def best_way(self, max_bytes: int, hidden: float = 0) -> WeightSupply:
         """Return the best supply within `max_bytes`, if `hidden` cycles of copying are free."""

@@ -73,10 +73,10 @@ class Comparer(Observer):
             view = item.operation.writes[0]
         if item.subgraph or view.tensor not in self._comparable:
             return values
-        stored, channels = values.dtype, origin.channels
+        stored, (rows, columns, channels) = values.dtype, origin.box
         if self._graph.tensors[view.tensor].dtype is DataType.INT64:  # It is written in halves.
             values, channels = np.ascontiguousarray(values).view("<i8"), range(1)
-        y, x, c = np.ix_(origin.rows, range(view.shape[1]), channels)
+        y, x, c = np.ix_(rows, columns, channels)
         index = view.offset + y * view.row_stride + x * view.column_stride + c
         allowed = max(self._bounds.get((0, position), 0) for position in item.operators)
         # The run goes on with the reference's values, so that a known difference does not grow.

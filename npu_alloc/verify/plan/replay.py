@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from tflite_frontend.ir.operations import Engine, Operation, View
+from tflite_frontend.ir.cascades import CascadedPass
+from tflite_frontend.ir.operations import Box, Engine, Operation, View
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.model.graph import DataType, Operator, Tensor
 
 from ...records.placement import Placement
 from ...support.errors import VerificationError
 from ...target.memory import Layout
-from .shadow import UNWRITTEN, Shadow, ShadowAccess
+from .shadow import ARRIVING, UNWRITTEN, Shadow, ShadowAccess
 
 # What may run in place is stated again here, so that a slip in the planner's table is caught.
 _CPU_VIEWS = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
@@ -25,12 +26,18 @@ _CPU_IN_PLACE = {
     DataType.INT16: _CPU_ARITHMETIC,
     DataType.FLOAT32: _CPU_ARITHMETIC,
 }
+_CHANNEL_WISE = {"DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D"}
 _FLOAT_TO_INT8 = DataType.FLOAT32, DataType.INT8
 
 
 def replay(placement: Placement, preserved: Sequence[int]) -> None:
     """Check that every read finds its data, and that state and `preserved` tensors survive."""
     _Replay(placement).run(preserved)
+
+
+class _Band(NamedTuple):
+    rows: range
+    writes: list[ShadowAccess]
 
 
 class _Replay:
@@ -44,11 +51,10 @@ class _Replay:
         self._store(state)
         *_, last = (step for step in self._schedule.steps if not step.passes[0].subgraph)
         for step in self._schedule.steps:
-            for stripe in step.stripes:
-                self._run_rows(step.passes[stripe.position], stripe.start, stripe.stop)
+            self._run_stripes(step)
             for item in () if step.stripes else step.passes:
                 if item.operation.engine is Engine.NPU and item.operation.writes:
-                    self._run_rows(item, 0, item.operation.writes[0].shape[0])
+                    self._run_box(item, Box.whole(item.operation.writes[0].shape))
                 else:
                     self._run_whole(item)
             for item in self._rows_added:
@@ -57,21 +63,55 @@ class _Replay:
                 self._expect(self._whole(preserved), "the application")
         self._expect(state, "the next run")
 
-    def _run_rows(self, item: Pass, start: int, stop: int) -> None:
+    def _run_stripes(self, step: CascadedPass) -> None:
+        turns = sorted(step.turns, key=lambda turn: -turn.before)
+        band = _Band(range(0), [])
+        for number, (position, box) in enumerate(step.stripes):
+            while turns and turns[-1].before == number:
+                reads, writes = self._shadow.turn(turns.pop())
+                self._expect(reads, f"a halo store of {step.name}")
+                self._store(writes)
+            if (item := step.passes[position]).operation.kind == "RECEIVE":
+                band = self._receive(item, band, box.rows)
+            else:
+                self._run_box(item, box)
+        for item in (item for item in step.passes if item.operation.kind == "RECEIVE"):
+            if band.rows or band.rows.stop != item.operation.writes[0].shape[0]:
+                raise VerificationError("bands", f"{item.name} does not wait for all its rows")
+
+    def _receive(self, item: Pass, before: _Band, rows: range) -> _Band:
+        """Ask for a band, whose bytes may change at any time until the next is asked for. The band
+        `before` is then in place."""
+        view = item.operation.writes[0]
+        writes = self._shadow.rows(view, rows, range(view.shape[2]), True) if rows else []
+        if rows.start != before.rows.stop or len(writes) > 1:
+            evidence = f"rows [{rows.start}, {rows.stop}) are not the next, in one piece"
+            raise VerificationError("bands", f"in {item.name}, {evidence}")
+        self._expect([write._replace(tag=ARRIVING) for write in before.writes], item.name)
+        self._store([*before.writes, *(write._replace(tag=ARRIVING) for write in writes)])
+        return _Band(rows, writes)
+
+    def _run_box(self, item: Pass, box: Box) -> None:
         operation, shadow = item.operation, self._shadow
+        start, stop, result = box.rows.start, box.rows.stop, operation.writes[0]
+        is_channel_wise, is_sliced = operation.kind in _CHANNEL_WISE, box.shape[2] < result.shape[2]
+        can_slice = is_channel_wise or operation.kind == "CONV_2D"
+        if box.columns != range(result.shape[1]) or (is_sliced and not can_slice):
+            raise VerificationError("stripes", f"{item.name} cannot make {box} by itself")
         for other in self._rows_added:
             if other.operation.writes[0].tensor in (view.tensor for view in operation.reads):
                 raise VerificationError("stripes", f"{item.name} reads a sum that is unfinished")
         reads = []
         for view in operation.reads:
-            reads += shadow.rows(view, *_rows_read(operation, view, start, stop), False)
+            channels = box.channels if is_channel_wise else range(view.shape[2])
+            reads += shadow.rows(view, _rows_read(operation, view, start, stop), channels, False)
         if operation.kind == "SUM_OVER_DEPTH" and any(
             shadow.storage[read.tensor].slot.layout is not Layout.NHWC for read in reads
         ):
             raise VerificationError("layout", f"{item.name} cannot read bricks")
         if operation.window and operation.window.upscale and start % 2:
             raise VerificationError("stripes", f"{item.name} cannot start upscaling at row {start}")
-        writes = shadow.rows(operation.writes[0], start, stop, True)
+        writes = shadow.rows(result, box.rows, box.channels, True)
         name = f"{item.name}, rows [{start}, {stop}),"
         if operation.kind == "ACCUMULATE":
             # A sum must be left alone while it grows.
@@ -129,7 +169,7 @@ class _Replay:
         if not any(stays):
             return False
         copied = [
-            replace(write, pattern=(), cells=write.cells[destination : destination + size])
+            write._replace(pattern=(), cells=write.cells[destination : destination + size])
             for (_, _, destination, size), is_there in zip(ranges, stays, strict=True)
             if not is_there
         ]
@@ -199,13 +239,13 @@ def _copied_ranges(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[in
         destination += size
 
 
-def _rows_read(operation: Operation, view: View, start: int, stop: int) -> tuple[int, int]:
-    """Return the start and stop of the rows that the NPU reads for output rows [start, stop)."""
+def _rows_read(operation: Operation, view: View, start: int, stop: int) -> range:
+    """Return the rows that the NPU reads for output rows [start, stop)."""
     height = view.shape[0]
     if operation.window is None:
-        return (start, stop) if height == operation.writes[0].shape[0] else (0, height)
+        return range(start, stop) if height == operation.writes[0].shape[0] else range(height)
     slide = operation.window.rows
     factor = 2 if operation.window.upscale else 1
     top = start * slide.stride - slide.pad_before
     bottom = (stop - 1) * slide.stride - slide.pad_before + (slide.size - 1) * slide.dilation
-    return max(top, 0) // factor, min(bottom // factor + 1, height)
+    return range(max(top, 0) // factor, min(bottom // factor + 1, height))

@@ -110,7 +110,7 @@ def _check_fixed(
     rule = entry.rule
     for tensor in (t for t in (entry.tensor, entry.source) if t is not None):
         stored = storage.get(tensor)
-        if not stored or stored.slot.rolling_rows or stored.slot.layout is not Layout.NHWC:
+        if not stored or stored.slot.part or stored.slot.layout is not Layout.NHWC:
             _fail(rule, f"{program.tensors[tensor].name!r} is not stored whole, as NHWC")
     stored = storage[entry.tensor]
     where = f"{stored.tensor.name!r} lies at {stored.address} of {stored.bank.name}"

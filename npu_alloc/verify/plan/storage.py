@@ -37,15 +37,22 @@ class Storage:
         return self.tensor.shape[-1] if self.tensor.shape else 1
 
     @property
+    def stored_channels(self) -> int:
+        return self.slot.part.channels if self.slot.part else self.channels
+
+    @property
     def row_elements(self) -> int:
         """Count the elements of a stored row, with the unused lanes of the last brick."""
-        is_bricked = self.slot.layout is Layout.NHCWB16
-        return self.columns * ((self.channels + 15) // 16 * 16 if is_bricked else self.channels)
+        is_bricked, channels = self.slot.layout is Layout.NHCWB16, self.stored_channels
+        return self.columns * ((channels + 15) // 16 * 16 if is_bricked else channels)
 
     @property
     def size_bytes(self) -> int:
-        rows = self.slot.rolling_rows or math.prod(self.tensor.shape[:-2])
-        return (rows * self.row_elements * self.tensor.dtype.bits + 7) // 8
+        """Count the bytes from the tensor's address to its end, or to that of its halo store."""
+        part, bits = self.slot.part, self.row_elements * self.tensor.dtype.bits
+        if part and part.halo:
+            return self.slot.halo_offset + part.halo * bits // 8
+        return ((part.rows if part else math.prod(self.tensor.shape[:-2])) * bits + 7) // 8
 
 
 def storage_by_tensor(placement: Placement, permanent: bool) -> dict[int, Storage]:
@@ -145,7 +152,7 @@ def _check_visible(stored: Storage, alignment: int, is_requested: bool) -> None:
     """Check that the CPU can use a tensor that is live outside a stretch of NPU passes. Only a rule
     may put such a tensor in the NPU's cache."""
     name, slot = stored.tensor.name, stored.slot
-    if (stored.bank.is_cache and not is_requested) or slot.rolling_rows:
+    if (stored.bank.is_cache and not is_requested) or slot.part:
         raise VerificationError("memory", f"the CPU sees {name!r}, which is not whole in the arena")
     if slot.layout is not Layout.NHWC:
         raise VerificationError("layout", f"the CPU sees {name!r}, which is {slot.layout.value}")
