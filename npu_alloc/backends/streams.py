@@ -8,7 +8,9 @@ from itertools import groupby
 
 from tflite_frontend.ir.operations import Engine
 from tflite_frontend.ir.passes import Pass
+from tflite_frontend.model.glue import Band
 
+from ..records.placement import Placement
 from ..records.plan import FilePart, KernelOrigin
 
 Stretch = tuple[Pass, ...]
@@ -17,8 +19,9 @@ Stretch = tuple[Pass, ...]
 
 @dataclass(frozen=True, slots=True)
 class Streams:
-    payloads: Mapping[Stretch, bytes]
-    """Each payload is a command stream as the driver takes it."""
+    payloads: Mapping[Stretch, Sequence[bytes | Band]]
+    """A payload is a command stream as the driver takes it. A stretch has one, unless it asks for
+    the bands of an input between them."""
     origins: Mapping[Stretch, tuple[KernelOrigin, ...]]
     constants: bytes
     constant_parts: Sequence[FilePart]
@@ -32,3 +35,10 @@ def find_stretches(body: Sequence[Pass]) -> list[Stretch]:
 
 def is_npu(stretch: Stretch) -> bool:
     return stretch[0].operation.engine is Engine.NPU
+
+
+def external_tensors(stretch: Stretch, placement: Placement) -> list[int]:
+    """Return the application's own tensors that a stretch uses. Each is a region of the NPU's, in
+    this order, after the constants, the arena and the cache."""
+    tensors = (t for item in stretch if item.operation.writes for t in item.operation.tensors)
+    return [tensor for tensor in dict.fromkeys(tensors) if tensor in placement.external]

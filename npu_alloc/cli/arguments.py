@@ -24,7 +24,7 @@ _LIMITS = ("hillclimb_max_iterations", "exact_max_work")
 _OPTIONS = (  # These arguments are fields of `Options` by the same names.
     *(*_LIMITS, "time_limit", "optimise", "sweep", "tensor_allocator", "cpu_tensor_alignment"),
     *("constraints", "preserve_inputs", "optimisation_level", "disable", "kernels", "keep_graph"),
-    *("max_extra_macs", "force_symmetric_int_weights", "max_cycles"),
+    *("max_extra_macs", "force_symmetric_int_weights", "max_cycles", "integer_io", "stream_input"),
 )
 _FOR_A_PROBLEM = (
     *("models", "tensor_allocator", *_LIMITS, "time_limit", "capacity", "check", "output"),
@@ -44,6 +44,8 @@ def parse_arguments(given: Sequence[str], parser: Parser | None = None) -> argpa
     name = args.accelerator_config
     if not args.models and isinstance(name, str) and not _is_accelerator(name):
         args.models, args.accelerator_config = [name], COMPARE  # The bare flag stood first.
+    if str(args.stream_input).lower().endswith(".tflite"):  # The bare flag stood before a model.
+        args.models, args.stream_input = [*args.models, args.stream_input], True
     if not args.models and not first_given(args, LOOK_UPS):
         parser.error("give a model, as in: npu-alloc model.tflite --accelerator-config NAME")
     if args.models and (flag := first_given(args, LOOK_UPS)):
@@ -69,6 +71,8 @@ def parse_arguments(given: Sequence[str], parser: Parser | None = None) -> argpa
             parser.error(f"--verify-time-limit is {seconds:g}; give a number of seconds above 0")
     if args.shared_arena and len(set(args.models)) < max(len(args.models), 2):
         parser.error("--shared-arena needs two models or more, each given once")
+    if args.glue is not None and args.header is None:
+        parser.error("--glue needs --header, which declares its functions and names them")
     if args.lanes and args.no_lanes:
         parser.error("--lanes and --no-lanes contradict each other; give one")
     if args.verbose_all:

@@ -136,6 +136,13 @@ def _fitting(parser: Parser) -> None:
         "keep these kinds of operator on the CPU, as in SOFTMAX,MEAN",
         repeats=True,
     )
+    add("--integer-io", "replace float inputs and outputs by the quantised tensors behind them")
+    add(
+        "--stream-input NAME",
+        "take that input, or the first, in bands of rows, so that it is never whole. See --glue",
+        nargs="?",
+        const=True,
+    )
     add("--force-symmetric-int-weights", "set the zero points of all signed weights to 0")
     add("--lanes", "in a plan for speed, keep DMA's buffers apart even where that saves no time")
     add("--no-lanes", "never keep them apart")
@@ -175,6 +182,10 @@ def _writing(parser: Parser) -> None:
         "--header PATH",
         "write the arenas' sizes, the offsets of inputs and outputs, and the operators to "
         "register, for C or C++",
+    )
+    add(
+        "--glue PATH",
+        "write the C file with the kernels for a streamed input or external tensors; needs --header",
     )
     add(
         "--verify",

@@ -18,6 +18,7 @@ from ..target.description import Target
 STANDARD_OUTPUT = "-"
 PRINTABLE_REPORTS = ("json", "markdown", "junit")
 """These flags take `STANDARD_OUTPUT` for a path."""
+_OTHERS = ("html", "header", "glue")
 SummaryCsv = Callable[[CompiledModel, str], str]
 
 
@@ -53,7 +54,7 @@ def model_outputs(
 
 def check_paths(args: argparse.Namespace, outputs: Sequence[tuple[str, str]]) -> None:
     """Refuse outputs and reports that would overwrite an input or each other."""
-    named = {f"--{name}": getattr(args, name) for name in (*PRINTABLE_REPORTS, "html", "header")}
+    named = {f"--{name}": getattr(args, name) for name in (*PRINTABLE_REPORTS, *_OTHERS)}
     named["--export-problem"] = args.export_problem
     printed = [f"--{name}" for name in PRINTABLE_REPORTS if getattr(args, name) == STANDARD_OUTPUT]
     if len(printed) > 1:

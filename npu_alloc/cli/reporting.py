@@ -126,10 +126,14 @@ def firmware_files(args: argparse.Namespace, run: Run) -> dict[str, bytes]:
     }
     if args.header is not None and not run.has_failed:
         from ..report.c_header import c_header, shared_header
+        from ..report.glue import glue_source
 
         plans, prefix = [r.verdict.plan for r in run.results], identifier(args.header).upper()
         write = partial(shared_header, run.shared) if run.shared else partial(c_header, plans[0])
-        files[args.header] = write(resolver_methods(plans), prefix).encode()
+        methods = resolver_methods(plans)
+        files[args.header] = write(methods, prefix).encode()
+        if args.glue is not None:
+            files[args.glue] = glue_source(plans, methods, prefix).encode()
     return files
 
 

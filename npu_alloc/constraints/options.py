@@ -70,6 +70,10 @@ class Options:
     """These `FEATURES` are turned off, as with --disable-cascading."""
     force_symmetric_int_weights: bool = False
     """This flag sets the zero points of all signed weights to 0."""
+    integer_io: bool = False
+    """Float inputs and outputs give way to the quantised tensors behind them."""
+    stream_input: bool | str = False
+    """The input with this name, or for True the first, arrives in bands of rows."""
 
     as_first_release: ClassVar[bool] = False
     """This is true only where a model is planned as release 0.1.0 did, for a baseline of that."""
@@ -98,6 +102,7 @@ class Options:
             "max_extra_macs": _percent(self.max_extra_macs),
             "max_cycles": None if self.max_cycles is None else _cycles(self.max_cycles),
             "constraints": _constraints(self.constraints),
+            "stream_input": _input_name(self.stream_input),
             "cpu_tensor_alignment": alignment,
             "budgets": MappingProxyType(budgets),
             "ignore_ops": _match_choices(self.ignore_ops, OPERATOR_CODES, "operator", advice),
@@ -183,6 +188,12 @@ def _cycles(given: object) -> int:
             f"the limit on cycles is {given!r}. Give a whole number above 0, such as 250000 or 2e6."
         )
     return int(cycles)
+
+
+def _input_name(given: object) -> bool | str:
+    if given is not None and not isinstance(given, bool | str):
+        raise InputError(f"the input to stream is {given!r}. Give its name, or True for the first.")
+    return False if given is None else given
 
 
 def _percent(given: object) -> float:

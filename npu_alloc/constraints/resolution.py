@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from tflite_frontend.model.graph import Model
 
@@ -45,7 +46,11 @@ def resolve_together(
         check_matches(rule, [catalogues[number] for number in numbers])
         for number in numbers:
             rules[number].append(rule)
-    return [_resolve(*pair, target, options, ()) for pair in zip(catalogues, rules, strict=True)]
+    resolved, first = [], 0
+    for catalogue, own in zip(catalogues, rules, strict=True):
+        resolved.append(replace(_resolve(catalogue, own, target, options, ()), first_buffer=first))
+        first += len({one.tensor for one in resolved[-1].tensor_rules if one.rule.external})
+    return resolved
 
 
 def model_called(name: str, catalogues: Sequence[Catalogue], origin: str) -> int:

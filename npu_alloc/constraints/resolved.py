@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tflite_frontend.ir.program import Program
@@ -38,6 +38,8 @@ class ResolvedConstraints:
     """Other models in a shared arena need this much SRAM, so this model may use it for free."""
     other_models_bytes: Mapping[str, int] = field(default_factory=dict)
     """The other models' files and runtime shares take these bytes of each area."""
+    first_buffer: int = 0
+    """The application's buffers are numbered from here, so that models can share their glue."""
 
     @property
     def arena(self) -> Bank:
@@ -68,6 +70,9 @@ class ResolvedConstraints:
         }
         for tensor, operator in temporaries.items():
             yield from (TensorRule(tensor, rule) for rule in self.rules_for_temporaries[operator])
+
+    def buffer_numbers(self, external: Iterable[int]) -> dict[int, int]:
+        return {tensor: number for number, tensor in enumerate(external, self.first_buffer)}
 
     def may_merge(self, program: Program) -> Callable[[int, int], bool]:
         """Return a test of whether a tensor's values may lie in another tensor's bytes."""

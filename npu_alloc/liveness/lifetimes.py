@@ -88,13 +88,15 @@ def private_to_npu(program: Program, lifetimes: Lifetimes) -> frozenset[int]:
     """Return the tensors that live within one stretch of NPU passes. Each pass is a step.
 
     Any other tensor is an input or output of an ethos-u or CPU operator, so the runtime
-    sees it: it must lie in the arena, as NHWC, at the CPU's alignment.
+    sees it: it must lie in the arena, as NHWC, at the CPU's alignment. So must a streamed input.
     """
     breaks = [0]
+    streamed = {p.operation.writes[0].tensor for p in program.passes if p.operation.receives}
     for item in program.passes:
         breaks.append(breaks[-1] + (item.operation.engine is not Engine.NPU))
     return frozenset(
         tensor
         for tensor, lifetime in lifetimes.by_tensor.items()
-        if all(breaks[interval.start] == breaks[interval.stop] for interval in lifetime)
+        if tensor not in streamed
+        and all(breaks[interval.start] == breaks[interval.stop] for interval in lifetime)
     )

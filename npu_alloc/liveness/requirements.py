@@ -21,6 +21,8 @@ from ..target.storage import storage_bytes
 from .allowed_banks import AllowedBanks, BankFilter, TensorNeeds, pin_clause
 from .lifetimes import Lifetimes, private_to_npu
 
+_CPU, _CAMERA = Engine.CPU.value, "--stream-input"
+
 
 class Requirements:
     """`Requirements` says where each tensor may lie. Making one raises `InputError` if the
@@ -138,7 +140,7 @@ class Requirements:
             name=self._name(tensor),
             size=self.size(tensor),
             alignment=self.alignment(tensor),
-            is_whole=tensor in self.fixed or not is_private,
+            is_whole=tensor in self.fixed or not (is_private or users.get(_CPU) == _CAMERA),
             is_private=is_private,
             users=users,
             rules=self.rules[tensor],
@@ -237,7 +239,9 @@ def _users_by_engine(program: Program) -> dict[int, dict[str, str]]:
     users: dict[int, dict[str, str]] = defaultdict(dict)
     for item in program.passes:
         engine, user = item.operation.engine, item.name
-        if engine is Engine.RUNTIME:
+        if item.operation.receives:
+            engine, user = Engine.CPU, _CAMERA
+        elif engine is Engine.RUNTIME:
             engine, user = Engine.CPU, "the runtime" if item.subgraph else "the application"
         if item.operation.writes or engine is Engine.CPU:  # A view on the NPU touches nothing.
             for tensor in item.operation.tensors:

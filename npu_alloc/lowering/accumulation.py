@@ -38,10 +38,10 @@ def with_running_sums(program: Program, least_bytes: int) -> Program:
     on_npu = [item for item in program.passes if item.operation.engine is Engine.NPU]
     made = {view.tensor for item in on_npu for view in item.operation.writes}
     replacements: dict[Pass, list[Pass]] = {}
-    for item in dict.fromkeys(on_npu):
+    for item in dict.fromkeys(item for item in on_npu if item.operation.window):
         operation = item.operation
         source = operation.reads[0].tensor
-        makes_one_row = operation.window and operation.writes[0].shape[0] == 1
+        makes_one_row = operation.writes[0].shape[0] == 1
         if not makes_one_row or source not in made or tensors[source].size_bytes < least_bytes:
             continue
         context = Context(Operator(operation.kind, (), ()), item.name, tensors, 0, {})

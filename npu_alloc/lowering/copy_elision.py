@@ -77,7 +77,7 @@ class _Folder:
             self._users[tensor].update(users)
         self._seen_outside = flow.inputs | flow.outputs
         for operation in self._operations.values():
-            if operation.engine is not Engine.NPU or not operation.writes:
+            if operation.engine is not Engine.NPU or not operation.writes or operation.receives:
                 self._seen_outside.update(operation.tensors)
         self._successors: dict[int, int] = {}  # One pass takes over from each removed copy.
 

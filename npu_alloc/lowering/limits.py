@@ -31,7 +31,7 @@ def check_plannable(model: Model) -> None:
                 "Export the model with a fixed size for every dimension but the batch."
             )
     # A compiled model is not replayed, and lists its whole arena as one more tensor.
-    if not any(op.is_ethos_u for graph in model.subgraphs for op in graph.operators):
+    if not any(op.runs_streams for graph in model.subgraphs for op in graph.operators):
         _check_feature_maps(model)
     calls = [[n for op in graph.operators for n in callees(op)] for graph in model.subgraphs]
     uncalled = set(range(1, len(calls))).difference(*calls)

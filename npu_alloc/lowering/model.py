@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tflite_frontend.ir.operations import Engine, Operation, View
@@ -30,7 +31,9 @@ from .arithmetic import Unsupported, require
 from .context import INT32, Context
 from .errata import Erratum, Fault
 from .first_release import stayed_on_cpu
+from .islands import Island, find_islands, lower_island
 from .rules import RULES, apply_rules
+from .streaming import cannot_stream, with_receiver
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,10 +67,12 @@ def lower_model(
     stored: Collection[int] = (),
     preserved: Sequence[int] = (),
     as_first_release: bool = False,
+    streamed: int | None = None,
 ) -> LoweredModel:
     """Lower a model for the NPU, but leave the `ignored` kinds of operator on the CPU.
 
-    The `stored` tensors must reach memory, and the `preserved` ones must outlast the run too.
+    The `stored` tensors must reach memory, and the `preserved` ones must outlast the run too. A
+    `streamed` input arrives in bands.
     """
     tensors = model.tensors_by_id()
     numbers = range(len(model.subgraphs))
@@ -77,7 +82,14 @@ def lower_model(
     bodies = [part.lower() for part in parts]
     owners = {view: owner for part in parts for view, owner in part.owners.items()}
     state = frozenset(part.first_id + index for part in parts for index in part.state)
-    timeline = build_timeline(model, bodies, owners, [t for t in preserved if t not in state])
+    if streamed is not None:
+        needed = {owners.get(t, t) for t in (*stored, *model.subgraphs[0].outputs)} | state
+        if streamed in needed:
+            reason = "it is an output or state too, or a rule or --preserve-inputs needs it whole"
+            raise cannot_stream(tensors[streamed], streamed, reason, "Change that")
+        bodies[0] = with_receiver(bodies[0], streamed, tensors[streamed])
+    lasting = [tensor for tensor in preserved if tensor not in state]
+    timeline = build_timeline(model, bodies, owners, lasting, streamed)
     archive = len(appended_archive(model.file))
     program = Program(tuple(tensors), timeline, tuple(bodies), owners, state, archive_bytes=archive)
     on_cpu = tuple(operator for part in parts for operator in part.cpu_operators())
@@ -109,6 +121,9 @@ class _SubgraphLowering:
         self.first_id = first = model.first_tensor_id(index)
         self.owners = {first + view: first + owner for view, owner in self._views.items()}
         self.state = find_state(self._graph)
+        self._islands = {} if as_first_release else find_islands(self._graph, self.state)
+        self._members: dict[int, frozenset[int]] = {}
+        """Each island that is on the NPU has its other operators here, by its last one."""
         self._stored = {self.owners.get(tensor, tensor) for tensor in stored}
 
     def lower(self) -> tuple[Pass, ...]:
@@ -123,7 +138,7 @@ class _SubgraphLowering:
                 self._lower_operator(position, folded.get(position))
         self._place_views(views)
         outputs = {view.tensor for view in self._whole_views(self._graph.outputs)} | self._stored
-        self._drop_shape_arithmetic(outputs)
+        self._drop_unread(outputs)
         # --verify uses floats for such sums, and a fused table would magnify their rounding.
         overflowing = (e.position for e in self.errata if e.fault is Fault.OVERFLOW)
         outputs.update(self.first_id + self._graph.operators[at].outputs[0] for at in overflowing)
@@ -147,6 +162,9 @@ class _SubgraphLowering:
         """Return the context that an operator's rule has filled, or raise `Unsupported`."""
         context = self._context(position, pad)
         op = context.operator
+        if island := self._islands.get(position):
+            with suppress(Unsupported):
+                return self._apply_island(context, position, island)
         require(op.kind != "CUSTOM", "it is a custom operator")
         require(not traits(op.kind).is_view, "it copies a constant or a variable")
         require(op.kind in RULES, f"npu-alloc has no NPU form of {op.kind}")
@@ -159,6 +177,15 @@ class _SubgraphLowering:
         apply_rules(context)
         written = {view.tensor for operation in context.operations for view in operation.writes}
         require({self.first_id + i for i in op.outputs} <= written, "it has surplus outputs")
+        return context
+
+    def _apply_island(self, context: Context, position: int, island: Island) -> Context:
+        for member in island.operators:
+            self._context(member)
+        operator = replace(context.operator, inputs=island.sources)
+        context = Context(operator, context.name, self._tensors, self.first_id, self.owners)
+        lower_island(context, island)
+        self._members[position] = island.operators
         return context
 
     def _can_fold(self, pad: FoldedPad) -> bool:
@@ -191,7 +218,7 @@ class _SubgraphLowering:
             faults = dict.fromkeys(context.faults)
             self.errata += (Erratum(self._index, position, context.name, f) for f in faults)
             operations = tuple(context.operations)
-            self._lowered[position] = LoweredOperator(operations, pad.operator if pad else None)
+            self._lowered[position] = LoweredOperator(operations, (pad.operator,) if pad else ())
 
     def _keep(self, position: int, engine: Engine, is_view: bool = False) -> None:
         """Leave an operator as it is. A view writes nothing, and on the NPU needs no shape."""
@@ -226,9 +253,10 @@ class _SubgraphLowering:
                 self._cpu_reasons[position] = str(reason)
                 self._keep(position, Engine.CPU, is_view=True)
 
-    def _drop_shape_arithmetic(self, outputs: Collection[int]) -> None:
-        """Drop operators that compute shapes for the NPU alone, which has its shapes built in."""
-        arithmetic = find_shape_arithmetic(self._graph)
+    def _drop_unread(self, outputs: Collection[int]) -> None:
+        """Drop the operators whose results only the NPU would read: those of its islands, and those
+        that compute shapes, which it has built in."""
+        arithmetic = find_shape_arithmetic(self._graph).union(*self._members.values())
         needed = set(outputs)
         for position in sorted(self._lowered, reverse=True):
             op = self._graph.operators[position]
@@ -239,6 +267,9 @@ class _SubgraphLowering:
             else:
                 operations = self._lowered[position].operations
                 needed.update(view.tensor for item in operations for view in item.reads)
+        for position in self._members.keys() & self._lowered.keys():
+            gone = tuple(sorted(self._members[position] - self._lowered.keys()))
+            self._lowered[position] = replace(self._lowered[position], folded=gone)
 
     def _whole_views(self, indices: Sequence[int]) -> tuple[View, ...]:
         return tuple(

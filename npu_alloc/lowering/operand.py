@@ -13,7 +13,7 @@ from tflite_frontend.model.graph import DataType, Shape
 
 from .arithmetic import Affine, Rescale, limits_of, require, require_headroom, round_away
 
-_ACTIVATION_RANGES = {
+ACTIVATION_RANGES = {
     "NONE": (-math.inf, math.inf),
     "RELU": (0.0, math.inf),
     "RELU6": (0.0, 6.0),
@@ -55,7 +55,7 @@ class Operand:
 
     def clamp_for(self, kind: str) -> tuple[int, int]:
         """Return the least and greatest stored value that an activation such as RELU6 leaves."""
-        require(kind in _ACTIVATION_RANGES, f"the NPU cannot fuse the activation {kind}")
+        require(kind in ACTIVATION_RANGES, f"the NPU cannot fuse the activation {kind}")
         least, most = self.limits
 
         def quantise(real: float) -> int:
@@ -64,7 +64,7 @@ class Operand:
             steps = np.float32(np.clip(real / self.affine.scale, -(1 << 20), 1 << 20))
             return min(max(self.affine.zero_point + round_away(float(steps)), least), most)
 
-        low, high = _ACTIVATION_RANGES[kind]
+        low, high = ACTIVATION_RANGES[kind]
         return quantise(low), quantise(high)
 
     def rescale_to(self, result: Operand) -> Rescale:

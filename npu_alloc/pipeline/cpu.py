@@ -46,6 +46,12 @@ class CpuBackend(Backend):
                 "--max-cycles limits the cycles of an NPU, and those of a CPU are not estimated. "
                 "Leave it out, and limit the arithmetic that stripes add with --max-extra-macs."
             )
+        if request.options.stream_input is not False:
+            raise InputError(
+                "--stream-input needs an NPU, as the stock kernels of a CPU take their inputs "
+                "whole. Leave it out, or keep the input in a buffer of the application's with the "
+                "rule external = true."
+            )
         if further := [bank for bank in constraints.banks if not bank.is_arena]:
             raise InputError(
                 f"{further[0].origin}: with no NPU, TFLite Micro has its arena and no other "
@@ -64,8 +70,9 @@ class CpuBackend(Backend):
         assert plan.rewrite
         progress("building the file")
         indices = {n: n for n in range(len(plan.model.subgraphs[0].tensors))}
+        shift = bool(plan.placement.external)  # An operator that binds those comes first.
         positions = {
-            (number, position): item.operators[0]
+            (number, position + (shift and not number)): item.operators[0]
             for number, body in enumerate(plan.placement.schedule.program.bodies)
             for position, item in enumerate(body)
             if not item.is_stripe
@@ -80,6 +87,8 @@ class CpuBackend(Backend):
     def measure(self, plan: Plan, data: bytes, progress: Progress) -> Plan:
         from ..verify.reference.host import measured  # Planning alone needs no interpreter.
 
+        if plan.placement.external:  # The host's interpreter has no kernel that binds them.
+            return plan
         progress("measuring the arena")
         return measured(plan, data)
 

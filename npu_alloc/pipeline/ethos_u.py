@@ -16,7 +16,7 @@ from ..records.plan import Plan
 from ..records.request import Request
 from ..schedule.npu.budgeting import NpuSearch
 from ..schedule.npu.candidate import NpuCandidate
-from ..support.errors import VerificationError
+from ..support.errors import VerificationError, with_location
 from ..support.progress import Progress
 from ..support.sizes import round_up
 from ..target.memory import BUFFER_ALIGNMENT
@@ -38,7 +38,9 @@ class EthosUBackend(Backend):
     def lower(self, request: Request) -> LoweredModel:
         constraints, options = request.constraints, request.options
         stored = constraints.fixed, constraints.preserved
-        return lower_model(request.model, options.ignore_ops, *stored, options.as_first_release)
+        how = options.as_first_release, request.streamed_input
+        with with_location(request.name):
+            return lower_model(request.model, options.ignore_ops, *stored, *how)
 
     def planner(self, request: Request, lowered: LoweredModel) -> NpuPlanner:
         if request.options.as_first_release:

@@ -7,8 +7,14 @@ from typing import Any
 
 from tflite_frontend import Model, ModelError, read_model
 from tflite_frontend.model.formats import check_format, check_is_no_saved_model
+from tflite_frontend.model.glue import buffer_numbers
 from tflite_frontend.model.limits import MAX_FILE_BYTES
 from tflite_frontend.normalise.dilation import fold_dilations
+from tflite_frontend.normalise.interface import (
+    streamed_input,
+    with_integer_ends,
+    with_rows_of_pixels,
+)
 from tflite_frontend.normalise.repairs import (
     with_depth_multipliers,
     with_explicit_padding,
@@ -58,7 +64,14 @@ def prepare(model: Model, target: Target, options: Options) -> Model:
     """Check a model's shapes and repair what converters leave wrong, or raise `ModelError`."""
     check_plannable(model)
     if read_contents(model):  # Whoever compiled it has answered for its operators.
+        if options.integer_io or options.stream_input is not False:
+            raise ModelError(
+                "it is compiled already, so its inputs and outputs cannot be changed. Give the "
+                "original model."
+            )
         return model
+    if buffer_numbers(model):
+        raise ModelError("it was written for external buffers already. Give the original model.")
     keeps_graph = options.keep_graph and "keep_graph" not in backend_for(target).ignored_options
     model = model if keeps_graph else fold_dilations(model)
     check_shapes(model)
@@ -69,4 +82,7 @@ def prepare(model: Model, target: Target, options: Options) -> Model:
             "changes the graph. Leave out --keep-graph."
         )
     model = with_depth_multipliers(padded)
+    model = with_integer_ends(model) if options.integer_io else model
+    if (streamed := streamed_input(model, options.stream_input)) is not None:
+        model = with_rows_of_pixels(model, streamed)
     return with_symmetric_weights(model) if options.force_symmetric_int_weights else model

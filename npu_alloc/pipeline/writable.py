@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ..backends.streams import external_tensors, find_stretches, is_npu
 from ..backends.tflm.npu_container import build_for_npu
 from ..constraints.options import SIZE
 from ..liveness.requirements import Requirements
@@ -15,6 +16,7 @@ from ..support.model_names import about_model
 from ..target.description import Target
 
 _OTHER_FORMS = "or take the plan from --json and --header"
+_MOST_EXTERNAL = 5
 
 
 def check_target_is_writable(target: Target) -> None:
@@ -59,11 +61,12 @@ def _causes(plan: Plan) -> Iterator[str]:
     def name(tensor: int) -> str:
         return repr(program.tensors[tensor].label(tensor))
 
-    for one in (one for one in tensor_rules if one.rule.external):
-        yield (
-            f"{one.rule.origin} makes {name(one.tensor)} external, but TFLite Micro keeps "
-            f"inputs and outputs in its arena. Pin it there instead, {_OTHER_FORMS}."
-        )
+    for stretch in filter(is_npu, find_stretches(program.bodies[0]) if placement.external else ()):
+        if (count := len(external_tensors(stretch, placement))) > _MOST_EXTERNAL:
+            yield (
+                f"One call of the NPU uses {count} external tensors, and the NPU has regions for "
+                f"{_MOST_EXTERNAL}. Keep the smallest in the arena, {_OTHER_FORMS}."
+            )
     if further := [r for r in placement.working if r.ranges.bank.is_further and r.size]:
         allowed = Requirements(program, stated, plan.options).allowed
         for ranges, tensor in ((r.ranges, t) for r in further for t in r.ranges.slots):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tflite_frontend.model.errors import damaged
+from tflite_frontend.model.glue import payloads_of
 from tflite_frontend.model.graph import Model
 from tflite_frontend.model.offline_plan import read_offline_plan
 
@@ -45,11 +46,13 @@ NO_CONTENTS = Contents({}, frozenset(), frozenset(), frozenset(), None, None)
 def read_contents(model: Model) -> Contents | None:
     """Return the contents, or None for an uncompiled model, whose plan is simply replaced."""
     operands: list[list[int]] = []
+    payloads: list[list[bytes]] = []
     for index, graph in enumerate(model.subgraphs):
-        for op in (op for op in graph.operators if op.is_ethos_u):
+        for op in (op for op in graph.operators if op.runs_streams):
             if len(op.inputs) < _FIRST_DATA_INPUT or None in op.inputs:
                 raise damaged("an ethos-u operator lacks its command stream or scratch tensors")
             operands.append([model.first_tensor_id(index) + i for i in op.present_inputs])
+            payloads.append(payloads_of(op, graph) or [b""])
     if not operands:
         return None
     tensors, plan = model.tensors_by_id(), read_offline_plan(model)
@@ -60,16 +63,16 @@ def read_contents(model: Model) -> Contents | None:
     # With one SRAM, Vela names the scratch tensor twice, or used to write an unused twin of it.
     fast_sizes = [
         tensors[fast].size_bytes
-        for stream, _, scratch, fast, *_ in operands
+        for some, (_, _, scratch, fast, *_) in zip(payloads, operands, strict=True)
         if fast != scratch
         if tensors[fast].size_bytes != tensors[scratch].size_bytes
-        or _uses_fast_region(tensors[stream].data or b"")
+        or any(map(_uses_fast_region, some))
     ]
     streams, constants, scratches, fasts = (
         frozenset(inputs[n] for inputs in operands) for n in range(_FIRST_DATA_INPUT)
     )
     fast_bytes = max(fast_sizes, default=None)
-    accelerator = _accelerator(tensors[operands[0][0]].data or b"")
+    accelerator = _accelerator(payloads[0][0])
     return Contents(
         offsets_of(model), streams, constants, scratches | fasts, fast_bytes, accelerator
     )

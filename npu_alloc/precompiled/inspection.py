@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tflite_frontend.model.errors import ModelError
+from tflite_frontend.model.glue import BUFFERS
 from tflite_frontend.model.graph import Model
 
 from ..constraints.options import Options
@@ -38,7 +39,7 @@ def inspect(name: str, model: Model, contents: Contents, target: Target, options
         cpu_operator(graph, number, position, _REASON)
         for number, graph in enumerate(model.subgraphs)
         for position, op in enumerate(graph.operators)
-        if not op.is_ethos_u
+        if not op.runs_streams and op.custom_code != BUFFERS
     )
     on_npu = sum(len(graph.operators) for graph in model.subgraphs) - len(on_cpu)
     request = Request(name, model, target, options, ResolvedConstraints(target.banks))

@@ -9,6 +9,7 @@ from tflite_frontend.ir.operations import Engine, Operation, View
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program, build_timeline
 from tflite_frontend.ir.simplify import find_state
+from tflite_frontend.model.glue import buffer_numbers
 from tflite_frontend.model.graph import Model, Subgraph, operator_name
 
 from ..allocators.greedy import allocate_greedy
@@ -74,7 +75,8 @@ def _schedule(model: Model, contents: Contents) -> Schedule:
         state.update(first + index for index in find_state(graph))
     timeline = build_timeline(model, bodies, {})
     tensors, lasting = tuple(model.tensors_by_id()), frozenset(state - contents.scratch)
-    program = Program(tensors, timeline, tuple(bodies), {}, lasting)
+    external = frozenset(buffer_numbers(model))
+    program = Program(tensors, timeline, tuple(bodies), {}, lasting, unplanned=external)
     return Schedule(program, tuple(CascadedPass((item,)) for item in timeline))
 
 
@@ -84,7 +86,7 @@ def _pass(graph: Subgraph, number: int, first_id: int, position: int) -> Pass:
         tuple(View.whole(first_id + index, graph.tensors[index].shape) for index in indices)
         for indices in (op.present_inputs, op.outputs)
     )
-    operation = Operation(op.kind, Engine.NPU if op.is_ethos_u else Engine.CPU, reads, writes)
+    operation = Operation(op.kind, Engine.NPU if op.runs_streams else Engine.CPU, reads, writes)
     return Pass(operator_name(graph, number, position), operation, number, (position,))
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tflite_frontend.ir.operations import KernelWindow, Slide, Upscale
+from tflite_frontend.model.glue import payloads_of
 from tflite_frontend.model.graph import Model
 
 from ..target.blocks import Work
@@ -48,8 +49,9 @@ class StreamCost:
 def price_streams(model: Model, target: Target) -> StreamCost:
     pricer = _Pricer(target)
     for graph in model.subgraphs:
-        for op in (op for op in graph.operators if op.is_ethos_u):
-            pricer.add_stream(graph.tensors[op.present_inputs[0]].data or b"")
+        for op in (op for op in graph.operators if op.runs_streams):
+            for payload in payloads_of(op, graph):
+                pricer.add_stream(payload)
     cycles = math.ceil(pricer.timeline.end)
     return StreamCost(cycles, pricer.weight_bytes, pricer.read, pricer.written)
 

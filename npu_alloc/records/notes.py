@@ -60,6 +60,7 @@ def model_notes(request: Request, placement: Placement) -> Iterator[str]:
             break
     for change in dict.fromkeys(repair.change for repair in model.repairs):
         yield f"For {_some([r.name for r in model.repairs if r.change == change])}, {change}."
+    yield from model.notes
     yield from _on_cmsis_nn(model, placement)
     if unsized := placement.unsized_tensors:
         yield (

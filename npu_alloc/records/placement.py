@@ -10,6 +10,7 @@ from functools import cached_property, reduce
 from operator import add
 
 from tflite_frontend.ir.cascades import CascadedPass
+from tflite_frontend.ir.operations import Engine
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program
 from tflite_frontend.ir.storage import Part
@@ -173,7 +174,8 @@ class Placement:
     def unsized_tensors(self) -> list[Tensor]:
         """List the tensors that get their size at run time, beyond what a dynamic batch does."""
         program, unsized = self.schedule.program, {}
-        inputs = [program.tensors[view.tensor] for view in program.passes[0].operation.writes]
+        sources = program.passes[0], *(item for item in program.passes if item.operation.receives)
+        inputs = [program.tensors[v.tensor] for item in sources for v in item.operation.writes]
         batches = int(any(-1 in tensor.shape_signature for tensor in inputs))
         for item in program.passes:
             explained = 0 if item.operation.kind in _SIZED_BY_THEIR_DATA else batches
@@ -184,6 +186,15 @@ class Placement:
                 if not tensor.is_constant and (is_opaque or is_dynamic):
                     unsized[view.tensor] = tensor
         return list(unsized.values())
+
+    @cached_property
+    def external(self) -> list[int]:
+        """List the inputs and outputs that have no place, as they lie in the application's own
+        buffers."""
+        program = self.schedule.program
+        ends = (p.operation for p in program.passes if p.operation.engine is Engine.RUNTIME)
+        tensors = dict.fromkeys(tensor for operation in ends for tensor in operation.tensors)
+        return [t for t in tensors if program.needs_arena(t) and not self.find(t)]
 
     def find(self, tensor: int) -> tuple[Bank, int] | None:
         """Return the bank and the offset of a tensor or a view that a run writes."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 
+from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.operations import Box, Engine, Frame
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.model.graph import Model
@@ -274,7 +275,8 @@ class Plan:
         engines = (step.passes[0].operation.engine for step in self.placement.schedule.steps)
         if self.is_precompiled:  # Each of its steps is one operator of the file.
             return sum(engine is Engine.NPU for engine in engines)
-        return sum(engine is Engine.NPU for engine, _ in groupby(engines))
+        between = sum(_streams_between_bands(step) for step in self.placement.schedule.steps)
+        return between + sum(engine is Engine.NPU for engine, _ in groupby(engines))
 
     @property
     def file_bytes(self) -> int:
@@ -294,6 +296,13 @@ class Plan:
     def __repr__(self) -> str:
         used = ", ".join(f"{area} {use.used} B" for area, use in self.memory.items())
         return f"<Plan for {self.model_name} on {self.target.accelerator.name}: {used}>"
+
+
+def _streams_between_bands(step: CascadedPass) -> int:
+    """Count the series of kernels that a request for a band ends."""
+    stripes = step.stripes if step.bands else ()
+    asks = [step.passes[stripe.position].operation.receives for stripe in stripes]
+    return sum(now and not before for before, now in pairwise(asks))
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tflite_frontend.model.graph import Model
+from tflite_frontend.normalise.interface import streamed_input
 
 from ..constraints.options import Options
 from ..constraints.resolved import ResolvedConstraints
@@ -21,6 +22,10 @@ class Request:
     target: Target
     options: Options
     constraints: ResolvedConstraints
+
+    @property
+    def streamed_input(self) -> int | None:
+        return streamed_input(self.model, self.options.stream_input)
 
     @property
     def sram_limit(self) -> int | None:

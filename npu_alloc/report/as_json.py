@@ -21,6 +21,7 @@ from ..support.version import VERSION
 from .arena import arena_json
 from .board import board_json
 from .entries import Entry, entries, live_at, own_sram, peak_step
+from .interface import interface_json
 from .layers import layers_of
 from .performance import reduction
 from .shared import shared_json
@@ -37,6 +38,7 @@ def json_report(plan: Plan | SharedPlan) -> dict[str, Any]:
         **gated_report(plan),
         **board_json(plan),
         **arena_json(plan),
+        **interface_json(plan),
         "cpu_operators": [asdict(operator) for operator in plan.cpu_operators],
         "alternative": asdict(plan.alternative),
         "fastest": asdict(plan.ends[1]),
@@ -90,6 +92,8 @@ def gated_report(plan: Plan, layers: Sequence[Layer] | None = None) -> dict[str,
             "max_extra_macs": options.max_extra_macs if plan.rewrite else None,
             "keep_graph": options.keep_graph and plan.rewrite is not None,
             "force_symmetric_int_weights": options.force_symmetric_int_weights,
+            "integer_io": options.integer_io,
+            "stream_input": options.stream_input,
             "shared_arena": plan.constraints.shared_arena_bytes is not None,
         },
         "memory": {area: asdict(use) for area, use in plan.memory.items()},

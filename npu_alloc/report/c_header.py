@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from tflite_frontend.model.graph import Tensor
 from tflite_frontend.model.offline_plan import read_offline_plan
 
 from ..records.plan import Plan
@@ -21,6 +22,8 @@ from .arena import KERNEL_NAMES
 from .board import Spot, spots_of
 from .c_array import identifier
 from .entries import storage
+from .glue import KERNELS, declarations
+from .interface import scaling_of, streaming_of
 
 _LONGEST_STRING = 4095  # That every C99 compiler must take.
 _PLAIN = frozenset(range(0x20, 0x7F)) - frozenset(b'"\\?*')
@@ -114,18 +117,43 @@ def _tensors(plan: Plan, prefix: str) -> Iterator[str]:
     yield ""
     yield "/* Offsets are from the start of the arena, or of the MEMORY where one is named."
     yield " * An output may lie over an input that is not preserved. */"
-    yield from _listed(plan, f"{prefix}_INPUT", main.inputs, spots)
+    inputs = [index for index in main.inputs if index != plan.request.streamed_input]
+    yield from _listed(plan, f"{prefix}_INPUT", inputs, spots)
     yield from _listed(plan, f"{prefix}_OUTPUT", main.outputs, spots)
     if others := sorted(set(spots).union(*further) - {*main.inputs, *main.outputs}):
         yield ""
         yield "/* The other tensors that rules fix or preserve, or that lie in a further memory. */"
         yield from _listed(plan, f"{prefix}_TENSOR", others, spots)
+    yield from _streamed(plan, f"{prefix}_STREAM")
+
+
+def _streamed(plan: Plan, role: str) -> Iterator[str]:
+    streaming, index = streaming_of(plan), plan.request.streamed_input
+    if not streaming or index is None:
+        return
+    tensor = plan.model.subgraphs[0].tensors[index]
+    yield ""
+    yield "/* The streamed input, which is none of the interpreter's. Rows come from the top down."
+    yield f" * A row is its pixels from left to right, each with its {tensor.dtype} channels together. */"
+    yield f"#define {role}_NAME {_literal(streaming.name)}"
+    yield f'#define {role}_LAYOUT "HWC"'
+    for field in ("rows", "columns", "channels", "row_bytes", "band_rows"):
+        yield f"#define {role}_{field.upper()} {getattr(streaming, field)}"
+    yield f"#define {role}_ROWS_PER_SECOND_ESTIMATE {streaming.rows_per_second}u"
+    yield from _scaling(tensor, f"#define {role}")
+
+
+def _scaling(tensor: Tensor, start: str) -> Iterator[str]:
+    if scaling := scaling_of(tensor):
+        yield f"{start}_SCALE {scaling[0]:.8e}f"
+        yield f"{start}_ZERO_POINT ({scaling[1]})"
 
 
 def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]) -> Iterator[str]:
     placement, program = plan.placement, plan.placement.schedule.program
     slots = {tensor: slot for r in placement.working for tensor, slot in r.ranges.slots.items()}
-    external = {program.owner(t): spot for t, spot in spots.items() if not spot.memory}
+    numbers = plan.constraints.buffer_numbers(placement.external)
+    external = {program.owner(t): s for t, s in spots.items() if program.owner(t) in numbers}
     offsets = read_offline_plan(plan.model) if plan.is_precompiled else None
     unplanned = {index for index, offset in enumerate(offsets or ()) if offset < 0}
     has_plan = not plan.rewrite or plan.rewrite.has_offline_plan
@@ -140,12 +168,14 @@ def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]
             form = storage(tensor, slot)
         yield f"{start}_NAME {_literal(tensor.label(index))}"
         yield f"{start}_BYTES {size}u /* {form} */"
+        yield from _scaling(tensor, start)
         if place and not place[0].is_arena:
             yield f"{start}_MEMORY {_literal(place[0].name)}"
         if place:
             yield f"{start}_OFFSET {place[1]}u"
         elif owner in external:
             yield f"{start}_EXTERNAL 1 /* The application owns it. */"
+            yield f"{start}_BUFFER {numbers[owner]}"
             yield f"{start}_PADDING {external[owner].padding}u"
         else:
             yield "/* The plan gives it no offset. */"
@@ -154,18 +184,20 @@ def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]
 
 
 def _operators(methods: Mapping[str, str | None], prefix: str) -> Iterator[str]:
+    yield from declarations(methods, prefix)
     yield ""
     yield "/* The operators to register. The count is the size of the MicroMutableOpResolver. */"
     yield f"#define {prefix}_OPERATOR_COUNT {len(methods)}"
     for number, (label, method) in enumerate(methods.items()):
-        remark = (
-            "" if method else " /* TFLite Micro has no kernel for this use: register your own. */"
-        )
+        remark = " /* TFLite Micro has no kernel for this use: register your own. */"
+        remark *= not method and label not in KERNELS
         yield f"#define {prefix}_OPERATOR_{number} {_literal(label)}{remark}"
     yield f"#define {prefix}_REGISTER_OPERATORS(resolver) \\"
     yield "  do { \\"
     yield "    (void)(resolver); \\"
     yield from (f"    (resolver).{method}(); \\" for method in methods.values() if method)
+    for label in (label for label in KERNELS if label in methods):
+        yield f'    (resolver).AddCustom("{label}", &{prefix.lower()}_{KERNELS[label]}); \\'
     yield "  } while (0)"
 
 

@@ -8,12 +8,15 @@ from typing import Any
 
 from ..records.plan import CompiledModel, Verification
 from ..support.text import counted, printable, wrapped
+from .glue import KERNELS
 
 
 def compiled_summary(
     compiled: CompiledModel, verification: Verification | None, paths: Sequence[str]
 ) -> str:
     lines = [f"The model takes {len(compiled.data):,} B. It needs: {', '.join(compiled.kernels)}"]
+    if glued := [kernel for kernel in compiled.kernels if kernel in KERNELS]:
+        lines.append(f"The kernel for {' and '.join(glued)} is in the C file that --glue writes")
     if verification:
         where = f"in simulation against {verification.reference}"
         if verification.interpreted:

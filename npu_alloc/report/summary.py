@@ -12,6 +12,7 @@ from ..target.memory import RUNTIME, Area
 from .arena import KERNEL_NAMES, arena_in_short, arena_table, rewrite_lines
 from .board import board_lines
 from .entries import largest_first, live_at, peak_step, shared_bytes
+from .interface import streaming_lines
 from .tradeoff import duration, plans_table, time_scope
 
 _PEAK_BUFFERS = 5
@@ -42,7 +43,7 @@ def summary(plan: Plan) -> list[str]:
     if not plan.is_precompiled and (plan.outcome.cycles or plan.ends[0].stripes or plan.front):
         lines += plans_table(plan)
     rewrites = (line for text in rewrite_lines(plan) for line in wrapped(text))
-    if remarks := [*rewrites, *board_lines(plan)]:
+    if remarks := [*rewrites, *streaming_lines(plan), *board_lines(plan)]:
         lines += [*[""] * bool(lines[-1]), *remarks, ""]
     lines += _totals(plan)
     for note in plan.notes:

@@ -86,7 +86,7 @@ def test_what_the_driver_is_given_starts_on_a_cache_line(mode, padding, alignmen
     target = load_target("ethos-u65-256", memory_mode=mode)
     data = compile_model(planned(model, target, cpu_tensor_alignment=alignment)).data
     (graph,), offsets = read_model(data).subgraphs, read_offline_plan(read_model(data))
-    first, second = (op for op in graph.operators if op.is_ethos_u)
+    first, second = (op for op in graph.operators if op.runs_streams)
     for op in first, second:
         stream, constants, scratch, _, *ends = (*op.inputs, *op.outputs)
         assert [data.index(graph.tensors[i].data) % 32 for i in (stream, constants)] == [0, 0]

@@ -71,6 +71,13 @@ class CascadedPass:
         operation = self.passes[0].operation
         return operation.engine is Engine.NPU and not operation.writes
 
+    @property
+    def bands(self) -> list[range]:
+        """Return the rows that the step asks the application for, if it receives an input."""
+        receivers = [at for at, item in enumerate(self.passes) if item.operation.receives]
+        stripes = self.stripes if receivers else ()
+        return [box.rows for position, box in stripes if position in receivers and box.rows]
+
     def actions(self) -> Iterator[Stripe | Turn]:
         """Yield the turns and the NPU's kernels: stripes, a whole pass, or rows of a sum."""
         operation = self.passes[0].operation

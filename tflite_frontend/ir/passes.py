@@ -37,7 +37,8 @@ class LoweredOperator:
     """A `LoweredOperator` holds an operator's operations. A view or a folded PAD has none."""
 
     operations: tuple[Operation, ...]
-    folded_pad: int | None = None
+    folded: tuple[int, ...] = ()
+    """They do the work of the earlier operators at these positions too, such as a PAD."""
 
 
 def pack_passes(
@@ -66,7 +67,7 @@ def pack_passes(
         return producers.get(view.tensor) if is_private and is_whole else None
 
     for position, item in sorted(lowered.items()):
-        operators = (position,) if item.folded_pad is None else (item.folded_pad, position)
+        operators = *item.folded, position
         for number, operation in enumerate(item.operations, 1):
             at = sole_producer(operation)
             if at is not None and (fused := fuse(passes[at].operation, operation)):

@@ -41,7 +41,7 @@ class Program:
     redirected: Mapping[Pass, View] = field(default_factory=dict)
     """Each pass that was made to write elsewhere maps to where the model has those values."""
     unplanned: frozenset[int] = frozenset()
-    """The runtime keeps these variables among its own records."""
+    """The runtime keeps these variables among its own records, or is given their addresses."""
     archive_bytes: int = 0
     """A ZIP of this size follows the model, in its file and in the written one."""
 
@@ -58,12 +58,14 @@ def build_timeline(
     passes: Sequence[Sequence[Pass]],
     owners: Mapping[int, int],
     preserved: Sequence[int] = (),
+    streamed: int | None = None,
 ) -> tuple[Pass, ...]:
     """Return all passes in running order, from subgraph 0, which hands its `preserved` tensors over
-    with its outputs. Any subgraph that nothing calls follows as a run of its own."""
+    with its outputs, and is not handed a `streamed` input. Any subgraph that nothing calls follows
+    as a run of its own."""
     timeline = _TimelineBuilder(model, passes, owners)
     called = {c for graph in model.subgraphs for op in graph.operators for c in callees(op)}
-    timeline.add_entry_point(0, preserved)
+    timeline.add_entry_point(0, preserved, streamed)
     for index in range(1, len(model.subgraphs)):
         if index not in called:
             timeline.add_entry_point(index)
@@ -107,10 +109,13 @@ class _TimelineBuilder:
         self._repeated: Counter[str] = Counter()
         self.passes: list[Pass] = []
 
-    def add_entry_point(self, index: int, preserved: Sequence[int] = ()) -> None:
+    def add_entry_point(
+        self, index: int, preserved: Sequence[int] = (), streamed: int | None = None
+    ) -> None:
         graph = self._model.subgraphs[index]
         suffix = f" of subgraph {index}" if index else ""
-        self._add_hand_over(f"inputs{suffix}", index, (), self._whole_views(index, graph.inputs))
+        inputs = self._whole_views(index, [t for t in graph.inputs if t != streamed])
+        self._add_hand_over(f"inputs{suffix}", index, (), inputs)
         self._add_body(index)
         outputs = self._whole_views(index, (*graph.outputs, *preserved))
         self._add_hand_over(f"outputs{suffix}", index, outputs, ())

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
+BANDS = "npu-alloc-bands"
+"""This custom operator is an ethos-u operator that asks for its input between its streams."""
 
 
 class DataType(Enum):
@@ -138,8 +140,9 @@ class Operator:
         object.__setattr__(self, "options", MappingProxyType(dict(self.options)))
 
     @property
-    def is_ethos_u(self) -> bool:
-        return self.custom_code == "ethos-u"
+    def runs_streams(self) -> bool:
+        """Tell whether the operator hands command streams to an Ethos-U."""
+        return self.custom_code in ("ethos-u", BANDS)
 
     @property
     def label(self) -> str:
@@ -196,6 +199,8 @@ class Model:
     file: bytes = field(default=b"", compare=False, repr=False)
     """The model was read from these bytes. They are empty for a model built in memory."""
     repairs: tuple[Repair, ...] = field(default=(), compare=False, repr=False)
+    notes: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """These tell the user how the inputs and outputs were changed."""
     _first_ids: tuple[int, ...] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:

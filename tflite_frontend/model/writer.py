@@ -39,7 +39,7 @@ def _npu_driver_data(model: Model) -> set[bytes | None]:
         graph.tensors[index].data
         for graph in model.subgraphs
         for op in graph.operators
-        if op.is_ethos_u
+        if op.runs_streams
         for index in op.present_inputs[:2]
     }
 

@@ -35,7 +35,7 @@ class Figures:
     @classmethod
     def of(cls, data: bytes, sram: int) -> Figures:
         model = read_model(data)
-        on_npu = [op.is_ethos_u for graph in model.subgraphs for op in graph.operators]
+        on_npu = [op.runs_streams for graph in model.subgraphs for op in graph.operators]
         cycles = price_streams(model, _TARGET).cycles
         return cls(sram, cycles, len(data), on_npu.count(False), on_npu.count(True))
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tflite_frontend.ir.operations import Box, View, frame_of
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.storage import Turn, moves_between
+from tflite_frontend.model.glue import Band
 from tflite_frontend.model.graph import DataType
 
 from ...records.placement import Placement, Purpose, Slot
 from ...support.sizes import round_up
 from ...target.memory import BRICK_CHANNELS, Layout, MemoryType
 from ...target.storage import storage_bytes
-from .commands import ARENA, CACHE, CONSTANTS, AddressRange, FeatureMap, Transfer
+from .commands import ARENA, CACHE, CONSTANTS, FIRST_EXTERNAL, AddressRange, FeatureMap, Transfer
 from .constants import ConstantPool
 
 _REGIONS = {MemoryType.SCRATCH: ARENA, MemoryType.SCRATCH_FAST: CACHE}
@@ -35,6 +36,15 @@ class Addresses:
             for item, index in ranges.weight_buffers.items():
                 size = ranges.problem.buffers[index].size
                 self.weight_buffers[item] = AddressRange(number, region.offsets[index], size)
+
+    def bind(self, external: Sequence[int]) -> None:
+        """Give the application's own tensors the regions that they have in the next stream."""
+        for region, tensor in enumerate(external, FIRST_EXTERNAL):
+            self._places[tensor] = region, 0, Slot(0)
+
+    def band(self, view: View, box: Box) -> Band:
+        offset = self.feature_map(view, box).tiles[0][0] if box.rows else 0
+        return Band(offset, box.rows.start, len(box.rows))
 
     def turn(self, turn: Turn) -> Iterator[Transfer]:
         """Yield the copies that save a halo. Later addresses take its rows to lie there."""

@@ -11,8 +11,8 @@ from ...lowering.arithmetic import Arithmetic
 from ...target.blocks import Work
 from ...target.memory import BRICK_CHANNELS, Layout
 
-CONSTANTS, ARENA, CACHE = range(3)
-"""The NPU's address regions are inputs 1, 2 and 3 of an ethos-u operator."""
+CONSTANTS, ARENA, CACHE, FIRST_EXTERNAL = range(4)
+"""The NPU's address regions are the inputs of an ethos-u operator, from input 1 on."""
 SHRAM = 0x103
 
 

@@ -12,6 +12,7 @@ from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.operations import Box, Frame, Operation, View
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.storage import Turn
+from tflite_frontend.model.glue import Band
 
 from ...lowering.arithmetic import Arithmetic
 from ...records.placement import Purpose
@@ -29,7 +30,7 @@ _SLOTS = TABLE_BANKS * BANK_BYTES // _SLOT_BYTES
 
 @dataclass
 class Stream:
-    """A `Stream` is the work of one ethos-u operator. The driver resets the NPU before each."""
+    """A `Stream` is the work of one call of the NPU. The driver resets the NPU before each."""
 
     commands: list[Command] = field(default_factory=list)
     origins: list[KernelOrigin] = field(default_factory=list)
@@ -74,8 +75,11 @@ class Emitter:
                 self._sharers[self._encoding_key(item)].append(item)
         self._cuts: dict[Hashable, tuple[int, list[range]]] = {}
 
-    def stream(self, steps: Sequence[CascadedPass]) -> Stream:
+    def streams(self, steps: Sequence[CascadedPass], external: Sequence[int]) -> list[Stream | Band]:
+        """Return a stretch's stream, or its streams and the bands that it asks for between them."""
+        self._addresses.bind(external)
         stream = Stream()
+        parts: list[Stream | Band] = [stream]
         for step in steps:
             setups: dict[int, _Setup] = {}
             started: set[tuple[int, int]] = set()
@@ -84,12 +88,16 @@ class Emitter:
                     stream.commands += self._addresses.turn(action)
                     continue
                 position, box = action
+                if (operation := step.passes[position].operation).receives:
+                    stream = Stream()
+                    parts += self._addresses.band(operation.writes[0], box), stream
+                    continue
                 if position not in setups:
                     setups[position] = self._set_up(step.passes[position], bool(step.stripes))
                 is_first = (position, box.channels.start) not in started
                 started.add((position, box.channels.start))
                 self._add_stripe(stream, setups[position], box, is_first)
-        return stream
+        return [part for part in parts if isinstance(part, Band) or part.commands] or [stream]
 
     def _set_up(self, item: Pass, has_stripes: bool) -> _Setup:
         """Encode a pass's weights. Those that outgrow their buffer are read from the constants."""

@@ -10,7 +10,7 @@ from .commands import Command, Kernel, Transfer
 _HAS_DATA = 0x4000
 _BLOCKDEP, _OFM_SCALE = 0x012F, _HAS_DATA | 0x024
 _KERNEL_STARTS = (2, 3, 5, 6)
-_DMA_START, _DMA_WAIT = 0x010, 0x011
+_STOP, _DMA_START, _DMA_WAIT = 0x000, 0x010, 0x011
 
 
 def with_our_registers(words: Sequence[int], commands: Sequence[Command]) -> list[int]:
@@ -34,6 +34,8 @@ def with_our_registers(words: Sequence[int], commands: Sequence[Command]) -> lis
         elif code == _DMA_START:
             before, running = running, next(transfers)
             result += [_DMA_WAIT] * bool(before and before.clashes_with(running))
+        elif code == _STOP:
+            result += [_DMA_WAIT] * bool(running)
         elif code in _KERNEL_STARTS:
             kernel = next(kernels)
             wanted = {_BLOCKDEP: [kernel.block_dependency << 16 | _BLOCKDEP]}

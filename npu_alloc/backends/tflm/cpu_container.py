@@ -23,6 +23,7 @@ def build_for_cpu(original: Model, placement: Placement, constraints: ResolvedCo
     writers = [_CpuSubgraphWriter(original, placement, constraints, n) for n in numbers]
     writers[0].hold()
     writers[0].span_arena()
+    writers[0].bind_external(constraints.buffer_numbers(placement.external))
     model = replace(original, subgraphs=tuple(writer.finish() for writer in writers))
     return with_offline_plan(model, [offset for writer in writers for offset in writer.offsets])
 

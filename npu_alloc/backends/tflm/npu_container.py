@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tflite_frontend.model.errors import damaged
+from tflite_frontend.model.glue import Band, pack_bands
 from tflite_frontend.model.graph import (
+    BANDS,
     DataType,
     Model,
     Operator,
@@ -21,7 +23,7 @@ from ...records.placement import Placement
 from ...records.request import Request
 from ...support.version import VERSION
 from ...target.memory import BUFFER_ALIGNMENT
-from ..streams import Streams, Stretch, find_stretches, is_npu
+from ..streams import Streams, Stretch, external_tensors, find_stretches, is_npu
 from .subgraph import SubgraphWriter
 
 _OPTIONS = b"\x01\x04\x01"  # The integer 1 as a FlexBuffer. The kernel refuses anything else.
@@ -61,7 +63,7 @@ def build_for_npu(
         parts = find_stretches(body)
         for position, (part, ends) in enumerate(zip(parts, builder.ends(parts), strict=True)):
             if is_npu(part):
-                builder.add_stream(ends, streams.payloads[part] if streams else b"")
+                builder.add_stream(part, ends, streams.payloads[part] if streams else [b""])
                 stretches[number, position] = part
             else:
                 builder.add_operator(part[0].operators[0])
@@ -69,6 +71,9 @@ def build_for_npu(
         builders.append(builder)
     builders[0].hold()
     builders[0].span_arena()
+    shift = builders[0].bind_external(request.constraints.buffer_numbers(placement.external))
+    stretches = {(n, at + shift * (not n)): part for (n, at), part in stretches.items()}
+    originals = {(n, at + shift * (not n)): old for (n, at), old in originals.items()}
     signatures = tuple(_signature(entry, builders) for entry in original.signatures)
     model = replace(
         original,
@@ -91,8 +96,11 @@ class _NpuSubgraphWriter(SubgraphWriter):
         self._target = request.target
         self._constants = constants
         self._unfinished: dict[int, int] = {}
+        self._regions: dict[int, int] = {}
         self._shared: tuple[int, ...] = ()
-        self._inputs, self._outputs = self._own(self.graph.inputs), self._own(self.graph.outputs)
+        self.streamed = None if number else request.streamed_input
+        self._inputs = self._own(index for index in self.graph.inputs if index != self.streamed)
+        self._outputs = self._own(self.graph.outputs)
 
     def finish(self) -> Subgraph:
         tensors, operators = tuple(self._tensors), tuple(self._operators)
@@ -134,10 +142,16 @@ class _NpuSubgraphWriter(SubgraphWriter):
                 ends[maker].outputs.append(tensor)
         return ends
 
-    def add_stream(self, ends: _Ends, payload: bytes) -> None:
+    def add_stream(self, stretch: Stretch, ends: _Ends, actions: Sequence[bytes | Band]) -> None:
         if not self._shared:
             self._shared = self._add_regions()
             self._scratch = self._shared[1]
+        code, payload, options = "ethos-u", actions[0], _OPTIONS
+        for view in (item.operation.writes[0] for item in stretch if item.operation.receives):
+            row_bytes = self._program.tensors[view.tensor].size_bytes // view.shape[0]
+            code, (payload, options) = BANDS, pack_bands(actions, row_bytes)
+        assert isinstance(payload, bytes)
+        regions = map(self._region_of, external_tensors(stretch, self._placement))
         name = f"ethos_u_command_stream_{len(self._operators)}"
         stream = self._add(Tensor(name, (len(payload),), DataType.UINT8, data=payload), -1)
         inputs = [
@@ -148,10 +162,10 @@ class _NpuSubgraphWriter(SubgraphWriter):
         self._operators.append(
             Operator(
                 "CUSTOM",
-                (stream, *self._shared, *inputs),
+                (stream, *self._shared, *regions, *inputs),
                 tuple(outputs),
-                custom_code="ethos-u",
-                custom_options=_OPTIONS,
+                custom_code=code,
+                custom_options=options,
             )
         )
 
@@ -166,8 +180,19 @@ class _NpuSubgraphWriter(SubgraphWriter):
             return self.index_of(tensor)
         record = self._program.tensors[tensor]
         record = replace(record, name=f"{record.name}/part_{len(self._operators)}")
-        self._unfinished[tensor] = self._add(record, self._offset(tensor) or 0)
+        self._unfinished[tensor] = self._add(record, self._listed_offset(tensor))
+        self._aliases[self._unfinished[tensor]] = tensor
         return self._unfinished[tensor]
+
+    def _region_of(self, tensor: int) -> int:
+        """Return a name for an external tensor's bytes, which can be an input even of its maker."""
+        if tensor not in self._regions:
+            record = self._program.tensors[tensor]
+            region = Tensor(f"{record.name}/region", (record.size_bytes,), DataType.UINT8)
+            index = self._regions[tensor] = self._add(region, -1)
+            self._aliases[index] = tensor
+            self._made_by_binding.append(index)
+        return self._regions[tensor]
 
     def _needs(self, stretch: Stretch) -> list[int]:
         """List the tensors that a stretch reads but does not make."""
@@ -202,7 +227,8 @@ def _signature(signature: Signature, builders: Sequence[_NpuSubgraphWriter]) -> 
             builder = builders[signature.subgraph] if signature.subgraph < len(builders) else None
             if builder is None or index not in builder.graph.inputs + builder.graph.outputs:
                 raise damaged(f"signature {signature.key!r} has no input or output for {name!r}")
-            yield name, builder.index_of(builder.first_id + index)
+            if index != builder.streamed:
+                yield name, builder.index_of(builder.first_id + index)
 
     inputs, outputs = (tuple(moved(names)) for names in (signature.inputs, signature.outputs))
     return replace(signature, inputs=inputs, outputs=outputs)

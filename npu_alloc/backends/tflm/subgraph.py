@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
+from tflite_frontend.model.glue import buffers_operator
 from tflite_frontend.model.graph import DataType, Model, Operator, Tensor
 from tflite_frontend.model.operators import traits
 
@@ -29,6 +31,9 @@ class SubgraphWriter(ABC):
         self._tensors: list[Tensor] = []
         self._operators: list[Operator] = []
         self._outputs: tuple[int, ...] = ()
+        self._aliases: dict[int, int] = {}
+        """The tensors with these indices are other names for the bytes of those with these ids."""
+        self._made_by_binding: list[int] = []
         self._scratch: int | None = None
         """This is the index of the scratch tensor, which covers the arena, if there is one."""
         owners = {self._program.owner(tensor) for tensor in constraints.preserved}
@@ -67,6 +72,15 @@ class SubgraphWriter(ABC):
         for part in union(spans):
             self._keep_bytes_live(f"reserved_{part.start}", part.start, part.stop - part.start)
 
+    def bind_external(self, numbers: Mapping[int, int]) -> int:
+        """Point each external tensor, and each view of one, at its buffer before anything runs.
+        `numbers` has the buffers' numbers. Return how many operators that puts in front."""
+        owners = {index: self._program.owner(tensor) for tensor, index in self.indices.items()}
+        bound = {i: numbers[t] for i, t in (owners | self._aliases).items() if t in numbers}
+        if bound:
+            self._operators.insert(0, buffers_operator(bound, self._made_by_binding))
+        return int(bool(bound))
+
     def span_arena(self) -> None:
         """Make the runtime take the whole arena, with an unused tensor if none ends at its top."""
         arena, tensors = self._arena, self._program.tensors
@@ -97,7 +111,8 @@ class SubgraphWriter(ABC):
         if (offset := self._offset(tensor)) is not None:
             return offset
         # An LSTM's intermediates hold no data, but the runtime would allocate them.
-        return 0 if self._program.needs_arena(tensor) else -1
+        is_external = self._program.owner(tensor) in self._placement.external
+        return 0 if self._program.needs_arena(tensor) and not is_external else -1
 
     def _add(self, tensor: Tensor, offset: int) -> int:
         self._tensors.append(tensor)

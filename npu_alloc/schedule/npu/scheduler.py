@@ -38,6 +38,7 @@ from .lanes import with_lanes
 from .layout import brick_padding, with_bricks
 from .performance import measure
 from .staging import with_staged_weights
+from .streaming import check_can_stream
 from .stripes import StepPricer
 from .traffic import traffic_of
 
@@ -80,6 +81,7 @@ class Scheduler:
         self.max_sram = min(sum(self._sram_sizes), UNLIMITED)
         """The banks could give the program at most this much SRAM."""
         self._chains = SramProfile(requirements, requirements.in_sram).chains()
+        check_can_stream(self._chains, requirements)
         self._drafts: dict[tuple[int, int], _Draft] = {}
         self._fitted: dict[int, Placement] = {}
         self._twins: dict[CascadedPass, CascadedPass | None] = {}
@@ -135,7 +137,8 @@ class Scheduler:
         plainest = Schedule(self.program, tuple(steps[item] for item in self.program.passes))
         smallest = replace(self._first_draft(self.floor, self.floor).schedule, staged={})
         options = self._requirements.options
-        for schedule in (smallest, plainest) if options.cascades else (plainest,):
+        is_streamed = options.stream_input is not False
+        for schedule in [smallest] * options.cascades + [plainest] * (not is_streamed):
             placement = self._placer.place(schedule, spills=True)
             if placement.overflow and options.searches:
                 placement = self._placer.search(schedule) or placement

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+from tflite_frontend.model.glue import buffer_numbers
 from tflite_frontend.model.graph import DataType, Model, Operator, Tensor
 from tflite_frontend.model.offline_plan import read_offline_plan
 
@@ -87,13 +88,13 @@ class _HeadRequests:
         tensors = model.tensors_by_id()
         self.plan = read_offline_plan(model) or [UNPLANNED] * len(tensors)
         lives, self._op_lifetimes = lifetimes(model)
-        handles = {  # VAR_HANDLE points its outputs at its own state.
+        handles = {  # VAR_HANDLE points its outputs at its own state, and our glue does likewise.
             model.first_tensor_id(number) + index
             for number, graph in enumerate(model.subgraphs)
             for op in graph.operators
             if op.kind == "VAR_HANDLE"
             for index in op.outputs
-        }
+        } | buffer_numbers(model).keys()
         self._tensors = {
             tensor_id: BufferRequest(size, lives[tensor_id], offset)
             for tensor_id, (tensor, offset) in enumerate(zip(tensors, self.plan, strict=True))

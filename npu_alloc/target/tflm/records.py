@@ -57,7 +57,8 @@ _FIXED = _by_label(
             EMBEDDING_LOOKUP EXP EXPAND_DIMS FILL FLOOR FLOOR_DIV FLOOR_MOD GATHER_ND LOG
             LOG_SOFTMAX LOGICAL_AND LOGICAL_NOT LOGICAL_OR MAXIMUM MINIMUM NEG READ_VARIABLE
             REVERSE_V2 ROUND SIN SLICE SQRT SQUARE TRANSPOSE ZEROS_LIKE SignalFftAutoScale
-            SignalFilterBankSquareRoot TFLM_DECODE BasicClassifier""",
+            SignalFilterBankSquareRoot TFLM_DECODE BasicClassifier npu-alloc-bands
+            npu-alloc-buffers""",
         (0, 4): "ASSIGN_VARIABLE SELECT_V2 SPACE_TO_BATCH_ND SignalPCAN",
         (0, 8): "RELU6 CIRCULAR_BUFFER SignalEnergy SignalFilterBankLog SignalWindow",
         (0, 16): "LOGISTIC TANH",

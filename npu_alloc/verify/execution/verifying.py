@@ -119,8 +119,8 @@ def _check_originals(compiled: Sequence[CompiledModel], check: Callable[[Model],
 def _compare(
     compiled: Sequence[CompiledModel], links: Sequence[ResolvedFeed], settings: _Settings
 ) -> list[Verification]:
-    # Only a plan whose file holds nothing but stock operators has a `rewrite`.
-    if compiled[0].plan.rewrite is None or TFLITE_MICRO not in installed_interpreters():
+    is_stock = compiled[0].plan.rewrite and not any(m.plan.placement.external for m in compiled)
+    if not is_stock or TFLITE_MICRO not in installed_interpreters():
         return _simulate(compiled, links, settings)
     settings.progress("running the original and the written model on TFLite Micro")
     results = []
@@ -218,9 +218,11 @@ class _Runner:
         self._comparer.start(label, self._expected.tensors[run])
         before = {extent: self._board.read(extent) for extent in self._reserved}
         spared = [*self._reserved, *(kept for kept in self._preserved.values() if kept.is_fast)]
-        inputs = [None if index in self._fed else tensors[index] for index in main.inputs]
+        streamed = self._plan.request.streamed_input
+        inputs = [None if i in self._fed else tensors[i] for i in main.inputs if i != streamed]
+        frame = None if streamed is None else tensors[streamed]
         try:
-            results = self._simulator.invoke(inputs, self._comparer, spared)
+            results = self._simulator.invoke(inputs, self._comparer, spared, frame)
         except VerificationError as error:
             self._check_comparable(error)
             raise

@@ -53,6 +53,8 @@ class _Replay:
         for step in self._schedule.steps:
             self._run_stripes(step)
             for item in () if step.stripes else step.passes:
+                if item.operation.kind == "RECEIVE":
+                    raise VerificationError("bands", f"{item.name} has no stripes")
                 if item.operation.engine is Engine.NPU and item.operation.writes:
                     self._run_box(item, Box.whole(item.operation.writes[0].shape))
                 else:
@@ -83,6 +85,9 @@ class _Replay:
         """Ask for a band, whose bytes may change at any time until the next is asked for. The band
         `before` is then in place."""
         view = item.operation.writes[0]
+        stored = self._shadow.storage[view.tensor]
+        if stored.bank.is_cache or stored.slot.layout is not Layout.NHWC:
+            raise VerificationError("bands", f"the application cannot fill {stored.tensor.name!r}")
         writes = self._shadow.rows(view, rows, range(view.shape[2]), True) if rows else []
         if rows.start != before.rows.stop or len(writes) > 1:
             evidence = f"rows [{rows.start}, {rows.stop}) are not the next, in one piece"

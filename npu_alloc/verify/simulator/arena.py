@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from tflite_frontend.model.glue import buffer_numbers
 from tflite_frontend.model.graph import Model, Operator
 
 from ...support.errors import VerificationError
@@ -63,12 +64,14 @@ class SimulatedArena:
         self.head = layout.head.part("the arena", 0, _head_bytes(model))
         self.fast = layout.fast.part("the fast scratch", 0, _fast_bytes(model))
         self.shram = layout.shram
+        self._numbers = {(0, index): n for index, n in buffer_numbers(model).items()}
+        self._buffers: dict[int, MappedRegion] = {}
         self.places = {key: self._place(key) for key in self._tensors}
         self.scratch = {
             (number, index)
             for number, graph in enumerate(model.subgraphs)
             for op in graph.operators
-            if op.is_ethos_u
+            if op.runs_streams
             for index in op.present_inputs[2:4]
         }
         self.born: dict[Key, int] = {}
@@ -79,6 +82,10 @@ class SimulatedArena:
         self._planned = [key for key in self._last if key in self.offsets]
         lives = [(self.born.get(key, -1), self._last[key]) for key in self._planned]
         self._births, self._deaths = np.array(lives, np.int64).reshape(-1, 2).T
+
+    def external(self) -> Iterator[MappedRegion]:
+        """Yield the application's own buffers."""
+        yield from self._buffers.values()
 
     def is_idle(self, number: int, op: Operator) -> bool:
         """Say whether `op` only keeps bytes live: it reshapes onto itself what nothing makes."""
@@ -122,7 +129,11 @@ class SimulatedArena:
         name = f"tensor {tensor.name!r}"
         if key in self.offsets:
             return self.head.part(name, self.offsets[key], tensor.size_bytes)
-        return self._layout.reserve(name, tensor.size_bytes, not tensor.is_constant)
+        if (number := self._numbers.get(key)) is None:
+            return self._layout.reserve(name, tensor.size_bytes, not tensor.is_constant)
+        if number not in self._buffers:
+            self._buffers[number] = self._layout.reserve(name, tensor.size_bytes)
+        return self._buffers[number].part(name, 0, tensor.size_bytes)
 
     def _walk(self, number: int, time: int) -> int:
         """Number the operators as the runtime does, with a callee's at each of its calls."""
@@ -160,7 +171,7 @@ def _fast_bytes(model: Model) -> int:
         graph.tensors[op.present_inputs[3]].size_bytes
         for graph in model.subgraphs
         for op in graph.operators
-        if op.is_ethos_u and len(set(op.present_inputs[2:4])) == 2
+        if op.runs_streams and len(set(op.present_inputs[2:4])) == 2
     )
     return max(sizes, default=0)
 

@@ -56,9 +56,10 @@ class Npu:
         self._decoder = decoder
         self._pipeline = Pipeline(self._hardware)
 
-    def run(self, hook: KernelHook) -> None:
+    def run(self, hook: KernelHook, kernels: int = 0) -> int:
+        """Run the stream, numbering its kernels on from `kernels`. Return the next number."""
         self._memory.fill_with_noise(self._tables)
-        kernels = transfers = 0
+        transfers = 0
         for action, parameter, registers in actions(self._words):
             if action == "KERNEL_WAIT":
                 self._pipeline.wait_for_kernels(parameter & 15)
@@ -80,6 +81,7 @@ class Npu:
                 raise StreamFault(error, name, kernels) from None
             self._memory.load(output, hook(kernels, values))
             kernels += 1
+        return kernels
 
     def _region(self, number: int) -> MappedRegion:
         if number & _IN_SHRAM:

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph, renumbered
+from tflite_frontend.model.glue import BUFFERS, Band, actions_of, buffer_numbers, row_bytes_of
+from tflite_frontend.model.graph import BANDS, DataType, Model, Operator, Subgraph, renumbered
 from tflite_frontend.model.offline_plan import with_offline_plan
 
 from ...support.errors import VerificationError
 from .arena import Key, takes_scratch
 from .board import Board, BoardRange
+from .camera import Camera
 from .memory import TouchedBytes
 from .npu import Npu, StreamFault
 from .weights import WeightDecoder
@@ -56,6 +58,7 @@ class Simulator:
         self._board = board or Board([model])
         self._arena, self._memory = self._board.arenas[id(model)], self._board.memory
         self._spared: Sequence[BoardRange] = ()
+        self._frame = b""
         self._decoder = WeightDecoder()
         self._observer = Observer()
         self._called_once: set[int] = set()
@@ -84,15 +87,30 @@ class Simulator:
         inputs: Sequence[Array | None],
         observer: Observer | None = None,
         spared: Sequence[BoardRange] = (),
+        frame: Array | None = None,
     ) -> list[Array]:
         """Run the model once. An input that is None lies in its place already. The application is
-        taken to have overwritten every byte but the state and the `spared` ranges."""
+        taken to have overwritten every byte but the state and the `spared` ranges. A streamed
+        input is none of the file's `inputs`, and comes from `frame`."""
+        self._frame = b"" if frame is None else frame.tobytes()
+        for buffer in self._arena.external():
+            self._memory.fill_with_noise(TouchedBytes(buffer, 0, buffer.size))
         self._observer, self._spared = observer or Observer(), spared
         pairs = zip(self._model.subgraphs[0].inputs, inputs, strict=True)
         kept = [*self._state, *((0, index) for index, values in pairs if values is None)]
         kept_ranges = (BoardRange(False, *extent) for extent in self._arena.extents(kept))
         self._board.fill_with_noise(False, [*spared, *kept_ranges])
-        return self._call(0, inputs)
+        results = self._call(0, inputs)
+        self._check_external(inputs)
+        return results
+
+    def _check_external(self, inputs: Sequence[Array | None]) -> None:
+        """Check that the run left the inputs in the application's own buffers as they were."""
+        main, numbers = self._model.subgraphs[0], buffer_numbers(self._model)
+        for index, values in zip(main.inputs, inputs, strict=True):
+            is_external = index in numbers and values is not None
+            if is_external and self._get((0, index)).tobytes() != np.asarray(values).tobytes():
+                raise VerificationError("external", f"the run changes {main.tensors[index].name!r}")
 
     def _call(self, number: int, inputs: Sequence[Array | None]) -> list[Array]:
         graph = self._model.subgraphs[number]
@@ -100,12 +118,12 @@ class Simulator:
             if values is not None:
                 self._set((number, index), values)
         for position, op in enumerate(graph.operators):
-            if self._arena.is_idle(number, op):
+            if self._arena.is_idle(number, op) or op.custom_code == BUFFERS:
                 continue
             if takes_scratch(op):
                 for place in self._arena.free_during((number, position)):
                     self._memory.fill_with_noise(place)
-            if op.is_ethos_u:
+            if op.runs_streams:
                 self._run_stream((number, position), op)
                 continue
             for index, values in self._run_on_cpu((number, position), op):
@@ -116,23 +134,29 @@ class Simulator:
         return self._get_all(number, graph.outputs)
 
     def _run_stream(self, operator: Key, op: Operator) -> None:
-        number, tensors = operator[0], self._model.subgraphs[operator[0]].tensors
-        stream, *operands = op.present_inputs + op.outputs
+        number, has_bands = operator[0], op.custom_code == BANDS
+        _, *operands = op.present_inputs + op.outputs
         regions = [self._arena.places[number, index] for index in operands[:_REGIONS]]
-        if op.custom_options != _NPU_OPTIONS or len(regions) < 3:
+        if not (has_bands or op.custom_options == _NPU_OPTIONS) or len(regions) < 3:
             raise VerificationError("container", "an ethos-u operator has wrong options or inputs")
         if any(region.start % 16 for region in regions):
             raise VerificationError("alignment", "an ethos-u operator has an unaligned tensor")
         if operands[1] != operands[2]:
             regions[2] = self._arena.fast.part("the fast scratch", 0, regions[2].size)
             self._board.fill_with_noise(True, self._spared)  # The driver may lend these bytes out.
-        payload = tensors[stream].data or b""
-        npu = Npu(payload, self._memory, regions, self._arena.shram, self._decoder)
+        camera, kernels = Camera(self._frame, row_bytes_of(op), self._memory, regions[1]), 0
         try:
-            npu.run(partial(self._observer.kernel, operator))
+            for action in actions_of(op, self._model.subgraphs[number]):
+                if isinstance(action, Band):
+                    camera.fill(action)
+                else:
+                    npu = Npu(action, self._memory, regions, self._arena.shram, self._decoder)
+                    kernels = npu.run(partial(self._observer.kernel, operator), kernels)
         except StreamFault as fault:
             name = self._observer.name(operator, fault.kernel)
             raise VerificationError(fault.check, f"{name}, {fault.evidence}") from None
+        if has_bands:
+            camera.check_done()
 
     def _run_on_cpu(self, operator: Key, op: Operator) -> list[tuple[int, Array]]:
         """Return each tensor that a CPU operator writes, with its values. Variable and control-flow
