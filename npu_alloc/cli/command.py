@@ -123,7 +123,7 @@ def _conclude(args: argparse.Namespace, run: Run) -> int:
     statuses = [told(failure) for failure in distinct.values()]
     for note in run.notes:
         say("note", note)
-    withheld = {"header": args.header, "baseline": args.update_baseline}
+    withheld = {"header": args.header, "glue": args.glue, "baseline": args.update_baseline}
     for what in (what for what, is_asked in withheld.items() if is_asked and run.has_failed):
         say("note", f"the {what} was not written.")
     return max([OVER if run.has_failed else DONE, *statuses])

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from tflite_frontend.ir.operations import Engine
 from tflite_frontend.ir.passes import Pass
-from tflite_frontend.ir.striping import MAX_PASSES
+from tflite_frontend.ir.striping import MAX_PASSES, Thrift
 
 from ..liveness.requirements import Requirements
 from ..records.findings import LiveBytes
@@ -17,7 +17,6 @@ from ..records.placement import Placement
 from ..records.plan import Plan
 from ..schedule.npu.chains import UNLIMITED, Cut, SramProfile
 from ..schedule.npu.floor import tightest_step
-from ..schedule.npu.sizing import Thrift
 from ..support.text import counted, shortened
 from ..target.memory import Area
 

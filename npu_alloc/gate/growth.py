@@ -26,6 +26,8 @@ from .tolerance import Tolerance, ToleranceLike, parse_tolerance
 
 _ACCEPT = f"If that is intended, run with {REFRESH}."
 _SYMMETRIC = "force_symmetric_int_weights"
+_INTERFACE = ("integer_io", "stream_input")
+"""A baseline that does not name these was stored without them."""
 _FLAGS = {
     key: f"--{key.replace('_', '-')}"
     for key in (
@@ -33,6 +35,7 @@ _FLAGS = {
         *("tensor_allocator", "cpu_tensor_alignment", "hillclimb_max_iterations", "ignore_ops"),
         *("constraints", "preserve_inputs", "optimisation_level", "shared_arena"),
         *("kernels", "max_extra_macs", "keep_graph", "max_cycles", _SYMMETRIC),
+        *_INTERFACE,
     )
 } | {
     "budgets": "--max",
@@ -129,7 +132,7 @@ def _changes(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[Cha
 def _differences(plan: Plan, old: Snapshot, new: Snapshot) -> list[str]:
     """Name the settings that differ. Limits count where they can have changed the plan, and the
     contents of a section are named only if all the flags agree."""
-    was, now = dict(old.settings), dict(new.settings)
+    was, now = dict.fromkeys(_INTERFACE, False) | dict(old.settings), dict(new.settings)
     if is_of_first_release(old):
         was.setdefault(_SYMMETRIC, False)
     is_same_size = old.sram == new.sram or (old.is_smallest and new.is_smallest)

@@ -3,6 +3,9 @@ the places are put into the values. Both ways of doing that give minus the first
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from tflite_frontend.ir.operations import KernelWindow
@@ -20,6 +23,7 @@ from .reductions import emit_maximum, emit_reversed
 
 _INDEX_TYPES = DataType.INT32, DataType.INT64
 _MOST_VALUES = 1 << 15
+_LARGE_BYTES, _PIECE_BYTES, _MOST_PIECES = 1 << 15, 1 << 12, 16
 _SEGMENT = 128  # A 16-bit table interpolates over this many values.
 
 
@@ -62,13 +66,27 @@ def _by_keys(context: Context, source: Operand) -> Operand:
 
 
 def _by_marks(context: Context, source: Operand, axis: int) -> Operand:
-    """Replace each greatest value by minus its index, and each other by less than any of those."""
+    """Replace each greatest value by minus its index, and each other by less than any of those.
+    No stripes can cut an outermost axis, so a large tensor is taken in pieces along it."""
     count = source.shape[axis]
     dtype = DataType.INT8 if count <= 128 else DataType.INT16
     greatest = emit_maximum(context, source, axis)
-    gaps, marks = (context.temporary(label, source.shape, dtype) for label in ("gaps", "marks"))
-    emit_binary(context, "SUB", source, greatest, gaps, rescale=Rescale(1 << dtype.bits - 1))
-    shape = [count if n == axis else 1 for n in range(len(source.shape))]
-    places = context.constant("places", -np.arange(count).reshape(shape), dtype)
-    emit_binary(context, "MINIMUM", gaps, places, marks)
-    return emit_maximum(context, marks, axis)
+    size = source.elements * dtype.bits // 8
+    pieces = min(size // _PIECE_BYTES, _MOST_PIECES) if size >= _LARGE_BYTES else 1
+    length = count if math.prod(source.shape[:axis]) > 1 else -(-count // pieces)
+    best, form = None, (source.tensor, source.dtype, source.affine)
+    for start in range(0, count, length):
+        piece = source.along(axis, start, start + length)
+        piece = replace(Operand.whole(*form, piece.shape), offset=piece.offset)  # It is contiguous.
+        gaps, marks = (context.temporary(label, piece.shape, dtype) for label in ("gaps", "marks"))
+        emit_binary(context, "SUB", piece, greatest, gaps, rescale=Rescale(1 << dtype.bits - 1))
+        shape = [-1 if n == axis else 1 for n in range(len(source.shape))]
+        indices = np.arange(start, start + piece.shape[axis]).reshape(shape)
+        emit_binary(context, "MINIMUM", gaps, context.constant("places", -indices, dtype), marks)
+        found = emit_maximum(context, marks, axis)
+        if best:
+            found, other = context.temporary("best", found.shape, dtype), found
+            emit_binary(context, "MAXIMUM", best, other, found)
+        best = found
+    assert best
+    return best

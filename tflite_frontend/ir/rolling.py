@@ -1,8 +1,8 @@
 """This module sizes the buffers of the tensors inside a cascade, and lets them take turns.
 
 A ring that always holds some rows cannot lend its bytes. So a tensor may instead keep only its
-halo, the rows that two stripes of its readers have in common, in a small store of its own. Its new
-rows then go to a work buffer, which is free again once they have been read. A kernel reads the halo
+halo, the rows that later stripes of its readers still need, in a small store of its own. Each new
+stripe then goes to a work buffer, which is free again once it has been read. A kernel reads the halo
 and the new rows as two tiles.
 """
 
@@ -37,7 +37,8 @@ class RollingBuffer:
     drains: Sequence[int]
     """The buffer stops being empty at each time in `fills`, and is empty after each of these."""
     turns: Sequence[tuple[range, range]] = ()
-    """With a halo store, each fill has the rows that are kept before it, and those that it adds."""
+    """With a halo store, these are the rows that are kept, and the rows that come next: at the
+    start, and after each drain that some read follows."""
 
 
 def ring(
@@ -74,28 +75,30 @@ def with_halo(
     if not reads or plain.size // plain.part.rows % HALO_ROW_MULTIPLE:
         return plain
     times, lows, _ = zip(*reads, strict=True)
-    lowest = suffix_minimums(lows)
-    fills: list[int] = []
-    drains: list[int] = []
-    turns: list[tuple[range, range]] = []
-    served, top = -1, writes[0][1] // row
-    for time, low, high in writes:
-        start, stop, reader = low // row, high // row, bisect_left(times, time)
-        if reader == len(times) or (start != top and lowest[reader] < low):
-            return plain
-        if reader == served:  # Nothing has read the rows before these.
-            turns[-1] = turns[-1][0], range(turns[-1][1].start, stop)
-        else:
-            drains += times[reader - 1 : reader] if fills else ()
-            fills.append(time)
-            turns.append((range(min(lowest[reader] // row, top), top), range(start, stop)))
-        served, top = reader, stop
-    rows = [len(body) for _, body in turns]
-    part = Part(max(rows), channels, max(len(kept) for kept, _ in turns))
-    if not 0 < part.halo <= _MOST_HALO_PER_BODY * rows[len(rows) // 2]:
+    lowest = [low // row for low in suffix_minimums(lows)]
+    fills = [time for time, _, _ in writes]
+    bodies = [range(low // row, high // row) for _, low, high in writes]
+    readers = [bisect_left(times, time) for time in fills]  # Each write has the next read.
+    if readers[-1] == len(times):
         return plain
+    halo = 0
+    for before, body, reader in zip(bodies, bodies[1:], readers[1:], strict=False):
+        if body.start != before.stop and lowest[reader] < body.start:
+            return plain
+        halo = max(halo, before.stop - lowest[reader])
+    part = Part(max(map(len, bodies)), channels, halo)
+    if not 0 < halo <= _MOST_HALO_PER_BODY * part.rows or halo >= plain.part.rows:
+        return plain
+    drains, turns = [], [(bodies[0][:0], bodies[0])]
+    for time, body, reader, after in zip(fills, bodies, readers, [*bodies[1:], None], strict=True):
+        # The work buffer is free as soon as all that is still needed fits in the store.
+        later = bisect_left(lowest, body.stop - halo, reader)
+        drains.append(times[later - 1] if later > reader else time)
+        if later < len(times):
+            kept = range(min(lowest[later], body.stop), body.stop)
+            turns.append((kept, after or range(body.stop, body.stop)))
     size = stored_bytes(record, part)
-    return RollingBuffer(plain.depth, plain.tensor, part, size, fills, [*drains, times[-1]], turns)
+    return RollingBuffer(plain.depth, plain.tensor, part, size, fills, drains, turns)
 
 
 def taking_turns(buffers: Iterable[RollingBuffer], shares: bool) -> list[list[RollingBuffer]]:

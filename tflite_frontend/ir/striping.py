@@ -24,6 +24,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 from ..model.graph import Tensor
 from .access import RowAccess, upscale_factor
@@ -37,6 +38,16 @@ MAX_PASSES = 48
 MAX_STRIPES_PER_PASS = 1024
 """This limit keeps a long signal, such as audio laid out as rows, from filling a stream."""
 _DIGIT_BITS = 12
+
+
+class Thrift(NamedTuple):
+    """A `Thrift` says which of the ways that trade cycles for bytes a cascade takes."""
+
+    halos: bool = False
+    slices: bool = False
+
+
+PLAIN = Thrift()
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +76,7 @@ class Striping:
         height: int,
         outlives: Callable[[int], bool],
         is_upward: bool = False,
-        is_sliced: bool = False,
+        thrift: Thrift = PLAIN,
     ) -> None:
         """Start with no passes. The last will have stripes of `height` rows, and `outlives` says
         whether a tensor is needed after it."""
@@ -73,7 +84,7 @@ class Striping:
         self.stripes: list[list[Touch]] = []
         """Each member has the time and rows of its stripes here. Both lists go by depth."""
         self._tensors, self._height = tensors, height
-        self._outlives, self._is_upward, self._is_sliced = outlives, is_upward, is_sliced
+        self._outlives, self._is_upward, self._thrift = outlives, is_upward, thrift
         self._reads: dict[int, list[tuple[int, list[Touch]]]] = defaultdict(list)
         self._writes: dict[int, list[tuple[int, list[Touch]]]] = defaultdict(list)
         self._rolling: dict[int, RollingBuffer] = {}
@@ -83,7 +94,7 @@ class Striping:
         """Add a pass in front of the others. It must not read what a later one writes."""
         depth, tensor = len(self.links), member.write.tensor
         record, is_received = self._tensors[tensor], member.item.operation.receives
-        is_sliced = self._is_sliced and depth and member.slice_channels
+        is_sliced = self._thrift.slices and depth and member.slice_channels
         if is_sliced:
             stripes = self._requests(member, once=False)
         else:
@@ -118,7 +129,7 @@ class Striping:
         """Map the depth of each pass that works in channel slices to their width."""
         return {
             at: member.slice_channels
-            for depth, member in enumerate(self.links[1:count] if self._is_sliced else (), 1)
+            for depth, member in enumerate(self.links[1:count] if self._thrift.slices else (), 1)
             if member.slice_channels
             for at in (depth - 1, depth)
         }
@@ -171,7 +182,7 @@ class Striping:
         )
 
     def _turns(self, buffer: RollingBuffer, times: Sequence[int]) -> Iterator[Turn]:
-        """Yield a buffer's turns: one at the start, and one after each drain but the last."""
+        """Yield a buffer's turns: one at the start, and one after each drain."""
         height = frame_of(self._tensors[buffer.tensor].shape)[0]
         for rows, time in zip(buffer.turns, [-1, *buffer.drains], strict=False):
             kept, body = (self._upright(some, height) for some in rows)
@@ -213,11 +224,13 @@ class Striping:
                 start = start - start % step if start > made_to else made_to
                 stop = min(stop + -stop % grain, rows)
                 if stop - start > height:
-                    tops = range(start, stop, height)
+                    # A short stripe goes first, so that no halo store need hold a tall one.
+                    lead = (start - stop) // step * step % height if any(self._thrift) else 0
+                    tops = range(start - lead, stop, height)
                     time -= (len(tops) + 1) * digit
                     for top in tops:
                         time += digit
-                        stripes.append((time, top, min(top + height, stop)))
+                        stripes.append((time, max(top, start), min(top + height, stop)))
                     made_to = stop
                 elif start < stop:
                     stripes.append((time - digit, start, stop))

@@ -99,6 +99,11 @@ class _Planner:
         progress: Progress,
     ) -> None:
         self._target, self._options, self._progress = target, options, progress
+        if options.stream_input is not False:
+            raise InputError(
+                "--stream-input is for one model, and these share an arena. Compile the streamed "
+                "model by itself, or give its input the rule external = true."
+            )
         self._named = []
         for name, model in models:
             with about_model(name):

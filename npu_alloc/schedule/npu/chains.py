@@ -20,12 +20,12 @@ from tflite_frontend.ir.cascades import CascadedPass, Growth
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.rolling import RollingBuffer
 from tflite_frontend.ir.storage import Part
-from tflite_frontend.ir.striping import MAX_STRIPES_PER_PASS, CascadeMember, Striping
+from tflite_frontend.ir.striping import MAX_STRIPES_PER_PASS, PLAIN, CascadeMember, Striping, Thrift
 
 from ...liveness.requirements import Requirements
 from ...target.memory import BUFFER_ALIGNMENT
 from ...target.storage import shared_buffer, storage_bytes
-from .sizing import PLAIN, CascadeEstimate, CascadeSizer, Thrift
+from .sizing import CascadeEstimate, CascadeSizer
 from .slicing import slice_channels
 
 UNLIMITED = 1 << 62
@@ -133,10 +133,10 @@ class Chain:
         self._profile = profile
         self._tensors = profile.program.tensors
         self._start = start
-        self._stripings: dict[tuple[int, int | None, bool, bool], Striping] = {}
+        self._stripings: dict[tuple[int, int | None, bool, Thrift], Striping] = {}
         self._bytes: dict[Cut, int] = {}
         self._estimates: dict[int, tuple[int, list[CascadeEstimate]]] = {}
-        self._heights: dict[tuple[int, int | None, bool, int], Counter[int]] = {}
+        self._heights: dict[tuple[int, int | None, Thrift, int], Counter[int]] = {}
         self._steps: dict[Cut, CascadedPass] = {}
         self._groups: dict[Cut, list[list[RollingBuffer]]] = {}
 
@@ -171,7 +171,7 @@ class Chain:
 
     def stripe_heights(self, cut: Cut, position: int) -> Counter[int]:
         """Count the stripes of each height that the pass at `position` has in the cut."""
-        key = cut.last, cut.height, cut.thrift.slices, position
+        key = cut.last, cut.height, cut.thrift, position
         if key not in self._heights:
             stripes = self._striping(cut, False).stripes[cut.last - position]
             self._heights[key] = Counter([stop - start for _, start, stop in stripes])
@@ -298,7 +298,7 @@ class Chain:
 
     def _striping(self, cut: Cut, is_upward: bool) -> Striping:
         """Return the cut's stripes. Cuts with one end and height share them, extended backwards."""
-        key = cut.last, cut.height, is_upward, cut.thrift.slices
+        key = cut.last, cut.height, is_upward, cut.thrift._replace(halos=any(cut.thrift))
         if key not in self._stripings:
             assert cut.height
             lives = self._lives

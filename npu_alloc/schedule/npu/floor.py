@@ -13,10 +13,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from heapq import heappop, heappush
 
-from tflite_frontend.ir.striping import MAX_PASSES
+from tflite_frontend.ir.striping import MAX_PASSES, Thrift
 
 from .chains import Chain, Cut
-from .sizing import Thrift
 
 LONG_CHAIN = 4 * MAX_PASSES
 

@@ -2,7 +2,7 @@
 
 A rolling buffer holds at least its readers' windows. If those overlap, the buffer is never empty,
 and counts as kept. The other, transient buffers could all take turns in one. With a halo store only
-the overlap is kept, and the rest is transient.
+the newest stripe is transient.
 """
 
 from __future__ import annotations
@@ -12,18 +12,8 @@ from typing import NamedTuple
 
 from tflite_frontend.ir.rolling import HALO_ROW_MULTIPLE
 from tflite_frontend.ir.storage import Part, stored_bytes
-from tflite_frontend.ir.striping import MAX_PASSES, CascadeMember
+from tflite_frontend.ir.striping import MAX_PASSES, PLAIN, CascadeMember, Thrift
 from tflite_frontend.model.graph import Tensor
-
-
-class Thrift(NamedTuple):
-    """A `Thrift` says which of the ways that trade cycles for bytes a cascade takes."""
-
-    halos: bool = False
-    slices: bool = False
-
-
-PLAIN = Thrift()
 
 
 class CascadeEstimate(NamedTuple):
@@ -94,7 +84,8 @@ class CascadeSizer:
                 if thrift.slices and member.slice_channels:
                     row, is_kept, made, slices = slice_row, False, (rows, stride), slices + 1
                 elif thrift.halos and is_kept and not row % HALO_ROW_MULTIPLE:
-                    kept, rows, is_kept, halos = kept + (rows - stride) * row, stride, False, 1
+                    kept, slope = kept + (rows - 1) * row, slope + (stride - 1) * row
+                    rows, stride, is_kept, halos = 1, 1, False, 1
                 growing = row * final.divisor // member.divisor
                 if is_kept:
                     kept, slope = kept + rows * row, slope + stride * growing

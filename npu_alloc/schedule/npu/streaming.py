@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tflite_frontend.ir.striping import MAX_PASSES
+from tflite_frontend.ir.striping import MAX_PASSES, PLAIN
 
 from ...liveness.requirements import Requirements
 from ...lowering.streaming import cannot_stream
 from .chains import UNLIMITED, Chain, Cut
-from .sizing import PLAIN
 
 _BANDS_IN_A_SMALL_INPUT = 8  # A kernel or two can span all of a smaller one, and no harm is done.
 

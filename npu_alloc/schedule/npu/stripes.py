@@ -14,12 +14,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from tflite_frontend.ir.storage import Part
+from tflite_frontend.ir.striping import Thrift
 
 from ...target.cost.cycles import CYCLES_PER_CALL, WEIGHT_CHARGE
 from ...target.cost.passes import PassPrices
 from ...target.estimates import COMMAND_BYTES_PER_MOVE
 from .chains import UNLIMITED, Chain, Cut
-from .sizing import CascadeEstimate, Thrift
+from .sizing import CascadeEstimate
 
 _NEAR_IDEAL = 1.02  # A pass that runs whole this near its best charge is not worth striping.
 _CYCLES_PER_STRIPE = 150  # A guess allows this much for filling and draining the pipeline.
@@ -195,8 +196,9 @@ class StepPricer:
             more = -(-price.job.work.output[2] // width) - 1
             again = overlap * max(self._ideals[at - 1] - price.copy_cycles, 0) / reach.height
             return stripes * more * 2 * _CYCLES_PER_STRIPE + (stripes - 1) * again
-        part = Part(height, 0, overlap)
-        return (stripes - 1) * _turn_charge(part, height * reach.span) if overlap else 0
+        part = Part(height, 0, overlap + (reach.stride - 1) * height)
+        turns = (stripes - 1) * reach.stride
+        return turns * _turn_charge(part, height * reach.span) if overlap else 0
 
 
 def _turn_charge(part: Part, size: int) -> float:
