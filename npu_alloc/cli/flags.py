@@ -10,6 +10,7 @@ from ..constraints.options import (
     BALANCED_SLOWDOWN,
     BUFFERING,
     CASCADING,
+    CPU_STRIPES,
     IFM_REUSE,
     LEVELS,
     Options,
@@ -185,7 +186,7 @@ def _writing(parser: Parser) -> None:
     )
     add(
         "--glue PATH",
-        "write the C file with the kernels for a streamed input or external tensors; needs --header",
+        "write the kernels for a streamed input or external tensors, in C; needs --header",
     )
     add(
         "--verify",
@@ -313,6 +314,7 @@ def _hunting(parser: Parser) -> None:
         CASCADING: "run no pass in stripes",
         BUFFERING: "copy no weights to SRAM",
         IFM_REUSE: "write no output over an input",
+        CPU_STRIPES: "beside an NPU, run each of the CPU's operators whole",
     }.items():
         flag = f"--disable-{feature}"
         add(flag, text, dest="disable", action="append_const", const=feature, default=[])

@@ -15,7 +15,7 @@ from functools import partial
 
 from tflite_frontend import Model, ModelError, read_model
 
-from ..constraints.options import BALANCED, PERFORMANCE, SIZE, Options
+from ..constraints.options import BALANCED, CPU_STRIPES, PERFORMANCE, SIZE, Options
 from ..pipeline.loading import load_model
 from ..pipeline.planning import plan_model
 from ..precompiled.contents import NO_CONTENTS, offsets_of, read_contents
@@ -141,7 +141,7 @@ def _velas_plan(args: argparse.Namespace, target: Target, options: Options) -> P
     }
     words = [f"--{flag}={value}" for flag, value in values.items() if value is not None]
     words += [f"--config={os.path.abspath(p) if os.path.exists(p) else p}" for p in args.config]
-    words += [f"--disable-{feature}" for feature in options.disable]
+    words += [f"--disable-{feature}" for feature in options.disable if feature != CPU_STRIPES]
     words += ["--force-symmetric-int-weights"] * options.force_symmetric_int_weights
     words += [flag for flag in ["--debug-force-legacy-core"] if vars(args)[flag] is not None]
     run = run_vela([*words, "--", args.models[0]], "")

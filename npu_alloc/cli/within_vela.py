@@ -13,7 +13,7 @@ from dataclasses import replace
 from tflite_frontend import Model
 from tflite_frontend.model.graph import DataType
 
-from ..constraints.options import BALANCED, BALANCED_SLOWDOWN, PERFORMANCE, Options
+from ..constraints.options import BALANCED, BALANCED_SLOWDOWN, CPU_STRIPES, PERFORMANCE, Options
 from ..pipeline.compiling import with_file_size
 from ..pipeline.planning import plan_model
 from ..records.figures import with_figures
@@ -79,7 +79,9 @@ class WithinVela:
         """Plan under limits of our own, which reports and baselines do not take for the user's."""
         target, options = self._target, self._options
         capped = replace(target, arena_cache_size=least(size, target.arena_cache_size))
-        limits = replace(options, budgets={**budgets, **options.budgets})
+        # A firmware that was built for Vela's file may lack the kernels of the CPU's stripes.
+        disable = *options.disable, CPU_STRIPES
+        limits = replace(options, budgets={**budgets, **options.budgets}, disable=disable)
         plan = plan_model(self._name, self._model, capped, limits, self._progress)
         banks = plan.constraints.banks if options.stated_constraints else target.banks
         constraints = replace(plan.constraints, banks=banks)

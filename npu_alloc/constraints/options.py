@@ -29,8 +29,9 @@ EQUAL_PERCENT = 2
 """Performance counts estimates that are this near as equally fast."""
 NO_REUSE, DEAD_BYTES, REWRITES, CASCADES, OVERLAPS = LEVELS = range(5)
 """Each optimisation level is named after what it adds."""
-CASCADING, BUFFERING, IFM_REUSE = FEATURES = ("cascading", "buffering", "ifm-reuse")
-"""Vela's --disable flags turn these features off."""
+FEATURES = ("cascading", "buffering", "ifm-reuse", "cpu-stripes")
+"""The --disable flags turn these features off. All but the last are Vela's too."""
+CASCADING, BUFFERING, IFM_REUSE, CPU_STRIPES = FEATURES
 MAX_EXTRA_MACS = 15
 
 OwnAllocator = Callable[[Problem], Iterable[int]]
@@ -153,6 +154,11 @@ class Options:
     @property
     def cascades(self) -> bool:
         return self.optimisation_level >= CASCADES and CASCADING not in self.disable
+
+    @property
+    def stripes_the_cpu(self) -> bool:
+        """Tell whether the CPU's operators may run in stripes beside an NPU."""
+        return self.cascades and CPU_STRIPES not in self.disable
 
     @property
     def stages_weights(self) -> bool:

@@ -15,8 +15,9 @@ from ..liveness.requirements import Requirements
 from ..records.findings import LiveBytes
 from ..records.placement import Placement
 from ..records.plan import Plan
-from ..schedule.npu.chains import UNLIMITED, Cut, SramProfile
+from ..schedule.npu.chains import UNLIMITED, Cut, chains_of
 from ..schedule.npu.floor import tightest_step
+from ..schedule.npu.profile import SramProfile
 from ..support.text import counted, shortened
 from ..target.memory import Area
 
@@ -41,7 +42,7 @@ class CascadeExtent:
         program, in_sram = schedule.program, plan.placement.sram.ranges.slots
         requirements = Requirements(program, plan.constraints, plan.options)
         self._plan, self._step, self._apart = plan, schedule.steps[step], requirements.apart
-        self._chains = SramProfile(requirements, in_sram.__contains__).chains()
+        self._chains = chains_of(SramProfile(requirements, in_sram.__contains__))
         self._chain = next(chain for chain in self._chains if self._step.passes[0] in chain.passes)
         self._first = self._chain.passes.index(self._step.passes[0])
         self._last = self._first + len(self._step.passes) - 1
@@ -101,6 +102,8 @@ class CascadeExtent:
             return "the application reads the model's outputs whole, after the run"
         if engine is Engine.RUNTIME:
             return f"the runtime copies whole tensors where {item.name}"
+        if item.is_stripe:
+            return f"{item.name} is one of the CPU's stripes, of which more would not pay"
         if engine is Engine.CPU:
             reason = next(op.reason for op in self._plan.cpu_operators if op.name == item.name)
             return f"{item.name} runs on the CPU ({shortened(reason, _REASON_WIDTH)})"

@@ -20,7 +20,7 @@ from tflite_frontend.ir.simplify import (
     readers_of,
 )
 from tflite_frontend.model.errors import ModelError
-from tflite_frontend.model.graph import Model, Subgraph, Tensor, operator_name
+from tflite_frontend.model.graph import Model, Subgraph, Tensor, operator_name, renumbered
 from tflite_frontend.model.operators import traits
 from tflite_frontend.model.trailer import appended_archive
 from tflite_frontend.normalise.shapes import Contradiction, check_outputs
@@ -143,7 +143,14 @@ class _SubgraphLowering:
         overflowing = (e.position for e in self.errata if e.fault is Fault.OVERFLOW)
         outputs.update(self.first_id + self._graph.operators[at].outputs[0] for at in overflowing)
         rule = partial(fuse, self._tensors)
-        return pack_passes(self._graph, self._index, self._lowered, self._tensors, outputs, rule)
+        passes = pack_passes(self._graph, self._index, self._lowered, self._tensors, outputs, rule)
+        return tuple(map(self._with_stock_operator, passes))
+
+    def _with_stock_operator(self, item: Pass) -> Pass:
+        if item.operation.engine is not Engine.CPU:
+            return item
+        op = self._graph.operators[item.operators[0]]
+        return replace(item, stock=renumbered(op, self.first_id.__add__))
 
     def cpu_operators(self) -> list[CpuOperator]:
         reasons = sorted(self._cpu_reasons.items())

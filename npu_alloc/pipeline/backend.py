@@ -16,6 +16,7 @@ from ..schedule.search import C, Search
 from ..support.progress import Progress
 from ..target.accelerators import CPU
 from ..target.description import Target
+from ..target.memory import Area
 from ..verify.plan.checks import Derivation
 
 
@@ -40,6 +41,10 @@ class Planner(Search[C]):
     @abstractmethod
     def draft(self, candidate: C) -> Plan:
         """Return a plan that has the candidate's figures, with an estimate of its file."""
+
+    def least_sram(self) -> int:
+        """Return about the SRAM that the smallest plan uses, as quickly as the target allows."""
+        return self.draft(self.smallest()).outcome.used[Area.SRAM.value]
 
     @abstractmethod
     def finish(self, candidate: C) -> Plan:

@@ -95,10 +95,11 @@ class NpuPlanner(NpuSearch, Planner[NpuCandidate]):
         self._sized: dict[int, Plan] = {}
 
     def derivation(self, candidate: NpuCandidate) -> Derivation:
-        program = candidate.program
-        return Derivation(
-            self.trade_off.original_of(program), program, self.draft(candidate).placement
-        )
+        origins = self.trade_off.origins_of(candidate.program)
+        return Derivation(*origins, self.draft(candidate).placement)
+
+    def least_sram(self) -> int:
+        return self.trade_off.floor()
 
     def draft(self, candidate: NpuCandidate) -> Plan:
         key, request = id(candidate.placement), self._request
@@ -109,7 +110,10 @@ class NpuPlanner(NpuSearch, Planner[NpuCandidate]):
             unsigned = replace(request, model=replace(request.model, signatures=()))
             arena = arena_for(build_for_npu(unsigned, placement).model, request.options)
             plan = make_plan(request, self._lowered, placement, arena, candidate.cycles)
-            self._drafts[key] = replace(plan, performance=candidate.performance)
+            unstriped = self.trade_off.origins_of(candidate.program)[1]
+            extra = sum(map(len, candidate.program.bodies)) - sum(map(len, unstriped.bodies))
+            outcome = replace(plan.outcome, extra_operators=extra)
+            self._drafts[key] = replace(plan, performance=candidate.performance, outcome=outcome)
         return self._drafts[key]
 
     def finish(self, candidate: NpuCandidate) -> Plan:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from tflite_frontend import Model
+from tflite_frontend.model.graph import DataType
+from tflite_frontend.normalise.interface import with_integer_ends
 
 from ..allocators.deadline import deadline_after
 from ..constraints.options import PERFORMANCE, SIZE, Options
@@ -16,7 +20,7 @@ from ..records.placement import Placement
 from ..records.plan import Outcome, Plan
 from ..records.request import Request
 from ..schedule.search import C, choose
-from ..support.errors import with_location
+from ..support.errors import DoesNotFitError, InputError, with_location
 from ..support.model_names import about_model
 from ..support.progress import Progress, no_progress
 from ..target.description import Target
@@ -25,6 +29,8 @@ from ..verify.plan.checks import verify_derivations
 from .backend import Planner, backend_for
 from .compiling import with_file_size
 from .loading import ModelSource, load_model, prepare, target_for
+
+_NOTABLE_SHARE = 0.01
 
 
 def plan(
@@ -72,13 +78,35 @@ def plan_request(request: Request, progress: Progress) -> Plan:
             return replace(planner.draft(candidate).outcome, optimise=strategy)
 
         chosen = planner.finish(choice.chosen)
+        least = planner.draft(choice.ends[0]).outcome.used[Area.SRAM.value]
         return replace(
             chosen,
+            notes=(*chosen.notes, *_on_float_ends(request, least)),
             outcome=replace(chosen.outcome, optimise=choice.strategy),
             alternative=outcome(choice.other_strategy, choice.alternative),
             ends=(outcome(SIZE, choice.ends[0]), outcome(PERFORMANCE, choice.ends[1])),
             front=tuple(outcome(PERFORMANCE if n else SIZE, c) for n, c in enumerate(choice.front)),
         )
+
+
+def _on_float_ends(request: Request, least: int) -> Iterator[str]:
+    """Say what --integer-io would save of the `least` SRAM, where float ends could matter."""
+    main, constraints = request.model.subgraphs[0], request.constraints
+    ends = (main.tensors[index] for index in main.inputs + main.outputs)
+    size = sum(tensor.size_bytes for tensor in ends if tensor.dtype is DataType.FLOAT32)
+    is_alone = constraints.shared_arena_bytes is None and not request.target.has_dedicated_cache
+    if size < least * _NOTABLE_SHARE or not is_alone or request.options.integer_io:
+        return
+    if (model := with_integer_ends(request.model)) is request.model:
+        return
+    with suppress(InputError, DoesNotFitError):  # The constraints may be for the float tensors.
+        options = replace(request.options, integer_io=True, budgets={})
+        other = _request(request.name, model, request.target, options)
+        if (saving := least - _lower(other, no_progress).least_sram()) > 0:
+            yield (
+                f"--integer-io would save an estimated {saving:,} B of the smallest plan's "
+                f"{least:,} B. The application would then give and take quantised values."
+            )
 
 
 def smallest_plan(

@@ -20,11 +20,20 @@ from .request import Request
 
 _NAMES_SHOWN, _ERRATA_SHOWN = 3, 12
 _NOTABLE_BYTES = 1024
+_CUTTING = ("SLICE", "PAD", "CONCATENATION")
 
 
 def npu_notes(request: Request, lowered: LoweredModel, placement: Placement) -> Iterator[str]:
     model, target = request.model, request.target
     yield from _on_errata(lowered.errata)
+    if striped := [item for item in placement.schedule.program.passes if item.is_stripe]:
+        places = dict.fromkeys((item.subgraph, item.operators[0]) for item in striped)
+        names = [operator_name(model.subgraphs[n], n, position) for n, position in sorted(places)]
+        kinds = " and ".join(k for k in _CUTTING if any(p.operation.kind == k for p in striped))
+        yield (
+            f"The CPU runs {_some(names)} in stripes, for which the firmware needs {kinds}. "
+            "--disable-cpu-stripes runs each operator whole."
+        )
     if not target.accelerator.is_modelled:
         yield "An Ethos-U85 is planned with the U65's operations, so every figure is an estimate."
     if lowered.cpu_operators and not lowered.npu_operator_count:

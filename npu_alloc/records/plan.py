@@ -81,7 +81,7 @@ class Outcome:
     read."""
     extra_macs: int = 0
     extra_operators: int = 0
-    """Stripes add these MACs and operators to a model for a part with no NPU."""
+    """Stripes of the CPU's operators add these. The MACs are counted only where there is no NPU."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -134,7 +134,7 @@ def _streamed(plan: Plan, role: str) -> Iterator[str]:
     tensor = plan.model.subgraphs[0].tensors[index]
     yield ""
     yield "/* The streamed input, which is none of the interpreter's. Rows come from the top down."
-    yield f" * A row is its pixels from left to right, each with its {tensor.dtype} channels together. */"
+    yield f" * A row is its pixels from left to right, with their channels, as {tensor.dtype}. */"
     yield f"#define {role}_NAME {_literal(streaming.name)}"
     yield f'#define {role}_LAYOUT "HWC"'
     for field in ("rows", "columns", "channels", "row_bytes", "band_rows"):

@@ -25,7 +25,7 @@ class Pass:
     renews: frozenset[int] = frozenset()
     """A pass that enters a subgraph lists its tensors, whose values from earlier calls are dead."""
     stock: Operator | None = None
-    """On a part with no NPU, the pass is this TFLite operator, with ids for its tensors."""
+    """A pass of the CPU is this TFLite operator, with ids for its tensors."""
     caller: Pass | None = None
     """A hand-over that enters a subgraph names the call that it belongs to."""
     is_stripe: bool = False

@@ -42,6 +42,8 @@ class Program:
     """Each pass that was made to write elsewhere maps to where the model has those values."""
     unplanned: frozenset[int] = frozenset()
     """The runtime keeps these variables among its own records, or is given their addresses."""
+    turned: frozenset[int] = frozenset()
+    """These maps are stored column by column, and their shapes here have the columns first."""
     archive_bytes: int = 0
     """A ZIP of this size follows the model, in its file and in the written one."""
 

@@ -2,8 +2,8 @@
 
 A ring that always holds some rows cannot lend its bytes. So a tensor may instead keep only its
 halo, the rows that later stripes of its readers still need, in a small store of its own. Each new
-stripe then goes to a work buffer, which is free again once it has been read. A kernel reads the halo
-and the new rows as two tiles.
+stripe then goes to a work buffer, which is free again once it has been read. A kernel reads the
+halo and the new rows as two tiles.
 """
 
 from __future__ import annotations

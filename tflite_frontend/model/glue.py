@@ -81,6 +81,10 @@ def buffer_numbers(model: Model) -> dict[int, int]:
 
 def _entries(op: Operator, header_words: int, words: int) -> list[tuple[int, ...]]:
     data, start = op.custom_options, 4 * header_words
-    if data[:4] != struct.pack("<I", FORMAT) or len(data) < start or len(data[start:]) % (4 * words):
+    if (
+        data[:4] != struct.pack("<I", FORMAT)
+        or len(data) < start
+        or len(data[start:]) % (4 * words)
+    ):
         raise damaged(f"the options of {op.label} are of no format that this release knows")
     return list(struct.iter_unpack(f"<{words}I", data[start:]))

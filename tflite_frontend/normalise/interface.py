@@ -96,7 +96,11 @@ class _Editor(OperatorWriter):
 
     def quantise_output(self, end: int) -> bool:
         maker = next((op for op in self.numbered if end in op.outputs), None)
-        if not maker or maker.kind != "DEQUANTIZE" or not self._is_quantised(maker.present_inputs[0]):
+        if (
+            not maker
+            or maker.kind != "DEQUANTIZE"
+            or not self._is_quantised(maker.present_inputs[0])
+        ):
             return False
         source = maker.present_inputs[0]
         if self._readers(end):  # They get a float tensor of their own.
@@ -124,7 +128,9 @@ class _Editor(OperatorWriter):
         before, source = [], end
         while (op := self._sole_reader(source)) and op.kind in _NORMALISING:
             operands = [self.tensors[index] for index in op.present_inputs if index != source]
-            is_dense = all(t.is_constant and not t.is_sparse and t.dtype.bits >= 8 for t in operands)
+            is_dense = all(
+                t.is_constant and not t.is_sparse and t.dtype.bits >= 8 for t in operands
+            )
             if not is_dense or self.shape(op.outputs[0]) != self.shape(end):
                 return False
             before.append(op)
@@ -136,7 +142,9 @@ class _Editor(OperatorWriter):
             return False
         result = self.tensors[op.outputs[0]]
         for index in (end, *(one.outputs[0] for one in before)):
-            self.tensors[index] = replace(self.tensors[index], shape=result.shape, shape_signature=())
+            self.tensors[index] = replace(
+                self.tensors[index], shape=result.shape, shape_signature=()
+            )
         for one in before:
             inputs = tuple(map(self._channels_last, one.present_inputs))
             self.numbered[self._position(one)] = replace(one, inputs=inputs)
@@ -183,7 +191,9 @@ class _Editor(OperatorWriter):
             return
         del self.numbered[at]
         self._rename(gone, kept)
-        self.tensors[gone] = Tensor(f"{self.tensors[gone].name}/gone", (0,), self.tensors[gone].dtype)
+        self.tensors[gone] = Tensor(
+            f"{self.tensors[gone].name}/gone", (0,), self.tensors[gone].dtype
+        )
 
     def _rename(self, old: int, new: int) -> None:
         for at, op in enumerate(self.numbered):

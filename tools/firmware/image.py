@@ -45,7 +45,10 @@ def address_of(name: str) -> int:
 
 @cache
 def _symbols() -> dict[str, int]:
-    elf = IMAGE.read_bytes()
+    return symbols_of(IMAGE.read_bytes())
+
+
+def symbols_of(elf: bytes) -> dict[str, int]:
     first, size, count = struct.unpack_from("<I10xHH", elf, 32)
     sections = [struct.unpack_from("<4xI8xIII", elf, first + n * size) for n in range(count)]
     _, start, length, link = next(section for section in sections if section[0] == _SYMBOL_TABLE)

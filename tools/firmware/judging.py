@@ -24,6 +24,7 @@ from tflite_frontend.model.graph import Model
 from tflite_frontend.model.offline_plan import without_offline_plan
 from tflite_frontend.model.patching import patch_model
 
+from .application import Glue
 from .runtime import MOST_BYTES, Firmware, Ran, Refused, Unsound, Values
 
 DEFAULT_RUNS = 3
@@ -56,11 +57,15 @@ class Trial:
     original: Model | None = None
     compiled: CompiledModel | None = None
     """The compiler gave this for the original, if that is known."""
+    glue: Glue | None = None
 
     @classmethod
     def of(cls, original: Model, compiled: CompiledModel) -> Trial:
-        """Take a compiled model, in the arena that the report and the header state."""
-        return cls(compiled.data, compiled.plan.arena.size.total, original, compiled)
+        """Take a compiled model, in the arena that the report and the header state. If its
+        inputs or outputs were changed on request, so are those of the original."""
+        plan = compiled.plan
+        original = plan.model if plan.model.notes else original
+        return cls(compiled.data, plan.arena.size.total, original, compiled, Glue.of(compiled))
 
     @classmethod
     def as_given(cls, model: Model, arena: int | None, original: Model | None) -> Trial:
@@ -104,7 +109,7 @@ class _Judge:
                 cause = str(error)
         obstacle = _obstacle(cause)
         try:
-            ran = self._firmware.run(trial.data, trial.arena, self._inputs)
+            ran = self._firmware.run(trial.data, trial.arena, self._inputs, trial.glue)
         except Unsound as error:
             return Verdict(Result.FAILED, str(error))
         except Refused as error:
@@ -161,7 +166,11 @@ class _Judge:
             return self._original_on_host()
         verify_model(compiled, runs=len(self._arrays), seed=self._firmware.seed)
         simulator = Simulator(read_model(compiled.data), installed_interpreters()[0].run)
-        return _as_bytes([simulator.invoke(arrays) for arrays in self._arrays])
+        at, results = self._trial.glue.streamed if self._trial.glue else None, []
+        for arrays in map(list, self._arrays):
+            frame = None if at is None else arrays.pop(at)
+            results.append(simulator.invoke(arrays, frame=frame))
+        return _as_bytes(results)
 
     def _original_on_host(self) -> list[Values]:
         interpreter = installed_interpreters()[0]
@@ -177,7 +186,8 @@ class _Judge:
     def _with_room(self, data: bytes, reseed: int = 0) -> Ran:
         arena = 2 * arena_of(read_model(data), ANY).total + _SPARE_BYTES
         firmware = replace(self._firmware, seed=self._firmware.seed + reseed)
-        return firmware.run(data, min(arena, MOST_BYTES), self._inputs)
+        glue = self._trial.glue if data is self._trial.data else None
+        return firmware.run(data, min(arena, MOST_BYTES), self._inputs, glue)
 
     def _runs_with_room(self) -> bool:
         try:

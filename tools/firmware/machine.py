@@ -72,8 +72,11 @@ class Machine:
         return self._console.read().decode(errors="replace")
 
     def replace(self, function: str, hook: Hook) -> None:
-        self._hooks[address_of(function)] = hook
-        self._break_at(address_of(function))
+        self.replace_at(address_of(function), hook)
+
+    def replace_at(self, address: int, hook: Hook) -> None:
+        self._hooks[address] = hook
+        self._break_at(address)
 
     def call(self, function: str, *arguments: int) -> int:
         """Arguments and the result are 32-bit words. It may raise `Crash`."""

@@ -14,9 +14,12 @@ import numpy as np
 
 from npu_alloc.precompiled.contents import read_contents
 from npu_alloc.support.errors import VerificationError
+from npu_alloc.support.sizes import round_up
 from tflite_frontend import read_model
+from tflite_frontend.model.glue import buffer_numbers
 from tflite_frontend.model.graph import Model
 
+from .application import Application, Glue
 from .machine import Crash, Machine
 from .npu import SimulatedNpu, start_driver
 
@@ -30,6 +33,7 @@ Values = Sequence[bytes]
 """These are the inputs or the outputs of one run."""
 
 _MODEL, _ARENA, _CACHE, _OBJECTS = 0x9000_0000, 0x9500_0000, 0x9A00_0000, 0x9F00_0000
+_BUFFERS = 0xA000_0000
 _APPLICATION, _INTERPRETER, _NPU_REGISTERS = (_OBJECTS + n * 0x1_0000 for n in range(3))
 _GUARD_BYTES = 1 << 16
 _GREEDY_PLANNER = 0
@@ -65,15 +69,19 @@ class Firmware:
     seed: int = 0
     """This seeds the noise that the memories start with."""
 
-    def run(self, data: bytes, arena: int, inputs: Sequence[Values]) -> Ran:
+    def run(
+        self, data: bytes, arena: int, inputs: Sequence[Values], glue: Glue | None = None
+    ) -> Ran:
         """It boots a board, and has one interpreter take all the runs, so that state carries
         over."""
         with closing(Machine(self.seconds)) as machine:
-            return _Session(machine, data, arena, self.seed).run(inputs)
+            return _Session(machine, data, arena, self.seed, glue).run(inputs)
 
 
 class _Session:
-    def __init__(self, machine: Machine, data: bytes, arena: int, seed: int) -> None:
+    def __init__(
+        self, machine: Machine, data: bytes, arena: int, seed: int, glue: Glue | None
+    ) -> None:
         self._machine, self._model = machine, read_model(data)
         self._stage = "starting"
         contents = read_contents(self._model)
@@ -83,6 +91,14 @@ class _Session:
         if max(len(data), arena, len(self._cache)) > MOST_BYTES:
             raise Refused(f"it needs a memory of over {MOST_BYTES:,} B")
         writable = {"the arena": self._arena, "the fast memory": self._cache}
+        buffers, top = {}, _BUFFERS
+        for index, number in buffer_numbers(self._model).items():
+            if number not in buffers:
+                span = range(top, top + self._model.subgraphs[0].tensors[index].size_bytes)
+                buffers[number], writable[f"buffer {number}"] = top, span
+                top = round_up(span.stop, _GUARD_BYTES) + 2 * _GUARD_BYTES
+        self._streamed = glue.streamed if glue else None
+        self._application = glue and Application(machine, glue, buffers)
         self._fixed = {"the model": (_MODEL, data)}
         noise = np.random.default_rng([seed, arena]).bytes
         for name, span in writable.items():
@@ -114,7 +130,10 @@ class _Session:
         sources = list(self._tensors("MicroInterpreter5inputEj", len(main.inputs)))
         results = list(self._tensors("MicroInterpreter6outputEj", len(main.outputs)))
         for number, values in enumerate(inputs, 1):
-            for (address, _), data in zip(sources, values, strict=True):
+            whole = list(values)
+            if self._application and self._streamed is not None:
+                self._application.frame = whole.pop(self._streamed)
+            for (address, _), data in zip(sources, whole, strict=True):
                 machine.write(address, data)
             self._step(f"run {number}", "MicroInterpreter6Invoke")
             outputs.append([machine.read(address, size) for address, size in results])
@@ -130,6 +149,8 @@ class _Session:
         call("TestModelC1", _APPLICATION)
         call("TestModel16EnlistOperations", _APPLICATION)
         resolver = call("TestModel13GetOpResolver", _APPLICATION)
+        if self._application:
+            self._application.register(resolver, self._model)
         self._machine.said()
         allocator = call("MicroAllocator6CreateEPhj", _ARENA, len(self._arena), _GREEDY_PLANNER)
         root = _MODEL + self._machine.unpack("<I", _MODEL)[0]

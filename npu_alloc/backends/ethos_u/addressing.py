@@ -118,4 +118,6 @@ def _halo_tiles(
         upper, lower = lower, upper
     count = len(range(rows.start, upper[1].stop, rows.step))
     tiles = (*upper, rows[:count]), (*lower, rows[count:])
-    return [(at + (part[0] - held.start) * row_bytes, len(part)) for at, held, part in tiles if part]
+    return [
+        (at + (part[0] - held.start) * row_bytes, len(part)) for at, held, part in tiles if part
+    ]

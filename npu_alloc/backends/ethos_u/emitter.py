@@ -75,7 +75,9 @@ class Emitter:
                 self._sharers[self._encoding_key(item)].append(item)
         self._cuts: dict[Hashable, tuple[int, list[range]]] = {}
 
-    def streams(self, steps: Sequence[CascadedPass], external: Sequence[int]) -> list[Stream | Band]:
+    def streams(
+        self, steps: Sequence[CascadedPass], external: Sequence[int]
+    ) -> list[Stream | Band]:
         """Return a stretch's stream, or its streams and the bands that it asks for between them."""
         self._addresses.bind(external)
         stream = Stream()
@@ -166,7 +168,9 @@ class Emitter:
             if not is_shared:
                 places = _in_a_row(places[0], part.parts)
             ranges = tuple(places[::2]), tuple(places[1::2])
-            self._add_kernel(stream, setup, views, box._replace(channels=part.channels), slot, *ranges)
+            self._add_kernel(
+                stream, setup, views, box._replace(channels=part.channels), slot, *ranges
+            )
 
     def _add_kernel(
         self,

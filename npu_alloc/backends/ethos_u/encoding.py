@@ -28,7 +28,9 @@ def encode_streams(plan: Plan, max_block_dependency: int, progress: Progress) ->
     progress("encoding commands")
 
     def encoded(stream: Stream) -> bytes:
-        words = with_our_registers(vela.encode_commands(accelerator, stream.commands), stream.commands)
+        words = with_our_registers(
+            vela.encode_commands(accelerator, stream.commands), stream.commands
+        )
         if 4 * len(words) >= MAX_STREAM_BYTES:
             raise vela.stream_too_long()
         return vela.driver_payload(accelerator, words)

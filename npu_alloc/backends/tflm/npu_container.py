@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from tflite_frontend.ir.passes import Pass
 from tflite_frontend.model.errors import damaged
 from tflite_frontend.model.glue import Band, pack_bands
 from tflite_frontend.model.graph import (
@@ -66,8 +67,9 @@ def build_for_npu(
                 builder.add_stream(part, ends, streams.payloads[part] if streams else [b""])
                 stretches[number, position] = part
             else:
-                builder.add_operator(part[0].operators[0])
-                originals[number, position] = part[0].operators[0]
+                builder.add_operator(part[0])
+                if not part[0].is_stripe:
+                    originals[number, position] = part[0].operators[0]
         builders.append(builder)
     builders[0].hold()
     builders[0].span_arena()
@@ -169,9 +171,9 @@ class _NpuSubgraphWriter(SubgraphWriter):
             )
         )
 
-    def add_operator(self, position: int) -> None:
-        op = self.graph.operators[position]
-        self._operators.append(renumbered(op, lambda index: self.index_of(self.first_id + index)))
+    def add_operator(self, item: Pass) -> None:
+        assert item.stock
+        self._operators.append(renumbered(item.stock, self.index_of))
 
     def _output(self, tensor: int, is_unfinished: bool) -> int:
         """Add an output. A tensor has one maker, so until its last the bytes go by other names."""

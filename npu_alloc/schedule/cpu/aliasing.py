@@ -22,10 +22,12 @@ def find_nests(
     alignment: int,
     may_nest: Callable[[int], bool],
     may_hold: Callable[[int], bool],
+    only_stripes: bool = False,
 ) -> Nests:
     """Return the program's nests. Every member must pass `may_nest`, but a SLICE's source only
     `may_hold`. A tensor with a choice goes into its first CONCATENATION, as that saves the most."""
-    operators = [item.stock for body in program.bodies for item in body if item.stock]
+    passes = (item for body in program.bodies for item in body)
+    operators = [p.stock for p in passes if p.stock and (p.is_stripe or not only_stripes)]
     parents: Nests = {}
     for find, may_be_outer in (_concatenated_parts, may_nest), (_sliced_parts, may_hold):
         for op in (op for op in operators if len(op.outputs) == 1):

@@ -15,13 +15,19 @@ from itertools import product
 from typing import NamedTuple
 
 from tflite_frontend.ir.operations import Slide
+from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.program import Program
 from tflite_frontend.ir.simplify import spatial_padding
-from tflite_frontend.model.graph import Operator, Tensor
+from tflite_frontend.model.graph import Operator, Subgraph, Tensor
 from tflite_frontend.model.operators import Rows, traits
 
 from ...target.tflm.kernel_paths import needs_two_rows
+from ...target.tflm.kernels import missing_kernel
 
-_ROW_BY_ROW = ("DEQUANTIZE", "CAST", "PRELU", "SQUARED_DIFFERENCE")
+_ROW_BY_ROW = (
+    *("DEQUANTIZE", "CAST", "PRELU", "SQUARED_DIFFERENCE", "DIV", "NEG", "SQUARE", "SQRT", "RSQRT"),
+    *("EXP", "LOG", "SIN", "COS", "FLOOR", "CEIL", "ROUND"),
+)
 
 
 class Band(NamedTuple):
@@ -113,6 +119,17 @@ def row_operator(op: Operator, tensors: Sequence[Tensor]) -> RowOperator | None:
     if tall and all(_is_image(tensors[t]) and tensors[t].shape[1] == result.shape[1] for t in tall):
         return RowOperator(op, tuple(tall), result.shape[1])
     return None
+
+
+def stock_row_operator(item: Pass, program: Program) -> RowOperator | None:
+    """Return a pass as a `RowOperator`, if the runtime can run it and slice its tensors."""
+    if not item.stock or not program.state.isdisjoint(item.operation.tensors):
+        return None
+    if not (operator := row_operator(item.stock, program.tensors)):
+        return None
+    graph = Subgraph("", program.tensors, (), (), ())
+    slices = (Operator("SLICE", (t,), (t,)) for t in (*operator.sources, operator.output))
+    return None if any(missing_kernel(op, graph) for op in (item.stock, *slices)) else operator
 
 
 def macs_of(op: Operator, tensors: Sequence[Tensor]) -> int:

@@ -9,14 +9,13 @@ from itertools import accumulate
 
 from tflite_frontend.ir.cascades import overwritable_inputs
 from tflite_frontend.ir.passes import Pass
-from tflite_frontend.model.graph import Operator, Subgraph
+from tflite_frontend.model.graph import Operator
 
 from ...allocators.bounds import live_bytes
 from ...liveness.requirements import Requirements
-from ...target.tflm.kernels import missing_kernel
 from ...target.tflm.records import operator_bytes, tensor_bytes
 from .placing import CpuProblem
-from .stripe_padding import RowOperator, macs_of, row_operator
+from .stripe_padding import RowOperator, macs_of, stock_row_operator
 
 LONGEST_SPAN = 16
 
@@ -29,7 +28,7 @@ class Survey:
         self.requirements = requirements
         self.options, self.tensors = requirements.options, program.tensors
         self.passes = [item for body in program.bodies for item in body]
-        self.row_operator = cache(self._row_operator)
+        self.row_operator = cache(lambda at: stock_row_operator(self.passes[at], program))
         self.overwritable = cache(self._overwritable)
         self.helper_records = cache(self._helper_records)
         self.record_bytes = [self._records(p.stock) if p.stock else 0 for p in self.passes]
@@ -105,13 +104,3 @@ class Survey:
         """Return the runtime's bytes for one more such operator, and that many more tensors."""
         kernels = self.options.kernels_on_cpu
         return operator_bytes(op, self.tensors, kernels) + tensors * tensor_bytes(kernels)
-
-    def _row_operator(self, at: int) -> RowOperator | None:
-        """Return the pass as a `RowOperator`, if the runtime can run it and slice its tensors."""
-        item, graph = self.passes[at], Subgraph("", self.tensors, (), (), ())
-        if not item.stock or not self.requirements.program.state.isdisjoint(item.operation.tensors):
-            return None
-        if not (operator := row_operator(item.stock, self.tensors)):
-            return None
-        slices = (Operator("SLICE", (t,), (t,)) for t in (*operator.sources, operator.output))
-        return None if any(missing_kernel(op, graph) for op in (item.stock, *slices)) else operator

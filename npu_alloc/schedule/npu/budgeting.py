@@ -21,8 +21,8 @@ from ...support.sizes import least
 from ...target.memory import Area
 from ..search import Search, goals_between_ends, pareto_front
 from .candidate import NpuCandidate
-from .front import Order
 from .chains import UNLIMITED
+from .front import Order
 from .tradeoff import NpuTradeOff
 
 _SRAM = Area.SRAM.value

@@ -7,12 +7,10 @@ tensors that cross from one to the next are always whole.
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from tflite_frontend.ir.access import RowAccess, can_stripe
@@ -20,20 +18,16 @@ from tflite_frontend.ir.cascades import CascadedPass, Growth
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.rolling import RollingBuffer
 from tflite_frontend.ir.storage import Part
-from tflite_frontend.ir.striping import MAX_STRIPES_PER_PASS, PLAIN, CascadeMember, Striping, Thrift
+from tflite_frontend.ir.striping import PLAIN, CascadeMember, Striping, Thrift
 
-from ...liveness.requirements import Requirements
 from ...target.memory import BUFFER_ALIGNMENT
 from ...target.storage import shared_buffer, storage_bytes
+from .profile import SramProfile
 from .sizing import CascadeEstimate, CascadeSizer
-from .slicing import slice_channels
 
 UNLIMITED = 1 << 62
 _SOURCES_TRIED = 2
 _LEAST_BANDS = 16  # Taller stripes would keep most of a streamed input in its ring.
-_MOST_STRIPES = 8192  # A model may have this many, whose commands take about 800 KiB.
-_MOST_STRIPES_RUN = 32768  # This counts a subgraph's stripes at each call, as the verifier does.
-_FEWEST_STRIPES_ALLOWED = 4
 _PRODUCTS_DIVISOR = 8  # A row of a matrix product's terms is as large as many of any other tensor.
 
 
@@ -47,81 +41,19 @@ class Cut(NamedTuple):
     thrift: Thrift = PLAIN
 
 
-class SramProfile:
-    """An `SramProfile` has the live bytes at each pass, with no cascades, sharing or bricks."""
-
-    def __init__(self, requirements: Requirements, in_sram: Callable[[int], bool]) -> None:
-        self.requirements = requirements
-        self.program = program = requirements.program
-        self.lifetimes = lifetimes = requirements.lifetimes
-        self.may_share = requirements.options.overlaps and requirements.options.reuses_bytes
-        """This says whether two tensors of a cascade may be given the same bytes."""
-        self.thrifts = [PLAIN]
-        """These are the ways in which a cascade may save bytes, the plainest first."""
-        if not requirements.options.as_first_release:
-            self.thrifts += [Thrift(halos=True)] * self.may_share + [Thrift(self.may_share, True)]
-        self.sizes = {t: requirements.size(t) if in_sram(t) else 0 for t in lifetimes.by_tensor}
-        born: Counter[int] = Counter()
-        freed: Counter[int] = Counter()
-        for tensor, spans in lifetimes.by_tensor.items():
-            for life in spans:
-                born[life.start] += self.sizes[tensor]
-                freed[life.stop] += self.sizes[tensor]
-        steps = range(len(program.passes))
-        reserved = requirements.reserved_sram
-        self.live = [reserved + live for live in accumulate(born[n] - freed[n] for n in steps)]
-        self.born_by = list(accumulate(born[n] for n in steps))
-        earliest = [0] * len(steps)
-        for last, first in requirements.apart:
-            earliest[first] = max(earliest[first], last + 1)
-        self.earliest = list(accumulate(earliest, max))
-        """A cascade that ends at pass n may start no sooner than pass `earliest[n]`."""
-        self._most_stripes: dict[bool, int] = {}
-
-    @cached_property
-    def slice_channels(self) -> dict[Pass, int]:
-        return slice_channels(self.requirements)
-
-    def most_stripes(self, is_sliced: bool) -> int:
-        """Return the most stripes for one pass, so that a deep model cannot fill its flash."""
-        if is_sliced not in self._most_stripes:
-            self._most_stripes[is_sliced] = self._limit_stripes(is_sliced)
-        return self._most_stripes[is_sliced]
-
-    def finest(self, item: Pass, is_sliced: bool) -> int:
-        """Return how many stripes of one row the pass has."""
-        rows, _, channels = item.operation.writes[0].shape
-        width = self.slice_channels.get(item) if is_sliced else None
-        return rows * -(-channels // width) if width else rows
-
-    def _limit_stripes(self, is_sliced: bool) -> int:
-        passes = [
-            (self.finest(item, is_sliced), calls)
-            for item, calls in Counter(self.program.passes).items()
-            if can_stripe(item.operation, self.program.tensors)
-        ]
-
-        def is_too_many(n: int) -> bool:
-            stored = sum(min(n, rows) for rows, _ in passes)
-            run = sum(min(n, rows) * calls for rows, calls in passes)
-            return stored > _MOST_STRIPES or run > _MOST_STRIPES_RUN
-
-        choices = range(_FEWEST_STRIPES_ALLOWED, MAX_STRIPES_PER_PASS + 1)
-        return choices[max(bisect_right(choices, False, key=is_too_many) - 1, 0)]
-
-    def chains(self) -> list[Chain]:
-        """Return the program's chains. A subgraph is compiled once, so if several places call it,
-        its chains are priced at the call during which the most is live."""
-        passes = self.program.passes
-        cascades = self.requirements.options.cascades
-        stripable = [cascades and can_stripe(p.operation, self.program.tensors) for p in passes]
-        cuts = [n for n, pair in enumerate(pairwise(stripable), 1) if not all(pair)]
-        tightest: dict[Pass, tuple[int, int]] = {}
-        for start, stop in pairwise([0, *cuts, len(passes)]):
-            best = tightest.get(passes[start])
-            if best is None or self.live[start] > self.live[best[0]]:
-                tightest[passes[start]] = start, stop
-        return [Chain(self, start, stop, stripable[start]) for start, stop in tightest.values()]
+def chains_of(profile: SramProfile) -> list[Chain]:
+    """Return the program's chains. A subgraph is compiled once, so if several places call it,
+    its chains are priced at the call during which the most is live."""
+    passes = profile.program.passes
+    cascades = profile.requirements.options.cascades
+    stripable = [cascades and can_stripe(p.operation, profile.program.tensors) for p in passes]
+    cuts = [n for n, pair in enumerate(pairwise(stripable), 1) if not all(pair)]
+    tightest: dict[Pass, tuple[int, int]] = {}
+    for start, stop in pairwise([0, *cuts, len(passes)]):
+        best = tightest.get(passes[start])
+        if best is None or profile.live[start] > profile.live[best[0]]:
+            tightest[passes[start]] = start, stop
+    return [Chain(profile, start, stop, stripable[start]) for start, stop in tightest.values()]
 
 
 class Chain:
@@ -255,7 +187,9 @@ class Chain:
             rolls = births[write.tensor] == at
             width = self._profile.slice_channels.get(item, 0) if rolls else 0
             width *= item.operation.kind == "CONV_2D" and at + 1 < len(self.passes)
-            members.append(CascadeMember(item, write, tuple(reads), rolls, self.divisors[at], width))
+            members.append(
+                CascadeMember(item, write, tuple(reads), rolls, self.divisors[at], width)
+            )
         return members
 
     @cached_property
@@ -276,9 +210,7 @@ class Chain:
     def _whole_bytes(self, cut: Cut) -> int:
         if self.streaming and cut.last in self.streaming:
             return UNLIMITED + 1
-        profile, item, step = self._profile, self.passes[cut.last], self._start + cut.last
-        pair = profile.lifetimes.takeover(item, step, profile.requirements.affinity)
-        return profile.live[step] - min((profile.sizes[t] for t in pair or ()), default=0)
+        return self._profile.whole_bytes(self._start + cut.last)
 
     def _unshared_bytes(self, first: int, last: int) -> int:
         """Return the bytes of all tensors that are live at any of these passes, each whole."""

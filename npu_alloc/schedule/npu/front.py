@@ -21,8 +21,8 @@ from ...constraints.options import EQUAL_PERCENT
 from ...target.memory import BUFFER_ALIGNMENT
 from ..effort import attempts_for
 from .candidate import NpuCandidate
-from .leanness import counted_bytes, most_lean_bytes
 from .chains import UNLIMITED
+from .leanness import counted_bytes, most_lean_bytes
 
 _MOST_HALVINGS = 8
 _COST_OF_A_MISS = 3  # A goal that the allocator misses is slow, and uses up this many halvings.

@@ -19,6 +19,7 @@ from typing import NamedTuple
 from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.operations import Engine
 from tflite_frontend.ir.passes import Pass
+from tflite_frontend.ir.program import Program
 
 from ...constraints.options import Options
 from ...liveness.requirements import Requirements
@@ -32,11 +33,12 @@ from ..effort import attempts_for
 from ..placing import Placer, size_key, with_constants
 from .candidate import NpuCandidate
 from .cascading import choose_cuts
-from .chains import UNLIMITED, Chain, Cut, SramProfile
+from .chains import UNLIMITED, Chain, Cut, chains_of
 from .floor import least_peak, quick_bound
 from .lanes import with_lanes
 from .layout import brick_padding, with_bricks
 from .performance import measure
+from .profile import SramProfile
 from .staging import with_staged_weights
 from .streaming import check_can_stream
 from .stripes import StepPricer
@@ -46,6 +48,7 @@ _ATTEMPTS = 6
 _FAR_FROM_THE_GOAL = 1.05  # This far above the goal, even the longest program gets a second try.
 _NEAR_THE_GOAL = 1.01  # This near the goal, the longest programs stop, unless they have a budget.
 _CLOSE_ENOUGH, _NOT_WORTH_A_SEARCH = 1.005, 1.015
+_CHARGE_PER_CPU_STRIPE = 1  # The CPU's time is not estimated, so this only breaks a tie.
 _SHARES_WITH_SLACK = (0.95, 0.9, 0.7)
 
 
@@ -80,7 +83,8 @@ class Scheduler:
         self._sram_sizes = usable_sram(requirements)
         self.max_sram = min(sum(self._sram_sizes), UNLIMITED)
         """The banks could give the program at most this much SRAM."""
-        self._chains = SramProfile(requirements, requirements.in_sram).chains()
+        self._profile = SramProfile(requirements, requirements.in_sram)
+        self._chains = chains_of(self._profile)
         check_can_stream(self._chains, requirements)
         self._drafts: dict[tuple[int, int], _Draft] = {}
         self._fitted: dict[int, Placement] = {}
@@ -96,6 +100,22 @@ class Scheduler:
         for chain in self._chains:
             floor = least_peak(chain, floor)
         return floor
+
+    def with_cpu_stripes(self) -> Program:
+        """Return the program with the CPU's operators in stripes, if they set the floor."""
+        kinds = [(chain, chain.passes[0].operation.engine) for chain in self._chains]
+        on_npu = [chain for chain, engine in kinds if engine is Engine.NPU]
+        whole = [quick_bound(chain) for chain, engine in kinds if engine is Engine.CPU]
+        if not on_npu or max(whole, default=0) < self.floor:
+            return self.program
+        ends = (quick_bound(chain) for chain, engine in kinds if engine is Engine.RUNTIME)
+        if (floor := max(self._requirements.pinned_sram, *ends)) < self.floor:
+            from .cpu_stripes import with_cpu_stripes  # Few plans need the CPU's modules.
+
+            for chain in on_npu:
+                floor = least_peak(chain, floor)
+            return with_cpu_stripes(self._requirements, self._profile, floor)
+        return self.program
 
     def with_budgets_of(self, options: Options) -> Scheduler:
         """Return a scheduler that shares these drafts and prices, but places for other budgets."""
@@ -134,7 +154,8 @@ class Scheduler:
     def last_resorts(self) -> Iterator[NpuCandidate]:
         """Yield the smallest and the plainest schedule, each placed with every effort to fit."""
         steps = {item: CascadedPass((item,)) for item in self.program.passes}
-        plainest = Schedule(self.program, tuple(steps[item] for item in self.program.passes))
+        whole = tuple(steps[item] for item in self.program.passes)
+        plainest = Schedule(self.program, whole, nests=self._profile.nests)
         smallest = replace(self._first_draft(self.floor, self.floor).schedule, staged={})
         options = self._requirements.options
         is_streamed = options.stream_input is not False
@@ -274,7 +295,9 @@ class Scheduler:
                     staged[item] = Staging(self._likely_prices[item].buffer_bytes)
         by_first = {step.passes[0]: step for step in origins}
         steps = tuple(by_first[item] for item in self.program.passes if item in by_first)
-        return _Draft(Schedule(self.program, steps, staged=staged), origins, math.fsum(charges))
+        charges += [_CHARGE_PER_CPU_STRIPE for item in self.program.passes if item.is_stripe]
+        schedule = Schedule(self.program, steps, staged=staged, nests=self._profile.nests)
+        return _Draft(schedule, origins, math.fsum(charges))
 
     def _twins_of(self, draft: _Draft) -> dict[CascadedPass, CascadedPass]:
         for step, (chain, cut) in draft.origins.items():

@@ -80,7 +80,9 @@ class StepPricer:
         tall, low = (self._guess_height(estimate, last, left) for left in (spare, spare - weights))
         best = math.inf
         for height in {tall, (tall + low) // 2, low}:
-            direct, gains = self._guessed_totals(height * self.chain.divisors[last], estimate.thrift)
+            direct, gains = self._guessed_totals(
+                height * self.chain.divisors[last], estimate.thrift
+            )
             left = max(spare - height * estimate.bytes_per_row, 0)
             share = 1 if left >= weights else math.sqrt(left / weights)
             gain = (gains[last + 1] - gains[first]) * share
@@ -186,7 +188,7 @@ class StepPricer:
         return self._guesses[height, thrift]
 
     def _guess_thrift(self, at: int, height: int, thrift: Thrift, stripes: int) -> float:
-        """Guess what slices or a halo add to the stripes of a pass, for the tensor that it reads."""
+        """Guess what slices or a halo add to a pass's stripes, for the tensor that it reads."""
         members, price = self.chain.members, self._prices[at - 1]
         if not at or not price or not members[at].reads:
             return 0

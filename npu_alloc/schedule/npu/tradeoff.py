@@ -1,8 +1,8 @@
 """This module trades SRAM against cycles: it finds the two ends, and the best for any goal.
 
 A model can be run as several programs: in another order, without its plain copies, with running
-sums, or with its sequences upright. None always wins, so each has a scheduler, and the best for a
-goal is placed.
+sums, with its sequences or wide maps turned, or with the CPU's operators in stripes. None always
+wins, so each has a scheduler, and the best for a goal is placed.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from ...liveness.requirements import Requirements
 from ...lowering.accumulation import with_running_sums
 from ...lowering.heads import with_heads_apart
 from ...lowering.plain_copies import without_plain_copies
-from ...lowering.upright import with_rows_upright
+from ...lowering.upright import with_maps_turned, with_rows_upright
 from ...records.request import Request
 from ...support.errors import InputError
 from ...support.sizes import round_up
@@ -30,9 +30,9 @@ from ..effort import attempts_for
 from ..ordering import reordered
 from ..variables import with_variables_gathered
 from .candidate import NpuCandidate
+from .chains import UNLIMITED
 from .front import Front
 from .scheduler import Scheduler
-from .chains import UNLIMITED
 
 _AIMS_FOR_A_GOAL = 4
 _HALVINGS = 4
@@ -54,14 +54,20 @@ class NpuTradeOff:
         is_free = options.rewrites and not options.as_first_release
         if options.cascades and is_free:
             program = with_heads_apart(program, constraints.may_merge(program))
-        self._add_forms(program)
+        self._unstriped: dict[int, Program] = {}
+        refusal = None
+        try:
+            self._add_forms(program)
+        except InputError as error:  # A sequence can be streamed only once it stands upright.
+            if options.stream_input is False:
+                raise
+            refusal = error
         if options.cascades:
-            least = self._floor() // 4  # A smaller tensor would not lower the floor by rolling.
-            upright = with_rows_upright(program, least, constraints.fixed) if is_free else program
-            for form in {id(form): form for form in (program, upright)}.values():
-                if (summed := with_running_sums(form, least)) is not program:
-                    with suppress(InputError):  # A rule may leave its temporaries no memory.
-                        self._add_forms(summed)
+            self._add_finer_forms(program, is_free)
+        if refusal and not self._schedulers:
+            raise refusal
+        if options.stripes_the_cpu and is_free:
+            self._add_cpu_stripes()
         limit = request.sram_limit
         self.limit = UNLIMITED if limit is None else limit
         """The planned bytes of SRAM may not exceed this limit."""
@@ -74,7 +80,7 @@ class NpuTradeOff:
         """Return the candidate with the least SRAM, then the fewest cycles, or raise if none fits.
         With DRAM to spill to any SRAM would do, so there it is the fastest within the least SRAM
         that could hold all the tensors that prefer it."""
-        floor = self._floor()
+        floor = self.floor()
         if self.spills:
             lower = (int(floor * share) for share in self._shares_of_the_floor)
             goals = [min(goal, self.limit) for goal in (floor, *lower)]
@@ -107,7 +113,7 @@ class NpuTradeOff:
     def _largest(self) -> NpuCandidate:
         """Place a schedule that takes all the SRAM it can use. If that overflows a bank, halve the
         way down to a goal that does not."""
-        low, high = self._floor(), max(scheduler.max_sram for scheduler in self._schedulers)
+        low, high = self.floor(), max(scheduler.max_sram for scheduler in self._schedulers)
         found = list(self._candidates_for(min(self.limit, high) if self.spills else high))
         high = min(high, max(candidate.sram for candidate in found))
         for _ in range(_HALVINGS if best_of(found).overflow else 0):
@@ -118,7 +124,7 @@ class NpuTradeOff:
 
     def squeezed(self, limit: int) -> NpuCandidate:
         """Return the smallest candidate, trying harder for a limit that is in reach."""
-        if self.spills or not self._floor() <= limit < self.smallest.sram:
+        if self.spills or not self.floor() <= limit < self.smallest.sram:
             return self.smallest
         options, other = replace(self._options, budgets={Area.SRAM.value: limit}), copy(self)
         other._schedulers = [scheduler.with_budgets_of(options) for scheduler in self._schedulers]
@@ -155,9 +161,11 @@ class NpuTradeOff:
         scheduler = next(s for s in self._schedulers if s.program is candidate.program)
         return scheduler.in_lanes(candidate, most_sram)
 
-    def original_of(self, program: Program) -> Program:
-        """Return a program as it was before any pass was moved or any copy left out."""
-        return self._originals[id(program)]
+    def origins_of(self, program: Program) -> tuple[Program, Program]:
+        """Return a program as it was before any pass was moved or any copy left out, and as it was
+        after that, before the CPU's operators were striped."""
+        unstriped = self._unstriped.get(id(program), program)
+        return self._originals[id(unstriped)], unstriped
 
     def _candidates_for(self, goal: int) -> list[NpuCandidate]:
         if goal not in self._candidates:
@@ -173,7 +181,7 @@ class NpuTradeOff:
             # A forecast knows nothing of spills, so the form with the fewest kernels is tried too.
             for scheduler in dict.fromkeys((unstriped, self._schedulers[0])):
                 yield from (scheduler.spill(goal, goal * n // 2, stripes=False) for n in (2, 1, 0))
-            if goal < self._floor():
+            if goal < self.floor():
                 yield self._quickest(goal).spill(goal, goal, stripes=True)
                 return
         aim = goal
@@ -184,8 +192,28 @@ class NpuTradeOff:
             is_done = goal == UNLIMITED or candidate.charge <= forecast.charge * _NEAR_THE_FORECAST
             is_done |= number >= attempts_for(scheduler.program, _AIMS_FOR_A_GOAL)
             aim = forecast.peak - max(candidate.overflow, BUFFER_ALIGNMENT)
-            if (is_done and not candidate.overflow) or aim < self._floor():
+            if (is_done and not candidate.overflow) or aim < self.floor():
                 return
+
+    def _add_finer_forms(self, program: Program, may_turn: bool) -> None:
+        """Add the forms in which more can be striped: turned, and with running sums."""
+        # A smaller tensor would not lower the floor by rolling.
+        least, forms = self.floor() // 4 if self._schedulers else 0, [program]
+        for turn in (with_rows_upright, with_maps_turned) if may_turn else ():
+            forms.append(turn(program, least, self._constraints.fixed))
+        for form in {id(form): form for form in forms}.values():
+            if (summed := with_running_sums(form, least)) is not program:
+                with suppress(InputError):  # A rule may leave its temporaries no memory.
+                    self._add_forms(summed)
+
+    def _add_cpu_stripes(self) -> None:
+        floor = self.floor()
+        for scheduler in [s for s in self._schedulers if s.rigid_peak == floor]:
+            if (striped := scheduler.with_cpu_stripes()) is not scheduler.program:
+                with suppress(InputError):
+                    requirements = Requirements(striped, self._constraints, self._options)
+                    self._schedulers.append(Scheduler(requirements, self._cost_model))
+                    self._unstriped[id(striped)] = scheduler.program
 
     def _add_forms(self, original: Program) -> None:
         """Add a scheduler for each form of a program in which the user's rules can hold. The
@@ -211,7 +239,8 @@ class NpuTradeOff:
         if len(errors) == len(distinct):
             raise errors[id(forms[-1])]
 
-    def _floor(self) -> int:
+    def floor(self) -> int:
+        """Return the least peak of live bytes that any form allows."""
         floor = UNLIMITED
         for scheduler in sorted(self._schedulers, key=lambda s: s.rigid_peak):
             floor = min(floor, scheduler.floor) if scheduler.rigid_peak < floor else floor

@@ -22,6 +22,10 @@ _KERNELS_BETWEEN_REPORTS = 100
 _INT32_LIMITS = -1 << 31, (1 << 31) - 1
 
 
+def _turned(values: Array, shape: tuple[int, ...]) -> Array:
+    return np.ascontiguousarray(values.reshape(shape).swapaxes(1, 2))
+
+
 class Comparer(Observer):
     """A `Comparer` checks the main subgraph's tensors. The reference keeps no others."""
 
@@ -43,6 +47,8 @@ class Comparer(Observer):
         self._comparable: set[int] = set()
 
     def start(self, run: str, tensors: dict[int, Array]) -> None:
+        turned = self._compiled.plan.placement.schedule.program.turned & tensors.keys()
+        tensors = tensors | {t: _turned(tensors[t], self._graph.tensors[t].shape) for t in turned}
         self._run, self._tensors, self._done = run, tensors, 0
         self._deadline = None
         # The reference has only the last value of a variable, so variables are left out.

@@ -18,7 +18,7 @@ from .offsets import check_offsets, check_region
 from .replay import replay
 from .rewrites import check_rewrite
 from .rules import check_banks, check_tensor_rules
-from .same_rows import check_same_rows
+from .same_rows import check_same_rows, check_stock_stripes
 from .storage import check_storage
 
 
@@ -41,10 +41,14 @@ def verify_derivations(derivations: Iterable[Derivation], request: Request) -> N
     constraints, alignment = request.constraints, request.options.cpu_tensor_alignment
     for one in distinct:
         # The rules for an operator cover the temporaries of its stripes too.
-        ruled = one.placement.schedule.program if one.striped else one.lowered
+        placed = one.placement.schedule.program
+        has_stripes = any(item.is_stripe for item in placed.passes)
+        ruled = placed if one.striped or has_stripes else one.lowered
         verify_placement(one.placement, ruled, constraints, request.target, alignment)
         if one.striped:
             check_same_rows(request.model, one.striped)
+        elif has_stripes:
+            check_stock_stripes(one.rewritten, placed)
 
 
 def verify_placement(

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.operations import Box, Engine, Operation, View
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.model.graph import DataType, Operator, Tensor
@@ -50,8 +49,9 @@ class _Replay:
         state = self._whole(sorted(self._schedule.program.state))
         self._store(state)
         *_, last = (step for step in self._schedule.steps if not step.passes[0].subgraph)
-        for step in self._schedule.steps:
-            self._run_stripes(step)
+        for index, step in enumerate(self._schedule.steps):
+            if step.stripes:
+                self._run_stripes(index)
             for item in () if step.stripes else step.passes:
                 if item.operation.kind == "RECEIVE":
                     raise VerificationError("bands", f"{item.name} has no stripes")
@@ -65,7 +65,8 @@ class _Replay:
                 self._expect(self._whole(preserved), "the application")
         self._expect(state, "the next run")
 
-    def _run_stripes(self, step: CascadedPass) -> None:
+    def _run_stripes(self, index: int) -> None:
+        step = self._schedule.steps[index]
         turns = sorted(step.turns, key=lambda turn: -turn.before)
         band = _Band(range(0), [])
         for number, (position, box) in enumerate(step.stripes):

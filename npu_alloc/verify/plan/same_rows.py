@@ -14,8 +14,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from tflite_frontend.ir.program import Program
 from tflite_frontend.model.graph import DataType, Model, Operator, Subgraph, Tensor
 
 from ...support.errors import VerificationError
@@ -26,7 +28,8 @@ _POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 _ROW_BY_ROW = {
     *("ADD", "SUB", "MUL", "MINIMUM", "MAXIMUM", "SQUARED_DIFFERENCE", "PRELU", "ABS"),
     *("RELU", "RELU6", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "TANH"),
-    *("QUANTIZE", "DEQUANTIZE", "CAST"),
+    *("QUANTIZE", "DEQUANTIZE", "CAST", "DIV", "NEG", "SQUARE", "SQRT", "RSQRT"),
+    *("EXP", "LOG", "SIN", "COS", "FLOOR", "CEIL", "ROUND"),
 }
 
 
@@ -56,6 +59,26 @@ def check_same_rows(original: Model, written: Model) -> None:
             if is_kept and (old != new or _form(tensor) != _form(after.tensors[index])):
                 wrong = next((n for n, row in enumerate(old) if new[n : n + 1] != [row]), 0)
                 raise VerificationError("stripes", f"row {wrong} of {tensor.name!r} is another")
+
+
+def check_stock_stripes(whole: Program, striped: Program) -> None:
+    """Check a program for an NPU in which only some of the CPU's operators became stripes."""
+    read = {t for item in striped.passes if not item.is_stripe for t in item.operation.tensors}
+    for before, after in zip(whole.bodies, striped.bodies, strict=True):
+        kept = [item for item in after if not item.is_stripe]
+        staying = set(kept)
+        old = [item.stock for item in before if item not in staying]
+        if kept != [item for item in before if item in staying] or None in old:
+            raise VerificationError("stripes", "the CPU's stripes change the other passes")
+        made = tuple(t for op in filter(None, old) for t in op.outputs)
+        # A tensor that no other pass uses need not be made whole.
+        gone = {t: replace(whole.tensors[t]) for t in made if t not in read}
+        tensors = tuple(gone.get(t, tensor) for t, tensor in enumerate(striped.tensors))
+        new = tuple(item.stock for item in after if item.is_stripe and item.stock)
+        check_same_rows(
+            Model((Subgraph("", whole.tensors, tuple(filter(None, old)), (), ()),)),
+            Model((Subgraph("", tensors, new, (), ()),)),
+        )
 
 
 def _encoding(tensor: Tensor) -> Hashable:

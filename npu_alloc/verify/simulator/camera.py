@@ -26,7 +26,9 @@ class Camera:
         if self._arriving:
             place, noise = self._arriving
             if self._memory.peek(place) != noise:
-                raise VerificationError("bands", f"the NPU writes over {place} as rows arrive there")
+                raise VerificationError(
+                    "bands", f"the NPU writes over {place} as rows arrive there"
+                )
             self._memory.write(place, self._frame[self._sent - len(noise) : self._sent])
         size, self._arriving = band.rows * self._row_bytes, None
         if band.first_row * self._row_bytes != self._sent or self._sent + size > self._frame.size:
