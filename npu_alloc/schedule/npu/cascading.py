@@ -60,8 +60,8 @@ def choose_cuts(pricer: StepPricer) -> list[StepChoice]:
 def _edges_ending_at(pricer: StepPricer, last: int) -> Iterator[_Edge]:
     if whole := pricer.whole_steps[last]:
         yield _Edge(last, last, whole.excess, whole.charge, choice=whole)
-    for estimate in pricer.promising(last):
-        yield _Edge(estimate.first, last, *pricer.guess(estimate, last), estimate)
+    for estimate, excess, charge in pricer.guesses(last):
+        yield _Edge(estimate.first, last, excess, charge, estimate)
 
 
 def _best_path(endings: list[list[_Edge]], fits: Callable[[_Edge], bool] | None) -> list[_Edge]:

@@ -35,6 +35,7 @@ from .candidate import NpuCandidate
 from .cascading import choose_cuts
 from .chains import UNLIMITED, Chain, Cut, chains_of
 from .floor import least_peak, quick_bound
+from .guessing import ChargeGuesser
 from .lanes import with_lanes
 from .layout import brick_padding, with_bricks
 from .performance import measure
@@ -284,11 +285,9 @@ class Scheduler:
     ) -> _Draft:
         """Cut every chain into steps. `exceptions` has the passes with a different allowance."""
         origins, staged, charges = {}, {}, []
-        for chain in self._chains:
-            prices = [self._likely_prices.get(item) for item in chain.passes]
+        for chain, guesser in zip(self._chains, self._guessers, strict=True):
             allowances = [exceptions.get(item, allowance) for item in chain.passes]
-            pricer = StepPricer(chain, prices, limit, allowances, self._stages, surcharges)
-            for choice in choose_cuts(pricer):
+            for choice in choose_cuts(StepPricer(guesser, limit, allowances, surcharges)):
                 origins[chain.step(choice.cut)] = chain, choice.cut
                 charges.append(choice.charge)
                 for item in (chain.passes[at] for at in choice.resident):
@@ -341,6 +340,14 @@ class Scheduler:
     def _likely_prices(self) -> dict[Pass, PassPrices]:
         """Return the prices with nothing spilled, and with bricks wherever they cost no bytes."""
         return self._prices(self._locator({}, self._free_bricks))
+
+    @cached_property
+    def _guessers(self) -> list[ChargeGuesser]:
+        prices = self._likely_prices
+        return [
+            ChargeGuesser(chain, [prices.get(item) for item in chain.passes], self._stages)
+            for chain in self._chains
+        ]
 
     def _traffic(self, schedule: Schedule, ranges: LiveRanges) -> list[int]:
         return traffic_of(schedule, ranges, self._likely_prices)
