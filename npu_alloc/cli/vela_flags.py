@@ -44,6 +44,7 @@ _CROWDED = {
     "--max-block-dependency": "--ma",
     "--timing": "--ti",
     "--help": "--he",
+    "--ignore-ops": "--i",
     _SOFTMAX_RANGE: "--ex",
 }
 

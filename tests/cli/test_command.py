@@ -13,7 +13,7 @@ from tests.support.models import bottleneck
 from tools.build_example import example_model
 
 U55 = ("--accelerator-config", "ethos-u55-128")
-SMALLEST = 8192
+SMALLEST = 6912
 IN_ALL = plan(bottleneck()).ends[0].total["Sram"]
 
 
@@ -37,7 +37,7 @@ def test_a_vela_command_line_works_unchanged(cli, model):
         *("--verbose-performance", "--disable-chaining"),
         model,
     )
-    assert status == 0 and "Total SRAM used 8.00 KiB" in out
+    assert status == 0 and "Total SRAM used 6.75 KiB" in out
     assert "--disable-chaining is ignored" in err and "Traffic in bytes" in out
     assert os.listdir(model.parent) == [model.name]
 
@@ -105,8 +105,8 @@ def test_each_missed_budget_is_named_with_its_excess(cli, model, tmp_path):
 
 def test_a_missed_budget_gives_the_smallest_plan_and_what_holds_it_up(cli, model):
     status, out, err = cli(model, "--max", "Sram=4K")
-    assert status == 1 and "Total SRAM used 8.00 KiB" in out
-    assert "CONV_2D #0 to CONV_2D #2 holds it up, with 8,192 B live, of which 'in' takes" in err
+    assert status == 1 and "Total SRAM used 6.75 KiB" in out
+    assert "CONV_2D #0 to CONV_2D #2 holds it up, with 6,912 B live, of which 'in' takes" in err
 
 
 def test_a_flash_budget_buys_fewer_stripes_with_sram(cli, model):
@@ -147,8 +147,8 @@ def test_the_schedule_is_in_colour_on_a_terminal(
 
 
 def test_a_missed_target_only_warns(cli, model):
-    status, _, err = cli(model, "--arena-cache-size", "8000")
-    assert status == 0 and "by 192 B" in err and "--max Sram=8000" in err
+    status, _, err = cli(model, "--arena-cache-size", "6720")
+    assert status == 0 and "by 192 B" in err and "--max Sram=6720" in err
 
 
 def test_a_budget_for_an_unused_area_warns(cli, model):

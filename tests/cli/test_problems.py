@@ -205,7 +205,7 @@ def test_exact_leaves_no_gap_on_the_problem_of_a_real_model(real_model, ortools)
 
 def test_for_a_model_a_capacity_is_a_budget_for_sram(cli, save):
     model = save(bottleneck())
-    for size, status in (8000, 1), (12000, 0):
+    for size, status in (7000, 1), (12000, 0):
         printed = cli(model, *U55, "--capacity", size, "--time-limit", "60")
         assert printed[0] == status and printed == cli(model, *U55, "--max", f"Sram={size}")
 

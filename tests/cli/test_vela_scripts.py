@@ -10,7 +10,6 @@ import pytest
 
 from npu_alloc.cli.flags import make_parser
 from npu_alloc.cli.vela_flags import spelt_out
-from npu_alloc.constraints.options import FEATURES
 from tests.support.models import bottleneck
 from tools.build_example import example_model
 
@@ -93,6 +92,9 @@ def test_the_configuration_is_listed_as_it_was_resolved(cli, model):
         assert line in out
 
 
+VELAS_FEATURES = "cascading", "buffering", "ifm-reuse"
+
+
 def savings(report):
     buffers = [buffer for buffer in report["buffers"] if buffer["type"] == "Scratch"]
 
@@ -111,7 +113,7 @@ def savings(report):
     return {feature for feature, is_used in used.items() if is_used}
 
 
-@pytest.mark.parametrize("feature", FEATURES)
+@pytest.mark.parametrize("feature", VELAS_FEATURES)
 def test_each_saving_is_disabled_by_itself(verified, cli, save, feature):
     model = save(example_model())
 
@@ -122,7 +124,7 @@ def test_each_saving_is_disabled_by_itself(verified, cli, save, feature):
         ]
         return savings(reports[0]) | savings(reports[1])
 
-    assert used(f"--disable-{feature}") == set(FEATURES) - {feature}
+    assert used(f"--disable-{feature}") == set(VELAS_FEATURES) - {feature}
 
 
 def test_the_advice_names_a_disabled_saving(cli, model):
@@ -136,8 +138,9 @@ def test_the_table_of_layers_is_written_under_velas_name(verified, cli, model):
     rows = list(csv.DictReader(Path("out/model_per-layer.csv").read_text().splitlines()))
     assert [row["Name"] for row in rows] == ["wide", "deep", "out"]
     assert [int(row["Op Cycles"]) for row in rows] == [item["cycles"] for item in passes]
-    assert int(rows[0]["MAC Count"]) == 32 * 32 * 32 * 3 * 3 * 4
-    assert {row["Staging Usage"] for row in rows} == {"8192"}
+    # In channel slices, each row but the outermost two is made for three stripes.
+    assert int(rows[0]["MAC Count"]) == (3 * 32 - 2) * 32 * 32 * 3 * 3 * 4
+    assert {row["Staging Usage"] for row in rows} == {"6912"}
     assert sum(float(row["Network% (MAC)"]) for row in rows) == pytest.approx(100, abs=0.02)
 
 

@@ -54,7 +54,7 @@ def test_output_dir_has_velas_names_and_columns(cli, model):
     assert sorted(os.listdir("a/b")) == [summary, "net.v2_vela.tflite"]
     (row,) = csv.DictReader(Path("a/b", summary).read_text().splitlines())
     assert (row["network"], row["accelerator_configuration"]) == ("net.v2", "Ethos_U55_128")
-    assert (row["memory_mode"], float(row["sram_memory_used"])) == ("Shared_Sram", 8)
+    assert (row["memory_mode"], float(row["sram_memory_used"])) == ("Shared_Sram", 6.75)
     size = os.path.getsize("a/b/net.v2_vela.tflite")
     assert float(row["off_chip_flash_memory_used"]) * 1024 == size
     assert int(row["nn_macs"]) == 32 * 32 * 32 * (9 * 4 + 9 + 4)

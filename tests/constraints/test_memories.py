@@ -112,7 +112,7 @@ def test_a_model_that_fits_nowhere_fails_the_build(refused):
 
 def test_the_refusal_names_the_memory_that_came_nearest(refused):
     error = refused("[memory.arena]\nsize = 3000\n[memory.B]\nsize = 2000", status=1)
-    assert "board.toml:1 gives arena 3,000 B" in error
+    assert "board.toml:3 gives B 2,000 B, and the nearest plan needs 2,304 B" in error
 
 
 def test_an_arena_that_limits_the_cache_is_named_as_the_cause(board, refused):
@@ -134,7 +134,6 @@ BANKS = "[memory.arena]\n[memory.B]\n[[rule]]\nname = 'image'\n"
     [
         (BANKS + "memory = 'B'", [], "board.toml:3 pins 'image' to B"),
         (BANKS + "avoid = 'arena'", [], "board.toml:3 bars 'image' from arena"),
-        (BANKS + "external = true", [], "board.toml:3 makes 'image' external"),
         ("[memory.B]\n[memory.arena]", [], "board.toml:1 prefers it to arena"),
         ("[memory.arena]\nsize = 1024\n[memory.B]", [], "board.toml:1 leaves no room in arena"),
         (

@@ -34,14 +34,14 @@ def explained(model, *target, **options):
 
 def test_each_live_tensor_has_its_reason():
     found = explained(bottleneck())
-    assert (found.peak.name, found.peak.sram_bytes) == ("CONV_2D #0 to CONV_2D #2", 8192)
+    assert (found.peak.name, found.peak.sram_bytes) == ("CONV_2D #0 to CONV_2D #2", 6912)
     assert {holder.name: (holder.size, holder.reason) for holder in found.holders} == {
         "in": (4096, "a model input, and whole when CONV_2D #0 starts to read it"),
         "out": (4096, "made here by CONV_2D #2, and kept as a model output"),
-        "wide": (3072, "rolls from CONV_2D #0 to DEPTHWISE_CONV_2D #1"),
+        "wide": (1536, "rolls from CONV_2D #0 to DEPTHWISE_CONV_2D #1"),
         "deep": (1024, "rolls from DEPTHWISE_CONV_2D #1 to CONV_2D #2"),
     }
-    assert astuple(found.composition) == (12288, 0, 0, 0, 4096, 0)
+    assert astuple(found.composition) == (10752, 0, 0, 0, 3840, 0)
 
 
 def test_padding_alignment_and_fragmentation_are_told_apart():
@@ -115,5 +115,5 @@ def test_the_short_form_comes_unasked_over_budget(cli, save, budget, is_over):
 def test_the_terminal_map_shows_each_kind_of_byte_in_proportion():
     text = format_report(planned(bottleneck()), memory_map=True)
     rows = re.findall(r"^ *[\d,]* \|(.{84})$", text, re.MULTILINE)
-    assert len(rows) == 12 and sorted(row[42] for row in rows) == [*"#" * 6, *"~" * 6]
+    assert len(rows) == 12 and sorted(row[42] for row in rows) == [*"#" * 7, *"~" * 5]
     assert {row[0] for row in rows} == {"A", "."} and "A  4,096 B  in" in text

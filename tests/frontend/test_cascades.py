@@ -7,7 +7,8 @@ from npu_alloc import Options, load_target
 from npu_alloc.constraints.resolved import ResolvedConstraints
 from npu_alloc.liveness.requirements import Requirements
 from npu_alloc.lowering.model import lower_model
-from npu_alloc.schedule.npu.chains import Cut, SramProfile
+from npu_alloc.schedule.npu.chains import Cut, chains_of
+from npu_alloc.schedule.npu.profile import SramProfile
 from tests.support.operators import resize, transposed_conv
 from tests.support.rewrites import split
 from tflite_frontend.model.builder import GraphBuilder
@@ -17,7 +18,7 @@ def whole_chain(g, *outputs, height=1):
     """Return all the model's passes as one cascade."""
     program = lower_model(g.model(*outputs)).program
     requirements = Requirements(program, ResolvedConstraints(load_target().banks), Options())
-    _, chain, _ = SramProfile(requirements, requirements.in_sram).chains()
+    _, chain, _ = chains_of(SramProfile(requirements, requirements.in_sram))
     return chain, Cut(0, len(chain.passes) - 1, height)
 
 
@@ -26,32 +27,40 @@ def cascade(g, *outputs, height=1):
     return chain.step(cut)
 
 
+def rows_made(step):
+    return tuple((position, box.rows.start, box.rows.stop) for position, box in step.stripes)
+
+
+def rows_held(step):
+    return {tensor: part.rows for tensor, part in step.parts.items()}
+
+
 def test_rows_are_made_just_before_they_are_needed():
     g = GraphBuilder()
     link = g.conv(g.input((1, 4, 4, 1)), 8, kernel=1)
     y = g.conv(link, 2, kernel=3)
     step = cascade(g, y, height=2)
-    assert step.stripes == ((0, 0, 2), (0, 2, 3), (1, 0, 2), (0, 3, 4), (1, 2, 4))
-    assert (cascade(g, y).rolling_rows, step.rolling_rows) == ({link: 3}, {link: 3})
+    assert rows_made(step) == ((0, 0, 2), (0, 2, 3), (1, 0, 2), (0, 3, 4), (1, 2, 4))
+    assert (rows_held(cascade(g, y)), rows_held(step)) == ({link: 3}, {link: 3})
 
 
 def test_rows_that_a_stride_skips_are_never_made():
     g = GraphBuilder()
     link = g.conv(g.input((1, 6, 4, 1)), 8, kernel=1)
     step = cascade(g, g.conv(link, 2, kernel=1, stride=3))
-    assert step.stripes == ((0, 0, 1), (1, 0, 1), (0, 3, 4), (1, 1, 2))
+    assert rows_made(step) == ((0, 0, 1), (1, 0, 1), (0, 3, 4), (1, 1, 2))
 
 
 def test_dilation_widens_a_rolling_buffer():
     g = GraphBuilder()
     link = g.conv(g.input((1, 20, 4, 1)), 8)
-    assert cascade(g, g.conv(link, 2, stride=2, dilation=2), height=3).rolling_rows == {link: 9}
+    assert rows_held(cascade(g, g.conv(link, 2, stride=2, dilation=2), height=3)) == {link: 9}
 
 
 def test_a_tensor_whose_rows_a_reshape_moves_stays_whole():
     g = GraphBuilder()
     x = g.reshape(g.conv(g.input((1, 6, 4, 1)), 8), (1, 4, 6, 8))
-    assert cascade(g, g.conv(x, 2)).rolling_rows == {}
+    assert rows_held(cascade(g, g.conv(x, 2))) == {}
 
 
 @pytest.mark.parametrize(("kernels", "rows"), [((1,), 1), ((3,), 3), ((3, 3), 3), ((5, 5, 3), 6)])
@@ -60,7 +69,7 @@ def test_a_tensor_keeps_the_rows_that_its_slowest_reader_needs(kernels, rows):
     x = branch = g.conv(g.input((1, 20, 4, 1)), 8)
     for kernel in kernels:
         branch = g.conv(branch, 8, kernel)
-    assert cascade(g, g.binary("ADD", x, branch)).rolling_rows[x] == rows
+    assert rows_held(cascade(g, g.binary("ADD", x, branch)))[x] == rows
 
 
 @pytest.mark.parametrize(
@@ -81,7 +90,7 @@ def test_an_output_leads_its_input_by_a_stripe_and_the_rows_above_it(kernel, hei
     chain, cut = whole_chain(g, g.conv(g.input((1, 12, 4, 8)), 8, kernel), height=height)
     down, up = chain.step(cut), chain.upward(cut)
     assert (down.growth.most, up.growth.least) == (-32 * lead, 32 * lead)
-    assert up.stripes[0] == (0, 12 - height, 12) and down.growth.shared == 32 * (12 - lead)
+    assert rows_made(up)[0] == (0, 12 - height, 12) and down.growth.shared == 32 * (12 - lead)
 
 
 def test_tensors_that_never_hold_rows_together_take_turns_in_a_buffer():
@@ -95,9 +104,7 @@ def test_tensors_that_never_hold_rows_together_take_turns_in_a_buffer():
 def test_the_heads_of_a_split_keep_pace_with_each_other():
     g = GraphBuilder()
     x = g.conv(g.input((1, 16, 4, 1)), 32)
-    assert (
-        cascade(g, *(g.conv(part, 1, kernel=1) for part in split(g, x, 3, 2))).rolling_rows[x] == 1
-    )
+    assert rows_held(cascade(g, *(g.conv(part, 1, kernel=1) for part in split(g, x, 3, 2))))[x] == 1
 
 
 @pytest.mark.parametrize(
@@ -121,6 +128,6 @@ def test_every_kind_of_layer_rolls(layer, rows):
     x = g.conv(g.input((1, 16, 4, 1)), 8)
     step = cascade(g, g.conv(layer(g, x), 1, kernel=1))
     assert (
-        len(step.rolling_rows) == len({item.operation.writes[0].tensor for item in step.passes}) - 1
+        len(rows_held(step)) == len({item.operation.writes[0].tensor for item in step.passes}) - 1
     )
-    assert max(step.rolling_rows.values()) == rows
+    assert max(rows_held(step).values()) == rows

@@ -31,18 +31,18 @@ def edit(change):
 @pytest.mark.parametrize(
     ("tolerances", "status"),
     [
-        *[([size], 1) for size in ("0", "1%", "14.28%", "1023", "OffChipFlash=1M")],
-        *[([size], 0) for size in ("14.29%", "1KiB", "sram=15%")],
+        *[([size], 1) for size in ("0", "1%", "17.39%", "1023", "OffChipFlash=1M")],
+        *[([size], 0) for size in ("17.4%", "1KiB", "sram=18%")],
         (["50%", "Sram=1023"], 1),
         (["Sram=1K", "0"], 0),
     ],
 )
 def test_growth_fails_beyond_the_tolerance(cli, model, tolerances, status):
     assert cli(model, *STORE, "--optimise=Size")[0] == 0
-    edit(lambda entry: entry["memory"]["Sram"].update(used=8192 - 1024))
+    edit(lambda entry: entry["memory"]["Sram"].update(used=6912 - 1024))
     result = cli(model, *GATE, "--optimise=Size", *(f"--tolerance={text}" for text in tolerances))
     assert result[0] == status
-    assert ("Sram grew by 1,024 B (14.3%)" in result[2]) == bool(status)
+    assert ("Sram grew by 1,024 B (17.4%)" in result[2]) == bool(status)
 
 
 def test_a_report_is_a_baseline_and_a_smaller_model_passes(cli, save, model):

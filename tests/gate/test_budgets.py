@@ -165,7 +165,7 @@ def test_a_memorys_size_limits_the_planned_bytes_and_a_note_says_what_comes_on_t
         return planned(bottleneck(), constraints=board, optimise="Size").notes
 
     total = planned(bottleneck()).memory["Sram"].total
-    assert f"takes an estimated {total:,} B" in notes(8192)[0] and not notes(total)
+    assert f"takes an estimated {total:,} B" in notes(6912)[0] and not notes(total)
 
 
 def test_advice_fits_only_if_its_total_does():

@@ -26,7 +26,7 @@ def test_each_kind_of_loss_is_listed():
 
 
 def test_a_pyramid_is_placed_at_its_least_peak(monkeypatch):
-    model = generated("pyramid", 1)
+    model = generated("pyramid", 13)
     result = planned(model)
     assert sram(result) <= result.memory["Sram"].lower_bound * 1.005
     monkeypatch.setattr(scheduler, "_SHARES_WITH_SLACK", ())

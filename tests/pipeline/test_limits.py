@@ -10,7 +10,7 @@ import pytest
 from npu_alloc import InputError, compile_model, plan
 from npu_alloc.lowering import limits
 from npu_alloc.lowering import model as lowering
-from npu_alloc.schedule.npu import chains
+from npu_alloc.schedule.npu import profile
 from npu_alloc.support import child_process, files
 from tests.support.files import RawFile
 from tflite_frontend import read_model
@@ -43,8 +43,8 @@ def test_the_manual_gives_each_limit():
         "Operands of those": program.MAX_REPEATED["operands"],
         "Elements of those": program.MAX_REPEATED["elements"],
         "Of one pass": striping.MAX_STRIPES_PER_PASS,
-        "Of a model": chains._MOST_STRIPES,
-        "Of a run": chains._MOST_STRIPES_RUN,
+        "Of a model": profile._MOST_STRIPES,
+        "Of a run": profile._MOST_STRIPES_RUN,
     }
     for (what, figure), (start, limit) in zip(rows, expected.items(), strict=True):
         assert what.startswith(start) and figure == f"{limit:,}"
@@ -145,7 +145,7 @@ def test_the_stripes_of_a_run_are_bounded_however_often_they_are_called(monkeypa
     def signal(g, x):
         return g.conv(g.conv(x, 16, (3, 1)), 1, (3, 1))
 
-    monkeypatch.setattr(chains, "_MOST_STRIPES_RUN", 1024)
+    monkeypatch.setattr(profile, "_MOST_STRIPES_RUN", 1024)
     # In each of the 16 calls, the first pass takes one more stripe to get ahead of the second.
     assert plan(nested_ifs(4, signal, (1, 256, 1, 1))).ends[0].stripes == 1024 + 16
 

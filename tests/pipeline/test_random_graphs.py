@@ -6,7 +6,7 @@ from operator import add
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_alloc import compile_model, load_target, plan
+from npu_alloc import InputError, compile_model, load_target, plan
 from npu_alloc.lowering.model import lower_model
 from npu_alloc.target.accelerators import ACCELERATORS
 from tests.support.models import ALLOCATORS, planned, random_networks, sram
@@ -30,16 +30,23 @@ def ways_of_sharing(result):
         if step.growth and meet(step.growth.output, step.growth.source):
             way = "upwards" if step.is_upward else "downwards"
             yield "in place in a cascade" if step.growth.is_in_place else f"growing {way}"
-        yield from ("several readers" for tensor in step.rolling_rows if readers[tensor] > 1)
-        yield from ("several writers" for tensor in step.rolling_rows if writers[tensor] > 1)
+        yield from ("several readers" for tensor in step.parts if readers[tensor] > 1)
+        yield from ("several writers" for tensor in step.parts if writers[tensor] > 1)
         yield from ("taking turns" for group in step.sharing if len(group) > 1)
+        yield from ["channel slices"] * bool(step.slices)
+        if step.turns:
+            yield f"halo stores {'upwards' if step.is_upward else 'downwards'}"
         for op in operations:
+            if op.table is not None and op.kind == "COPY" and step.parts:
+                yield "table in a cascade"
             if op.accumulates:
                 yield "running sum"
             if step.stripes and op.window and op.window.upscale:
                 yield "upscaling in stripes"
             if op.kind == "QUANTIZE" and meet(op.reads[0].tensor, op.writes[0].tensor):
                 yield "quantising in place"
+    if schedule.program.turned:
+        yield "turned maps"
     original = lower_model(result.model).program.bodies[0]
     body = schedule.program.bodies[0]
     if sum(i.operation.kind == "COPY" for i in body) < sum(
@@ -64,7 +71,30 @@ def test_smallest_plans_share_bytes_in_every_way_and_give_the_reference_outputs(
         seen.update(set(ways_of_sharing(result)))
 
     check()
-    assert len(seen) == 11, seen
+    assert len(seen) == 16, seen
+
+
+def test_an_input_is_streamed_or_refused_with_a_reason(verified):
+    seen = Counter()
+
+    @given(
+        random_networks(),
+        st.sampled_from(["ethos-u55-64", "ethos-u55-256", "ethos-u65-256"]),
+        st.sampled_from(["Size", "Size", "Balanced", "Performance"]),
+    )
+    def check(model, target, optimise):
+        try:
+            result = planned(model, target, optimise=optimise, integer_io=True, stream_input=True)
+        except InputError as error:
+            assert "cannot be streamed, as " in str(error)
+            seen["refused"] += 1
+        else:
+            assert verified(result, runs=2).inexact == ()
+            seen.update({"streamed", *ways_of_sharing(result)})
+
+    check()
+    assert seen["streamed"] > 2 * seen["refused"] > 0, seen
+    assert seen["channel slices"] and seen["halo stores downwards"], seen
 
 
 @given(random_networks(), st.sampled_from(ALLOCATORS), st.integers(0, 6000))

@@ -65,6 +65,6 @@ def test_pytest(save, tmp_path, monkeypatch):
     exec(*blocks("python"), names := {})
     save(detector(), "models/detector.tflite")
     names["test_the_detector_fits"]()
-    save(detector(256), "models/detector.tflite")
+    save(detector(size=72), "models/detector.tflite")
     with pytest.raises(AssertionError, match="Sram is over budget"):
         names["test_the_detector_fits"]()

@@ -29,8 +29,8 @@ def test_markdown_has_a_table_and_the_causes(gate):
     page = rendered(out)
     rows = [["".join(cell.itertext()) for cell in row] for row in page.iter("tr")]
     assert (status, page.findtext("h2")) == (1, "npu-alloc: 1 of 2 models failed")
-    assert rows[1].pop(5).startswith("~9,")
-    assert rows[1] == ["a.tflite", "Sram", "8,192", "8,192", "0", "-", "ok"]
+    assert rows[1].pop(5).startswith("~7,")
+    assert rows[1] == ["a.tflite", "Sram", "6,912", "6,912", "0", "-", "ok"]
     assert rows[2][3].startswith("~") and (rows[5][0], rows[5][-1]) == ("b.tflite", "grown")
     causes, advice = (block.text for block in page.iterfind("pre/code"))
     assert "'expand' was int8 1x32x32x48" in causes and "Narrow CONV_2D #0" in advice

@@ -87,7 +87,7 @@ def test_the_map_draws_each_buffer_where_the_report_has_it(visit, save):
     assert colours(page, 0.3, wide) == {colour_of(page, "rolling")}
     assert colours(page, 0.1, image) == {colour_of(page, "tensor")}
     assert colours(page, 0.3, image) > {colour_of(page, "tensor")}  # Hatched.
-    assert "RollingBuffer, 3,072 B" in tip(page, 0.3, wide)
+    assert "RollingBuffer, 1,536 B" in tip(page, 0.3, wide)
     assert "Shares 4,096 B with out" in tip(page, 0.1, image)
     assert tip(page, 0.1, wide) is None
 
@@ -137,9 +137,9 @@ def test_the_passes_have_the_budget_and_the_front_has_each_plan(visit, save):
     page = visit(save(bottleneck()), "--max", f"Sram={budget}", "--sweep")
     assert "over budget by 2,192 B" in page.inner_text(".failure")
     told = tip(page, 0.3, 0.5, "passes")
-    assert "CONV_2D #0\n8,192 B live, the peak" in told and "2,192 B over the budget" in told
+    assert "CONV_2D #0\n6,912 B live, the peak" in told and "2,192 B over the budget" in told
     line = page.evaluate("getComputedStyle(document.querySelector('i.peak')).borderTopColor")
-    assert line in colours(page, 0.1, 6000 / 8192 / 1.05, "passes")
+    assert line in colours(page, 0.1, 4720 / 6912 / 1.05, "passes")
     assert line not in colours(page, 0.1, 0.25, "passes")
     for plan in page.report["sweep"]:
         page.press("#front", "ArrowRight")
@@ -149,7 +149,7 @@ def test_the_passes_have_the_budget_and_the_front_has_each_plan(visit, save):
         flag = f"--max Sram={plan['total']['Sram']}"
         flag = f"--max-cycles {plan['cycles']}" if plan == page.report["fastest"] else flag
         assert page.inner_text("#point").endswith(flag)
-    assert tip(page, 0.02, 0.98, "front").startswith("8,192 B of SRAM")
+    assert tip(page, 0.02, 0.98, "front").startswith("6,912 B of SRAM")
 
 
 def test_the_table_is_searched_sorted_and_linked_to_the_map(visit, save):
@@ -196,7 +196,7 @@ def test_the_keyboard_reaches_every_buffer_and_pass(visit, save):
     spans = [
         page.press("#map", key) or page.evaluate("view.memory.addresses.span") for key in "++-0"
     ]
-    assert spans == [4096, 2048, 4096, 8192]
+    assert spans == [3456, 1728, 3456, 6912]
     page.keyboard.type("/deep")
     assert page.input_value("#search") == "deep" == names(page)[0]
 

@@ -14,13 +14,13 @@ def test_the_summary_is_one_screen_with_every_headline():
     text = format_report(planned(example_model(), optimise="Balanced"))
     assert len(text.splitlines()) <= 24 and max(map(len, text.splitlines())) <= 100
     text = format_report(planned(bottleneck(), optimise="Size", budgets={"Sram": "16K"}))
-    assert re.search(r"Sram +8,192 +16,384 \(50% full\) +8,192 +4,096 \(33%\) +exact", text)
+    assert re.search(r"Sram +6,912 +16,384 \(42% full\) +6,912 +3,840 \(36%\) +exact", text)
     assert re.search(r"OffChipFlash .* estimate", text)
-    assert "Sram peaks at step 1, CONV_2D #0 to CONV_2D #2: 8,192 B live" in text
-    assert "-4,096  shared: the output grows over the input" in text
-    assert re.search(r"3,072 +int8 1x32x32x32 NHCWB16, 3 rows +wide", text)
+    assert "Sram peaks at step 1, CONV_2D #0 to CONV_2D #2: 6,912 B live" in text
+    assert "-3,840  shared: the output grows over the input" in text
+    assert re.search(r"1,536 +int8 1x32x32x32 NHCWB16, 3 rows of 16 channels +wide", text)
     assert "NPU operators = 3 (100.0%)\nCPU operators = 0 (0.0%)" in text
-    for label in (r"this plan, smallest +8,192", r"--optimise Performance +1\d,", r"fastest +6\d,"):
+    for label in (r"this plan, smallest +6,912", r"--optimise Performance +1\d,", r"fastest +6\d,"):
         assert re.search(rf"{label}.* [\d,]+ +[\d.]+ ms +[\d.]+x", text)
 
 
@@ -52,19 +52,19 @@ def test_the_allocation_table_is_velas_and_holds_together():
 
 def test_the_schedule_marks_every_pass_with_its_sram():
     text = format_report(planned(bottleneck()), verbose_schedule=True)
-    assert re.search(r"1 +NPU +8,192 +cascade, stripes of 1 row.*overwrite 4,096 B", text)
+    assert re.search(r"1 +NPU +6,912 +cascade, stripes of 1 row.*overwrite 3,840 B", text)
     assert re.search(
-        r"8,192 +7,168 +CONV_2D #0 +32 +32x32x4 +int8 1x32x32x32 NHCWB16, 3 rows", text
+        r"6,912 +5,632 +CONV_2D #0 +64 +32x32x4 +int8 1x32x32x32 NHCWB16, 3 rows", text
     )
-    assert re.search(r"8,192 +4,096 +DEPTHWISE_CONV_2D #1 +32", text)
+    assert re.search(r"6,912 +2,560 +DEPTHWISE_CONV_2D #1 +64", text)
     coloured = format_report(planned(bottleneck()), verbose_schedule=True, colour=True)
     assert coloured != text == re.sub("\x1b\\[[0-9;]*m", "", coloured)
 
 
 def test_the_performance_tables_class_each_pass_and_each_byte():
     g = GraphBuilder()
-    x = g.conv(g.input((1, 16, 8, 4), name="in"), 32, kernel=1, name="wide")
-    x = g.conv(g.conv(x, 32, depthwise=True), 4)
+    x = g.conv(g.input((1, 16, 8, 4), name="in"), 16, kernel=1, name="wide")
+    x = g.conv(g.conv(x, 16, depthwise=True), 4)
     x = g.binary("ADD", x, g.input((1, 1, 1, 4)), fused_activation_function="NONE")
     result = planned(
         g.model(
@@ -73,13 +73,13 @@ def test_the_performance_tables_class_each_pass_and_each_byte():
     )
     text = format_report(result, verbose_performance=True)
     for pattern in (
-        r"CONV_2D #0 +inner +16x8x32 +1x\S+ +16 +16,384 +16,384",
+        r"CONV_2D #0 +inner +16x8x16 +1x\S+ +16 +8,192 +8,192",
         r"DEPTHWISE_CONV_2D #1 +outer ",
         r"CONV_2D #2 +inner\+outer ",
         r"ADD #3 +pointwise +16x8x4 +\S+ +\d+ +- +512 ",
         r"ADD #3 +Sram +512 +\d+ +- +512 +- ",
         r"SLICE #4 +Sram +- +- +256 +256 +- ",
-        r"wide +Sram +4,096 +4,096 +[\d,]+ +[23]\.\d+ +never leaves its cascade",
+        r"wide +Sram +2,048 +2,048 +[\d,]+ +[23]\.\d+ +never leaves its cascade",
         rf"all .* {result.outcome.cycles:,} +100.0%",
         "fits the accelerator's 32-bit addresses",
     ):

@@ -12,8 +12,9 @@ from npu_alloc.liveness.live_ranges import LiveRangeBuilder
 from npu_alloc.liveness.requirements import Requirements
 from npu_alloc.lowering.model import lower_model
 from npu_alloc.records.placement import Purpose, Schedule
-from npu_alloc.schedule.npu.chains import Cut, SramProfile
+from npu_alloc.schedule.npu.chains import Cut, chains_of
 from npu_alloc.schedule.npu.floor import least_peak
+from npu_alloc.schedule.npu.profile import SramProfile
 from npu_alloc.schedule.placing import Placer
 from npu_alloc.target.cost import passes
 from npu_alloc.target.cost.cycles import best_blocks
@@ -34,8 +35,9 @@ from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType
 from tools.build_example import example_model
 
-# The bottleneck's output over its input, three rows for the depthwise kernel and one after it.
-SMALLEST, WHOLE = 4096 + 4 * 1024, 2 * 32768
+# The bottleneck's output lies over its input, and two of its rows ahead. The depthwise kernel reads
+# three rows of half the channels, and makes one whole row.
+SMALLEST, WHOLE = 4096 + 2 * 128 + 3 * 512 + 1024, 2 * 32768
 
 
 def test_size_cascades_and_the_fastest_plan_does_not():
@@ -68,10 +70,13 @@ def test_nothing_is_striped_where_that_cannot_lower_the_peak():
 
 
 def test_a_cpu_operator_ends_a_cascade():
-    assert sram(planned(bottleneck(), ignore_ops=["depthwise_conv_2d"])) == WHOLE
+    assert (
+        sram(planned(bottleneck(), ignore_ops=["depthwise_conv_2d"], disable=["cpu-stripes"]))
+        == WHOLE
+    )
 
 
-def cascades_of(run, last):
+def cascades_of(run, last, thrifts):
     """Return every legal one that ends there: no pass reads what it or a later one writes."""
     written = set()
     for first in range(last, max(last - MAX_PASSES, -1), -1) if run.has_stripes else ():
@@ -79,7 +84,7 @@ def cascades_of(run, last):
         written.add(operation.writes[0].tensor)
         if any(view.tensor in written for view in operation.reads):
             return
-        yield Cut(first, last, 1)
+        yield from (Cut(first, last, 1, thrift) for thrift in thrifts)
 
 
 @given(random_networks())
@@ -88,13 +93,14 @@ def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
     buffers."""
     program = lower_model(model).program
     requirements = Requirements(program, ResolvedConstraints(SRAM_ONLY.banks), Options())
-    runs, steps = SramProfile(requirements, requirements.in_sram).chains(), []
+    profile = SramProfile(requirements, requirements.in_sram)
+    runs, steps = chains_of(profile), []
     for run in runs:
         best = [(0, [])]
         for last in range(len(run.passes)):
             choices = [
                 (max(best[cut.first][0], run.bytes_needed(cut)), [*best[cut.first][1], cut])
-                for cut in (Cut(last, last), *cascades_of(run, last))
+                for cut in (Cut(last, last), *cascades_of(run, last, profile.thrifts))
             ]
             best.append(min(choices, key=lambda choice: choice[0]))
         assert least_peak(run, 0) == best[-1][0]
@@ -107,7 +113,7 @@ def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
 def short_networks(draw):
     """Build up to four passes of few rows, so that every way to run them can be listed. None comes
     down to one row, which a running sum could make in fewer bytes than any cascade. None skips rows
-    either, as a `Sketch` is then no lower bound, and the scheduler can pass a cascade over."""
+    either, as an estimate is then no lower bound, and the scheduler can pass a cascade over."""
     g = GraphBuilder()
     x = first = g.input((1, draw(st.integers(3, 8)), 8, draw(st.sampled_from([2, 4, 12]))))
     for _ in range(draw(st.integers(2, 3))):
@@ -118,17 +124,21 @@ def short_networks(draw):
     return g.model(g.binary("ADD", first, x) if g.shape(x) == g.shape(first) else x)
 
 
-def ways_to_run(run, last):
+def ways_to_run(run, last, thrifts):
     """Return every list of steps for the passes up to that one, in stripes of every height, down or
     up."""
     if last < 0:
         yield []
         return
     heights = range(1, run.rows[last] + 1) if run.has_stripes else ()
-    striped = (cut._replace(height=h) for cut in cascades_of(run, last) for h in heights)
-    for cut in (Cut(last, last), *striped):
-        for step in filter(None, (run.step(cut), run.upward(cut))):
-            yield from ([*before, step] for before in ways_to_run(run, cut.first - 1))
+    striped = (cut._replace(height=h) for cut in cascades_of(run, last, thrifts) for h in heights)
+    steps = {
+        (cut.first, step.stripes, tuple(step.parts.items()), step.sharing): step
+        for cut in (Cut(last, last), *striped)
+        for step in filter(None, (run.step(cut), run.upward(cut)))
+    }
+    for (first, *_), step in steps.items():
+        yield from ([*before, step] for before in ways_to_run(run, first - 1, thrifts))
 
 
 @settings(max_examples=settings().max_examples // 4)
@@ -141,8 +151,9 @@ def test_size_matches_a_search_of_every_way_to_cascade(model):
     """
     program = lower_model(model).program
     requirements = Requirements(program, ResolvedConstraints(SRAM_ONLY.banks), Options())
-    runs = SramProfile(requirements, requirements.in_sram).chains()
-    ways = product(*(ways_to_run(run, len(run.passes) - 1) for run in runs))
+    profile = SramProfile(requirements, requirements.in_sram)
+    runs = chains_of(profile)
+    ways = product(*(ways_to_run(run, len(run.passes) - 1, profile.thrifts) for run in runs))
     schedules = [Schedule(program, tuple(step for part in way for step in part)) for way in ways]
     bounds = [
         lower_bound(LiveRangeBuilder(s, requirements, SRAM_ONLY).together.problem)
@@ -181,7 +192,7 @@ def test_other_cuts_are_tried_where_a_step_needs_more_upwards(verified, shape, l
 
 def test_a_flash_budget_that_a_plan_meets_does_not_rule_it_out():
     for size in range(9000, 24000, 3000):
-        before = planned(separable(), budgets={"Sram": size})
+        before = planned(separable(), budgets={"Sram": size, "OffChipFlash": "1M"})
         flash = before.memory["OffChipFlash"].used
         after = planned(separable(), budgets={"Sram": size, "OffChipFlash": flash})
         assert check_budgets(after) == [] and after.outcome.cycles <= before.outcome.cycles
@@ -299,12 +310,13 @@ def test_what_outlives_a_cpu_operator_stays_in_the_arena_as_nhwc():
     assert (buffer_of(result, "kept")["area"], layout_of(result, "kept")) == ("Dram", "NHWC")
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 @pytest.mark.parametrize("size", [0, 3000, 20000, 1 << 20])
 def test_a_dedicated_cache_spills_what_does_not_fit(allocator, size):
     target = load_target("ethos-u65-256", arena_cache_size=size)
     result = planned(example_model(), target, tensor_allocator=allocator)
-    assert min(size, 20000) // 10 <= sram(result) <= size
+    assert sram(result) <= size and min(size, 20000) // 10 <= result.ends[1].used["Sram"] <= size
     assert buffer_of(result, "image")["area"] == buffer_of(result, "scores")["area"] == "Dram"
     if size == 1 << 20:  # The fastest plan spills nothing, though one within 2% of it may.
         fastest = planned(

@@ -31,8 +31,8 @@ def test_a_product_has_lower_stripes_than_the_softmax_beside_it():
     steps = planned(attention(), SRAM_ONLY).placement.schedule.steps
     step = next(step for step in steps if len(step.passes) > 20)
     heights = {}
-    for position, start, stop in step.stripes:
-        heights.setdefault(step.passes[position].name.split()[0], set()).add(stop - start)
+    for position, box in step.stripes:
+        heights.setdefault(step.passes[position].name.split()[0], set()).add(len(box.rows))
     assert heights["BATCH_MATMUL"] == {1} and heights["SOFTMAX"] == {8}
 
 
@@ -84,15 +84,15 @@ def test_a_signal_of_one_row_is_striped_along_its_length(verified):
 
 
 def test_a_kernel_that_is_turned_wrongly_is_caught(verified, monkeypatch):
-    turned = upright._turned
+    with_turned = upright._with_turned
 
-    def backwards(operation, tensors):
-        new = turned(operation, tensors)
-        weights = tensors[new.weights]
-        tensors[new.weights] = replace(weights, data=weights.values()[:, ::-1].tobytes())
-        return new
+    def backwards(program, passes, maps):
+        turned = with_turned(program, passes, maps)
+        kernels = turned.tensors[len(program.tensors) :]
+        flipped = (replace(one, data=one.values()[:, ::-1].tobytes()) for one in kernels)
+        return replace(turned, tensors=(*turned.tensors[: len(program.tensors)], *flipped))
 
-    monkeypatch.setattr(upright, "_turned", backwards)
+    monkeypatch.setattr(upright, "_with_turned", backwards)
     with pytest.raises(VerificationError, match="CONV_2D #0 is the first to differ"):
         verified(planned(signal(), SRAM_ONLY))
 

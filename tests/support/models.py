@@ -5,7 +5,7 @@ from unittest.mock import patch
 import numpy as np
 from hypothesis import strategies as st
 
-from npu_alloc import Options, json_report, load_target, plan
+from npu_alloc import Constraints, Options, Rule, json_report, load_target, plan
 from npu_alloc.schedule.npu.budgeting import NpuSearch
 from tests.support.operators import transposed_conv
 from tests.support.schema import faults
@@ -16,6 +16,7 @@ from tflite_frontend.model.graph import DataType
 ALLOCATORS = ("HillClimb", "Greedy", "LinearAlloc", "TLSF")
 SRAM_ONLY = load_target("ethos-u55-128", memory_mode="Sram_Only")
 """It stages no weights, so its SRAM holds feature maps alone."""
+OUTSIDE = Constraints(rules=[Rule(role="input", external=True), Rule(role="output", external=True)])
 
 
 def size_by_default():
@@ -64,6 +65,30 @@ def bottleneck(size=32, channels=32):
     x = g.conv(g.input((1, size, size, 4), name="in"), channels, name="wide")
     x = g.conv(x, channels, depthwise=True, name="deep")
     return g.model(g.conv(x, 4, kernel=1, name="out"))
+
+
+def layers(shape=(1, 24, 16, 3), kernels=(3, 3, 3, 3), channels=16, dtype=DataType.INT8):
+    """Every layer reads rows of the stripe before, which is what halo stores are for."""
+    g = GraphBuilder()
+    x = g.input(shape, dtype, name="in")
+    for number, kernel in enumerate(kernels):
+        x = g.conv(x, channels, kernel, name=f"map {number}")
+    return g.model(g.conv(x, 2, kernel=1, name="out"))
+
+
+def camera(rows=32, dtype=DataType.INT8, channels_first=False):
+    """The image is far the largest tensor that need be whole."""
+    g = GraphBuilder()
+    x = g.input((1, 3, rows, 24) if channels_first else (1, rows, 24, 3), dtype, name="image")
+    if dtype is DataType.FLOAT32:
+        x = g.apply("QUANTIZE", x, dtype=DataType.INT8, quantization=quantized(1 / 128, 5))
+    if channels_first:
+        means = g.constant(np.reshape([-20, 3, 40], (3, 1, 1)), DataType.INT8)
+        x = g.transpose(g.binary("SUB", x, means, fused_activation_function="NONE"), (0, 2, 3, 1))
+    x = g.conv(g.conv(g.conv(x, 8, stride=2), 8, depthwise=True), 4, stride=2)
+    if dtype is DataType.FLOAT32:
+        x = g.apply("DEQUANTIZE", x, dtype=dtype, name="scores")
+    return g.model(x)
 
 
 def separable(layers=3):
@@ -116,6 +141,8 @@ def random_networks(draw):
     g = GraphBuilder(seed=draw(st.integers(0, 99)))
     dtype = draw(st.sampled_from([DataType.INT8, DataType.INT8, DataType.UINT8, DataType.INT16]))
     shape = (1, draw(st.integers(5, 24)), draw(st.integers(3, 9)), draw(st.integers(1, 5)))
+    if not draw(st.integers(0, 7)):
+        shape = 1, shape[2], 2 * shape[1], shape[3]
     made = [g.input(shape, dtype)]
     if dtype is DataType.INT8 and not draw(st.integers(0, 5)):
         g = GraphBuilder()
@@ -151,6 +178,9 @@ def _random_layer(draw, g, x, made):
             "head",
             "transpose",
             "spread",
+            "inverted",
+            "layers",
+            "island",
         ]
     )
     kernel, stride = (
@@ -196,6 +226,17 @@ def _random_layer(draw, g, x, made):
     if kind == "residual":
         branch = g.conv(g.conv(x, one_of(16, 40), one_of(1, 3)), depth, kernel)
         return g.binary("ADD", x, branch, fused_activation_function="NONE")
+    if kind == "inverted":
+        wide = g.conv(x, one_of(24, 48, 70), one_of(1, 1, 3))
+        wide = g.conv(wide, g.shape(wide)[3], kernel, stride, dilation, padding, depthwise=True)
+        return g.conv(wide, one_of(depth, 3), 1)
+    if kind == "layers":
+        for _ in range(3):
+            x = g.conv(x, 16, (one_of(2, 3, 3), 3), dilation=one_of(1, 1, dilation))
+        return g.conv(x, 2, kernel, stride, dilation, padding)
+    if kind == "island" and (dtype := g.tensors[x].dtype) is DataType.INT8:
+        reals = g.apply("DEQUANTIZE", x, dtype=DataType.FLOAT32)
+        return g.apply("QUANTIZE", g.apply(one_of("ABS", "NEG", "FLOOR"), reals), dtype=dtype)
     if kind == "head":
         x = g.conv(x, one_of(16, 40), kernel)
         if form := one_of(None, "MEAN", "AVERAGE_POOL_2D"):

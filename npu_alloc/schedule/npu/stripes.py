@@ -53,8 +53,8 @@ class StepPricer:
         self._least_within: dict[tuple[int, int, Thrift], int] = {}
 
     def guesses(self, last: int) -> Iterator[tuple[CascadeEstimate, int, float]]:
-        """Yield the cascades that end at `last`, might fit, and hold a pass that is poor whole, each
-        with a guess of its excess and charge. Ask for each `last` in order.
+        """Yield the cascades that end at `last`, might fit, and hold a pass that is poor whole,
+        each with a guess of its excess and charge. Ask for each `last` in order.
 
         A cascade is a last resort if it needs no fewer bytes than one inside it, which leaves out
         only passes that are good whole.

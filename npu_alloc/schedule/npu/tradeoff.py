@@ -7,7 +7,7 @@ wins, so each has a scheduler, and the best for a goal is placed.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -89,11 +89,12 @@ class NpuTradeOff:
                 self._largest,
             ]
         else:
-            found = [self._quickest(floor).fit(floor, spends=False)]
+            found = [self._quickest(floor, self._schedulers).fit(floor, spends=False)]
             # An allocator can be unlucky with one schedule.
             if found[0].sram > floor or found[0].overflow:
                 if found[0].overflow or attempts_for(found[0].program, _FORMS_PLACED) > 1:
-                    rival = self._quickest(found[0].sram - 1, found[0])
+                    others = [s for s in self._schedulers if s.program is not found[0].program]
+                    rival = self._quickest(found[0].sram - 1, others)
                     found.append(rival.fit(floor, spends=False))
                 found.append(self._largest)
         resorts = (candidate for s in self._schedulers for candidate in s.last_resorts())
@@ -175,18 +176,18 @@ class NpuTradeOff:
     def _place_for(self, goal: int) -> Iterator[NpuCandidate]:
         """Place schedules for a goal. One that fills the goal can leave no gaps for weights and be
         slower than forecast, and then those that need a little less are placed as well."""
-        unstriped = self._quickest(UNLIMITED)
+        unstriped = self._quickest(UNLIMITED, self._contenders)
         if self.spills and goal < unstriped.forecast(UNLIMITED).peak:
             # Stripes can cost more than DRAM does, and weights can gain more than a tensor.
             # A forecast knows nothing of spills, so the form with the fewest kernels is tried too.
             for scheduler in dict.fromkeys((unstriped, self._schedulers[0])):
                 yield from (scheduler.spill(goal, goal * n // 2, stripes=False) for n in (2, 1, 0))
             if goal < self.floor():
-                yield self._quickest(goal).spill(goal, goal, stripes=True)
+                yield self._quickest(goal, self._contenders).spill(goal, goal, stripes=True)
                 return
         aim = goal
         for number in range(1, _AIMS_FOR_A_GOAL + 1):
-            scheduler = self._quickest(aim)
+            scheduler = self._quickest(aim, self._contenders)
             candidate, forecast = scheduler.fit(aim, spends=True), scheduler.forecast(aim)
             yield candidate
             is_done = goal == UNLIMITED or candidate.charge <= forecast.charge * _NEAR_THE_FORECAST
@@ -246,9 +247,18 @@ class NpuTradeOff:
             floor = min(floor, scheduler.floor) if scheduler.rigid_peak < floor else floor
         return floor
 
-    def _quickest(self, goal: int, failed: NpuCandidate | None = None) -> Scheduler:
-        """Return the fastest scheduler that could meet the goal, or else the nearest."""
-        rivals = [s for s in self._schedulers if not failed or s.program is not failed.program]
+    @cached_property
+    def _contenders(self) -> list[Scheduler]:
+        """Return the schedulers that are tried above the floor: the quickest at the floor, and
+        those that beat it when there is room. Where a bank has a size, all are tried."""
+        if any(bank.size is not None for bank in self._constraints.banks):
+            return self._schedulers
+        leanest = self._quickest(self.floor(), self._schedulers)
+        bar = leanest.forecast(UNLIMITED)
+        return [s for s in self._schedulers if s is leanest or s.forecast(UNLIMITED) < bar]
+
+    def _quickest(self, goal: int, rivals: Sequence[Scheduler]) -> Scheduler:
+        """Return the fastest of some schedulers that could meet the goal, or else the nearest."""
         able = [
             s for s in rivals if s.rigid_peak <= goal and (goal == UNLIMITED or s.floor <= goal)
         ]

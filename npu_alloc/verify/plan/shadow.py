@@ -163,12 +163,21 @@ class Shadow:
                 "bounds", f"bytes {offset} to {last} lie outside {stored.tensor.name!r}"
             )
         memory = self._memory[stored.bank.name]
-        address, cell = stored.address + offset, memory.itemsize
-        cells = np.ndarray(shape, memory.dtype, memory, address * cell, [s * cell for s in strides])
+        address, inherited = stored.address + offset, self.inherited.get(tensor)
+        if inherited is not None:
+            inherited = _cells(inherited, offset, shape, strides)
         steps = tuple(stride for n, stride in zip(shape, strides, strict=True) if n > 1)
         pattern = (stored.bank.name, stored.slot.layout, address, shape, steps)
         tag = self._tags.setdefault(owner, len(self._tags) + ARRIVING + 1)
-        return ShadowAccess(tensor, tag, pattern, cells, self.inherited.get(tensor))
+        cells = _cells(memory, address, shape, strides)
+        return ShadowAccess(tensor, tag, pattern, cells, inherited)
+
+
+def _cells(
+    tags: NDArray[Any], start: int, shape: tuple[int, ...], strides: tuple[int, ...]
+) -> NDArray[Any]:
+    cell = tags.itemsize
+    return np.ndarray(shape, tags.dtype, tags, start * cell, [s * cell for s in strides])
 
 
 def _fail_halo(stored: Storage, fault: str) -> NoReturn:

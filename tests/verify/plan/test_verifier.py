@@ -5,80 +5,28 @@ from dataclasses import replace
 import pytest
 
 from npu_alloc import VerificationError
-from npu_alloc.allocators.bounds import live_bytes, lower_bound
 from npu_alloc.allocators.problem import Buffer, Interval, Overlap, Problem
 from npu_alloc.target.memory import Layout, MemoryType
-from npu_alloc.verify.plan.checks import verify_placement
 from npu_alloc.verify.plan.offsets import check_offsets
 from tests.support.models import bottleneck, planned, sliced_weights
+from tests.support.tampering import Tampered, with_step
 from tflite_frontend.ir.cascades import Stripe
+from tflite_frontend.ir.operations import Box
+from tflite_frontend.ir.storage import Part
 from tflite_frontend.model import operators
 from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType
 
 
-class Tampered:
-    """This is a copy of a plan's region with consistent figures, so only the fault shows."""
-
-    def __init__(self, model, memory_type=MemoryType.SCRATCH, **options):
-        self.plan = planned(model, **options)
-        self.schedule = self.plan.placement.schedule
-        (self.region,) = [
-            r for r in self.plan.placement.regions if r.ranges.memory_type is memory_type
-        ]
-        problem, self.bank = self.region.ranges.problem, self.region.ranges.bank
-        self.buffers, self.overlaps = list(problem.buffers), list(problem.overlaps)
-        self.offsets, self.slots = list(self.region.offsets), dict(self.region.ranges.slots)
-        self.check()
-
-    def index(self, name):
-        return [buffer.name for buffer in self.buffers].index(name)
-
-    def tensor(self, name):
-        return next(t for t, slot in self.slots.items() if slot.buffer == self.index(name))
-
-    def change(self, name, **fields):
-        self.buffers[self.index(name)] = replace(self.buffers[self.index(name)], **fields)
-
-    def change_slot(self, name, **fields):
-        self.slots[self.tensor(name)] = replace(self.slots[self.tensor(name)], **fields)
-
-    def put_over(self, name, other, difference=0):
-        """Place a buffer on another, with the permission that a faulty planner would give."""
-        a, b = self.index(name), self.index(other)
-        self.offsets[a] = self.offsets[b] + difference
-        self.overlaps = [o for o in self.overlaps if {o.first, o.second} != {a, b}]
-        self.overlaps.append(Overlap(a, b, difference, difference))
-
-    def check(self, cpu_alignment=16, target=None, **figures):
-        problem = Problem(tuple(self.buffers), tuple(self.overlaps))
-        region = replace(
-            self.region,
-            ranges=replace(self.region.ranges, bank=self.bank, problem=problem, slots=self.slots),
-            offsets=tuple(self.offsets),
-            size=problem.top(self.offsets),
-            lower_bound=lower_bound(problem),
-            live_bytes=tuple(live_bytes(problem, len(self.schedule.steps))),
-        )
-        regions = [
-            replace(region, **figures) if r is self.region else r
-            for r in self.plan.placement.regions
-        ]
-        placement = replace(self.plan.placement, schedule=self.schedule, regions=tuple(regions))
-        program, constraints = self.plan.placement.schedule.program, self.plan.constraints
-        verify_placement(placement, program, constraints, target or self.plan.target, cpu_alignment)
-
-    def fails(self, check, evidence="", **arguments):
-        with pytest.raises(VerificationError) as caught:
-            self.check(**arguments)
-        assert caught.value.check == check, caught.value
-        assert evidence in caught.value.evidence
-
-
 @pytest.fixture
 def cascaded():
     """Build one cascade, with every buffer at bytes of its own."""
-    return Tampered(bottleneck(), tensor_allocator="LinearAlloc")
+    return Tampered(bottleneck(channels=16), tensor_allocator="LinearAlloc")
+
+
+def stripe(step, position, rows):
+    box = Box.whole(step.passes[position].operation.writes[0].shape)
+    return Stripe(position, box._replace(rows=rows))
 
 
 def spread_out(g, *outputs):
@@ -146,8 +94,8 @@ def test_a_dropped_step(cascaded):
 
 
 def test_a_rolling_buffer_that_is_too_short(cascaded):
-    cascaded.change("wide", size=2048)
-    cascaded.change_slot("wide", rolling_rows=2)
+    cascaded.change("wide", size=1024)
+    cascaded.change_slot("wide", part=Part(2, 16))
     cascaded.fails("rolling buffer", "holds 2 rows")
 
 
@@ -174,7 +122,7 @@ def test_a_stripe_beyond_its_tensor():
     x = g.conv(g.conv(g.input((1, 32, 32, 4)), 32, kernel=1), 4, kernel=3)
     plan = Tampered(g.model(x), tensor_allocator="LinearAlloc")
     first, middle, last = plan.schedule.steps
-    middle = replace(middle, stripes=(*middle.stripes, Stripe(1, 32, 33)))
+    middle = replace(middle, stripes=(*middle.stripes, stripe(middle, 1, range(32, 33))))
     plan.schedule = replace(plan.schedule, steps=(first, middle, last))
     plan.fails("bounds")
 
@@ -222,7 +170,7 @@ def test_state_that_is_overwritten_after_its_last_use():
 
 
 @pytest.mark.parametrize(
-    ("fields", "check"), [({"layout": Layout.NHCWB16}, "layout"), ({"rolling_rows": 8}, "memory")]
+    ("fields", "check"), [({"layout": Layout.NHCWB16}, "layout"), ({"part": Part(8, 16)}, "memory")]
 )
 def test_what_the_cpu_sees_is_whole_and_nhwc(fields, check):
     g = GraphBuilder()
@@ -305,12 +253,6 @@ def test_an_offset_beyond_the_address_width(cascaded):
     cascaded.fails("capacity", "of 8192 B", target=narrow)
 
 
-def with_step(tampered, number, **changes):
-    steps = list(tampered.schedule.steps)
-    steps[number] = replace(steps[number], **changes)
-    tampered.schedule = replace(tampered.schedule, steps=tuple(steps))
-
-
 @pytest.mark.parametrize("number", [1, 2])
 def test_an_output_that_grows_16_bytes_too_soon_or_the_wrong_way(number):
     g = GraphBuilder()
@@ -356,7 +298,8 @@ def test_upscaling_that_starts_half_way_through_a_row():
     x = g.input((1, 8, 8, 16))
     y = g.apply("RESIZE_NEAREST_NEIGHBOR", x, g.constant((16, 16)), shape=(1, 16, 16, 16))
     tampered = spread_out(g, y)
-    with_step(tampered, 1, stripes=(Stripe(0, 0, 3), Stripe(0, 3, 16)))
+    step = tampered.schedule.steps[1]
+    with_step(tampered, 1, stripes=(stripe(step, 0, range(3)), stripe(step, 0, range(3, 16))))
     tampered.fails("stripes", "at row 3")
 
 
