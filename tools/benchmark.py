@@ -2,9 +2,9 @@
 time.
 
 Both run as whole processes in the reference configuration. Vela runs with each of its two
-strategies. npu-alloc writes and verifies its default plan, its smallest, and its fastest within the
-SRAM of each of Vela's, and npu-alloc-vela runs with Vela's two command lines. One cost model then
-prices the command streams of all the files.
+strategies. npu-alloc writes and verifies its default plan, its fastest within the SRAM of each of
+Vela's, and its smallest: as it is, with integer ends, and with an image streamed. npu-alloc-vela
+runs with Vela's two command lines. One cost model then prices the command streams of all the files.
 Time is user plus system CPU time, the least of several runs. It needs a POSIX system.
 """
 
@@ -19,11 +19,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import geometric_mean
 
-from chart import sram_chart
+from chart import Bars, sram_chart
 
 from npu_alloc import load_target
 from npu_alloc.precompiled.contents import read_contents
@@ -37,6 +37,8 @@ TARGET = {
     "memory_mode": "Shared_Sram",
 }
 REFERENCE = [f"--{name.replace('_', '-')}={value}" for name, value in TARGET.items()]
+INTEGER = "--optimise=Size", "--integer-io"
+IMAGE_SIDE = 32  # An input is taken for an image if two of its four axes are at least this long.
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Run:
     """These bytes are read from flash."""
     own_cycles: int
     """The tool that wrote the file estimates these."""
+    runtime_bytes: int = 0
+    """TFLite Micro needs these besides. Only npu-alloc says."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,9 @@ class Result:
     vela_performance: Run
     default: Run
     smallest: Run
+    integer: Run
+    streamed: Run | None
+    """Its SRAM includes any bytes that streaming adds to the runtime's."""
     stand_in: Run
     stand_in_size: Run
     stand_in_ways: dict[str, str]
@@ -91,6 +98,12 @@ def is_compiled(model: Path) -> bool:
         return False  # The command will say what is wrong with it.
 
 
+def takes_an_image(model: Path) -> bool:
+    graph = read_model(model.read_bytes()).subgraphs[0]
+    shape = graph.tensors[graph.inputs[0]].shape
+    return len(shape) == 4 and sorted(shape)[2] >= IMAGE_SIDE
+
+
 def priced(path: Path, sram: int, own_cycles: int) -> Run:
     data = path.read_bytes()
     target = load_target(
@@ -120,11 +133,22 @@ def measure(model: Path, repeats: int) -> Result:
 
         def written(*flags: str) -> Run:
             report = json.loads(timed([*ours, *flags, "-o", str(output), "--verify"])[1])
-            return priced(output, report["memory"]["Sram"]["used"], report["performance"]["cycles"])
+            use = report["memory"]["Sram"]
+            run = priced(output, use["used"], report["performance"]["cycles"])
+            return replace(run, runtime_bytes=use["total"] - use["used"])
 
         size, performance = vela("Size"), vela("Performance")
         stand_in = [vela(strategy, "npu-alloc-vela") for strategy in ("Performance", "Size")]
         default, smallest = written(), written("--optimise=Size")
+        integer, streamed = written(*INTEGER), None
+        if size.sram and takes_an_image(model):
+            streamed = written(*INTEGER, "--stream-input")
+            records = max(streamed.runtime_bytes - integer.runtime_bytes, 0)
+            streamed = replace(
+                streamed,
+                sram=streamed.sram + records,
+                runtime_bytes=streamed.runtime_bytes - records,
+            )
         # Where the tools count differently, Vela's figure can be below any plan of ours.
         # It is of planned bytes, which the arena cache size holds, and --max would hold more.
         sizes = (max(run.sram, smallest.sram) for run in (size, performance))
@@ -140,8 +164,8 @@ def measure(model: Path, repeats: int) -> Result:
         rounds = [{n: timed(command) for n, command in commands.items()} for _ in range(repeats)]
     memory = json.loads(rounds[0]["Size"][1])["memory"]
     return Result(
-        *(model.stem, size, performance, default, smallest, stand_in[0], stand_in[1]),
-        *(ways, within[0], within[1]),
+        *(model.stem, size, performance, default, smallest, integer, streamed),
+        *(stand_in[0], stand_in[1], ways, within[0], within[1]),
         lower_bound=memory["Sram"]["lower_bound"],
         estimated_flash=memory["OffChipFlash"]["used"],
         seconds={name: min(times[name][0] for times in rounds) for name in commands},
@@ -242,6 +266,24 @@ def print_results(results: Sequence[Result], compared: Sequence[Result]) -> None
         },
         {name: against("smallest", "vela_size", figure) for name, figure in names.items()},
     )
+    print_ratios(
+        "The smallest plan with --integer-io, against Vela's Size",
+        [result for result in compared if result.integer != result.smallest],
+        compared,
+        {"SRAM (B)": lambda r: f"{r.integer.sram:,}"},
+        {name: against("integer", "vela_size", figure) for name, figure in names.items()},
+    )
+    images = [result for result in compared if result.streamed]
+    print_ratios(
+        "The smallest plan with --integer-io and --stream-input, against Vela's Size",
+        images,
+        images,
+        {
+            "SRAM (B)": lambda r: f"{r.streamed.sram:,}" if r.streamed else "",
+            "In all (B)": lambda r: f"{s.sram + s.runtime_bytes:,}" if (s := r.streamed) else "",
+        },
+        {name: against("streamed", "vela_size", figure) for name, figure in names.items()},
+    )
     weighted = [result for result in compared if result.vela_size.weight_bytes]
     budgeted = {
         f"{strategy}: {name.lower()}": against(f"within_{run}", f"vela_{run}", names[name])
@@ -277,6 +319,11 @@ def print_results(results: Sequence[Result], compared: Sequence[Result]) -> None
         print(f"- Its cycles, against the file's: {min(cycles):.2f} to {max(cycles):.2f}.")
 
 
+def bars_of(result: Result) -> Bars:
+    runs = result.default, result.smallest, result.integer, result.streamed
+    return Bars(result.model, result.vela_size.sram, tuple(run.sram for run in runs if run))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -307,8 +354,7 @@ def main() -> int:
         compared = [r for r in results if r.vela_size.sram and r.model not in args.exclude]
         print_results(results, compared)
         if args.chart and compared:
-            rows = [(r.model, r.default.sram, r.smallest.sram, r.vela_size.sram) for r in compared]
-            args.chart.write_text(sram_chart(rows), "utf-8")
+            args.chart.write_text(sram_chart([bars_of(r) for r in compared]), "utf-8")
     return 1 if failures or not results else 0
 
 

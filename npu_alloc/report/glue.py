@@ -19,6 +19,7 @@ _FUNCTIONS = {
     BANDS: """\
 /* You define this. Have `rows` rows of the input, from `first_row` on, written at `address`. They
  * may go on arriving after you return, but those of all earlier calls must be in place by then.
+ * With a data cache, clean those bytes before a DMA, and let the CPU write them only in here.
  * A frame's last call asks for 0 rows. Return 0, or anything else to make Invoke() fail. */
 int {}_fill_rows(void *address, int first_row, int rows);""",
     BUFFERS: """\

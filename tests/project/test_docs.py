@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from npu_alloc.cli.flags import make_parser
 from npu_alloc.lowering.rules import RULES
 from npu_alloc.verify.reference.bounds import LITERT_BOUNDS
 from tools.build_example import decision_model, example_model
+from tools.firmware.application import HEADERS
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
@@ -163,3 +165,11 @@ def test_the_api_takes_the_forms_that_it_documents():
     options = npu_alloc.Options(cpu_tensor_alignment="1K", ignore_ops="add,MEAN")
     data = bytearray(tflite_frontend.write_model(example_model()))
     assert npu_alloc.plan(data, "ethos-u55-64", options).operators["cpu"] == 11
+
+
+def test_the_streaming_example_compiles_with_its_header_and_glue(verified, with_a_model, cli):
+    text = page("docs/streaming.md")
+    assert cli(*commands_of(text)[0])[0] == 0
+    Path("camera.c").write_text(re.search(r"```c\n(.*?)```", text, re.DOTALL)[1])
+    flags = "-std=c99", "-Wall", "-Wextra", "-Wmissing-prototypes", "-Werror", f"-I{HEADERS}"
+    subprocess.run(["cc", *flags, "-c", "camera.c", "model_glue.c"], check=True)
