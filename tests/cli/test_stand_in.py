@@ -9,11 +9,19 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 
-from npu_alloc import Options, load_target, plan, vela
+from npu_alloc import Options, compile_model, load_target, plan, vela
 from npu_alloc.cli import stand_in
 from npu_alloc.cli.installed_vela import run_vela
 from npu_alloc.target.vela_arena import least_vela_arena
-from tests.support.models import bottleneck, detector, random_networks, separable, sram, stateful
+from tests.support.models import (
+    bottleneck,
+    detector,
+    random_networks,
+    scaled_by_channel,
+    separable,
+    sram,
+    stateful,
+)
 from tests.support.vela import compiled_by_vela
 from tflite_frontend import read_model
 from tflite_frontend.model.builder import GraphBuilder
@@ -292,3 +300,12 @@ def test_bad_input_gets_one_line_and_no_file(ours, save, words, cause):
     status, out, err = ours(*words)
     assert (status, out, err.count("\n")) == (2, "", 1) and cause in err
     assert not Path("output").exists()
+
+
+def test_the_cpus_operators_are_never_striped(ours, save):
+    """A firmware that was built round Vela's file may have no SLICE."""
+    model = save(scaled_by_channel())
+    assert "SLICE" in compile_model(plan(model, "ethos-u55-128")).kernels
+    assert ours(model, U55, "--optimise=Size")[0] == 0
+    (graph,) = read_model(Path("output/model_vela.tflite").read_bytes()).subgraphs
+    assert {"SLICE", "CONCATENATION"}.isdisjoint(op.kind for op in graph.operators)

@@ -57,7 +57,8 @@ def test_output_dir_has_velas_names_and_columns(cli, model):
     assert (row["memory_mode"], float(row["sram_memory_used"])) == ("Shared_Sram", 6.75)
     size = os.path.getsize("a/b/net.v2_vela.tflite")
     assert float(row["off_chip_flash_memory_used"]) * 1024 == size
-    assert int(row["nn_macs"]) == 32 * 32 * 32 * (9 * 4 + 9 + 4)
+    # The first layer is in channel slices, so it makes all but two of its rows three times.
+    assert int(row["nn_macs"]) == 32 * 32 * (94 * 9 * 4 + 32 * (9 + 4))
     cycles = int(row["cycles_total"])
     assert cycles >= int(row["cycles_npu"]) >= int(row["nn_macs"]) / 128
     assert float(row["inference_time"]) == cycles / float(row["core_clock"])

@@ -115,5 +115,5 @@ def test_the_short_form_comes_unasked_over_budget(cli, save, budget, is_over):
 def test_the_terminal_map_shows_each_kind_of_byte_in_proportion():
     text = format_report(planned(bottleneck()), memory_map=True)
     rows = re.findall(r"^ *[\d,]* \|(.{84})$", text, re.MULTILINE)
-    assert len(rows) == 12 and sorted(row[42] for row in rows) == [*"#" * 7, *"~" * 5]
+    assert len(rows) == 12 and sorted(row[42] for row in rows) == [*"#" * 7, "B", *"~" * 4]
     assert {row[0] for row in rows} == {"A", "."} and "A  4,096 B  in" in text

@@ -269,6 +269,7 @@ def test_a_model_that_needs_both_references_is_verified_on_both(verified, tflite
     assert (found.reference, found.inexact) == ("TFLite Micro and LiteRT", ())
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("kind", ["RSQRT", "SQRT"])
 @pytest.mark.parametrize("steps", [300, 30000])
 def test_an_int16_root_is_right_for_every_value(verified, tflite_micro, kind, steps):

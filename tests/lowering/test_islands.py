@@ -7,7 +7,7 @@ import pytest
 from npu_alloc import VerificationError, compile_model
 from npu_alloc.lowering import float_kernels
 from npu_alloc.schedule.npu import cpu_stripes
-from tests.support.models import SRAM_ONLY, bottleneck, planned, sram
+from tests.support.models import SRAM_ONLY, bottleneck, planned, scaled_by_channel, sram
 from tflite_frontend.model.builder import GraphBuilder, quantized
 from tflite_frontend.model.graph import DataType
 
@@ -108,14 +108,6 @@ def test_a_wrong_table_is_caught(verified, monkeypatch):
     monkeypatch.setitem(float_kernels._EXACT, "FLOOR", float_kernels._EXACT["ROUND"])
     with pytest.raises(VerificationError):
         verified(planned(island(CHAINS["steps"])))
-
-
-def scaled_by_channel(rows=48):
-    """No table can give this island, whose floats are four times as large as any other tensor."""
-    g = GraphBuilder()
-    x = real(g, g.conv(g.input((1, rows, 32, 1)), 16))
-    x = g.apply("SQRT", g.apply("ABS", g.binary("MUL", x, g.constant(range(16), FLOAT32))))
-    return g.model(g.conv(g.apply("QUANTIZE", x, dtype=INT8), 1))
 
 
 @pytest.mark.parametrize("target", [SRAM_ONLY, "ethos-u55-256"], ids=["sram", "shared"])

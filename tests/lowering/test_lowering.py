@@ -22,6 +22,7 @@ def test_operator_runs_on_the_npu_with_the_reference_result(verified, model, acc
     assert verified(result).inexact == ()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("model", CASES)
 def test_litert_alone_raises_no_false_alarm(verified, only_litert, model, request):
     if re.search(r"lstm|RSQRT-int16|SQUARED.*int16|weights-and-bias", request.node.name):

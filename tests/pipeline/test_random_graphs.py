@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from npu_alloc import InputError, compile_model, load_target, plan
 from npu_alloc.lowering.model import lower_model
 from npu_alloc.target.accelerators import ACCELERATORS
-from tests.support.models import ALLOCATORS, planned, random_networks, sram
+from tests.support.models import ALLOCATORS, planned, random_backbones, random_networks, sram
 from tflite_frontend.model.builder import GraphBuilder
+
+SMALL_PARTS = "ethos-u55-64", "ethos-u55-256", load_target("ethos-u65-512", memory_mode="Sram_Only")
 
 
 def ways_of_sharing(result):
@@ -33,20 +35,13 @@ def ways_of_sharing(result):
         yield from ("several readers" for tensor in step.parts if readers[tensor] > 1)
         yield from ("several writers" for tensor in step.parts if writers[tensor] > 1)
         yield from ("taking turns" for group in step.sharing if len(group) > 1)
-        yield from ["channel slices"] * bool(step.slices)
-        if step.turns:
-            yield f"halo stores {'upwards' if step.is_upward else 'downwards'}"
         for op in operations:
-            if op.table is not None and op.kind == "COPY" and step.parts:
-                yield "table in a cascade"
             if op.accumulates:
                 yield "running sum"
             if step.stripes and op.window and op.window.upscale:
                 yield "upscaling in stripes"
             if op.kind == "QUANTIZE" and meet(op.reads[0].tensor, op.writes[0].tensor):
                 yield "quantising in place"
-    if schedule.program.turned:
-        yield "turned maps"
     original = lower_model(result.model).program.bodies[0]
     body = schedule.program.bodies[0]
     if sum(i.operation.kind == "COPY" for i in body) < sum(
@@ -71,15 +66,39 @@ def test_smallest_plans_share_bytes_in_every_way_and_give_the_reference_outputs(
         seen.update(set(ways_of_sharing(result)))
 
     check()
-    assert len(seen) == 16, seen
+    assert len(seen) == 11, seen
+
+
+def ways_of_holding_less(result):
+    schedule = result.placement.schedule
+    yield from ["turned maps"] * bool(schedule.program.turned)
+    for step in schedule.steps:
+        direction = "upwards" if step.is_upward else "downwards"
+        yield from [f"channel slices {direction}"] * bool(step.slices)
+        yield from [f"halo stores {direction}"] * bool(step.turns)
+        if step.parts and any(item.operation.table is not None for item in step.passes):
+            yield "islands"
+
+
+def test_slices_halos_islands_and_turned_maps_give_the_reference_outputs(verified):
+    seen = Counter()
+
+    @given(random_backbones(), st.sampled_from(SMALL_PARTS), st.sampled_from(["Size", "Balanced"]))
+    def check(model, target, optimise):
+        result = planned(model, target, optimise=optimise)
+        assert verified(result).inexact == ()
+        seen.update(set(ways_of_holding_less(result)))
+
+    check()
+    assert len(seen) == 6, seen
 
 
 def test_an_input_is_streamed_or_refused_with_a_reason(verified):
     seen = Counter()
 
     @given(
-        random_networks(),
-        st.sampled_from(["ethos-u55-64", "ethos-u55-256", "ethos-u65-256"]),
+        random_networks() | random_backbones(),
+        st.sampled_from([*SMALL_PARTS, "ethos-u65-256"]),
         st.sampled_from(["Size", "Size", "Balanced", "Performance"]),
     )
     def check(model, target, optimise):
@@ -90,11 +109,11 @@ def test_an_input_is_streamed_or_refused_with_a_reason(verified):
             seen["refused"] += 1
         else:
             assert verified(result, runs=2).inexact == ()
-            seen.update({"streamed", *ways_of_sharing(result)})
+            seen.update({"streamed", *ways_of_holding_less(result)})
 
     check()
     assert seen["streamed"] > 2 * seen["refused"] > 0, seen
-    assert seen["channel slices"] and seen["halo stores downwards"], seen
+    assert seen["channel slices downwards"] and seen["halo stores downwards"], seen
 
 
 @given(random_networks(), st.sampled_from(ALLOCATORS), st.integers(0, 6000))

@@ -13,6 +13,7 @@ import tflite_frontend
 from npu_alloc.cli.flags import make_parser
 from npu_alloc.lowering.rules import RULES
 from npu_alloc.verify.reference.bounds import LITERT_BOUNDS
+from tests.support.models import detector
 from tools.build_example import decision_model, example_model
 from tools.firmware.application import HEADERS
 
@@ -31,6 +32,11 @@ def with_a_model(save, monkeypatch):
     monkeypatch.chdir(save(example_model()).parent)
 
 
+@pytest.fixture
+def with_a_small_model(save, monkeypatch):
+    monkeypatch.chdir(save(detector()).parent)
+
+
 def commands_of(text):
     """Return the commands of a page's shell blocks."""
     scripts = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
@@ -41,7 +47,7 @@ def commands_of(text):
 @pytest.mark.parametrize(
     "name", [name for name in PAGES if commands_of(page(name)) and name not in WITH_OWN_FILES]
 )
-def test_the_commands_run(verified, with_a_model, cli, name):
+def test_the_commands_run(verified, with_a_small_model, cli, name):
     assert {cli(*command)[0] for command in commands_of(page(name))} == {0}
 
 
@@ -70,7 +76,7 @@ def test_the_manual_names_exactly_the_flags_that_there_are():
     assert named - set(parser.flags) == {"--api-version"}
 
 
-def test_the_examples_in_the_help_run(verified, with_a_model, save, cli):
+def test_the_examples_in_the_help_run(verified, with_a_small_model, save, cli):
     save(example_model(), "example.tflite"), save(decision_model(), "decide.tflite")
     shutil.copy(ROOT / "docs/board.toml", ".")
     commands = re.findall(r"^  \$ npu-alloc (.*)", make_parser().format_help(), re.MULTILINE)
@@ -167,7 +173,7 @@ def test_the_api_takes_the_forms_that_it_documents():
     assert npu_alloc.plan(data, "ethos-u55-64", options).operators["cpu"] == 11
 
 
-def test_the_streaming_example_compiles_with_its_header_and_glue(verified, with_a_model, cli):
+def test_the_streaming_example_compiles_with_its_header_and_glue(verified, with_a_small_model, cli):
     text = page("docs/streaming.md")
     assert cli(*commands_of(text)[0])[0] == 0
     Path("camera.c").write_text(re.search(r"```c\n(.*?)```", text, re.DOTALL)[1])

@@ -88,7 +88,7 @@ def test_the_map_draws_each_buffer_where_the_report_has_it(visit, save):
     assert colours(page, 0.1, image) == {colour_of(page, "tensor")}
     assert colours(page, 0.3, image) > {colour_of(page, "tensor")}  # Hatched.
     assert "RollingBuffer, 1,536 B" in tip(page, 0.3, wide)
-    assert "Shares 4,096 B with out" in tip(page, 0.1, image)
+    assert "Shares 3,840 B with out" in tip(page, 0.1, image)
     assert tip(page, 0.1, wide) is None
 
 

@@ -75,6 +75,18 @@ def test_only_the_overlap_stays_between_stripes(verified, target, kernels):
     assert verified(result, runs=2).inexact == ()
 
 
+def test_one_cascade_has_both_slices_and_halos(verified):
+    g = GraphBuilder()
+    x = g.input((1, 48, 16, 1))
+    for _ in range(2):
+        x = g.conv(g.conv(x, 32), 32, depthwise=True)
+        x = g.conv(g.conv(g.conv(x, 16, kernel=1), 128, kernel=1), 128, depthwise=True)
+        x = g.conv(x, 16, kernel=1)
+    result = planned(g.model(g.conv(x, 1)), SRAM_ONLY)
+    assert any(step.slices and step.turns for step in result.placement.schedule.steps)
+    assert verified(result).inexact == ()
+
+
 def test_halo_stores_give_fewer_bytes_and_fewer_cycles_in_a_budget(verified, monkeypatch):
     model, budgets = layers((1, 64, 32, 3), (3,) * 6), {"Sram": 24000}
     smallest, fast = planned(model, SRAM_ONLY), planned(model, budgets=budgets)

@@ -334,7 +334,7 @@ def test_each_memory_type_is_credited_with_its_own_share():
 
 
 def test_trials_leave_no_trace():
-    model = example_model()
+    model = separable()
     before = json_report(planned(model))
     planned(model, budgets={"Sram": 1000})
     planned(model, load_target("ethos-u65-256", arena_cache_size=5000))

@@ -91,6 +91,14 @@ def camera(rows=32, dtype=DataType.INT8, channels_first=False):
     return g.model(x)
 
 
+def scaled_by_channel():
+    """No table can give this island, whose floats are four times as large as any other tensor."""
+    g = GraphBuilder()
+    x = g.apply("DEQUANTIZE", g.conv(g.input((1, 48, 32, 1)), 16), dtype=DataType.FLOAT32)
+    x = g.apply("SQRT", g.apply("ABS", g.binary("MUL", x, g.constant(range(16), DataType.FLOAT32))))
+    return g.model(g.conv(g.apply("QUANTIZE", x, dtype=DataType.INT8), 1))
+
+
 def separable(layers=3):
     """The model has few pixels and many weights, for which low stripes are dear."""
     g = GraphBuilder()
@@ -141,8 +149,6 @@ def random_networks(draw):
     g = GraphBuilder(seed=draw(st.integers(0, 99)))
     dtype = draw(st.sampled_from([DataType.INT8, DataType.INT8, DataType.UINT8, DataType.INT16]))
     shape = (1, draw(st.integers(5, 24)), draw(st.integers(3, 9)), draw(st.integers(1, 5)))
-    if not draw(st.integers(0, 7)):
-        shape = 1, shape[2], 2 * shape[1], shape[3]
     made = [g.input(shape, dtype)]
     if dtype is DataType.INT8 and not draw(st.integers(0, 5)):
         g = GraphBuilder()
@@ -151,6 +157,38 @@ def random_networks(draw):
         source = made[-1] if draw(st.integers(0, 4)) else draw(st.sampled_from(made))
         made.append(_random_layer(draw, g, source, made))
     return g.model(*dict.fromkeys([made[-1], *draw(st.lists(st.sampled_from(made), max_size=1))]))
+
+
+@st.composite
+def random_backbones(draw):
+    """Build networks that repay slices, halos and turned maps, with any other layer between."""
+
+    def one_of(*choices):
+        return draw(st.sampled_from(choices))
+
+    g = GraphBuilder(seed=draw(st.integers(0, 99)))
+    dtype = one_of(DataType.INT8, DataType.INT8, DataType.UINT8, DataType.INT16)
+    sides = draw(st.integers(12, 24)), draw(st.integers(3, 8))
+    made = [x := g.input((1, *sides[:: one_of(1, 1, -1)], one_of(1, 3, 4)), dtype)]
+    for _ in range(draw(st.integers(1, 4))):
+        kind, depth = one_of("layers", "inverted", "layers", "island", "any"), g.shape(x)[3]
+        window = (one_of(3, 3, 2, 5), 3), (one_of(1, 1, 2, 3), 1), one_of(1, 1, 1, 2)
+        if kind == "layers":
+            for _ in range(one_of(3, 4)):
+                x = g.conv(x, 16, (one_of(3, 3, 2), 3))
+            x = g.conv(x, one_of(depth, 2), *window)
+        elif kind == "inverted":
+            wide = g.conv(x, one_of(24, 48, 70), one_of(1, 1, 3))
+            x = g.conv(g.conv(wide, g.shape(wide)[3], *window, depthwise=True), depth, 1)
+        elif kind == "island" and dtype is DataType.INT8:
+            reals = g.apply("DEQUANTIZE", g.conv(x, 8), dtype=DataType.FLOAT32)
+            x = g.conv(g.apply("QUANTIZE", g.apply("FLOOR", reals), dtype=dtype), depth)
+        else:
+            x = _random_layer(draw, g, x, made)
+        if g.shape(x) == g.shape(made[-1]) and draw(st.booleans()):
+            x = g.binary("ADD", made[-1], x, fused_activation_function="NONE")
+        made.append(x)
+    return g.model(x)
 
 
 def _random_layer(draw, g, x, made):
@@ -178,9 +216,6 @@ def _random_layer(draw, g, x, made):
             "head",
             "transpose",
             "spread",
-            "inverted",
-            "layers",
-            "island",
         ]
     )
     kernel, stride = (
@@ -226,17 +261,6 @@ def _random_layer(draw, g, x, made):
     if kind == "residual":
         branch = g.conv(g.conv(x, one_of(16, 40), one_of(1, 3)), depth, kernel)
         return g.binary("ADD", x, branch, fused_activation_function="NONE")
-    if kind == "inverted":
-        wide = g.conv(x, one_of(24, 48, 70), one_of(1, 1, 3))
-        wide = g.conv(wide, g.shape(wide)[3], kernel, stride, dilation, padding, depthwise=True)
-        return g.conv(wide, one_of(depth, 3), 1)
-    if kind == "layers":
-        for _ in range(3):
-            x = g.conv(x, 16, (one_of(2, 3, 3), 3), dilation=one_of(1, 1, dilation))
-        return g.conv(x, 2, kernel, stride, dilation, padding)
-    if kind == "island" and (dtype := g.tensors[x].dtype) is DataType.INT8:
-        reals = g.apply("DEQUANTIZE", x, dtype=DataType.FLOAT32)
-        return g.apply("QUANTIZE", g.apply(one_of("ABS", "NEG", "FLOOR"), reals), dtype=dtype)
     if kind == "head":
         x = g.conv(x, one_of(16, 40), kernel)
         if form := one_of(None, "MEAN", "AVERAGE_POOL_2D"):

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from npu_alloc import compile_model, load_target, plan, verify_model
@@ -15,7 +15,7 @@ from npu_alloc.schedule.npu.performance import measure
 from npu_alloc.target.cost.passes import CostModel
 from npu_alloc.target.memory import Area, Layout
 from npu_alloc.verify.simulator import hazards
-from tests.support.models import bottleneck, planned, random_networks, sliced_weights
+from tests.support.models import bottleneck, layers, planned, random_networks, sliced_weights
 from tflite_frontend import read_model
 from tflite_frontend.model.builder import GraphBuilder
 
@@ -45,8 +45,9 @@ def simulated_traffic(compiled):
         count("maps", work.writes[0], True, work.writes[0].starts.size * work.writes[0].size)
 
     def transfer(pipeline, work):
-        count("others", work.reads[0], False, work.reads[0].size)
-        count("others", work.writes[0], True, work.writes[0].size)
+        what = "maps" if work.reads[0].region.is_writable else "others"  # It saves a halo.
+        count(what, work.reads[0], False, work.reads[0].size)
+        count(what, work.writes[0], True, work.writes[0].size)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hazards.Pipeline, "start_kernel", kernel)
@@ -70,6 +71,8 @@ def planned_traffic(result):
     st.sampled_from(["ethos-u55-32", "ethos-u55-128", "ethos-u65-512"]),
     st.sampled_from(["Size", "Performance"]),
 )
+@example(layers(), "ethos-u55-128", "Size")
+@example(bottleneck(), "ethos-u55-128", "Size")
 def test_the_byte_counts_are_what_the_simulator_moves(verified, model, accelerator, optimise):
     result = planned(model, accelerator, optimise=optimise)
     compiled = compile_model(result)
