@@ -10,7 +10,7 @@ from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program, build_timeline
 from tflite_frontend.ir.simplify import find_state
 from tflite_frontend.model.glue import buffer_numbers
-from tflite_frontend.model.graph import Model, Subgraph, operator_name
+from tflite_frontend.model.graph import Model, Subgraph, operator_name, renumbered
 
 from ..allocators.greedy import allocate_greedy
 from ..allocators.problem import Buffer, Effort, Interval
@@ -87,7 +87,8 @@ def _pass(graph: Subgraph, number: int, first_id: int, position: int) -> Pass:
         for indices in (op.present_inputs, op.outputs)
     )
     operation = Operation(op.kind, Engine.NPU if op.runs_streams else Engine.CPU, reads, writes)
-    return Pass(operator_name(graph, number, position), operation, number, (position,))
+    stock = None if op.runs_streams else renumbered(op, lambda index: first_id + index)
+    return Pass(operator_name(graph, number, position), operation, number, (position,), stock=stock)
 
 
 def _arena(schedule: Schedule, contents: Contents, target: Target) -> Region:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from tflite_frontend.ir.operations import Engine
+from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program
 from tflite_frontend.model.errors import ModelError
 from tflite_frontend.model.operators import traits
 
+from ..schedule.cpu.aliasing import concatenated_parts, sliced_parts
 from .contents import Contents
 
 
@@ -18,40 +22,64 @@ def check_soundness(program: Program, contents: Contents) -> None:
         if tensor not in contents.scratch
     }
     state = program.state & places.keys()
-    intact = set(state)
-    overwritten_by: dict[int, int] = {}
+    last_read = {v.tensor: n for n, item in enumerate(program.passes) for v in item.operation.reads}
+    # Each tensor that has a value lists the bytes of it that are lost, and their writers.
+    losses: dict[int, list[tuple[range, int]]] = {tensor: [] for tensor in state}
 
-    def check_intact(tensor: int, reader: str) -> None:
-        if tensor not in intact and tensor in overwritten_by:
-            lost, writer = (program.tensors[t].name for t in (tensor, overwritten_by[tensor]))
-            raise ModelError(
-                f"the memory plan in this compiled model is unsound ({reader} needs {lost!r}, "
-                f"which {writer!r} has overwritten). Compile the original model again, once."
-            )
+    def check_intact(tensor: int, needed: range, reader: str) -> None:
+        for overwritten, writer in losses.get(tensor, ()):
+            if _overlap(overwritten, needed):
+                lost, other = (program.tensors[t].name for t in (tensor, writer))
+                raise ModelError(
+                    f"the memory plan in this compiled model is unsound ({reader} needs {lost!r}, "
+                    f"which {other!r} has overwritten). Compile the original model again, once."
+                )
 
-    for item in program.passes:
-        operation = item.operation
-        reads = [view.tensor for view in operation.reads if view.tensor in places]
-        writes = [view.tensor for view in operation.writes if view.tensor in places]
-        for tensor in reads:
-            check_intact(tensor, item.name)
-        for tensor in writes:
+    for step, item in enumerate(program.passes):
+        operation, (reads, changes) = item.operation, _touched(item, program, places)
+        for tensor, needed in reads.items():
+            check_intact(tensor, needed, item.name)
+        for tensor, changed in changes.items():
             place = places[tensor]
             # A stream may give one set of bytes several names, as a reshape does.
-            others = [places[t] for t in reads + writes if t != tensor and t not in state]
+            others = [places[t] for t in (*reads, *changes) if t != tensor and t not in state]
             is_npu_view = operation.engine is Engine.NPU and place in others
-            for other in [t for t in intact if t != tensor and _overlap(places[t], place)]:
+            for other in [t for t in losses if t != tensor and _overlap(places[t], place)]:
                 is_alias = {tensor, other} <= state or traits(operation.kind).is_view
                 if places[other] != place or not (is_alias or is_npu_view):
-                    intact.remove(other)
-                    overwritten_by[other] = tensor
-            intact.add(tensor)
+                    losses[other] += [(some, tensor) for some in changed]
+            losses[tensor] = []
         if operation.engine is Engine.CPU:  # A kernel in place must start where its input does.
-            for tensor in reads:
-                if places[tensor].start not in (places[t].start for t in writes):
-                    check_intact(tensor, item.name)
+            for tensor, needed in reads.items():
+                if needed.start not in (places[t].start for t in changes):
+                    check_intact(tensor, needed, item.name)
+        for tensor in {*reads, *changes} - state:
+            if last_read.get(tensor, step) <= step:
+                losses.pop(tensor, None)
     for tensor in sorted(state):
-        check_intact(tensor, "the next run")
+        check_intact(tensor, places[tensor], "the next run")
+
+
+def _touched(
+    item: Pass, program: Program, places: Mapping[int, range]
+) -> tuple[dict[int, range], dict[int, list[range]]]:
+    """Return the bytes that a pass needs of each input, and those that it changes of each output.
+    A SLICE or a CONCATENATION changes none that lie where they belong already."""
+    operation = item.operation
+    reads = {view.tensor: places[view.tensor] for view in operation.reads if view.tensor in places}
+    changes = {v.tensor: [places[v.tensor]] for v in operation.writes if v.tensor in places}
+    if not item.stock or len(item.stock.outputs) != 1 or not changes:
+        return reads, changes
+    for output, source, offset in sliced_parts(item.stock, program.tensors):
+        if source in reads:
+            reads[source] = reads[source][offset:][: len(places[output])]
+            if reads[source] == places[output]:
+                changes[output] = []
+    if parts := list(concatenated_parts(item.stock, program.tensors)):
+        output = item.stock.outputs[0]
+        homes = ((t, places[output][at:][: program.tensors[t].size_bytes]) for t, _, at in parts)
+        changes[output] = [home for tensor, home in homes if home != places.get(tensor)]
+    return reads, changes
 
 
 def _overlap(first: range, second: range) -> bool:

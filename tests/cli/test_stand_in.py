@@ -16,6 +16,7 @@ from npu_alloc.target.vela_arena import least_vela_arena
 from tests.support.models import (
     bottleneck,
     detector,
+    planned,
     random_networks,
     scaled_by_channel,
     separable,
@@ -305,7 +306,7 @@ def test_bad_input_gets_one_line_and_no_file(ours, save, words, cause):
 def test_the_cpus_operators_are_never_striped(ours, save):
     """A firmware that was built round Vela's file may have no SLICE."""
     model = save(scaled_by_channel())
-    assert "SLICE" in compile_model(plan(model, "ethos-u55-128")).kernels
+    assert "SLICE" in compile_model(planned(scaled_by_channel())).kernels
     assert ours(model, U55, "--optimise=Size")[0] == 0
     (graph,) = read_model(Path("output/model_vela.tflite").read_bytes()).subgraphs
     assert {"SLICE", "CONCATENATION"}.isdisjoint(op.kind for op in graph.operators)

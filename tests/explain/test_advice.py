@@ -7,9 +7,10 @@ import pytest
 from npu_alloc import load_target
 from npu_alloc.explain import explanation_of
 from npu_alloc.explain.resizing import channel_groups
-from tests.support.models import SRAM_ONLY, detector, layers, planned, sram
+from tests.support.models import SRAM_ONLY, detector, planned, sram
 from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType, Quantization
+from tools.build_example import example_model
 
 
 def check(kind, words, before, after):
@@ -76,8 +77,8 @@ def test_a_smaller_input_passes_a_resize_of_a_global_pool():
 def test_one_change_is_listed_once_and_what_is_not_tried_is_said():
     texts = [advice.text for advice in explanation_of(planned(detector(24))).advice]
     assert sum("'expand'" in text for text in texts) == 1
-    cache = load_target("ethos-u65-256", arena_cache_size=1024)
-    found = explanation_of(planned(layers((1, 48, 32, 3), (3, 3)), cache))
+    cache = load_target("ethos-u65-256", arena_cache_size=8192)
+    found = explanation_of(planned(example_model(), cache))
     assert {a.kind for a in found.advice} <= {"optimise", "memory_mode"} and "spill" in found.notes[
         0
     ]

@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from npu_alloc import InputError, load_target, plan
-from tests.support.models import ALLOCATORS, bottleneck, planned, sram
+from npu_alloc import InputError, compile_model, load_target, plan
+from tests.support.models import ALLOCATORS, bottleneck, planned, scaled_by_channel, sram
 from tests.support.vela import compiled_by_vela
 from tflite_frontend import read_model, write_model
 from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType
+from tflite_frontend.model.offline_plan import read_offline_plan, with_offline_plan
 
 U65 = 0x10003008
 
@@ -114,3 +115,17 @@ def test_two_npu_operators_may_fill_one_output():
     for _ in range(2):
         g.operator("ethos-u", [stream, stream, scratch, scratch, x], [y])
     assert sram(planned(with_plan(g.model(y), -1, 0, 0, 48))) == 80
+
+
+def test_the_cpus_stripes_are_read_back_and_a_slice_of_lost_rows_is_refused(verified):
+    result = planned(scaled_by_channel())
+    compiled = compile_model(result).data
+    assert sram(plan(compiled, "ethos-u55-128")) == sram(result)
+    model = read_model(compiled)
+    (graph,) = model.subgraphs
+    slices = [op for op in graph.operators if op.kind == "SLICE"]
+    made = next(op for op in graph.operators if op.kind == "DEQUANTIZE").outputs[0]
+    offsets = list(read_offline_plan(model))
+    offsets[made] = offsets[slices[-1].outputs[0]]
+    with pytest.raises(InputError, match="is unsound"):
+        plan(write_model(with_offline_plan(model, offsets)), "ethos-u55-128")

@@ -29,7 +29,7 @@ def find_nests(
     passes = (item for body in program.bodies for item in body)
     operators = [p.stock for p in passes if p.stock and (p.is_stripe or not only_stripes)]
     parents: Nests = {}
-    for find, may_be_outer in (_concatenated_parts, may_nest), (_sliced_parts, may_hold):
+    for find, may_be_outer in (concatenated_parts, may_nest), (sliced_parts, may_hold):
         for op in (op for op in operators if len(op.outputs) == 1):
             for *pair, offset in find(op, program.tensors):
                 pair = inner, outer = [program.owner(tensor) for tensor in pair]
@@ -48,7 +48,7 @@ def _outermost(parents: Nests, tensor: int) -> tuple[int, int]:
     return tensor, start
 
 
-def _concatenated_parts(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int]]:
+def concatenated_parts(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int]]:
     """Yield (input, output, offset) for each input that a CONCATENATION copies unchanged."""
     if op.kind != "CONCATENATION" or op.options.get("fused_activation_function", "NONE") != "NONE":
         return
@@ -60,7 +60,7 @@ def _concatenated_parts(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tup
             yield index, op.outputs[0], start
 
 
-def _sliced_parts(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int]]:
+def sliced_parts(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int, int, int]]:
     """Yield (output, input, offset) if the operator is a SLICE of adjacent bytes."""
     if op.kind != "SLICE" or len(op.present_inputs) != 3:
         return
