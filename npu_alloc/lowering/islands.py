@@ -122,11 +122,8 @@ class _Finder:
 
 
 def _affine(tensor: Tensor) -> Affine | None:
-    scaling = tensor.quantization
-    if not scaling or len(scaling.scales) != 1 or not 0 < scaling.scales[0] < np.inf:
-        return None
-    zero_point = (*scaling.zero_points, 0)[0]
-    return Affine(scaling.scales[0], zero_point) if abs(zero_point) <= _LEVELS else None
+    scaling = tensor.scaling
+    return Affine(*scaling) if scaling and abs(scaling[1]) <= _LEVELS else None
 
 
 def _ended(island: Island, op: Operator, result: Tensor) -> Island | None:

@@ -83,10 +83,14 @@ def lower_model(
     owners = {view: owner for part in parts for view, owner in part.owners.items()}
     state = frozenset(part.first_id + index for part in parts for index in part.state)
     if streamed is not None:
-        needed = {owners.get(t, t) for t in (*stored, *model.subgraphs[0].outputs)} | state
-        if streamed in needed:
-            reason = "it is an output or state too, or a rule or --preserve-inputs needs it whole"
-            raise cannot_stream(tensors[streamed], streamed, reason, "Change that")
+        ruled = "a rule or --preserve-inputs keeps it whole or makes it external"
+        for needed, reason, remedy in (
+            (model.subgraphs[0].outputs, "it is an output too", "Leave out --stream-input"),
+            (state, "it is state too", "Leave out --stream-input"),
+            (stored, ruled, "Leave out either that or --stream-input"),
+        ):
+            if streamed in (owners.get(tensor, tensor) for tensor in needed):
+                raise cannot_stream(tensors[streamed], streamed, reason, remedy)
         bodies[0] = with_receiver(bodies[0], streamed, tensors[streamed])
     lasting = [tensor for tensor in preserved if tensor not in state]
     timeline = build_timeline(model, bodies, owners, lasting, streamed)

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tflite_frontend import Model, read_model
+from tflite_frontend.model.glue import BUFFERS
+from tflite_frontend.model.graph import BANDS
 
 from ..precompiled.contents import NO_CONTENTS, read_contents
 from ..precompiled.placement import constant_regions
@@ -74,6 +76,11 @@ def resolver_methods(plans: Sequence[Plan]) -> dict[str, str | None]:
             check_target_is_writable(plan.target)
             with about_model(plan.model_name):
                 model = backend_for(plan.target).container(plan)
+        elif any(op.custom_code in (BANDS, BUFFERS) for op in model.subgraphs[0].operators):
+            raise InputError(
+                f"{plan.model_name}: its header and its glue can be written only along with it. "
+                "Give the original model, and the flags that this one was compiled with."
+            )
         for op, graph in ((op, g) for g in model.subgraphs for op in g.operators):
             method = None if missing_kernel(op, graph) else resolver_method(op)
             methods[op.label] = methods.get(op.label, method) and method

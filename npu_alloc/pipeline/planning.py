@@ -90,10 +90,14 @@ def plan_request(request: Request, progress: Progress) -> Plan:
 
 
 def _on_float_ends(request: Request, least: int) -> Iterator[str]:
-    """Say what --integer-io would save of the `least` SRAM, where float ends could matter."""
+    """Say what --integer-io would save of the `least` SRAM where float ends could matter, or which
+    ends it has left."""
     main, constraints = request.model.subgraphs[0], request.constraints
-    ends = (main.tensors[index] for index in main.inputs + main.outputs)
-    size = sum(tensor.size_bytes for tensor in ends if tensor.dtype is DataType.FLOAT32)
+    ends = {index: main.tensors[index] for index in main.inputs + main.outputs}
+    floats = {index: tensor for index, tensor in ends.items() if tensor.dtype is DataType.FLOAT32}
+    size = sum(tensor.size_bytes for tensor in floats.values())
+    for index, tensor in floats.items() if request.options.integer_io else ():
+        yield f"{tensor.label(index)!r} stays float, as no one quantised tensor can take its place."
     is_alone = constraints.shared_arena_bytes is None and not request.target.has_dedicated_cache
     if size < least * _NOTABLE_SHARE or not is_alone or request.options.integer_io:
         return

@@ -23,7 +23,7 @@ from .board import Spot, spots_of
 from .c_array import identifier
 from .entries import storage
 from .glue import KERNELS, declarations
-from .interface import scaling_of, streaming_of
+from .interface import streaming_of
 
 _LONGEST_STRING = 4095  # That every C99 compiler must take.
 _PLAIN = frozenset(range(0x20, 0x7F)) - frozenset(b'"\\?*')
@@ -144,7 +144,7 @@ def _streamed(plan: Plan, role: str) -> Iterator[str]:
 
 
 def _scaling(tensor: Tensor, start: str) -> Iterator[str]:
-    if scaling := scaling_of(tensor):
+    if scaling := tensor.scaling:
         yield f"{start}_SCALE {scaling[0]:.8e}f"
         yield f"{start}_ZERO_POINT ({scaling[1]})"
 
@@ -176,7 +176,8 @@ def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]
         elif owner in external:
             yield f"{start}_EXTERNAL 1 /* The application owns it. */"
             yield f"{start}_BUFFER {numbers[owner]}"
-            yield f"{start}_PADDING {external[owner].padding}u"
+            padded = round_up(size + external[owner].padding, plan.target.alignment)
+            yield f"{start}_PADDING {padded - size}u"
         else:
             yield "/* The plan gives it no offset. */"
         if index in spots and spots[index].preserved:

@@ -16,7 +16,7 @@ def compiled_summary(
 ) -> str:
     lines = [f"The model takes {len(compiled.data):,} B. It needs: {', '.join(compiled.kernels)}"]
     if glued := [kernel for kernel in compiled.kernels if kernel in KERNELS]:
-        lines.append(f"The kernel for {' and '.join(glued)} is in the C file that --glue writes")
+        lines.append(f"The C file that --glue writes defines {' and '.join(glued)}")
     if verification:
         where = f"in simulation against {verification.reference}"
         if verification.interpreted:

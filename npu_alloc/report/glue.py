@@ -24,7 +24,8 @@ _FUNCTIONS = {
 int {}_fill_rows(void *address, int first_row, int rows);""",
     BUFFERS: """\
 /* You define this. Return the address of the external tensor with that BUFFER number, on a
- * multiple of 16 bytes. AllocateTensors() asks, and so does each Invoke() as it starts. */
+ * multiple of MODEL_ALIGNMENT and with its PADDING after it, so that it shares no line of a cache.
+ * AllocateTensors() asks, and so does each Invoke() as it starts. */
 void *{}_buffer(int number);""",
 }
 
@@ -39,6 +40,7 @@ def glue_source(plans: Sequence[Plan], operators: Collection[str], prefix: str) 
     streaming = streaming_of(plans[0])
     row_bytes = streaming.row_bytes if streaming else 0
     values = {"version": VERSION, "format": FORMAT, "row_bytes": row_bytes}
+    values |= {"alignment": plans[0].target.alignment, "PREFIX": prefix}
     return Template(common + "".join(wanted)).substitute(values, prefix=prefix.lower())
 
 

@@ -7,7 +7,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tflite_frontend.ir.operations import frame_of
-from tflite_frontend.model.graph import Tensor
 
 from ..records.plan import Plan
 from ..support.text import counted, printable, wrapped
@@ -43,20 +42,12 @@ def streaming_of(plan: Plan) -> Streaming | None:
     return Streaming(tensor.label(index), *frame, *sizes, rate)
 
 
-def scaling_of(tensor: Tensor) -> tuple[float, int] | None:
-    """Return the scale and the zero point of a tensor that has one of each."""
-    scaling = tensor.quantization
-    if not scaling or len(scaling.scales) != 1 or not 0 < scaling.scales[0] < float("inf"):
-        return None
-    return scaling.scales[0], (*scaling.zero_points, 0)[0]
-
-
 def interface_json(plan: Plan) -> dict[str, Any]:
     main, streaming = plan.model.subgraphs[0], streaming_of(plan)
 
     def end(index: int) -> dict[str, Any]:
         tensor = main.tensors[index]
-        scale, zero_point = scaling_of(tensor) or (None, None)
+        scale, zero_point = tensor.scaling or (None, None)
         form = {"name": tensor.label(index), "dtype": str(tensor.dtype), "shape": [*tensor.shape]}
         return form | {"scale": scale, "zero_point": zero_point}
 
@@ -74,6 +65,8 @@ def streaming_lines(plan: Plan) -> Iterator[str]:
                 f"Streamed: {one.name!r} arrives as {one.rows:,} rows of {one.row_bytes:,} B, in "
                 f"bands of {counted(one.band_rows, 'row')}. Its buffer holds {one.buffer_rows:,} "
                 "rows, with a spare band that fills while the NPU works. The plan keeps up with an "
-                f"estimated {one.rows_per_second:,} rows a second."
+                f"estimated {one.rows_per_second:,} rows a second. Its cycles leave out the "
+                f"driver's time for {counted(plan.npu_calls, 'call')} of the NPU, which may add "
+                f"some {plan.npu_calls * CYCLES_PER_CALL:,}."
             )
         )

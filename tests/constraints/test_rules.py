@@ -153,7 +153,7 @@ def test_an_external_tensor_takes_no_bytes_and_is_in_the_json_and_the_header(boa
             "preserved": False,
         }
     ]
-    assert "M_INPUT_0_EXTERNAL 1" in header and "M_INPUT_0_PADDING 8u" in header
+    assert "M_INPUT_0_EXTERNAL 1" in header and "M_INPUT_0_PADDING 32u" in header
     assert "M_INPUT_0_OFFSET" not in header and "M_OUTPUT_0_OFFSET" in header
 
 

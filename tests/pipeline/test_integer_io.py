@@ -28,7 +28,17 @@ def shared_ends():
     return g.model(reals, g.apply("NEG", reals), y)
 
 
-@pytest.mark.parametrize("model", [FLOATS, shared_ends()], ids=["plain", "shared"])
+def moved_ends():
+    """The floats are reshaped or transposed at both ends."""
+    g = GraphBuilder()
+    x = g.apply("QUANTIZE", g.reshape(g.input((1, 108), FLOAT32), (1, 6, 6, 3)), dtype=INT8)
+    reals = g.apply("DEQUANTIZE", g.conv(x, 5), dtype=FLOAT32)
+    return g.model(g.reshape(g.transpose(reals, (0, 3, 1, 2)), (1, 180)))
+
+
+@pytest.mark.parametrize(
+    "model", [FLOATS, shared_ends(), moved_ends()], ids=["plain", "shared", "moved"]
+)
 def test_the_reported_scales_give_the_originals_floats(model):
     result = planned(model, "cpu", integer_io=True)
     report = json_report(result)
@@ -67,7 +77,8 @@ def test_a_float_input_that_a_float_kernel_reads_stays():
     g = GraphBuilder()
     x = g.input((1, 8), FLOAT32)
     model = g.model(g.apply("QUANTIZE", x, dtype=INT8), g.apply("NEG", x))
-    assert json_report(planned(model, integer_io=True))["inputs"][0]["dtype"] == "float32"
+    report = json_report(planned(model, integer_io=True))
+    assert report["inputs"][0]["dtype"] == "float32" and "stays float" in report["notes"][-1]
 
 
 def test_the_header_and_the_summary_give_each_scale(verified, cli, save, tmp_path):

@@ -105,6 +105,44 @@ def test_an_nchw_input_arrives_as_rows_of_pixels(verified, dtype):
     assert np.array_equal(outputs_of(write_model(result.model), pixels), outputs_of(*planes))
 
 
+def planes(first_layer):
+    """A float NCHW image goes through that layer before its transpose, and is quantised."""
+    g = GraphBuilder()
+    x = first_layer(g, g.input((1, 3, 32, 20), DataType.FLOAT32, name="image"))
+    return g.model(g.conv(quantised(g, g.transpose(x, (0, 2, 3, 1))), 4, stride=2))
+
+
+def quantised(g, x):
+    is_float = g.tensors[x].dtype is DataType.FLOAT32
+    return g.apply("QUANTIZE", x, dtype=DataType.INT8) if is_float else x
+
+
+@pytest.mark.parametrize(
+    "first_layer",
+    [
+        lambda g, x: x,
+        lambda g, x: g.pad(quantised(g, x), [(0, 0), (0, 1), (1, 2), (0, 3)]),
+        lambda g, x: g.apply("RELU", quantised(g, x)),
+    ],
+    ids=["transposed as floats", "padded", "clamped"],
+)
+def test_what_comes_before_the_transpose_moves_to_pixels_too(verified, first_layer):
+    model = planes(first_layer)
+    result = streamed(model, integer_io=True)
+    (source,) = json_report(result)["inputs"]
+    assert source["shape"] == [1, 32, 20, 3] and verified(result).inexact == ()
+    pixels = np.random.default_rng(0).integers(-128, 128, source["shape"], np.int8)
+    reals = (pixels.astype(np.float32) - source["zero_point"]) * np.float32(source["scale"])
+    wanted = outputs_of(write_model(model), reals.transpose(0, 3, 1, 2).copy())
+    assert np.array_equal(outputs_of(write_model(result.model), pixels), wanted)
+
+
+def test_planes_are_never_streamed_as_if_they_were_rows():
+    model = planes(lambda g, x: g.concatenate([y := quantised(g, x), y], 3))
+    with pytest.raises(InputError, match="its channels come first"):
+        streamed(model, integer_io=True)
+
+
 def test_a_sequence_arrives_element_by_element(verified):
     g = GraphBuilder()
     x = g.conv(g.input((1, 1, 600, 4)), 8, (1, 5), (1, 3))
@@ -137,10 +175,11 @@ def first(layer):
         (first(lambda g, x: g.apply("Mine", x)), {}, "runs on the CPU and needs all of it"),
         (first(lambda g, x: g.apply("REVERSE_V2", x, g.constant([1]))), {}, "REVERSE_V2 #0"),
         (first(lambda g, x: g.binary("SUB", x, g.mean(x, (1, 2)))), {}, "MEAN #0 needs all of it"),
+        (TALL, {"constraints": OUTSIDE}, "makes it external"),
         (TALL, {"disable": ["cascading"]}, "allows no stripes"),
         (TALL, {"target": "cpu"}, "NPU"),
     ],
-    ids=["float", "cpu kernel", "upside down", "centred", "no cascades", "no npu"],
+    ids=["float", "cpu kernel", "upside down", "centred", "external", "no cascades", "no npu"],
 )
 def test_what_needs_the_whole_input_is_refused_with_the_reason(model, options, reason):
     with pytest.raises(InputError, match=reason):
@@ -160,6 +199,21 @@ def test_a_written_file_is_read_back_with_the_same_figures(verified):
     for result in streamed(), planned(TALL, constraints=OUTSIDE):
         again = plan(compile_model(result).data, "ethos-u55-128").memory["Sram"]
         assert (again.used, again.total) == (sram(result), result.memory["Sram"].total)
+
+
+def test_a_dynamic_batch_leaves_no_unsized_tensor_in_the_file(verified):
+    (graph,) = TALL.subgraphs
+    tensors = (
+        t if t.data else replace(t, shape_signature=(-1, *t.shape[1:])) for t in graph.tensors
+    )
+    model = replace(TALL, subgraphs=(replace(graph, tensors=tuple(tensors)),))
+    assert not plan(compile_model(streamed(model)).data, "ethos-u55-128").placement.unsized_tensors
+
+
+def test_no_glue_is_made_up_for_a_file_that_is_compiled_already(verified, cli, tmp_path):
+    (tmp_path / "m.tflite").write_bytes(compile_model(streamed()).data)
+    status, _, err = cli(tmp_path / "m.tflite", "--header", tmp_path / "m.h")
+    assert status == 2 and "Give the original model" in err and not (tmp_path / "m.h").exists()
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u65-256", "cpu"])
@@ -187,10 +241,14 @@ def test_the_command_writes_glue_that_compiles_with_its_header(
     Path("board.toml").write_text("[[rule]]\nrole = 'output'\nexternal = true\n")
     flags = "-o", "m.tflite", "--header", "m.h", "--glue", "m.c", "--constraints", "board.toml"
     reports = "--explain", "--html", "m.html", "--json", "m.json", "--verbose-all"
-    assert cli(save(camera(channels_first=True)), "--stream-input", *flags, *reports)[0] == 0
+    assert cli(save(camera(24, channels_first=True)), "--stream-input", *flags, *reports)[0] == 0
     header = Path("m.h").read_text()
-    for name, value in ("LAYOUT", '"HWC"'), ("ROWS", "32"), ("ROW_BYTES", "72"):
+    for name, value in ("LAYOUT", '"HWC"'), ("ROWS", "24"), ("ROW_BYTES", "72"):
         assert re.search(rf"^#define M_STREAM_{name} {value}", header, re.MULTILINE)
+    size, padding = (
+        int(re.search(rf"OUTPUT_0_{n} (\d+)", header)[1]) for n in ("BYTES", "PADDING")
+    )
+    assert (size, padding) == (144, 16)  # Together they are whole lines of a cache.
     # The header's declarations must agree with the glue's.
     command = "cc", "-std=c99", "-Wall", "-Werror", "-fsyntax-only", f"-I{HEADERS}"
     subprocess.run([*command, "-include", "m.h", "m.c"], check=True)

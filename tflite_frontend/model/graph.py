@@ -94,6 +94,14 @@ class Tensor:
         """Return the size of the tensor when it is stored densely."""
         return (self.elements * self.dtype.bits + 7) // 8
 
+    @property
+    def scaling(self) -> tuple[float, int] | None:
+        """Return the scale and the zero point, if the tensor has one usable scale."""
+        stated = self.quantization
+        if not stated or len(stated.scales) != 1 or not 0 < stated.scales[0] < math.inf:
+            return None
+        return stated.scales[0], (*stated.zero_points, 0)[0]
+
     def label(self, tensor_id: int) -> str:
         """Return the name that users see. Some converters strip the names."""
         return self.name or f"tensor {tensor_id}"

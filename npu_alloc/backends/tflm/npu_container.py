@@ -111,6 +111,8 @@ class _NpuSubgraphWriter(SubgraphWriter):
     def index_of(self, tensor: int) -> int:
         if tensor not in self.indices:
             record = self._program.tensors[tensor]
+            if self.streamed is not None:  # No input is left that a dynamic batch could follow.
+                record = replace(record, shape_signature=())
             # An intermediate has no place in the plan, and must not make the arena larger.
             fits = self._offset(tensor) is not None or record.size_bytes <= self._arena.size
             self.indices[tensor] = self._add(record, self._listed_offset(tensor) if fits else -1)
