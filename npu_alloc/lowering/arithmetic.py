@@ -58,7 +58,8 @@ class Rescale:
     @classmethod
     def of(cls, factor: float) -> Rescale:
         """Return `factor` with a 31-bit multiplier, as the reference kernels hold it."""
-        require(0 <= factor < 1 << 30, f"its scales give the factor {factor:g}, out of range")
+        if not 0 <= factor < 1 << 30:  # Every channel comes here, so the message is made late.
+            raise Unsupported(f"its scales give the factor {factor:g}, out of range")
         fraction, exponent = math.frexp(factor)
         multiplier = round_away(fraction * (1 << 31))
         if multiplier == 1 << 31:

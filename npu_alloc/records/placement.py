@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from functools import cached_property, reduce
 from operator import add
 
@@ -15,6 +14,7 @@ from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program
 from tflite_frontend.ir.storage import Part
 from tflite_frontend.model.graph import DataType, Tensor
+from tflite_frontend.model.keys import KeyEnum
 
 from ..allocators.problem import Offsets, Problem
 from ..target.memory import Area, Bank, Layout, MemoryType
@@ -55,7 +55,7 @@ class Schedule:
         return Layout.NHCWB16 if tensor in self.bricked else Layout.NHWC
 
 
-class Purpose(Enum):
+class Purpose(KeyEnum):
     FEATURE_MAP = "FeatureMap"
     ROLLING = "RollingBuffer"
     VARIABLE = "Variable"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
+
+from tflite_frontend.model.keys import KeyEnum
 
 from ..support.errors import InputError, match_choice
 
@@ -17,7 +18,7 @@ RUNTIME = "Runtime"
 """Reports list TFLite Micro's own share of the arena under this name, beside the memory types."""
 
 
-class Area(Enum):
+class Area(KeyEnum):
     SRAM = "Sram"
     DRAM = "Dram"
     ON_CHIP_FLASH = "OnChipFlash"
@@ -35,7 +36,7 @@ def parse_area(name: str) -> Area:
     return Area(match_choice(name, (area.value for area in Area), "memory area"))
 
 
-class MemoryType(Enum):
+class MemoryType(KeyEnum):
     SCRATCH = "Scratch"  # This is the tensor arena.
     SCRATCH_FAST = "Scratch_fast"  # This is the NPU's cache, if that is apart from the arena.
     BANK = "Bank"  # This is a further memory, which a compiled file cannot address.
@@ -101,7 +102,7 @@ class Bank:
         return self.name if self.origin else self.area.value
 
 
-class Layout(Enum):
+class Layout(KeyEnum):
     NHWC = "NHWC"
     NHCWB16 = "NHCWB16"  # Only the NPU reads this: [row][brick of 16 channels][column][channel].
 

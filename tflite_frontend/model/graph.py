@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from enum import Enum
 from itertools import accumulate
 from types import MappingProxyType
 from typing import Any
@@ -13,12 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .keys import KeyEnum
+
 Shape = tuple[int, ...]
 BANDS = "npu-alloc-bands"
 """This custom operator is an ethos-u operator that asks for its input between its streams."""
 
 
-class DataType(Enum):
+class DataType(KeyEnum):
     """A `DataType` has its code in the schema, and its bits (0 if the file does not fix them)."""
 
     FLOAT32 = 0, 32

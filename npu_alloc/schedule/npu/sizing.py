@@ -65,7 +65,7 @@ class CascadeSizer:
         self, firsts: range, limit: int, thrift: Thrift, unshared: Callable[[int, int], int]
     ) -> Iterator[CascadeEstimate]:
         sizes, lives, last = self._sizes, self._lives, firsts[0]
-        final = self._members[last]
+        final, (takes_halos, takes_slices), is_plain = self._members[last], thrift, thrift == PLAIN
         windows: dict[int, tuple[int, int, bool]] = {}
         written: set[int] = set()
         sources: dict[int, int] = {}
@@ -81,15 +81,15 @@ class CascadeSizer:
             elif member.rolls and tensor in windows:
                 (rows, stride, is_kept), (row, slice_row) = windows[tensor], self._rows[first]
                 saved += sizes[tensor]
-                if thrift.slices and member.slice_channels:
+                if takes_slices and member.slice_channels:
                     row, is_kept, made, slices = slice_row, False, (rows, stride), slices + 1
-                elif thrift.halos and is_kept and not row % HALO_ROW_MULTIPLE:
+                elif takes_halos and is_kept and not row % HALO_ROW_MULTIPLE:
                     kept, slope = kept + (rows - 1) * row, slope + (stride - 1) * row
                     rows, stride, is_kept, halos = 1, 1, False, 1
                 growing = row * final.divisor // member.divisor
                 if is_kept:
                     kept, slope = kept + rows * row, slope + stride * growing
-                elif thrift == PLAIN:
+                elif is_plain:
                     transient = max(transient, rows * row)
                     transient_slope = max(transient_slope, rows * growing)
                 else:
@@ -97,17 +97,20 @@ class CascadeSizer:
                     transient = max(transient, body + beside.get(tensor, 0))
                     transient_slope = max(transient_slope, stride * growing)
             for reach in member.reads:
+                if (read := reach.tensor) in written:
+                    return
                 window = reach.window + (made[0] - 1) * reach.stride
                 step = reach.stride * made[1]
-                rows, stride, is_kept = windows.get(reach.tensor, (1, 0, False))
-                is_kept |= reach.height > window > step and reach.outputs > 1
-                windows[reach.tensor] = max(rows, window), max(stride, step), is_kept
-                beside[reach.tensor] = body
-                if lives[reach.tensor][1] <= last:
-                    sources[reach.tensor] = sizes[reach.tensor]
-            if kept + output > limit or any(reach.tensor in written for reach in member.reads):
+                is_kept = reach.height > window > step and reach.outputs > 1
+                if other := windows.get(read):
+                    window, step = max(other[0], window), max(other[1], step)
+                    is_kept |= other[2]
+                windows[read], beside[read] = (window or 1, step, is_kept), body
+                if lives[read][1] <= last:
+                    sources[read] = sizes[read]
+            if kept + output > limit:
                 return
-            if thrift == PLAIN or (slices if thrift.slices else halos and last - first > 1):
+            if is_plain or (slices if takes_slices else halos and last - first > 1):
                 shared = min(output, max(sources.values(), default=0)) if self._may_share else 0
                 least = unshared(first, last) - saved + kept + transient - shared
                 if least <= limit and (first < last or shared):

@@ -6,19 +6,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tflite_frontend.ir.operations import Frame, Slide
+from tflite_frontend.model.keys import KeyEnum
 
 from ..blocks import FILTER_PIECE, Work
 from ..memory import Area, Layout
 
 
-class Pattern(Enum):
+class Pattern(KeyEnum):
     CONTIGUOUS = "contiguous"
     BROADCAST = "broadcast"  # Each element serves many outputs of an elementwise kernel.
     STRIDED = "strided"  # The kernel skips some columns or channels.
