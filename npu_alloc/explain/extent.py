@@ -57,7 +57,9 @@ class CascadeExtent:
             yield f"It runs in stripes of {counted(step.stripe_height or 0, 'row')}."
         else:
             yield "It runs whole, although it could be striped."
-        if first == 0:
+        if step.passes[0].operation.receives:
+            start = "the application fills each as it is asked for"
+        elif first == 0:
             start = self._obstacle(self._neighbours[0].passes[-1])
         else:
             estimates = chain.estimates(last, UNLIMITED)

@@ -241,7 +241,8 @@ def test_the_command_writes_glue_that_compiles_with_its_header(
     Path("board.toml").write_text("[[rule]]\nrole = 'output'\nexternal = true\n")
     flags = "-o", "m.tflite", "--header", "m.h", "--glue", "m.c", "--constraints", "board.toml"
     reports = "--explain", "--html", "m.html", "--json", "m.json", "--verbose-all"
-    assert cli(save(camera(24, channels_first=True)), "--stream-input", *flags, *reports)[0] == 0
+    status, out, _ = cli(save(camera(24, channels_first=True)), "--stream-input", *flags, *reports)
+    assert status == 0 and "fills each as it is asked for" in out
     header = Path("m.h").read_text()
     for name, value in ("LAYOUT", '"HWC"'), ("ROWS", "24"), ("ROW_BYTES", "72"):
         assert re.search(rf"^#define M_STREAM_{name} {value}", header, re.MULTILINE)

@@ -223,9 +223,8 @@ class Chain:
         inside = self.streaming or range(0)
         if last in inside[:-1]:
             return []
-        found = self._sizer.estimates(
-            range(earliest, last + 1), limit, self._profile.thrifts, self._unshared_bytes
-        )
+        within, thrifts = range(earliest, last + 1), self._profile.thrifts_at(self._start + last)
+        found = self._sizer.estimates(within, limit, thrifts, self._unshared_bytes)
         return [estimate for estimate in found if estimate.first not in inside[1:]]
 
     def _striping(self, cut: Cut, is_upward: bool) -> Striping:

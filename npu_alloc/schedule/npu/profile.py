@@ -6,11 +6,11 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 from tflite_frontend.ir.access import can_stripe
 from tflite_frontend.ir.passes import Pass
-from tflite_frontend.ir.striping import MAX_STRIPES_PER_PASS, PLAIN, Thrift
+from tflite_frontend.ir.striping import MAX_PASSES, MAX_STRIPES_PER_PASS, PLAIN, Thrift
 
 from ...allocators.problem import Buffer
 from ...liveness.lifetimes import held_in_parts
@@ -20,6 +20,7 @@ from .slicing import slice_channels
 _MOST_STRIPES = 8192  # A model may have this many, whose commands take about 800 KiB.
 _MOST_STRIPES_RUN = 32768  # This counts a subgraph's stripes at each call, as the verifier does.
 _FEWEST_STRIPES_ALLOWED = 4
+_MOST_THRIFTY_ENDS = 500
 
 
 class SramProfile:
@@ -56,6 +57,25 @@ class SramProfile:
         self.earliest = list(accumulate(earliest, max))
         """A cascade that ends at pass n may start no sooner than pass `earliest[n]`."""
         self._most_stripes: dict[bool, int] = {}
+
+    def thrifts_at(self, step: int) -> list[Thrift]:
+        """Return the thrifts that are tried for the cascades that end at a step."""
+        return self.thrifts if step in self._thrifty_ends else [PLAIN]
+
+    @cached_property
+    def _thrifty_ends(self) -> set[int]:
+        """Thrifts treble the search, so a long program has them only near its busiest passes. Those
+        that are equally busy go together, as the peak falls only if all of them do."""
+        ends, steps = set[int](), range(len(self.live))
+        if len(steps) <= _MOST_THRIFTY_ENDS:
+            return set(steps)
+        busiest = sorted(steps, key=self.live.__getitem__, reverse=True)
+        for _, group in groupby(busiest, self.live.__getitem__):
+            more = ends.union(*(steps[step : step + MAX_PASSES] for step in group))
+            if len(more) > _MOST_THRIFTY_ENDS:
+                break
+            ends = more
+        return ends
 
     def whole_bytes(self, step: int) -> int:
         """Return the bytes that are live while a pass runs whole, and in place if it can."""

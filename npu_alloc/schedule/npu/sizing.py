@@ -56,9 +56,8 @@ class CascadeSizer:
         that are live from one pass to another."""
         last = within[-1]
         firsts = range(last, max(last - MAX_PASSES, within.start - 1, -1), -1)
-        can_slice = any(self._members[first].slice_channels for first in firsts[1:])
         for thrift in thrifts:
-            if can_slice or not thrift.slices:
+            if not thrift.slices or any(self._members[at].slice_channels for at in firsts[1:]):
                 yield from self._ever_longer(firsts, limit, thrift, unshared)
 
     def _ever_longer(
