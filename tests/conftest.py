@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from collections import defaultdict
@@ -54,6 +55,12 @@ def pytest_collection_modifyitems(config, items):
                 left_out.add(item)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    """As in the command, planning should spend little time looking for cycles of references."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @cache

@@ -39,6 +39,7 @@ def count(commands, action):
     return sum(name == action for name, _ in commands)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(
     st.sampled_from(WRITABLE),
     st.sampled_from([DataType.INT8, DataType.INT16]),

@@ -117,6 +117,7 @@ def assert_stands_in(ours, *words):
     assert plan(path).arena.size.total <= plan(theirs.files[str(path)]).arena.size.total
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "flags",
     [

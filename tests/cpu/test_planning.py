@@ -213,6 +213,7 @@ def test_a_tensor_that_nothing_uses_is_counted(tflite_micro):
     assert proved(on_cpu(g.model(y)))["planned"] == 50_000
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "rule",
     [

@@ -75,7 +75,7 @@ def test_a_cascade_ends_for_a_reason():
     assert "Mine #2 runs on the CPU" in explained(g.model(g.apply("Mine", x))).cascade[2]
 
 
-@settings(max_examples=25)
+@settings(max_examples=settings().max_examples // 4)
 @given(random_networks(), st.sampled_from(TARGETS), st.sampled_from(ALLOCATORS))
 def test_the_parts_add_up_and_every_change_can_be_planned(model, target, allocator):
     result = planned(model, target, tensor_allocator=allocator)

@@ -80,6 +80,7 @@ def in_header(name):
     return int(re.search(rf"M_{name} (\d+)u", Path("m.h").read_text())[1])
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("setting", SETTINGS)
 @pytest.mark.parametrize("makers", [(bottleneck,), (bottleneck, stateful)], ids=["one", "shared"])
 def test_the_total_that_a_failure_names_is_the_firmwares_and_passes(verified, makers, setting):

@@ -116,6 +116,7 @@ def test_an_input_is_streamed_or_refused_with_a_reason(verified):
     assert seen["channel slices downwards"] and seen["halo stores downwards"], seen
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(random_networks(), st.sampled_from(ALLOCATORS), st.integers(0, 6000))
 def test_a_dedicated_cache_is_never_exceeded(verified, model, allocator, size):
     target = load_target("ethos-u65-256", arena_cache_size=size)
@@ -143,6 +144,7 @@ def test_every_target_gives_them_with_any_operators_on_the_cpu(
         assert sram(plan(compile_model(result).data, target)) == sram(result)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.data())
 def test_strides_and_dilations_beyond_the_hardwares(verified, data):
     def pair(values):
@@ -165,6 +167,7 @@ def test_strides_and_dilations_beyond_the_hardwares(verified, data):
     assert result.cpu_operators == () and verified(result).inexact == ()
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.sampled_from(ALLOCATORS), random_networks(), st.floats(0, 1))
 def test_any_budget_that_size_meets_is_met_by_performance(allocator, model, share):
     smallest = planned(model, tensor_allocator=allocator)

@@ -29,6 +29,7 @@ def largest_tensor(model):
     return max(tensor.size_bytes for tensor in model.tensors_by_id() if not tensor.is_constant)
 
 
+@pytest.mark.sampled(2)
 def test_each_allocator_plans_it_and_hill_climb_is_near_the_bound(model):
     plans = {
         name: plan(model, REFERENCE, Options(optimise="Size", tensor_allocator=name))

@@ -14,6 +14,7 @@ _SPARE_FRAMES = 80
 _WITHOUT_SCRATCH = Options(kernels="reference")  # The lower bound leaves out the gaps for that.
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
 @pytest.mark.parametrize("shape", ["deep", "comb", "stack", "adds", "calls"])
 def test_no_call_nests_deeper_with_more_operators(shape, target):

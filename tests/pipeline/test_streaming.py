@@ -240,7 +240,15 @@ def test_the_command_writes_glue_that_compiles_with_its_header(
     monkeypatch.chdir(tmp_path)
     Path("board.toml").write_text("[[rule]]\nrole = 'output'\nexternal = true\n")
     flags = "-o", "m.tflite", "--header", "m.h", "--glue", "m.c", "--constraints", "board.toml"
-    reports = "--explain", "--html", "m.html", "--json", "m.json", "--verbose-all"
+    reports = (
+        "--optimise=Size",
+        "--explain",
+        "--html",
+        "m.html",
+        "--json",
+        "m.json",
+        "--verbose-all",
+    )
     status, out, _ = cli(save(camera(24, channels_first=True)), "--stream-input", *flags, *reports)
     assert status == 0 and "fills each as it is asked for" in out
     header = Path("m.h").read_text()

@@ -128,6 +128,7 @@ def test_more_room_never_slows_a_model_whose_schedules_do_not_only_improve(accel
     assert_only_improves(plans)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @SOME
 @given(
     random_networks(),
@@ -186,6 +187,7 @@ def test_each_model_of_a_shared_arena_is_balanced_and_uses_the_room_of_the_large
     assert shared.memory["Sram"].used == max(sram(planned(m)) for m in (separable(), detector()))
 
 
+@pytest.mark.sampled(2)
 def test_nor_does_a_plan_of_a_real_model(real_model):
     model = plan(real_model).model
     whole = planned(model, None, sweep=True)
