@@ -128,7 +128,6 @@ def test_more_room_never_slows_a_model_whose_schedules_do_not_only_improve(accel
     assert_only_improves(plans)
 
 
-@settings(max_examples=settings().max_examples // 2)
 @SOME
 @given(
     random_networks(),
