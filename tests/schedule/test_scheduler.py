@@ -316,7 +316,11 @@ def test_what_outlives_a_cpu_operator_stays_in_the_arena_as_nhwc():
 def test_a_dedicated_cache_spills_what_does_not_fit(allocator, size):
     target = load_target("ethos-u65-256", arena_cache_size=size)
     result = planned(example_model(), target, tensor_allocator=allocator)
-    assert sram(result) <= size and min(size, 20000) // 10 <= result.ends[1].used["Sram"] <= size
+    if size and not sram(result):  # The cache stays empty only where it would gain under 2%.
+        cycles = result.outcome.cycles
+        result = planned(example_model(), target, tensor_allocator=allocator, max_cycles=cycles - 1)
+        assert result.outcome.cycles < cycles <= result.outcome.cycles * 1.02
+    assert min(size, 20000) // 10 <= sram(result) <= size
     assert buffer_of(result, "image")["area"] == buffer_of(result, "scores")["area"] == "Dram"
     if size == 1 << 20:  # The fastest plan spills nothing, though one within 2% of it may.
         fastest = planned(
