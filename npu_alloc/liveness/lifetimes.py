@@ -47,9 +47,7 @@ class Lifetimes:
         """Return the output of a pass that runs whole, and a dying input that it may overwrite: the
         one with which it has the most `affinity`, if that is above 0."""
         writes = item.operation.writes
-        if item.operation.window or not writes:
-            return None
-        if (output := writes[0].tensor, step) not in self._starts:
+        if not writes or (output := writes[0].tensor, step) not in self._starts:
             return None
         sources = overwritable_inputs(item.operation, self._program.tensors)
         ranks = {t: affinity(output, t) for t in sources if (t, step) in self._ends}

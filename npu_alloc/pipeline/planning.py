@@ -95,11 +95,13 @@ def _on_float_ends(request: Request, least: int) -> Iterator[str]:
     main, constraints = request.model.subgraphs[0], request.constraints
     ends = {index: main.tensors[index] for index in main.inputs + main.outputs}
     floats = {index: tensor for index, tensor in ends.items() if tensor.dtype is DataType.FLOAT32}
+    if request.options.integer_io:
+        for label in (tensor.label(index) for index, tensor in floats.items()):
+            yield f"{label!r} stays float, as no one quantised tensor can take its place."
+        return
     size = sum(tensor.size_bytes for tensor in floats.values())
-    for index, tensor in floats.items() if request.options.integer_io else ():
-        yield f"{tensor.label(index)!r} stays float, as no one quantised tensor can take its place."
     is_alone = constraints.shared_arena_bytes is None and not request.target.has_dedicated_cache
-    if size < least * _NOTABLE_SHARE or not is_alone or request.options.integer_io:
+    if size < least * _NOTABLE_SHARE or not is_alone:
         return
     if (model := with_integer_ends(request.model)) is request.model:
         return

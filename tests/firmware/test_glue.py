@@ -6,21 +6,14 @@ from dataclasses import replace
 import pytest
 
 from npu_alloc import load_target
-from tests.support.firmware import U55, trial_of
+from tests.support.firmware import U55, failure, trial_of
 from tests.support.models import OUTSIDE, camera
 from tflite_frontend.model.graph import DataType
 from tools.firmware.application import COMPILER, Application
-from tools.firmware.judging import Result, judge
 
 pytestmark = pytest.mark.skipif(not shutil.which(COMPILER), reason=f"install {COMPILER}")
 DEDICATED = load_target(U55, system_config="Ethos_U65_High_End", memory_mode="Dedicated_Sram")
 STREAMED = {"stream_input": True}
-
-
-def failure(firmware, trial):
-    verdict = judge(trial, firmware, runs=1)
-    assert verdict.result is Result.FAILED
-    return verdict.why
 
 
 @pytest.mark.parametrize(

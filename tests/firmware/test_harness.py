@@ -8,7 +8,7 @@ import pytest
 from npu_alloc import compile_model
 from npu_alloc.schedule.cpu import stripe_padding
 from npu_alloc.verify.simulator.commands import read_payload
-from tests.support.firmware import ROW_HAZARDS, U55, trial_of
+from tests.support.firmware import ROW_HAZARDS, U55, failure, trial_of
 from tests.support.kernels import INT8, UINT8, bare, layer, simple
 from tests.support.models import bottleneck, planned
 from tflite_frontend import read_model, write_model
@@ -20,12 +20,6 @@ from tools.firmware.judging import Result, Trial, excuse, judge
 from tools.firmware.runtime import Firmware
 
 SMALL = bottleneck(size=8, channels=16)
-
-
-def failure(firmware, trial):
-    verdict = judge(trial, firmware, runs=1)
-    assert verdict.result is Result.FAILED
-    return verdict.why
 
 
 def with_operand(trial, position, edit):

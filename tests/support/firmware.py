@@ -11,7 +11,7 @@ from tests.support.models import planned
 from tflite_frontend import read_model, write_model
 from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType
-from tools.firmware.judging import Trial
+from tools.firmware.judging import Result, Trial, judge
 
 U55 = "ethos-u55-128"
 WIDE = 384
@@ -21,6 +21,12 @@ def trial_of(model, target, **options):
     return Trial.of(
         read_model(write_model(model)), compile_model(planned(model, target, **options))
     )
+
+
+def failure(firmware, trial):
+    verdict = judge(trial, firmware, runs=1)
+    assert verdict.result is Result.FAILED
+    return verdict.why
 
 
 def with_int4_weights(g):

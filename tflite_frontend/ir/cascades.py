@@ -102,10 +102,10 @@ def overwritable_inputs(operation: Operation, tensors: Sequence[Tensor]) -> Iter
         return
     output = operation.writes[0]
     result, kind_traits = tensors[output.tensor], traits(operation.kind)
-    types = {tensors[view.tensor].dtype for view in operation.reads}
     if operation.engine is Engine.NPU:
         in_place = kind_traits.is_elementwise
     else:
+        types = {tensors[view.tensor].dtype for view in operation.reads}
         in_place = len(types) == 1 and (*types, result.dtype) in kind_traits.cpu_in_place
     if not in_place or not output.covers(result.shape):
         return
