@@ -1,6 +1,6 @@
-"""npu-alloc decides where every tensor of a TFLite model lives on an Ethos-U NPU or a CPU.
+"""npu-alloc decides where every tensor of a model lives on an Ethos-U NPU or a CPU.
 
-Only the names in `__all__` are public; docs/python-api.md describes them.
+Only the names in `__all__` and `executorch.use` are public; docs/python-api.md describes them.
 """
 
 # Nothing is imported here, not even `typing`: the command cannot catch Ctrl-C until this has run.
@@ -105,6 +105,8 @@ else:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
+        if name == "executorch":
+            return import_module(f".{name}", __name__)
         for path in (path for path, names in _MODULES.items() if name in names.split()):
             module = import_module(f".{path}", __name__)
             return getattr(module, "VERSION" if name == "__version__" else name)

@@ -1,4 +1,4 @@
-"""This package reads, simplifies and writes TFLite models, for any memory or accelerator."""
+"""This package reads and simplifies TFLite and TOSA models, for any memory or accelerator."""
 
 from .model.errors import ModelError
 from .model.graph import Model

@@ -12,6 +12,7 @@ from ..constraints.options import Options
 from ..support.errors import InputError, nearest
 from ..support.sizes import parse_size
 from ..target.accelerators import CPU
+from ..target.description import RAW, TFLITE
 from . import vela_flags
 from .flags import COMPARE, LOOK_UPS, Parser, make_parser
 
@@ -20,6 +21,7 @@ LISTINGS = (
     *("show_cpu_operations", "memory_map"),
 )
 """--verbose-all stands for these flags, which are also arguments of `format_report`."""
+_FORMATS = {".tflite": TFLITE, ".npz": RAW}
 _LIMITS = ("hillclimb_max_iterations", "exact_max_work")
 _OPTIONS = (  # These arguments are fields of `Options` by the same names.
     *(*_LIMITS, "time_limit", "optimise", "sweep", "tensor_allocator", "cpu_tensor_alignment"),
@@ -44,7 +46,7 @@ def parse_arguments(given: Sequence[str], parser: Parser | None = None) -> argpa
     name = args.accelerator_config
     if not args.models and isinstance(name, str) and not _is_accelerator(name):
         args.models, args.accelerator_config = [name], COMPARE  # The bare flag stood first.
-    if str(args.stream_input).lower().endswith(".tflite"):  # The bare flag stood before a model.
+    if str(args.stream_input).lower().endswith((".tflite", ".tosa")):  # The bare flag stood first.
         args.models, args.stream_input = [*args.models, args.stream_input], True
     if not args.models and not first_given(args, LOOK_UPS):
         parser.error("give a model, as in: npu-alloc model.tflite --accelerator-config NAME")
@@ -60,6 +62,8 @@ def parse_arguments(given: Sequence[str], parser: Parser | None = None) -> argpa
         parser.error("--check is for a PROBLEM.csv; for a model, use --verify")
     elif args.capacity is not None:
         args.max = [*args.max, f"Sram={args.capacity}"]
+    if args.output_format is None and not args.is_problem:
+        args.output_format = _FORMATS.get(os.path.splitext(args.output or "")[1].lower())
     need_a_baseline = {"--tolerance": args.tolerance, "--update-baseline": args.update_baseline}
     for flag, value in need_a_baseline.items():
         if value and args.baseline is None:

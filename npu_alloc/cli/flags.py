@@ -27,8 +27,8 @@ LOOK_UPS = ("list_config_files", "list_configs", "supported_ops_report", "print_
 """These arguments need no model."""
 
 _U55 = "--accelerator-config ethos-u55-128"
-_DESCRIPTION = """Plan where every tensor of a TFLite model lives on an Ethos-U NPU or a CPU,
-and write the model for TFLite Micro. Nothing is written unless a flag asks."""
+_DESCRIPTION = """Plan where every tensor of a TFLite or TOSA model lives on an Ethos-U NPU or a
+CPU, and write the model for a firmware. Nothing is written unless a flag asks."""
 _EPILOG = """A SIZE is written like 262144, 0x40000, 256KiB or 256K.
 Vela's other flags are accepted with a note, unless they ask for another kind of file.
 Exit status: 0 done, 1 too large, slow or grown, 2 bad input or usage, 3 our own check failed."""
@@ -75,7 +75,8 @@ def make_parser(command: str = "npu-alloc", description: str = _DESCRIPTION) -> 
         "models",
         nargs="*",
         metavar="MODEL.tflite",
-        help="the models (see --shared-arena for several), or one placement problem as a .csv file",
+        help="the models, as .tflite or .tosa files (see --shared-arena for several), or one "
+        "placement problem as a .csv file",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     for add_task in (
@@ -172,11 +173,18 @@ def _writing(parser: Parser) -> None:
     add = parser.task(
         "write the model for a firmware (Ethos-U55, U65 and cpu)",
         f"model.tflite {_U55} -o model_npu.tflite --verify",
+        f"model.tosa {_U55} -o model_npu.npz",
     )
-    add("-o --output PATH", "write the compiled .tflite file, or a problem's solution")
+    add("-o --output PATH", "write the compiled model, or a problem's solution")
     add(
         "--output-dir DIR",
-        "as Vela does, write NAME_vela.tflite and a summary CSV; DIR is made if missing",
+        "as Vela does, write NAME_vela.tflite or NAME_vela.npz, and a summary CSV; DIR is made "
+        "if missing",
+    )
+    add(
+        "--output-format NAME",
+        "tflite, for TFLite Micro; or raw, Vela's .npz, for a model that runs wholly on the NPU. "
+        "Default: what the name after -o ends in, or else raw for TOSA and tflite for TFLite",
     )
     add("--c-array PATH", "write the model as an aligned array for C or C++")
     add(

@@ -101,7 +101,7 @@ def read_jobs(args: argparse.Namespace, habits: Habits) -> tuple[list[Job], list
 
 
 def target_of(args: argparse.Namespace, path: str, model: Model, accelerator: str | None) -> Target:
-    flags = ("config", "system_config", "memory_mode", "arena_cache_size")
+    flags = ("config", "system_config", "memory_mode", "arena_cache_size", "output_format")
     return target_for(path, model, accelerator, **{flag: getattr(args, flag) for flag in flags})
 
 

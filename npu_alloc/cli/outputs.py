@@ -32,6 +32,12 @@ class Output:
 def model_outputs(
     args: argparse.Namespace, model: str, target: Target, summary: SummaryCsv
 ) -> list[Output]:
+    for flag in ("c_array", "header") if target.is_raw else ():
+        if getattr(args, flag) is not None:
+            raise InputError(
+                f"--{flag.replace('_', '-')} is for TFLite Micro, and the output format is raw. "
+                "Use --output-format tflite, or take the sizes and offsets from the .npz file."
+            )
     outputs = []
     if args.output is not None:
         outputs.append(Output("-o", args.output, _model))
@@ -40,7 +46,7 @@ def model_outputs(
         start = os.path.join(args.output_dir, network)
         system = target.system_config if target.files else target.accelerator.name
         outputs += [
-            Output("--output-dir", f"{start}_vela.tflite", _model),
+            Output("--output-dir", f"{start}_vela{suffix_of(target)}", _model),
             Output(
                 "--output-dir", f"{start}_summary_{system}.csv", partial(_summary, summary, network)
             ),
@@ -50,6 +56,10 @@ def model_outputs(
     if args.c_array is not None:
         outputs.append(Output("--c-array", args.c_array, partial(_source, args.c_array)))
     return outputs
+
+
+def suffix_of(target: Target) -> str:
+    return ".npz" if target.is_raw else ".tflite"
 
 
 def check_paths(args: argparse.Namespace, outputs: Sequence[tuple[str, str]]) -> None:

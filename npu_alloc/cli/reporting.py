@@ -21,7 +21,7 @@ from ..report.verdicts import verdict_table
 from ..support.text import printable
 from .arguments import LISTINGS
 from .jobs import Habits, Result, Run
-from .outputs import check_paths
+from .outputs import check_paths, suffix_of
 
 
 def text_report(
@@ -64,7 +64,7 @@ def _how_to_write(args: argparse.Namespace, plan: Plan) -> str:
         return ". To get them, add --output-dir DIR"
     if plan.is_precompiled:
         return ", as this one is compiled already"
-    return ". To get one, add -o FILE.tflite"
+    return f". To get one, add -o FILE{suffix_of(plan.target)}"
 
 
 def explanation_text(args: argparse.Namespace, result: Result) -> str:

@@ -27,7 +27,7 @@ from ..support.errors import InputError, NpuAllocError
 from ..support.files import write_files
 from ..support.progress import Progress
 from ..target.accelerators import CPU
-from ..target.description import Target
+from ..target.description import TFLITE, Target
 from .arguments import parse_arguments
 from .command import carry_out
 from .console import aside, say, show
@@ -35,6 +35,7 @@ from .failing import DONE, value_of
 from .flags import UsageError, make_parser
 from .installed_vela import VelaRun, run_vela
 from .jobs import Habits
+from .vela_flags import require_no_debug_database
 from .within_vela import WithinVela
 
 _OUTPUT_DIR = "output"
@@ -66,8 +67,7 @@ def _compile(words: Sequence[str]) -> int:
     args = None
     try:
         args = _parse(words)
-        if vars(args)["--enable-debug-db"] is not None and args.models:
-            raise InputError("npu-alloc writes no debug database. Leave out --enable-debug-db.")
+        require_no_debug_database(args)
         shows_cycles = args.verbose_cycle_estimate or args.verbose_all
         summary = partial(velas_summary, shows_cycles=shows_cycles)
         return carry_out(args, Habits(partial(_plan, words, args), velas_summary_csv, summary))
@@ -94,6 +94,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         )
     strategy = Options(optimise=args.optimise or PERFORMANCE).optimise
     args.optimise = BALANCED if strategy == SIZE else strategy
+    args.output_format = args.output_format or TFLITE
     args.output_dir = _OUTPUT_DIR if args.output_dir is None else args.output_dir
     return args
 
@@ -127,7 +128,7 @@ def _plan(
 
 def _velas_plan(args: argparse.Namespace, target: Target, options: Options) -> Plan | None:
     """Have Vela compile the model, with each setting spelt as it must be there. Its file is then
-    read as any compiled model is."""
+    read as any compiled model is. That is a .tflite file, which has the plan of its raw file."""
     is_velas = options.allocator_name in ("Greedy", "LinearAlloc")
     values = {
         "accelerator-config": target.accelerator.name,

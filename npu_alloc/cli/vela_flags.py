@@ -32,7 +32,6 @@ _REFUSED_SWITCHES = ("--separate-io-regions",)
 _SOFTMAX_RANGE = "--experimental-softmax-int16-neg-exp-range"
 # Flag -> the ways to write its default, which is all that we do.
 _ONLY_VALUES = {
-    "--output-format": ("tflite",),
     "--cop-format": ("COP1",),
     _SOFTMAX_RANGE: ("10", "10.0"),
 }
@@ -70,12 +69,18 @@ def spelt_out(words: Sequence[str], flags: Collection[str]) -> list[str]:
     return [*map(full, words[:end]), *words[end:]]
 
 
+def require_no_debug_database(args: argparse.Namespace) -> None:
+    """In Vela's place, a build may look for the file."""
+    if vars(args)["--enable-debug-db"] is not None and args.models:
+        raise InputError("npu-alloc writes no debug database. Leave out --enable-debug-db.")
+
+
 def check(args: argparse.Namespace) -> list[str]:
     """Refuse what must be refused, and give the notes on the rest."""
     given = {flag: value for flag, value in vars(args).items() if value is not None}
     for flag in (flag for flag in (*_ONLY_VALUES, *_REFUSED_SWITCHES) if flag in given):
         if given[flag].lower() not in map(str.lower, _ONLY_VALUES.get(flag, ())):
-            ours = "a .tflite file for TFLite Micro, as COP1"
+            ours = "a COP1 stream, with the inputs and outputs in its scratch"
             raise InputError(
                 f"{f'{flag} {given[flag]}'.strip()} asks for a form that npu-alloc does not "
                 "write. Leave the flag out to get "

@@ -47,8 +47,8 @@ class WithinVela:
 
     def plan(self, run_vela: Callable[[], Plan | None]) -> tuple[Plan, str | None]:
         """Return our plan, and the way in which it would not do for Vela's, if there is one."""
-        # What Vela keeps in a dedicated cache has no useful bound.
-        bound = None if self._target.has_dedicated_cache else self._bound()
+        # We have no useful bound on what Vela keeps in a dedicated cache, or makes of TOSA.
+        bound = None if self._target.has_dedicated_cache or self._model.is_tosa else self._bound()
         plan = None if bound is None else self._within(bound)
         if plan and bound is not None and self._surely_does(plan, bound):
             return plan, None

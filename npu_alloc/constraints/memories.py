@@ -31,7 +31,8 @@ def banks_of(memories: Sequence[Memory], target: Target) -> tuple[Bank, ...]:
     ranked.sort(key=lambda p: (math.inf if p[0] is None else p[0], p[1].area is not Area.SRAM))
     arena = next(bank for _, bank in ranked if bank.is_arena)
     cause = f"{arena.sized_by}, as TFLite Micro needs an arena as large as the cache,"
-    return tuple(_limited(b, arena.size, cause) if b.is_cache else b for _, b in ranked)
+    size = arena.size if arena.spans_cache else None
+    return tuple(_limited(bank, size, cause) if bank.is_cache else bank for _, bank in ranked)
 
 
 def _limited(bank: Bank, size: int | None, sized_by: str) -> Bank:

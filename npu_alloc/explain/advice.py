@@ -24,6 +24,10 @@ _SPILLS = (
     "The cache is too small for all the feature maps, so its size sets the figure. A smaller "
     "model would spill less rather than use less, so no change to the model was tried."
 )
+_IS_TOSA = (
+    "Changes to the model are tried only for TFLite. If a transpose is at the peak, export the "
+    "model and its input as torch.channels_last."
+)
 
 
 def advise(plan: Plan, progress: Progress) -> tuple[list[Advice], list[str]]:
@@ -32,11 +36,12 @@ def advise(plan: Plan, progress: Progress) -> tuple[list[Advice], list[str]]:
         return [], ["For advice, plan the model by itself, without --shared-arena."]
     adviser = _Adviser(plan, progress)
     ideas, spills = Ideas(plan, adviser.smallest), _spills(plan)
-    tried = chain(ideas.for_the_flags(), () if spills else ideas.for_the_model())
+    keeps_model = _SPILLS if spills else _IS_TOSA if plan.model.is_tosa else None
+    tried = chain(ideas.for_the_flags(), () if keeps_model else ideas.for_the_model())
     found = _without_repeats([advice for idea in tried if (advice := adviser.weigh(idea))])
     by_total = plan.target.constants_occupy_sram and Area.SRAM.value in plan.options.budgets
     found.sort(key=lambda advice: advice.total_bytes if by_total else advice.sram_bytes)
-    notes = [*adviser.notes, *([_SPILLS] if spills else ideas.notes)]
+    notes = [*adviser.notes, *([keeps_model] if keeps_model else ideas.notes)]
     return [*adviser.without_change(), *found], list(dict.fromkeys(notes))
 
 

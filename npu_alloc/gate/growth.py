@@ -26,8 +26,8 @@ from .tolerance import Tolerance, ToleranceLike, parse_tolerance
 
 _ACCEPT = f"If that is intended, run with {REFRESH}."
 _SYMMETRIC = "force_symmetric_int_weights"
-_INTERFACE = ("integer_io", "stream_input")
-"""A baseline that does not name these was stored without them."""
+_INTERFACE = {"integer_io": False, "stream_input": False, "output_format": "tflite"}
+"""A baseline that does not name these was stored with these values."""
 _FLAGS = {
     key: f"--{key.replace('_', '-')}"
     for key in (
@@ -132,7 +132,7 @@ def _changes(old: Snapshot, new: Snapshot, tolerance: Tolerance) -> Iterator[Cha
 def _differences(plan: Plan, old: Snapshot, new: Snapshot) -> list[str]:
     """Name the settings that differ. Limits count where they can have changed the plan, and the
     contents of a section are named only if all the flags agree."""
-    was, now = dict.fromkeys(_INTERFACE, False) | dict(old.settings), dict(new.settings)
+    was, now = _INTERFACE | dict(old.settings), dict(new.settings)
     if is_of_first_release(old):
         was.setdefault(_SYMMETRIC, False)
     is_same_size = old.sram == new.sram or (old.is_smallest and new.is_smallest)

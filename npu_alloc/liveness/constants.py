@@ -50,10 +50,10 @@ def constant_ranges(
     commands = sum(cost.stored(Purpose.COMMANDS) for cost in costs.values())
     if size := round_up(commands, BUFFER_ALIGNMENT):
         cpu.add(Buffer("command streams", size, always, BUFFER_ALIGNMENT), Purpose.COMMANDS)
-    rest = file_bytes - sum(size for _, size in contents.values())
-    size = rest if rest > 0 else _graph_bytes(schedule)
-    graph = Buffer("graph, names and metadata", size, always, BUFFER_ALIGNMENT)
-    cpu.add(graph, Purpose.GRAPH)
+    if not target.is_raw:  # Of a raw file, the firmware stores only what the NPU reads.
+        rest = file_bytes - sum(size for _, size in contents.values())
+        size = rest if rest > 0 else _graph_bytes(schedule)
+        cpu.add(Buffer("graph, names and metadata", size, always, BUFFER_ALIGNMENT), Purpose.GRAPH)
     parts = {MemoryType.PERMANENT_NPU: npu, MemoryType.PERMANENT_CPU: cpu}
     return [parts[kind].finish(is_estimate=True) for kind in target.constant_types]
 

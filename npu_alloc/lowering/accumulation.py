@@ -112,7 +112,9 @@ def _as_convolution(
     rows, columns = operation.window.rows.size, operation.window.columns.size
     count = operation.window.taps
     require(operation.kind == "AVERAGE_POOL_2D" and count <= _MOST_AVERAGED, "it is no sum")
-    records = uniform_records(channels, Rescale.reciprocal(count, bits=31))
+    arithmetic = operation.arithmetic
+    assert isinstance(arithmetic, Arithmetic)
+    records = uniform_records(channels, arithmetic.rescale or Rescale.reciprocal(count, bits=31))
     return "DEPTHWISE_CONV_2D", np.ones((channels, rows, columns, 1), np.int16), records
 
 

@@ -33,9 +33,13 @@ def lower_arg_max(context: Context) -> None:
     require(result.dtype in _INDEX_TYPES, f"its output is {result.dtype}")
     (axis,) = context.integers(1, "axis", 1)
     axis = normalise_axis(axis, len(source.shape))
-    require(source.shape[axis] <= _MOST_VALUES, f"it chooses among over {_MOST_VALUES:,} values")
     if context.operator.kind == "ARG_MIN":
         source = emit_reversed(context, source)
+    emit_arg_max(context, source, axis, result)
+
+
+def emit_arg_max(context: Context, source: Operand, axis: int, result: Operand) -> None:
+    require(source.shape[axis] <= _MOST_VALUES, f"it chooses among over {_MOST_VALUES:,} values")
     if source.dtype.bits == 8 and axis == len(source.shape) - 1 and source.shape[-1] <= _SEGMENT:
         places = _by_keys(context, source.framed())
     else:

@@ -91,6 +91,15 @@ class Rounding(Enum):
 
 
 @dataclass(frozen=True, slots=True)
+class OperandScaling:
+    """An `OperandScaling` brings the operands of an ADD or SUB to one scale. Either both are
+    multiplied by integers, or one is rescaled and the other, None here, has a fixed factor."""
+
+    rescales: tuple[Rescale | None, Rescale | None]
+    rounding: Rounding = Rounding.DOUBLE
+
+
+@dataclass(frozen=True, slots=True)
 class Arithmetic:
     """An `Arithmetic` holds an operation's numeric settings. The NPU subtracts the inputs' zero
     points, computes, rescales, adds the output's zero point, clamps, and looks up any table."""
@@ -107,3 +116,5 @@ class Arithmetic:
     """The operands apply in reverse order, because only the second can be broadcast."""
     function: str | None = None
     """The hardware's built-in TANH or LOGISTIC, if one is named, follows the rescale."""
+    operand_scaling: OperandScaling | None = None
+    """This is in the order of the operands before any swap."""

@@ -22,18 +22,31 @@ from .windows import emit_windowed, operator_window, padded, strides_of
 
 
 def lower_convolution(context: Context) -> None:
-    """Lower CONV_2D or DEPTHWISE_CONV_2D. Each group of a grouped one is a convolution."""
+    """Lower CONV_2D or DEPTHWISE_CONV_2D."""
     source, result = context.input(), context.output()
     is_depthwise = context.operator.kind == "DEPTHWISE_CONV_2D"
     weights, scales = read_weights(context, 1, source, channel_axis=3 if is_depthwise else 0)
-    channels, depth = weights.shape[0], weights.shape[3]
-    groups = source.shape[3] // depth
     records, fields = read_scaling(context, 2, source, result, weights, scales)
     fields["clamp"] = context.fused_clamp(result)
     source, result = _drop_int16_zero_point(source), _drop_int16_zero_point(result)
-    weights, rows = _fit_dilation(weights, 1, context.option("dilation_h_factor", 1))
-    weights, columns = _fit_dilation(weights, 2, context.option("dilation_w_factor", 1))
+    weights, rows = fit_dilation(weights, 1, context.option("dilation_h_factor", 1))
+    weights, columns = fit_dilation(weights, 2, context.option("dilation_w_factor", 1))
     window = operator_window(context, source, result, rows, columns)
+    emit_grouped(context, source, result, window, weights, records, **fields)
+
+
+def emit_grouped(
+    context: Context,
+    source: Operand,
+    result: Operand,
+    window: KernelWindow,
+    weights: Weights,
+    records: NDArray[np.int64],
+    **fields: Any,
+) -> None:
+    """Emit a convolution for each group of as many input channels as the weights have."""
+    channels, depth = weights.shape[0], weights.shape[3]
+    groups = source.shape[3] // depth
     if groups == 1:
         for part in with_strides_folded(Convolution(source, result, window, weights)):
             is_single = channels == part.weights.shape[3] == 1
@@ -117,7 +130,7 @@ def _drop_int16_zero_point(operand: Operand) -> Operand:
     return replace(operand, affine=Affine(operand.affine.scale)) if is_int16 else operand
 
 
-def _fit_dilation(weights: Weights, axis: int, dilation: int) -> tuple[Weights, Slide]:
+def fit_dilation(weights: Weights, axis: int, dilation: int) -> tuple[Weights, Slide]:
     """Return the weights and the slide for a dilation along one axis.
 
     The hardware dilates by 2 at most, so zeros between the taps make up the rest. A kernel that

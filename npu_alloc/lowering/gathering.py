@@ -32,7 +32,7 @@ def lower_gather(context: Context) -> None:
     axis = normalise_axis(context.option("axis", 0), len(source.shape))
     indices = context.integers(1, "indices")
     require(0 <= min(indices) <= max(indices) < source.shape[axis], "an index is out of range")
-    _emit_gathers(context, source, {axis: indices}, result)
+    emit_gathers(context, source, {axis: indices}, result)
 
 
 def lower_mirror_pad(context: Context) -> None:
@@ -48,16 +48,16 @@ def lower_mirror_pad(context: Context) -> None:
         if before or after:
             places, edges = np.arange(size), (before, after)
             picks[axis] = np.pad(places, edges, "symmetric" if repeats_edge else "reflect").tolist()
-    _emit_gathers(context, source, picks, result)
+    emit_gathers(context, source, picks, result)
 
 
 def lower_reverse(context: Context) -> None:
     source, result = raw_operands(context)
     axes = (normalise_axis(axis, len(source.shape)) for axis in context.integers(1, "axes"))
-    _emit_gathers(context, source, {a: range(source.shape[a])[::-1] for a in axes}, result)
+    emit_gathers(context, source, {a: range(source.shape[a])[::-1] for a in axes}, result)
 
 
-def _emit_gathers(
+def emit_gathers(
     context: Context, source: Operand, picks: Mapping[int, Sequence[int]], result: Operand
 ) -> None:
     """Pick the listed elements along each axis, with a copy for each choice of one run on each. If
@@ -71,8 +71,8 @@ def _emit_gathers(
     if len(picks) > 1 and (count > _MOST_COPIES_AT_ONCE or can_convolve):
         shape = (*source.shape[:inner], *result.shape[inner:])
         between = context.temporary(f"axis_{inner}", shape, source.dtype)
-        _emit_gathers(context, source, {inner: picks[inner]}, between)
-        _emit_gathers(context, between, {n: picks[n] for n in picks if n != inner}, result)
+        emit_gathers(context, source, {inner: picks[inner]}, between)
+        emit_gathers(context, between, {n: picks[n] for n in picks if n != inner}, result)
     elif can_convolve:
         pick_channels(context, source, result, picks[inner])
     else:

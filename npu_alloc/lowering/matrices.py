@@ -44,10 +44,10 @@ def lower_fully_connected(context: Context) -> None:
     biases = context.values(2, "bias", DataType.INT32).ravel() if context.has_input(2) else 0
     rescale = _rescale_of(source, computed, result, int(np.abs(np.int64(biases)).max()))
     if not np.any(biases):
-        _emit_product(context, source, computed, result, rescale=rescale, clamp=clamp)
+        emit_product(context, source, computed, result, rescale=rescale, clamp=clamp)
         return
     sums, total = (context.temporary(n, result.shape, DataType.INT32) for n in ("sums", "total"))
-    _emit_product(context, source, computed, sums)
+    emit_product(context, source, computed, sums)
     emit_binary(context, "ADD", sums, context.constant("bias", biases, DataType.INT32), total)
     scale_down(context, total, rescale, result, clamp=clamp)
 
@@ -74,7 +74,7 @@ def lower_batch_matmul(context: Context) -> None:
     result = result.reshape(*batch, left.shape[-2], right.shape[-2])
     for place in np.ndindex(*batch):
         factors = _matrix_at(left, place), _matrix_at(right, place)
-        _emit_product(context, *factors, result[place], rescale=rescale)
+        emit_product(context, *factors, result[place], rescale=rescale)
 
 
 def dense_layer(
@@ -118,7 +118,7 @@ def _rescale_of(left: Operand, right: Operand, result: Operand, bias: int = 0) -
     return Rescale.for_values(left.affine.scale * right.affine.scale / result.affine.scale, largest)
 
 
-def _emit_product(
+def emit_product(
     context: Context, left: Operand, right: Operand, result: Operand, **fields: Any
 ) -> None:
     """Emit the dot product of each row of `left` with each row of `right`.

@@ -19,8 +19,8 @@ from tflite_frontend.ir.simplify import (
     find_views,
     readers_of,
 )
-from tflite_frontend.model.errors import ModelError
-from tflite_frontend.model.graph import Model, Subgraph, Tensor, operator_name, renumbered
+from tflite_frontend.model.errors import ModelError, needs_a_cpu
+from tflite_frontend.model.graph import TOSA, Model, Subgraph, Tensor, operator_name, renumbered
 from tflite_frontend.model.operators import traits
 from tflite_frontend.model.trailer import appended_archive
 from tflite_frontend.normalise.shapes import Contradiction, check_outputs
@@ -32,7 +32,7 @@ from .context import INT32, Context
 from .errata import Erratum, Fault
 from .first_release import stayed_on_cpu
 from .islands import Island, find_islands, lower_island
-from .rules import RULES, apply_rules
+from .rules import apply_rules, rule_for
 from .streaming import cannot_stream, with_receiver
 
 
@@ -178,7 +178,7 @@ class _SubgraphLowering:
                 return self._apply_island(context, position, island)
         require(op.kind != "CUSTOM", "it is a custom operator")
         require(not traits(op.kind).is_view, "it copies a constant or a variable")
-        require(op.kind in RULES, f"npu-alloc has no NPU form of {op.kind}")
+        require(rule_for(op.kind), f"npu-alloc has no NPU form of {op.kind}")
         require(not op.opaque_options, "its options are newer than our schema")
         require(self.state.isdisjoint(op.outputs), "it writes a variable")
         try:  # Loading lets a wrong shape pass where the file admits that the size is dynamic.
@@ -216,8 +216,7 @@ class _SubgraphLowering:
         try:
             context = self._apply_rule(position, pad)
         except Unsupported as reason:
-            self._cpu_reasons[position] = str(reason)
-            self._keep(position, Engine.CPU)
+            self._leave_to_cpu(position, reason)
         else:
             self._operation_count += len(context.operations)
             if self._operation_count > MAX_PASSES:
@@ -230,6 +229,13 @@ class _SubgraphLowering:
             self.errata += (Erratum(self._index, position, context.name, f) for f in faults)
             operations = tuple(context.operations)
             self._lowered[position] = LoweredOperator(operations, (pad.operator,) if pad else ())
+
+    def _leave_to_cpu(self, position: int, reason: Unsupported, is_view: bool = False) -> None:
+        if self._graph.operators[position].kind.startswith(TOSA):
+            name = operator_name(self._graph, self._index, position)
+            raise needs_a_cpu(f"the NPU cannot run {name}, as {reason}")
+        self._cpu_reasons[position] = str(reason)
+        self._keep(position, Engine.CPU, is_view)
 
     def _keep(self, position: int, engine: Engine, is_view: bool = False) -> None:
         """Leave an operator as it is. A view writes nothing, and on the NPU needs no shape."""
@@ -261,8 +267,7 @@ class _SubgraphLowering:
                 if cpu_needs_it and self._views[result] not in from_npu:
                     self._keep(position, Engine.NPU, is_view=True)
             except Unsupported as reason:
-                self._cpu_reasons[position] = str(reason)
-                self._keep(position, Engine.CPU, is_view=True)
+                self._leave_to_cpu(position, reason, is_view=True)
 
     def _drop_unread(self, outputs: Collection[int]) -> None:
         """Drop the operators whose results only the NPU would read: those of its islands, and those

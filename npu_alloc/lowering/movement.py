@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -130,9 +130,14 @@ def lower_depth_and_space(context: Context) -> None:
 
 
 def lower_tile(context: Context) -> None:
-    """Lower TILE as a broadcast, along a new axis in front of each that is repeated."""
     source, result = raw_operands(context)
-    multiples = context.integers(1, "multiples", len(source.shape))
+    emit_tiles(context, source, context.integers(1, "multiples", len(source.shape)), result)
+
+
+def emit_tiles(
+    context: Context, source: Operand, multiples: Sequence[int], result: Operand
+) -> None:
+    """Tile by a broadcast, along a new axis in front of each that is repeated."""
     axes = [(1, 1)]
     for size, count in zip(source.shape, multiples, strict=True):
         axes += [(1, count)] * (count > 1) + [(size, size)] * (size > 1 or count == 1)
@@ -141,11 +146,11 @@ def lower_tile(context: Context) -> None:
 
 
 def lower_pad(context: Context) -> None:
-    """Lower PAD or PADV2: copy each border from a constant, and then the input between them."""
+    """Lower PAD or PADV2."""
     source, result = raw_operands(context)
     amounts = context.integers(1, "paddings", 2 * len(source.shape))
-    befores, afters = amounts[::2], amounts[1::2]
-    require_shape(result, [sum(s) for s in zip(befores, source.shape, afters, strict=True)])
+    pads = list(zip(amounts[::2], amounts[1::2], strict=True))
+    require_shape(result, [size + sum(pair) for size, pair in zip(source.shape, pads, strict=True)])
     if context.has_input(2):
         values = context.values(2, "pad value", result.dtype)
         require(values.size == 1, "its pad value must be one number")
@@ -154,8 +159,15 @@ def lower_pad(context: Context) -> None:
         # The reference kernel pads an int16 map with 0, whatever its zero point.
         quantized = result.dtype.bits == 8 and bool(context.tensor(result.tensor).quantization)
         value = context.output(quantized=quantized).affine.zero_point
-    parts = 1 + sum(amount > 0 for amount in amounts)
-    for axis, (before, size) in enumerate(zip(befores, source.shape, strict=True)):
+    emit_padded(context, source, result, pads, value)
+
+
+def emit_padded(
+    context: Context, source: Operand, result: Operand, pads: Sequence[tuple[int, int]], value: int
+) -> None:
+    """Copy each border from a constant, and then the input between them."""
+    parts = 1 + sum(amount > 0 for pair in pads for amount in pair)
+    for axis, ((before, _), size) in enumerate(zip(pads, source.shape, strict=True)):
         for start, stop in ((0, before), (before + size, result.shape[axis])):
             border = result.along(axis, start, stop)
             if border.elements:

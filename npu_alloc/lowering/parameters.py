@@ -63,8 +63,7 @@ def read_scaling(
     if bias_input is not None and context.has_input(bias_input):
         is_64_bit &= context.input_tensor(bias_input).dtype is DataType.INT64
         biases = context.values(bias_input, "bias").ravel().astype(np.int64)
-    limit = 1 << (_BIAS_BITS - 1)
-    require(-limit <= biases.min() and biases.max() < limit, f"its bias exceeds {_BIAS_BITS} bits")
+    require_short_biases(biases)
     factors, rescales = {}, {}
     for scale in set(scales):
         require(0 <= scale < math.inf, "its weights have a scale out of range")
@@ -80,6 +79,11 @@ def read_scaling(
     shifts = [rescales[scale].shift for scale in scales]
     rounding = Rounding.NATURAL if is_64_bit else Rounding.DOUBLE
     return np.stack([biases, multipliers, shifts], axis=1), {"rounding": rounding}
+
+
+def require_short_biases(biases: NDArray[np.int64]) -> None:
+    limit = 1 << (_BIAS_BITS - 1)
+    require(-limit <= biases.min() and biases.max() < limit, f"its bias exceeds {_BIAS_BITS} bits")
 
 
 def _check_sums(

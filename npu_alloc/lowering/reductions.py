@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -21,55 +22,81 @@ from .limits import MAX_DIMENSION, MAX_KERNEL_AREA, MAX_KERNEL_HEIGHT
 from .movement import normalise_axis
 from .operand import Operand
 
+_UNSCALED = Rescale()
+
 
 def lower_sum(context: Context) -> None:
-    """Lower SUM or MEAN to a convolution with weights of 1, in parts if it is large."""
+    """Lower SUM or MEAN."""
     is_mean = context.operator.kind == "MEAN"
     wide = () if is_mean else INT32
     source, result = context.input(wide=wide), context.output(wide=wide)
     require_same_type(source, result)
     axes = _long_axes(context, source)
+    count = math.prod(source.shape[axis] for axis in axes)
+    factor = source.affine.scale / result.affine.scale
+    if source.dtype is DataType.INT32:
+        rescale = Rescale()
+    elif is_mean:
+        rescale = _divide(Rescale.for_values(factor, 2 * source.largest), count)
+    else:
+        rescale = Rescale.for_values(factor, count * source.largest)
+    emit_sum(context, source, axes, result, rescale)
+
+
+def emit_sum(
+    context: Context,
+    source: Operand,
+    axes: list[int],
+    result: Operand,
+    rescale: Rescale = _UNSCALED,
+    **fields: Any,
+) -> None:
+    """Emit the rescaled sums along some long axes. Those of narrow values are a convolution with
+    weights of 1, in parts if it is large."""
     if source.dtype is DataType.INT32:
         source = _with_axes_last(context, source, axes)
         count = source.elements // result.elements
         source = in_short_rows(source.reshape(result.elements, count))
-        context.emit("SUM_OVER_DEPTH", [source], result.reshape(*source.shape[:2], 1))
+        result = result.reshape(*source.shape[:2], 1)
+        context.emit("SUM_OVER_DEPTH", [source], result, rescale=rescale, **fields)
         return
     pixels, is_over_channels = source.framed(), axes == [len(source.shape) - 1]
     source = _as_image(context, source, axes)
     images, rows, columns, channels = source.shape
     result = result.reshape(images, 1, 1, channels)
     require(rows * columns * source.largest <= 1 << 31, "its sum could overflow 32 bits")
-    factor = source.affine.scale / result.affine.scale
-    if is_mean:
-        rescale = _divide(Rescale.for_values(factor, 2 * source.largest), rows * columns)
-    else:
-        rescale = Rescale.for_values(factor, rows * columns * source.largest)
     if is_over_channels and columns <= MAX_DIMENSION:
         ones, records = np.ones((1, 1, 1, columns), np.int16), uniform_records(1, rescale)
-        result = result.reshape(1, *pixels.shape[:2], 1)
-        convolve(context, "CONV_2D", pixels.as_batch(), result, KernelWindow(), ones, records)
+        ends = pixels.as_batch(), result.reshape(1, *pixels.shape[:2], 1)
+        convolve(context, "CONV_2D", *ends, KernelWindow(), ones, records, **fields)
         return
     if rows <= MAX_KERNEL_HEIGHT and rows * columns <= MAX_KERNEL_AREA:
-        _emit_sum(context, source, result, rescale)
+        _emit_image_sums(context, source, result, rescale, **fields)
         return
     width = min(columns, MAX_KERNEL_AREA)
     height = min(MAX_KERNEL_HEIGHT, MAX_KERNEL_AREA // width, -(-rows // MOST_PARTS))
     corners = list(product(range(0, rows, height), range(0, columns, width)))
     parts = context.temporary("parts", (len(corners), images, channels), DataType.INT32)
     for number, (top, left) in enumerate(corners):
-        part = parts[number].reshape(*result.shape)
-        _emit_sum(context, source[:, top : top + height, left : left + width], part, Rescale())
-    add_up(context, parts, uniform_records(1, rescale), result.reshape(1, images, channels))
+        part, piece = parts[number], source[:, top : top + height, left : left + width]
+        _emit_image_sums(context, piece, part.reshape(*result.shape), _UNSCALED)
+    result = result.reshape(1, images, channels)
+    add_up(context, parts, uniform_records(1, rescale), result, **fields)
 
 
 def lower_extreme(context: Context) -> None:
-    """Lower REDUCE_MAX or REDUCE_MIN axis by axis. The last is first, as that keeps the rows."""
+    """Lower REDUCE_MAX or REDUCE_MIN."""
     source, result = context.input(), context.output()
     require_same_type(source, result)
     require(source.affine == result.affine, "its tensors differ in quantisation")
     is_minimum = context.operator.kind == "REDUCE_MIN"
-    source, result, axes = source.raw(), result.raw(), _long_axes(context, source)
+    emit_extreme(context, source.raw(), _long_axes(context, source), result.raw(), is_minimum)
+
+
+def emit_extreme(
+    context: Context, source: Operand, axes: list[int], result: Operand, is_minimum: bool
+) -> None:
+    """Reduce axis by axis. The last is first, as that keeps the rows."""
     if is_minimum:
         source = emit_reversed(context, source)
     for axis in reversed(axes):
@@ -125,7 +152,8 @@ def emit_maximum(context: Context, source: Operand, axis: int) -> Operand:
         return context.temporary(f"maximum_{len(context.operations)}", shape, source.dtype)
 
     size, inner = source.shape[axis], math.prod(source.shape[axis + 1 :])
-    if axis < len(source.shape) - 1 and size > 1 and max(size, inner) <= MAX_DIMENSION:
+    can_pool = axis < len(source.shape) - 1 and source.dtype is not DataType.INT32
+    if can_pool and size > 1 and max(size, inner) <= MAX_DIMENSION:
         result, window = shorter(1), KernelWindow(columns=Slide(size))
         outer = result.elements // inner
         images = source.reshape(outer, size, inner), result.reshape(outer, 1, inner)
@@ -149,7 +177,9 @@ def _divide(rescale: Rescale, count: int) -> Rescale:
     return Rescale((rescale.multiplier << extra) // count, rescale.shift + extra)
 
 
-def _emit_sum(context: Context, source: Operand, result: Operand, rescale: Rescale) -> None:
+def _emit_image_sums(
+    context: Context, source: Operand, result: Operand, rescale: Rescale, **fields: Any
+) -> None:
     """Emit the rescaled sum over the rows and columns of each image."""
     images, rows, columns, channels = source.shape
     if rows == 1:  # Then one operation can take every image as a row.
@@ -157,4 +187,4 @@ def _emit_sum(context: Context, source: Operand, result: Operand, rescale: Resca
     ones = np.ones((channels, rows, columns, 1), np.int16)
     window = KernelWindow(Slide(rows), Slide(columns))
     records = uniform_records(channels, rescale)
-    convolve(context, "DEPTHWISE_CONV_2D", source, result, window, ones, records)
+    convolve(context, "DEPTHWISE_CONV_2D", source, result, window, ones, records, **fields)

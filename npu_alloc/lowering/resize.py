@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +23,9 @@ from .errata import Fault
 from .operand import Operand
 from .windows import emit_windowed
 
-_Phase = tuple[int, int, list[int]]
-"""A `_Phase` has the first of some outputs along an axis, its first input, and their weights."""
-_UNCHANGED: Sequence[_Phase] = [(0, 0, [1])]
+Phase = tuple[int, int, list[int]]
+"""A `Phase` has the first of some outputs along an axis, its first input, and their weights."""
+_UNCHANGED: Sequence[Phase] = [(0, 0, [1])]
 _MOST_PHASES = 16
 _POWERS_OF_TWO = (1, 2, 4, 8, 16)
 _NO_POWER_OF_TWO = "its factor must be 2, 4, 8 or 16"
@@ -47,7 +49,7 @@ def lower_resize(context: Context) -> None:
     elif is_bilinear:
         _emit_bilinear(context, source, result, aligned, centred)
     else:
-        _emit_nearest(context, source, result, aligned, centred)
+        _lower_nearest(context, source, result, aligned, centred)
 
 
 def _reads_past(inputs: int, outputs: int, centred: bool) -> bool:
@@ -67,22 +69,31 @@ def _factors(source: Operand, result: Operand, align_corners: bool) -> list[int]
     return factors
 
 
-def _emit_nearest(
+def _lower_nearest(
     context: Context, source: Operand, result: Operand, aligned: bool, centred: bool
 ) -> None:
-    """Emit a strided copy for each set of outputs that lie alike between their inputs."""
     factors = _factors(source, result, aligned)
-    if factors == [2, 2] and not aligned:
+    require(not aligned or set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
+    picks = [_nearest_inputs(source.shape[n], result.shape[n], aligned, centred) for n in (1, 2)]
+    emit_nearest(context, source, result, picks, factors)
+
+
+def emit_nearest(
+    context: Context,
+    source: Operand,
+    result: Operand,
+    picks: Sequence[NDArray[np.int64]],
+    factors: Sequence[int],
+) -> None:
+    """Enlarge by whole factors, given the input of each row and of each column. Each set of
+    outputs that lie alike between their inputs is a strided copy."""
+    doubled = (np.arange(size).repeat(2) for size in source.shape[1:3])
+    if all(map(np.array_equal, picks, doubled)):
         window = KernelWindow(upscale=Upscale.REPEAT)
         emit_windowed(context, "AVERAGE_POOL_2D", source, result, window)
         return
-    require(not aligned or set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
     context.require_room_for(math.prod(factors))
-    sizes = zip(source.shape[1:3], result.shape[1:3], factors, strict=True)
-    rows, columns = (
-        list(_strided_slices(_nearest_inputs(inputs, outputs, aligned, centred), factor))
-        for inputs, outputs, factor in sizes
-    )
+    rows, columns = map(list, map(_strided_slices, picks, factors))
     for (in_y, out_y), (in_x, out_x) in product(rows, columns):
         copy(context, source[:, in_y, in_x], result[:, out_y, out_x], len(rows) * len(columns))
 
@@ -98,7 +109,7 @@ def _nearest_inputs(inputs: int, outputs: int, aligned: bool, centred: bool) -> 
 
 def _strided_slices(inputs: NDArray[np.int64], factor: int) -> Iterator[tuple[slice, slice]]:
     """Yield neighbouring inputs, each with the outputs that take them at a stride of `factor`."""
-    for phase in range(factor):
+    for phase in range(min(factor, len(inputs))):
         taken = inputs[phase::factor]
         breaks = (np.flatnonzero(np.diff(taken) != 1) + 1).tolist()
         for start, stop in pairwise([0, *breaks, len(taken)]):
@@ -116,27 +127,34 @@ def _emit_bilinear(
     require(set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
     margins = [(int(f > 1 and centred), int(f > 1 and not aligned)) for f in factors]
     if not aligned:
-        source = _with_edges_repeated(context, source, margins)
+        source = with_edges_repeated(context, source, margins)
     down, across = (list(_phases(factor, centred)) for factor in factors)
     if math.prod(factors) <= _MOST_PHASES or source.dtype is DataType.INT16:
-        _emit_phases(context, source, result, down, across)
+        emit_phases(context, source, result, down, across, _mean)
         return
     shape = (*source.shape[:2], *result.shape[2:])
     wide, gain = context.temporary("columns", shape, DataType.INT16), 2 * factors[1]
-    _emit_phases(context, source, wide, _UNCHANGED, across, gain)
-    _emit_phases(context, wide, result, down, _UNCHANGED, 1 / gain)
+    emit_phases(context, source, wide, _UNCHANGED, across, partial(_mean, gain=gain))
+    emit_phases(context, wide, result, down, _UNCHANGED, partial(_mean, gain=1 / gain))
 
 
-def _emit_phases(
+def _mean(weight: int, gain: float = 1) -> Rescale:
+    """Divide a sum by its weights' total, and multiply it by `gain`. Both are powers of two. With
+    a multiplier of 2**31, double rounding takes halves away from zero."""
+    return Rescale(1 << 31, 31 + round(math.log2(weight / gain)))
+
+
+def emit_phases(
     context: Context,
     source: Operand,
     result: Operand,
-    row_phases: Sequence[_Phase],
-    column_phases: Sequence[_Phase],
-    gain: float = 1,
+    row_phases: Sequence[Phase],
+    column_phases: Sequence[Phase],
+    rescale: Callable[[int], Rescale],
+    **fields: Any,
 ) -> None:
     """Emit a kernel of at most 2x2 for each set of outputs that lie alike between their inputs.
-    The results are multiplied by `gain`, a power of two."""
+    `rescale` is given the total of its weights."""
     channels, phases = source.shape[3], (row_phases, column_phases)
     for (out_y, in_y, down), (out_x, in_x, across) in product(*phases):
         kernel = np.outer(down, across)
@@ -145,14 +163,12 @@ def _emit_phases(
         rows, columns = (outputs.shape[n + 1] + kernel.shape[n] - 1 for n in (0, 1))
         inputs = source[:, in_y : in_y + rows, in_x : in_x + columns]
         weights = np.broadcast_to(kernel[:, :, None], (channels, *kernel.shape, 1)).astype("i2")
-        # With a multiplier of 2**31, double rounding takes halves away from zero.
-        shift = 31 + round(math.log2(kernel.sum() / gain))
-        records = uniform_records(channels, Rescale(1 << 31, shift))
+        records = uniform_records(channels, rescale(int(kernel.sum())))
         window = KernelWindow(Slide(len(down)), Slide(len(across)))
-        convolve(context, "DEPTHWISE_CONV_2D", inputs, outputs, window, weights, records)
+        convolve(context, "DEPTHWISE_CONV_2D", inputs, outputs, window, weights, records, **fields)
 
 
-def _phases(factor: int, centred: bool) -> Iterator[_Phase]:
+def _phases(factor: int, centred: bool) -> Iterator[Phase]:
     for phase in range(factor):
         # The place is counted in half outputs, from the first input or the margin before it.
         place = 2 * phase + (1 + factor if centred and factor > 1 else 0)
@@ -162,7 +178,7 @@ def _phases(factor: int, centred: bool) -> Iterator[_Phase]:
         yield phase, start, weights if beyond else weights[:1]
 
 
-def _with_edges_repeated(
+def with_edges_repeated(
     context: Context, source: Operand, margins: list[tuple[int, int]]
 ) -> Operand:
     """Return a copy with its outermost pixels repeated, as the hardware pads only with zeros."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from tflite_frontend.model.graph import TOSA
+
 from . import (
     activations,
     arg_max,
@@ -63,12 +65,22 @@ _GROUPS: dict[str, Callable[[Context], None]] = {
 RULES = {kind: rule for kinds, rule in _GROUPS.items() for kind in kinds.split()}
 
 
+def rule_for(kind: str) -> Callable[[Context], None] | None:
+    if kind.startswith(TOSA):
+        from .tosa import rules  # A TFLite model should not pay for this import.
+
+        return rules.RULES.get(kind)
+    return RULES.get(kind)
+
+
 def apply_rules(context: Context) -> None:
     """Apply the operator's rule. One with an epilogue is two operators, each with its own rule."""
     op, first = context.operator, context.first_id
     epilogue = find_epilogue(op, lambda index: context.tensor(first + index))
     if epilogue is None:
-        RULES[op.kind](context)
+        rule = rule_for(op.kind)
+        assert rule
+        rule(context)
         return
     plain, last = epilogue.operators(op, context.add(epilogue.between).tensor - first)
     apply_rules(replace(context, operator=plain))

@@ -52,9 +52,10 @@ def build(
     if compiles := stages.compiles or stages.verifies:
         check_can_compile(target, dependency)
     if stages.verifies:
-        from ..verify.reference.original import installed_interpreters
+        from ..verify.execution.verifying import require_reference
 
-        installed_interpreters()
+        for _, model in models:
+            require_reference(model)
 
     if len(models) > 1:
         from .shared_arena.planning import plan_together

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from tflite_frontend import Model, read_model
+from tflite_frontend import Model
 from tflite_frontend.model.glue import BUFFERS
 from tflite_frontend.model.graph import BANDS
 
@@ -30,7 +30,7 @@ def compile_model(
     max_block_dependency: int = MAX_BLOCK_DEPENDENCY,
     progress: Progress | None = None,
 ) -> CompiledModel:
-    """Encode a plan as a .tflite file for TFLite Micro. For an NPU it needs the extra `ethos-u`.
+    """Encode a plan in its target's output format. For an NPU it needs the extra `ethos-u`.
     With none, the file's arena is measured if TFLite Micro is installed."""
     progress = progress or no_progress
     check_can_compile(plan.target, max_block_dependency)
@@ -94,11 +94,12 @@ def _write_and_check(plan: Plan, max_block_dependency: int, progress: Progress) 
     backend = backend_for(plan.target)
     with about_model(plan.model_name):
         file = backend.write(plan, max_block_dependency, progress)
-        written = read_model(file.data)
+        written = plan.request.read_back(file.data)
     backend.check_arena(written, plan)
     if file.tensor_indices is not None:
         check_kernel_scratch(written, plan, file.tensor_indices)
-    kernels = {op.label for graph in written.subgraphs for op in graph.operators}
+    graphs = () if plan.target.is_raw else written.subgraphs
+    kernels = {op.label for graph in graphs for op in graph.operators}
     exact = _with_exact_file(plan, written, file.npu_constants)
     return CompiledModel(file.data, exact, tuple(sorted(kernels)), file.origins, file.cpu_positions)
 

@@ -8,11 +8,13 @@ from dataclasses import replace
 from tflite_frontend import Model, write_model
 from tflite_frontend.model.offline_plan import read_offline_plan
 
+from ..backends.raw import check_fits_raw, raw_file
 from ..backends.tflm.npu_container import build_for_npu
 from ..lowering.model import LoweredModel, lower_model
-from ..records.figures import arena_for, make_plan
+from ..records.figures import arena_for, make_plan, raw_arena
 from ..records.notes import model_notes, npu_notes, search_notes, size_notes
-from ..records.plan import Plan
+from ..records.placement import Placement
+from ..records.plan import Arena, Plan
 from ..records.request import Request
 from ..schedule.npu.budgeting import NpuSearch
 from ..schedule.npu.candidate import NpuCandidate
@@ -40,7 +42,10 @@ class EthosUBackend(Backend):
         stored = constraints.fixed, constraints.preserved
         how = options.as_first_release, request.streamed_input
         with with_location(request.name):
-            return lower_model(request.model, options.ignore_ops, *stored, *how)
+            lowered = lower_model(request.model, options.ignore_ops, *stored, *how)
+        if request.target.is_raw:
+            check_fits_raw(request, lowered)
+        return lowered
 
     def planner(self, request: Request, lowered: LoweredModel) -> NpuPlanner:
         if request.options.as_first_release:
@@ -57,6 +62,9 @@ class EthosUBackend(Backend):
 
         streams = encode_streams(plan, max_block_dependency, progress)
         progress("building the file")
+        if plan.target.is_raw:
+            (kernels,), parts = streams.origins.values(), streams.constant_parts
+            return WrittenFile(raw_file(plan, streams), None, {}, {(0, 0): kernels}, parts)
         container = build_for_npu(plan.request, plan.placement, streams)
         origins = {key: streams.origins[stretch] for key, stretch in container.stretches.items()}
         data, parts = write_model(container.model), streams.constant_parts
@@ -79,6 +87,8 @@ class EthosUBackend(Backend):
 
         if vela.has_encoder():
             return None
+        if plan.target.is_raw:
+            return size_bound.most_stream_bytes(plan, 1)
         empty = build_for_npu(plan.request, plan.placement)
         streams = size_bound.most_stream_bytes(plan, len(empty.stretches))
         return len(write_model(empty.model)) + streams
@@ -106,15 +116,21 @@ class NpuPlanner(NpuSearch, Planner[NpuCandidate]):
         if key not in self._drafts:
             self._candidates.append(candidate)
             placement = candidate.placement.in_banks(request.constraints.banks)
-            # Signatures take no arena, and a damaged one is reported only when a file is written.
-            unsigned = replace(request, model=replace(request.model, signatures=()))
-            arena = arena_for(build_for_npu(unsigned, placement).model, request.options)
+            arena = self._arena(placement)
             plan = make_plan(request, self._lowered, placement, arena, candidate.cycles)
             unstriped = self.trade_off.origins_of(candidate.program)[1]
             extra = sum(map(len, candidate.program.bodies)) - sum(map(len, unstriped.bodies))
             outcome = replace(plan.outcome, extra_operators=extra)
             self._drafts[key] = replace(plan, performance=candidate.performance, outcome=outcome)
         return self._drafts[key]
+
+    def _arena(self, placement: Placement) -> Arena:
+        request = self._request
+        if request.target.is_raw:
+            return raw_arena(placement, request.options)
+        # Signatures take no arena, and a damaged one is reported only when a file is written.
+        unsigned = replace(request, model=replace(request.model, signatures=()))
+        return arena_for(build_for_npu(unsigned, placement).model, request.options)
 
     def finish(self, candidate: NpuCandidate) -> Plan:
         plan, request = self._sized_draft(candidate), self._request

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import Any
 
 from tflite_frontend import Model, ModelError, read_model
-from tflite_frontend.model.formats import check_format, check_is_no_saved_model
+from tflite_frontend.model.formats import check_format, check_is_no_saved_model, is_tosa
 from tflite_frontend.model.glue import buffer_numbers
 from tflite_frontend.model.limits import MAX_FILE_BYTES
 from tflite_frontend.normalise.dilation import fold_dilations
@@ -28,7 +29,7 @@ from ..precompiled.contents import read_contents
 from ..support.files import PathLike, read_bytes
 from ..support.model_names import about_model
 from ..target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
-from ..target.description import Target, load_target
+from ..target.description import RAW, TFLITE, Target, load_target
 from .backend import backend_for
 
 ModelSource = PathLike | bytes | bytearray | memoryview | Model
@@ -40,10 +41,18 @@ def load_model(source: ModelSource, name: str = "model") -> tuple[str, Model]:
         return name, source
     if isinstance(source, bytes | bytearray | memoryview):
         with about_model(name):
-            return name, read_model(bytes(source))
+            return name, _read(bytes(source))
     with about_model(name := os.fspath(source)):
         check_is_no_saved_model(name)
-        return name, read_model(read_bytes(name, "model", MAX_FILE_BYTES, check_format))
+        return name, _read(read_bytes(name, "model", MAX_FILE_BYTES, check_format))
+
+
+def _read(data: bytes) -> Model:
+    if is_tosa(data):
+        from tflite_frontend.tosa.loading import load_tosa  # TFLite should not pay for this import.
+
+        return load_tosa(data)
+    return read_model(data)
 
 
 def target_for(name: str, model: Model, accelerator: str | None, **flags: Any) -> Target:
@@ -57,12 +66,20 @@ def target_for(name: str, model: Model, accelerator: str | None, **flags: Any) -
         is_dedicated = contents.fast_bytes is not None and can_be_dedicated
         is_other = accelerator.strip().lower() != contents.accelerator
         flags["memory_mode"] = "Dedicated_Sram" if is_dedicated and not is_other else "Shared_Sram"
-    return load_target(accelerator, **flags)
+    return with_format_for(model, load_target(accelerator, **flags))
+
+
+def with_format_for(model: Model, target: Target) -> Target:
+    """Give a target that names no output format the one that suits the model."""
+    return replace(target, output_format=target.output_format or (RAW if model.is_tosa else TFLITE))
 
 
 def prepare(model: Model, target: Target, options: Options) -> Model:
     """Check a model's shapes and repair what converters leave wrong, or raise `ModelError`."""
     check_plannable(model)
+    if model.is_tosa:  # It was checked and simplified as it was read.
+        _check_suits_tosa(target, options)
+        return model
     if read_contents(model):  # Whoever compiled it has answered for its operators.
         if options.integer_io or options.stream_input is not False:
             raise ModelError(
@@ -86,3 +103,17 @@ def prepare(model: Model, target: Target, options: Options) -> Model:
     if (streamed := streamed_input(model, options.stream_input)) is not None:
         model = with_rows_of_pixels(model, streamed)
     return with_symmetric_weights(model) if options.force_symmetric_int_weights else model
+
+
+def _check_suits_tosa(target: Target, options: Options) -> None:
+    if "NPU" not in target.engines:
+        raise ModelError(
+            "TFLite Micro cannot run a TOSA graph. Name an NPU, or give a .tflite file."
+        )
+    given = {
+        "--ignore-ops": options.ignore_ops,
+        "--stream-input": options.stream_input is not False,
+        "--force-symmetric-int-weights": options.force_symmetric_int_weights,
+    }
+    for flag in (flag for flag, is_given in given.items() if is_given):
+        raise ModelError(f"{flag} is for a TFLite model, and this is a TOSA graph. Leave it out.")

@@ -28,7 +28,7 @@ from ..target.memory import Area
 from ..verify.plan.checks import verify_derivations
 from .backend import Planner, backend_for
 from .compiling import with_file_size
-from .loading import ModelSource, load_model, prepare, target_for
+from .loading import ModelSource, load_model, prepare, target_for, with_format_for
 
 _NOTABLE_SHARE = 0.01
 
@@ -59,6 +59,7 @@ def plan_model(
 ) -> Plan:
     """Plan a model that has been read. For a compiled model, report the plan that it holds."""
     with about_model(name):
+        target = with_format_for(model, target)
         model = prepare(model, target, options)
         if contents := read_contents(model):
             return inspect(name, model, contents, target, options)

@@ -1,4 +1,4 @@
-"""This module tells whether a .tflite file, with only an arena and a cache, can express a plan."""
+"""This module tells whether a file, with only an arena and a cache, can express a plan."""
 
 from __future__ import annotations
 
@@ -45,9 +45,10 @@ def check_plan_is_writable(plan: Plan) -> None:
             "again. Give the original model."
         )
     check_sizes_are_known(plan)
+    kind = "raw" if plan.target.is_raw else ".tflite"
     for cause in _causes(plan):
         raise InputError(
-            f"{plan.model_name}: a .tflite file cannot carry this plan, so it can be neither "
+            f"{plan.model_name}: a {kind} file cannot carry this plan, so it can be neither "
             f"written nor verified. {cause}"
         )
 
@@ -78,12 +79,13 @@ def _causes(plan: Plan) -> Iterator[str]:
     cached = [rule for rule, place in places if place and place[0].is_cache]
     with about_model(plan.model_name):
         listed_in_file = build_for_npu(plan.request, placement).indices if cached else {}
+    runtime = "the runtime" if plan.target.is_raw else "TFLite Micro"
     for tensor in listed_in_file:
         if (place := placement.find(tensor)) and place[0].is_cache:
             owner = program.owner(tensor)
             rule = min(cached, key=lambda tensor_rule: tensor_rule.tensor != owner).rule
             yield (
-                f"{rule.origin} puts {name(tensor)} in {place[0].name}, but TFLite Micro handles "
+                f"{rule.origin} puts {name(tensor)} in {place[0].name}, but {runtime} handles "
                 f"that tensor, and keeps all of those in its arena. Change that, {_OTHER_FORMS}."
             )
 

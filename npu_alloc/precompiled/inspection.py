@@ -12,7 +12,7 @@ from tflite_frontend.model.graph import Model
 from ..constraints.options import Options
 from ..constraints.resolved import ResolvedConstraints
 from ..lowering.model import LoweredModel, cpu_operator
-from ..records.figures import arena_for, make_plan
+from ..records.figures import arena_for, make_plan, raw_arena
 from ..records.notes import model_notes
 from ..records.plan import Plan
 from ..records.request import Request
@@ -44,7 +44,8 @@ def inspect(name: str, model: Model, contents: Contents, target: Target, options
     on_npu = sum(len(graph.operators) for graph in model.subgraphs) - len(on_cpu)
     request = Request(name, model, target, options, ResolvedConstraints(target.banks))
     lowered = LoweredModel(placement.schedule.program, on_npu, on_cpu)
-    arena, cycles = arena_for(model, options), _cycles(model, target)
+    arena = raw_arena(placement, options) if target.is_raw else arena_for(model, options)
+    cycles = _cycles(model, target)
     if cycles is None and options.max_cycles is not None:
         raise ModelError(
             "its command streams cannot be read, so they cannot be held to --max-cycles. Leave "

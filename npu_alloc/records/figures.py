@@ -11,6 +11,7 @@ from ..constraints.options import SIZE, Options
 from ..lowering.model import LoweredModel
 from ..target.memory import RUNTIME, Area
 from ..target.tflm.arena import arena_of
+from ..target.tflm.builds import ArenaSize
 from .notes import missing_kernels
 from .placement import Placement, Region
 from .plan import FILE, MARGIN, PADDING, RUNTIME_SHARE, AreaUse, Arena, MemoryUse, Outcome, Plan
@@ -54,6 +55,11 @@ def arena_for(written: Model, options: Options) -> Arena:
     return Arena(options.kernels_on_cpu, arena_of(written, options.kernels_on_cpu))
 
 
+def raw_arena(placement: Placement, options: Options) -> Arena:
+    """Return the scratch of a raw file, to which its runtime adds nothing."""
+    return Arena(options.kernels_on_cpu, ArenaSize(placement.arena.size, 0, 0, 0, 0))
+
+
 def with_figures(plan: Plan) -> Plan:
     """Work the figures out again, after a change to a plan's placement or to its file's size."""
     memory = {area.value: use for area in Area if (use := _area_use(plan, area))}
@@ -70,7 +76,7 @@ def _area_use(plan: Plan, area: Area) -> AreaUse | None:
     overheads = {}
     if area is target.arena_area and target.sram_is_whole_arena:
         types[RUNTIME] = MemoryUse(runtime, runtime, False, runtime)
-    elif area is target.arena_area:
+    elif area is target.arena_area and not target.is_raw:
         overheads[RUNTIME_SHARE] = runtime
     if target.constants_occupy_sram and area is Area.SRAM:
         overheads[FILE] = placement.file_bytes

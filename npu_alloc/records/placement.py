@@ -213,9 +213,8 @@ class Placement:
         return replace(self, regions=(*working, *self.constants))
 
     def reserved(self, region: Region) -> int:
-        """Return the bytes that a region needs. TFLite Micro takes a dedicated cache for a tensor,
-        so the arena must hold it too, although the driver then points the NPU elsewhere."""
-        return max(region.size, self.cache_bytes) if region is self.arena else region.size
+        """Return the bytes that a region needs, which for an arena may be more than it uses."""
+        return max(region.size, self.cache_bytes) if region.ranges.bank.spans_cache else region.size
 
     def used(self) -> dict[str, int]:
         """Count the bytes in each area, by its name."""

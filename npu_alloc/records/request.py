@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tflite_frontend.model.graph import Model
+from tflite_frontend.ir.simplify import find_state
+from tflite_frontend.model.graph import Model, Tensor
+from tflite_frontend.model.raw import as_model, read_raw
+from tflite_frontend.model.reader import read_model
 from tflite_frontend.normalise.interface import streamed_input
 
 from ..constraints.options import Options
@@ -26,6 +30,22 @@ class Request:
     @property
     def streamed_input(self) -> int | None:
         return streamed_input(self.model, self.options.stream_input)
+
+    @property
+    def end_indices(self) -> list[Sequence[int]]:
+        """List the main subgraph's inputs, its outputs and its state, as a raw file does."""
+        main = self.model.subgraphs[0]
+        return [main.inputs, main.outputs, sorted(find_state(main))]
+
+    @property
+    def ends(self) -> list[list[Tensor]]:
+        return [[self.model.subgraphs[0].tensors[n] for n in some] for some in self.end_indices]
+
+    def read_back(self, data: bytes) -> Model:
+        """Return a file that was written for this request, as the model that its runtime runs."""
+        if self.target.is_raw:
+            return as_model(read_raw(data, self.ends), self.ends)
+        return read_model(data)
 
     @property
     def sram_limit(self) -> int | None:

@@ -99,12 +99,23 @@ def extra_share(plan: Plan, outcome: Outcome) -> str:
     return f"+{outcome.extra_macs / max(plan.rewrite.macs if plan.rewrite else 0, 1):.1%}"
 
 
+def raw_in_short(plan: Plan) -> Iterator[str]:
+    """Say what the runtime of a raw file must provide, and what the figures leave out."""
+    placement, (inputs, outputs, state) = plan.placement, plan.request.ends
+    text = f"The runtime needs a scratch of {placement.arena.size:,} B"
+    text += f" and a fast scratch of {placement.cache_bytes:,} B" * bool(placement.cache_bytes)
+    if state:
+        text += ", in which the variables must last from run to run, starting at their zero points"
+    size = sum(tensor.size_bytes for tensor in (*inputs, *outputs))
+    yield from wrapped(f"{text}. Any copies of the inputs and outputs, {size:,} B, come on top")
+
+
 def arena_json(plan: Plan) -> dict[str, Any]:
     arena, rewrite = plan.arena, plan.rewrite
     return {
         "arena": {
             "kernels": arena.kernels,
-            "exact": False,
+            "exact": plan.target.is_raw,
             **_size_json(arena.size),
             "unknown": list(arena.size.unknown),
             "with_other_kernels": dict(arena.with_others),

@@ -15,6 +15,8 @@ def compiled_summary(
     compiled: CompiledModel, verification: Verification | None, paths: Sequence[str]
 ) -> str:
     lines = [f"The model takes {len(compiled.data):,} B. It needs: {', '.join(compiled.kernels)}"]
+    if compiled.plan.target.is_raw:
+        lines = [f"The firmware stores {compiled.plan.file_bytes:,} B of commands and constants"]
     if glued := [kernel for kernel in compiled.kernels if kernel in KERNELS]:
         lines.append(f"The C file that --glue writes defines {' and '.join(glued)}")
     if verification:

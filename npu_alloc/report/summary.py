@@ -9,7 +9,7 @@ from ..records.placement import Region
 from ..records.plan import MARGIN, AreaUse, MemoryUse, Plan
 from ..support.text import counted, printable, shortened, table, wrapped
 from ..target.memory import RUNTIME, Area
-from .arena import KERNEL_NAMES, arena_in_short, arena_table, rewrite_lines
+from .arena import KERNEL_NAMES, arena_in_short, arena_table, raw_in_short, rewrite_lines
 from .board import board_lines
 from .entries import largest_first, live_at, peak_step, shared_bytes
 from .interface import streaming_lines
@@ -141,10 +141,12 @@ def _totals(plan: Plan) -> Iterator[str]:
     yield f"CPU operators = {cpu} ({cpu / total:.1%}){hint}"
     sram, is_whole = plan.memory[Area.SRAM.value], plan.target.sram_is_whole_arena
     line = f"Total SRAM used {sram.used / 1024:.2f} KiB" + ("" if sram.exact else " (estimate)")
-    if plan.placement.arena.ranges.area is Area.SRAM and not is_whole:
+    if plan.placement.arena.ranges.area is Area.SRAM and not (is_whole or plan.target.is_raw):
         line += "; the runtime's own records and kernel scratch come on top"
     yield line
-    if not is_whole:
+    if plan.target.is_raw:
+        yield from raw_in_short(plan)
+    elif not is_whole:
         yield from arena_in_short(plan.arena)
     if plan.is_precompiled and (cycles := plan.outcome.cycles):
         yield f"Its command streams take an estimated {cycles:,} cycles ({duration(plan, cycles)})"

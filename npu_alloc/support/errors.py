@@ -60,7 +60,7 @@ def match_choice(name: str, choices: Iterable[str], what: str, advice: str = "")
 
 
 # These are the newest Pythons that each extra is published for, as in pyproject.toml.
-_NEWEST = {"verify": (3, 14), "exact": (3, 14)}
+_NEWEST = {"verify": (3, 14), "exact": (3, 14), "tosa": (3, 14)}
 
 
 def how_to_install(extra: str) -> str:

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 
 from tflite_frontend.model.writer import CACHE_LINE_BYTES
@@ -29,6 +29,7 @@ from .memory import (
     parse_area,
 )
 
+TFLITE, RAW = OUTPUT_FORMATS = ("tflite", "raw")
 _PORTS = ("Axi0", "Axi1")
 _MOST_TIMING, _MOST_HERTZ = 1e6, 1e12  # So that sums of cycles stay within 64 bits.
 _ROLES = ("const", "arena", "cache")
@@ -63,6 +64,13 @@ class Target:
     """The file and each bank start on a multiple of this. An NPU's driver wants cache lines."""
     sram_is_whole_arena: bool = False
     """SRAM's figure counts the runtime's bytes too, as stripes trade planned ones for them."""
+    output_format: str | None = None
+    """The firmware runs this kind of file. None leaves it to the model: raw for TOSA, else tflite."""
+
+    @property
+    def is_raw(self) -> bool:
+        """Tell whether the firmware hands one stream to the driver, with no TFLite Micro."""
+        return self.output_format == RAW
 
     @property
     def has_dedicated_cache(self) -> bool:
@@ -84,7 +92,8 @@ class Target:
         if memory_type.is_permanent:
             return Bank(memory_type.value, self.const_area, memory_type, alignment=1)
         if memory_type is MemoryType.SCRATCH:
-            return Bank(ARENA, self.arena_area, memory_type, engines=self.engines)
+            bank = Bank(ARENA, self.arena_area, memory_type, engines=self.engines)
+            return replace(bank, spans_cache=not self.is_raw)
         return Bank(CACHE, Area.SRAM, memory_type, self.arena_cache_size)
 
     def size_or_goal(self, bank: Bank) -> int | None:
@@ -100,14 +109,20 @@ def load_target(
     system_config: str | None = None,
     memory_mode: str | None = None,
     arena_cache_size: int | str | None = None,
+    output_format: str | None = None,
 ) -> Target:
-    """Resolve the target from the values of Vela's flags of the same names. The middle three
-    describe an NPU's memories, so "cpu" ignores them."""
+    """Resolve the target from the values of Vela's flags of the same names. `config`,
+    `system_config` and `memory_mode` describe an NPU's memories, so "cpu" ignores them."""
+    if output_format is not None:
+        output_format = match_choice(output_format, OUTPUT_FORMATS, "output format")
     if (name := match_choice(accelerator_config, NAMES, "accelerator")) == CPU.name:
+        if output_format == RAW:
+            raise InputError("a raw file is for an NPU. Name one, or write a .tflite file.")
         return _without_npu(None if arena_cache_size is None else parse_size(arena_cache_size))
     accelerator = ACCELERATORS[name]
     files = Configuration([config] if isinstance(config, str | os.PathLike) else config)
-    return _resolve(accelerator, files, system_config, memory_mode, arena_cache_size)
+    target = _resolve(accelerator, files, system_config, memory_mode, arena_cache_size)
+    return replace(target, output_format=output_format)
 
 
 def other_memory_modes(target: Target) -> list[Target]:
@@ -119,6 +134,7 @@ def other_memory_modes(target: Target) -> list[Target]:
     for name in files.names("Memory_Mode"):
         with suppress(InputError):
             other = _resolve(accelerator, files, target.system_config, name, None)
+            other = replace(other, output_format=target.output_format)
             if accelerator.can_have_dedicated_cache or not other.has_dedicated_cache:
                 found.setdefault((other.const_area, other.arena_area), other)
     return list(found.values())[1:]
@@ -141,6 +157,7 @@ def _without_npu(arena_size: int | None) -> Target:
         constant_types=(MemoryType.PERMANENT_CPU,),
         alignment=BUFFER_ALIGNMENT,
         sram_is_whole_arena=True,
+        output_format=TFLITE,
     )
 
 

@@ -74,6 +74,9 @@ class Bank:
     """The origin is the line of the constraints that describes the bank, if there is one."""
     sized_by: str = "the arena cache size"
     """Messages name this as the setting that gives the bank its size."""
+    spans_cache: bool = False
+    """TFLite Micro takes a dedicated cache for a tensor, so its arena must be as large as that,
+    although the driver then points the NPU elsewhere."""
 
     @property
     def is_arena(self) -> bool:

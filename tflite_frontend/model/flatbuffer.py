@@ -1,4 +1,4 @@
-"""This module reads the tables of a .tflite file, checking every offset and bounding the work.
+"""This module reads the tables of a model's file, checking every offset and bounding the work.
 
 The `flatbuffers` package follows offsets blindly: it cuts a string short at the end of the file,
 and reads a shared list again for each table that refers to it, however often that is.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .errors import ModelError, damaged
@@ -27,7 +28,8 @@ class Field(NamedTuple):
         return self.is_list or len(self.type) > 1
 
 
-def _layout(fields: str) -> dict[str, Field]:
+def layout(fields: str) -> dict[str, Field]:
+    """Parse a table's fields, which are in slot order. A string is a list of bytes."""
     pairs = (field.split(":") for field in fields.split())
     return {
         name: Field(slot, kind.strip("[]"), kind.startswith("["))
@@ -35,36 +37,36 @@ def _layout(fields: str) -> dict[str, Field]:
     }
 
 
-# Fields are in slot order, and some are newer than `tflite` knows. A string is a list of bytes.
+# These are TFLite's tables. Some fields are newer than `tflite` knows.
 LAYOUTS = {
-    "Model": _layout(
+    "Model": layout(
         "Version:I OperatorCodes:[OperatorCode] Subgraphs:[SubGraph] Description:[B] "
         "Buffers:[Buffer] MetadataBuffer:[i] Metadata:[Metadata] SignatureDefs:[SignatureDef] "
         "ExternalBufferGroups:[Other] ExternalBuffers:[Other]"
     ),
-    "OperatorCode": _layout("DeprecatedBuiltinCode:b CustomCode:[B] Version:i BuiltinCode:i"),
-    "SubGraph": _layout(
+    "OperatorCode": layout("DeprecatedBuiltinCode:b CustomCode:[B] Version:i BuiltinCode:i"),
+    "SubGraph": layout(
         "Tensors:[Tensor] Inputs:[i] Outputs:[i] Operators:[Operator] Name:[B] DebugMetadataIndex:i"
     ),
-    "Tensor": _layout(
+    "Tensor": layout(
         "Shape:[i] Type:b Buffer:I Name:[B] Quantization:Quantization IsVariable:? Sparsity:Other "
         "ShapeSignature:[i] HasRank:? VariantTensors:[Other] ExternalBuffer:I"
     ),
-    "Quantization": _layout(
+    "Quantization": layout(
         "Min:[f] Max:[f] Scale:[f] ZeroPoint:[q] DetailsType:B Details:Other QuantizedDimension:i"
     ),
-    "Operator": _layout(
+    "Operator": layout(
         "OpcodeIndex:I Inputs:[i] Outputs:[i] BuiltinOptionsType:B BuiltinOptions:Other "
         "CustomOptions:[B] CustomOptionsFormat:b MutatingVariableInputs:[?] Intermediates:[i] "
         "LargeCustomOptionsOffset:Q LargeCustomOptionsSize:Q BuiltinOptions2Type:B "
         "BuiltinOptions2:Other DebugMetadataIndex:i"
     ),
-    "Buffer": _layout("Data:[B] Offset:Q Size:Q"),
-    "Metadata": _layout("Name:[B] Buffer:I"),
-    "SignatureDef": _layout(
+    "Buffer": layout("Data:[B] Offset:Q Size:Q"),
+    "Metadata": layout("Name:[B] Buffer:I"),
+    "SignatureDef": layout(
         "Inputs:[TensorMap] Outputs:[TensorMap] SignatureKey:[B] Tag:[B] SubgraphIndex:I"
     ),
-    "TensorMap": _layout("Name:[B] TensorIndex:I"),
+    "TensorMap": layout("Name:[B] TensorIndex:I"),
     "Other": {},
 }
 _SCALARS = {code: struct.Struct("<" + code) for code in "?bBHiIqQf"}
@@ -86,8 +88,8 @@ def cut_short() -> ModelError:
 class Flatbuffer:
     """A `Flatbuffer` is a file being read, with a record of the bytes that were read."""
 
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    def __init__(self, data: bytes, layouts: Mapping[str, Mapping[str, Field]] = LAYOUTS) -> None:
+        self.data, self.layouts = data, layouts
         self.extents: dict[int, int] = {}
         """The start of each table, vtable and list that has been read maps to its end."""
         self.list_starts: set[int] = set()
@@ -133,13 +135,13 @@ class Flatbuffer:
 
 
 class Table:
-    """A `Table` is one flatbuffer table, whose fields go by their names in `LAYOUTS`."""
+    """A `Table` is one flatbuffer table, whose fields go by their names in its layout."""
 
     __slots__ = ("_fields", "_lists", "file", "kind", "offsets", "size", "start")
 
     def __init__(self, file: Flatbuffer, kind: str, start: int) -> None:
         self.file, self.kind, self.start = file, kind, start
-        self._fields = LAYOUTS[kind]
+        self._fields = file.layouts[kind]
         self._lists: dict[str, list[Table]] = {}
         self.size, sure_size, self.offsets = file.vtable(start - file.number("i", start))
         file.claim(start, sure_size)
@@ -180,6 +182,14 @@ class Table:
 
     def text(self, name: str) -> str:
         return self.raw(name).decode("utf-8", "surrogateescape")
+
+    def texts(self, name: str) -> list[str]:
+        file, (start, count), texts = self.file, self._list(name, 4), []
+        for slot in range(start, start + 4 * count, 4):
+            target = slot + file.number("I", slot)
+            file.claim(target, size := 4 + file.number("I", target))
+            texts.append(file.data[target + 4 : target + size].decode("utf-8", "surrogateescape"))
+        return texts
 
     def numbers(self, name: str) -> tuple[Any, ...]:
         code = self._fields[name].type

@@ -1,4 +1,4 @@
-"""This module tells from its first bytes what a file is, if it is no TFLite model."""
+"""This module tells from its first bytes what a file is, if it is no model of ours."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ _AGAIN = "Copy or export the model again"
 _CONVERT = "Convert it to .tflite with"
 _KERAS = f"{_CONVERT} tf.lite.TFLiteConverter.from_keras_model"
 _SAVED_MODEL = f"{_CONVERT} tf.lite.TFLiteConverter.from_saved_model"
-_TORCH = "a PyTorch model", f"{_CONVERT} LiteRT's converter for PyTorch"
+_EXPORT = "Export the PyTorch model inside npu_alloc.executorch.use()"
+_TORCH = "a PyTorch model", f"{_EXPORT}, or convert it to .tflite with LiteRT's converter"
 _UNPACK = "Unpack it, and give the .tflite file"
 _ZIP = rb"PK\x03\x04"
 _BLANK = rb"(\xef\xbb\xbf)?\s*"
@@ -37,11 +38,12 @@ _FORMATS = (
         "an XML document",
         "If a server sent it, check the address and download again",
     ),
-    (rb"....ET\d\d", "an ExecuTorch program", "Convert the PyTorch model to .tflite instead"),
+    (rb"....ET\d\d", "an ExecuTorch program, which is compiled already", _EXPORT),
     (rb"\x89HDF\r\n", "a Keras model in HDF5 format (.h5)", _KERAS),
     (_ZIP + rb".*(keras_version|model\.weights\.h5)", "a Keras model (.keras)", _KERAS),
     (_ZIP + rb".*(/data\.pkl|/archive_format|serialized_exported_program)", *_TORCH),
     (rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46", *_TORCH),
+    (_ZIP + rb".{26}cmd_data\.npy", "a raw file, which is compiled already", "Give the original"),
     (rb"PK(\x03\x04|\x05\x06)", "a ZIP archive", _UNPACK),
     (rb"\x1f\x8b\x08", "compressed with gzip", _UNPACK),
     (rb"BZh\d1AY|\xfd7zXZ\0|\x28\xb5\x2f\xfd|7z\xbc\xaf", "a compressed archive", _UNPACK),
@@ -74,17 +76,22 @@ _FORMATS = (
         "a model as a C array",
         "Give the .tflite file that it was made from",
     ),
+    (
+        rb"(ML\xefR|[^\0]*\btosa\.\w+ ?[%(\"])",
+        "MLIR",
+        "Serialise it as a .tosa file, with tosa-opt --tosa-serialize",
+    ),
     (_BLANK + rb'(\{\s*["}]|\[\s*[\[{"\d\]])', "JSON", "Give the binary .tflite file"),
     (rb".{0,7}\Z", "cut short", _AGAIN),
     (
-        rb".{1,32}T\0?F\0?L\0?3",
+        rb".{1,32}(T\0?F\0?L\0?3|T\0?O\0?S\0?A.*\0)",
         "a model that was changed in transfer, as if it were text",
         "Copy it again as a binary file",
     ),
     (
         rb"[^\0-\x08\x0e-\x1f]*\Z",
         "text, not a TFLite model",
-        "Give a .tflite file, or a placement problem as .csv",
+        "Give a .tflite or .tosa file, or a placement problem as .csv",
     ),
 )
 
@@ -94,12 +101,17 @@ def check_is_no_saved_model(path: str) -> None:
         raise ModelError(f"the folder is a TensorFlow SavedModel. {_SAVED_MODEL}.")
 
 
+def is_tosa(data: bytes) -> bool:
+    return data[4:8] == b"TOSA"
+
+
 def check_format(data: bytes) -> None:
-    if data[4:8] == b"TFL3":
+    if data[4:8] == b"TFL3" or is_tosa(data):
         return
     for pattern, what, remedy in _FORMATS:
         if re.match(pattern, data[:_HEAD_BYTES], re.DOTALL):
             raise ModelError(f"the file is {what}. {remedy}.")
     raise ModelError(
-        "the file is not a TFLite model (it has no TFL3 identifier). Convert the model to .tflite."
+        "the file is not a TFLite model or a TOSA graph (it has no TFL3 or TOSA identifier). "
+        "Convert the model to .tflite."
     )

@@ -1,4 +1,4 @@
-"""This module holds a TFLite model as immutable records. Operators name tensors by index."""
+"""This module holds a model as immutable records. Operators name tensors by index."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from itertools import accumulate
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,10 @@ from .keys import KeyEnum
 Shape = tuple[int, ...]
 BANDS = "npu-alloc-bands"
 """This custom operator is an ethos-u operator that asks for its input between its streams."""
+NPU_OPTIONS = b"\x01\x04\x01"
+"""An ethos-u operator has the integer 1, as a FlexBuffer. Its kernel refuses any other options."""
+TOSA = "tosa."
+"""The kind of each of TOSA's operators starts with this."""
 
 
 class DataType(KeyEnum):
@@ -70,6 +74,13 @@ class Quantization:
     maximums: tuple[float, ...] = ()
 
 
+class FileView(NamedTuple):
+    """A `FileView` takes the axes of a tensor of that shape in that order."""
+
+    shape: Shape
+    order: Shape
+
+
 @dataclass(frozen=True, slots=True)
 class Tensor:
     name: str
@@ -81,6 +92,8 @@ class Tensor:
     is_sparse: bool = False
     shape_signature: Shape = ()
     """The signature has -1 for each dynamic dimension. It is empty if the file gives none."""
+    file_view: FileView | None = None
+    """This says how the values follow from those of a TOSA file's tensor of this name, if they do."""
 
     @property
     def is_constant(self) -> bool:
@@ -156,7 +169,7 @@ class Operator:
     @property
     def label(self) -> str:
         """Return the name that users see: the custom code, or else the kind."""
-        return self.custom_code or self.kind
+        return self.custom_code or self.kind.removeprefix(TOSA)
 
     @property
     def present_inputs(self) -> tuple[int, ...]:
@@ -210,6 +223,7 @@ class Model:
     repairs: tuple[Repair, ...] = field(default=(), compare=False, repr=False)
     notes: tuple[str, ...] = field(default=(), compare=False, repr=False)
     """These tell the user how the inputs and outputs were changed."""
+    is_tosa: bool = field(default=False, compare=False)
     _first_ids: tuple[int, ...] = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:

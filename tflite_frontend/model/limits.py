@@ -23,6 +23,8 @@ _COUNTS = {
     "Operator": ("operators", MAX_OPERATORS),
     "Operand": ("operands", MAX_OPERANDS),
     "SubGraph": ("subgraphs", MAX_SUBGRAPHS),
+    "Region": ("regions", MAX_SUBGRAPHS),
+    "Shape": ("shapes", MAX_TENSORS),
     "Buffer": ("buffers", MAX_TENSORS + MAX_ENTRIES),
     "OperatorCode": ("operator codes", MAX_ENTRIES),
     "Metadata": ("metadata entries", MAX_ENTRIES),
@@ -38,3 +40,8 @@ def check_count(kind: str, count: int) -> None:
         raise ModelError(
             f"it has {count:,} {noun} or more, over the limit of {limit:,}. Export a smaller model."
         )
+
+
+def check_file_size(data: bytes) -> None:
+    if len(data) > MAX_FILE_BYTES:
+        raise ModelError(f"it is over the limit of {MAX_FILE_BYTES:,} B. Export a smaller model.")

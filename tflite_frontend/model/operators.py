@@ -42,7 +42,7 @@ _COMMON = _INT8 | {(dtype, dtype) for dtype in (DataType.INT16, DataType.FLOAT32
 _TO_INT8 = _INT8 | {(DataType.FLOAT32, DataType.INT8)}
 
 _GROUPS = {
-    "RESHAPE SQUEEZE EXPAND_DIMS": Traits(is_view=True, may_take_scratch=False),
+    "RESHAPE SQUEEZE EXPAND_DIMS tosa.RESHAPE": Traits(is_view=True, may_take_scratch=False),
     "CAST DEQUANTIZE": Traits(may_take_scratch=False),
     "CONV_2D DEPTHWISE_CONV_2D": Traits(Rows.WINDOW, takes_padding=True),
     "AVERAGE_POOL_2D MAX_POOL_2D": Traits(Rows.WINDOW),

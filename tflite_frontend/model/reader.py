@@ -8,9 +8,9 @@ from typing import Any
 from . import schema
 from .errors import ModelError, damaged
 from .flatbuffer import Flatbuffer, Table
-from .formats import check_format
+from .formats import check_format, is_tosa
 from .graph import DataType, Model, Operator, Quantization, Signature, Subgraph, Tensor
-from .limits import MAX_FILE_BYTES, MAX_RANK, check_count
+from .limits import MAX_RANK, check_count, check_file_size
 from .opaque import Extractor
 from .validate import validate
 
@@ -18,10 +18,11 @@ _DATA_TYPES = {dtype.code: dtype for dtype in DataType}
 
 
 def read_model(data: bytes) -> Model:
-    """Read and check a model. Raise `ModelError` if the bytes are not a sound one."""
+    """Read and check a TFLite model. Raise `ModelError` if the bytes are not a sound one."""
     check_format(data)
-    if len(data) > MAX_FILE_BYTES:
-        raise ModelError(f"it is over the limit of {MAX_FILE_BYTES:,} B. Export a smaller model.")
+    if is_tosa(data):
+        raise ModelError("the file is a TOSA graph. Give a .tflite file.")
+    check_file_size(data)
     model = Reader(data).model
     validate(model)
     return model

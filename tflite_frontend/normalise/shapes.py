@@ -140,7 +140,7 @@ def _replace_axis(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def _broadcast_shape(shapes: Sequence[Shape]) -> Shape:
+def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     sizes = [set(axis) - {1} for axis in zip_longest(*(s[::-1] for s in shapes), fillvalue=1)]
     listed = " and ".join(str(list(shape)) for shape in shapes)
     _require(all(len(axis) < 2 for axis in sizes), f"cannot broadcast {listed}")
@@ -215,7 +215,7 @@ def _matrix_product(op: _Operands) -> list[Shape]:
     rows, inner = (left[-1], left[-2]) if op.options.get("adj_x") else left[-2:]
     depth, columns = (right[-1], right[-2]) if op.options.get("adj_y") else right[-2:]
     _require(inner == depth, f"cannot multiply {list(left)} by {list(right)}")
-    return [(*_broadcast_shape([left[:-2], right[:-2]]), rows, columns)]
+    return [(*broadcast_shape([left[:-2], right[:-2]]), rows, columns)]
 
 
 def _lstm(op: _Operands) -> list[Shape]:
@@ -387,7 +387,7 @@ _OTHER_GROUPS: dict[str, _Rule] = {
     "SIGN SIN SOFTMAX SQRT SQUARE TANH ZEROS_LIKE": lambda op: [op.shape(0)],
     "ADD ADD_N ATAN2 DIV EQUAL FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS "
     "LESS_EQUAL LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM MUL NOT_EQUAL POW PRELU "
-    "SELECT_V2 SQUARED_DIFFERENCE SUB": lambda op: [_broadcast_shape(op.shapes())],
+    "SELECT_V2 SQUARED_DIFFERENCE SUB": lambda op: [broadcast_shape(op.shapes())],
     "EXPAND_DIMS RESHAPE SQUEEZE": _reshape,
     "FULLY_CONNECTED": _fully_connected,
     "BATCH_MATMUL": _matrix_product,
@@ -406,7 +406,7 @@ _OTHER_GROUPS: dict[str, _Rule] = {
     "GATHER": _gather,
     "GATHER_ND": _gather_nd,
     "EMBEDDING_LOOKUP": lambda op: [(*op.shape(0), *op.shape(1)[1:])],
-    "BROADCAST_TO": lambda op: [_broadcast_shape([op.shape(0), tuple(op.integers(1))])],
+    "BROADCAST_TO": lambda op: [broadcast_shape([op.shape(0), tuple(op.integers(1))])],
     "FILL": lambda op: [tuple(op.integers(0))],
     "SHAPE": lambda op: [(len(op.shape(0)),)],
 }

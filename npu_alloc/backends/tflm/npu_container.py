@@ -10,6 +10,7 @@ from tflite_frontend.model.errors import damaged
 from tflite_frontend.model.glue import Band, pack_bands
 from tflite_frontend.model.graph import (
     BANDS,
+    NPU_OPTIONS,
     DataType,
     Model,
     Operator,
@@ -26,8 +27,6 @@ from ...support.version import VERSION
 from ...target.memory import BUFFER_ALIGNMENT
 from ..streams import Streams, Stretch, external_tensors, find_stretches, is_npu
 from .subgraph import SubgraphWriter
-
-_OPTIONS = b"\x01\x04\x01"  # The integer 1 as a FlexBuffer. The kernel refuses anything else.
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,7 +149,7 @@ class _NpuSubgraphWriter(SubgraphWriter):
         if not self._shared:
             self._shared = self._add_regions()
             self._scratch = self._shared[1]
-        code, payload, options = "ethos-u", actions[0], _OPTIONS
+        code, payload, options = "ethos-u", actions[0], NPU_OPTIONS
         for view in (item.operation.writes[0] for item in stretch if item.operation.receives):
             row_bytes = self._program.tensors[view.tensor].size_bytes // view.shape[0]
             code, (payload, options) = BANDS, pack_bands(actions, row_bytes)

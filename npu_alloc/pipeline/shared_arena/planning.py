@@ -31,7 +31,7 @@ from ...support.progress import Progress, no_progress
 from ...target.description import Target
 from ...target.memory import Area
 from ...verify.plan.shared_arena import check_sharing
-from ..loading import ModelSource, load_model, prepare, target_for
+from ..loading import ModelSource, load_model, prepare, target_for, with_format_for
 from ..planning import plan_request
 from .keeping import KeptTensors
 from .links import common_inputs, links_of
@@ -69,6 +69,12 @@ def plan_shared(
 def plan_together(
     models: Sequence[tuple[str, Model]], target: Target, options: Options, progress: Progress
 ) -> SharedPlan:
+    if any(with_format_for(model, target).is_raw for _, model in models):
+        raise InputError(
+            "raw files share no arena, as their runtime borrows a scratch for each call. Compile "
+            "each by itself and give it the largest scratch, or use --output-format tflite."
+        )
+    target = with_format_for(models[0][1], target)
     planner = _Planner(models, target, options, progress)
     alone = planner.alone()
     # The runtime's bytes for each model add up, as their files do, so none may take all it can.

@@ -13,7 +13,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tflite_frontend import read_model
 from tflite_frontend.model.graph import Model, operator_name
 
 from ...records.plan import CompiledModel, Verification
@@ -28,6 +27,7 @@ from ..reference.interpreters import TFLITE_MICRO, Arrays, Reference
 from ..reference.model_faults import check_consistent, check_interfaces, check_simulable
 from ..reference.original import Expected, installed_interpreters, random_inputs, run_original
 from ..reference.repairs import check_repairs
+from ..reference.tosa import TOSA_REFERENCE, require_tosa_reference, run_tosa
 from ..simulator import Board, BoardRange, Simulator
 from .comparing import Comparer
 
@@ -44,6 +44,14 @@ class _Settings:
     progress: Progress
 
 
+def require_reference(model: Model) -> None:
+    """Raise `InputError` unless something is installed that a model can be compared with."""
+    if model.is_tosa:
+        require_tosa_reference()
+    else:
+        installed_interpreters()
+
+
 def verify_model(
     compiled: CompiledModel,
     *,
@@ -55,7 +63,7 @@ def verify_model(
     """Check that a compiled model computes what its original does, on random inputs.
 
     A `VerificationError` names the first pass that goes wrong. The runs follow one another, so that
-    damaged state shows. This function needs the extra `verify`.
+    damaged state shows. This function needs the extra `verify`, or `tosa` for a TOSA graph.
     """
     return _verify([compiled], (), _Settings(runs, seed, time_limit, progress or no_progress))[0]
 
@@ -111,9 +119,10 @@ def _verify(
 
 
 def _check_originals(compiled: Sequence[CompiledModel], check: Callable[[Model], None]) -> None:
-    for model in compiled:
-        with with_location(model.plan.model_name):
-            check(model.plan.model)
+    """Look for the faults that a TFLite model can have. A TOSA graph's show when it is read."""
+    for plan in (model.plan for model in compiled if not model.plan.model.is_tosa):
+        with with_location(plan.model_name):
+            check(plan.model)
 
 
 def _compare(
@@ -138,7 +147,7 @@ def _simulate(
 ) -> list[Verification]:
     """Run the models in turn on one simulated board, and check each against its reference."""
     _check_originals(compiled, check_simulable)
-    files, runs = [read_model(model.data) for model in compiled], settings.runs
+    files, runs = [model.plan.request.read_back(model.data) for model in compiled], settings.runs
     board, runners = Board(files, settings.seed), list[_Runner]()
     for number, (model, file) in enumerate(zip(compiled, files, strict=True)):
         fed = {
@@ -162,6 +171,8 @@ def _simulate(
 def _expected_results(compiled: CompiledModel, inputs: list[Arrays]) -> Expected:
     """Return the reference's values, or the true values where an integer kernel is wrong."""
     model = compiled.plan.model
+    if model.is_tosa:
+        return run_tosa(model, inputs)
     on_npu = {
         (origin.source.subgraph, position)
         for origins in compiled.origins.values()
@@ -298,7 +309,9 @@ class _CpuKernels:
     def __init__(self, reference: Reference) -> None:
         self.warnings: dict[str, str] = {}
         self._reference = reference
-        self._try_tflm = reference is not TFLITE_MICRO and TFLITE_MICRO in installed_interpreters()
+        self._try_tflm = reference not in (TFLITE_MICRO, TOSA_REFERENCE) and (
+            TFLITE_MICRO in installed_interpreters()
+        )
 
     def run(self, model: Model, runs: Sequence[Arrays]) -> list[Arrays]:
         graph = model.subgraphs[0]
