@@ -29,8 +29,8 @@ def use(*flags: str) -> Iterator[None]:
             f"ExecuTorch's backend for Arm cannot be imported ({error}). Install it with: "
             'pip install "executorch[ethos-u]"'
         ) from error
-    vela, function = (getattr(caller, name, None) for name in ("vela", "vela_compile"))
-    if not callable(getattr(vela, "main", None)) or not callable(function):
+    vela = getattr(caller, "vela", None)
+    if not callable(getattr(vela, "main", None)):
         raise InputError(
             f"{_CALLER} has no Vela for npu-alloc to replace. Either Vela is not installed, or "
             'this ExecuTorch calls it in a new way. Run: pip install "executorch[ethos-u]==1.5.*"'

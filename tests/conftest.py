@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 
@@ -84,6 +85,7 @@ def pytest_generate_tests(metafunc):
     """Real models and vendors' files are not in the repository; variables name their folders."""
     for name, variables, pattern in (
         ("real_model", ["NPU_ALLOC_MODELS", "NPU_ALLOC_MORE_MODELS"], "*.tflite"),
+        ("real_tosa", ["NPU_ALLOC_TOSA"], "*.tosa"),
         ("real_problem", ["NPU_ALLOC_PROBLEMS"], "*.csv"),
         ("vendor_config", ["NPU_ALLOC_CONFIGS"], "*.ini"),
     ):
@@ -151,6 +153,13 @@ def verified():
         return verify_model(compile_model(plan, **options), runs=runs)
 
     return verified
+
+
+@pytest.fixture(scope="session")
+def tosa_reference():
+    pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
+    if not find_spec("tosa_reference_model"):
+        pytest.skip("the TOSA reference model is not installed")
 
 
 @pytest.fixture(scope="session")

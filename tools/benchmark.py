@@ -23,12 +23,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import geometric_mean
 
-from chart import Bars, sram_chart
-
 from npu_alloc import load_target
 from npu_alloc.precompiled.contents import read_contents
 from npu_alloc.precompiled.pricing import price_streams
 from tflite_frontend import ModelError, read_model
+
+from .chart import Bars, sram_chart
 
 TARGET = {
     "accelerator_config": "ethos-u55-128",

@@ -11,12 +11,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from browser import MISSING, chromium, find_chromium
-
 from npu_alloc.cli import main as npu_alloc
 from tflite_frontend import Model, write_model
 from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType
+
+from .browser import MISSING, chromium, find_chromium
 
 _REPEATS = 15
 # From the event until the frame that shows its result has been drawn.

@@ -15,7 +15,7 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-import scale_models
+from . import scale_models
 
 _NPU = ("--accelerator-config", "ethos-u55-128")
 MODES = {

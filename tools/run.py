@@ -7,6 +7,8 @@ python3 tools/run.py lint                        run ruff, import-linter and myp
 python3 tools/run.py fuzz [flags]                feed mutated files to the command, for a minute
 python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
 python3 tools/run.py generated [flags]           compare with Vela on 500 generated networks
+python3 tools/run.py tosa [FILE...]              compare with Vela on TOSA files or random graphs
+python3 tools/run.py export [NAME...]            export networks with ExecuTorch (installs 1.3 GB)
 python3 tools/run.py allocators PROBLEMS MODELS  compare the allocators with their peers
 python3 tools/run.py cpu FOLDER                  measure arenas on TFLite Micro, with no NPU
 python3 tools/run.py firmware MODEL... [flags]   run models on Arm's Cortex-M55 firmware, in QEMU
@@ -26,8 +28,16 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-VENV = ROOT / ".venv"
-PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+VENV, EXECUTORCH_VENV = ROOT / ".venv", ROOT / "build" / "executorch-venv"
+PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
+# ExecuTorch has an environment of its own, with the releases that its extra `ethos-u` pins. An
+# export needs few of its other dependencies.
+EXECUTORCH = (
+    "torch==2.13.0",
+    "--no-deps executorch==1.5.1 torchao==0.18.0",
+    "--no-warn-conflicts ethos-u-vela==5.1.0 tosa-tools==2026.5.0 pyyaml ruamel.yaml tabulate "
+    "packaging pandas",
+)
 EXAMPLE, COMPILED = "build/example.tflite", "build/example_npu.tflite"
 # pip compiles the bytecode of Vela and the rest, but not that of an editable install such as ours.
 COMPILE = "-m compileall -q npu_alloc tflite_frontend"
@@ -42,32 +52,35 @@ JOBS = {
             f"-m npu_alloc {EXAMPLE} --accelerator-config ethos-u55-128 -o {COMPILED}",
         ],
     ),
-    "test": ("test,verify,exact", [COMPILE, "-m pytest --numprocesses=auto --dist=worksteal"]),
-    "setup": ("test,lint,verify,exact", [COMPILE]),
+    "test": ("test,verify,tosa,exact", [COMPILE, "-m pytest --numprocesses=auto --dist=worksteal"]),
+    "setup": ("test,lint,verify,tosa,exact", [COMPILE]),
     "lint": ("lint", ["-m ruff check .", "-m ruff format --check .", LINT_IMPORTS, "-m mypy"]),
-    "fuzz": ("verify", [COMPILE, "-m tools.fuzz"]),
-    "benchmark": ("verify", [COMPILE, "tools/benchmark.py"]),
+    "fuzz": ("verify,tosa", [COMPILE, "-m tools.fuzz"]),
+    "benchmark": ("verify", [COMPILE, "-m tools.benchmark"]),
     "generated": ("verify", [COMPILE, "-m tools.generated"]),
+    "tosa": ("tosa", [COMPILE, "-m tools.tosa"]),
+    "export": ("tosa", [COMPILE, "-m tools.export"]),
     "allocators": ("ethos-u,exact,peers", ["-m tools.allocators"]),
     "cpu": ("verify", ["tools/benchmark_cpu.py"]),
     "firmware": ("verify", [COMPILE, "-m tools.firmware"]),
-    "page": ("test,verify", ["tools/benchmark_page.py"]),
-    "scale": ("verify", [COMPILE, "tools/benchmark_scale.py"]),
+    "page": ("test,verify", ["-m tools.benchmark_page"]),
+    "scale": ("verify", [COMPILE, "-m tools.benchmark_scale"]),
     "repeat": ("verify", [COMPILE, "tools/compare_runs.py"]),
     "package": ("package", ["tools/check_package.py"]),
 }
 
 
-def install(extras: list[str]) -> None:
+def install(venv: Path, extras: list[str]) -> None:
     """Install the checkout, unless that was done for these extras and these requirements."""
     digest = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()[:12]
-    stamps = [VENV / f"installed-{digest}-{extra}" for extra in extras]
+    stamps = [venv / f"installed-{digest}-{extra}" for extra in extras]
     if all(stamp.exists() for stamp in stamps):
         return
-    print(f"Installing into {VENV}", file=sys.stderr, flush=True)
-    subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
-    pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([PYTHON, *pip, "--editable", f".[{','.join(extras)}]"], cwd=ROOT, check=True)
+    print(f"Installing into {venv}", file=sys.stderr, flush=True)
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    pip = [venv / PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    for words in (*EXECUTORCH * (venv == EXECUTORCH_VENV), f"--editable .[{','.join(extras)}]"):
+        subprocess.run([*map(str, pip), *words.split()], cwd=ROOT, check=True)
     for stamp in stamps:
         stamp.touch()
 
@@ -77,11 +90,12 @@ def main(arguments: list[str]) -> int:
         print(__doc__, file=sys.stderr)
         return 2
     extras, commands = JOBS[arguments[0]]
+    venv = EXECUTORCH_VENV if arguments[0] == "export" else VENV
     try:
-        install(extras.split(","))
+        install(venv, extras.split(","))
         for command in commands:
             own = arguments[1:] if command is commands[-1] else []
-            subprocess.run([PYTHON, *shlex.split(command), *own], cwd=ROOT, check=True)
+            subprocess.run([venv / PYTHON, *shlex.split(command), *own], cwd=ROOT, check=True)
     except subprocess.CalledProcessError as error:
         return error.returncode
     return 0

@@ -1,4 +1,4 @@
-"""This module compiles the partitions of an ExecuTorch export, from command lines meant for Vela."""
+"""This module compiles an ExecuTorch export's partitions, from command lines meant for Vela."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from tflite_frontend import ModelError
+from tflite_frontend.tosa.reader import main_block
+
 from ..constraints.options import BALANCED
 from ..support.errors import DoesNotFitError, InputError, VerificationError
 from . import vela_flags
@@ -16,6 +19,7 @@ from .command import carry_out
 from .failing import DONE, value_of
 from .jobs import Habits
 
+_PROBE_INPUT = "probe_ifm"
 _LIMITS = ("max", "max_cycles", "arena_cache_size")
 
 
@@ -24,11 +28,13 @@ class PartitionCompiler:
     and would load the file of the partition before, so every failure is an exception."""
 
     def __init__(self, vela: Any, flags: Sequence[str]) -> None:
-        self._vela = vela._vela if isinstance(vela, PartitionCompiler) else vela
+        self._vela: Any = vela._vela if isinstance(vela, PartitionCompiler) else vela
         self._flags, self._calls = list(flags), 0
         options_of(parse_arguments(["partition.tosa", *flags]))  # A slip is no reason to use Vela.
 
     def main(self, argv: Sequence[str]) -> int:
+        if _is_probe(argv[-1]):
+            return int(self._vela.main(list(argv)) or DONE)
         self._calls += 1
         try:
             status = self._compile([*argv, *self._flags])
@@ -69,13 +75,22 @@ class PartitionCompiler:
         path = os.path.join(value_of("--output-dir", argv) or "output", f"{name}_vela.npz")
         with suppress(FileNotFoundError):
             os.remove(path)  # ExecuTorch may use one folder for every partition.
+        cause = None
         try:
             has_failed = bool(self._vela.main(list(argv)))
-        except SystemExit:
-            has_failed = True
+        except (Exception, SystemExit) as error:
+            has_failed, cause = True, error
         if has_failed or not os.path.exists(path):
             raise InputError(
                 f"neither npu-alloc nor Vela can compile partition {self._calls} of the export. "
                 f"npu-alloc's reason: {reason}. Vela's is in the lines above. Correct the compile "
                 "spec, or keep that operator out of the partition."
-            )
+            ) from cause
+
+
+def _is_probe(path: str) -> bool:
+    """ExecuTorch tries a large transpose by itself, and cuts it up if that fails. Vela is left to
+    answer, so that it can still take the partition."""
+    with suppress(OSError, ModelError), open(path, "rb") as file:
+        return main_block(file.read()).texts("Inputs") == [_PROBE_INPUT]
+    return False

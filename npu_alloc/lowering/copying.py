@@ -22,11 +22,18 @@ ROW_WISE_OPERATIONS = 16
 """An operator may take this many operations so that it can be striped. Each stripe repeats all."""
 
 
-def copy(context: Context, source: Operand, result: Operand, parts: int = 1, **fields: Any) -> None:
-    """Emit one of an operator's `parts` copies, which share its `ROW_WISE_OPERATIONS`."""
+def copy(
+    context: Context,
+    source: Operand,
+    result: Operand,
+    parts: int = 1,
+    allowance: int = ROW_WISE_OPERATIONS,
+    **fields: Any,
+) -> None:
+    """Emit one of an operator's `parts` copies, which share its `allowance` of operations."""
     require_shape(result, source.shape)
     if source.elements:
-        for read, written in context.boxes(source, result, allowance=ROW_WISE_OPERATIONS // parts):
+        for read, written in context.boxes(source, result, allowance=allowance // parts):
             if source.dtype is DataType.INT32:  # A copy is a pool, which takes 16 bits at most.
                 context.emit("ADD", [read, context.scalar(0)], written)
             else:

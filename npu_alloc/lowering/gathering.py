@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
@@ -22,6 +22,7 @@ _Run = tuple[slice, slice]
 _MOST_COPIES_AT_ONCE = 16
 _MOST_RUNS = 256
 """More copies than this along an axis take more flash for their commands than they are worth."""
+_TOO_MANY_RUNS = f"it would take over {_MOST_RUNS} copies along an axis"
 _MOST_PICKED_CHANNELS = 1024
 _REFLECT, _SYMMETRIC = 0, 1
 
@@ -57,6 +58,30 @@ def lower_reverse(context: Context) -> None:
     emit_gathers(context, source, {a: range(source.shape[a])[::-1] for a in axes}, result)
 
 
+def emit_reversal(context: Context, source: Operand, axis: int, result: Operand) -> None:
+    """Reverse one axis. A long one is cut into blocks, whose order is reversed first, and then the
+    elements of all of them together. That takes about twice the root of its size in copies."""
+    size = source.shape[axis]
+    if size <= _MOST_RUNS:
+        emit_gathers(context, source, {axis: range(size)[::-1]}, result)
+        return
+    length = math.isqrt(size)
+    count, spare = divmod(size, length)
+    context.require_room_for(parts := count + length + spare)
+    end, ahead = size - spare, (slice(None),) * axis
+    blocks = context.temporary("blocks", source.along(axis, 0, end).shape, source.dtype)
+    for start in range(0, end, length):
+        block = blocks.along(axis, end - start - length, end - start)
+        copy(context, source.along(axis, start, start + length), block, parts)
+    for n in range(length):
+        taken, placed = slice(length - 1 - n, None, length), slice(spare + n, None, length)
+        copy(context, blocks[(*ahead, taken)], result[(*ahead, placed)], parts)
+    for n in range(spare):
+        copy(
+            context, source.along(axis, size - 1 - n, size - n), result.along(axis, n, n + 1), parts
+        )
+
+
 def emit_gathers(
     context: Context, source: Operand, picks: Mapping[int, Sequence[int]], result: Operand
 ) -> None:
@@ -64,7 +89,7 @@ def emit_gathers(
     that takes many, or a convolution does better, the innermost axis is done first by itself."""
     rank = len(source.shape)
     result = result.reshape(*(len(picks.get(n, range(source.shape[n]))) for n in range(rank)))
-    runs = [list(_runs(picks[n])) if n in picks else [(slice(None),) * 2] for n in range(rank)]
+    runs = [_listed_runs(picks[n]) if n in picks else [(slice(None),) * 2] for n in range(rank)]
     can_convolve = rank - 1 in picks and _is_worth_convolving(source, result, runs[-1])
     runs[-2:] = map(_paired, runs[-2:])  # Rows that lie far apart would not suit a cascade.
     count, inner = math.prod(map(len, runs)), max(picks, default=0)
@@ -76,7 +101,7 @@ def emit_gathers(
     elif can_convolve:
         pick_channels(context, source, result, picks[inner])
     else:
-        require(count <= _MOST_RUNS, f"it would take over {_MOST_RUNS} copies along an axis")
+        require(count <= _MOST_RUNS, _TOO_MANY_RUNS)
         for choice in product(*runs):
             taken, placed = (tuple(run[side] for run in choice) for side in (0, 1))
             copy(context, source[taken], result[placed], count)
@@ -103,6 +128,13 @@ def _paired(runs: list[_Run]) -> list[_Run]:
         pairs.append((taken, slice(start.start, end.stop, end.start - start.start)))
         runs = runs[1:-1]
     return runs + pairs
+
+
+def _listed_runs(indices: Sequence[int]) -> list[_Run]:
+    """Stop at a count of runs that neither copies nor a convolution could take."""
+    runs = list(islice(_runs(indices), _MOST_PICKED_CHANNELS + 1))
+    require(len(runs) <= _MOST_PICKED_CHANNELS, _TOO_MANY_RUNS)
+    return runs
 
 
 def _runs(indices: Sequence[int]) -> Iterator[_Run]:

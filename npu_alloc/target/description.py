@@ -65,7 +65,7 @@ class Target:
     sram_is_whole_arena: bool = False
     """SRAM's figure counts the runtime's bytes too, as stripes trade planned ones for them."""
     output_format: str | None = None
-    """The firmware runs this kind of file. None leaves it to the model: raw for TOSA, else tflite."""
+    """The firmware runs this kind of file. None means raw for TOSA, and otherwise tflite."""
 
     @property
     def is_raw(self) -> bool:

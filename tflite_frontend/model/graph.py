@@ -93,7 +93,7 @@ class Tensor:
     shape_signature: Shape = ()
     """The signature has -1 for each dynamic dimension. It is empty if the file gives none."""
     file_view: FileView | None = None
-    """This says how the values follow from those of a TOSA file's tensor of this name, if they do."""
+    """This says how any values follow from those of a TOSA file's tensor of this name."""
 
     @property
     def is_constant(self) -> bool:

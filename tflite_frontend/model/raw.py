@@ -1,12 +1,13 @@
 """This module reads and writes a raw file: one command stream and its constants, in Vela's .npz.
 
-Its runtime gives the stream three regions: the constants, a scratch, and any fast scratch. It copies
-each input to its offset in the scratch, runs the stream, and copies each output from its own.
+Its runtime gives the stream three regions: the constants, a scratch, and any fast scratch. It
+copies each input to its offset in the scratch, runs the stream, and copies each output out.
 """
 
 from __future__ import annotations
 
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -50,19 +51,16 @@ def write_raw(raw: RawModel, ends: Ends) -> bytes:
     ):
         numbers |= {f"{name}_shape": [size], f"{name}_region": region, f"{name}_size": size}
     for role, tensors, offsets in zip(_ROLES, ends, raw.offsets, strict=True):
-        numbers |= _described(role, tensors) | {f"{role}_offset": offsets}
+        numbers |= {
+            f"{role}_shape": [[1] * (RAW_RANK - len(t.shape)) + list(t.shape) for t in tensors],
+            f"{role}_elem_size": [tensor.dtype.bits // 8 for tensor in tensors],
+            f"{role}_region": [_SCRATCH] * len(tensors),
+            f"{role}_offset": offsets,
+        }
         arrays[f"{role}_quantization"] = np.array(list(map(_quantization, tensors)))
     arrays |= {key: np.array(value, np.int64) for key, value in numbers.items()}
     np.savez(file := io.BytesIO(), **arrays)
     return file.getvalue()
-
-
-def _described(role: str, tensors: Sequence[Tensor]) -> dict[str, Any]:
-    return {
-        f"{role}_shape": [[1] * (RAW_RANK - len(t.shape)) + list(t.shape) for t in tensors],
-        f"{role}_elem_size": [tensor.dtype.bits // 8 for tensor in tensors],
-        f"{role}_region": [_SCRATCH] * len(tensors),
-    }
 
 
 def _quantization(tensor: Tensor) -> dict[str, Any]:
@@ -74,13 +72,14 @@ def _quantization(tensor: Tensor) -> dict[str, Any]:
 
 
 def read_raw(data: bytes, ends: Ends) -> RawModel:
-    """Read a file that we or Vela have just written, and check its tensors as the runtime does.
-    Its quantisations are pickles, and are never loaded."""
+    """Read a file that has just been written. As the runtime does, check its tensors' counts and
+    sizes of elements. Its quantisations are pickles, and are never loaded."""
     with np.load(io.BytesIO(data)) as file:
         for role, tensors in zip(_ROLES, ends, strict=True):
-            for key, values in _described(role, tensors).items():
-                if file[key].tolist() != values:
-                    raise ModelError(f"the raw file's {key} is {file[key].tolist()}, not {values}.")
+            counts = map(math.prod, file[f"{role}_shape"].tolist())
+            stated = list(zip(counts, file[f"{role}_elem_size"].tolist(), strict=True))
+            if stated != [(tensor.elements, tensor.dtype.bits // 8) for tensor in tensors]:
+                raise ModelError(f"the raw file has other {role}s than its model. Write it again.")
         offsets = [file[f"{role}_offset"].tolist() for role in _ROLES]
         sizes = (int(file[f"{name}_shape"][0]) for name in ("scratch", "scratch_fast"))
         streams = file["cmd_data"].tobytes(), file["weight_data"].tobytes()

@@ -89,11 +89,12 @@ class AxisOrders:
             if not graph.tensors[root].is_constant and (near != far or root != read.tensor):
                 entering[far].append(read)
                 leaving[near].append(read)
-        members = defaultdict(list)
+        members: dict[int, list[Shape]] = defaultdict(list)
         for op in self.operators:
             if (region := regions.get(op.outputs[0])) is not None:
-                shapes = (graph.tensors[t].shape for t in (op.present_inputs[0], *op.outputs))
-                members[region] += shapes
+                members[region] += (
+                    graph.tensors[t].shape for t in (op.present_inputs[0], *op.outputs)
+                )
         # A region shares a copy with the other readers of the same root, and so weighs theirs too.
         by_root = defaultdict(list)
         for read in (read for some in entering.values() for read in some):

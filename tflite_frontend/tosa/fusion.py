@@ -25,13 +25,18 @@ def with_narrow_moves(graph: Subgraph) -> Subgraph:
     """Move data while it is narrow: ahead of a RESCALE that widens, and behind one that narrows."""
     draft = Draft(graph)
     for op in graph.operators:
-        if op.label in _SELECTIONS and (steps := _widening(draft, op.present_inputs[0])):
-            _add_reordered(draft, [op, *steps], steps[0].present_inputs[0], op.outputs[0])
-        elif op.label == "RESCALE" and (steps := _moves_of_sums(draft, op)):
+        if steps := _to_overtake(draft, op):
             _add_reordered(draft, [op, *steps], steps[0].present_inputs[0], op.outputs[0])
         else:
             draft.add(op)
     return draft.finish()
+
+
+def _to_overtake(draft: Draft, op: Operator) -> list[Operator]:
+    """Return the operators just ahead of one that had better follow it."""
+    if op.label in _SELECTIONS:
+        return _widening(draft, op.present_inputs[0])
+    return _moves_of_sums(draft, op) if op.label == "RESCALE" else []
 
 
 def _widening(draft: Draft, index: int) -> list[Operator]:

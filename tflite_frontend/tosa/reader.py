@@ -175,10 +175,10 @@ def _unpacked(name: str, kind: str, data: bytes, count: int) -> bytes:
     data = _first(name, data, (count * bits + 7) // 8)
     if bits == 4:
         pairs = np.frombuffer(data, np.int8)
-        return np.stack([pairs << 4 >> 4, pairs >> 4], 1).tobytes()[:count]
+        return bytes(np.stack([pairs << 4 >> 4, pairs >> 4], 1).data)[:count]
     if bits == 48:
         raised = np.pad(np.frombuffer(data, np.uint8).reshape(count, 6), ((0, 0), (2, 0)))
-        return (raised.view("<i8") >> 16).astype("<i8").tobytes()
+        return bytes((raised.view("<i8") >> 16).astype("<i8").data)
     return data
 
 

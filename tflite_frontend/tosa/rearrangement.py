@@ -42,7 +42,7 @@ def followed(route: Route, *steps: Rearrangement) -> Route:
 
 def within_channels(axes: Rearrangement, channels: int) -> list[int] | None:
     """Return the place in its own pixel from which each channel comes, if none leaves its pixel."""
-    size, stride = axes[0]
+    size, stride = axes[0] if axes else (1, 1)
     is_outermost = size * stride == math.prod(size for size, _ in axes)
     if is_outermost and channels % stride == 0 and size % (channels // stride) == 0:
         axes = (channels // stride, stride), *axes[1:]
@@ -65,7 +65,7 @@ def _reduced(axes: Iterable[tuple[int, int]]) -> Rearrangement:
 
 @lru_cache(maxsize=4096)
 def _composed(first: Rearrangement, second: Rearrangement) -> Rearrangement | None:
-    """Return the two as one. That needs axes of the tensor between them that both can be made of."""
+    """Return the two as one. That needs axes of the tensor between that both can be made of."""
     between, step = {}, 1  # Each axis of the first has a stride in the tensor between.
     for size, stride in reversed(first):
         between[step], step = stride, step * size

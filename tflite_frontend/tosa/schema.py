@@ -98,6 +98,7 @@ LAYOUTS = {
         "Name:[B] Shape:[i] Type:I Data:[B] IsVariable:? IsUnranked:? VariableName:[B] Offset:Q"
     ),
     "Shape": layout("Name:[B] Rank:I Data:[B]"),
+    "Other": {},
     **{name: layout(form.attributes) for name, form in FORMS.items()},
 }
 

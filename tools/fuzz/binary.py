@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from random import Random
 
 from tflite_frontend.model.flatbuffer import LAYOUTS, Flatbuffer, Table
+from tflite_frontend.model.formats import is_tosa
+from tflite_frontend.tosa import schema
 
 from .graphs import edited, integer
 
@@ -34,7 +36,8 @@ def anywhere(rng: Random, data: bytes) -> bytes:
 
 def at_fields(rng: Random, data: bytes) -> bytes:
     """Change numbers, lengths, references, and the entries that say which fields a table has."""
-    result, places = bytearray(data), list(_places(Flatbuffer(data).root()))
+    root = Flatbuffer(data, schema.LAYOUTS if is_tosa(data) else LAYOUTS).root()
+    result, places = bytearray(data), list(_places(root))
     for at, size in rng.choices(places, k=rng.choice((1, 1, 2, 3))):
         old = int.from_bytes(data[at : at + size], "little", signed=True)
         value = integer(rng, old) % (1 << 8 * size)
@@ -47,9 +50,10 @@ def _places(table: Table) -> Iterator[tuple[int, int]]:
     if table.offsets:
         vtable = table.start - table.file.number("i", table.start)
         yield vtable + 4 + 2 * (table.start // 4 % len(table.offsets)), 2
+    layouts = table.file.layouts
     if table.kind == "Other":
         yield from ((table.start + at, 1 if at % 4 else 4) for at in table.offsets if at)
-    for name, field in LAYOUTS[table.kind].items():
+    for name, field in layouts[table.kind].items():
         if (place := table.place(name)) is None:
             continue
         yield place, 4 if field.is_reference else struct.calcsize(field.type)
@@ -57,7 +61,7 @@ def _places(table: Table) -> Iterator[tuple[int, int]]:
             yield target, 4
             if field.type == "i":
                 yield from ((target + 4 + 4 * n, 4) for n in range(min(table.length(name, 4), 8)))
-            elif field.type in LAYOUTS and field.type != "Other":
+            elif field.type in layouts and field.type != "Other":
                 for item in table.tables(name):
                     yield from _places(item)
         elif field.is_reference and (child := table.table(name)):

@@ -13,9 +13,11 @@ from random import Random
 from npu_alloc import compile_model, plan, update_baseline
 from tflite_frontend import Model, read_model, write_model
 
-from . import binary, graphs, seeds, texts
+from ..tosa.files import write_tosa
+from ..tosa.networks import random_graph
+from . import binary, graphs, seeds, texts, tosa
 
-MODEL, OUTPUT = "model.tflite", "output"
+MODEL, TOSA, OUTPUT = "model.tflite", "model.tosa", "output"
 _NPUS = ("ethos-u55-32", "ethos-u55-128", "ethos-u55-256", "ethos-u65-256", "ethos-u65-512")
 _FLAGS = (
     *(("--json", "report.json"), ("--header", "plan.h"), ("--c-array", "model.c")),
@@ -78,6 +80,16 @@ class Cases:
         check = (OUTPUT, "--accelerator-config", target) * (target != "cpu")
         return Case(files, (*arguments, "-o", OUTPUT, *["--verify"] * self._verify), check)
 
+    def tosa(self, rng: Random) -> Case:
+        graph = random_graph(rng.randrange(1000), layers=rng.randint(1, 2))
+        way = rng.choices((None, binary.at_fields, binary.anywhere), (13, 4, 3))[0]
+        data = way(rng, write_tosa(graph)) if way else write_tosa(tosa.mutated(rng, graph))
+        arguments: tuple[str, ...] = (TOSA, "--accelerator-config", rng.choice(_NPUS))
+        if rng.random() < 0.3:
+            arguments += rng.choice(_FLAGS)
+        arguments += ("--output-format", "tflite") * (rng.random() < 0.3)
+        return Case({TOSA: data}, (*arguments, "-o", OUTPUT, *["--verify"] * self._verify))
+
     def stream(self, rng: Random) -> Case:
         model = rng.choice(self._compiled)
         arguments = (MODEL, *rng.choice(((), ("--verbose-all", "--json", "report.json"))))
@@ -131,6 +143,7 @@ def _mutated_file(rng: Random, model: Model) -> bytes:
 
 READERS: dict[str, Callable[[Cases, Random], Case]] = {
     "model": Cases.model,
+    "tosa": Cases.tosa,
     "stream": Cases.stream,
     "ini": Cases.ini,
     "constraints": Cases.constraints,

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,7 +98,7 @@ class ArrayFit:
 class _SortedPieces:
     """These arrays hold the placed pieces. Only narrow ones are sorted, as inserts move them."""
 
-    def __init__(self, count: int, step_type: type[np.unsignedinteger]) -> None:
+    def __init__(self, count: int, step_type: type[np.unsignedinteger[Any]]) -> None:
         self._keys: list[int] = []  # These are the bottoms, in order.
         self._starts, self._stops = np.empty(count, step_type), np.empty(count, step_type)
         self._rows = np.empty(count, np.int32)

@@ -154,7 +154,7 @@ def lower_matrix_product(context: Context) -> None:
             right_zero
         )
         for n, matrix in enumerate(matrices):
-            images = (item[n : n + 1].as_batch() for item in (layer.source, layer.result))
+            images = layer.source[n : n + 1].as_batch(), layer.result[n : n + 1].as_batch()
             layer.emit(*images, matrix[:, None, None], _POINTWISE)
         return
     left, right = source_of(context, 0, left_zero), source_of(context, 1, right_zero)

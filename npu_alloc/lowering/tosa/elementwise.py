@@ -127,7 +127,7 @@ def lower_product(context: Context) -> None:
             context, partial(emit_binary, context, "MUL", first.centred, second.centred), True
         )
         return
-    fields = {"rescale": Rescale(1, shift), "rounding": Rounding.NATURAL}
+    fields: dict[str, Any] = {"rescale": Rescale(1, shift), "rounding": Rounding.NATURAL}
     emit = partial(emit_binary, context, "MUL", *_widened(context, inputs), **fields)
     emit_scaled(context, emit, False)
 
@@ -173,6 +173,9 @@ def lower_unary(context: Context) -> None:
         values = _FUNCTIONS[op.label](applied(source.chain, every_value(source.raw)) - before)
         entries = rescaling(values) if rescaling else (values + after).clip(*result.limits)
         emit_lookup(context, source.raw, result, entries)
+        return
+    if op.label == "ABS" and source.chain and whole_factor(source.chain) == 1 and is_narrow(result):
+        emit_scaled(context, partial(emit_unary, context, "ABS", source.centred), True)
         return
     (operand,) = _widened(context, [source])
     if op.label == "NEGATE":

@@ -149,7 +149,7 @@ def _emit_rescaling(
     elif is_narrow(result) and rescaling.is_per_channel:
         channels = source.shape[-1]
         ones, records = np.ones((channels, 1, 1, 1), np.int16), records_of(rescaling, channels)
-        images = (item.framed().as_batch() for item in (source, result))
+        images = source.framed().as_batch(), result.framed().as_batch()
         kind = "DEPTHWISE_CONV_2D"
         convolve(context, kind, *images, KernelWindow(), ones, records, rounding=rounding)
     elif is_narrow(result):
@@ -165,7 +165,7 @@ def _emit_rescaling(
 def _emit_from_32_bits(
     context: Context, source: Operand, rescaling: Rescaling, result: Operand
 ) -> None:
-    """Multiply by a constant. An operation has one shift, so it takes the channels that share it."""
+    """Multiply by a constant. An operation has one shift, so it takes channels that share it."""
     rounding, start = rounding_of(rescaling), 0
     if not rescaling.is_per_channel:
         multiplier, shift = context.scalar(rescaling.multipliers[0]), rescaling.shifts[0]

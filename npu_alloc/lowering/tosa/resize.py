@@ -16,6 +16,7 @@ from tflite_frontend.tosa.schema import NEAREST
 from ..arithmetic import Rescale, require
 from ..context import Context
 from ..gathering import emit_gathers
+from ..limits import MAX_DIMENSION
 from ..operand import Operand
 from ..resize import Phase, emit_nearest, emit_phases, with_edges_repeated
 from .operands import result_of, source_of
@@ -57,6 +58,9 @@ def lower_resize(context: Context) -> None:
     source, result, scale = source_of(context), result_of(context), context.option("scale")
     sizes = source.shape[1:], result.shape[1:]
     rows, columns = map(_Axis, *sizes, scale[::2], scale[1::2], context.option("offset"))
+    require(
+        max(result.shape[1:3]) <= MAX_DIMENSION, f"it makes over {MAX_DIMENSION:,} rows or columns"
+    )
     is_whole = rows.factor and columns.factor
     if context.option("mode") != NEAREST:
         require(is_whole, "it does not enlarge by a whole factor")

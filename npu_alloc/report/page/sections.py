@@ -8,7 +8,7 @@ from ...records.findings import Comparison, Explanation, Verdict
 from ...records.layer import Layer
 from ...records.plan import Outcome, Plan
 from ...support.text import counted, shortened
-from ..arena import arena_remarks, arena_rows, raw_in_short, extra_share, rewrite_lines
+from ..arena import arena_remarks, arena_rows, extra_share, raw_in_short, rewrite_lines
 from ..explanation import advice_heading, headline, in_vain, next_peaks, parts_of, result_of
 from ..summary import setting, total_remark
 from ..tradeoff import cpu_caveat, duration, time_scope

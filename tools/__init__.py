@@ -1,0 +1,1 @@
+"""These scripts build, measure and check npu-alloc. `run.py` lists them."""

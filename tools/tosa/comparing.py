@@ -1,0 +1,77 @@
+"""This module compiles one TOSA graph with both compilers, in the reference configuration."""
+
+from __future__ import annotations
+
+import io
+import tempfile
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from npu_alloc import Options, compile_model, load_target, plan, verify_model
+from npu_alloc.precompiled.pricing import price_streams
+from npu_alloc.support import child_process
+from tflite_frontend.model.raw import RawModel, as_model
+
+_SYSTEM, _MODE = "Ethos_U55_High_End_Embedded", "Shared_Sram"
+TARGET = load_target("ethos-u55-128", system_config=_SYSTEM, memory_mode=_MODE)
+_FLAGS = (
+    *("--accelerator-config=ethos-u55-128", "--config=Arm/vela.ini", "--output-format=raw"),
+    *(f"--system-config={_SYSTEM}", f"--memory-mode={_MODE}"),
+)
+
+
+@dataclass(frozen=True)
+class Figures:
+    scratch: int
+    cycles: int
+    """One cost model prices the command streams of both compilers."""
+    flash: int
+
+    @classmethod
+    def of(cls, commands: bytes, constants: bytes, scratch: int) -> Figures:
+        model = as_model(RawModel(commands, constants, scratch, 0, [[], [], []]), [[], [], []])
+        return cls(scratch, price_streams(model, TARGET).cycles, len(commands) + len(constants))
+
+    @classmethod
+    def of_file(cls, data: bytes) -> Figures:
+        with np.load(io.BytesIO(data)) as file:
+            commands, constants = (file[key].tobytes() for key in ("cmd_data", "weight_data"))
+            return cls.of(commands, constants, int(file["scratch_shape"][0]))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    velas_size: Figures
+    velas_default: Figures
+    """This is what ExecuTorch gets from Vela."""
+    smallest: Figures
+    default: Figures
+
+
+def compare(data: bytes, verifies: bool = True) -> Comparison:
+    def ours(options: Options) -> Figures:
+        compiled = compile_model(plan(data, TARGET, options))
+        if verifies:
+            verify_model(compiled, runs=2)
+        return Figures.of_file(compiled.data)
+
+    smallest, default = ours(Options(optimise="Size")), ours(Options())
+    size, speed = (Figures.of_file(by_vela(data, way)) for way in ("Size", "Performance"))
+    return Comparison(size, speed, smallest, default)
+
+
+def by_vela(data: bytes, strategy: str = "Performance") -> bytes:
+    """Return Vela's raw file, or raise `CallFailed`."""
+    return child_process.call(_by_vela, data, strategy)
+
+
+def _by_vela(data: bytes, strategy: str) -> bytes:
+    main = import_module("ethosu.vela.vela").main
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.tosa")).write_bytes(data)
+        if main([str(path), "--output-dir", folder, f"--optimise={strategy}", *_FLAGS]):
+            raise RuntimeError("Vela refuses the graph")
+        return Path(folder, "model_vela.npz").read_bytes()
