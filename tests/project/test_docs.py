@@ -14,6 +14,8 @@ from npu_alloc.cli.flags import make_parser
 from npu_alloc.lowering.rules import RULES
 from npu_alloc.verify.reference.bounds import LITERT_BOUNDS
 from tests.support.models import detector
+from tests.support.tosa import built
+from tflite_frontend.tosa.schema import FORMS
 from tools.build_example import decision_model, example_model
 from tools.firmware.application import HEADERS
 
@@ -35,6 +37,7 @@ def with_a_model(save, monkeypatch):
 @pytest.fixture
 def with_a_small_model(save, monkeypatch):
     monkeypatch.chdir(save(detector()).parent)
+    Path("model.tosa").write_bytes(built(lambda g, x: g.conv(g.conv(x, 16), 4)))
 
 
 def commands_of(text):
@@ -47,7 +50,7 @@ def commands_of(text):
 @pytest.mark.parametrize(
     "name", [name for name in PAGES if commands_of(page(name)) and name not in WITH_OWN_FILES]
 )
-def test_the_commands_run(verified, with_a_small_model, cli, name):
+def test_the_commands_run(verified, tosa_reference, with_a_small_model, cli, name):
     assert {cli(*command)[0] for command in commands_of(page(name))} == {0}
 
 
@@ -179,3 +182,9 @@ def test_the_streaming_example_compiles_with_its_header_and_glue(verified, with_
     Path("camera.c").write_text(re.search(r"```c\n(.*?)```", text, re.DOTALL)[1])
     flags = "-std=c99", "-Wall", "-Wextra", "-Wmissing-prototypes", "-Werror", f"-I{HEADERS}"
     subprocess.run(["cc", *flags, "-c", "camera.c", "model_glue.c"], check=True)
+
+
+def test_the_manual_lists_every_operator_of_tosa():
+    rows = page("docs/tosa.md").partition("## Operators")[2].splitlines()
+    firsts = (row.split("|")[1] for row in rows if row.startswith("| `"))
+    assert set(re.findall(r"`(\w+)`", "".join(firsts))) == set(FORMS)
