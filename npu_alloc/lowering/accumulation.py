@@ -15,16 +15,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tflite_frontend.ir.operations import Engine, KernelWindow, Operation, Slide, View, frame_of
-from tflite_frontend.ir.passes import Pass
-from tflite_frontend.ir.program import Program, with_bodies
-from tflite_frontend.model.graph import DataType, Operator, Tensor
+from tflite_frontend.ir.operations import Engine, KernelWindow, Operation, Slide, frame_of
+from tflite_frontend.ir.program import Program
+from tflite_frontend.model.graph import DataType, Tensor
 
-from .arithmetic import Affine, Arithmetic, Rescale, Unsupported, require
+from .arithmetic import Arithmetic, Rescale, require
 from .context import Context
 from .convolution import convolve, uniform_records
 from .operand import Operand
 from .parameters import Weights
+from .relowering import operand_of, relowered
 
 MOST_PARTS = 32
 """This many partial sums still fit in one cascade with the passes that make their rows."""
@@ -34,31 +34,17 @@ _MOST_AVERAGED = 1 << 14  # Up to here, a 31-bit reciprocal divides any 16-bit s
 def with_running_sums(program: Program, least_bytes: int) -> Program:
     """Return the program with running sums over tensors of `least_bytes` or more that the NPU
     makes. Return the same object if there are none."""
-    tensors = list(program.tensors)
     on_npu = [item for item in program.passes if item.operation.engine is Engine.NPU]
     made = {view.tensor for item in on_npu for view in item.operation.writes}
-    replacements: dict[Pass, list[Pass]] = {}
-    for item in dict.fromkeys(item for item in on_npu if item.operation.window):
-        operation = item.operation
-        source = operation.reads[0].tensor
-        makes_one_row = operation.writes[0].shape[0] == 1
-        if not makes_one_row or source not in made or tensors[source].size_bytes < least_bytes:
-            continue
-        context = Context(Operator(operation.kind, (), ()), item.name, tensors, 0, {})
-        try:
-            _emit_running_sum(context, operation)
-        except Unsupported:
-            continue
-        tensors += context.new_tensors
-        count = len(context.operations)
-        replacements[item] = [
-            replace(item, name=f"{item.name} [{number}/{count} {part.kind}]", operation=part)
-            for number, part in enumerate(context.operations, 1)
-        ]
-    if not replacements:
-        return program
-    bodies = [[p for old in body for p in replacements.get(old, [old])] for body in program.bodies]
-    return with_bodies(replace(program, tensors=tuple(tensors)), bodies)
+
+    def is_worth_it(operation: Operation) -> bool:
+        source, makes_one_row = operation.reads[0].tensor, operation.writes[0].shape[0] == 1
+        return (
+            makes_one_row and source in made and program.tensors[source].size_bytes >= least_bytes
+        )
+
+    passes = (item for item in on_npu if item.operation.window and is_worth_it(item.operation))
+    return relowered(program, passes, _emit_running_sum)
 
 
 def _emit_running_sum(context: Context, operation: Operation) -> None:
@@ -68,8 +54,8 @@ def _emit_running_sum(context: Context, operation: Operation) -> None:
     is_plain = not (window.upscale or window.is_padded or window.rows.dilation > 1)
     require(is_plain and operation.table is None, "it does more than sum and scale")
     require(arithmetic.clamp, "it is a partial sum already")
-    source = _operand_of(operation.reads[0], tensors, arithmetic.inputs[0])
-    result = _operand_of(operation.writes[0], tensors, arithmetic.output)
+    source = operand_of(operation.reads[0], tensors, arithmetic.inputs[0])
+    result = operand_of(operation.writes[0], tensors, arithmetic.output)
     kind, weights, records = _as_convolution(operation, tensors)
     tensor = tensors[source.tensor]
     if kind == "CONV_2D" and source.shape == (1, 1, tensor.elements):  # The image is flattened.
@@ -139,11 +125,6 @@ def _partial_sums(
         for n, top in enumerate(tops):
             emit_sums(source[top : top + height], parts[n : n + 1], weights[:, top : top + height])
     return parts
-
-
-def _operand_of(view: View, tensors: Sequence[Tensor], affine: Affine) -> Operand:
-    dtype, strides = tensors[view.tensor].dtype, (view.row_stride, view.column_stride, 1)
-    return Operand(view.tensor, dtype, affine, view.shape, strides, view.offset)
 
 
 def _per_channel(context: Context, label: str, values: NDArray[np.int64]) -> Operand:

@@ -138,14 +138,17 @@ def _part_for(slide: Slide, inputs: int, first: int, end: int) -> _Part:
 
 
 def _interleaved(slide: Slide, inputs: int, outputs: int) -> Iterator[_Part]:
-    """Yield up to n parts for a dilation of n: each is an undilated kernel over every nth input."""
-    common = math.gcd(slide.stride, slide.dilation)
-    step, phases, stride = slide.dilation, slide.dilation // common, slide.stride // common
+    """Yield up to n parts for a dilation of n: each is an undilated kernel over every nth input.
+    With no stride, the hardware's own dilation by 2 halves an even n."""
+    native = MAX_DILATION if slide.stride == 1 and slide.dilation % MAX_DILATION == 0 else 1
+    step = slide.dilation // native
+    common = math.gcd(slide.stride, step)
+    phases, stride = step // common, slide.stride // common
     require(stride <= MAX_STRIDE, "it has a long stride as well as so large a dilation")
     for phase in range(min(phases, outputs)):
         back, start = divmod(phase * slide.stride - slide.pad_before, step)
         start, before = start + max(back, 0) * step, max(-back, 0)
         require(start < inputs, "its dilation is larger than its input")
         counts = len(range(start, inputs, step)), len(range(phase, outputs, phases))
-        part = padded(Slide(slide.size, stride), before, *counts)
+        part = padded(Slide(slide.size, stride, native), before, *counts)
         yield slice(start, None, step), slice(phase, None, phases), part

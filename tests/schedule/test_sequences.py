@@ -126,3 +126,14 @@ def test_a_sweep_keeps_within_a_cache_that_no_lean_plan_fits():
     model = g.model(place_of("ARG_MAX", 3)(g, g.conv(g.conv(g.input((1, 48, 48, 3)), 8), 21, 1)))
     target = load_target("ethos-u65-256", memory_mode="Dedicated_Sram", arena_cache_size=6000)
     assert max(one.used["Sram"] for one in plan(model, target, Options(sweep=True)).front) <= 6000
+
+
+@pytest.mark.parametrize("dilation", [3, 12])
+def test_a_wide_dilation_is_striped_with_zeros_or_quick_without_them(verified, dilation):
+    g = GraphBuilder()
+    x = g.conv(g.conv(g.input((1, 40, 40, 2)), 16), 16, dilation=dilation)
+    model = g.model(g.conv(g.apply("RELU6", x), 2))
+    planned = plan(model, options=Options(optimise="Performance"))
+    smallest, fastest = planned.ends
+    assert smallest.used["Sram"] < 40 * 40 * 16 and fastest.cycles * 2.5 < smallest.cycles
+    verified(planned)

@@ -59,9 +59,9 @@ def _unsigned(g, x, ends):
     return y
 
 
-def _shifted(name, g, x):
+def _shifted(name, g, x, round=True):
     amounts = g.constant(np.arange(x.shape[3]).reshape(1, 1, 1, -1), "int32")
-    return g.binary(name, _wide(g, x), amounts, round=True)
+    return g.binary(name, _wide(g, x), amounts, round=round)
 
 
 def _padded_convolution(g, x):
@@ -100,6 +100,10 @@ def _bare_bilinear(g, x):
     return g.nodes.pop().inputs[0]
 
 
+def _fine_table(g, x):
+    return g.apply("TABLE", x, g.noise((513,), "int16", 14), type="int32")
+
+
 ANY_TYPE = {
     "conv": lambda g, x: g.conv(x, 20),
     "conv strided": lambda g, x: g.conv(x, 8, (3, 2), (2, 3)),
@@ -121,6 +125,7 @@ ANY_TYPE = {
     "average": lambda g, x: g.pool(x, "AVG_POOL2D", (3, 2), (2, 1)),
     "average padded": lambda g, x: g.pool(x, "AVG_POOL2D", (3, 3), pad=(1, 1, 1, 1)),
     "average global": lambda g, x: g.pool(x, "AVG_POOL2D", (9, 7)),
+    "average tall": lambda g, x: g.pool(g.input((1, 301, 2, 3), x.type), "AVG_POOL2D", (300, 1)),
     "max pool": lambda g, x: g.pool(x, "MAX_POOL2D", (3, 3), (2, 2), (1, 1, 1, 1)),
     "add": lambda g, x: g.add(x, _other(g, x)),
     "add alike": lambda g, x: g.add(x, _other(g, x), ratio=1),
@@ -142,6 +147,7 @@ ANY_TYPE = {
         "MINIMUM", _wide(g, x), g.noise(x.shape, "int32", 12)
     ),
     "shift right": partial(_shifted, "ARITHMETIC_RIGHT_SHIFT"),
+    "shift right, down": partial(_shifted, "ARITHMETIC_RIGHT_SHIFT", round=False),
     "shift left": partial(_shifted, "LOGICAL_LEFT_SHIFT"),
     "abs": lambda g, x: g.narrowed(g.unary("ABS", g.widened(x)), 1, x.type),
     "abs in 32 bits": lambda g, x: g.unary("ABS", _wide(g, x)),
@@ -161,6 +167,7 @@ ANY_TYPE = {
     "rescale from unsigned": partial(_unsigned, ends=(True, False)),
     "rescale to unsigned": partial(_unsigned, ends=(False, True)),
     "cast": lambda g, x: g.apply("CAST", x, type="int8" if x.type == "int16" else "int16"),
+    "cast from 32 bits": lambda g, x: g.apply("CAST", _wide(g, x), type=x.type),
     "cast to 32 bits": lambda g, x: g.apply("CAST", x, type="int32"),
     "sum of channels": lambda g, x: g.mean(x, 3),
     "sum of rows and columns": lambda g, x: g.mean(x, 1, 2),
@@ -213,7 +220,16 @@ INT8_ONLY = {
     "layer norm": lambda g, x: g.layer_norm(x),
     "attention": lambda g, x: g.attention(g.reshape(x, (1, 21, 18)), 2),
 }
+INT16_ONLY = {
+    "table": lambda g, x: g.rescale(_fine_table(g, x), 1 / 128, "int16"),
+    "table, doubled": lambda g, x: g.rescale(_fine_table(g, x), 1 / 64, "int16"),
+    "table, by any factor": lambda g, x: g.rescale(_fine_table(g, x), 0.011, "int16"),
+    "table bare": _fine_table,
+}
 CASES = {
     **{f"{name}, int8": partial(built, layers) for name, layers in (ANY_TYPE | INT8_ONLY).items()},
-    **{f"{name}, int16": partial(built, layers, type="int16") for name, layers in ANY_TYPE.items()},
+    **{
+        f"{name}, int16": partial(built, layers, type="int16")
+        for name, layers in (ANY_TYPE | INT16_ONLY).items()
+    },
 }

@@ -32,12 +32,13 @@ def executorch(monkeypatch, tmp_path, tosa_reference):
         (path := tmp_path / "out.tosa").write_bytes(data)
         flags = f"--accelerator-config=ethos-{target} --config=Arm/vela.ini --output-format=raw"
         flags += f" --system-config=Ethos_{system} --memory-mode={mode}"
-        module.vela.main([*extra, *flags.split(), f"--output-dir={result.parent}", str(path)])
+        paths = f"--output-dir={result.parent}", str(path)
+        module.vela.main([*extra, *flags.split(), *paths, *module.logging])
         with np.load(result, allow_pickle=False) as file:
             module.fast = int(file.get("scratch_fast_size", 0))
             return int(file["scratch_shape"][0])
 
-    vars(module).update(vela=SimpleNamespace(main=main), compile=compile, calls=[])
+    vars(module).update(vela=SimpleNamespace(main=main), compile=compile, calls=[], logging=[])
     monkeypatch.setitem(sys.modules, CALLER, module)
     return module
 
@@ -116,12 +117,49 @@ def test_vela_answers_executorchs_probe(executorch):
         assert executorch.compile(NETWORK) == sram("Balanced")
 
 
-def test_a_slip_in_our_own_flags_raises_at_once(executorch):
-    with (
-        pytest.raises(InputError, match="did you mean --verify"),
-        npu_alloc.executorch.use("--verfy"),
-    ):
+def test_verbose_logging_puts_a_flag_behind_the_path(executorch):
+    executorch.logging = ["--verbose-all"]
+    with pytest.warns(UserWarning, match="to Vela"), npu_alloc.executorch.use("--optimise Size"):
+        assert executorch.compile(NETWORK) == sram("Size")
+        assert executorch.compile(REFUSED) == VELAS_SCRATCH
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--verfy", "did you mean --verify"),
+        ("Size", "'Size' is no flag"),
+        ("--output-dir=mine", "ExecuTorch sets --output-dir"),
+        ("--output-format=tflite", "ExecuTorch sets --output-format"),
+        ("--memory-mode=Sram_Only", "ExecuTorch sets --memory-mode"),
+    ],
+)
+def test_a_slip_in_our_own_flags_raises_at_once(executorch, flag, cause):
+    with pytest.raises(InputError, match=cause), npu_alloc.executorch.use(flag):
         pytest.fail("the block ran")
+
+
+@pytest.mark.parametrize("flag", ["--html=missing/plan.html", "--header=plan.h"])
+def test_vela_is_no_remedy_for_our_own_flags(executorch, tmp_path, flag):
+    with pytest.raises(InputError, match=r"missing|--header"), npu_alloc.executorch.use(flag):
+        executorch.compile(NETWORK)
+    assert not executorch.calls and not (tmp_path / "output" / "out_vela.npz").exists()
+
+
+def test_a_partition_that_has_a_budget_does_not_go_to_vela(executorch):
+    block = npu_alloc.executorch.use("--max=Sram=1MiB")
+    with pytest.raises(InputError, match="Vela would not hold it to --max"), block:
+        executorch.compile(REFUSED)
+
+
+def test_a_baseline_tells_partitions_apart(executorch, tmp_path):
+    small, gate = built(lambda g, x: g.conv(x, 4)), f"--baseline={tmp_path / 'sizes.json'}"
+    for flags in ((gate, "--update-baseline"), (gate,)):
+        with npu_alloc.executorch.use(*flags):
+            assert executorch.compile(NETWORK) > executorch.compile(small)
+    with pytest.raises(DoesNotFitError, match="partition 2"), npu_alloc.executorch.use(gate):
+        executorch.compile(NETWORK)
+        executorch.compile(NETWORK)
 
 
 def test_a_block_that_compiles_nothing_warns(executorch):

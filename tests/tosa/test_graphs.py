@@ -63,6 +63,14 @@ def test_a_graph_that_leaves_tosas_ranges_cannot_be_verified(tosa_reference):
         checked(data)
 
 
+def test_an_overflow_in_a_temporary_is_not_taken_for_our_fault(tosa_reference):
+    def layers(g, x):
+        return g.narrowed(g.binary("MUL", g.widened(x, 3), g.widened(x)), 1 << 17, "int16")
+
+    with pytest.raises(InputError, match=r"MUL #2.* overflows 32 bits.* smaller factors"):
+        checked(built(layers, type="int16"))
+
+
 def test_verifying_names_the_extra_that_it_needs(tosa_reference, monkeypatch):
     compiled = compile_model(plan(built(lambda g, x: g.clamp(x))))
     monkeypatch.setattr(tosa, "find_spec", lambda name: None)

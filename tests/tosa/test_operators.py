@@ -4,10 +4,18 @@ import numpy as np
 import pytest
 
 from npu_alloc import InputError, Options, plan
-from npu_alloc.support.child_process import CallFailed
 from npu_alloc.verify.reference.original import random_inputs
 from npu_alloc.verify.reference.tosa import TOSA_REFERENCE
-from tests.support.tosa import ANY_TYPE, CASES, INT8_ONLY, built, checked, kernels_of, run_raw
+from tests.support.tosa import (
+    ANY_TYPE,
+    CASES,
+    INT8_ONLY,
+    INT16_ONLY,
+    built,
+    checked,
+    kernels_of,
+    run_raw,
+)
 from tflite_frontend.tosa.loading import load_tosa
 from tflite_frontend.tosa.reader import read_tosa
 from tflite_frontend.tosa.schema import BILINEAR, FORMS
@@ -90,8 +98,9 @@ def test_32_bit_temporaries_of_a_16_bit_sum_are_never_whole():
     assert plan(data, options=Options(optimise="Size")).memory["Sram"].used < 2.5 * size
 
 
-def _fine_table(g, x):
-    return g.apply("TABLE", x, g.noise((513,), "int16"), type="int32")
+def test_a_16_bit_table_with_its_usual_rescale_joins_the_operation_before():
+    data = built(lambda g, x: INT16_ONLY["table"](g, g.conv(x, 8)), type="int16")
+    assert len(operations(data)[0]) == 1
 
 
 def _computed_weights(g, x):
@@ -105,11 +114,10 @@ def _computed_weights(g, x):
     ("layers", "type", "reason"),
     [
         (lambda g, x: g.sums(x, 4), "int16", "CONV2D #0, as the NPU cannot store 48-bit values"),
-        (_fine_table, "int16", "TABLE #0, as the NPU's 16-bit tables"),
+        (lambda g, x: g.apply("TABLE", x, g.input((256,))), "int8", "table must be a dense"),
         (_computed_weights, "int8", "its weights must be a dense constant"),
-        (lambda g, x: g.apply("CAST", x, type="int8"), "int32", "cannot cut bits off"),
         (lambda g, x: g.binary("LOGICAL_LEFT_SHIFT", x, x), "int8", "only 32-bit values"),
-        (lambda g, x: g.binary("ARITHMETIC_RIGHT_SHIFT", x, x, round=False), "int32", "not round"),
+        (lambda g, x: g.binary("ARITHMETIC_RIGHT_SHIFT", x, x, round=False), "int32", "constant"),
         (lambda g, x: g.resize(x, (3, 2, 3, 2), (0, 0), (0, 0), BILINEAR), "int8", "whole factor"),
         (lambda g, x: g.pool(x, "AVG_POOL2D", (9, 3), pad=(4, 4, 1, 1)), "int8", "may span 8"),
     ],
@@ -117,8 +125,3 @@ def _computed_weights(g, x):
 def test_what_the_npu_cannot_compute_is_refused_by_name(layers, type, reason):
     with pytest.raises(InputError, match=f"the NPU cannot run .*{reason}.* keep that operator out"):
         plan(built(layers, type=type))
-
-
-def test_vela_has_no_stream_for_48_bit_outputs_either(tosa_reference):
-    with pytest.raises(CallFailed):
-        by_vela(built(lambda g, x: g.sums(x, 4), type="int16"))

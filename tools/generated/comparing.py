@@ -16,9 +16,9 @@ from tflite_frontend import read_model
 
 MOST_CYCLES, MOST_FILE, SPARE_FILE_BYTES = 1.5, 1.25, 2048
 _SYSTEM, _MODE = "Ethos_U55_High_End_Embedded", "Shared_Sram"
-_TARGET = load_target("ethos-u55-128", system_config=_SYSTEM, memory_mode=_MODE)
-_FLAGS = (
-    *("--accelerator-config=ethos-u55-128", "--config=Arm/vela.ini", "--optimise=Size"),
+TARGET = load_target("ethos-u55-128", system_config=_SYSTEM, memory_mode=_MODE)
+VELAS_FLAGS = (
+    *("--accelerator-config=ethos-u55-128", "--config=Arm/vela.ini"),
     *(f"--system-config={_SYSTEM}", f"--memory-mode={_MODE}"),
 )
 
@@ -36,7 +36,7 @@ class Figures:
     def of(cls, data: bytes, sram: int) -> Figures:
         model = read_model(data)
         on_npu = [op.runs_streams for graph in model.subgraphs for op in graph.operators]
-        cycles = price_streams(model, _TARGET).cycles
+        cycles = price_streams(model, TARGET).cycles
         return cls(sram, cycles, len(data), on_npu.count(False), on_npu.count(True))
 
 
@@ -64,7 +64,7 @@ class Comparison:
 
 def compare(data: bytes, verifies: bool = True) -> Comparison:
     def ours(options: Options) -> Figures:
-        compiled = compile_model(plan(data, _TARGET, options))
+        compiled = compile_model(plan(data, TARGET, options))
         if verifies:
             verify_model(compiled, runs=2)
         # Vela leaves the CPU's variables to the runtime, and so out of its figure.
@@ -80,7 +80,9 @@ def _by_vela(data: bytes) -> tuple[bytes, int]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "model.tflite").write_bytes(data)
-        if main([str(folder / "model.tflite"), "--output-dir", name, *_FLAGS]):
+        if main(
+            [str(folder / "model.tflite"), "--output-dir", name, "--optimise=Size", *VELAS_FLAGS]
+        ):
             raise RuntimeError("Vela refuses the model")
         (summary,) = csv.DictReader(next(folder.glob("*.csv")).read_text().splitlines())
         sram = round(float(summary["sram_memory_used"]) * 1024)

@@ -10,17 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from npu_alloc import Options, compile_model, load_target, plan, verify_model
+from npu_alloc import Options, compile_model, plan, verify_model
 from npu_alloc.precompiled.pricing import price_streams
 from npu_alloc.support import child_process
 from tflite_frontend.model.raw import RawModel, as_model
 
-_SYSTEM, _MODE = "Ethos_U55_High_End_Embedded", "Shared_Sram"
-TARGET = load_target("ethos-u55-128", system_config=_SYSTEM, memory_mode=_MODE)
-_FLAGS = (
-    *("--accelerator-config=ethos-u55-128", "--config=Arm/vela.ini", "--output-format=raw"),
-    *(f"--system-config={_SYSTEM}", f"--memory-mode={_MODE}"),
-)
+from ..generated.comparing import TARGET, VELAS_FLAGS
 
 
 @dataclass(frozen=True)
@@ -72,6 +67,7 @@ def _by_vela(data: bytes, strategy: str) -> bytes:
     main = import_module("ethosu.vela.vela").main
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model.tosa")).write_bytes(data)
-        if main([str(path), "--output-dir", folder, f"--optimise={strategy}", *_FLAGS]):
+        flags = f"--optimise={strategy}", "--output-format=raw", *VELAS_FLAGS
+        if main([str(path), "--output-dir", folder, *flags]):
             raise RuntimeError("Vela refuses the graph")
         return Path(folder, "model_vela.npz").read_bytes()

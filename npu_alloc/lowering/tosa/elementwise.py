@@ -66,12 +66,9 @@ def _widened(context: Context, inputs: list[_Input]) -> list[Operand]:
 
 
 def lower_sum(context: Context) -> None:
-    kind, inputs, rescaling = (
-        context.operator.label,
-        _inputs(context),
-        rescaling_after(context.operator),
-    )
-    result, (first, second) = result_of(context), inputs
+    first, second = inputs = _inputs(context)
+    kind, rescaling = context.operator.label, rescaling_after(context.operator)
+    result = result_of(context)
     if rescaling and is_narrow(result) and _are_narrow_alike(first, second):
         fields = _by_whole_factors(first, second, rescaling) or _by_one_rescale(inputs, rescaling)
         if fields:
@@ -134,12 +131,9 @@ def lower_product(context: Context) -> None:
 
 def lower_extreme(context: Context) -> None:
     """No rescaling changes which value is the greater, so they are compared while narrow."""
-    kind, inputs, rescaling = (
-        context.operator.label,
-        _inputs(context),
-        rescaling_after(context.operator),
-    )
-    result, (first, second) = result_of(context), inputs
+    kind, result = context.operator.label, result_of(context)
+    first, second = inputs = _inputs(context)
+    rescaling = rescaling_after(context.operator)
     if not (rescaling and is_narrow(result) and first.chain and second.chain):
         emit_scaled(context, partial(emit_binary, context, kind, *_widened(context, inputs)), False)
         return
@@ -158,9 +152,15 @@ def lower_shift(context: Context) -> None:
     source, amounts, result = source_of(context), source_of(context, 1), result_of(context)
     require(not is_narrow(source), "the NPU shifts only 32-bit values")
     is_left = context.operator.label == "LOGICAL_LEFT_SHIFT"
-    require(is_left or context.option("round"), "it is a shift to the right that does not round")
     if (tensor := context.input_tensor(1)).is_constant:
         require(0 <= tensor.values().min() <= tensor.values().max() < 32, "it shifts out of range")
+    if not (is_left or context.option("round")):  # The NPU adds a half, so one is taken off first.
+        halves = (1 << context.values(1, "shift").astype(np.int64)) >> 1
+        lowered = context.temporary("lowered", result.shape, DataType.INT32)
+        emit_binary(
+            context, "SUB", source, context.constant("halves", halves, source.dtype), lowered
+        )
+        source = lowered
     kind = "SHIFT_LEFT" if is_left else "SHIFT_RIGHT"
     emit_binary(context, kind, source, amounts, result, rounding=Rounding.NATURAL)
 
@@ -190,9 +190,3 @@ def lower_clamp(context: Context) -> None:
     emit_unary(
         context, "COPY", source_of(context), result_of(context), clamp=context.option("limits")
     )
-
-
-def lower_table(context: Context) -> None:
-    source = source_of(context)
-    require(source.dtype is DataType.INT8, "the NPU's 16-bit tables have 16-bit results")
-    emit_lookup(context, source, result_of(context), context.values(1, "table", DataType.INT8))

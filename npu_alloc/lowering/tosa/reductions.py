@@ -11,11 +11,13 @@ from ..arg_max import emit_arg_max
 from ..arithmetic import Rescale
 from ..context import Context
 from ..operand import Operand
-from ..pooling import emit_pool
+from ..pooling import MAX_POOL_HEIGHT, emit_pool
 from ..reductions import emit_extreme, emit_sum
 from ..windows import padded
 from .operands import centred, result_of, source_of
 from .rescales import chained, emit_scaled, whole_factor
+
+_TURNED = 0, 2, 1, 3
 
 
 def lower_pool(context: Context) -> None:
@@ -26,6 +28,9 @@ def lower_pool(context: Context) -> None:
         padded, kernels, context.option("pad")[::2], source.shape[1:], result.shape[1:]
     )
     window = KernelWindow(rows, columns)
+    if rows.size > MAX_POOL_HEIGHT >= columns.size:  # The hardware's kernel may be wider than tall.
+        source, result = source.transpose(_TURNED), result.transpose(_TURNED)
+        window = KernelWindow(columns, rows)
     if context.operator.label == "MAX_POOL2D":
         emit_pool(context, "MAX_POOL_2D", source, result, window)
     else:

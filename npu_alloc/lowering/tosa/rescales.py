@@ -19,7 +19,7 @@ from tflite_frontend.model.graph import DataType
 from tflite_frontend.tosa.rescaling import Rescaling, applied, chain_before, rescaling_after
 
 from ..activations import emit_lookup
-from ..arithmetic import Rescale, Rounding, require
+from ..arithmetic import Rescale, Rounding
 from ..context import Context
 from ..convolution import convolve
 from ..copying import copy
@@ -27,7 +27,7 @@ from ..elementwise import emit_binary, emit_unary
 from ..operand import Operand
 from .operands import centred, is_narrow, result_of, source_of
 
-_SEGMENT = 128  # A 16-bit table interpolates over this many values.
+SEGMENT = 128  # A 16-bit table interpolates over this many values.
 
 
 def lower_rescale(context: Context) -> None:
@@ -48,10 +48,14 @@ def lower_rescale(context: Context) -> None:
 def lower_cast(context: Context) -> None:
     """Lower a cast that narrows, and so keeps only the low bits."""
     source, result = source_of(context), result_of(context)
-    require(is_narrow(source), "the NPU saturates 32-bit values, and cannot cut bits off them")
-    low = context.temporary("low_byte", source.shape, source.dtype)
-    _emit_in_segments(context, source, low, lambda starts: starts.astype(np.int8))
-    emit_unary(context, "COPY", low, result)
+    low = context.temporary("low_bits", source.shape, source.dtype)
+    if is_narrow(source):
+        _emit_in_segments(context, source, low, lambda starts: starts.astype(np.int8))
+        emit_unary(context, "COPY", low, result)
+    else:
+        cut = context.scalar(32 - result.dtype.bits)
+        emit_binary(context, "SHIFT_LEFT", source, cut, low)
+        emit_binary(context, "SHIFT_RIGHT", low, cut, result, rounding=Rounding.NATURAL)
 
 
 def every_value(operand: Operand) -> NDArray[np.int64]:
@@ -198,5 +202,5 @@ def _emit_in_segments(
     function: Callable[[NDArray[np.int64]], NDArray[Any]],
 ) -> None:
     """Look up a function of 16-bit values that rises by 1 within each segment of the table."""
-    bases = function(every_value(source)[::_SEGMENT])
-    emit_lookup(context, source, result, [[base, _SEGMENT] for base in bases.tolist()])
+    bases = function(every_value(source)[::SEGMENT])
+    emit_lookup(context, source, result, [[base, SEGMENT] for base in bases.tolist()])

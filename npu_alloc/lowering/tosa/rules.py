@@ -7,7 +7,7 @@ from collections.abc import Callable
 from tflite_frontend.model.graph import TOSA
 
 from ..context import Context
-from . import convolution, elementwise, movement, reductions, rescales, resize
+from . import convolution, elementwise, movement, reductions, rescales, resize, tables
 
 _GROUPS: dict[str, Callable[[Context], None]] = {
     "CONV2D DEPTHWISE_CONV2D": convolution.lower_convolution,
@@ -24,7 +24,7 @@ _GROUPS: dict[str, Callable[[Context], None]] = {
     "ARITHMETIC_RIGHT_SHIFT LOGICAL_LEFT_SHIFT": elementwise.lower_shift,
     "ABS NEGATE CLZ": elementwise.lower_unary,
     "CLAMP": elementwise.lower_clamp,
-    "TABLE": elementwise.lower_table,
+    "TABLE": tables.lower_table,
     "RESCALE": rescales.lower_rescale,
     "CAST": rescales.lower_cast,
     "CONCAT": movement.lower_concatenation,

@@ -1,8 +1,8 @@
 """This module trades SRAM against cycles: it finds the two ends, and the best for any goal.
 
 A model can be run as several programs: in another order, without its plain copies, with running
-sums, with its sequences or wide maps turned, or with the CPU's operators in stripes. None always
-wins, so each has a scheduler, and the best for a goal is placed.
+sums, with its sequences or wide maps turned, with its dilations interleaved, or with the CPU's
+operators in stripes. None always wins, so each has a scheduler, and the best for a goal is placed.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from tflite_frontend.ir.program import Program
 from ...liveness.requirements import Requirements
 from ...lowering.accumulation import with_running_sums
 from ...lowering.heads import with_heads_apart
+from ...lowering.interleaving import with_dilations_interleaved
 from ...lowering.plain_copies import without_plain_copies
 from ...lowering.upright import with_maps_turned, with_rows_upright
 from ...records.request import Request
@@ -64,6 +65,9 @@ class NpuTradeOff:
             refusal = error
         if options.cascades:
             self._add_finer_forms(program, is_free)
+        if is_free and (interleaved := with_dilations_interleaved(program)) is not program:
+            with suppress(InputError):
+                self._add_forms(interleaved)
         if refusal and not self._schedulers:
             raise refusal
         if options.stripes_the_cpu and is_free:

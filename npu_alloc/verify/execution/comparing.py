@@ -45,12 +45,16 @@ class Comparer(Observer):
         self._run, self._done = "", 0
         self._tensors: dict[int, Array] = {}
         self._comparable: set[int] = set()
+        self._is_tosa = compiled.plan.model.is_tosa
+        self._saturated: str | None = None
+        """This pass of a TOSA graph is the first of the run to reach the limits of 32 bits. Its
+        values may be a temporary's, and show only in what follows."""
 
     def start(self, run: str, tensors: dict[int, Array]) -> None:
         turned = self._compiled.plan.placement.schedule.program.turned & tensors.keys()
         tensors = tensors | {t: _turned(tensors[t], self._graph.tensors[t].shape) for t in turned}
         self._run, self._tensors, self._done = run, tensors, 0
-        self._deadline = None
+        self._deadline = self._saturated = None
         # The reference has only the last value of a variable, so variables are left out.
         self._comparable = {t for t in tensors if not self._graph.tensors[t].is_variable}
         self._progress(f"simulating {run}")
@@ -74,6 +78,8 @@ class Comparer(Observer):
             self._progress(f"simulating {self._run}: {self._done / self._kernels:.0%}")
         origin = origins[number]
         item = origin.source
+        if self._is_tosa and values.dtype == np.int32 and np.isin(values, _INT32_LIMITS).any():
+            self._saturated = self._saturated or item.name
         view = self._redirected.get(item)
         if view is None or view.tensor not in self._tensors:
             view = item.operation.writes[0]
@@ -125,6 +131,12 @@ class Comparer(Observer):
         if errors.max() <= allowed:
             self.inexact[name] = None
             return wanted
+        if self._saturated:
+            raise cannot_verify(
+                f"on random inputs {self._saturated} overflows 32 bits, which saturates on the NPU "
+                "and wraps round in the reference. If your inputs overflow too, export the model "
+                "with smaller factors ahead of it."
+            )
         if values.dtype == np.int32 and np.isin(values[errors > 0], _INT32_LIMITS).all():
             raise cannot_verify(
                 f"on random inputs {name} overflows 32 bits, which saturates on the NPU and is "
