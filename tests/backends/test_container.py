@@ -239,6 +239,6 @@ def test_a_file_that_asks_for_another_arena_than_the_plan_is_caught(accelerator,
         return with_offline_plan(model, [n + 64 * (n >= 0) for n in read_offline_plan(model)])
 
     result = planned(bottleneck(), accelerator)
-    monkeypatch.setattr("npu_alloc.pipeline.compiling.read_model", shifted)
+    monkeypatch.setattr("npu_alloc.records.request.read_model", shifted)
     with pytest.raises(VerificationError, match="container: it asks for"):
         compile_model(result)

@@ -93,7 +93,7 @@ FORMATS = [
     ("JSON", b'{\n  "version": 3, "subgraphs": []}'),
     ("changed in transfer", FILE.decode("latin-1").encode("utf-16")),
     ("is text", b"id,lower,upper,size\n"),
-    ("no TFL3 identifier", bytes(range(200, 0, -3))),
+    ("no TFL3 or TOSA identifier", bytes(range(200, 0, -3))),
 ]
 
 

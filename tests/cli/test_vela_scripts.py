@@ -61,7 +61,6 @@ def test_an_idle_flag_gets_a_note_and_changes_nothing(cli, model, flags):
 @pytest.mark.parametrize(
     ("flag", "default", "other"),
     [
-        ("--output-format", "TFLite", "raw"),
         ("--cop-format", "COP1", "COP2"),
         ("--experimental-softmax-int16-neg-exp-range", "10.0", "20"),
     ],

@@ -107,7 +107,7 @@ def test_any_file_name_gives_an_identifier(path, name):
         (["-o", "x", "--accelerator-config", "ethos-u85-256"], "another command set"),
         (["--verify", "--accelerator-config", "ethos-u85-256"], "another command set"),
         (["-o", "x", "--max-block-dependency", "4"], "invalid choice"),
-        (["--output-dir", "x", "--output-format", "raw"], "--output-format raw asks for"),
+        (["--output-dir", "x", "--cop-format", "COP2"], "--cop-format COP2 asks for"),
         (["--output-dir", "x", "--accelerator-config"], "--output-dir needs one accelerator"),
         (["--verify", "--accelerator-config"], "--verify needs one accelerator"),
     ],

@@ -18,6 +18,7 @@ from tflite_frontend.ir import program, striping
 from tflite_frontend.model import limits as of_files
 from tflite_frontend.model.builder import GraphBuilder, quantized
 from tflite_frontend.model.graph import DataType
+from tflite_frontend.tosa import schema as tosa_schema
 from tools.scale_models import SHAPES
 
 
@@ -33,6 +34,7 @@ def test_the_manual_gives_each_limit():
         "Subgraphs": of_files.MAX_SUBGRAPHS,
         "Operator codes": of_files.MAX_ENTRIES,
         "Dimensions": of_files.MAX_RANK,
+        "Dimensions in TOSA": tosa_schema.MAX_RANK,
         "Elements": of_files.MAX_ELEMENTS,
         "Bytes of a feature map": limits.MAX_FEATURE_MAP_BYTES,
         "Bytes of all feature maps": limits.MAX_WORKING_BYTES,

@@ -44,11 +44,25 @@ def _npu_driver_data(model: Model) -> set[bytes | None]:
     }
 
 
+class _Builder(flatbuffers.Builder):  # type: ignore[misc]
+    """Older releases of `flatbuffers`, one of which tosa-tools pins, let tables of different sizes
+    share a vtable. This keeps them apart, so that a file has the same bytes with every release."""
+
+    def __init__(self) -> None:
+        super().__init__(1024)
+        self._vtables_by_size: dict[int, dict[object, int]] = {}
+
+    def EndObject(self) -> int:
+        self.Prep(4, 0)
+        self.vtables = self._vtables_by_size.setdefault(self.Offset() - self.objectEnd, {})
+        return int(super().EndObject())
+
+
 class TableWriter:
     """A `TableWriter` writes tables. Its methods return offsets, or indices if they say so."""
 
     def __init__(self) -> None:
-        self._builder = flatbuffers.Builder(1024)
+        self._builder = _Builder()
         self._buffers: dict[bytes | None, int] = {None: 0}
         self._codes: dict[Code, int] = {}
         self._cache_aligned: set[bytes | None] = set()
