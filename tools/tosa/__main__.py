@@ -55,7 +55,8 @@ def main() -> int:
             name = graph.stem if isinstance(graph, Path) else f"seed {graph}"
             if isinstance(one, str):
                 has_failed |= one.startswith("npu-alloc")
-                print(f"| `{name}` | {one} |", flush=True)
+                if args.files or one.startswith("npu-alloc"):
+                    print(f"| `{name}` | {one} |", flush=True)
                 continue
             found.append(one)
             is_loss = one.smallest.scratch > one.velas_size.scratch

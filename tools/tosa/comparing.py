@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from npu_alloc import Options, compile_model, plan, verify_model
+from npu_alloc import Options, VerificationError, compile_model, plan, verify_model
 from npu_alloc.precompiled.pricing import price_streams
 from npu_alloc.support import child_process
 from tflite_frontend.model.raw import RawModel, as_model
@@ -54,7 +54,10 @@ def compare(data: bytes, verifies: bool = True) -> Comparison:
         return Figures.of_file(compiled.data)
 
     smallest, default = ours(Options(optimise="Size")), ours(Options())
-    size, speed = (Figures.of_file(by_vela(data, way)) for way in ("Size", "Performance"))
+    try:
+        size, speed = (Figures.of_file(by_vela(data, way)) for way in ("Size", "Performance"))
+    except VerificationError as error:  # Vela's stream has a kernel that the hardware lacks.
+        raise child_process.CallFailed(str(error)) from None
     return Comparison(size, speed, smallest, default)
 
 
