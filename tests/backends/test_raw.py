@@ -9,6 +9,7 @@ import pytest
 from npu_alloc import (
     Constraints,
     InputError,
+    Memory,
     Options,
     Rule,
     VerificationError,
@@ -73,11 +74,19 @@ def test_the_scratch_need_not_span_a_dedicated_cache(verified):
     assert file["scratch_fast_region"] == 2
 
 
-def test_variables_are_listed_and_last_from_run_to_run(verified):
+@pytest.mark.parametrize("target", [RAW, DEDICATED])
+def test_variables_are_listed_and_last_from_run_to_run(verified, target):
     g = GraphBuilder()
-    verified(planned := plan(g.model(g.lstm(g.input((1, 3, 4)), 5)), RAW), runs=3)
+    verified(planned := plan(g.model(g.lstm(g.input((1, 3, 4)), 5)), target), runs=3)
     file = arrays(compile_model(planned).data)
     assert sorted(file["variable_elem_size"]) == [1, 2] and set(file["variable_region"]) == {1}
+
+
+def test_reserved_bytes_and_preserved_inputs_survive_a_run(verified):
+    constraints = Constraints(memories=[Memory("arena", reserved=[(0, 64)])])
+    planned = plan(funnel(), RAW, Options(constraints=constraints, preserve_inputs=True))
+    assert verified(planned).preserved == 1
+    assert arrays(compile_model(planned).data)["input_offset"][0] >= 64
 
 
 @pytest.mark.parametrize(

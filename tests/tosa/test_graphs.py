@@ -23,7 +23,7 @@ TARGETS = [
 ]
 
 
-@pytest.mark.sampled(8)
+@pytest.mark.sampled(13)
 @pytest.mark.parametrize("seed", range(160))
 def test_a_random_graph_equals_the_reference(tosa_reference, seed):
     strategy = ("Size", "Balanced", "Performance")[seed % 3]
