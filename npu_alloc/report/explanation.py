@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..records.findings import Advice, Composition, Explanation
 from ..records.plan import Plan
-from ..support.text import counted, shortened, table, wrapped
+from ..support.text import WIDTH, counted, shortened, table, wrapped
 from ..target.memory import Area
 from .memory_map import memory_maps
 
@@ -111,7 +111,9 @@ def in_vain(found: Explanation) -> Iterator[str]:
 def _holders(found: Explanation, most: int) -> Iterator[str]:
     holders = found.holders
     shown = holders if len(holders) <= most + 1 else holders[:most]
-    rows = [(f"{h.size:,} B", f"{shortened(h.name, _NAME_WIDTH)}  {h.storage}") for h in shown]
+    room = WIDTH - len(f"  -{found.peak.sram_bytes:,} B    ")  # A name gives way to its storage.
+    names = (shortened(h.name, min(_NAME_WIDTH, max(room - len(h.storage), 8))) for h in shown)
+    rows = [(f"{h.size:,} B", f"{n}  {h.storage}") for h, n in zip(shown, names, strict=True)]
     if rest := holders[len(shown) :]:
         rows.append((f"{sum(h.size for h in rest):,} B", f"in {counted(len(rest), 'more buffer')}"))
     if shared := sum(holder.size for holder in found.holders) - found.peak.sram_bytes:
