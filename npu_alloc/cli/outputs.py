@@ -14,6 +14,7 @@ from ..report.vela_csv import per_layer_csv
 from ..support.errors import InputError
 from ..support.files import check_writable
 from ..target.description import Target
+from .arguments import first_given
 
 STANDARD_OUTPUT = "-"
 PRINTABLE_REPORTS = ("json", "markdown", "junit")
@@ -32,12 +33,11 @@ class Output:
 def model_outputs(
     args: argparse.Namespace, model: str, target: Target, summary: SummaryCsv
 ) -> list[Output]:
-    for flag in ("c_array", "header") if target.is_raw else ():
-        if getattr(args, flag) is not None:
-            raise InputError(
-                f"--{flag.replace('_', '-')} is for TFLite Micro, and the output format is raw. "
-                "Use --output-format tflite, or take the sizes and offsets from the .npz file."
-            )
+    if target.is_raw and (flag := first_given(args, ("c_array", "header"))):
+        raise InputError(
+            f"{flag} is for TFLite Micro, and the output format is raw. "
+            "Use --output-format tflite, or take the sizes and offsets from the .npz file."
+        )
     outputs = []
     if args.output is not None:
         outputs.append(Output("-o", args.output, _model))

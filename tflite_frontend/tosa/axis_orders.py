@@ -17,7 +17,7 @@ from itertools import permutations
 from typing import NamedTuple
 
 from ..model.graph import Operator, Shape, Subgraph
-from .rearrangement import Route, followed, inverse, permutation
+from .rearrangement import MOVES, Route, followed, inverse, permutation
 from .rescaling import rescaling_after
 
 ELEMENTWISE = (
@@ -56,7 +56,7 @@ class AxisOrders:
 
     def read(self, tensor: int, reader: Operator | None, position: int) -> tuple[int, Route, Shape]:
         """Return the root of an operand, its route from there, and the shape that it then has."""
-        tensors, (root, steps) = self._graph.tensors, self._routes.get(tensor, (tensor, ()))
+        tensors, (root, steps) = self._graph.tensors, self._origin(tensor)
         shape, stored = tensors[tensor].shape, self.order(root)
         order = tuple(range(len(shape)))
         if reader and reader.outputs[0] in self._regions and not is_table(reader, position):
@@ -67,11 +67,15 @@ class AxisOrders:
         route = followed((), back, *steps, permutation(shape, order))
         return root, route, tuple(shape[axis] for axis in order)
 
+    def _origin(self, tensor: int) -> tuple[int, Route]:
+        """Return a tensor's root, which may be the tensor itself, and its route from there."""
+        return self._routes.get(tensor, (tensor, ()))
+
     def _is_only_a_route(self, op: Operator) -> bool:
-        if op.label not in ("RESHAPE", "IDENTITY", "TRANSPOSE"):
+        if op.label not in MOVES:
             return False
         source = op.present_inputs[0]
-        root, route = self._routes.get(source, (source, ()))
+        root, route = self._origin(source)
         if op.label == "TRANSPOSE":
             route = followed(route, permutation(op.options["seen"], op.options["perms"]))
         if len(route) > _LONGEST_ROUTE:
@@ -84,7 +88,7 @@ class AxisOrders:
         reads = [_Read(t, op, n) for op in self.operators for n, t in enumerate(op.present_inputs)]
         entering, leaving = defaultdict(list), defaultdict(list)
         for read in (*reads, *(_Read(tensor, None) for tensor in graph.outputs)):
-            root = self._routes.get(read.tensor, (read.tensor,))[0]
+            root = self._origin(read.tensor)[0]
             near, far = regions.get(root), read.reader and regions.get(read.reader.outputs[0])
             if not graph.tensors[root].is_constant and (near != far or root != read.tensor):
                 entering[far].append(read)
@@ -98,13 +102,13 @@ class AxisOrders:
         # A region shares a copy with the other readers of the same root, and so weighs theirs too.
         by_root = defaultdict(list)
         for read in (read for some in entering.values() for read in some):
-            by_root[self._routes.get(read.tensor, (read.tensor,))[0]].append(read)
+            by_root[self._origin(read.tensor)[0]].append(read)
         for region, shapes in members.items():
             self._improve(region, shapes, entering[region])
         for _ in range(_ROUNDS):
             has_changed = False
             for region, shapes in members.items():
-                roots = {self._routes.get(r.tensor, (r.tensor,))[0] for r in entering[region]}
+                roots = {self._origin(r.tensor)[0] for r in entering[region]}
                 others = [read for root in sorted(roots) for read in by_root[root][:_MOST_SHARERS]]
                 edges = [*entering[region], *leaving[region], *others]
                 has_changed |= self._improve(region, shapes, edges)

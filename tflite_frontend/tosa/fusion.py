@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from ..model.graph import Operator, Subgraph
 from .draft import Draft, rewired
+from .rearrangement import MOVES
 from .rescaling import Chain, chain_before, rescaling_after
 
-_MOVES = ("RESHAPE", "TRANSPOSE", "IDENTITY")
-_SELECTIONS = (*_MOVES, "SLICE", "REVERSE", "TILE")
+_SELECTIONS = (*MOVES, "SLICE", "REVERSE", "TILE")
 _CONVOLUTIONS = ("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D")
 _ARITHMETIC = ("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "ABS", "NEGATE", "CLZ", "REDUCE_SUM")
 _TAKE_CHAINS = (*_ARITHMETIC, "RESCALE")
@@ -56,7 +56,7 @@ def _moves_of_sums(draft: Draft, op: Operator) -> list[Operator]:
     """Return the moves that lie between a RESCALE and its wide values, and serve nothing else."""
     steps, index, rescaling = list[Operator](), op.present_inputs[0], rescaling_after(op)
     assert rescaling
-    while len(steps) < _LONGEST and (move := draft.makers.get(index)) and move.label in _MOVES:
+    while len(steps) < _LONGEST and (move := draft.makers.get(index)) and move.label in MOVES:
         source, result = draft.tensors[move.present_inputs[0]], draft.tensors[index]
         keeps_channels = move.label != "TRANSPOSE" and source.shape[-1:] == result.shape[-1:]
         is_private = draft.uses[index] == 1 and result.dtype.bits >= 32

@@ -15,6 +15,8 @@ the source. No axis has size 1, and no two could be joined, so equal orders give
 reshape changes no order, and is the empty list."""
 Route = tuple[Rearrangement, ...]
 """A `Route` is rearrangements in a row, each of which takes a copy."""
+MOVES = ("RESHAPE", "TRANSPOSE", "IDENTITY")
+"""These operators only put elements in an order."""
 
 
 def permutation(shape: Shape, order: Sequence[int]) -> Rearrangement:

@@ -23,7 +23,7 @@ from ..arithmetic import Rescale, Rounding
 from ..context import Context
 from ..convolution import convolve
 from ..copying import copy
-from ..elementwise import emit_binary, emit_unary
+from ..elementwise import emit_binary, emit_unary, scale_down
 from ..operand import Operand
 from .operands import centred, is_narrow, result_of, source_of
 
@@ -172,9 +172,8 @@ def _emit_from_32_bits(
     """Multiply by a constant. An operation has one shift, so it takes channels that share it."""
     rounding, start = rounding_of(rescaling), 0
     if not rescaling.is_per_channel:
-        multiplier, shift = context.scalar(rescaling.multipliers[0]), rescaling.shifts[0]
-        fields = {"rescale": Rescale(1, shift), "rounding": rounding}
-        emit_binary(context, "MUL", source, multiplier, result, **fields)
+        rescale = Rescale(rescaling.multipliers[0], rescaling.shifts[0])
+        scale_down(context, source, rescale, result, rounding=rounding)
         return
     multipliers = context.constant("multipliers", [[rescaling.multipliers]], DataType.INT32)
     for shift, run in groupby(rescaling.shifts):
