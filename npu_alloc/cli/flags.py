@@ -18,7 +18,7 @@ from ..constraints.options import (
 from ..support.errors import InputError
 from ..support.version import VERSION
 from ..target.accelerators import DEFAULT_ACCELERATOR, NAMES
-from ..target.blocks import MAX_BLOCK_DEPENDENCY
+from ..target.work import MAX_BLOCK_DEPENDENCY
 from . import vela_flags
 
 COMPARE = object()

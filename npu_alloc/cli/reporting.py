@@ -58,8 +58,6 @@ def text_report(
 
 
 def _how_to_write(args: argparse.Namespace, plan: Plan) -> str:
-    if not plan.target.accelerator.is_modelled:
-        return f". For {plan.target.accelerator.name}, npu-alloc-vela has Vela write one"
     if len(args.models) > 1:
         return ". To get them, add --output-dir DIR"
     if plan.is_precompiled:

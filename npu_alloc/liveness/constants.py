@@ -39,7 +39,7 @@ def constant_ranges(
             if key not in contents:
                 size = len(tensors[tensor].data or b"")
                 if purpose in (Purpose.WEIGHTS, Purpose.SCALES):
-                    size = estimates.scale_bytes(tensors[tensor].shape[0])
+                    size = target.accelerator.family.scale_bytes(tensors[tensor].shape[0])
                 if purpose is Purpose.WEIGHTS:
                     size = costs[item].stored(Purpose.WEIGHTS) - size
                 contents[key] = len(contents), round_up(size, BUFFER_ALIGNMENT)

@@ -14,7 +14,6 @@ from tflite_frontend.ir.storage import Part
 from ..allocators.banks.pool import Space, part_of
 from ..allocators.problem import Buffer, Interval, Overlap, Tie
 from ..records.placement import LiveRanges, Purpose, Schedule, Slot
-from ..target.description import Target
 from ..target.memory import BUFFER_ALIGNMENT, Bank
 from ..target.storage import shared_buffer, storage_bytes
 from .collector import Collector
@@ -26,7 +25,7 @@ class LiveRangeBuilder:
     """A `LiveRangeBuilder` lists a schedule's buffers as if there were one bank: first the arena's
     reserved bytes, then the tensors, and last the weights."""
 
-    def __init__(self, schedule: Schedule, requirements: Requirements, target: Target) -> None:
+    def __init__(self, schedule: Schedule, requirements: Requirements) -> None:
         self._schedule, self._requirements = schedule, requirements
         self._bank_indices = {bank.name: index for index, bank in enumerate(requirements.banks)}
         self._collector = Collector(next(bank for bank in requirements.banks if bank.is_arena))
@@ -40,7 +39,7 @@ class LiveRangeBuilder:
         self._add_tensors(lifetimes)
         self._add_overlaps(lifetimes)
         self._add_weights()
-        self.together = self._collector.finish(not target.accelerator.is_modelled)
+        self.together = self._collector.finish()
 
     def by_bank(self) -> list[LiveRanges]:
         """Return each bank's live ranges. The schedule must have chosen every buffer's bank."""
@@ -58,7 +57,7 @@ class LiveRangeBuilder:
         problem = part_of(whole.problem, space_of(bank), members)
         purposes = tuple(whole.purposes[index] for index in members)
         weights = {item: new[n] for item, n in whole.weight_buffers.items() if n in new}
-        return LiveRanges(bank, problem, purposes, slots, weights, whole.is_estimate)
+        return LiveRanges(bank, problem, purposes, slots, weights)
 
     def _add(
         self, buffer: Buffer, purpose: Purpose, choices: tuple[int, ...], bank: str | None

@@ -8,7 +8,7 @@ more kernels, so the scheduler is offered both forms.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,19 +19,20 @@ from tflite_frontend.ir.operations import Engine, KernelWindow, Operation, Slide
 from tflite_frontend.ir.program import Program
 from tflite_frontend.model.graph import DataType, Tensor
 
+from ..target.families.family import Feature
 from .arithmetic import Arithmetic, Rescale, require
 from .context import Context
 from .convolution import convolve, uniform_records
 from .operand import Operand
 from .parameters import Weights
+from .pooling import MOST_AVERAGED
 from .relowering import operand_of, relowered
 
 MOST_PARTS = 32
 """This many partial sums still fit in one cascade with the passes that make their rows."""
-_MOST_AVERAGED = 1 << 14  # Up to here, a 31-bit reciprocal divides any 16-bit sum exactly.
 
 
-def with_running_sums(program: Program, least_bytes: int) -> Program:
+def with_running_sums(program: Program, least_bytes: int, features: Collection[Feature]) -> Program:
     """Return the program with running sums over tensors of `least_bytes` or more that the NPU
     makes. Return the same object if there are none."""
     on_npu = [item for item in program.passes if item.operation.engine is Engine.NPU]
@@ -44,7 +45,7 @@ def with_running_sums(program: Program, least_bytes: int) -> Program:
         )
 
     passes = (item for item in on_npu if item.operation.window and is_worth_it(item.operation))
-    return relowered(program, passes, _emit_running_sum)
+    return relowered(program, features, passes, _emit_running_sum)
 
 
 def _emit_running_sum(context: Context, operation: Operation) -> None:
@@ -97,7 +98,7 @@ def _as_convolution(
     channels = operation.writes[0].shape[2]
     rows, columns = operation.window.rows.size, operation.window.columns.size
     count = operation.window.taps
-    require(operation.kind == "AVERAGE_POOL_2D" and count <= _MOST_AVERAGED, "it is no sum")
+    require(operation.kind == "AVERAGE_POOL_2D" and count <= MOST_AVERAGED, "it is no sum")
     arithmetic = operation.arithmetic
     assert isinstance(arithmetic, Arithmetic)
     records = uniform_records(channels, arithmetic.rescale or Rescale.reciprocal(count, bits=31))

@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike
 from tflite_frontend.ir.operations import Engine, Operation
 from tflite_frontend.model.graph import DataType, Tensor
 
+from ..target.families.family import Feature
 from . import tables
 from .arithmetic import Affine, Arithmetic, Rescale, require, require_headroom, round_away
 from .context import Context, require_same_type, require_shape
-from .elementwise import emit_binary, emit_unary
+from .elementwise import emit_binary, emit_unary, scale_down
 from .errata import Fault
 from .operand import Operand
 
@@ -55,7 +56,18 @@ def lower_requantise(context: Context) -> None:
     clamp = result.clamp_for("NONE" if kind == "QUANTIZE" else kind)
     if kind == "RELU6" and source.affine != result.affine and source.dtype is not DataType.UINT8:
         context.faults.append(Fault.NOT_REQUANTISED)
-    emit_unary(context, "COPY", source, result, rescale=source.rescale_to(result), clamp=clamp)
+    rescale = source.rescale_to(result)
+    if (
+        source.dtype is DataType.INT16
+        and source.affine.zero_point
+        and not context.has(Feature.WIDE_ZERO_POINTS)
+    ):
+        centred = context.temporary("centred", source.shape, DataType.INT32)
+        zero = context.scalar(source.affine.zero_point, source.dtype)
+        emit_binary(context, "SUB", source.raw(), zero, centred)
+        scale_down(context, centred, rescale, result, clamp=clamp)
+    else:
+        emit_unary(context, "COPY", source, result, rescale=rescale, clamp=clamp)
 
 
 def lower_sigmoid(context: Context) -> None:
@@ -91,7 +103,10 @@ def emit_sigmoid_16(context: Context, kind: str, source: Operand, result: Operan
     if rescale.multiplier >= 1 << 16:  # The kernel's product then overflows 32 bits.
         context.faults.append(Fault.INPUT_SCALE)
         rescale = Rescale(min(rescale.multiplier, _SATURATING_MULTIPLIER))
-    emit_unary(context, "COPY", source, result, rescale=rescale, function=kind)
+    table = None
+    if not context.has(Feature.BUILT_IN_FUNCTIONS):
+        table = context.constant("table", tables.sigmoid_16_bit(kind), DataType.INT16).tensor
+    emit_unary(context, "COPY", source, result, rescale=rescale, function=kind, table=table)
 
 
 def _function_rescale(scale: float, kind: str) -> Rescale:
@@ -202,6 +217,7 @@ def fuse(tensors: Sequence[Tensor], first: Operation, second: Operation) -> Oper
         or after.rescale != Rescale()
         or after.inputs[0].zero_point != after.output.zero_point
         or tensors[source.tensor].dtype is not tensors[result.tensor].dtype
+        or tensors[result.tensor].is_variable  # Its old value may still be read in between.
         or not result.covers(tensors[result.tensor].shape)
     ):
         return None

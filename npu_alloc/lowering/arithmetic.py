@@ -36,8 +36,13 @@ def round_away(value: float) -> int:
 
 
 def limits_of(dtype: DataType) -> tuple[int, int]:
-    info = np.iinfo(dtype.numpy)
+    info = np.iinfo(stored_type(dtype).numpy)
     return int(info.min), int(info.max)
+
+
+def stored_type(dtype: DataType) -> DataType:
+    """The NPU takes a boolean for an int8, which a model's own tensors hold as 0 or 1."""
+    return DataType.INT8 if dtype is DataType.BOOL else dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +93,7 @@ class Rescale:
 class Rounding(Enum):
     DOUBLE = "double"  # The reference kernels round twice: at bit 31, then at the shift.
     NATURAL = "natural"  # This rounds once, with halves going up.
+    AWAY = "away"  # Halves go away from zero. Only a resampling rounds so.
 
 
 @dataclass(frozen=True, slots=True)

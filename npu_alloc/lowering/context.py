@@ -20,7 +20,16 @@ from tflite_frontend.ir.operations import Engine, KernelWindow, Operation
 from tflite_frontend.ir.simplify import FoldedPad
 from tflite_frontend.model.graph import DataType, Operator, Shape, Tensor
 
-from .arithmetic import FEATURE_TYPES, Affine, Arithmetic, Unsupported, limits_of, require
+from ..target.families.family import Feature
+from .arithmetic import (
+    FEATURE_TYPES,
+    Affine,
+    Arithmetic,
+    Unsupported,
+    limits_of,
+    require,
+    stored_type,
+)
 from .errata import Fault
 from .limits import MAX_DIMENSION, MAX_FEATURE_MAP_BYTES
 from .operand import Operand
@@ -44,6 +53,7 @@ class Context:
     """This is the id of tensor 0 of the operator's subgraph."""
     owners: Mapping[int, int]
     """This maps the output of each view, such as a RESHAPE, to the tensor that has its bytes."""
+    features: Collection[Feature]
     pad: FoldedPad | None = None
     """If a PAD is folded into the operator, input 0 is that PAD's input."""
     operations: list[Operation] = field(default_factory=list)
@@ -52,6 +62,14 @@ class Context:
     """A rule lists here how TFLite Micro's kernel is wrong where the operations are right."""
     most_operations: int = MAX_OPERATIONS
     _constants: dict[tuple[Shape, DataType, bytes], Operand] = field(default_factory=dict)
+
+    def has(self, feature: Feature) -> bool:
+        return feature in self.features
+
+    @property
+    def plain_types(self) -> tuple[DataType, ...]:
+        """Return the further types that this family can move and compare, to pass as `wide`."""
+        return (DataType.INT32, DataType.BOOL) if self.has(Feature.LOGIC) else ()
 
     def option(self, name: str, default: Any = None) -> Any:
         value = self.operator.options.get(name, default)
@@ -117,12 +135,16 @@ class Context:
         """Return a constant operand. A zero point makes up what `dtype` cannot hold."""
         least, most = limits_of(dtype)
         stored = min(max(value, least), most)
-        operand = self.constant(f"constant_{value}", [[[stored]]], dtype)
+        operand = self.constant(f"constant_{value}", [[[stored]]], stored_type(dtype))
         return replace(operand, affine=Affine(1.0, stored - value))
 
-    def boxes(self, *operands: Operand, allowance: int = 1) -> Iterator[list[Operand]]:
+    def boxes(
+        self, *operands: Operand, allowance: int = 1, may_transpose: bool = False
+    ) -> Iterator[list[Operand]]:
         """Cut operands, the result last, into pieces that `emit` takes. See `shapes.boxes`."""
-        return boxes(operands, [self.tensor(item.tensor) for item in operands], allowance)
+        return boxes(
+            operands, [self.tensor(item.tensor) for item in operands], allowance, may_transpose
+        )
 
     def emit(
         self,
@@ -138,9 +160,8 @@ class Context:
     ) -> Operand:
         """Add one NPU operation on operands of rank 3, and return `result`.
 
-        `kind` is a convolution, or a pool or elementwise kind that `backends/ethos_u/vela.py`
-        lists. `weights`, `scales` and `table` are ids of constants. Other keywords go to
-        `Arithmetic`.
+        `kind` is one that the family's encoder in `backends/ethos_u` lists. `weights`, `scales` and
+        `table` are ids of constants. Other keywords go to `Arithmetic`.
         """
         for operand in (*inputs, result):
             require(
@@ -148,6 +169,8 @@ class Context:
                 f"it has a dimension of {max(operand.shape):,}; the limit is {MAX_DIMENSION:,}",
             )
         self.require_room_for(1)
+        if not self.has(Feature.WIDE_ZERO_POINTS):
+            _require_narrow_zero_points(inputs, result)
         arithmetic.setdefault("clamp", None if result.dtype.bits >= 32 else result.limits)
         record = Arithmetic(tuple(item.affine for item in inputs), result.affine, **arithmetic)
         reads, writes = tuple(item.view() for item in inputs), (result.view(),)
@@ -189,6 +212,12 @@ class Context:
             return self.add(replace(tensor, data=tensor.values().tobytes()), affine)
         owner = self.owners.get(tensor_id, tensor_id)
         return Operand.whole(owner, tensor.dtype, affine, tensor.shape)
+
+
+def _require_narrow_zero_points(inputs: Sequence[Operand], result: Operand) -> None:
+    fits = result.dtype.bits == 8 or -128 <= result.affine.zero_point < 128
+    fits &= not any(item.affine.zero_point for item in inputs if item.dtype.bits > 8)
+    require(fits, "one of its 16-bit tensors has a zero point")
 
 
 def _affine(tensor: Tensor) -> Affine:

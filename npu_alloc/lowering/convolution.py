@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tflite_frontend.ir.operations import KernelWindow, Slide, Upscale
+from tflite_frontend.ir.operations import KernelWindow, Slide
 from tflite_frontend.model.graph import DataType
 
 from ..target.accelerators import MAX_WEIGHT, MAX_WEIGHT_SUM
+from ..target.families.family import Feature
+from ..target.work import SHORT_MULTIPLIER_BITS
 from .arithmetic import Affine, Rescale, require
 from .context import Context
 from .limits import MAX_DILATION, MAX_KERNEL_AREA, MAX_KERNEL_HEIGHT, MAX_PADDING
 from .operand import Operand
 from .parameters import Weights, read_scaling, read_weights
 from .strides import Convolution, with_strides_folded
-from .windows import emit_windowed, operator_window, padded, strides_of
+from .windows import emit_windowed, operator_window
 
 
 def lower_convolution(context: Context) -> None:
@@ -28,7 +30,7 @@ def lower_convolution(context: Context) -> None:
     weights, scales = read_weights(context, 1, source, channel_axis=3 if is_depthwise else 0)
     records, fields = read_scaling(context, 2, source, result, weights, scales)
     fields["clamp"] = context.fused_clamp(result)
-    source, result = _drop_int16_zero_point(source), _drop_int16_zero_point(result)
+    source, result = without_int16_zero_point(source), without_int16_zero_point(result)
     weights, rows = fit_dilation(weights, 1, context.option("dilation_h_factor", 1))
     weights, columns = fit_dilation(weights, 2, context.option("dilation_w_factor", 1))
     window = operator_window(context, source, result, rows, columns)
@@ -65,29 +67,6 @@ def emit_grouped(
         convolve(context, "CONV_2D", inputs, outputs, window, *parameters, **fields)
 
 
-def lower_transposed_convolution(context: Context) -> None:
-    """Emit a convolution with the kernel flipped, over an input spread with zeros."""
-    source, result = context.input(2), context.output()
-    weights, scales = read_weights(context, 1, source, channel_axis=0)
-    strides = strides_of(context)
-    factor = max(strides)
-    slides = []
-    for axis, stride in zip((1, 2), strides, strict=True):
-        size, inputs, outputs = weights.shape[axis], source.shape[axis], result.shape[axis]
-        require(
-            factor <= 2 and (stride == factor or inputs == 1),
-            "its strides must be 1x1 or 2x2, or 2 along an input's only long axis",
-        )
-        is_same = context.option("padding") == "SAME"
-        cropped = Slide(size, stride).same_padding(outputs) // 2 if is_same else 0
-        slides.append(padded(Slide(size), size - 1 - cropped, inputs * factor, outputs))
-    window = KernelWindow(slides[0], slides[1], Upscale.ZEROS if factor == 2 else None)
-    records, fields = read_scaling(context, 3, source, result, weights, scales)
-    fields["clamp"] = context.fused_clamp(result)
-    source, result = _drop_int16_zero_point(source), _drop_int16_zero_point(result)
-    convolve(context, "CONV_2D", source, result, window, weights[:, ::-1, ::-1], records, **fields)
-
-
 def convolve(
     context: Context,
     kind: str,
@@ -115,6 +94,10 @@ def convolve(
         or np.abs(weights).sum((1, 2, 3), np.int64).max() <= MAX_WEIGHT_SUM,
         "its weights could overflow the accumulator",
     )
+    if not context.has(Feature.LONG_SCALING):
+        biases, multipliers, _ = records.T
+        has_room = source.dtype.bits == 16 and multipliers.max() < 1 << SHORT_MULTIPLIER_BITS
+        require(has_room or (biases == biases.astype(np.int32)).all(), "its bias exceeds 32 bits")
     fields["weights"] = context.constant("weights", weights, DataType.INT16).tensor
     fields["scales"] = context.constant("scales", records, DataType.INT64).tensor
     emit_windowed(context, kind, source, result, window, rescale=None, **fields)
@@ -124,7 +107,7 @@ def uniform_records(channels: int, rescale: Rescale) -> NDArray[np.int64]:
     return np.tile(np.array([0, rescale.multiplier, rescale.shift], np.int64), (channels, 1))
 
 
-def _drop_int16_zero_point(operand: Operand) -> Operand:
+def without_int16_zero_point(operand: Operand) -> Operand:
     """Ignore an int16 zero point, as the reference convolutions do except in their clamp."""
     is_int16 = operand.dtype is DataType.INT16
     return replace(operand, affine=Affine(operand.affine.scale)) if is_int16 else operand

@@ -12,6 +12,7 @@ import numpy as np
 from tflite_frontend.ir.operations import KernelWindow, frame_of
 from tflite_frontend.model.graph import DataType, Shape
 
+from ..target.families.family import Feature
 from .arithmetic import Rescale
 from .context import Context, require_shape
 from .convolution import convolve, uniform_records
@@ -32,12 +33,20 @@ def copy(
 ) -> None:
     """Emit one of an operator's `parts` copies, which share its `allowance` of operations."""
     require_shape(result, source.shape)
-    if source.elements:
-        for read, written in context.boxes(source, result, allowance=allowance // parts):
-            if source.dtype is DataType.INT32:  # A copy is a pool, which takes 16 bits at most.
-                context.emit("ADD", [read, context.scalar(0)], written)
-            else:
-                context.emit("COPY", [read], written, **fields)
+    if not source.elements:
+        return
+    is_wide = source.dtype is DataType.INT32  # A copy is a pool, which takes 16 bits at most.
+    may_transpose = context.has(Feature.TRANSPOSING) and not is_wide
+    share = allowance // parts
+    for read, written in context.boxes(
+        source, result, allowance=share, may_transpose=may_transpose
+    ):
+        if is_wide:
+            context.emit("ADD", [read, context.scalar(0)], written)
+        elif written.strides[2] > 1:
+            context.emit("TRANSPOSING_COPY", [read], written.transpose((0, 2, 1)), **fields)
+        else:
+            context.emit("COPY", [read], written, **fields)
 
 
 def broadcast(context: Context, source: Operand, result: Operand) -> None:

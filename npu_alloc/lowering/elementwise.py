@@ -17,14 +17,16 @@ from .context import INT32, Context, require_same_type, require_shape
 from .copying import broadcast, lacks_only_channels
 from .operand import Operand
 
+_ARITHMETIC = "ADD", "SUB", "MUL"
+
 
 def lower_binary(context: Context) -> None:
     kind = context.operator.kind
-    wide = INT32 if kind in ("ADD", "SUB", "MUL") else ()
+    wide = INT32 if kind in _ARITHMETIC else context.plain_types
     first, second = context.input(0, wide=wide), context.input(1, wide=wide)
     result = context.output(wide=wide)
     require_same_type(first, second, result)
-    if result.dtype is DataType.INT32:  # The reference kernels ignore any scales of these.
+    if result.dtype is DataType.INT32 and kind in _ARITHMETIC:  # Their scales are ignored.
         is_plain = context.option("fused_activation_function", "NONE") == "NONE"
         require(is_plain, "the NPU cannot clamp 32-bit values")
         # So large a constant suggests a hash, which relies on the CPU's wrapping round.
@@ -44,7 +46,7 @@ def lower_binary(context: Context) -> None:
     else:
         scales = (item.affine.scale for item in (first, second, result))
         require(can_scale_sum(result.dtype, *scales), OVERFLOWS)
-    clamp = context.fused_clamp(result)
+    clamp = None if result.dtype is DataType.INT32 else context.fused_clamp(result)
     emit_binary(context, kind, first, second, result, rescale=rescale, clamp=clamp)
 
 

@@ -1,5 +1,5 @@
 """This module lowers operators that pick elements along an axis by a list that is known ahead:
-GATHER, MIRROR_PAD and REVERSE_V2. Each run of evenly rising indices is one strided copy."""
+MIRROR_PAD, REVERSE_V2 and most GATHERs. Each run of evenly rising indices is one strided copy."""
 
 from __future__ import annotations
 
@@ -25,15 +25,6 @@ _MOST_RUNS = 256
 _TOO_MANY_RUNS = f"it would take over {_MOST_RUNS} copies along an axis"
 _MOST_PICKED_CHANNELS = 1024
 _REFLECT, _SYMMETRIC = 0, 1
-
-
-def lower_gather(context: Context) -> None:
-    source, result = raw_operands(context)
-    require(not context.option("batch_dims", 0), "it has batch dimensions")
-    axis = normalise_axis(context.option("axis", 0), len(source.shape))
-    indices = context.integers(1, "indices")
-    require(0 <= min(indices) <= max(indices) < source.shape[axis], "an index is out of range")
-    emit_gathers(context, source, {axis: indices}, result)
 
 
 def lower_mirror_pad(context: Context) -> None:

@@ -9,6 +9,7 @@ commands and seldom runs in stripes, so the scheduler is offered both forms.
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from tflite_frontend.ir.operations import KernelWindow, Operation
 from tflite_frontend.ir.program import Program
 
+from ..target.families.family import Feature
 from .arithmetic import Arithmetic, require
 from .context import Context
 from .convolution import convolve
@@ -25,11 +27,11 @@ from .relowering import operand_of, relowered
 _LEAST_GAIN = 2
 
 
-def with_dilations_interleaved(program: Program) -> Program:
+def with_dilations_interleaved(program: Program, features: Collection[Feature]) -> Program:
     """Return the program without those zeros, or the same object if it has few of them."""
     passes = (item for item in program.passes if item.operation.weights is not None)
     wide = (p for p in passes if (w := p.operation.window) and max(w.rows.size, w.columns.size) > 3)
-    return relowered(program, wide, _emit_interleaved)
+    return relowered(program, features, wide, _emit_interleaved)
 
 
 def _emit_interleaved(context: Context, operation: Operation) -> None:

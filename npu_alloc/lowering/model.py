@@ -25,6 +25,8 @@ from tflite_frontend.model.operators import traits
 from tflite_frontend.model.trailer import appended_archive
 from tflite_frontend.normalise.shapes import Contradiction, check_outputs
 
+from ..target.families.family import Feature
+from ..target.families.u55 import U55
 from ..target.tflm.kernels import missing_kernel
 from .activations import fuse
 from .arithmetic import Unsupported, require
@@ -34,6 +36,7 @@ from .first_release import stayed_on_cpu
 from .islands import Island, find_islands, lower_island
 from .rules import apply_rules, rule_for
 from .streaming import cannot_stream, with_receiver
+from .variables import HeldVariables, hold_variables, lower_access
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +71,7 @@ def lower_model(
     preserved: Sequence[int] = (),
     as_first_release: bool = False,
     streamed: int | None = None,
+    features: Collection[Feature] = U55.features,
 ) -> LoweredModel:
     """Lower a model for the NPU, but leave the `ignored` kinds of operator on the CPU.
 
@@ -76,12 +80,15 @@ def lower_model(
     """
     tensors = model.tensors_by_id()
     numbers = range(len(model.subgraphs))
-    parts = [
-        _SubgraphLowering(model, n, tensors, ignored, stored, as_first_release) for n in numbers
-    ]
+    held = HeldVariables({})
+    if Feature.VARIABLES in features and not as_first_release:
+        held = hold_variables(model, tensors, ignored)
+    shared = tensors, features, held, ignored, stored, as_first_release
+    parts = [_SubgraphLowering(model, n, *shared) for n in numbers]
     bodies = [part.lower() for part in parts]
     owners = {view: owner for part in parts for view, owner in part.owners.items()}
     state = frozenset(part.first_id + index for part in parts for index in part.state)
+    state |= {variable.tensor for variable in held.accesses.values()}
     if streamed is not None:
         ruled = "a rule or --preserve-inputs keeps it whole or makes it external"
         for needed, reason, remedy in (
@@ -108,6 +115,8 @@ class _SubgraphLowering:
         model: Model,
         index: int,
         tensors: list[Tensor],
+        features: Collection[Feature],
+        held: HeldVariables,
         ignored: Collection[str],
         stored: Collection[int],
         as_first_release: bool,
@@ -116,7 +125,8 @@ class _SubgraphLowering:
         self._index = index
         self._tensors = tensors  # All subgraphs share this list, and append to it.
         self._ignored, self._as_first_release = ignored, as_first_release
-        self._lowered: dict[int, LoweredOperator] = {}
+        self._features, self._held = features, {} if index else held.accesses
+        self._lowered = {at: LoweredOperator(()) for number, at in held.spare if number == index}
         self._operation_count = 0
         self._cpu_reasons: dict[int, str] = {}
         self.errata: list[Erratum] = []
@@ -167,18 +177,22 @@ class _SubgraphLowering:
         is_held = self._as_first_release and stayed_on_cpu(op, self._graph)
         require(not is_held, "the baseline has it there; --update-baseline moves it")
         name = operator_name(self._graph, self._index, position)
-        return Context(op, name, self._tensors, self.first_id, self.owners, pad)
+        return Context(op, name, self._tensors, self.first_id, self.owners, self._features, pad)
 
     def _apply_rule(self, position: int, pad: FoldedPad | None) -> Context:
         """Return the context that an operator's rule has filled, or raise `Unsupported`."""
         context = self._context(position, pad)
         op = context.operator
+        if variable := self._held.get(position):
+            lower_access(context, variable)
+            return context
         if island := self._islands.get(position):
             with suppress(Unsupported):
                 return self._apply_island(context, position, island)
         require(op.kind != "CUSTOM", "it is a custom operator")
         require(not traits(op.kind).is_view, "it copies a constant or a variable")
-        require(rule_for(op.kind), f"npu-alloc has no NPU form of {op.kind}")
+        require(rule_for(op.kind, frozenset(Feature)), f"npu-alloc has no NPU form of {op.kind}")
+        require(rule_for(op.kind, self._features), f"this NPU has no form of {op.label}")
         require(not op.opaque_options, "its options are newer than our schema")
         require(self.state.isdisjoint(op.outputs), "it writes a variable")
         try:  # Loading lets a wrong shape pass where the file admits that the size is dynamic.
@@ -194,7 +208,7 @@ class _SubgraphLowering:
         for member in island.operators:
             self._context(member)
         operator = replace(context.operator, inputs=island.sources)
-        context = Context(operator, context.name, self._tensors, self.first_id, self.owners)
+        context = replace(self._context(position), operator=operator)
         lower_island(context, island)
         self._members[position] = island.operators
         return context
@@ -262,7 +276,8 @@ class _SubgraphLowering:
             has_cpu_reader = any(reader in self._cpu_reasons for reader in readers[result])
             cpu_needs_it = has_cpu_reader or result in self._graph.outputs
             try:
-                self._context(position).input(quantized=False, wide=INT32)
+                context = self._context(position)
+                context.input(quantized=False, wide=(*INT32, *context.plain_types))
                 require(from_npu, "it is a view, and nothing around it runs on the NPU")
                 if cpu_needs_it and self._views[result] not in from_npu:
                     self._keep(position, Engine.NPU, is_view=True)

@@ -24,6 +24,7 @@ def raw_operands(
     context: Context, position: int = 0, wide: Collection[DataType] = ()
 ) -> tuple[Operand, Operand]:
     """Return an input and the output as plain integers, as the reference kernel copies them."""
+    wide = *wide, *context.plain_types
     source = context.input(position, quantized=False, wide=wide)
     result = context.output(quantized=False, wide=wide)
     require_same_type(source, result)
@@ -34,7 +35,8 @@ def lower_concatenation(context: Context) -> None:
     """Lower CONCATENATION or PACK. As in the reference kernels, only 8-bit joins requantise."""
     is_pack = context.operator.kind == "PACK"
     require(context.option("fused_activation_function", "NONE") == "NONE", "it has an activation")
-    whole = context.output(quantized=False)
+    plain = context.plain_types
+    whole = context.output(quantized=False, wide=plain)
     quantization = context.tensor(whole.tensor).quantization
     axis = normalise_axis(context.option("axis", 0), len(whole.shape))
     start, parts = 0, len(context.operator.inputs)
@@ -43,7 +45,7 @@ def lower_concatenation(context: Context) -> None:
         if not tensor.elements:
             continue
         differs = not is_pack and tensor.dtype.bits == 8 and tensor.quantization != quantization
-        source, result = context.input(position, differs), context.output(quantized=differs)
+        source, result = context.input(position, differs, plain), context.output(0, differs, plain)
         require_same_type(source, result)
         if is_pack:
             source = source.reshape(*source.shape[:axis], 1, *source.shape[axis:])
@@ -71,7 +73,7 @@ def lower_split(context: Context) -> None:
     axis = normalise_axis(axis, len(source.shape))
     start, parts = 0, len(context.operator.outputs)
     for output in range(parts):
-        result = context.output(output, quantized=False)
+        result = context.output(output, quantized=False, wide=context.plain_types)
         require_same_type(source, result)
         if kind == "UNPACK":
             result = result.reshape(*result.shape[:axis], 1, *result.shape[axis:])
@@ -158,7 +160,7 @@ def lower_pad(context: Context) -> None:
     else:
         # The reference kernel pads an int16 map with 0, whatever its zero point.
         quantized = result.dtype.bits == 8 and bool(context.tensor(result.tensor).quantization)
-        value = context.output(quantized=quantized).affine.zero_point
+        value = context.output(0, quantized, context.plain_types).affine.zero_point
     emit_padded(context, source, result, pads, value)
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tflite_frontend.model.graph import DataType
 from tflite_frontend.normalise.repairs import WEIGHTED
 
+from ..target.families.family import Feature
 from .arithmetic import Rescale, Rounding, Unsupported, limits_of, require, require_headroom
 from .context import Context
 from .errata import Fault
@@ -69,7 +70,7 @@ def read_scaling(
         require(0 <= scale < math.inf, "its weights have a scale out of range")
         factors[scale] = source.affine.scale * scale / result.affine.scale
         rescale = Rescale.of(factors[scale])
-        rescales[scale] = _to_15_bits(rescale) if is_64_bit else rescale
+        rescales[scale] = to_15_bits(rescale) if is_64_bit else rescale
     by_channel = np.array([factors[scale] for scale in scales])
     _check_sums(context, source, result, weights, biases, by_channel, is_64_bit)
     is_misread = context.operator.kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
@@ -106,6 +107,8 @@ def _check_sums(
     require_headroom((bounds * factors).max())
     if is_64_bit or bounds.max() < 1 << 31:
         return
+    if sums.max() >= 1 << 31 > 2 * np.abs(biases).max() and not context.has(Feature.LONG_SCALING):
+        return  # With such multipliers this NPU sums in 32 bits, and so has the kernel's own limit.
     tensor = context.input_tensor(1)
     assert tensor.quantization
     require(context.operator.kind in WEIGHTED, _MAY_OVERFLOW)
@@ -115,7 +118,7 @@ def _check_sums(
     context.faults.append(Fault.OVERFLOW)
 
 
-def _to_15_bits(rescale: Rescale) -> Rescale:
+def to_15_bits(rescale: Rescale) -> Rescale:
     """Shorten a multiplier as the reference kernels do to keep a 64-bit sum's product in range."""
     require(rescale.shift >= 16 or not rescale.multiplier, "its scales give too large a factor")
     return Rescale(rescale.short_multiplier, max(rescale.shift - 16, 0))

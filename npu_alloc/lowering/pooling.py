@@ -6,6 +6,7 @@ from typing import Any
 
 from tflite_frontend.ir.operations import KernelWindow, Slide
 
+from ..target.families.family import Feature
 from .arithmetic import Rescale, Rounding, require
 from .context import Context, require_same_type
 from .operand import Operand
@@ -14,6 +15,7 @@ from .windows import emit_windowed, operator_window
 MAX_POOL_HEIGHT = 256
 MAX_POOL_AREA = 65536
 MAX_PADDED_AVERAGE_SIDE = 8
+MOST_AVERAGED = 1 << 14  # Up to here, a 31-bit reciprocal divides any 16-bit sum exactly.
 
 
 def lower_pool(context: Context) -> None:
@@ -45,5 +47,10 @@ def emit_pool(
     require(
         not (is_average and window.is_padded) or max(height, width) <= MAX_PADDED_AVERAGE_SIDE,
         f"an average with padding may span {MAX_PADDED_AVERAGE_SIDE} rows and columns at most",
+    )
+    is_exact = context.has(Feature.LONG_SCALING) or source.dtype.bits == 8
+    require(
+        is_exact or not is_average or window.taps <= MOST_AVERAGED,
+        f"an average of 16-bit values may span {MOST_AVERAGED:,} places at most",
     )
     emit_windowed(context, kind, source, result, window, rounding=Rounding.NATURAL, **fields)

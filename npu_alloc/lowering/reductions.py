@@ -85,11 +85,12 @@ def emit_sum(
 
 
 def lower_extreme(context: Context) -> None:
-    """Lower REDUCE_MAX or REDUCE_MIN."""
-    source, result = context.input(), context.output()
+    """Lower REDUCE_MAX or REDUCE_MIN, which for booleans are REDUCE_ANY and REDUCE_ALL."""
+    wide = context.plain_types
+    source, result = context.input(wide=wide), context.output(wide=wide)
     require_same_type(source, result)
     require(source.affine == result.affine, "its tensors differ in quantisation")
-    is_minimum = context.operator.kind == "REDUCE_MIN"
+    is_minimum = context.operator.kind in ("REDUCE_MIN", "REDUCE_ALL")
     emit_extreme(context, source.raw(), _long_axes(context, source), result.raw(), is_minimum)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from tflite_frontend.ir.operations import Operation, View
@@ -10,20 +10,26 @@ from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program, with_bodies
 from tflite_frontend.model.graph import Operator, Tensor
 
+from ..target.families.family import Feature
 from .arithmetic import Affine, Unsupported
 from .context import Context
 from .operand import Operand
 
 
 def relowered(
-    program: Program, passes: Iterable[Pass], emit: Callable[[Context, Operation], None]
+    program: Program,
+    features: Collection[Feature],
+    passes: Iterable[Pass],
+    emit: Callable[[Context, Operation], None],
 ) -> Program:
     """Return the program with what `emit` makes of each of those passes, or the same object if it
     raises `Unsupported` for all of them."""
     tensors = list(program.tensors)
     replacements: dict[Pass, list[Pass]] = {}
     for item in dict.fromkeys(passes):
-        context = Context(Operator(item.operation.kind, (), ()), item.name, tensors, 0, {})
+        context = Context(
+            Operator(item.operation.kind, (), ()), item.name, tensors, 0, {}, features
+        )
         try:
             emit(context, item.operation)
         except Unsupported:

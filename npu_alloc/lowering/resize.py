@@ -1,4 +1,4 @@
-"""This module lowers resizes by whole factors."""
+"""This module lowers resizes. An NPU that cannot resample takes only whole factors."""
 
 from __future__ import annotations
 
@@ -15,12 +15,15 @@ from tflite_frontend.ir.operations import KernelWindow, Slide, Upscale
 from tflite_frontend.model.graph import DataType
 
 from ..target.accelerators import MAX_WEIGHT
-from .arithmetic import Rescale, require
+from ..target.families.family import Feature
+from .arithmetic import Rescale, Rounding, require
 from .context import Context, require_same_type
 from .convolution import convolve, uniform_records
 from .copying import broadcast, copy
 from .errata import Fault
+from .gathering import emit_gathers
 from .operand import Operand
+from .resampling import Sampling, can_resample, emit_resampled
 from .windows import emit_windowed
 
 Phase = tuple[int, int, list[int]]
@@ -41,22 +44,46 @@ def lower_resize(context: Context) -> None:
     is_broadcast = all(inputs in (1, outputs) for inputs, outputs in axes)
     is_one_pixel = all(inputs == 1 for inputs, _ in axes)
     require(not (aligned and centred) or is_one_pixel, "it both aligns corners and centres pixels")
+    samplings = [_in_fixed_point(*axis, aligned, centred) for axis in axes]
     if is_broadcast:
         is_fixed_point = is_bilinear and source.dtype is not DataType.UINT8
-        if is_fixed_point and not aligned and any(_reads_past(*axis, centred) for axis in axes):
+        if is_fixed_point and not aligned and any(map(_reads_past, samplings)):
             context.faults.append(Fault.OUT_OF_BOUNDS)
         broadcast(context, source, result)
-    elif is_bilinear:
-        _emit_bilinear(context, source, result, aligned, centred)
-    else:
+    elif not is_bilinear:
         _lower_nearest(context, source, result, aligned, centred)
+    elif context.has(Feature.RESAMPLING):
+        _require_fixed_point(context, source, samplings, aligned)
+        rescale = Rescale(1, (samplings[0].steps * samplings[1].steps).bit_length() - 1)
+        fields: dict[str, Any] = {"rescale": rescale, "rounding": Rounding.AWAY}
+        emit_resampled(context, source, Upscale.BILINEAR, samplings, result, **fields)
+    else:
+        _emit_bilinear(context, source, result, aligned, centred)
 
 
-def _reads_past(inputs: int, outputs: int, centred: bool) -> bool:
-    """Return whether the reference kernel reads past an axis, as it steps through the input with 10
-    fraction bits and may round them up."""
-    step = ((inputs << 10) + outputs // 2) // outputs
-    return (outputs - 1) * step + (step // 2 - 512 if centred else 0) >= inputs << 10
+def _in_fixed_point(inputs: int, outputs: int, aligned: bool, centred: bool) -> Sampling:
+    """Return where the bilinear reference kernel samples an axis. It steps through the input with
+    10 fraction bits, and may round them up."""
+    ends = int(aligned and outputs > 1)
+    step = ((inputs - ends << 10) + (outputs - ends) // 2) // (outputs - ends)
+    offset = step // 2 - 512 if centred else 0
+    # Any stride serves for a single input whose corners are aligned.
+    return Sampling(inputs, outputs, 1024, step or aligned, offset).in_lowest_terms()
+
+
+def _reads_past(axis: Sampling) -> bool:
+    return axis.last >= axis.inputs * axis.steps
+
+
+def _require_fixed_point(
+    context: Context, source: Operand, axes: Sequence[Sampling], aligned: bool
+) -> None:
+    """The kernel for uint8 works in single precision, and agrees only where neither rounds."""
+    require(not any(map(_reads_past, axes)), "the reference kernel reads past its input")
+    require(can_resample(context, axes), "it shrinks by 16 or more, or is too large")
+    fits = all((a.inputs - aligned) * a.steps == (a.outputs - aligned) * a.stride for a in axes)
+    is_exact = fits and axes[0].steps * axes[1].steps <= 1 << 15
+    require(is_exact or source.dtype is not DataType.UINT8, "its factor is no small power of two")
 
 
 def _factors(source: Operand, result: Operand, align_corners: bool) -> list[int]:
@@ -72,10 +99,27 @@ def _factors(source: Operand, result: Operand, align_corners: bool) -> list[int]
 def _lower_nearest(
     context: Context, source: Operand, result: Operand, aligned: bool, centred: bool
 ) -> None:
-    factors = _factors(source, result, aligned)
-    require(not aligned or set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
-    picks = [_nearest_inputs(source.shape[n], result.shape[n], aligned, centred) for n in (1, 2)]
-    emit_nearest(context, source, result, picks, factors)
+    axes = [(source.shape[n], result.shape[n]) for n in (1, 2)]
+    picks = [_nearest_inputs(*axis, aligned, centred) for axis in axes]
+    samplings = [_nearest_sampling(*axis, aligned, centred) for axis in axes]
+    is_alike = all(map(np.array_equal, picks, map(Sampling.nearest, samplings)))
+    if is_alike and can_resample(context, samplings):
+        emit_resampled(context, source, Upscale.NEAREST, samplings, result, rounding=Rounding.AWAY)
+    elif context.has(Feature.RESAMPLING) and any(outputs % inputs for inputs, outputs in axes):
+        emit_gathers(context, source, {1: picks[0].tolist(), 2: picks[1].tolist()}, result)
+    else:
+        factors = _factors(source, result, aligned)
+        require(not aligned or set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
+        emit_nearest(context, source, result, picks, factors)
+
+
+def _nearest_sampling(inputs: int, outputs: int, aligned: bool, centred: bool) -> Sampling:
+    """The NPU takes the nearest input, and the reference kernels, unless they align the corners,
+    the one before. So the places are moved back by half an input."""
+    if aligned and min(inputs, outputs) > 1:
+        return Sampling(inputs, outputs, outputs - 1, inputs - 1, 0).in_lowest_terms()
+    offset = inputs * centred - outputs
+    return Sampling(inputs, outputs, 2 * outputs, 2 * inputs, offset).in_lowest_terms()
 
 
 def emit_nearest(
@@ -88,7 +132,7 @@ def emit_nearest(
     """Enlarge by whole factors, given the input of each row and of each column. Each set of
     outputs that lie alike between their inputs is a strided copy."""
     doubled = (np.arange(size).repeat(2) for size in source.shape[1:3])
-    if all(map(np.array_equal, picks, doubled)):
+    if context.has(Feature.UPSCALING) and all(map(np.array_equal, picks, doubled)):
         window = KernelWindow(upscale=Upscale.REPEAT)
         emit_windowed(context, "AVERAGE_POOL_2D", source, result, window)
         return
@@ -140,8 +184,8 @@ def _emit_bilinear(
 
 def _mean(weight: int, gain: float = 1) -> Rescale:
     """Divide a sum by its weights' total, and multiply it by `gain`. Both are powers of two. With
-    a multiplier of 2**31, double rounding takes halves away from zero."""
-    return Rescale(1 << 31, 31 + round(math.log2(weight / gain)))
+    a multiplier of 2**31, or one less, double rounding takes halves away from zero."""
+    return Rescale((1 << 31) - 1, 31 + round(math.log2(weight / gain)))
 
 
 def emit_phases(

@@ -9,13 +9,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tflite_frontend.model.graph import DataType
 
 from . import tables
 from .activations import emit_lookup, tabulated, unary_operands
-from .arithmetic import Affine, Rescale, Rounding, require
+from .arithmetic import OperandScaling, Rescale, Rounding, require
 from .context import Context
 from .elementwise import scale_down
 from .fixed_point import FRACTION_PRODUCT, emit_step, in_short_rows
@@ -51,11 +51,15 @@ def lower_inverse_root(context: Context) -> None:
     root = emit("fixed", "SHIFT_RIGHT", root, shift, rounding=Rounding.NATURAL)
     scaled = context.temporary("scaled", source.shape, DataType.INT16)
     scale_down(context, root, rescale, scaled)
-    # This is the greatest value where the input is 0 or less, and the least anywhere else.
-    limit = context.temporary("limit", source.shape, DataType.INT16, Affine(1.0, 32767))
-    minus_one = context.scalar(-1, DataType.INT16)
-    context.emit("MUL", [source, minus_one], limit, rescale=Rescale(65535))
-    context.emit("MAXIMUM", [scaled, limit.raw()], result.raw())
+    # 32767 * (1 - 2x) is the greatest value where the input is 0 or less, and else negative.
+    one, scaling = context.scalar(1, DataType.INT16), OperandScaling((Rescale(), Rescale(2)))
+    fields: dict[str, Any] = {
+        "rescale": Rescale(32767),
+        "operand_scaling": scaling,
+        "swapped": True,
+    }
+    limit = emit("limit", "SUB", source, one, dtype=DataType.INT16, **fields)
+    context.emit("MAXIMUM", [scaled, limit], result.raw())
 
 
 def lower_root(context: Context) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import replace
 
 from tflite_frontend.model.graph import TOSA
 
+from ..target.families.family import Feature
 from . import (
     activations,
     arg_max,
@@ -14,6 +15,9 @@ from . import (
     elementwise,
     functions,
     gathering,
+    indexing,
+    layers,
+    logic,
     matrices,
     movement,
     pooling,
@@ -25,10 +29,11 @@ from . import (
 )
 from .context import Context
 from .epilogues import find_epilogue
+from .rule_table import Groups, Rule, RuleTable
 
-_GROUPS: dict[str, Callable[[Context], None]] = {
+_GROUPS: Groups = {
     "CONV_2D DEPTHWISE_CONV_2D": convolution.lower_convolution,
-    "TRANSPOSE_CONV": convolution.lower_transposed_convolution,
+    "TRANSPOSE_CONV": layers.lower_transposed_convolution,
     "FULLY_CONNECTED": matrices.lower_fully_connected,
     "BATCH_MATMUL": matrices.lower_batch_matmul,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": recurrent.lower_lstm,
@@ -57,20 +62,31 @@ _GROUPS: dict[str, Callable[[Context], None]] = {
     "DEPTH_TO_SPACE SPACE_TO_DEPTH": movement.lower_depth_and_space,
     "TILE": movement.lower_tile,
     "PAD PADV2": movement.lower_pad,
-    "GATHER": gathering.lower_gather,
+    "GATHER": indexing.lower_gather,
     "MIRROR_PAD": gathering.lower_mirror_pad,
     "REVERSE_V2": gathering.lower_reverse,
     "RESIZE_NEAREST_NEIGHBOR RESIZE_BILINEAR": resize.lower_resize,
 }
-RULES = {kind: rule for kinds, rule in _GROUPS.items() for kind in kinds.split()}
+_OPTIONAL_GROUPS: dict[Feature, Groups] = {
+    Feature.LOGIC: {
+        "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL": logic.lower_comparison,
+        "LOGICAL_AND LOGICAL_OR LOGICAL_NOT": logic.lower_logic,
+        "REDUCE_ALL REDUCE_ANY": reductions.lower_extreme,
+        "SELECT SELECT_V2": logic.lower_select,
+        "CAST": logic.lower_cast,
+        "DIV": logic.lower_division,
+    },
+    Feature.INDEXED_COPIES: {"SCATTER_ND": indexing.lower_scatter},
+}
+RULES = RuleTable(_GROUPS, _OPTIONAL_GROUPS)
 
 
-def rule_for(kind: str) -> Callable[[Context], None] | None:
+def rule_for(kind: str, features: Collection[Feature]) -> Rule | None:
     if kind.startswith(TOSA):
         from .tosa import rules  # A TFLite model should not pay for this import.
 
-        return rules.RULES.get(kind)
-    return RULES.get(kind)
+        return rules.RULES.find(kind.removeprefix(TOSA), features)
+    return RULES.find(kind, features)
 
 
 def apply_rules(context: Context) -> None:
@@ -78,7 +94,7 @@ def apply_rules(context: Context) -> None:
     op, first = context.operator, context.first_id
     epilogue = find_epilogue(op, lambda index: context.tensor(first + index))
     if epilogue is None:
-        rule = rule_for(op.kind)
+        rule = rule_for(op.kind, context.features)
         assert rule
         rule(context)
         return

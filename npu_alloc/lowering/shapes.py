@@ -70,13 +70,17 @@ class _Form:
 
 
 def boxes(
-    operands: Sequence[Operand], tensors: Sequence[Tensor], allowance: int = 1
+    operands: Sequence[Operand],
+    tensors: Sequence[Tensor],
+    allowance: int = 1,
+    may_transpose: bool = False,
 ) -> Iterator[list[Operand]]:
     """Yield each operation's operands, of rank 3. The last is the result; others may broadcast.
 
     Only a tensor that is seen row by row can be striped, so up to `allowance` operations are spent
     on that. A tensor's own columns and channels are kept where that costs nothing, because only
-    then can it be laid out in bricks.
+    then can it be laid out in bricks. If a copy `may_transpose`, the result's adjacent elements
+    may lie along its columns.
     """
     frames = [frame_of(tensor.shape) for tensor in tensors]
     row_lengths = {
@@ -89,12 +93,17 @@ def boxes(
     forms.append(_compact_form([part for axis in _joined(axes) for part in _factored(axis)]))
     for n, row in row_lengths.items():
         forms += _row_forms(axes, n, row)
+    if may_transpose:
+        forms += _transposing_forms(_joined(axes))
+        for n, row in row_lengths.items():
+            forms += _transposing_forms(_split_at_rows(axes, n, row))
 
-    def score(form: _Form) -> tuple[int, bool, bool, int]:
+    def score(form: _Form) -> tuple[int, bool, bool, bool, int]:
         striped = [n for n, r in row_lengths.items() if form.is_row_wise(n, operands[n].offset, r)]
         # Between NHWC and NCHW only one side can be striped, and the planes of NCHW are no use.
         is_image = bool(striped) and 1 not in form.rows.strides
-        return len(striped), is_image, len(operands) - 1 in striped, -form.operations
+        transposes = not form.channels.can_be_channels
+        return len(striped), is_image, len(operands) - 1 in striped, transposes, -form.operations
 
     limit = max(allowance, min(form.operations for form in forms))
     best = max((form for form in forms if form.operations <= limit), key=score)
@@ -147,12 +156,24 @@ def _compact_form(axes: Sequence[_Dimension]) -> _Form:
 
 def _row_forms(axes: Sequence[_Dimension], operand: int, row: int) -> Iterator[_Form]:
     """Yield the forms whose rows are rows, of `row` elements, of one operand's tensor."""
-    parts = [part for axis in _joined(axes) for part in _split_at_row(axis, operand, row)]
+    parts = _split_at_rows(axes, operand, row)
     across = [axis for axis in parts if _steps_by_rows(axis, operand, row)]
     within, channels = _take_channels([axis for axis in parts if axis not in across])
     looped, (columns,) = _take_longest(within, 1)
     for rows, others in _each_as_rows(across):
         yield _Form(others + looped, rows, columns, channels)
+
+
+def _transposing_forms(axes: list[_Dimension]) -> Iterator[_Form]:
+    """Yield the forms whose channels are adjacent in the source, and columns in the result."""
+    channels, columns = (next((a for a in axes if a.stride(n) == 1), None) for n in (0, 1))
+    if channels and columns and channels is not columns:
+        for rows, looped in _each_as_rows([a for a in axes if a not in (channels, columns)]):
+            yield _Form(looped, rows, columns, channels)
+
+
+def _split_at_rows(axes: Sequence[_Dimension], operand: int, row: int) -> list[_Dimension]:
+    return [part for axis in _joined(axes) for part in _split_at_row(axis, operand, row)]
 
 
 def _steps_by_rows(axis: _Dimension, operand: int, row: int) -> bool:

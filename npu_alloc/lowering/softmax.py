@@ -9,6 +9,7 @@ from typing import Any
 from tflite_frontend.ir.operations import KernelWindow, Slide
 from tflite_frontend.model.graph import DataType
 
+from ..target.families.family import Feature
 from . import tables
 from .arithmetic import Rescale, Rounding, require
 from .context import Context, require_shape
@@ -70,6 +71,10 @@ def _lower_8_bit(
         quarter = emit(f"quarter_{n}", "MUL", guess, error, rescale=FRACTION_PRODUCT)
         guess = emit(f"reciprocal_{n}", "ADD", guess, emit(f"correction_{n}", "MUL", quarter, 4))
     shares = emit("shares", "MUL", exponentials, guess, rescale=Rescale(1, 30))
+    if result.dtype is DataType.INT16 and not context.has(Feature.WIDE_ZERO_POINTS):
+        levels = emit("levels", "SHIFT_RIGHT", shares, shift, rounding=Rounding.NATURAL)
+        context.emit("ADD", [levels, context.scalar(result.affine.zero_point)], result.raw())
+        return
     context.emit("SHIFT_RIGHT", [shares, shift], result, rounding=Rounding.NATURAL)
 
 

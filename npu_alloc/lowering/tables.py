@@ -134,6 +134,22 @@ def softmax_16_bit() -> tuple[list[list[int]], list[list[int]]]:
     return exponential, interpolated(lambda x: 1 / (1 + x.astype(float)), 0, 1, 32768)
 
 
+@cache
+def sigmoid_16_bit(kind: str) -> list[list[int]]:
+    """Return the pairs of base and slope from which the NPU works out TANH or LOGISTIC.
+
+    They hold the reference kernels' table of the sigmoid in steps of 1/24, mirrored about 0.
+    """
+    ends, middles = (65536 / (1 + np.exp(-(np.arange(256) + n) / 24)) for n in (0, 0.5))
+    bulges = middles[:-1] - (ends[:-1] + ends[1:]) / 2
+    upper = [*np.round(ends[:-1] + bulges / 2).astype(int) - 32768, 32767]
+    bases = np.array([-32767, *np.negative(upper[:0:-1]), *upper])
+    slopes = np.diff(bases, append=32767)
+    slopes[0] = slopes[1] if kind == "LOGISTIC" else 0
+    pairs: list[list[int]] = np.stack([bases, slopes], axis=1).tolist()
+    return pairs
+
+
 def interpolated(function: RealFunction, low: float, high: float, gain: float) -> list[list[int]]:
     """Return 512 pairs of base and slope for `gain` times a function on [low, high].
 

@@ -18,6 +18,7 @@ from tflite_frontend.model.graph import Tensor
 
 from .limits import MAX_KERNEL_HEIGHT
 
+_ORIENTED = ("TRANSPOSING_COPY", "MATRIX_PRODUCT", "INDEXED_COPY")
 _LEAST_COLUMNS = 4
 _LEAST_ASPECT = 2  # A wide map has at least this many times as many columns as rows.
 
@@ -91,7 +92,7 @@ def _can_turn(operation: Operation) -> bool:
     if operation.engine is not Engine.NPU or not operation.writes or operation.accumulates:
         return False
     window = operation.window or KernelWindow()
-    is_plain = not (window.upscale or operation.repeats_rows)
+    is_plain = not (window.upscale or operation.repeats_rows or operation.kind in _ORIENTED)
     return is_plain and window.columns.extent <= MAX_KERNEL_HEIGHT
 
 

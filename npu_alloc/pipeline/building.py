@@ -13,8 +13,8 @@ from ..records.plan import CompiledModel, Plan, Verification
 from ..records.shared import SharedPlan
 from ..support.errors import InputError
 from ..support.progress import Progress
-from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from ..target.description import Target
+from ..target.work import MAX_BLOCK_DEPENDENCY
 from .backend import backend_for
 from .compiling import check_can_compile, compile_model, with_file_size
 from .planning import plan_model

@@ -17,11 +17,11 @@ from ..records.plan import CompiledModel, FilePart, Plan
 from ..support.errors import InputError
 from ..support.model_names import about_model
 from ..support.progress import Progress, no_progress
-from ..target.blocks import MAX_BLOCK_DEPENDENCY
 from ..target.description import Target
 from ..target.tflm.kernels import missing_kernel, resolver_method
+from ..target.work import MAX_BLOCK_DEPENDENCY
 from .backend import backend_for
-from .writable import check_plan_is_writable, check_sizes_are_known, check_target_is_writable
+from .writable import check_plan_is_writable, check_sizes_are_known
 
 
 def compile_model(
@@ -42,7 +42,6 @@ def compile_model(
 
 def check_can_compile(target: Target, max_block_dependency: int) -> None:
     """Raise `InputError` for whatever bars writing a file and is known before planning."""
-    check_target_is_writable(target)
     if max_block_dependency not in range(MAX_BLOCK_DEPENDENCY + 1):
         raise InputError(
             f"the largest block dependency is {max_block_dependency}. "
@@ -73,7 +72,6 @@ def resolver_methods(plans: Sequence[Plan]) -> dict[str, str | None]:
         check_sizes_are_known(plan)
         model = plan.model
         if not plan.is_precompiled:
-            check_target_is_writable(plan.target)
             with about_model(plan.model_name):
                 model = backend_for(plan.target).container(plan)
         elif any(op.custom_code in (BANDS, BUFFERS) for op in model.subgraphs[0].operators):

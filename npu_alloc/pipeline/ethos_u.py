@@ -21,6 +21,7 @@ from ..schedule.npu.candidate import NpuCandidate
 from ..support.errors import VerificationError, with_location
 from ..support.progress import Progress
 from ..support.sizes import round_up
+from ..target.families.family import Feature
 from ..target.memory import BUFFER_ALIGNMENT
 from ..verify.plan.checks import Derivation
 from .backend import Backend, Planner, WrittenFile
@@ -41,8 +42,11 @@ class EthosUBackend(Backend):
         constraints, options = request.constraints, request.options
         stored = constraints.fixed, constraints.preserved
         how = options.as_first_release, request.streamed_input
+        features = request.target.accelerator.family.features
+        if request.target.is_raw:  # Its runtime would neither set state nor keep it.
+            features -= {Feature.VARIABLES}
         with with_location(request.name):
-            lowered = lower_model(request.model, options.ignore_ops, *stored, *how)
+            lowered = lower_model(request.model, options.ignore_ops, *stored, *how, features)
         if request.target.is_raw:
             check_fits_raw(request, lowered)
         return lowered
@@ -78,14 +82,14 @@ class EthosUBackend(Backend):
             raise VerificationError("container", f"it asks for an arena of {asked} B, not {used} B")
 
     def require_encoder(self) -> None:
-        from ..backends.ethos_u import vela
+        from ..backends.ethos_u import codec
 
-        vela.require_encoder()
+        codec.require_codec()
 
     def file_bound(self, plan: Plan) -> int | None:
-        from ..backends.ethos_u import size_bound, vela
+        from ..backends.ethos_u import codec, size_bound
 
-        if vela.has_encoder():
+        if codec.has_codec():
             return None
         if plan.target.is_raw:
             return size_bound.most_stream_bytes(plan, 1)

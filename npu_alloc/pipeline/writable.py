@@ -13,19 +13,9 @@ from ..records.placement import Region
 from ..records.plan import Plan
 from ..support.errors import InputError
 from ..support.model_names import about_model
-from ..target.description import Target
 
 _OTHER_FORMS = "or take the plan from --json and --header"
 _MOST_EXTERNAL = 5
-
-
-def check_target_is_writable(target: Target) -> None:
-    if not target.accelerator.is_modelled:
-        raise InputError(
-            f"npu-alloc plans for {target.accelerator.name} but cannot write a model for it, "
-            "because the Ethos-U85 has another command set. Leave out the flags that write or "
-            "verify a model or its header to get estimates, and compile it with Vela."
-        )
 
 
 def check_sizes_are_known(plan: Plan) -> None:
@@ -38,7 +28,6 @@ def check_sizes_are_known(plan: Plan) -> None:
 
 def check_plan_is_writable(plan: Plan) -> None:
     """Raise `InputError` if no file can express the plan, and name what is the cause."""
-    check_target_is_writable(plan.target)
     if plan.is_precompiled:
         raise InputError(
             f"{plan.model_name}: it is compiled already, so it cannot be written or verified "

@@ -63,7 +63,7 @@ def _cycles(model: Model, target: Target) -> int | None:
 
     try:
         return price_streams(model, target).cycles
-    except VerificationError:  # It has commands that we do not know, as an Ethos-U85's has.
+    except VerificationError:  # It has commands that we do not know, such as branches.
         return None
 
 

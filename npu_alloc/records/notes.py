@@ -24,7 +24,7 @@ _CUTTING = ("SLICE", "PAD", "CONCATENATION")
 
 
 def npu_notes(request: Request, lowered: LoweredModel, placement: Placement) -> Iterator[str]:
-    model, target = request.model, request.target
+    model = request.model
     yield from _on_errata(lowered.errata)
     if striped := [item for item in placement.schedule.program.passes if item.is_stripe]:
         places = dict.fromkeys((item.subgraph, item.operators[0]) for item in striped)
@@ -34,8 +34,11 @@ def npu_notes(request: Request, lowered: LoweredModel, placement: Placement) -> 
             f"The CPU runs {_some(names)} in stripes, for which the firmware needs {kinds}. "
             "--disable-cpu-stripes runs each operator whole."
         )
-    if not target.accelerator.is_modelled:
-        yield "An Ethos-U85 is planned with the U65's operations, so every figure is an estimate."
+    if max(lowered.program.state, default=-1) >= len(model.tensors_by_id()):
+        yield (
+            "The resource variables are state in the arena, and count among the planned bytes. "
+            "The interpreter's Reset() gives them their first values again."
+        )
     if lowered.cpu_operators and not lowered.npu_operator_count:
         yield "Nothing runs on the NPU; the arena holds the CPU's tensors."
     if (size := placement.reserved(placement.arena)) > placement.arena.size:
@@ -76,7 +79,7 @@ def model_notes(request: Request, placement: Placement) -> Iterator[str]:
             f"The size of tensor {unsized[0].name!r} is known only at run time. Such tensors are "
             "planned as the file's shapes give them, and strings and variants as empty."
         )
-    if any(op.kind == "VAR_HANDLE" for graph in model.subgraphs for op in graph.operators):
+    if any(item.operation.kind == "VAR_HANDLE" for item in placement.schedule.program.passes):
         yield "The runtime keeps the data of resource variables outside the planned bytes."
     if target.constants_occupy_sram:
         yield "Constants lie in SRAM too. As in Vela, they are listed as OnChipFlash."

@@ -17,12 +17,12 @@ from ..constraints.options import Options
 from ..constraints.resolved import ResolvedConstraints
 from ..lowering.errata import Erratum
 from ..lowering.model import CpuOperator
-from ..target.blocks import Work
 from ..target.cost.jobs import Pattern
 from ..target.description import Target
 from ..target.memory import Area
 from ..target.storage import storage_bytes
 from ..target.tflm.builds import ArenaSize, Measured
+from ..target.work import Work
 from .placement import Placement, Purpose
 from .request import Request
 

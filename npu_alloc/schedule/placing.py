@@ -41,7 +41,7 @@ class Placer:
         self._has_several_srams = sum(bank.area is Area.SRAM for bank in requirements.banks) > 1
 
     def ranges(self, schedule: Schedule) -> list[LiveRanges]:
-        return LiveRangeBuilder(schedule, self.requirements, self._target).by_bank()
+        return LiveRangeBuilder(schedule, self.requirements).by_bank()
 
     def place(
         self,
@@ -60,7 +60,7 @@ class Placer:
         bottom row up and moves the data up. The allocator is allowed both, and its offsets decide.
         """
         banks, options, twins = self.requirements.banks, self.requirements.options, twins or {}
-        builder = LiveRangeBuilder(schedule, self.requirements, self._target)
+        builder = LiveRangeBuilder(schedule, self.requirements)
         ranges = builder.together
         upward = {step: overlap_of(t.growth, ranges.slots) for step, t in twins.items() if t.growth}
         problem = replace(ranges.problem, overlaps=(*ranges.problem.overlaps, *upward.values()))
@@ -92,7 +92,7 @@ class Placer:
         """Backtrack for any placement that fits every bank, whatever its bytes and traffic."""
         from ..allocators.banks.backtracking import search  # Few plans come to this.
 
-        builder = LiveRangeBuilder(schedule, self.requirements, self._target)
+        builder = LiveRangeBuilder(schedule, self.requirements)
         result = search(self._pool(builder, builder.together.problem, spills=True))
         return result and self._from_spread(schedule, builder.together, result)
 

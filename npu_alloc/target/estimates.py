@@ -14,7 +14,6 @@ from tflite_frontend.model.graph import Tensor
 
 from ..support.sizes import round_up
 from .accelerators import MAX_WEIGHT
-from .blocks import Work
 from .memory import BUFFER_ALIGNMENT
 
 COMMAND_BYTES_PER_STREAM = 200  # These are its header and the registers that are set once.
@@ -24,7 +23,6 @@ COMMAND_BYTES_PER_REPEAT = 28  # A kernel like the one before differs only in it
 COMMAND_BYTES_PER_TRANSFER = 48
 COMMAND_BYTES_PER_MOVE = 32  # A copy into a halo store changes fewer registers.
 MAX_STREAM_BYTES = 1 << 24
-SCALE_RECORD_BYTES = 10
 FILE_BYTES = 768  # A file takes this much before any of the model's tensors.
 
 # These factors, in bits, are fitted to the encoder's output for 741 layers of public models.
@@ -32,12 +30,11 @@ _PER_BIT_OF_VALUES, _PER_BIT_OF_ZEROS, _PER_WEIGHT = 0.96, 1.44, 0.62
 _STREAM_HEADER_BYTES = 12
 
 
-def encoded_weight_bytes(weights: Tensor, work: Work) -> int:
+def encoded_weight_bytes(weights: Tensor, places: int) -> int:
     """Estimate the encoded size from the entropy of the values and of where the zeros are. The
-    zeros include the filler that pads the weights to the hardware's sizes."""
+    zeros include the filler that pads the weights to so many `places`."""
     counts = np.bincount((weights.values() + MAX_WEIGHT).ravel(), minlength=MAX_WEIGHT + 1).tolist()
     nonzero = weights.elements - counts.pop(MAX_WEIGHT)
-    places = round_up(weights.shape[0], 8) * work.padded_weights_per_channel
     bits = (
         _PER_BIT_OF_VALUES * _entropy(counts)
         + _PER_BIT_OF_ZEROS * _entropy([nonzero, places - nonzero])
@@ -49,10 +46,6 @@ def encoded_weight_bytes(weights: Tensor, work: Work) -> int:
 def _entropy(counts: Sequence[int]) -> float:
     total = sum(counts)
     return math.fsum(count * math.log2(total / count) for count in counts if count)
-
-
-def scale_bytes(channels: int) -> int:
-    return round_up(channels * SCALE_RECORD_BYTES, BUFFER_ALIGNMENT)
 
 
 def slice_bytes(estimate: int, channels: int, of_channels: int) -> int:

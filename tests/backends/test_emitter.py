@@ -12,6 +12,7 @@ from npu_alloc import InputError, compile_model, json_report, load_target, verif
 from npu_alloc.target import estimates
 from npu_alloc.target.accelerators import ACCELERATORS
 from npu_alloc.verify.simulator import hazards
+from npu_alloc.verify.simulator.commands import actions, read_payload
 from tests.support.models import (
     SRAM_ONLY,
     bottleneck,
@@ -20,13 +21,12 @@ from tests.support.models import (
     sliced_weights,
     sram,
 )
-from tests.support.streams import KERNELS, listing
+from tests.support.streams import KERNELS, listing, payloads
 from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType
 from tools.build_example import example_model
 
 pytestmark = pytest.mark.usefixtures("verified")
-WRITABLE = [name for name, accelerator in ACCELERATORS.items() if accelerator.is_modelled]
 
 
 def commands_of(plan, **options):
@@ -41,15 +41,17 @@ def count(commands, action):
 
 @settings(max_examples=settings().max_examples // 2)
 @given(
-    st.sampled_from(WRITABLE),
+    st.sampled_from(list(ACCELERATORS)),
     st.sampled_from([DataType.INT8, DataType.INT16]),
     st.sampled_from(["conv", "depthwise", "pool", "add", "softmax", "table"]),
     st.tuples(st.integers(1, 70), st.integers(1, 70), st.sampled_from([1, 3, 17, 40, 150])),
     st.tuples(st.integers(1, 11), st.integers(1, 11)),
     st.tuples(st.integers(1, 3), st.integers(1, 3)),
 )
-def test_the_encoder_accepts_every_block(accelerator, dtype, kind, frame, kernel, stride):
-    """It lays out SHRAM by itself, and refuses a block that does not fit."""
+def test_the_hardware_has_every_block_that_is_chosen(
+    accelerator, dtype, kind, frame, kernel, stride
+):
+    """The simulator has its own account of each size's blocks and buffers."""
     g = GraphBuilder()
     x = g.input((1, *frame), dtype)
     layers = {
@@ -60,7 +62,12 @@ def test_the_encoder_accepts_every_block(accelerator, dtype, kind, frame, kernel
         "softmax": lambda: g.softmax(x),
         "table": lambda: g.apply("LEAKY_RELU", g.conv(x, 20, kernel, stride), alpha=0.5),
     }
-    assert compile_model(planned(g.model(layers[kind]()), accelerator)).kernels == ("ethos-u",)
+    compiled = compile_model(planned(g.model(layers[kind]()), accelerator))
+    assert compiled.kernels == ("ethos-u",)
+    for payload in payloads(compiled.data):
+        hardware, words = read_payload(payload)
+        for action in (one for one in actions(hardware, words) if one[0] in KERNELS):
+            hardware.check_buffers(hardware.read_kernel(*action))
 
 
 def test_a_rolling_buffer_wraps_through_a_second_tile():
@@ -152,7 +159,7 @@ def test_tables_of_every_size_share_shram():
     assert count(commands_of(planned(model)), "DMA_START") == 6
 
 
-@pytest.mark.parametrize("accelerator", WRITABLE)
+@pytest.mark.parametrize("accelerator", ACCELERATORS)
 def test_weights_are_cut_into_slices_that_take_turns_in_their_buffer(accelerator):
     g = GraphBuilder()
     model = g.model(g.conv(g.input((1, 16, 16, 24)), 192))
@@ -195,6 +202,6 @@ def test_two_cores_share_any_number_of_channels(channels):
 
 
 def test_a_stream_over_the_drivers_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("npu_alloc.backends.ethos_u.encoding.MAX_STREAM_BYTES", 1000)
+    monkeypatch.setattr("npu_alloc.backends.ethos_u.encoder.MAX_STREAM_BYTES", 1000)
     with pytest.raises(InputError, match="limit of 16 MiB"):
         compile_model(planned(bottleneck()))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from npu_alloc.backends.ethos_u import vela
+from npu_alloc.backends.ethos_u import codec
 from npu_alloc.verify.reference import host
 from tests.support.cpu import funnel_model
 from tests.support.runtime import allocates
@@ -45,7 +45,7 @@ def test_the_report_the_header_and_the_file_agree(tflite_micro, cli, model):
 def test_it_needs_no_extra_and_gives_the_same_file_without(cli, model, monkeypatch):
     assert cli(model, *CPU, "-o", "with")[0] == 0
     monkeypatch.setattr(host, "TFLITE_MICRO", replace(host.TFLITE_MICRO, package="no_such_package"))
-    monkeypatch.delattr(vela, "require_encoder")
+    monkeypatch.delattr(codec, "require_codec")
     status, out, _ = cli(model, *CPU, "-o", "without")
     assert status == 0 and "measured" not in out
     assert Path("with").read_bytes() == Path("without").read_bytes()

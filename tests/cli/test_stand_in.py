@@ -258,7 +258,6 @@ def many_classes():
 @pytest.mark.parametrize(
     ("make", "flag", "reason"),
     [
-        (bottleneck, "--accelerator-config=ethos-u85-256", "the Ethos-U85 has another command set"),
         (bottleneck, "--cop-format=COP2", "--cop-format COP2 asks for"),
         (bottleneck, "--enable-debug-db", "no debug database"),
         (many_classes, U55, "would leave SOFTMAX on the CPU"),

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from npu_alloc import InputError, plan
-from npu_alloc.backends.ethos_u import vela
+from npu_alloc.backends.ethos_u import codec
 from npu_alloc.cli import console
 from npu_alloc.report.c_array import array_name
 from npu_alloc.target import estimates
@@ -104,8 +104,6 @@ def test_any_file_name_gives_an_identifier(path, name):
         (["-o", "new/"], "is a folder"),
         (["-o", "-"], "needs the name of a file"),
         (["--output-dir", "net.v2.tflite"], "no such folder"),
-        (["-o", "x", "--accelerator-config", "ethos-u85-256"], "another command set"),
-        (["--verify", "--accelerator-config", "ethos-u85-256"], "another command set"),
         (["-o", "x", "--max-block-dependency", "4"], "invalid choice"),
         (["--output-dir", "x", "--cop-format", "COP2"], "--cop-format COP2 asks for"),
         (["--output-dir", "x", "--accelerator-config"], "--output-dir needs one accelerator"),
@@ -145,13 +143,11 @@ def test_an_estimate_in_the_baseline_is_pointed_out(cli, model):
 
 
 def test_a_mismatch_exits_with_3_and_writes_nothing(cli, model, monkeypatch):
-    encode = vela.encode_weights
+    encode = codec.order_and_compress
     monkeypatch.setattr(
-        vela,
-        "encode_weights",
-        lambda npu, weights, *rest: encode(
-            npu, weights // 2 if len(weights) == 4 else weights, *rest
-        ),
+        codec,
+        "order_and_compress",
+        lambda weights, *rest: encode(weights // 2 if len(weights) == 4 else weights, *rest),
     )
     status, out, err = cli(model, "-o", "out.tflite", "--verify")
     assert (status, out, os.listdir()) == (3, "", [model])

@@ -21,12 +21,12 @@ from npu_alloc import (
     load_target,
     plan_shared,
 )
-from npu_alloc.backends.ethos_u import vela
-from npu_alloc.backends.ethos_u.size_bound import most_weight_bytes
+from npu_alloc.backends.ethos_u import codec
+from npu_alloc.backends.ethos_u.encoding import encoder_for
 from npu_alloc.explain import explanation_of
 from npu_alloc.pipeline.backend import backend_for
 from npu_alloc.report.tradeoff import flag_for
-from npu_alloc.target.blocks import Work
+from npu_alloc.target.work import Work
 from tests.support.models import (
     SRAM_ONLY,
     bottleneck,
@@ -62,7 +62,7 @@ def models(save, monkeypatch):
 
 @pytest.fixture
 def no_encoder(monkeypatch):
-    monkeypatch.setattr(vela, "has_encoder", lambda: False)
+    monkeypatch.setattr(codec, "has_codec", lambda: False)
 
 
 def needed(plans, area):
@@ -212,30 +212,34 @@ def test_without_the_encoder_only_an_upper_bound_passes(no_encoder, target, area
 
 
 def test_a_plan_that_cannot_be_written_says_that_its_budget_holds_an_estimate(cli, models):
-    flags = models[0], "--max", "Dram=1M", "--accelerator-config"
-    status, _, err = cli(*flags, "ethos-u85-256")
+    Path("tcm.toml").write_text(
+        '[[memory]]\nname = "Tcm"\nsize = 4096\n[[rule]]\nname = "out"\nmemory = "Tcm"\n'
+    )
+    flags = models[0], "--max", "Dram=1M", "--accelerator-config", U65
+    status, _, err = cli(*flags, "--constraints", "tcm.toml")
     assert status == 0 and "--max Dram is held to an estimate" in err
-    assert cli(*flags, U65)[::2] == (0, "")
+    assert cli(*flags)[::2] == (0, "")
 
 
 @settings(max_examples=settings().max_examples // 5)
 @given(
     st.one_of(st.builds(sliced_weights), st.builds(stateful), random_networks()),
-    st.sampled_from([U55, "ethos-u55-32", "ethos-u65-512"]),
+    st.sampled_from([U55, "ethos-u55-32", "ethos-u65-512", "ethos-u85-128", "ethos-u85-2048"]),
     st.sampled_from(["Size", "Performance"]),
 )
 def test_no_file_exceeds_its_upper_bound(verified, model, accelerator, strategy):
     result = planned(model, accelerator, optimise=strategy)
     sizes = [len(compile_model(result, max_block_dependency=n).data) for n in (0, 1, 3)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("npu_alloc.backends.ethos_u.vela.has_encoder", lambda: False)
+        patch.setattr(codec, "has_codec", lambda: False)
         bound = backend_for(result.target).file_bound(result)
     assert sizes[0] <= sizes[1] == sizes[2] <= bound
 
 
+@pytest.mark.parametrize("accelerator", [U55, "ethos-u85-256"])
 @pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D"])
 @pytest.mark.parametrize("spell", [1, 33, 70, 600])
-def test_no_weights_exceed_their_upper_bound(verified, kind, spell):
+def test_no_weights_exceed_their_upper_bound(verified, kind, spell, accelerator):
     """They change between noise, a few large values and zeros, which makes for many palettes."""
     generator, depth = np.random.RandomState(spell), 32 if kind == "CONV_2D" else 1
     kinds = np.arange(count := 24 * 81 * depth) // spell % 3
@@ -244,8 +248,9 @@ def test_no_weights_exceed_their_upper_bound(verified, kind, spell):
     work = Work(kind, (1, 1, 24), depth, 8, window, has_table=False)
     for values in (noise, np.where(kinds, few, noise), np.choose(kinds, [noise, few, 0])):
         weights = values.astype(np.int16).reshape(24, 9, 9, depth)
-        encoded = vela.encode_weights(SRAM_ONLY.accelerator, weights, work, 16)
-        assert len(encoded) <= most_weight_bytes(work, np.count_nonzero(weights), cores=1)
+        family = load_target(accelerator).accelerator.family
+        (encoded,) = encoder_for(family).weight_streams(weights, work, (2, 2, 16))
+        assert len(encoded) <= family.most_weight_places(work, 1) + np.count_nonzero(weights)
 
 
 def test_a_budget_holds_a_dedicated_cache_in_whole_lines():

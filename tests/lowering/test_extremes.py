@@ -11,10 +11,11 @@ from npu_alloc.lowering import activations
 from npu_alloc.lowering.rules import RULES
 from npu_alloc.verify.reference.interpreters import LITERT
 from npu_alloc.verify.simulator import Simulator
-from tests.support.extremes import BUILDERS, extreme
+from tests.support.extremes import BUILDERS, U85_BUILDERS, extreme
 from tests.support.models import planned
 from tests.support.operators import INT8, INT16, prelu, resize, transposed_conv
 from tests.support.streams import with_tensor
+from tests.support.u85_operators import U85_SIZES
 from tflite_frontend import read_model
 from tflite_frontend.model.builder import GraphBuilder, quantized
 from tflite_frontend.model.graph import DataType
@@ -22,6 +23,8 @@ from tflite_frontend.model.graph import DataType
 SEEDS = 12
 ONLY_MOVE = {"PACK", "PADV2", "SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "TRANSPOSE", "UNPACK"}
 ONLY_MOVE |= {"DEPTH_TO_SPACE", "GATHER", "MIRROR_PAD", "REVERSE_V2", "SPACE_TO_DEPTH", "TILE"}
+UNSCALED = {"CAST", "DIV", "LOGICAL_AND", "LOGICAL_NOT", "LOGICAL_OR", "REDUCE_ALL", "REDUCE_ANY"}
+UNSCALED |= {"SCATTER_ND", "SELECT", "SELECT_V2"}
 
 
 def errata(result):
@@ -29,16 +32,29 @@ def errata(result):
 
 
 def test_every_rule_that_computes_has_a_generator():
-    assert RULES.keys() - BUILDERS.keys() == ONLY_MOVE
+    assert RULES.keys() - U85_BUILDERS.keys() == ONLY_MOVE | UNSCALED
 
 
 @pytest.mark.sampled(10)
 @pytest.mark.parametrize("batch", range(10))
 @pytest.mark.parametrize("kind", BUILDERS)
 def test_what_the_npu_takes_it_computes_rightly(verified, tflite_micro, kind, batch):
+    seeds = range(batch * SEEDS, (batch + 1) * SEEDS)
+    assert outcomes_of(verified, {seed: planned(extreme(kind, seed)) for seed in seeds})
+
+
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("accelerator", U85_SIZES)
+@pytest.mark.parametrize("kind", U85_BUILDERS)
+def test_what_a_u85_takes_it_computes_rightly(verified, tflite_micro, kind, accelerator):
+    first = U85_SIZES.index(accelerator) * SEEDS
+    models = {seed: extreme(kind, seed, U85_BUILDERS) for seed in range(first, first + SEEDS)}
+    assert outcomes_of(verified, {seed: planned(m, accelerator) for seed, m in models.items()})
+
+
+def outcomes_of(verified, plans):
     outcomes = Counter()
-    for seed in range(batch * SEEDS, (batch + 1) * SEEDS):
-        result = planned(extreme(kind, seed))
+    for seed, result in plans.items():
         if result.cpu_operators:
             continue
         try:
@@ -48,7 +64,7 @@ def test_what_the_npu_takes_it_computes_rightly(verified, tflite_micro, kind, ba
             continue
         assert not found.inexact or found.reference == LITERT.name or errata(result), seed
         outcomes[found.reference] += 1
-    assert outcomes
+    return outcomes
 
 
 def unary(kind, source, result, dtype=INT8, **options):

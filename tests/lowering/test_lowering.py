@@ -9,6 +9,7 @@ import pytest
 from npu_alloc import InputError
 from tests.support.models import pass_names, planned
 from tests.support.operators import CASES, IMAGE, resize, second_input, squeezed_lstm
+from tests.support.u85_operators import U85_CASES, U85_SIZES
 from tflite_frontend.model.builder import GraphBuilder, quantized
 from tflite_frontend.model.graph import DataType
 
@@ -20,6 +21,15 @@ def test_operator_runs_on_the_npu_with_the_reference_result(verified, model, acc
     result = planned(model(), accelerator)
     assert result.cpu_operators == ()
     assert verified(result).inexact == ()
+
+
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("accelerator", U85_SIZES)
+@pytest.mark.parametrize("model", CASES + U85_CASES)
+def test_operator_runs_on_a_u85_with_the_reference_result(verified, model, accelerator):
+    result = planned(model(), accelerator)
+    assert result.cpu_operators == ()
+    assert verified(result, runs=3 if result.model.subgraphs[1:] else 1).inexact == ()
 
 
 @pytest.mark.sampled(2)

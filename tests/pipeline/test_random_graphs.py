@@ -127,7 +127,7 @@ def test_a_dedicated_cache_is_never_exceeded(verified, model, allocator, size):
 
 @given(
     random_networks(),
-    st.sampled_from([name for name, item in ACCELERATORS.items() if item.is_modelled]),
+    st.sampled_from(list(ACCELERATORS)),
     st.sampled_from(["Shared_Sram", "Sram_Only", "Dedicated_Sram"]),
     st.sampled_from(["Size", "Performance"]),
     st.sets(

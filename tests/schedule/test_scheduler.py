@@ -105,7 +105,7 @@ def test_the_least_peak_matches_a_search_of_every_way_to_cascade(model):
             best.append(min(choices, key=lambda choice: choice[0]))
         assert least_peak(run, 0) == best[-1][0]
         steps += map(run.step, best[-1][1])
-    arena = LiveRangeBuilder(Schedule(program, tuple(steps)), requirements, SRAM_ONLY).together
+    arena = LiveRangeBuilder(Schedule(program, tuple(steps)), requirements).together
     assert lower_bound(arena.problem) == max(least_peak(run, 0) for run in runs)
 
 
@@ -155,10 +155,7 @@ def test_size_matches_a_search_of_every_way_to_cascade(model):
     runs = chains_of(profile)
     ways = product(*(ways_to_run(run, len(run.passes) - 1, profile.thrifts) for run in runs))
     schedules = [Schedule(program, tuple(step for part in way for step in part)) for way in ways]
-    bounds = [
-        lower_bound(LiveRangeBuilder(s, requirements, SRAM_ONLY).together.problem)
-        for s in schedules
-    ]
+    bounds = [lower_bound(LiveRangeBuilder(s, requirements).together.problem) for s in schedules]
     used = sram(planned(model, SRAM_ONLY, optimise="Size"))
     assert used >= min(bounds)
     # Not every bound can be reached, but no way whose bound is lower may have a smaller placement.

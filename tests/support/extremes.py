@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tests.support.operators import INT8, INT16, UINT8, place_of, reduction, resize, transposed_conv
+from tests.support.u85_operators import COMPARISONS
 from tflite_frontend.model.builder import GraphBuilder, quantized
 from tflite_frontend.model.graph import DataType, Quantization
 
@@ -276,6 +277,27 @@ def place(kind):
     return made
 
 
+def comparison(kind):
+    def made(d):
+        x, y = d.input(1, 16, 16, 8), d.input(*d.one_of((1, 16, 16, 8), (8,), ()))
+        d.requantise(y, d.one_of(d.g.tensors[x].quantization, None))
+        return d.g.binary(kind, x, y, dtype=DataType.BOOL)
+
+    return made
+
+
+def resampled(kind):
+    def made(d):
+        aligned, centred = d.one_of((0, 0), (0, 1), (1, 0))
+        shape, size = ([int(d.between(1, 100)) for _ in range(2)] for _ in range(2))
+        options = {"align_corners": bool(aligned), "half_pixel_centers": bool(centred)}
+        return d.one_of(
+            resized(kind), lambda d: resize(kind, size, **options)(d.g, d.input(1, *shape, 3))
+        )(d)
+
+    return made
+
+
 def _depth(d):
     return d.one_of(3, 16, 200)
 
@@ -308,8 +330,13 @@ BUILDERS = {
     "PAD": pad,
     **{f"RESIZE_{kind}": resized(kind) for kind in ("NEAREST_NEIGHBOR", "BILINEAR")},
 }
+U85_BUILDERS = {
+    **BUILDERS,
+    **{kind: comparison(kind) for kind in COMPARISONS},
+    **{f"RESIZE_{kind}": resampled(kind) for kind in ("NEAREST_NEIGHBOR", "BILINEAR")},
+}
 
 
-def extreme(kind, seed):
+def extreme(kind, seed, builders=BUILDERS):
     draws = Draws(seed)
-    return draws.g.model(BUILDERS[kind](draws))
+    return draws.g.model(builders[kind](draws))

@@ -12,20 +12,24 @@ IFM_BASE, OFM_BASE, OFM_STRIDE_Y, WEIGHT_BASE, SCALE_BASE = 0x4000, 0x4010, 0x40
 OFM_REGION, DMA_DESTINATION, ACTIVATION = 0x11F, 0x4031, 0x125
 INPUT_END, ACCUMULATORS, SECOND_INPUT = 0x10D, 0x12D, 0x18D
 PAD_TOP, UPSCALE, OFM_WIDTH, OFM_HEIGHT = 0x100, 0x107, 0x111, 0x112
-KERNELS = ("CONV", "DEPTHWISE", "POOL", "ELEMENTWISE")
+KERNELS = ("CONV", "DEPTHWISE", "POOL", "ELEMENTWISE", "RESIZE")
 
 
 def stream_tensors(model):
     return [op.inputs[0] for op in model.subgraphs[0].operators if op.custom_code == "ethos-u"]
 
 
+def payloads(data):
+    model = read_model(data)
+    return [model.subgraphs[0].tensors[index].data for index in stream_tensors(model)]
+
+
 def listing(data):
     """Return each action of the main subgraph's streams, with a copy of the registers."""
-    model = read_model(data)
     return [
         (action, dict(registers))
-        for index in stream_tensors(model)
-        for action, _, registers in actions(read_payload(model.subgraphs[0].tensors[index].data)[1])
+        for payload in payloads(data)
+        for action, _, registers in actions(*read_payload(payload))
     ]
 
 

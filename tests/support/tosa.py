@@ -7,7 +7,6 @@ import numpy as np
 from npu_alloc import Options, compile_model, plan, verify_model
 from npu_alloc.verify.simulator import Simulator
 from npu_alloc.verify.simulator.commands import actions, read_payload
-from npu_alloc.verify.simulator.kernels import read_kernel
 from tflite_frontend.model.raw import as_model, read_raw
 from tflite_frontend.tosa.loading import load_tosa
 from tflite_frontend.tosa.schema import BILINEAR, NEAREST
@@ -40,8 +39,8 @@ def run_raw(file, ends, inputs):
 
 def kernels_of(file, ends):
     hardware, words = read_payload(read_raw(file, ends).commands)
-    kinds = ("CONV", "DEPTHWISE", "POOL", "ELEMENTWISE")
-    return [read_kernel(*action, hardware) for action in actions(words) if action[0] in kinds]
+    kinds = ("CONV", "DEPTHWISE", "POOL", "ELEMENTWISE", "RESIZE")
+    return [hardware.read_kernel(*one) for one in actions(hardware, words) if one[0] in kinds]
 
 
 def _other(g, x, *shape):
@@ -233,3 +232,50 @@ CASES = {
         for name, layers in (ANY_TYPE | INT16_ONLY).items()
     },
 }
+
+
+def _is_above(g, x, name="GREATER"):
+    return g.binary(name, g.widened(x), g.widened(_other(g, x, 1, 9, 1, 6)), type="bool")
+
+
+def _bitwise(name, g, x):
+    return g.binary(name, x, _other(g, x, 1, 1, 7, 6))
+
+
+def _logical(name, g, x):
+    return g.binary(name, _is_above(g, x), _is_above(g, x))
+
+
+def _gathered(g, x):
+    return g.apply("GATHER", g.reshape(x, (3, 21, 6)), g.input((3, 5), "int32"), shape=(3, 5, 6))
+
+
+def _select(g, x):
+    return g.apply("SELECT", _is_above(g, x), x, g.noise((1, 1, 1, 6), x.type), type=x.type)
+
+
+_U85_LAYERS = {
+    **{f"bitwise {n}": partial(_bitwise, f"BITWISE_{n}") for n in ("AND", "OR", "XOR")},
+    **{f"logical {n}": partial(_logical, f"LOGICAL_{n}") for n in ("AND", "OR", "XOR")},
+    **{n: partial(_is_above, name=n) for n in ("EQUAL", "GREATER", "GREATER_EQUAL")},
+    **{n: lambda g, x, n=n: g.reduce(n, _is_above(g, x), 3) for n in ("REDUCE_ALL", "REDUCE_ANY")},
+    "bitwise NOT": lambda g, x: g.apply("BITWISE_NOT", x),
+    "bitwise XOR in 32 bits": lambda g, x: g.binary("BITWISE_XOR", _wide(g, x), g.widened(x)),
+    "logical NOT": lambda g, x: g.apply("LOGICAL_NOT", _is_above(g, x)),
+    "select": _select,
+    "select between transposes": lambda g, x: g.transpose(_select(g, x), (0, 3, 1, 2)),
+    "divide": lambda g, x: g.binary("INTDIV", _wide(g, x), g.constant([[[[-7]]]], "int32")),
+    "gather": _gathered,
+    "cast to bool": lambda g, x: g.apply("CAST", x, type="bool"),
+    "cast from bool": lambda g, x: g.apply("CAST", _is_above(g, x), type="int32"),
+    "pad booleans": lambda g, x: g.pad(
+        _is_above(g, x), [(0, 0), (1, 0), (0, 2), (0, 0)], g.constant([1], "bool")
+    ),
+    "matmul of any type": lambda g, x: g.matmul(_matrices(g, x), _other(g, x, 3, 9, 20)),
+}
+U85_CASES = {
+    f"{name}, {type}": partial(built, layers, type=type)
+    for name, layers in _U85_LAYERS.items()
+    for type in ("int8", "int16")
+}
+"""Only the Ethos-U85 runs these."""

@@ -44,7 +44,7 @@ def areas(target):
 def test_every_accelerator_has_velas_defaults(name):
     expected = ("OffChipFlash", "Sram", None) if "u55" in name else ("Dram", "Dram", 384 * 1024)
     assert areas(load_target(name.upper())) == expected
-    assert planned(bottleneck(), name).memory["Sram"].exact == ("u85" not in name)
+    assert planned(bottleneck(), name).memory["Sram"].exact
 
 
 def test_the_built_in_file_needs_no_vela():

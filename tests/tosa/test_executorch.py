@@ -65,27 +65,19 @@ def test_a_cache_that_the_memory_mode_sizes_leaves_the_default_balanced(executor
 
 
 @pytest.mark.parametrize(
-    ("data", "extra", "settings", "reason"),
+    ("data", "extra", "reason"),
     [
-        (REFUSED, (), {}, "npu-alloc has no NPU form of BITWISE_NOT #0"),
-        (NETWORK, ("--cop-format=COP2",), {}, "--cop-format COP2 asks for a form"),
-        (NETWORK, ("--enable-debug-db",), {}, "npu-alloc writes no debug database"),
-        (
-            NETWORK,
-            (),
-            {"target": "u85-256", "system": "U85_SYS_DRAM_Mid"},
-            ".*cannot write a model",
-        ),
+        (REFUSED, (), "the NPU cannot run BITWISE_NOT #0, as this NPU has no form"),
+        (NETWORK, ("--cop-format=COP2",), "--cop-format COP2 asks for a form"),
+        (NETWORK, ("--enable-debug-db",), "npu-alloc writes no debug database"),
     ],
-    ids=["operator", "COP2", "database", "U85"],
+    ids=["operator", "COP2", "database"],
 )
-def test_what_we_cannot_compile_goes_to_vela_with_the_reason(
-    executorch, data, extra, settings, reason
-):
+def test_what_we_cannot_compile_goes_to_vela_with_the_reason(executorch, data, extra, reason):
     warning = f"partition 2 to Vela, without --verify. The reason: {reason}"
     with pytest.warns(UserWarning, match=warning), npu_alloc.executorch.use("--verify"):
         executorch.compile(NETWORK)
-        assert executorch.compile(data, *extra, **settings) == VELAS_SCRATCH
+        assert executorch.compile(data, *extra) == VELAS_SCRATCH
     (argv,) = executorch.calls
     assert "--verify" not in argv and tuple(argv[: len(extra)]) == extra
 
@@ -179,3 +171,11 @@ def test_a_missing_hook_raises(executorch, monkeypatch):
 def test_importing_the_hook_imports_neither_pytorch_nor_executorch():
     code = "import sys; sys.modules.update(torch=None, executorch=None); import npu_alloc"
     subprocess.run([sys.executable, "-c", f"{code}; npu_alloc.executorch.use"], check=True)
+
+
+@pytest.mark.filterwarnings("error:npu-alloc hands")
+def test_a_u85_is_not_handed_to_vela(executorch):
+    with npu_alloc.executorch.use():
+        for data in (NETWORK, REFUSED):
+            executorch.compile(data, target="u85-256", system="U85_SYS_DRAM_Mid")
+    assert not executorch.calls

@@ -11,6 +11,7 @@ from tests.support.tosa import (
     CASES,
     INT8_ONLY,
     INT16_ONLY,
+    U85_CASES,
     built,
     checked,
     kernels_of,
@@ -31,12 +32,19 @@ def test_an_operator_equals_the_reference(tosa_reference, case, rounds_twice):
     compiled = checked(CASES[case](rounds_twice=rounds_twice))
     # Vela never relies on a multiplier beside 32-bit elements, so neither may we.
     for kernel in kernels_of(compiled.data, compiled.plan.request.ends):
-        if kernel.output.dtype.itemsize == 4 and not kernel.has_weights:
+        if kernel.output.dtype.itemsize == 4 and not kernel.weights:
             assert kernel.registers.bits("OFM_SCALE", 0, 32) == 1
 
 
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("size", [128, 256, 512, 1024, 2048])
+@pytest.mark.parametrize("case", CASES | U85_CASES)
+def test_an_operator_equals_the_reference_on_a_u85(tosa_reference, case, size):
+    checked((CASES | U85_CASES)[case](rounds_twice=size > 512), f"ethos-u85-{size}")
+
+
 def test_the_cases_have_every_operator():
-    graphs = [read_tosa(make()).subgraphs[0] for make in CASES.values()]
+    graphs = [read_tosa(make()).subgraphs[0] for make in (CASES | U85_CASES).values()]
     assert {op.label for graph in graphs for op in graph.operators} == set(FORMS)
 
 

@@ -15,13 +15,16 @@ def can_stripe(operation: Operation, tensors: Sequence[Tensor]) -> bool:
         return False
     output = operation.writes[0]
     is_tall = max(output.shape[0], frame_of(tensors[output.tensor].shape)[0]) > 1
-    return is_tall and all(view.tensor != output.tensor for view in operation.reads)
+    is_read = any(view.tensor == output.tensor for view in operation.reads)
+    # Other passes of a cascade may need the old rows of a variable.
+    return is_tall and not (is_read or tensors[output.tensor].is_variable)
 
 
-def upscale_factor(operation: Operation) -> int:
+def stripe_multiple(operation: Operation) -> int:
     """Return 2 if the operation doubles its input's rows, or else 1. Stripes start at multiples of
-    this, as upscaling cannot start half way through a row."""
-    return 2 if operation.window and operation.window.upscale else 1
+    this, as doubling cannot start half way through a row."""
+    window = operation.window
+    return 2 if window and window.upscale and not window.resamples else 1
 
 
 def stripe_slide(operation: Operation, start: int, stop: int) -> Slide:
@@ -33,6 +36,8 @@ def stripe_slide(operation: Operation, start: int, stop: int) -> Slide:
     before = max(-top, 0)
     if top > 0 and operation.window.upscale is Upscale.ZEROS:
         before = top % 2  # The stripe starts on a row of zeros, for which padding stands in.
+    elif top > 0 and operation.window.resamples:
+        before = -(top % slide.size)  # The stripe starts between two rows.
     after = max(slide.pad_after - (height - stop) * slide.stride, 0)
     return replace(slide, pad_before=before, pad_after=after)
 
@@ -42,7 +47,7 @@ def input_rows(operation: Operation, view: View, start: int, stop: int) -> tuple
     if operation.window is None:
         return (0, 1) if view.shape[0] == 1 else (start, stop)
     slide, part = operation.window.rows, stripe_slide(operation, start, stop)
-    factor = upscale_factor(operation)
+    factor = operation.window.factor(slide)
     top = (start * slide.stride - slide.pad_before + part.pad_before) // factor
     return top, top - (-part.inputs(stop - start) // factor)
 
@@ -52,7 +57,7 @@ def input_box(operation: Operation, view: View, box: Box) -> Box:
     rows = range(*input_rows(operation, view, box.rows.start, box.rows.stop))
     _, width, depth = view.shape
     if window := operation.window:
-        width = -(-window.columns.inputs(len(box.columns)) // upscale_factor(operation))
+        width = -(-window.columns.inputs(len(box.columns)) // window.factor(window.columns))
     return Box(rows, range(width), box.channels if operation.keeps_channels_apart else range(depth))
 
 
@@ -95,11 +100,16 @@ class RowAccess:
             return reach
         if operation.window is None:
             return replace(reach, stride=int(height > 1))
-        slide, factor = operation.window.rows, upscale_factor(operation)
-        middle = output_rows // 2 // factor * factor
+        slide, multiple = operation.window.rows, stripe_multiple(operation)
+        middle, factor = output_rows // 2 // multiple * multiple, operation.window.factor(slide)
         top, bottom = input_rows(operation, view, middle, middle + 1)
         kernel = slide.stride, slide.pad_before, slide.extent, factor, bottom - top
         return cls(view.tensor, bool(rows), first, step, width, height, output_rows, *kernel)
+
+    @property
+    def advance(self) -> int:
+        """Return the most rows of the view by which one output row moves on from the last."""
+        return -(-self.stride // self.factor)
 
     def mirrored(self, elements: int) -> RowAccess:
         """Return this access with output rows and tensor elements counted from their ends."""

@@ -7,11 +7,12 @@ constants that lowering adds are numbered after the tensors of the last subgraph
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from ..model.graph import Shape
+from ..model.graph import Shape, Tensor
 
 Frame = tuple[int, int, int]
 """A `Frame` is a count of rows, columns and channels."""
@@ -63,6 +64,9 @@ class View:
             and (rows == 1 or self.row_stride == columns * channels)
         )
 
+    def is_scalar_in(self, tensors: Sequence[Tensor]) -> bool:
+        return self.shape == (1, 1, 1) and tensors[self.tensor].is_constant
+
     def corner_in(self, frame: Frame) -> Frame | None:
         """Return the row, column and channel where the view starts, if it is a box in `frame`."""
         rows, columns, channels = self.shape
@@ -111,10 +115,17 @@ class Slide:
 
 
 class Upscale(Enum):
-    """An `Upscale` doubles the input's rows and columns, ahead of padding and the kernel."""
+    """An `Upscale` multiplies the input's rows and columns, ahead of padding and the kernel.
+
+    The first two double them. The others resample: along each axis, output i lies
+    `(i * stride - pad_before) / size` inputs from the first. It therefore reads what a kernel of
+    that size would, if each input were repeated `size` times and the edges served as padding.
+    """
 
     REPEAT = "repeat"
     ZEROS = "zeros"
+    BILINEAR = "bilinear"
+    NEAREST = "nearest"
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +137,14 @@ class KernelWindow:
     @property
     def taps(self) -> int:
         return self.rows.size * self.columns.size
+
+    @property
+    def resamples(self) -> bool:
+        return self.upscale in (Upscale.BILINEAR, Upscale.NEAREST)
+
+    def factor(self, slide: Slide) -> int:
+        """Return how often the upscaling repeats each input, along the axis of that slide."""
+        return slide.size if self.resamples else 2 if self.upscale else 1
 
     @property
     def is_padded(self) -> bool:

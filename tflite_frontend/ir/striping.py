@@ -27,7 +27,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ..model.graph import Tensor
-from .access import RowAccess, upscale_factor
+from .access import RowAccess, stripe_multiple
 from .cascades import CascadedPass, Growth, Stripe, overwritable_inputs
 from .operations import Box, frame_of
 from .passes import Pass
@@ -209,7 +209,7 @@ class Striping:
 
     def _cut(self, member: CascadeMember, depth: int) -> list[Touch]:
         """Return the pass's stripes, each just before its first reader. Unread rows are skipped."""
-        rows, step = member.write.height, upscale_factor(member.item.operation)
+        rows, step = member.write.height, stripe_multiple(member.item.operation)
         divisor = self.links[0].divisor if depth else member.divisor
         height = max(self._height * divisor // member.divisor // step, 1) * step
         digit = 1 << _DIGIT_BITS * (MAX_PASSES - depth)
@@ -242,7 +242,7 @@ class Striping:
         it arrives while the NPU works. A sensor skips no rows, so neither do the bands."""
         tensor, rows = member.write.tensor, member.write.height
         reads = (reach for link in self.links for reach in link.reads if reach.tensor == tensor)
-        height = self._height * max(max(reach.stride for reach in reads), 1)
+        height = self._height * max(max(reach.advance for reach in reads), 1)
         bands = [(top, min(top + height, rows)) for top in range(0, rows, height)] + [(rows, rows)]
         stripes: list[Touch] = []
         digit = 1 << _DIGIT_BITS * (MAX_PASSES - depth)

@@ -45,7 +45,7 @@ _GROUPS = {
     "RESHAPE SQUEEZE EXPAND_DIMS tosa.RESHAPE": Traits(is_view=True, may_take_scratch=False),
     "CAST DEQUANTIZE": Traits(may_take_scratch=False),
     "CONV_2D DEPTHWISE_CONV_2D": Traits(Rows.WINDOW, takes_padding=True),
-    "AVERAGE_POOL_2D MAX_POOL_2D": Traits(Rows.WINDOW),
+    "AVERAGE_POOL_2D MAX_POOL_2D RESAMPLE": Traits(Rows.WINDOW),
     "ADD SUB MUL MINIMUM MAXIMUM": Traits(Rows.SAME, is_elementwise=True, cpu_in_place=_COMMON),
     "RELU RELU6 LEAKY_RELU HARD_SWISH LOGISTIC TANH": Traits(
         Rows.SAME, is_elementwise=True, cpu_in_place=_INT8
@@ -54,7 +54,10 @@ _GROUPS = {
         Rows.SAME, is_elementwise=True, cpu_in_place=_TO_INT8, may_take_scratch=False
     ),
     "ABS COPY SHIFT_LEFT SHIFT_RIGHT COUNT_LEADING_ZEROS": Traits(Rows.SAME, is_elementwise=True),
-    "SUM_OVER_DEPTH ACCUMULATE RECEIVE": Traits(Rows.SAME),
+    "DIVIDE AND OR XOR AND_NOT IS_EQUAL IS_UNEQUAL IS_GREATER IS_AT_LEAST": Traits(
+        Rows.SAME, is_elementwise=True
+    ),
+    "SUM_OVER_DEPTH ACCUMULATE RECEIVE MATRIX_PRODUCT TRANSPOSING_COPY": Traits(Rows.SAME),
     "SOFTMAX": Traits(cpu_in_place=_COMMON),
 }
 _TRAITS = {kind: traits for kinds, traits in _GROUPS.items() for kind in kinds.split()}

@@ -405,6 +405,8 @@ _OTHER_GROUPS: dict[str, _Rule] = {
     "TILE": _tile,
     "GATHER": _gather,
     "GATHER_ND": _gather_nd,
+    "SCATTER_ND": lambda op: [tuple(op.integers(2))],
+    "SELECT": lambda op: [op.shape(1)],
     "EMBEDDING_LOOKUP": lambda op: [(*op.shape(0), *op.shape(1)[1:])],
     "BROADCAST_TO": lambda op: [broadcast_shape([op.shape(0), tuple(op.integers(1))])],
     "FILL": lambda op: [tuple(op.integers(0))],

@@ -54,7 +54,8 @@ class _Operands:
     def check(self) -> None:
         bits = [bits_of(tensor.dtype) for tensor in (self.first, self.output)]
         is_defined = f"{bits[0]}>{bits[1]}" in FORMS[self.name].types.split()
-        _require(is_defined, f"cannot make int{bits[1]} of int{bits[0]}")
+        names = ["bool" if count == 1 else f"int{count}" for count in bits]
+        _require(is_defined, f"cannot make {names[1]} of {names[0]}")
         if self.name != "RESCALE":
             zero_points = (v for key, v in self.options.items() if key in _FEATURE_ZERO_POINTS)
             for value in zero_points:
@@ -147,6 +148,18 @@ def _elementwise(op: _Operands) -> Sequence[int]:
     return broadcast_shape(op.alike())
 
 
+def _select(op: _Operands) -> Sequence[int]:
+    _require(all(one.dtype is op.output.dtype for one in op.inputs[1:]), "mixes types")
+    return broadcast_shape([op.shape(n, len(op.first.shape)) for n in range(3)])
+
+
+def _gather(op: _Operands) -> Sequence[int]:
+    (batch, _, channels), indices = op.shape(0, 3), op.shape(1, 2)
+    fits = op.inputs[1].dtype is DataType.INT32 and indices[0] == batch
+    _require(fits, "has indices that do not fit its values")
+    return *indices, channels
+
+
 def _multiplication(op: _Operands) -> Sequence[int]:
     (shift,) = op.numbers("shift", 1)
     _require(shift <= (63 if op.first.dtype is DataType.INT32 else 0), f"has the shift {shift}")
@@ -189,8 +202,8 @@ def _reverse(op: _Operands) -> Sequence[int]:
 
 
 def _pad(op: _Operands) -> Sequence[int]:
-    amounts, limits = op.numbers("padding", 2 * len(op.first.shape)), np.iinfo(op.first.dtype.numpy)
-    _require(limits.min <= op.options["pad_const"] <= limits.max, "pads with another type")
+    amounts, value = op.numbers("padding", 2 * len(op.first.shape)), op.options["pad_const"]
+    _require(np.array(value).astype(op.first.dtype.numpy) == value, "pads with another type")
     op.options["padding"] = pairs = tuple(zip(amounts[::2], amounts[1::2], strict=True))
     return [size + sum(pair) for size, pair in zip(op.first.shape, pairs, strict=True)]
 
@@ -237,7 +250,7 @@ def _resize(op: _Operands) -> Sequence[int]:
 
 
 def _cast(op: _Operands) -> Sequence[int]:
-    if op.output.dtype.bits > op.first.dtype.bits:
+    if bits_of(op.output.dtype) > bits_of(op.first.dtype) > 1:
         op.options = {"after": Rescaling(op.output.dtype)}
     return op.first.shape
 
@@ -276,10 +289,14 @@ _GROUPS: dict[str, Callable[[_Operands], Sequence[int]]] = {
     "AVG_POOL2D MAX_POOL2D": _pool,
     "ADD SUB MAXIMUM MINIMUM ARITHMETIC_RIGHT_SHIFT LOGICAL_LEFT_SHIFT": _elementwise,
     "ABS CLZ NEGATE IDENTITY": _elementwise,
+    "BITWISE_AND BITWISE_OR BITWISE_XOR BITWISE_NOT EQUAL GREATER GREATER_EQUAL": _elementwise,
+    "LOGICAL_AND LOGICAL_OR LOGICAL_XOR LOGICAL_NOT INTDIV": _elementwise,
+    "SELECT": _select,
+    "GATHER": _gather,
     "MUL": _multiplication,
     "TABLE": _table,
     "CLAMP": _clamp,
-    "ARGMAX REDUCE_MAX REDUCE_MIN REDUCE_SUM": _reduction,
+    "ARGMAX REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_SUM": _reduction,
     "CONCAT": _concatenation,
     "PAD": _pad,
     "RESHAPE": _reshape,

@@ -20,6 +20,7 @@ from .checks import checked
 from .schema import FORMS, OPERATOR_NAMES, TYPE_NAMES
 
 _INTEGERS = {
+    "bool": DataType.BOOL,
     "int4": DataType.INT8,
     "int8": DataType.INT8,
     "int16": DataType.INT16,
@@ -171,7 +172,7 @@ def _tensor(name: str, table: Table) -> Tensor:
 
 def _unpacked(name: str, kind: str, data: bytes, count: int) -> bytes:
     """Return a constant's data with each value in whole bytes of a type that NumPy has."""
-    bits = int(kind.removeprefix("int"))
+    bits = 8 if kind == "bool" else int(kind.removeprefix("int"))
     data = _first(name, data, (count * bits + 7) // 8)
     if bits == 4:
         pairs = np.frombuffer(data, np.int8)

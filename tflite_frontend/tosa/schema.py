@@ -31,7 +31,8 @@ class Form(NamedTuple):
     """A `Form` says what an operator takes."""
 
     types: str
-    """Each word gives the bits of the first input and of the output that go together."""
+    """Each word gives the bits of the first input and of the output that go together. A boolean
+    has 1."""
     tensors: int | None = 1
     """The first so many operands are tensors. None stands for any number."""
     parameters: str = ""
@@ -41,6 +42,7 @@ class Form(NamedTuple):
 
 
 _NARROW, _ANY, _SUMS = "8>8 16>16", "8>8 16>16 32>32", "8>32 16>48"
+_MOVED = f"{_ANY} 1>1"
 _ENDS, _WEIGHTED = "input_zp output_zp", "input_zp weight_zp"
 _WINDOW = "kernel:[i] stride:[i] pad:[i]"
 _GROUPS = {
@@ -60,27 +62,36 @@ _GROUPS = {
     "MUL": Form("8>32 16>32 32>32", 2, "shift"),
     "ARITHMETIC_RIGHT_SHIFT": Form(_ANY, 2, attributes="round:?"),
     "LOGICAL_LEFT_SHIFT": Form(_ANY, 2),
+    "BITWISE_AND BITWISE_OR BITWISE_XOR": Form(_ANY, 2),
+    "BITWISE_NOT": Form(_ANY),
+    "LOGICAL_AND LOGICAL_OR LOGICAL_XOR": Form("1>1", 2),
+    "LOGICAL_NOT": Form("1>1"),
+    "EQUAL GREATER GREATER_EQUAL": Form("32>1", 2),
+    "SELECT": Form("1>1 1>8 1>16 1>32", 3),
+    "INTDIV": Form("32>32", 2),
+    "GATHER": Form(_ANY, 2),
+    "REDUCE_ALL REDUCE_ANY": Form("1>1", attributes="axis:i"),
     "TABLE": Form("8>8 16>32", 2),
     "ABS CLZ": Form("32>32"),
     "NEGATE": Form(_ANY, 1, _ENDS),
     "REDUCE_MAX REDUCE_MIN": Form(_ANY, attributes="axis:i nan_mode:I"),
     "REDUCE_SUM": Form("32>32", attributes="axis:i"),
-    "CONCAT": Form(_ANY, None, attributes="axis:i"),
-    "PAD": Form(_ANY, 1, "padding pad_const"),
-    "RESHAPE": Form(f"{_ANY} 48>48", 1, "shape"),
-    "REVERSE": Form(_ANY, attributes="axis:i"),
-    "SLICE": Form(_ANY, 1, "start size"),
-    "TILE": Form(_ANY, 1, "multiples"),
-    "TRANSPOSE": Form(f"{_ANY} 48>48", attributes="perms:[i]"),
+    "CONCAT": Form(_MOVED, None, attributes="axis:i"),
+    "PAD": Form(_MOVED, 1, "padding pad_const"),
+    "RESHAPE": Form(f"{_MOVED} 48>48", 1, "shape"),
+    "REVERSE": Form(_MOVED, attributes="axis:i"),
+    "SLICE": Form(_MOVED, 1, "start size"),
+    "TILE": Form(_MOVED, 1, "multiples"),
+    "TRANSPOSE": Form(f"{_MOVED} 48>48", attributes="perms:[i]"),
     "RESIZE": Form(f"{_NARROW} {_SUMS}", 1, "scale offset border", "mode:I"),
-    "CAST": Form("8>16 8>32 16>8 16>32 32>8 32>16"),
+    "CAST": Form("8>16 8>32 16>8 16>32 32>8 32>16 1>8 1>16 1>32 8>1 16>1 32>1"),
     "RESCALE": Form(
         " ".join(f"{a}>{b}" for a in (8, 16, 32, 48) for b in (8, 16, 32)),
         1,
         f"multiplier shift {_ENDS}",
         "scale32:? rounding_mode:I per_channel:? input_unsigned:? output_unsigned:?",
     ),
-    "IDENTITY": Form(f"{_ANY} 48>48"),
+    "IDENTITY": Form(f"{_MOVED} 48>48"),
 }
 FORMS = {name: form for names, form in _GROUPS.items() for name in names.split()}
 SINGLE_VALUES = ("input_zp", "output_zp", "weight_zp", "a_zp", "b_zp", "pad_const")
@@ -104,4 +115,4 @@ LAYOUTS = {
 
 
 def bits_of(dtype: DataType) -> int:
-    return 48 if dtype is INT48 else dtype.bits
+    return {INT48: 48, DataType.BOOL: 1}.get(dtype, dtype.bits)

@@ -11,8 +11,7 @@ from npu_alloc.support.errors import VerificationError
 from npu_alloc.support.sizes import round_up
 from npu_alloc.verify.simulator.commands import read_payload
 from npu_alloc.verify.simulator.memory import MappedRegion, SimulatedMemory, TouchedBytes
-from npu_alloc.verify.simulator.npu import SHRAM_BYTES, Npu
-from npu_alloc.verify.simulator.weights import WeightDecoder
+from npu_alloc.verify.simulator.npu import SHRAM_BYTES, Npu, WeightCache
 
 from .image import address_of
 from .machine import PC, Machine
@@ -41,7 +40,8 @@ class SimulatedNpu:
     def __init__(self, machine: Machine, model: range, writable: Mapping[str, range]) -> None:
         self.streams = 0
         """This counts the streams that it has run."""
-        self._machine, self._decoder = machine, WeightDecoder()
+        self._machine = machine
+        self._weights: WeightCache = {}
         self._shram = MappedRegion("SHRAM", 0, SHRAM_BYTES)
         self._copies: dict[range, MappedRegion] = {}
         end = SHRAM_BYTES
@@ -65,7 +65,7 @@ class SimulatedNpu:
         regions = [self._region(*place) for place in zip(range(count), *places, strict=True)]
         for span in self._writable:
             self._copy_in(span)
-        npu = Npu(payload, self._memory, regions, self._shram, self._decoder)
+        npu = Npu(payload, self._memory, regions, self._shram, self._weights)
         npu.run(lambda _, values: values)
         for span in self._writable:
             machine.write(span.start, self._memory.peek(self._whole(span)))

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from npu_alloc.backends.ethos_u import vela
+from npu_alloc.backends.ethos_u import codec
 
 from .cases import READERS, Case, Cases
 from .judging import Outcome
@@ -49,7 +49,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None, program: str = START) -> int:
     """`program` is the Python code that the worker runs."""
     args = _arguments(argv)
-    vela.require_encoder()
+    codec.require_codec()
     extra_models = sorted(args.models.glob("*.tflite")) if args.models else ()
     cases = Cases(args.seed, extra_models, args.verify)
     deadline = time.monotonic() + args.seconds

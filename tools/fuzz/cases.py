@@ -11,6 +11,7 @@ from pathlib import Path
 from random import Random
 
 from npu_alloc import compile_model, plan, update_baseline
+from npu_alloc.target.accelerators import ACCELERATORS
 from tflite_frontend import Model, read_model, write_model
 
 from ..tosa.files import write_tosa
@@ -18,7 +19,7 @@ from ..tosa.networks import random_graph
 from . import binary, graphs, seeds, texts, tosa
 
 MODEL, TOSA, OUTPUT = "model.tflite", "model.tosa", "output"
-_NPUS = ("ethos-u55-32", "ethos-u55-128", "ethos-u55-256", "ethos-u65-256", "ethos-u65-512")
+_NPUS = tuple(ACCELERATORS)
 _FLAGS = (
     *(("--json", "report.json"), ("--header", "plan.h"), ("--c-array", "model.c")),
     *(("--verbose-all",), ("--explain",), ("--html", "plan.html"), ("--markdown", "report.md")),
@@ -71,11 +72,11 @@ class Cases:
 
     def model(self, rng: Random) -> Case:
         files = {MODEL: _mutated_file(rng, rng.choice(self._models))}
-        target = rng.choices((rng.choice(_NPUS), "cpu", "ethos-u85-256"), (12, 7, 1))[0]
+        target = rng.choices((rng.choice(_NPUS), "cpu"), (13, 7))[0]
         arguments: tuple[str, ...] = (MODEL, "--accelerator-config", target)
         if rng.random() < 0.3:
             arguments += rng.choice(_FLAGS)
-        if target == "ethos-u85-256" or rng.random() < 0.2:
+        if rng.random() < 0.2:
             return Case(files, arguments)
         check = (OUTPUT, "--accelerator-config", target) * (target != "cpu")
         return Case(files, (*arguments, "-o", OUTPUT, *["--verify"] * self._verify), check)

@@ -162,8 +162,9 @@ class TosaBuilder:
 
     def binary(self, name: str, a: Value, b: Value, shift: int = 0, **attributes: Any) -> Value:
         more = [self.constant([shift], "int8")] * (name == "MUL")
-        shape, type = np.broadcast_shapes(a.shape, b.shape), "int32" if more else None
-        return self.apply(name, a, b, *more, shape=shape, type=type, **attributes)
+        attributes.setdefault("type", "int32" if more else None)
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        return self.apply(name, a, b, *more, shape=shape, **attributes)
 
     def add(self, a: Value, b: Value, name: str = "ADD", ratio: float | None = None) -> Value:
         """One operand gets a power of two. TFLite's converter gives the other two rescales."""

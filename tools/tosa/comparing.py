@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -61,16 +62,19 @@ def compare(data: bytes, verifies: bool = True) -> Comparison:
     return Comparison(size, speed, smallest, default)
 
 
-def by_vela(data: bytes, strategy: str = "Performance") -> bytes:
+def by_vela(
+    data: bytes, strategy: str = "Performance", flags: Sequence[str] = VELAS_FLAGS
+) -> bytes:
     """Return Vela's raw file, or raise `CallFailed`."""
-    return child_process.call(_by_vela, data, strategy)
+    return child_process.call(
+        _by_vela, data, [f"--optimise={strategy}", "--output-format=raw", *flags]
+    )
 
 
-def _by_vela(data: bytes, strategy: str) -> bytes:
+def _by_vela(data: bytes, flags: Sequence[str]) -> bytes:
     main = import_module("ethosu.vela.vela").main
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model.tosa")).write_bytes(data)
-        flags = f"--optimise={strategy}", "--output-format=raw", *VELAS_FLAGS
         if main([str(path), "--output-dir", folder, *flags]):
             raise RuntimeError("Vela refuses the graph")
         return Path(folder, "model_vela.npz").read_bytes()

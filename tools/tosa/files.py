@@ -29,6 +29,8 @@ class Value:
 
     @property
     def bits(self) -> int:
+        if self.type == "bool":
+            return 8
         return int(self.type.removeprefix("int")) if self.type.startswith("int") else 64
 
 

@@ -1,1 +1,1 @@
-"""This package turns a plan into command streams for the Ethos-U55 and U65."""
+"""This package turns a plan into command streams. Each hardware family has its own `Encoder`."""

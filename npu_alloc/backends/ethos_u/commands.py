@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from tflite_frontend.ir.operations import Frame
 from tflite_frontend.model.graph import DataType
 
 from ...lowering.arithmetic import Arithmetic
-from ...target.blocks import Work
 from ...target.memory import BRICK_CHANNELS, Layout
+from ...target.work import Work
 
 CONSTANTS, ARENA, CACHE, FIRST_EXTERNAL = range(4)
 """The NPU's address regions are the inputs of an ethos-u operator, from input 1 on."""
-SHRAM = 0x103
+INTERNAL = 0x103
+"""A transfer names the NPU's own memory, which has the lookup tables, as this region."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,13 @@ class FeatureMap:
     tiles: tuple[tuple[int, int], ...]
     """A tile is an address and a count of rows. There are two if a rolling buffer wraps."""
 
+    def rows(self, start: int, stop: int) -> FeatureMap:
+        """Return some rows that lie in one tile."""
+        (address, count), *rest = self.tiles
+        at = start if start < count else start - count
+        tile = (address if start < count else rest[0][0]) + at * self.strides[0], stop - start
+        return replace(self, shape=(stop - start, *self.shape[1:]), tiles=(tile,))
+
     @property
     def ranges(self) -> list[AddressRange]:
         """Return the range of each tile, from its first byte to its last."""
@@ -61,17 +70,18 @@ class Kernel:
     output: FeatureMap
     block: Frame
     weights: tuple[AddressRange, ...] = ()
-    """Each core has one range of weights and one of scales."""
     scales: tuple[AddressRange, ...] = ()
-    table_slot: int | None = None
+    table: AddressRange | None = None
+    """The lookup table lies here in the NPU's own memory."""
+    scalar: int | None = None
+    """If a register holds the second operand, this is its value, and `inputs` leaves it out."""
     block_dependency: int = 0
     """This many blocks of the kernel before may be unfinished when this one starts."""
 
-    def writes_over(self, other: Kernel) -> bool:
-        """Return whether the output overlaps anything that `other` touches, except its table."""
-        touched = [tile for operand in (*other.inputs, other.output) for tile in operand.ranges]
-        touched += other.weights + other.scales
-        return any(tile.overlaps(place) for tile in self.output.ranges for place in touched)
+    @property
+    def reads(self) -> list[AddressRange]:
+        tiles = [tile for operand in self.inputs for tile in operand.ranges]
+        return [*tiles, *self.weights, *self.scales, *filter(None, [self.table])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,10 +89,30 @@ class Transfer:
     source: AddressRange
     destination: AddressRange
 
-    def clashes_with(self, other: Transfer) -> bool:
-        """Return whether either transfer writes bytes that the other uses."""
-        theirs = other.source, other.destination
-        return any(map(self.destination.overlaps, theirs)) or self.source.overlaps(theirs[1])
+
+@dataclass(frozen=True, slots=True)
+class IndexedCopy:
+    """An `IndexedCopy` is a transfer that picks columns of `source`, by a list of indices."""
+
+    source: FeatureMap
+    indices: FeatureMap
+    destination: FeatureMap
 
 
-Command = Kernel | Transfer
+Command = Kernel | Transfer | IndexedCopy
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """A `Footprint` has the bytes that a command touches."""
+
+    reads: Sequence[AddressRange]
+    writes: Sequence[AddressRange]
+
+    def clashes_with(self, other: Footprint) -> bool:
+        """Return whether either command writes bytes that the other uses."""
+        return _meet(self.writes, [*other.reads, *other.writes]) or _meet(self.reads, other.writes)
+
+
+def _meet(some: Sequence[AddressRange], others: Sequence[AddressRange]) -> bool:
+    return any(one.overlaps(other) for one in some for other in others)

@@ -18,14 +18,16 @@ from ...lowering.arithmetic import Arithmetic
 from ...records.placement import Purpose
 from ...records.plan import KernelOrigin, Plan
 from ...support.sizes import round_up
-from ...target.blocks import BANK_BYTES, TABLE_BANKS, Work
+from ...target.families.family import TABLE_BYTES, Feature
+from ...target.work import Work
 from .addressing import Addresses
-from .commands import SHRAM, AddressRange, Command, Kernel, Transfer
+from .commands import INTERNAL, AddressRange, Command, IndexedCopy, Kernel, Transfer
 from .constants import ConstantPool
-from .weights import Slice, WeightEncoder, encoding_key, shared_weights
+from .encoder import Encoder
+from .weights import Slice, WeightEncoder, shared_weights
 
 _SLOT_BYTES = 256
-_SLOTS = TABLE_BANKS * BANK_BYTES // _SLOT_BYTES
+_SLOTS = TABLE_BYTES // _SLOT_BYTES
 
 
 @dataclass
@@ -34,10 +36,10 @@ class Stream:
 
     commands: list[Command] = field(default_factory=list)
     origins: list[KernelOrigin] = field(default_factory=list)
-    """Each kernel has one origin."""
+    """Each kernel has one origin, and so has each indexed copy."""
     last_kernel: Kernel | None = None
     tables: list[AddressRange | None] = field(default_factory=lambda: [None] * _SLOTS)
-    """Each table slot of SHRAM holds all or part of one of these constants."""
+    """Each slot of the tables' memory holds all or part of one of these constants."""
     next_slot: int = 0
 
 
@@ -54,16 +56,16 @@ class _Setup:
 
 
 class Emitter:
-    def __init__(self, plan: Plan, max_block_dependency: int) -> None:
+    def __init__(self, plan: Plan, encoder: Encoder, max_block_dependency: int) -> None:
         assert plan.performance is not None
-        schedule, accelerator = plan.placement.schedule, plan.target.accelerator
+        schedule, features = plan.placement.schedule, plan.target.accelerator.family.features
         self.pool = ConstantPool()
-        self._core = accelerator.core
+        self._encoder, self._holds_scalars = encoder, Feature.SCALAR_REGISTER in features
         self._tensors = schedule.program.tensors
         self._staged = schedule.staged
         self._costs = {cost.source: cost for cost in plan.performance.passes}
         self._addresses = Addresses(plan.placement, self.pool)
-        self._encoder = WeightEncoder(accelerator, self._tensors)
+        self._weights = WeightEncoder(encoder, self._tensors)
         self._max_block_dependency = max_block_dependency
         self._shared_weights = shared_weights(schedule.program)
         self._widths = {
@@ -106,8 +108,8 @@ class Emitter:
         operation, work, block = item.operation, self._costs[item].work, self._costs[item].block
         if operation.weights is None:
             return _Setup(item, work, block, item in self._widths)
-        depth, slices = self._encoding(item)
-        setup = _Setup(item, work, (block[0], block[1], depth), item in self._widths, slices)
+        block, slices = self._encoding(item)
+        setup = _Setup(item, work, block, item in self._widths, slices)
         if not (buffer := self._addresses.weight_buffers.get(item)):
             return setup
         # The slices end at the top of the buffer, so that the arena's top is used.
@@ -121,36 +123,43 @@ class Emitter:
         places = [AddressRange(buffer.region, *pair) for pair in zip(starts, sizes, strict=True)]
         return replace(setup, buffers=places)
 
-    def _encoding(self, item: Pass) -> tuple[int, Sequence[Slice]]:
-        """Return the depth of a pass's blocks, and its weights. Both shape the encoded bytes, so
-        passes that share weights take the least depth and the smallest slices of any of them."""
-        operation, work = item.operation, self._costs[item].work
+    def _encoding(self, item: Pass) -> tuple[Frame, Sequence[Slice]]:
+        """Return a pass's block and its weights. The block's depth and the slices shape the encoded
+        bytes, so passes that share weights take the least depth and smallest slices among them."""
+        operation, work, block = item.operation, self._costs[item].work, self._costs[item].block
         key, channels = self._encoding_key(item), range(work.output[2])
         if key not in self._cuts:
             sharers = self._sharers[key]
-            depth = min(self._costs[other].block[2] for other in sharers)
+            block = *block[:2], min(self._costs[other].block[2] for other in sharers)
             limits = [
                 (_half(self._addresses.weight_buffers[other].length), most)
                 for other in sharers
                 if other in self._staged and (most := self._staged[other].slice_channels)
             ]
-            cuts = limits and self._encoder.fitting_slices(operation, work, depth, *min(limits))
+            cuts = limits and self._weights.fitting_slices(operation, work, block, *min(limits))
             width = self._widths.get(item, len(channels))
-            self._cuts[key] = depth, cuts or [channels[at : at + width] for at in channels[::width]]
+            evenly = [channels[at : at + width] for at in channels[::width]]
+            self._cuts[key] = block[2], cuts or evenly
         depth, ranges = self._cuts[key]
-        return depth, [self._encoder.encode(operation, work, depth, part) for part in ranges]
+        block = *block[:2], depth
+        return block, [self._weights.encode(operation, work, block, part) for part in ranges]
 
     def _encoding_key(self, item: Pass) -> Hashable:
-        key = encoding_key(item.operation, self._costs[item].work, self._tensors)
-        return key, self._widths.get(item)
+        cost = self._costs[item]
+        return self._weights.key(item.operation, cost.work, cost.block), self._widths.get(item)
 
     def _add_stripe(self, stream: Stream, setup: _Setup, box: Box, is_first: bool) -> None:
         """Add a kernel for each slice of weights. A pass's first stripe also fills its buffer."""
         operation = setup.item.operation
-        slot, views = self._load_table(stream, operation), operation.operands(is_first)
+        table, views = self._load_table(stream, operation), operation.operands(is_first)
+        if operation.kind == "INDEXED_COPY":
+            ends = (self._addresses.feature_map(v, Box.whole(v.shape)) for v in operation.reads)
+            result = self._addresses.feature_map(operation.writes[0], box)
+            stream.commands.append(IndexedCopy(next(ends), next(ends), result))
+            stream.origins.append(KernelOrigin(setup.item, box))
+            return
         if operation.weights is None:
-            channels = box.channels if setup.is_sliced else range(setup.work.output[2])
-            self._add_kernel(stream, setup, views, box._replace(channels=channels), slot)
+            self._add_kernel(stream, setup, views, box, table)
             return
         name = self._tensors[operation.weights].name
         # Weights that several layers share are stored apart from each layer's scales.
@@ -167,9 +176,9 @@ class Emitter:
                 places = copies
             if not is_shared:
                 places = _in_a_row(places[0], part.parts)
-            ranges = tuple(places[::2]), tuple(places[1::2])
+            ranges = tuple(places[: len(part.scales)]), tuple(places[len(part.scales) :])
             self._add_kernel(
-                stream, setup, views, box._replace(channels=part.channels), slot, *ranges
+                stream, setup, views, box._replace(channels=part.channels), table, *ranges
             )
 
     def _add_kernel(
@@ -178,7 +187,7 @@ class Emitter:
         setup: _Setup,
         views: Sequence[View],
         box: Box,
-        slot: int | None,
+        table: AddressRange | None,
         scales: tuple[AddressRange, ...] = (),
         weights: tuple[AddressRange, ...] = (),
     ) -> None:
@@ -187,40 +196,45 @@ class Emitter:
         assert isinstance(arithmetic, Arithmetic)
         slide = stripe_slide(operation, box.rows.start, box.rows.stop)
         work = setup.work.part(len(box.rows), slide, len(box.channels))
+        scalar = None
+        may_hold = self._holds_scalars and work.is_elementwise
+        if may_hold and views[1:] and views[1].is_scalar_in(self._tensors):
+            scalar = int(self._tensors[views[1].tensor].values().flat[views[1].offset])
+            views = views[:1]
         inputs = tuple(self._addresses.feature_map(v, input_box(operation, v, box)) for v in views)
         output = self._addresses.feature_map(operation.writes[0], box)
-        kernel = Kernel(work, arithmetic, inputs, output, setup.block, weights, scales, slot)
-        if stream.last_kernel and self._may_overlap(stream.last_kernel, kernel):
-            kernel = replace(kernel, block_dependency=self._max_block_dependency)
-        stream.commands.append(kernel)
-        stream.origins.append(KernelOrigin(setup.item, box))
-        stream.last_kernel = kernel
+        parameters = weights, scales, table, scalar
+        whole, top = Kernel(work, arithmetic, inputs, output, setup.block, *parameters), 0
+        for kernel in self._encoder.runnable_parts(whole):
+            if stream.last_kernel and self._encoder.may_overlap(stream.last_kernel, kernel):
+                kernel = replace(kernel, block_dependency=self._max_block_dependency)
+            rows = box.rows[top : (top := top + kernel.output.shape[0])]
+            stream.commands.append(kernel)
+            stream.origins.append(KernelOrigin(setup.item, box._replace(rows=rows)))
+            stream.last_kernel = kernel
 
-    def _may_overlap(self, before: Kernel, kernel: Kernel) -> bool:
-        """Return whether two kernels are wholly independent, so that they may run at once."""
-        follows_table = before.table_slot is not None and kernel.table_slot is None
-        if follows_table and not self._core.keeps_tables:
-            return False
-        return not (before.writes_over(kernel) or kernel.writes_over(before))
-
-    def _load_table(self, stream: Stream, operation: Operation) -> int | None:
-        """Copy the operation's table to SHRAM unless it is there, and return its first slot."""
+    def _load_table(self, stream: Stream, operation: Operation) -> AddressRange | None:
+        """Copy the operation's table into the NPU unless it is there, and return its place."""
         if operation.table is None:
-            if not self._core.keeps_tables:
+            if not self._encoder.keeps_tables:
                 stream.tables = [None] * _SLOTS
             return None
         table = self._tensors[operation.table]
         source = self.pool.add(table.name, Purpose.TABLE, table.data or b"")
         count = source.length // _SLOT_BYTES
+
+        def place(slot: int) -> AddressRange:
+            address = self._encoder.table_address + slot * _SLOT_BYTES
+            return AddressRange(INTERNAL, address, source.length)
+
         for slot in range(0, _SLOTS, count):
             if stream.tables[slot : slot + count] == [source] * count:
-                return slot
+                return place(slot)
         slot = round_up(stream.next_slot, count) % _SLOTS
         stream.tables[slot : slot + count] = [source] * count
         stream.next_slot = slot + count
-        address = (self._core.banks - TABLE_BANKS) * BANK_BYTES + slot * _SLOT_BYTES
-        stream.commands.append(Transfer(source, AddressRange(SHRAM, address, source.length)))
-        return slot
+        stream.commands.append(Transfer(source, place(slot)))
+        return place(slot)
 
 
 def _in_a_row(place: AddressRange, pieces: Sequence[bytes]) -> list[AddressRange]:

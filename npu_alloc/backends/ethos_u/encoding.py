@@ -1,21 +1,33 @@
-"""This module encodes a plan as command streams for an Ethos-U55 or U65."""
+"""This module encodes a plan as command streams, with the encoder of its hardware family."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from ...records.plan import Plan
 from ...support.progress import Progress
-from ...target.estimates import MAX_STREAM_BYTES
+from ...target.families.family import Family
+from ...target.families.u55 import U55
+from ...target.families.u85 import U85
 from ..streams import Streams, external_tensors, find_stretches, is_npu
-from . import vela
 from .emitter import Emitter, Stream
-from .registers import with_our_registers
+from .encoder import Encoder
+from .u55 import U55Encoder
+from .u85 import U85Encoder
+
+_ENCODERS: Mapping[type[Family], Callable[[Any], Encoder]] = {U55: U55Encoder, U85: U85Encoder}
+
+
+def encoder_for(family: Family) -> Encoder:
+    return _ENCODERS[type(family)](family)
 
 
 def encode_streams(plan: Plan, max_block_dependency: int, progress: Progress) -> Streams:
     """Emit the kernels and transfers of each stretch, and encode them as register commands."""
-    schedule, accelerator = plan.placement.schedule, plan.target.accelerator
+    schedule, encoder = plan.placement.schedule, encoder_for(plan.target.accelerator.family)
     progress("encoding weights")
-    emitter = Emitter(plan, max_block_dependency)
+    emitter = Emitter(plan, encoder, max_block_dependency)
     steps = {step.passes[0]: step for step in schedule.steps}
     parts = {
         stretch: emitter.streams(
@@ -26,17 +38,10 @@ def encode_streams(plan: Plan, max_block_dependency: int, progress: Progress) ->
         for stretch in filter(is_npu, find_stretches(body))
     }
     progress("encoding commands")
-
-    def encoded(stream: Stream) -> bytes:
-        words = with_our_registers(
-            vela.encode_commands(accelerator, stream.commands), stream.commands
-        )
-        if 4 * len(words) >= MAX_STREAM_BYTES:
-            raise vela.stream_too_long()
-        return vela.driver_payload(accelerator, words)
-
     payloads, origins = {}, {}
     for stretch, some in parts.items():
-        payloads[stretch] = [encoded(one) if isinstance(one, Stream) else one for one in some]
+        payloads[stretch] = [
+            encoder.payload(o.commands) if isinstance(o, Stream) else o for o in some
+        ]
         origins[stretch] = tuple(o for one in some if isinstance(one, Stream) for o in one.origins)
     return Streams(payloads, origins, emitter.pool.data, emitter.pool.contents)

@@ -6,26 +6,27 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tflite_frontend.ir.operations import Operation
+from tflite_frontend.ir.operations import Frame, Operation
 from tflite_frontend.ir.program import Program
 from tflite_frontend.model.graph import Tensor
 
-from ...target.accelerators import Accelerator
-from ...target.blocks import Work
 from ...target.memory import BRICK_CHANNELS
-from . import vela
+from ...target.work import Work
 from .constants import padded
+from .encoder import Encoder
 
 
 @dataclass(frozen=True, slots=True)
 class Slice:
-    """A `Slice` encodes some output channels. Each core has two parts: scales, then weights."""
+    """A `Slice` encodes some output channels, as one or more streams of scales and of weights."""
 
     channels: range
-    parts: tuple[bytes, ...]
+    scales: tuple[bytes, ...]
+    weights: tuple[bytes, ...]
+
+    @property
+    def parts(self) -> tuple[bytes, ...]:
+        return self.scales + self.weights
 
     @property
     def size(self) -> int:
@@ -33,13 +34,13 @@ class Slice:
 
 
 class WeightEncoder:
-    def __init__(self, accelerator: Accelerator, tensors: Sequence[Tensor]) -> None:
-        self._accelerator = accelerator
+    def __init__(self, encoder: Encoder, tensors: Sequence[Tensor]) -> None:
+        self._encoder = encoder
         self._tensors = tensors
-        self._cache: dict[Hashable, bytes] = {}
+        self._cache: dict[Hashable, tuple[bytes, ...]] = {}
 
     def fitting_slices(
-        self, operation: Operation, work: Work, block_depth: int, limit: int, depth: int
+        self, operation: Operation, work: Work, block: Frame, limit: int, depth: int
     ) -> list[range] | None:
         """Return slices of `depth` channels, or of fewer where those take over `limit` bytes.
 
@@ -47,7 +48,7 @@ class WeightEncoder:
         """
 
         def fitting(part: range) -> Iterator[Slice]:
-            encoded = self.encode(operation, work, block_depth, part)
+            encoded = self.encode(operation, work, block, part)
             if encoded.size <= limit or len(part) <= BRICK_CHANNELS:
                 yield encoded
             else:
@@ -59,29 +60,23 @@ class WeightEncoder:
         do_fit = all(part.size <= limit for part in slices)
         return [part.channels for part in slices] if do_fit else None
 
-    def encode(self, operation: Operation, work: Work, block_depth: int, channels: range) -> Slice:
-        """Encode some channels. Cores take the channels in turn, and share a block's depth."""
+    def encode(self, operation: Operation, work: Work, block: Frame, channels: range) -> Slice:
         assert operation.weights is not None and operation.scales is not None
-        cores, weights = self._accelerator.cores, self._tensors[operation.weights]
-        encoding = encoding_key(operation, work, self._tensors)
-        parts: list[bytes] = []
-        for core in range(min(cores, len(channels))):
-            share = slice(channels.start + core, channels.stop, cores)
-            key = encoding, block_depth, channels, core
-            if key not in self._cache:
-                values, depth = weights.values()[share], block_depth // cores
-                self._cache[key] = vela.encode_weights(self._accelerator, values, work, depth)
-            scales = _scale_records(self._tensors[operation.scales].values()[share])
-            parts += scales, self._cache[key]
-        return Slice(channels, tuple(map(padded, parts)))
+        some, key = slice(channels.start, channels.stop), self.key(operation, work, block)
+        if (key := (key, block[2], channels)) not in self._cache:
+            values = self._tensors[operation.weights].values()[some]
+            self._cache[key] = tuple(map(padded, self._encoder.weight_streams(values, work, block)))
+        records = self._tensors[operation.scales].values()[some]
+        scales = self._encoder.scale_streams(records, work, block)
+        return Slice(channels, tuple(map(padded, scales)), self._cache[key])
 
-
-def encoding_key(operation: Operation, work: Work, tensors: Sequence[Tensor]) -> Hashable:
-    """Return all that an operation's encoded weights depend on, but for blocks and slices."""
-    assert operation.weights is not None
-    weights, window = tensors[operation.weights], work.window
-    order = work.kind, work.input_bits, work.part_kernel_first
-    return weights.data, weights.shape, order, window.rows.dilation, window.columns.dilation
+    def key(self, operation: Operation, work: Work, block: Frame) -> Hashable:
+        """Return all that encoded weights depend on, but for the block's depth and the slices."""
+        assert operation.weights is not None
+        weights, window = self._tensors[operation.weights], work.window
+        order = work.kind, work.input_bits, work.part_kernel_first
+        dilations = window.rows.dilation, window.columns.dilation
+        return weights.data, weights.shape, order, dilations, self._encoder.weight_key(work, block)
 
 
 def shared_weights(program: Program) -> set[bytes | None]:
@@ -93,9 +88,3 @@ def shared_weights(program: Program) -> set[bytes | None]:
         if one.weights is not None and one.scales is not None
     }
     return {data for data, count in Counter(data for data, _ in uses).items() if count > 1}
-
-
-def _scale_records(records: NDArray[np.int64]) -> bytes:
-    """Pack a 40-bit bias, a 32-bit multiplier and a shift for each channel."""
-    fields = np.ascontiguousarray(records, "<i8").view(np.uint8).reshape(-1, 3, 8)
-    return np.hstack([fields[:, 0, :5], fields[:, 1, :4], fields[:, 2, :1]]).tobytes()

@@ -135,8 +135,8 @@ class _NpuSubgraphWriter(SubgraphWriter):
                 if tensor in makers:
                     ends[makers[tensor]].outputs.append(tensor)
             for item in part:
-                view = self.first_id + self.graph.operators[item.operators[0]].outputs[0]
-                written = [target.tensor for target in item.operation.writes] or [view]
+                views = (self.first_id + i for i in self.graph.operators[item.operators[0]].outputs)
+                written = [target.tensor for target in item.operation.writes] or views
                 # State that is updated where it lies is an input alone, as it is on the CPU.
                 makers.update((t, position) for t in written if t not in self._program.state)
         for tensor in sorted(self.first_id + index for index in seen - made):

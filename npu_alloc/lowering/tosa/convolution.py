@@ -2,91 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tflite_frontend.ir.operations import KernelWindow, Slide
+from tflite_frontend.ir.operations import Slide
 from tflite_frontend.model.graph import DataType
 from tflite_frontend.tosa.rescaling import Rescaling, rescaling_after
 
-from ..arithmetic import Rounding, Unsupported, require
+from ...target.families.family import Feature
+from ..arithmetic import require
 from ..context import Context
-from ..convolution import emit_grouped, fit_dilation
+from ..layers import Layer
 from ..matrices import emit_product
-from ..movement import emit_padded
 from ..operand import Operand
 from ..parameters import Weights, require_short_biases
-from ..windows import padded
-from .operands import result_of, source_of
+from .operands import is_narrow, result_of, source_of
 from .rescales import emit_scaled, records_of, rounding_of
 
 _POINTWISE = Slide(), Slide()
 
 
-class _Layer:
-    """A `_Layer` has what all the operations of one convolution share."""
-
-    def __init__(self, context: Context, zero_point: int, biases: NDArray[np.int64]) -> None:
-        rescaling = rescaling_after(context.operator) or Rescaling(DataType.INT32)
-        self._context = context
-        self.source = source_of(context, 0, zero_point)
-        self.result = result_of(context, rescaling.output_zp)
-        self._rounding: Rounding = rounding_of(rescaling)
-        self._records = records_of(rescaling, self.result.shape[-1])
-        self._records[:, 0] = biases
-        require_short_biases(biases)
-
-    def emit(
-        self, source: Operand, result: Operand, weights: Weights, slides: Sequence[Slide]
-    ) -> None:
-        """Emit a convolution of images. Each slide has the padding that the file asks for ahead of
-        its axis. If the hardware cannot add that, or what is needed behind, it is written out."""
-        operations = self._context.operations
-        count = len(operations)
-        try:
-            self._emit(source, result, weights, slides)
-        except Unsupported:
-            del operations[count:]
-            pads = [(0, 0)] * 4
-            for axis, slide in enumerate(slides, 1):
-                after = slide.inputs(result.shape[axis]) - source.shape[axis]
-                pads[axis] = max(slide.pad_before, 0), max(after, 0)
-            bare = [replace(slide, pad_before=min(slide.pad_before, 0)) for slide in slides]
-            self._emit(self.with_padding(source, pads), result, weights, bare)
-
-    def with_padding(self, source: Operand, pads: Sequence[tuple[int, int]]) -> Operand:
-        if not any(map(any, pads)):
-            return source
-        shape = tuple(size + sum(pair) for size, pair in zip(source.shape, pads, strict=True))
-        label = f"padded_{len(self._context.operations)}"
-        result = self._context.temporary(label, shape, source.dtype, source.affine)
-        emit_padded(self._context, source.raw(), result.raw(), pads, source.affine.zero_point)
-        return result
-
-    def _emit(
-        self, source: Operand, result: Operand, weights: Weights, slides: Sequence[Slide]
-    ) -> None:
-        fitted = []
-        for axis, slide in enumerate(slides, 1):
-            source = source.along(axis, max(-slide.pad_before, 0), source.shape[axis])
-            require(source.elements, "it reads nothing but padding")
-            weights, kernel = fit_dilation(weights, axis, slide.dilation)
-            sizes = max(slide.pad_before, 0), source.shape[axis], result.shape[axis]
-            fitted.append(padded(replace(kernel, stride=slide.stride), *sizes))
-        window, records = KernelWindow(fitted[0], fitted[1]), self._records
-        emit_grouped(
-            self._context, source, result, window, weights, records, rounding=self._rounding
-        )
+def _prepared(context: Context, zero_point: int, biases: NDArray[np.int64]) -> Layer:
+    rescaling = rescaling_after(context.operator) or Rescaling(DataType.INT32)
+    source, result = source_of(context, 0, zero_point), result_of(context, rescaling.output_zp)
+    records = records_of(rescaling, result.shape[-1])
+    records[:, 0] = biases
+    require_short_biases(biases)
+    return Layer(context, source, result, records, {"rounding": rounding_of(rescaling)})
 
 
-def _layer(context: Context) -> tuple[_Layer, Weights]:
+def _layer(context: Context) -> tuple[Layer, Weights]:
     weights = context.values(1, "weights", DataType.INT8).astype(np.int16)
-    layer = _Layer(context, context.option("input_zp"), context.values(2, "bias").astype(np.int64))
+    biases = context.values(2, "bias").astype(np.int64)
+    layer = _prepared(context, context.option("input_zp"), biases)
     return layer, weights - np.int16(context.option("weight_zp"))
 
 
@@ -119,37 +69,18 @@ def lower_volume_convolution(context: Context) -> None:
 
 
 def lower_transposed_convolution(context: Context) -> None:
-    """Emit a plain convolution for each set of outputs that lie alike between their inputs. Each
-    has only the taps that reach those outputs, so no product is spent on zeros."""
     layer, weights = _layer(context)
-    strides, starts = context.option("stride"), context.option("out_pad")[::2]
-    counts = [
-        min(stride, size) for stride, size in zip(strides, layer.result.shape[1:3], strict=True)
-    ]
-    context.require_room_for(counts[0] * counts[1])
-    axes = map(_phases, weights.shape[1:3], strides, starts, counts)
-    for (out_y, taps_y, rows), (out_x, taps_x, columns) in product(*axes):
-        kernel = weights[:, taps_y, taps_x][:, ::-1, ::-1]
-        if not kernel.size:  # These outputs are only the bias.
-            kernel = np.zeros((len(weights), rows.size, columns.size, weights.shape[3]), np.int16)
-        layer.emit(layer.source, layer.result[:, out_y, out_x], kernel, (rows, columns))
-
-
-def _phases(size: int, stride: int, start: int, count: int) -> Iterator[tuple[slice, slice, Slide]]:
-    """Yield each set of outputs along an axis, with its taps and its slide."""
-    for phase in range(count):
-        first_input, first_tap = divmod(phase - start, stride)
-        taps = max(len(range(first_tap, size, stride)), 1)
-        slide = Slide(taps, pad_before=taps - 1 - first_input)
-        yield slice(phase, None, stride), slice(first_tap, None, stride), slide
+    layer.emit_transposed(weights, context.option("stride"), context.option("out_pad")[::2])
 
 
 def lower_matrix_product(context: Context) -> None:
     """Lower MATMUL, whose second operand comes transposed. Constant matrices are weights."""
     left_zero, right_zero = context.option("a_zp"), context.option("b_zp")
-    require(context.input_tensor(1).dtype is DataType.INT8, "the NPU multiplies 8-bit matrices")
-    if context.input_tensor(1).is_constant:
-        layer = _Layer(context, left_zero, np.zeros(1, np.int64))
+    if context.input_tensor(1).dtype is not DataType.INT8:
+        require(context.has(Feature.MATRIX_PRODUCTS), "the NPU multiplies 8-bit matrices")
+        require(is_narrow(result_of(context)), "its 48-bit sums must be rescaled to 8 or 16 bits")
+    elif context.input_tensor(1).is_constant:
+        layer = _prepared(context, left_zero, np.zeros(1, np.int64))
         matrices = context.values(1, "matrices", DataType.INT8).astype(np.int16) - np.int16(
             right_zero
         )

@@ -15,13 +15,15 @@ _TOO_WIDE = "the NPU cannot store 48-bit values, so a RESCALE must follow their 
 
 def source_of(context: Context, position: int = 0, zero_point: int = 0) -> Operand:
     require(context.input_tensor(position).dtype is not INT48, _TOO_WIDE)
-    return centred(context.input(position, quantized=False, wide=INT32), zero_point)
+    return centred(
+        context.input(position, quantized=False, wide=(*INT32, *context.plain_types)), zero_point
+    )
 
 
 def result_of(context: Context, zero_point: int = 0) -> Operand:
     tensor = context.tensor(context.first_id + context.operator.outputs[0])
     require(tensor.dtype is not INT48, _TOO_WIDE)
-    return centred(context.output(quantized=False, wide=INT32), zero_point)
+    return centred(context.output(quantized=False, wide=(*INT32, *context.plain_types)), zero_point)
 
 
 def centred(operand: Operand, zero_point: int) -> Operand:

@@ -55,7 +55,7 @@ def lower_sum(context: Context) -> None:
 
 
 def lower_extreme(context: Context) -> None:
-    source, is_minimum = source_of(context), context.operator.label == "REDUCE_MIN"
+    source, is_minimum = source_of(context), context.operator.label in ("REDUCE_MIN", "REDUCE_ALL")
     emit_extreme(context, source, _long_axes(context, source), result_of(context), is_minimum)
 
 

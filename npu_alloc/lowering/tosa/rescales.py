@@ -18,12 +18,14 @@ from tflite_frontend.ir.operations import KernelWindow
 from tflite_frontend.model.graph import DataType
 from tflite_frontend.tosa.rescaling import Rescaling, applied, chain_before, rescaling_after
 
+from ...target.families.family import Feature
 from ..activations import emit_lookup
 from ..arithmetic import Rescale, Rounding
 from ..context import Context
 from ..convolution import convolve
 from ..copying import copy
 from ..elementwise import emit_binary, emit_unary, scale_down
+from ..logic import emit_cast
 from ..operand import Operand
 from .operands import centred, is_narrow, result_of, source_of
 
@@ -46,8 +48,11 @@ def lower_rescale(context: Context) -> None:
 
 
 def lower_cast(context: Context) -> None:
-    """Lower a cast that narrows, and so keeps only the low bits."""
+    """Lower a cast that narrows, and so keeps only the low bits, or one to or from booleans."""
     source, result = source_of(context), result_of(context)
+    if context.has(Feature.LOGIC):
+        emit_cast(context, source, result)
+        return
     low = context.temporary("low_bits", source.shape, source.dtype)
     if is_narrow(source):
         _emit_in_segments(context, source, low, lambda starts: starts.astype(np.int8))

@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from tflite_frontend.ir.operations import Upscale
 from tflite_frontend.tosa.rescaling import rescaling_after
 from tflite_frontend.tosa.schema import NEAREST
 
@@ -18,33 +16,23 @@ from ..context import Context
 from ..gathering import emit_gathers
 from ..limits import MAX_DIMENSION
 from ..operand import Operand
+from ..resampling import Sampling, can_resample, emit_resampled
 from ..resize import Phase, emit_nearest, emit_phases, with_edges_repeated
 from .operands import result_of, source_of
 from .rescales import emit_scaled
 
+_MAY_OVERFLOW = "its sums could overflow 32 bits"
 
-class _Axis(NamedTuple):
-    """Output n lies `(n * stride + offset) / steps` inputs from the first."""
 
-    inputs: int
-    outputs: int
-    steps: int
-    stride: int
-    offset: int
-
+class _Axis(Sampling):
     @property
     def factor(self) -> int:
         """Return the whole number by which the axis is enlarged, or else 0."""
         return 0 if self.steps % self.stride else self.steps // self.stride
 
-    def nearest(self) -> NDArray[np.int64]:
-        places = np.arange(self.outputs) * self.stride + self.offset
-        return np.asarray(((2 * places + self.steps) // (2 * self.steps)).clip(0, self.inputs - 1))
-
     @property
     def margins(self) -> tuple[int, int]:
-        last = (self.outputs - 1) * self.stride + self.offset
-        return int(self.offset < 0), int(last > (self.inputs - 1) * self.steps)
+        return int(self.offset < 0), int(self.last > (self.inputs - 1) * self.steps)
 
     def phases(self) -> Iterator[Phase]:
         for phase in range(min(self.factor, self.outputs)):
@@ -62,7 +50,12 @@ def lower_resize(context: Context) -> None:
         max(result.shape[1:3]) <= MAX_DIMENSION, f"it makes over {MAX_DIMENSION:,} rows or columns"
     )
     is_whole = rows.factor and columns.factor
-    if context.option("mode") != NEAREST:
+    is_nearest, axes = context.option("mode") == NEAREST, (rows, columns)
+    if is_nearest and can_resample(context, axes):
+        emit_resampled(context, source, Upscale.NEAREST, axes, result)
+    elif can_resample(context, axes):
+        _lower_resampled(context, source, rows, columns)
+    elif not is_nearest:
         require(is_whole, "it does not enlarge by a whole factor")
         _lower_bilinear(context, source, rows, columns)
     elif is_whole:
@@ -73,11 +66,26 @@ def lower_resize(context: Context) -> None:
         emit_gathers(context, source, picked, result)
 
 
+def _lower_resampled(context: Context, source: Operand, rows: _Axis, columns: _Axis) -> None:
+    """A rescaling is fused if it only shifts."""
+    rescaling = rescaling_after(context.operator)
+    require(rows.steps * columns.steps * source.largest <= 1 << 31, _MAY_OVERFLOW)
+    multiplier, shift = (rescaling.multipliers[0], rescaling.shifts[0]) if rescaling else (0, 0)
+    shift -= multiplier.bit_length() - 1
+    can_scale = multiplier.bit_count() == 1 and 0 <= shift < 32
+
+    def emit(result: Operand, rescale: Rescale | None = None, **fields: Any) -> None:
+        fields["rescale"] = Rescale(1, shift if rescale else 0)
+        emit_resampled(context, source, Upscale.BILINEAR, (rows, columns), result, **fields)
+
+    emit_scaled(context, emit, bool(can_scale and rescaling and not rescaling.rounds_twice))
+
+
 def _lower_bilinear(context: Context, source: Operand, rows: _Axis, columns: _Axis) -> None:
     """Each kernel's weights are in their lowest terms. What they lack comes off the shift of the
     rescaling if that is exact, and is otherwise a multiplier for 32-bit sums."""
     total, rescaling = rows.steps * columns.steps, rescaling_after(context.operator)
-    require(total * source.largest <= 1 << 31, "its sums could overflow 32 bits")
+    require(total * source.largest <= 1 << 31, _MAY_OVERFLOW)
     context.require_room_for(rows.factor * columns.factor)
     if any(rows.margins + columns.margins):
         source = with_edges_repeated(context, source, [rows.margins, columns.margins])

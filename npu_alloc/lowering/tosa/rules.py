@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from ...target.families.family import Feature
+from ..rule_table import Groups, RuleTable
+from . import convolution, elementwise, logic, movement, reductions, rescales, resize, tables
 
-from tflite_frontend.model.graph import TOSA
-
-from ..context import Context
-from . import convolution, elementwise, movement, reductions, rescales, resize, tables
-
-_GROUPS: dict[str, Callable[[Context], None]] = {
+_GROUPS: Groups = {
     "CONV2D DEPTHWISE_CONV2D": convolution.lower_convolution,
     "CONV3D": convolution.lower_volume_convolution,
     "TRANSPOSE_CONV2D": convolution.lower_transposed_convolution,
@@ -36,4 +33,15 @@ _GROUPS: dict[str, Callable[[Context], None]] = {
     "TRANSPOSE": movement.lower_transpose,
     "RESIZE": resize.lower_resize,
 }
-RULES = {TOSA + name: rule for names, rule in _GROUPS.items() for name in names.split()}
+_OPTIONAL_GROUPS: dict[Feature, Groups] = {
+    Feature.LOGIC: {
+        "BITWISE_AND BITWISE_OR BITWISE_XOR BITWISE_NOT": logic.lower_bitwise,
+        "LOGICAL_AND LOGICAL_OR LOGICAL_XOR LOGICAL_NOT": logic.lower_bitwise,
+        "EQUAL GREATER GREATER_EQUAL": logic.lower_comparison,
+        "REDUCE_ALL REDUCE_ANY": reductions.lower_extreme,
+        "SELECT": logic.lower_select,
+        "INTDIV": logic.lower_division,
+    },
+    Feature.INDEXED_COPIES: {"GATHER": logic.lower_gather},
+}
+RULES = RuleTable(_GROUPS, _OPTIONAL_GROUPS)

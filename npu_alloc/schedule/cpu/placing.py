@@ -72,7 +72,7 @@ def cpu_problem(requirements: Requirements, target: Target, nests: bool) -> CpuP
     views = find_nests(program, alignment, requirements.may_nest, requirements.may_hold)
     in_order = tuple(steps[item] for item in program.passes)
     schedule = Schedule(program, in_order, nests=views if nests else {})
-    (ranges,) = LiveRangeBuilder(schedule, requirements, target).by_bank()
+    (ranges,) = LiveRangeBuilder(schedule, requirements).by_bank()
     scratch = {
         item: sum(round_up(size, BUFFER_ALIGNMENT) for size in sizes)
         for item in steps

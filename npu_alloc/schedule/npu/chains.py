@@ -159,7 +159,8 @@ class Chain:
     def divisors(self) -> list[int]:
         """Return each pass's `CascadeMember.divisor`."""
         operations = [item.operation for item in self.passes]
-        products = {one.writes[0].tensor for one in operations if one.repeats_rows}
+        multiplying = (one for one in operations if one.repeats_rows and one.kind == "MUL")
+        products = {one.writes[0].tensor for one in multiplying}
         return [1 if products.isdisjoint(one.tensors) else _PRODUCTS_DIVISOR for one in operations]
 
     @cached_property

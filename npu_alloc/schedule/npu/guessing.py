@@ -87,15 +87,15 @@ class ChargeGuesser:
         if not at or not price or not members[at].reads:
             return 0
         reach, width = members[at].reads[0], members[at - 1].slice_channels
-        overlap = max(reach.window - reach.stride, 0)
+        overlap = max(reach.window - reach.advance, 0)
         if thrift.slices and width:
             more = -(-price.job.work.output[2] // width) - 1
             again = overlap * max(self.ideals[at - 1] - price.copy_cycles, 0) / reach.height
             return stripes * more * 2 * _CYCLES_PER_STRIPE + (stripes - 1) * again
         if not overlap:
             return 0
-        part = Part(height, 0, overlap + (reach.stride - 1) * height)
-        return (stripes - 1) * reach.stride * turn_charge(part, height * reach.span)
+        part = Part(height, 0, overlap + (reach.advance - 1) * height)
+        return (stripes - 1) * reach.advance * turn_charge(part, height * reach.span)
 
 
 def turn_charge(part: Part, size: int) -> float:

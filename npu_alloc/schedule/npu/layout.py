@@ -30,6 +30,8 @@ def brick_padding(requirements: Requirements) -> dict[int, Fraction]:
         operation = item.operation
         if operation.kind == "SUM_OVER_DEPTH":
             legal.discard(operation.reads[0].tensor)
+        elif operation.kind in ("MATRIX_PRODUCT", "INDEXED_COPY"):  # Their rows run as columns.
+            legal.difference_update(operation.tensors)
         for view in operation.reads + operation.writes:
             if view.tensor in legal:
                 corner = view.corner_in(frame_of(program.tensors[view.tensor].shape))

@@ -22,7 +22,8 @@ _BYTES_PER_LINE = 128
 def most_lean_bytes(fastest: NpuCandidate) -> int:
     """Return the most `counted_bytes` that a lean candidate has."""
     operations = (item.operation for item in dict.fromkeys(fastest.program.passes))
-    lines = sum(min(one.writes[0].shape[:2]) for one in operations if one.repeats_rows)
+    products = (one for one in operations if one.repeats_rows)
+    lines = sum(max(min(view.shape[:2]) for view in one.reads) for one in products)
     size = fastest.placement.file_bytes + lines * _BYTES_PER_LINE
     return int(size * BALANCED_FILE_GROWTH) + BALANCED_FILE_BYTES
 

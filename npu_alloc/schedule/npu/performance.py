@@ -200,7 +200,7 @@ class _Meter:
             kernels=self._kernels.total(),
             weight_bytes=self._prices.job.weight_bytes,
             macs=outputs * work.weights_per_channel,
-            operations=outputs * work.window.taps * depth,
+            operations=outputs * work.taps * depth,
             npu_cycles=round(math.fsum(count * busy.npu for _, busy, count in kernels)),
             cycles=round(self._cycles),
             access_cycles={area: round(cycles) for area, cycles in accesses.items()},
@@ -224,8 +224,9 @@ class _Meter:
             job, busy = self._prices.kernel(part, self._block, commands)
             if is_first and self._item.operation.accumulates:
                 views, work = self._item.operation.reads, self._prices.job.work
-                inputs = (self._model.access(v, work, self._tensors, self._home) for v in views)
-                job = replace(job, inputs=tuple(inputs))
+                job = replace(
+                    job, inputs=self._model.inputs(views, work, self._tensors, self._home)
+                )
                 busy = kernel_busy(job, self._block, self._model.target, commands)
             self._known[kernel] = job, busy
         return self._known[kernel]
@@ -237,7 +238,8 @@ class _Meter:
             job = self._known[kernel][0]
             for view, access in zip(operation.operands(kernel.is_first), job.inputs, strict=True):
                 size = job.fetched(access, self._block)
-                moved[view, False, access.area, access.pattern] += count * size
+                if size:
+                    moved[view, False, access.area, access.pattern] += count * size
             output = operation.writes[0], True, job.output.area, job.output.pattern
             moved[output] += count * job.written()
         for is_write in (True, False) if self._saved else ():

@@ -98,8 +98,8 @@ class CascadeSizer:
             for reach in member.reads:
                 if (read := reach.tensor) in written:
                     return
-                window = reach.window + (made[0] - 1) * reach.stride
-                step = reach.stride * made[1]
+                window = reach.window + (made[0] - 1) * reach.advance
+                step = reach.advance * made[1]
                 is_kept = reach.height > window > step and reach.outputs > 1
                 if other := windows.get(read):
                     window, step = max(other[0], window), max(other[1], step)

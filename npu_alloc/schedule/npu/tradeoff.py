@@ -50,6 +50,7 @@ class NpuTradeOff:
         self._cost_model = CostModel(request.target)
         self._constraints = constraints = request.constraints
         self._options = options = request.options
+        self._features = features = request.target.accelerator.family.features
         self._schedulers: list[Scheduler] = []
         self._originals: dict[int, Program] = {}
         is_free = options.rewrites and not options.as_first_release
@@ -65,7 +66,10 @@ class NpuTradeOff:
             refusal = error
         if options.cascades:
             self._add_finer_forms(program, is_free)
-        if is_free and (interleaved := with_dilations_interleaved(program)) is not program:
+        if (
+            is_free
+            and (interleaved := with_dilations_interleaved(program, features)) is not program
+        ):
             with suppress(InputError):
                 self._add_forms(interleaved)
         if refusal and not self._schedulers:
@@ -207,7 +211,7 @@ class NpuTradeOff:
         for turn in (with_rows_upright, with_maps_turned) if may_turn else ():
             forms.append(turn(program, least, self._constraints.fixed))
         for form in {id(form): form for form in forms}.values():
-            if (summed := with_running_sums(form, least)) is not program:
+            if (summed := with_running_sums(form, least, self._features)) is not program:
                 with suppress(InputError):  # A rule may leave its temporaries no memory.
                     self._add_forms(summed)
 

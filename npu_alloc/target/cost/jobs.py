@@ -14,8 +14,8 @@ import numpy as np
 from tflite_frontend.ir.operations import Frame, Slide
 from tflite_frontend.model.keys import KeyEnum
 
-from ..blocks import FILTER_PIECE, Work
 from ..memory import Area, Layout
+from ..work import FILTER_PIECE, Work
 
 
 class Pattern(KeyEnum):
@@ -34,6 +34,7 @@ class Access:
 
     area: Area
     item_bytes: int
+    """This is 0 for an operand that stays inside the NPU, such as a scalar in a register."""
     layout: Layout = Layout.NHWC
     pattern: Pattern = Pattern.CONTIGUOUS
     broadcast: tuple[bool, ...] = (False, False, False)
@@ -63,10 +64,13 @@ class KernelJob:
         for axis, slide in enumerate((window.rows, window.columns)):
             if source.broadcast[axis]:
                 total = total * counts[axis]
+            elif window.resamples:  # Neighbouring blocks share a row or a column.
+                total = total * (work.output[axis] * slide.stride // slide.size + counts[axis])
             else:
                 total = total * _along(work.output[axis], block[axis], slide, bool(window.upscale))
         if work.mixes_channels:
-            return total * counts[2] * work.input_depth
+            # A second matrix has a line for each output channel, and is read as weights are.
+            return total * (work.output[2] if source.broadcast[0] else counts[2]) * work.input_depth
         return total * (counts[2] if source.broadcast[2] else work.output[2])
 
 
@@ -102,7 +106,9 @@ def _lines(outputs: int, size: int, slide: Slide, is_upscaled: bool) -> int:
     return edges + (blocks - 2 * edge) * of_block(edge)
 
 
-def broadcast_axes(shape: Frame, work: Work) -> tuple[bool, ...]:
+def broadcast_axes(shape: Frame, work: Work, is_second: bool) -> tuple[bool, ...]:
     """Return whether an input of that shape is broadcast along rows, columns and channels."""
+    if is_second and not work.is_elementwise:  # It is a matrix, or a list of indices.
+        return (True, True, False) if work.mixes_channels else (False, False, True)
     pairs = zip(shape, work.output, strict=True)
     return tuple(work.is_elementwise and size < outputs for size, outputs in pairs)

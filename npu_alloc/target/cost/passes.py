@@ -12,10 +12,11 @@ from tflite_frontend.ir.operations import Frame, Operation, Slide, View
 from tflite_frontend.model.graph import Tensor
 
 from .. import estimates
-from ..blocks import Work
 from ..description import Target
 from ..estimates import COMMAND_BYTES_PER_PASS, COMMAND_BYTES_PER_REPEAT, COMMAND_BYTES_PER_TRANSFER
+from ..families.family import Feature
 from ..memory import BRICK_CHANNELS, Area, Layout
+from ..work import Work
 from .cycles import WEIGHT_CHARGE, BusyCycles, best_blocks, charge, kernel_busy
 from .jobs import Access, KernelJob, Pattern, broadcast_axes
 from .timeline import transfer_busy
@@ -43,33 +44,46 @@ class WeightSupply:
 
 class CostModel:
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target, self.family = target, target.accelerator.family
         self._weights: dict[tuple[int, int], int] = {}
         self._prices: dict[tuple[KernelJob, bool], PassPrices] = {}
         self._blocks: dict[KernelJob, dict[int, tuple[float, Frame]]] = {}
 
     def prices(self, operation: Operation, tensors: Sequence[Tensor], home: Home) -> PassPrices:
-        work = Work.of(operation, tensors)
-        views = (*operation.operands(is_first=False), operation.writes[0])
-        *inputs, output = (self.access(view, work, tensors, home) for view in views)
-        job = KernelJob(work, tuple(inputs), output)
+        work, family = Work.of(operation, tensors), self.family
+        if work.kind == "CONV_2D":
+            work = family.with_weight_order(work)
+        inputs = self.inputs(operation.operands(is_first=False), work, tensors, home)
+        job = KernelJob(work, inputs, self._access(operation.writes[0], work, tensors, home))
         if operation.weights is not None:
-            weights = operation.weights, work.padded_weights_per_channel
+            weights = operation.weights, family.weight_places(work)
             if weights not in self._weights:
-                self._weights[weights] = estimates.encoded_weight_bytes(tensors[weights[0]], work)
-            size = self._weights[weights] + estimates.scale_bytes(work.output[2])
+                size = estimates.encoded_weight_bytes(tensors[operation.weights], weights[1])
+                self._weights[weights] = size + family.further_stream_bytes
+            size = self._weights[weights] + family.scale_bytes(work.output[2])
             job = replace(job, weight_area=self.target.const_area, weight_bytes=size)
         key = job, operation.accumulates
         if key not in self._prices:
             self._prices[key] = PassPrices(self, *key)
         return self._prices[key]
 
-    def access(self, view: View, work: Work, tensors: Sequence[Tensor], home: Home) -> Access:
+    def inputs(
+        self, views: Sequence[View], work: Work, tensors: Sequence[Tensor], home: Home
+    ) -> tuple[Access, ...]:
+        inputs = [self._access(v, work, tensors, home, n > 0) for n, v in enumerate(views)]
+        has_register = Feature.SCALAR_REGISTER in self.family.features and work.is_elementwise
+        if has_register and views[1:] and views[1].is_scalar_in(tensors):
+            inputs[1] = replace(inputs[1], item_bytes=0)
+        return tuple(inputs)
+
+    def _access(
+        self, view: View, work: Work, tensors: Sequence[Tensor], home: Home, is_second: bool = False
+    ) -> Access:
         tensor, (_, columns, channels) = tensors[view.tensor], view.shape
         area, layout = self.target.const_area, Layout.NHWC
         if not tensor.is_constant:
             area, layout = home(view.tensor)
-        broadcast = broadcast_axes(view.shape, work)
+        broadcast = broadcast_axes(view.shape, work, is_second)
         is_dense = layout is Layout.NHCWB16 or columns == 1 or view.column_stride == channels
         pattern = Pattern.of(broadcast, is_dense)
         return Access(area, min(tensor.dtype.bits // 8, 4), layout, pattern, broadcast)
@@ -105,7 +119,8 @@ class PassPrices:
                 slide = Slide(slide.size, slide.stride, slide.dilation)
         size = job.weight_bytes
         if size and channels < work.output[2]:
-            size = estimates.slice_bytes(size, channels, work.output[2])
+            further = self._model.family.further_stream_bytes
+            size = estimates.slice_bytes(size - further, channels, work.output[2]) + further
         area = Area.SRAM if is_staged else job.weight_area
         return KernelJob(work.part(rows, slide, channels), job.inputs, job.output, area, size)
 

@@ -8,14 +8,16 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ..description import Target
+from ..families.family import Channel
 from ..memory import Area
-from .cycles import BusyCycles, transfer_cycles
+from .cycles import BusyCycles, channel_cycles, transfer_cycles
 
 
 def transfer_busy(size: int, source: Area, destination: Area | None, target: Target) -> BusyCycles:
     """Estimate the cycles of a DMA transfer. `destination` is None for SHRAM."""
     memory = {area: transfer_cycles(size, area, target) for area in (source, destination) if area}
-    return BusyCycles(target.timing[source].read_latency + max(memory.values()), memory)
+    moving = max(*memory.values(), channel_cycles(size, Channel.TRANSFER, source, target))
+    return BusyCycles(target.timing[source].read_latency + moving, memory)
 
 
 class Timeline:

@@ -85,14 +85,20 @@ class Comparer(Observer):
             view = item.operation.writes[0]
         if item.subgraph or view.tensor not in self._comparable:
             return values
-        stored, (rows, columns, channels) = values.dtype, origin.box
-        if self._graph.tensors[view.tensor].dtype is DataType.INT64:  # It is written in halves.
-            values, channels = np.ascontiguousarray(values).view("<i8"), range(1)
+        stored, (rows, columns, channels) = values, origin.box
+        dtype = self._graph.tensors[view.tensor].dtype
+        # An int64 is written in halves, a boolean as int8, and an indexed copy as plain bytes.
+        if dtype in (DataType.INT64, DataType.BOOL) or item.operation.kind == "INDEXED_COPY":
+            values = np.ascontiguousarray(values).view(dtype.numpy)
+            channels = channels[: values.shape[2]]
+        if values.shape[:2] == (1, len(rows)) and len(columns) == 1:  # A matrix runs as one row.
+            values = values.swapaxes(0, 1)
         y, x, c = np.ix_(rows, columns, channels)
         index = view.offset + y * view.row_stride + x * view.column_stride + c
         allowed = max(self._bounds.get((0, position), 0) for position in item.operators)
         # The run goes on with the reference's values, so that a known difference does not grow.
-        return self.compare(item.name, view.tensor, values, index, allowed).view(stored)
+        wanted = self.compare(item.name, view.tensor, values, index, allowed)
+        return wanted.view(stored.dtype).reshape(stored.shape)
 
     def operand(self, operator: tuple[int, int], position: int, values: Array) -> None:
         if original := self._original(operator):
@@ -124,6 +130,8 @@ class Comparer(Observer):
         if (values.shape, values.dtype) != (wanted.shape, wanted.dtype):
             form = f"{values.dtype} {list(values.shape)}"
             raise VerificationError("mismatch", f"{name} makes {form} of {record.name!r}")
+        if values.dtype == bool:  # Any byte but 0 would pass for true.
+            values = values.view(np.uint8)
         if np.array_equal(values, wanted, equal_nan=values.dtype.kind in "fc"):
             return wanted
         with np.errstate(invalid="ignore"):

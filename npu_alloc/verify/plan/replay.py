@@ -26,6 +26,8 @@ _CPU_IN_PLACE = {
     DataType.FLOAT32: _CPU_ARITHMETIC,
 }
 _CHANNEL_WISE = {"DEPTHWISE_CONV_2D", "MAX_POOL_2D", "AVERAGE_POOL_2D"}
+_WITHOUT_BRICKS = ("MATRIX_PRODUCT", "INDEXED_COPY")
+_OUT_OF_STEP = ("SUM_OVER_DEPTH", "TRANSPOSING_COPY", *_WITHOUT_BRICKS)
 _FLOAT_TO_INT8 = DataType.FLOAT32, DataType.INT8
 
 
@@ -111,13 +113,14 @@ class _Replay:
         for view in operation.reads:
             channels = box.channels if is_channel_wise else range(view.shape[2])
             reads += shadow.rows(view, _rows_read(operation, view, start, stop), channels, False)
-        if operation.kind == "SUM_OVER_DEPTH" and any(
-            shadow.storage[read.tensor].slot.layout is not Layout.NHWC for read in reads
-        ):
-            raise VerificationError("layout", f"{item.name} cannot read bricks")
-        if operation.window and operation.window.upscale and start % 2:
+        is_doubled = operation.window and operation.window.upscale and operation.kind != "RESAMPLE"
+        if is_doubled and start % 2:
             raise VerificationError("stripes", f"{item.name} cannot start upscaling at row {start}")
         writes = shadow.rows(result, box.rows, box.channels, True)
+        plain = {"SUM_OVER_DEPTH": reads, **dict.fromkeys(_WITHOUT_BRICKS, reads + writes)}
+        for access in plain.get(operation.kind, ()):
+            if shadow.storage[access.tensor].slot.layout is not Layout.NHWC:
+                raise VerificationError("layout", f"{item.name} cannot take bricks")
         name = f"{item.name}, rows [{start}, {stop}),"
         if operation.kind == "ACCUMULATE":
             # A sum must be left alone while it grows.
@@ -125,7 +128,7 @@ class _Replay:
             self._read_then_write(name, reads, writes, in_place=False)
             self._count_added(item, range(start, stop))
         else:
-            in_place = operation.window is None and operation.kind != "SUM_OVER_DEPTH"
+            in_place = operation.window is None and operation.kind not in _OUT_OF_STEP
             self._read_then_write(name, reads, writes, in_place)
 
     def _count_added(self, item: Pass, rows: range) -> None:
@@ -251,7 +254,7 @@ def _rows_read(operation: Operation, view: View, start: int, stop: int) -> range
     if operation.window is None:
         return range(start, stop) if height == operation.writes[0].shape[0] else range(height)
     slide = operation.window.rows
-    factor = 2 if operation.window.upscale else 1
+    factor = slide.size if operation.kind == "RESAMPLE" else 2 if operation.window.upscale else 1
     top = start * slide.stride - slide.pad_before
     bottom = (stop - 1) * slide.stride - slide.pad_before + (slide.size - 1) * slide.dilation
     return range(max(top, 0) // factor, min(bottom // factor + 1, height))

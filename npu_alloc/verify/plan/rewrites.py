@@ -134,7 +134,7 @@ def _is_plain_copy(program: Program, operation: Operation) -> bool:
         return False
     source, result = _views(operation)
     dtype = program.tensors[source.tensor].dtype
-    limits = np.iinfo(dtype.numpy)
+    limits = np.iinfo(np.int8 if dtype.numpy.kind == "b" else dtype.numpy)
     return (
         (source.shape, dtype) == (result.shape, program.tensors[result.tensor].dtype)
         and (operation.table, operation.window, record.function) == (None, None, None)

@@ -23,6 +23,8 @@ LITERT_BOUNDS = {
 
 def allowed_error(op: Operator, graph: Subgraph, reference: Interpreter, is_floating: bool) -> int:
     """Return the most steps by which an operator's output may differ from the reference's."""
+    if not op.outputs:
+        return 0
     dtype = graph.tensors[op.outputs[0]].dtype
     if is_floating:  # The multiplier of an int16 result may have only 15 bits.
         return 2 if dtype is DataType.INT16 else 1

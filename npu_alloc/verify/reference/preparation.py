@@ -13,6 +13,7 @@ from tflite_frontend.ir.simplify import find_state
 from tflite_frontend.model.graph import DataType, Operator, Subgraph, Tensor, operator_name
 
 from ...lowering.epilogues import find_epilogue
+from ...lowering.logic import COMPARISONS
 from .floating import in_floating_point
 from .interpreters import LITERT, Interpreter, Reference
 from .mixed import interpreter_for
@@ -52,7 +53,7 @@ def restate_subgraph(
     names: list[str] = []
     for position, op in enumerate(graph.operators):
         name = operator_name(graph, number, position)
-        if (number, position) in on_npu:
+        if (number, position) in on_npu and op.outputs and op.inputs:
             is_floating = (number, position) in floating
             runner = interpreter_for(op, graph, interpreter)
             operators += _restate_operator(op, name, tensors, runner, is_floating)
@@ -127,6 +128,14 @@ def _restate_kernel(
     if op.kind in ("ARG_MAX", "ARG_MIN") and source.dtype is DataType.INT16:  # Neither has that.
         real = _add(tensors, Tensor(f"{source.name}/float", source.shape, DataType.FLOAT32))
         return Operator("CAST", op.inputs[:1], (real,)), replace(op, inputs=(real, *op.inputs[1:]))
+    scale = max(source.quantization.scales if source.quantization else (), default=0)
+    if op.kind in COMPARISONS and (source.dtype is DataType.INT16 or scale >= 1):  # Both go wrong.
+        wide = [
+            _add(tensors, Tensor("wide", tensors[i].shape, DataType.INT32))
+            for i in op.present_inputs
+        ]
+        casts = (Operator("CAST", (i,), (w,)) for i, w in zip(op.inputs, wide, strict=True))
+        return *casts, replace(op, inputs=tuple(wide))
     is_16_bit = tensors[op.outputs[0]].dtype is DataType.INT16
     last = tensors[op.present_inputs[-1]].dtype
     if op.kind == "PRELU" and last is DataType.INT16:

@@ -1,4 +1,4 @@
-"""This package runs a compiled model for an Ethos-U55 or U65 from nothing but its file.
+"""This package runs a compiled model for an Ethos-U from nothing but its file.
 
 It shares no logic with the planner or the emitter, and its tests calibrate it on Vela's output.
 Whatever real hardware could get wrong raises `VerificationError`.

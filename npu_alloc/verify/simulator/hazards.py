@@ -9,8 +9,8 @@ from itertools import islice, product
 import numpy as np
 
 from ...support.errors import VerificationError
-from .commands import Hardware
-from .kernels import DecodedKernel, WindowAxis
+from .hardware import Hardware
+from .kernels import DecodedKernel, Sampling, WindowAxis
 from .memory import TouchedBytes
 
 _KERNELS_IN_FLIGHT = 2
@@ -25,6 +25,9 @@ class PendingCommand:
     reads: Sequence[TouchedBytes]
     writes: Sequence[TouchedBytes]
     kernel: DecodedKernel | None = None
+    """Of a chain of kernels, this is the first. The last one gives the writes."""
+    in_step: Sequence[TouchedBytes] = ()
+    """The kernel reads these element by element, each for the output at the same place."""
 
 
 class Pipeline:
@@ -43,7 +46,7 @@ class Pipeline:
 
     def start_transfer(self, command: PendingCommand) -> None:
         self.wait_for_transfers(self._hardware.transfers_in_flight - 1)
-        if command.reads[0].meets(command.writes[0]):
+        if any(read.meets(command.writes[0]) for read in command.reads):
             raise VerificationError("write order", f"it overwrites its source, {command.reads[0]}")
         _check_apart(command, self._kernels, "KERNEL_WAIT")
         _check_apart(command, self._transfers, "DMA_WAIT")
@@ -51,9 +54,10 @@ class Pipeline:
 
     def start_kernel(self, command: PendingCommand) -> None:
         self.wait_for_kernels(_KERNELS_IN_FLIGHT - 1)
-        _check_write_order(command)
+        if command.writes:
+            _check_write_order(command)
         _check_apart(command, self._transfers, "DMA_WAIT")
-        if self._kernels:
+        if self._kernels and self._kernels[-1].writes:
             _check_block_dependency(command, self._kernels[-1], self._hardware)
         self._kernels.append(command)
 
@@ -72,19 +76,14 @@ def _check_apart(command: PendingCommand, running: Sequence[PendingCommand], wai
 def _check_write_order(command: PendingCommand) -> None:
     """Check that a kernel writes no byte twice, and overwrites an input only element for element.
     It writes some blocks while it reads others, so no other overlap is safe."""
-    kernel, output = command.kernel, command.writes[0]
-    assert kernel is not None
+    output = command.writes[0]
     places = np.sort(output.starts, axis=None, kind="stable")
     if (places[1:] == places[:-1]).any() or any(map(output.meets, command.writes[1:])):
         raise VerificationError("write order", f"it writes some of {output} twice")
-    is_pointwise = kernel.is_elementwise or (
-        kernel.kind in ("max pool", "average pool")
-        and kernel.rows == kernel.columns == WindowAxis()
-        and not kernel.upscale
-    )
     for read, write in product(command.reads, command.writes):
         overwritten = read.touched_by(write)
-        if is_pointwise and (read.size, read.starts.shape) == (output.size, output.starts.shape):
+        is_alike = (read.size, read.starts.shape) == (output.size, output.starts.shape)
+        if is_alike and read in command.in_step:
             overwritten = overwritten & (read.starts != output.starts)
         if overwritten.any():
             raise VerificationError("write order", f"it overwrites {read} while it reads them")
@@ -99,7 +98,7 @@ def _check_block_dependency(
     assert kernel is not None and before is not None
     allowed = kernel.registers["BLOCKDEP"]
     prefix = f"BLOCKDEP is {allowed}, but"
-    is_table_lost = before.table_slot is not None and kernel.table_slot is None
+    is_table_lost = before.table and not kernel.table
     if allowed and hardware.kernels_reach_tables and is_table_lost:
         raise VerificationError(
             "block dependency", f"{prefix} it needs the banks of the table of {previous.name}"
@@ -138,10 +137,26 @@ def _jobs(kernel: DecodedKernel) -> Iterator[_Box]:
     depths = [slice(at, at + step) for at in range(0, depth, step)]
     factor = 2 if kernel.upscale else 1
     for rows, columns, channels in _blocks(kernel):
+        if kernel.kind == "product":  # Any of its jobs is taken to read all.
+            yield slice(None), slice(None), slice(None)
+            continue
+        if kernel.sampling:
+            yield (
+                _sampled(kernel.sampling[0], rows),
+                _sampled(kernel.sampling[1], columns),
+                channels,
+            )
+            continue
         ys = _filter_pieces(kernel.rows, rows, factor)
         xs = _filter_pieces(kernel.columns, columns, factor)
         for c, y, x in product(depths if kernel.reads_all_channels else [channels], ys, xs):
             yield y, x, c
+
+
+def _sampled(axis: Sampling, outputs: slice) -> slice:
+    """Return the input rows or columns between which some outputs of a resize lie."""
+    first, last = (n * axis.stride + axis.offset for n in (outputs.start, outputs.stop - 1))
+    return slice(max(first // axis.steps, 0), max(-(-last // axis.steps), 0) + 1)
 
 
 def _filter_pieces(axis: WindowAxis, outputs: slice, factor: int) -> Iterator[slice]:

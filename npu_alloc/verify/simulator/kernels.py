@@ -1,28 +1,21 @@
-"""This module decodes the registers of one NPU kernel: its operands, window and scaling."""
+"""This module has what is decoded alike on every family: a kernel's operands and its window."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...support.errors import VerificationError
-from .commands import Hardware, Registers
+from .registers import Registers
 
 Shape = tuple[int, int, int]
 Integers = NDArray[np.int64]
 
-_MODES = {
-    "CONV": ["conv"],
-    "DEPTHWISE": ["depthwise"],
-    "POOL": ["max pool", "average pool", "sum over depth"],
-    "ELEMENTWISE": ["mul", "add", "sub", "min", "max", "leaky relu", "abs", "clz", "shr", "shl"],
-}
-_UNARY = ("leaky relu", "abs", "clz")
-_READ_ALL_CHANNELS = ("conv", "sum over depth")
-_LARGEST_BLOCK = (32, 64, 128)
+UNARY = ("leaky relu", "abs", "clz", "not")
+READ_ALL_CHANNELS = ("conv", "product", "sum over depth")
 _BRICK = 16
 _MOST_PADDING = 128
 
@@ -41,10 +34,17 @@ class DecodedFeatureMap:
     left_width: int
     strides: Shape
     """The strides are the bytes between rows, between columns and between bricks."""
+    order: tuple[int, int, int] = (0, 1, 2)
+    """An output is stored with its axes in this order. The tiles and strides go by that."""
+    reversed_axis: int | None = None
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return tuple(self.shape[axis] for axis in self.order)
 
     def addresses(self, spare_lanes: bool = False) -> Integers:
         """Return the address of each element, or of the lanes that fill up the last brick."""
-        height, width, depth = self.shape
+        height, width, depth = self.stored_shape
         y, x = np.arange(height)[:, None], np.arange(width)[None, :]
         c = np.arange(depth, depth + -depth % _BRICK) if spare_lanes else np.arange(depth)
         is_right = x >= self.left_width
@@ -63,7 +63,34 @@ class DecodedFeatureMap:
         )
         if ((pixels | brick_stride) % 16 if self.is_bricked else pixels % size).any():
             raise VerificationError("alignment", f"a feature map lies at {self.bases}")
-        return np.asarray(pixels[:, :, None] + lanes, np.int64)
+        stored = np.asarray(pixels[:, :, None] + lanes, np.int64).transpose(np.argsort(self.order))
+        return stored if self.reversed_axis is None else np.flip(stored, self.reversed_axis)
+
+
+class InnerOperand(NamedTuple):
+    """An `InnerOperand` is not in memory: it is a scalar, or lies in a chaining buffer."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    zero_point: int
+    scalar: int | None = None
+    buffer: int | None = None
+    """An output that has no buffer either stays in the accumulators."""
+
+
+Operand = DecodedFeatureMap | InnerOperand
+
+
+class Extent(NamedTuple):
+    region: int
+    address: int
+    length: int
+
+
+class DecodedTable(NamedTuple):
+    address: int
+    entry: np.dtype[Any]
+    entries: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,52 +117,60 @@ class WindowAxis:
         return (outputs - 1) * self.stride + self.extent - self.before - self.after
 
 
+class Sampling(NamedTuple):
+    """Along an axis of a resize, output n lies `(n * stride + offset) / steps` inputs in."""
+
+    steps: int
+    stride: int
+    offset: int
+
+
 @dataclass(frozen=True, slots=True)
 class DecodedKernel:
     kind: str
     is_elementwise: bool
-    inputs: tuple[DecodedFeatureMap, ...]
-    """The inputs leave out a scalar operand."""
-    output: DecodedFeatureMap
+    inputs: tuple[Operand, ...]
+    output: Operand
     rows: WindowAxis
     columns: WindowAxis
     upscale: int
     """The upscaling mode is 0 for none, 1 to repeat each element, 2 to put zeros between them."""
     block: Shape
+    microblock: Shape
+    depth_at_once: int
+    """A convolution or a sum takes this many input channels in one job."""
     registers: Registers
-
-    @property
-    def has_weights(self) -> bool:
-        return self.kind in ("conv", "depthwise")
+    weights: tuple[Extent, ...] = ()
+    scales: tuple[Extent, ...] = ()
+    table: DecodedTable | None = None
+    sampling: tuple[Sampling, ...] = ()
+    """A resize has one for its rows, and one for its columns."""
 
     @property
     def reads_all_channels(self) -> bool:
-        return self.kind in _READ_ALL_CHANNELS
+        return self.kind in READ_ALL_CHANNELS
 
     @property
     def is_part_kernel_first(self) -> bool:
-        return self.kind == "conv" and bool(self.registers.bits("KERNEL_STRIDE", 2))
-
-    @property
-    def depth_at_once(self) -> int:
-        """Count the input channels that a convolution or a sum takes in one job."""
-        return min(16 if self.is_part_kernel_first else 32, 32 // self.inputs[0].dtype.itemsize)
-
-    @property
-    def table_slot(self) -> int | None:
-        function = self.registers.bits("ACTIVATION", 0, 12)
-        return function - 16 if function >= 16 else None
+        return is_part_kernel_first(self.kind, self.registers)
 
 
-def read_kernel(action: str, mode: int, live: Registers, hardware: Hardware) -> DecodedKernel:
-    """Decode and check the kernel that a command starts, from a copy of the `live` registers."""
-    registers = Registers(live)
-    if mode >= len(_MODES[action]):
-        raise VerificationError("command stream", f"{action} has no mode {mode}")
-    kind, is_elementwise = _MODES[action][mode], action == "ELEMENTWISE"
-    height, width, depth = (registers.count(f"OFM_{n}") for n in ("HEIGHT", "WIDTH", "DEPTH"))
+def is_part_kernel_first(kind: str, registers: Registers) -> bool:
+    return kind == "conv" and bool(registers.bits("KERNEL_STRIDE", 2))
+
+
+def read_sizes(registers: Registers, name: str) -> Shape:
+    """Decode the size of the OFM, or of its BLOCK."""
+    height, width, depth = (registers.count(f"{name}_{n}") for n in ("HEIGHT", "WIDTH", "DEPTH"))
+    return height, width, depth
+
+
+def read_window(
+    kind: str, registers: Registers, is_elementwise: bool
+) -> tuple[WindowAxis, WindowAxis, Shape]:
+    """Decode and check the window along rows and columns. Return the input's shape too."""
+    (height, width, depth), upscale = read_sizes(registers, "OFM"), registers["UPSCALE"]
     rows = columns = WindowAxis()
-    upscale = registers["UPSCALE"]
     if not is_elementwise:
         rows = _axis(registers, 1, "KERNEL_HEIGHT", "PAD_TOP", "PAD_BOTTOM")
         columns = _axis(registers, 0, "KERNEL_WIDTH", "PAD_LEFT", "PAD_RIGHT")
@@ -144,19 +179,27 @@ def read_kernel(action: str, mode: int, live: Registers, hardware: Hardware) -> 
     if max(rows.before, rows.after, columns.before, columns.after) > _MOST_PADDING:
         raise VerificationError("command stream", f"a {kind} is padded by over {_MOST_PADDING}")
     factor = 2 if upscale else 1
-    channels = registers.count("IFM_DEPTH") if kind in _READ_ALL_CHANNELS else depth
+    channels = registers.count("IFM_DEPTH") if kind in READ_ALL_CHANNELS else depth
     shape = -(-rows.inputs(height) // factor), -(-columns.inputs(width) // factor), channels
     if min(shape) < 1:
         raise VerificationError("command stream", f"a {kind} has only padding to read")
-    inputs = [_feature_map(registers, "IFM", shape)]
-    if is_elementwise and kind not in _UNARY and not registers.bits("IFM2_BROADCAST", 7):
-        y, x, c = (1 if registers.bits("IFM2_BROADCAST", n) else shape[n] for n in range(3))
-        inputs.append(_feature_map(registers, "IFM2", (y, x, c)))
-    output = _feature_map(registers, "OFM", (height, width, depth))
-    block = _block(registers, hardware, depth)
-    return DecodedKernel(
-        kind, is_elementwise, tuple(inputs), output, rows, columns, upscale, block, registers
-    )
+    return rows, columns, shape
+
+
+def broadcast_shape(registers: Registers, name: str, shape: Shape) -> Shape:
+    y, x, c = (1 if registers.bits(f"{name}_BROADCAST", n) else shape[n] for n in range(3))
+    return y, x, c
+
+
+def read_streams(registers: Registers, what: str, count: int) -> tuple[Extent, ...]:
+    """Decode and check so many streams of WEIGHT or SCALE."""
+    region = registers[f"{what}_REGION"]
+    places = ((registers[f"{what}{n}_BASE"], registers[f"{what}{n}_LENGTH"]) for n in range(count))
+    streams = tuple(Extent(region, *place) for place in places)
+    for _, base, length in streams:
+        if (base | length) % 16 or not length:
+            raise VerificationError("alignment", f"its {what}S are {length} B at {base}")
+    return streams
 
 
 def element_type(registers: Registers, name: str) -> np.dtype[Any]:
@@ -180,9 +223,9 @@ def _axis(registers: Registers, bit: int, extent: str, before: str, after: str) 
     )
 
 
-def _feature_map(registers: Registers, name: str, shape: Shape) -> DecodedFeatureMap:
+def read_feature_map(registers: Registers, name: str, shape: Shape) -> DecodedFeatureMap:
     dtype = element_type(registers, name)
-    y, x, c = (_signed(registers.bits(f"{name}_STRIDE_{axis}", 0, 32)) for axis in "YXC")
+    y, x, c = (registers.signed(f"{name}_STRIDE_{axis}", 32) for axis in "YXC")
     return DecodedFeatureMap(
         region=registers[f"{name}_REGION"],
         dtype=dtype,
@@ -195,15 +238,3 @@ def _feature_map(registers: Registers, name: str, shape: Shape) -> DecodedFeatur
         left_width=registers.count(f"{name}_WIDTH0"),
         strides=(y, x, c),
     )
-
-
-def _signed(word: int) -> int:
-    return word - (word >> 31 << 32)
-
-
-def _block(registers: Registers, hardware: Hardware, depth: int) -> Shape:
-    y, x, c = block = tuple(registers.count(f"BLOCK_{n}") for n in ("HEIGHT", "WIDTH", "DEPTH"))
-    sizes = zip(block, hardware.microblock, _LARGEST_BLOCK, strict=True)
-    if any(size % step or size > most for size, step, most in sizes) or (c < depth and c % _BRICK):
-        raise VerificationError("block", f"the hardware has no block of {y}x{x}x{c}")
-    return y, x, c

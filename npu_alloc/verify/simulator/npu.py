@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...support.errors import VerificationError
-from . import arithmetic
-from .commands import BANK_BYTES, TABLE_BYTES, Registers, actions, read_payload
+from .commands import actions, read_payload
+from .hardware import TABLE_BYTES, DecodedTransfer, Fetched
 from .hazards import PendingCommand, Pipeline
-from .kernels import DecodedFeatureMap, DecodedKernel, read_kernel
+from .kernels import DecodedFeatureMap, DecodedKernel, InnerOperand, Integers, Operand, WindowAxis
 from .memory import MappedRegion, SimulatedMemory, TouchedBytes
-from .shram import check_shram
-from .weights import WeightDecoder, scale_records
+from .registers import Registers
+from .weights import filter_shape
 
-SHRAM_BYTES = 48 * BANK_BYTES
-_IN_SHRAM = 1 << 8
-_SLOT_BYTES = 256
+SHRAM_BYTES = 48 << 10
+"""No NPU has more memory of its own that a transfer can reach."""
+_IN_SHRAM, _REGION_MASK = 1 << 8, 0xFF
 _MOST_REPEATED = 1 << 22
-_BYTE = np.dtype(np.uint8)
+_BYTE, _INDEX = np.dtype(np.uint8), np.dtype("<i4")
+_POOLS = ("max pool", "min pool", "average pool", "sum pool", "no pool")
 
 KernelHook = Callable[[int, NDArray[Any]], NDArray[Any]]
-"""A hook takes a kernel's number in its stream and its output, and returns what to store."""
+"""A hook takes a kernel's number in its stream and its output, and returns what to store. A
+transfer that goes by indices counts as a kernel."""
+WeightCache = dict[Hashable, NDArray[np.int16]]
+"""Decoded weights are kept, as every stripe of a layer reads the same streams."""
 
 
 class StreamFault(VerificationError):
@@ -44,23 +48,28 @@ class Npu:
         memory: SimulatedMemory,
         regions: Sequence[MappedRegion],
         shram: MappedRegion,
-        decoder: WeightDecoder,
+        weights: WeightCache,
     ) -> None:
         self._hardware, self._words = read_payload(payload)
         self._memory = memory
         self._regions = regions
         # Strides of 0 let any shape pass the bounds check, which takes memory for each element.
         self._most_elements = max(_MOST_REPEATED, *(region.size for region in regions))
-        self._shram = shram.part("SHRAM", 0, self._hardware.banks * BANK_BYTES)
-        self._tables = TouchedBytes(self._shram, self._hardware.table_address, TABLE_BYTES)
-        self._decoder = decoder
+        self._shram = shram.part("SHRAM", 0, self._hardware.own_bytes)
+        self._tables = TouchedBytes(self._shram, self._shram.size - TABLE_BYTES, TABLE_BYTES)
+        self._weights = weights
         self._pipeline = Pipeline(self._hardware)
+        self._chain: list[PendingCommand] = []
+        """These kernels have passed their results on through buffers. They run as one with the
+        next that stores its own."""
+        self._buffers: dict[int | None, NDArray[Any]] = {}
+        self._kept: Integers | None = None
 
     def run(self, hook: KernelHook, kernels: int = 0) -> int:
         """Run the stream, numbering its kernels on from `kernels`. Return the next number."""
         self._memory.fill_with_noise(self._tables)
         transfers = 0
-        for action, parameter, registers in actions(self._words):
+        for action, parameter, registers in actions(self._hardware, self._words):
             if action == "KERNEL_WAIT":
                 self._pipeline.wait_for_kernels(parameter & 15)
                 continue
@@ -71,92 +80,167 @@ class Npu:
             name = f"transfer {transfers}" if is_transfer else f"kernel {kernels}"
             try:
                 if is_transfer:
-                    self._transfer(name, registers)
+                    transfer, order = self._hardware.read_transfer(registers), (0, 1, 2)
+                    output, values = self._transfer(name, transfer, registers)
                     transfers += 1
-                    continue
-                kernel = read_kernel(action, parameter, registers, self._hardware)
-                check_shram(kernel, self._hardware)
-                output, values = self._compute(name, kernel)
+                    if not transfer.indexed:
+                        self._memory.load(output, values)
+                        continue
+                else:
+                    kernel = self._hardware.read_kernel(action, parameter, registers)
+                    self._hardware.check_buffers(kernel)
+                    stored, values = self._compute(name, kernel)
+                    if not stored or isinstance(kernel.output, InnerOperand):
+                        kernels += 1
+                        continue
+                    output, order = stored, kernel.output.order
             except VerificationError as error:
                 raise StreamFault(error, name, kernels) from None
-            self._memory.load(output, hook(kernels, values))
+            values = hook(kernels, values.transpose(order)).transpose(np.argsort(order))
+            self._memory.load(output, values)
             kernels += 1
         return kernels
 
     def _region(self, number: int) -> MappedRegion:
         if number & _IN_SHRAM:
             return self._shram
-        if number >= len(self._regions):
+        if (number := number & _REGION_MASK) >= len(self._regions):
             raise VerificationError("bounds", f"region {number} has no memory")
         return self._regions[number]
 
-    def _transfer(self, name: str, registers: Registers) -> None:
-        length = registers["DMA_LENGTH"]
-        source, destination = (
-            TouchedBytes(self._region(registers[f"{end}_REGION"]), registers[end], length)
-            for end in ("DMA_SRC", "DMA_DST")
-        )
-        is_strict = self._hardware.transfers_in_flight == 1  # The U55 needs aligned transfers.
-        if is_strict and (source.low | destination.low | length) % 16:
-            raise VerificationError("alignment", f"it moves {source} to {destination}")
-        self._pipeline.start_transfer(PendingCommand(name, [source], [destination]))
-        self._memory.write(destination, self._memory.read(source, _BYTE))
+    def _transfer(
+        self, name: str, transfer: DecodedTransfer, registers: Registers
+    ) -> tuple[TouchedBytes, NDArray[Any]]:
+        """Check a transfer for hazards. Return where its bytes go, and those bytes."""
+        (outer, inner), reads = transfer.counts, []
+        if outer * inner > 1 and outer * inner * transfer.length > self._most_elements:
+            raise VerificationError("bounds", f"no region holds its {outer * inner} lines")
+        planes, lines = np.arange(outer)[:, None], np.arange(inner)
+        if transfer.indexed:
+            skip = registers["DMA_IDX_SKIP1"] if outer > 1 else 0
+            places = (planes * inner + lines) * _INDEX.itemsize
+            addresses = registers["DMA_IDX"] + places + planes * skip
+            if (addresses % _INDEX.itemsize).any():
+                raise VerificationError("alignment", f"its indices lie at {addresses.min()}")
+            region = self._region(registers["DMA_IDX_REGION"])
+            reads.append(TouchedBytes(region, addresses, _INDEX.itemsize))
+            indices = self._memory.read(reads[0], _INDEX).astype(np.int64)
+            if indices.min() < 0 or indices.max() > registers["DMA_IDX_MAX"]:
+                raise VerificationError("arithmetic", "one of its indices is out of range")
 
-    def _compute(self, name: str, kernel: DecodedKernel) -> tuple[TouchedBytes, NDArray[Any]]:
+        def place(end: str, strides: tuple[int, int]) -> TouchedBytes:
+            region, start = self._region(registers[f"{end}_REGION"]), registers[end]
+            if outer * inner == 1 and not transfer.indexed:
+                return TouchedBytes(region, start, transfer.length)
+            starts = (
+                planes * strides[0] + (indices if end == transfer.indexed else lines) * strides[1]
+            )
+            return TouchedBytes(region, start + starts[:, :, None] + np.arange(transfer.length), 1)
+
+        source = place("DMA_SRC", transfer.source_strides)
+        destination = place("DMA_DST", transfer.destination_strides)
+        self._pipeline.start_transfer(PendingCommand(name, [source, *reads], [destination]))
+        _check_writable(destination)
+        return destination, self._memory.read(source, _BYTE)
+
+    def _compute(
+        self, name: str, kernel: DecodedKernel
+    ) -> tuple[TouchedBytes | None, NDArray[Any]]:
         """Check a kernel for hazards and run it. Return where its output goes, and the values."""
         inputs = [self._place(source) for source in kernel.inputs]
-        weights, scales = (self._streams(kernel, what) for what in ("WEIGHT", "SCALE"))
-        output, spoiled = self._place(kernel.output), []
-        if kernel.output.is_bricked and kernel.output.shape[2] % 16:
-            spoiled.append(self._place(kernel.output, spare_lanes=True))
-        tables = []
-        if (slot := kernel.table_slot) is not None:
-            entry, count = arithmetic.table_type(kernel)
-            address = self._hardware.table_address + slot * _SLOT_BYTES
-            tables.append(TouchedBytes(self._shram, address, count * entry.itemsize))
+        weights, scales = (
+            [TouchedBytes(self._region(region), *place) for region, *place in streams]
+            for streams in (kernel.weights, kernel.scales)
+        )
+        output, spoiled, tables = self._place(kernel.output), list[TouchedBytes](), []
+        result = kernel.output
+        if (
+            isinstance(result, DecodedFeatureMap)
+            and result.is_bricked
+            and result.stored_shape[2] % 16
+        ):
+            spoiled += filter(None, [self._place(result, spare_lanes=True)])
+        if table := kernel.table:
+            tables.append(
+                TouchedBytes(self._shram, table.address, table.entries * table.entry.itemsize)
+            )
         elif self._hardware.kernels_reach_tables:
             spoiled.append(self._tables)
-        if not output.region.is_writable:
-            raise VerificationError("bounds", f"{output} are written, but are constant")
-        reads = [*inputs, *weights, *scales, *tables]
-        self._pipeline.start_kernel(PendingCommand(name, reads, [output, *spoiled], kernel))
+        maps = list(filter(None, inputs))
+        writes = [_check_writable(output), *spoiled] if output else []
+        in_step = maps if _is_pointwise(kernel) else []
+        self._start(
+            PendingCommand(name, [*maps, *weights, *scales, *tables], writes, kernel, in_step)
+        )
 
-        operands = [
-            self._memory.read(place, source.dtype).astype(np.int64) - source.zero_point
-            for place, source in zip(inputs, kernel.inputs, strict=True)
-        ]
-        if kernel.has_weights:
-            filters = self._decoder.weights(kernel, self._hardware, self._contents(weights))
-            records = scale_records(self._contents(scales), kernel.output.shape[2])
-            values = arithmetic.convolve(kernel, operands[0], filters, records)
-        elif kernel.is_elementwise:
-            values = arithmetic.elementwise(kernel, operands)
-        else:
-            values = arithmetic.pool(kernel, operands[0])
-        table = self._memory.read(tables[0], entry).astype(np.int64) if tables else None
+        operands = list(map(self._operand, kernel.inputs, inputs))
+        filters = self._filters(kernel, self._contents(weights)) if weights else None
+        entries = self._memory.read(tables[0], table.entry).astype(np.int64) if table else None
+        fetched = Fetched(operands, filters, self._contents(scales), entries, self._kept)
+        values = self._hardware.compute(kernel, fetched)
         for place in spoiled:
             self._memory.fill_with_noise(place)
-        return output, arithmetic.finish(kernel, values, table)
+        if isinstance(result, InnerOperand) and result.buffer is not None:
+            self._buffers[result.buffer] = values
+        else:
+            self._buffers, self._kept = {}, None if output else values
+        return output, values
 
-    def _place(self, source: DecodedFeatureMap, spare_lanes: bool = False) -> TouchedBytes:
+    def _start(self, command: PendingCommand) -> None:
+        """Hand a kernel to the pipeline, along with any that are chained ahead of it."""
+        assert command.kernel
+        self._chain.append(command)
+        if isinstance(output := command.kernel.output, InnerOperand) and output.buffer is not None:
+            return
+        (first, *_), chain, self._chain = self._chain, self._chain, []
+        reads = [read for link in chain for read in link.reads]
+        in_step = [read for link in chain for read in link.in_step]
+        self._pipeline.start_kernel(
+            PendingCommand(command.name, reads, command.writes, first.kernel, in_step)
+        )
+
+    def _operand(self, source: Operand, place: TouchedBytes | None) -> Integers:
+        if place:
+            values = self._memory.read(place, source.dtype)
+        elif isinstance(source, InnerOperand) and source.scalar is not None:
+            values = np.full(source.shape, source.scalar)
+        else:
+            chained = self._buffers.get(source.buffer if isinstance(source, InnerOperand) else None)
+            if chained is None or (chained.size, chained.dtype) != (
+                math.prod(source.shape),
+                source.dtype,
+            ):
+                raise VerificationError("unwritten", "it reads a chaining buffer of other contents")
+            values = chained.reshape(source.shape)
+        return values.astype(np.int64) - source.zero_point
+
+    def _filters(self, kernel: DecodedKernel, streams: list[bytes]) -> NDArray[np.int16]:
+        form = kernel.kind, kernel.inputs[0].dtype, kernel.block[2], kernel.microblock[2]
+        modes = kernel.registers["KERNEL_STRIDE"], kernel.registers.get("WEIGHT_FORMAT")
+        if (
+            key := (*streams, self._hardware, filter_shape(kernel), form, modes)
+        ) not in self._weights:
+            self._weights[key] = self._hardware.read_weights(kernel, streams)
+        return self._weights[key]
+
+    def _place(self, source: Operand, spare_lanes: bool = False) -> TouchedBytes | None:
         if math.prod(source.shape) > self._most_elements:
             raise VerificationError("bounds", f"no region holds {list(source.shape)} elements")
+        if isinstance(source, InnerOperand):
+            return None
         addresses = source.addresses(spare_lanes)
         return TouchedBytes(self._region(source.region), addresses, source.dtype.itemsize)
 
-    def _streams(self, kernel: DecodedKernel, what: str) -> list[TouchedBytes]:
-        """Locate the WEIGHT or SCALE stream of each core that has a channel to work on."""
-        if not kernel.has_weights:
-            return []
-        registers, places = kernel.registers, []
-        cores = registers.count("PARALLEL_MODE") if self._hardware.cores > 1 else 1
-        for core in range(min(cores, kernel.output.shape[2])):
-            base, length = (registers[f"{what}{core}_{n}"] for n in ("BASE", "LENGTH"))
-            if (base | length) % 16 or not length:
-                raise VerificationError("alignment", f"its {what}S are {length} B at {base}")
-            region = self._region(registers[f"{what}_REGION"])
-            places.append(TouchedBytes(region, base, length))
-        return places
-
     def _contents(self, places: Sequence[TouchedBytes]) -> list[bytes]:
         return [self._memory.read(place, _BYTE).tobytes() for place in places]
+
+
+def _check_writable(place: TouchedBytes) -> TouchedBytes:
+    if not place.region.is_writable:
+        raise VerificationError("bounds", f"{place} are written, but are constant")
+    return place
+
+
+def _is_pointwise(kernel: DecodedKernel) -> bool:
+    is_one_pixel = kernel.rows == kernel.columns == WindowAxis() and not kernel.upscale
+    return kernel.is_elementwise or (kernel.kind in _POOLS and is_one_pixel)

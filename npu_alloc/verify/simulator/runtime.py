@@ -19,8 +19,7 @@ from .arena import Key, takes_scratch
 from .board import Board, BoardRange
 from .camera import Camera
 from .memory import TouchedBytes
-from .npu import Npu, StreamFault
-from .weights import WeightDecoder
+from .npu import Npu, StreamFault, WeightCache
 
 Array = NDArray[Any]
 CpuKernels = Callable[[Model, Sequence[Sequence[Array]]], Sequence[Sequence[Array]]]
@@ -59,7 +58,7 @@ class Simulator:
         self._arena, self._memory = self._board.arenas[id(model)], self._board.memory
         self._spared: Sequence[BoardRange] = ()
         self._frame = b""
-        self._decoder = WeightDecoder()
+        self._weights: WeightCache = {}
         self._observer = Observer()
         self._called_once: set[int] = set()
         self._handles: dict[Key, bytes] = {}  # A handle's value is its variable's name.
@@ -150,7 +149,7 @@ class Simulator:
                 if isinstance(action, Band):
                     camera.fill(action)
                 else:
-                    npu = Npu(action, self._memory, regions, self._arena.shram, self._decoder)
+                    npu = Npu(action, self._memory, regions, self._arena.shram, self._weights)
                     kernels = npu.run(partial(self._observer.kernel, operator), kernels)
         except StreamFault as fault:
             name = self._observer.name(operator, fault.kernel)

@@ -8,7 +8,7 @@ import pytest
 from npu_alloc import VerificationError, compile_model, verify_model
 from npu_alloc.backends.ethos_u import encoding
 from npu_alloc.target.cost.passes import PassPrices
-from npu_alloc.verify.simulator.arithmetic import rescale
+from npu_alloc.verify.simulator.arithmetic import Round, rescale
 from tests.support import streams
 from tests.support.models import SRAM_ONLY, bottleneck, buffer_of, planned, sliced_weights
 from tests.support.streams import edited, listing, with_tensor
@@ -209,7 +209,8 @@ def test_a_stream_that_does_not_stop():
     ],
 )
 def test_rounding_is_double_truncating_or_natural(value, multiplier, shift, results):
-    assert [rescale(np.array([value]), multiplier, shift, mode)[0] for mode in range(3)] == results
+    modes = Round.DOUBLE, Round.TO_ZERO, Round.NATURAL
+    assert [rescale(np.array([value]), multiplier, shift, mode)[0] for mode in modes] == results
 
 
 @pytest.mark.parametrize(

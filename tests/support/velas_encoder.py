@@ -1,28 +1,16 @@
-"""This module is the only user of Vela's API, which is deprecated and an optional extra.
-
-Vela compresses weights and encodes registers, while we decide what to encode and where it lies. The
-simulator may not import a backend, so it loads Vela's weight decoder, `mlw_codec`, itself.
-"""
-
-from __future__ import annotations
+"""This module gives our commands to Vela's deprecated Python API, which encodes for the U55 and
+U65, so that our own encoder can be compared with it."""
 
 import contextlib
 import io
-from collections.abc import Sequence
-from functools import cache
 from importlib import import_module
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from npu_alloc.backends.ethos_u.commands import Transfer
+from npu_alloc.backends.ethos_u.encoding import encoder_for
+from npu_alloc.lowering.arithmetic import Affine, Rounding
 from tflite_frontend.ir.operations import Upscale
-
-from ...lowering.arithmetic import Affine, Rounding
-from ...support.errors import InputError, how_to_install
-from ...target.accelerators import Accelerator
-from ...target.blocks import Work
-from .commands import AddressRange, Command, FeatureMap, Kernel, Transfer
 
 _POOLS = {
     "MAX_POOL_2D": "MAX",
@@ -44,77 +32,39 @@ _UPSCALES = {None: "NONE", Upscale.REPEAT: "NEAREST", Upscale.ZEROS: "TRANSPOSE"
 _ROUNDINGS = {Rounding.DOUBLE: "TFL", Rounding.NATURAL: "NATURAL"}
 
 
-@cache
-def _api() -> Any:
+def _api():
     return import_module("ethosu.vela.api")
 
 
-def has_encoder() -> bool:
-    try:
-        major, _ = divmod(_api().npu_get_api_version(), 1 << 16)
-        import_module("ethosu.mlw_codec")
-    except ImportError:
-        return False
-    return bool(major == 1)
-
-
-def require_encoder() -> None:
-    if not has_encoder():
-        raise InputError(
-            "writing a model needs the encoder in Arm's Vela 5, which is not installed. "
-            + how_to_install("ethos-u")
-        )
-
-
-def encode_weights(
-    accelerator: Accelerator, weights: NDArray[np.int16], work: Work, block_depth: int
-) -> bytes:
+def velas_weights(accelerator, weights, work, block_depth):
     dilation = work.window.columns.dilation, work.window.rows.dilation
     form = work.input_bits, block_depth, work.kind == "DEPTHWISE_CONV_2D", _traversal(work)
     values = np.ascontiguousarray(weights)
-    encoded = _api().npu_encode_weights(_accelerator(accelerator), values, dilation, *form)
-    return bytes(encoded)
+    return bytes(_api().npu_encode_weights(_accelerator(accelerator), values, dilation, *form))
 
 
-def encode_commands(accelerator: Accelerator, commands: Sequence[Command]) -> list[int]:
-    """Return the stream's words. Vela lays out SHRAM, and adds waits for transfers and kernels."""
-    operations, npu = list(map(_operation, commands)), _accelerator(accelerator)
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):  # It warns of settings that we never use.
-            return list(_api().npu_generate_register_command_stream(operations, npu))
-    except Exception as error:
-        if "exceeds the hardware limit" not in str(error):
-            raise
-        raise stream_too_long() from error
+def velas_payload(accelerator, commands):
+    tables, npu = encoder_for(accelerator.family).table_address, _accelerator(accelerator)
+    operations = [_operation(command, tables) for command in commands]
+    with contextlib.redirect_stdout(io.StringIO()):  # It warns of settings that we never use.
+        words = _api().npu_generate_register_command_stream(operations, npu)
+        return bytes(_api().npu_create_driver_payload(list(words), npu))
 
 
-def stream_too_long() -> InputError:
-    return InputError(
-        "a command stream would exceed the driver's limit of 16 MiB. Try --optimise Performance, "
-        "or keep an operator on the CPU with --ignore-ops, which splits the stream."
-    )
-
-
-def driver_payload(accelerator: Accelerator, words: Sequence[int]) -> bytes:
-    """Return the stream's bytes behind the header that the NPU's driver expects."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        return bytes(_api().npu_create_driver_payload(list(words), _accelerator(accelerator)))
-
-
-def _accelerator(accelerator: Accelerator) -> Any:
+def _accelerator(accelerator):
     return _api().NpuAccelerator[accelerator.name.title().replace("-", "_")]
 
 
-def _traversal(work: Work) -> Any:
+def _traversal(work):
     order = _api().NpuBlockTraversal
     return order.PART_KERNEL_FIRST if work.part_kernel_first else order.DEPTH_FIRST
 
 
-def _range(place: AddressRange) -> Any:
+def _range(place):
     return _api().NpuAddressRange(place.region, place.address, place.length)
 
 
-def _operation(command: Command) -> Any:
+def _operation(command, tables):
     api = _api()
     if isinstance(command, Transfer):
         return api.NpuDmaOperation(_range(command.source), _range(command.destination))
@@ -145,14 +95,14 @@ def _operation(command: Command) -> Any:
     op.ifm, *second, op.ofm = map(_feature_map, (*command.inputs, command.output), affines)
     op.ifm2 = second[0] if second else None
     op.weights, op.biases = list(map(_range, command.weights)), list(map(_range, command.scales))
-    op.activation = _activation(command, affines[-1])
+    op.activation = _activation(command, affines[-1], tables)
     op.block_config = api.NpuShape3D(*command.block)
     op.rounding_mode = api.NpuRoundingMode[_ROUNDINGS[arithmetic.rounding]]
     op.ifm_upscale = api.NpuResamplingMode[_UPSCALES[work.window.upscale]]
     return op
 
 
-def _feature_map(source: FeatureMap, affine: Affine) -> Any:
+def _feature_map(source, affine):
     api = _api()
     (top, rows), *rest = source.tiles
     result = api.NpuFeatureMap()
@@ -166,11 +116,11 @@ def _feature_map(source: FeatureMap, affine: Affine) -> Any:
     return result
 
 
-def _activation(kernel: Kernel, output: Affine) -> Any:
+def _activation(kernel, output, tables):
     api, arithmetic = _api(), kernel.arithmetic
-    function = _FUNCTIONS[arithmetic.function] if kernel.table_slot is None else "TABLE_LOOKUP"
+    function = _FUNCTIONS[arithmetic.function] if kernel.table is None else "TABLE_LOOKUP"
     activation = api.NpuActivation(api.NpuActivationOp[function])
-    activation.lookup_table_index = kernel.table_slot or 0
+    activation.lookup_table_index = (kernel.table.address - tables) // 256 if kernel.table else 0
     if arithmetic.clamp:  # The encoder takes real numbers.
         low, high = ((level - output.zero_point) * output.scale for level in arithmetic.clamp)
         activation.min, activation.max = low, high

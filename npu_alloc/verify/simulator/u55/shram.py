@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from ...support.errors import VerificationError
-from .commands import BANK_BYTES, TABLE_BYTES, Hardware
-from .kernels import DecodedKernel, WindowAxis
+from ....support.errors import VerificationError
+from ..kernels import DecodedFeatureMap, DecodedKernel, WindowAxis
 
+BANK_BYTES = 1024
 _OUTPUT_BANKS = 2
 _ACCUMULATOR_BYTES = {0: 4, 1: 5, 2: 2}
 
 
-def check_shram(kernel: DecodedKernel, hardware: Hardware) -> None:
-    """Check that each buffer holds two blocks, at the least size that could do (no granules)."""
+def check_shram(kernel: DecodedKernel, top: int) -> None:
+    """Check that each buffer holds two blocks, at the least size that could do (no granules).
+    `top` counts the banks that the lookup tables leave to it."""
     registers, (height, width, depth) = kernel.registers, kernel.block
-    has_tables = kernel.table_slot is not None or not hardware.kernels_reach_tables
-    top = hardware.banks - (TABLE_BYTES // BANK_BYTES if has_tables else 0)
     source, end = kernel.inputs[0], registers["IFM_IB_END"]
     channels = min(source.shape[2], kernel.depth_at_once) if kernel.reads_all_channels else depth
     pixels = _inputs(kernel.rows, height, kernel) * _inputs(kernel.columns, width, kernel)
     size = pixels * channels * source.dtype.itemsize
-    if len(kernel.inputs) == 2:
+    if isinstance(kernel.inputs[-1], DecodedFeatureMap) and len(kernel.inputs) == 2:
         middle = registers["IFM2_IB_START"]
         y, x, c = map(min, kernel.inputs[1].shape, kernel.block)
         second = y * x * c * kernel.inputs[1].dtype.itemsize

@@ -1,0 +1,1 @@
+"""This package has what is particular to the Ethos-U85."""
