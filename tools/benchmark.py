@@ -1,7 +1,7 @@
 """This script runs npu-alloc and Vela on each model in a folder, and compares their files and CPU
 time.
 
-Both run as whole processes in the reference configuration. Vela runs with each of its two
+Both run as whole processes in a reference configuration. Vela runs with each of its two
 strategies. npu-alloc writes and verifies its default plan, its fastest within the SRAM of each of
 Vela's, and its smallest: as it is, with integer ends, and with an image streamed. npu-alloc-vela
 runs with Vela's two command lines. One cost model then prices the command streams of all the files.
@@ -26,17 +26,16 @@ from statistics import geometric_mean
 from npu_alloc import load_target
 from npu_alloc.precompiled.contents import read_contents
 from npu_alloc.precompiled.pricing import price_streams
+from npu_alloc.target.description import Target
 from tflite_frontend import ModelError, read_model
 
 from .chart import Bars, sram_chart
 
-TARGET = {
-    "accelerator_config": "ethos-u55-128",
-    "config": "Arm/vela.ini",
-    "system_config": "Ethos_U55_High_End_Embedded",
-    "memory_mode": "Shared_Sram",
+SYSTEMS = {
+    "ethos-u55-128": "Ethos_U55_High_End_Embedded",
+    "ethos-u85-256": "Ethos_U85_SYS_DRAM_Mid",
 }
-REFERENCE = [f"--{name.replace('_', '-')}={value}" for name, value in TARGET.items()]
+"""Each family has a reference configuration, in the memory mode Shared_Sram."""
 INTEGER = "--optimise=Size", "--integer-io"
 IMAGE_SIDE = 32  # An input is taken for an image if two of its four axes are at least this long.
 
@@ -104,22 +103,33 @@ def takes_an_image(model: Path) -> bool:
     return len(shape) == 4 and sorted(shape)[2] >= IMAGE_SIDE
 
 
-def priced(path: Path, sram: int, own_cycles: int) -> Run:
+def flags_of(target: Target) -> list[str]:
+    return [
+        f"--accelerator-config={target.accelerator.name}",
+        "--config=Arm/vela.ini",
+        f"--system-config={target.system_config}",
+        f"--memory-mode={target.memory_mode}",
+    ]
+
+
+def priced(path: Path, target: Target, sram: int, own_cycles: int) -> Run:
     data = path.read_bytes()
-    target = load_target(
-        TARGET["accelerator_config"],
-        system_config=TARGET["system_config"],
-        memory_mode=TARGET["memory_mode"],
-    )
     cost = price_streams(read_model(data), target)
     return Run(sram, len(data), cost.cycles, cost.weight_bytes, own_cycles)
 
 
-def measure(model: Path, repeats: int) -> Result:
+def measure(model: Path, target: Target, repeats: int) -> Result:
     with tempfile.TemporaryDirectory() as name:
         folder, output = Path(name), Path(name, "ours")
-        ours = [program("npu-alloc"), str(model), *REFERENCE, "--json", "-"]
-        theirs = [program("vela"), str(model), *REFERENCE, "--output-dir", name, "--optimise"]
+        ours = [program("npu-alloc"), str(model), *flags_of(target), "--json", "-"]
+        theirs = [
+            program("vela"),
+            str(model),
+            *flags_of(target),
+            "--output-dir",
+            name,
+            "--optimise",
+        ]
 
         ways = {}
 
@@ -129,12 +139,14 @@ def measure(model: Path, repeats: int) -> Result:
             ways[strategy] = way if "Vela" in told else "bound"
             summary = next(csv.DictReader(next(folder.glob("*.csv")).read_text().splitlines()))
             sram = round(float(summary["sram_memory_used"]) * 1024)
-            return priced(next(folder.glob("*.tflite")), sram, int(float(summary["cycles_total"])))
+            return priced(
+                next(folder.glob("*.tflite")), target, sram, int(float(summary["cycles_total"]))
+            )
 
         def written(*flags: str) -> Run:
             report = json.loads(timed([*ours, *flags, "-o", str(output), "--verify"])[1])
             use = report["memory"]["Sram"]
-            run = priced(output, use["used"], report["performance"]["cycles"])
+            run = priced(output, target, use["used"], report["performance"]["cycles"])
             return replace(run, runtime_bytes=use["total"] - use["used"])
 
         size, performance = vela("Size"), vela("Performance")
@@ -167,7 +179,7 @@ def measure(model: Path, repeats: int) -> Result:
         *(model.stem, size, performance, default, smallest, integer, streamed),
         *(stand_in[0], stand_in[1], ways, within[0], within[1]),
         lower_bound=memory["Sram"]["lower_bound"],
-        estimated_flash=memory["OffChipFlash"]["used"],
+        estimated_flash=memory[target.const_area.value]["used"],
         seconds={name: min(times[name][0] for times in rounds) for name in commands},
     )
 
@@ -327,6 +339,7 @@ def bars_of(result: Result) -> Bars:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--accelerator-config", choices=SYSTEMS, default=next(iter(SYSTEMS)))
     parser.add_argument("--repeats", type=int, default=3, help="default: %(default)s")
     parser.add_argument(
         "--exclude", nargs="*", default=[], metavar="NAME", help="models to keep out of the means"
@@ -337,6 +350,8 @@ def main() -> int:
     if not models or args.repeats < 1:
         parser.error("give a folder that holds .tflite files, and at least one repeat")
 
+    npu = args.accelerator_config
+    target = load_target(npu, system_config=SYSTEMS[npu], memory_mode="Shared_Sram")
     results, failures = [], 0
     for model in models:
         if is_compiled(model):
@@ -344,7 +359,7 @@ def main() -> int:
             continue
         print(f"{model.name}: measuring", file=sys.stderr, flush=True)
         try:
-            results.append(measure(model, args.repeats))
+            results.append(measure(model, target, args.repeats))
         except subprocess.CalledProcessError as error:
             failures += 1
             cause = error.stderr.strip().rpartition("\n")[2]

@@ -11,7 +11,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from tflite_frontend import Model, ModelError, read_model
 
@@ -19,7 +19,8 @@ from ..constraints.options import BALANCED, CPU_STRIPES, PERFORMANCE, SIZE, Opti
 from ..pipeline.loading import load_model
 from ..pipeline.planning import plan_model
 from ..precompiled.contents import NO_CONTENTS, offsets_of, read_contents
-from ..precompiled.inspection import inspect
+from ..precompiled.inspection import plan_of_file
+from ..precompiled.soundness import check_soundness
 from ..records.plan import Plan
 from ..report.vela_csv import velas_summary_csv
 from ..report.vela_summary import velas_summary
@@ -117,13 +118,24 @@ def _plan(
 ) -> Plan:
     if read_contents(model):
         return plan_model(name, model, target, options, progress)
-    velas_plan = partial(_velas_plan, args, target, options)
+    velas_plan = cache(partial(_velas_plan, args, target, options))
     plan, loss = WithinVela(name, model, target, options, progress).plan(velas_plan)
     if loss:
-        _hand_over(words, args, f"{loss}. To have its plan anyway, run npu-alloc")
-        warning = f"{loss}. Vela cannot take this command line over, so check your firmware."
+        cause = "Vela's own file has tensors that overwrite each other"
+        if not (theirs := velas_plan()) or _is_sound(theirs):
+            _hand_over(words, args, f"{loss}. To have its plan anyway, run npu-alloc")
+            cause = "Vela cannot take this command line over"
+        warning = f"{loss}. {cause}, so check your firmware."
         plan = replace(plan, warnings=(*plan.warnings, warning))
     return plan
+
+
+def _is_sound(compiled: Plan) -> bool:
+    with suppress(ModelError):
+        contents = read_contents(compiled.model) or NO_CONTENTS
+        check_soundness(compiled.placement.schedule.program, contents)
+        return True
+    return False
 
 
 def _velas_plan(args: argparse.Namespace, target: Target, options: Options) -> Plan | None:
@@ -152,5 +164,5 @@ def _velas_plan(args: argparse.Namespace, target: Target, options: Options) -> P
                 model = read_model(data)
                 # Vela plans a model even if it leaves every operator on the CPU.
                 contents = read_contents(model) or replace(NO_CONTENTS, offsets=offsets_of(model))
-                return inspect(path, model, contents, target, Options(kernels=options.kernels))
+                return plan_of_file(path, model, contents, target, Options(kernels=options.kernels))
     return None

@@ -22,6 +22,7 @@ from ..records.request import Request
 from ..support.progress import Progress
 from ..support.sizes import least
 from ..target.description import Target
+from ..target.families.family import Feature
 from ..target.memory import Area
 from ..target.vela_arena import least_vela_arena
 
@@ -47,8 +48,10 @@ class WithinVela:
 
     def plan(self, run_vela: Callable[[], Plan | None]) -> tuple[Plan, str | None]:
         """Return our plan, and the way in which it would not do for Vela's, if there is one."""
-        # We have no useful bound on what Vela keeps in a dedicated cache, or makes of TOSA.
-        bound = None if self._target.has_dedicated_cache or self._model.is_tosa else self._bound()
+        # We have no useful bound on what Vela keeps in a dedicated cache, chains or makes of TOSA.
+        may_chain = Feature.CHAINING in self._target.accelerator.family.features
+        is_unknown = self._target.has_dedicated_cache or may_chain or self._model.is_tosa
+        bound = None if is_unknown else self._bound()
         plan = None if bound is None else self._within(bound)
         if plan and bound is not None and self._surely_does(plan, bound):
             return plan, None

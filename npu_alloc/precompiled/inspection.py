@@ -30,11 +30,19 @@ _REASON = "the compiler that made this file left it on the CPU"
 
 
 def inspect(name: str, model: Model, contents: Contents, target: Target, options: Options) -> Plan:
+    plan = plan_of_file(name, model, contents, target, options)
+    check_soundness(plan.placement.schedule.program, contents)
+    return plan
+
+
+def plan_of_file(
+    name: str, model: Model, contents: Contents, target: Target, options: Options
+) -> Plan:
+    """Return what the file asks for, whether or not its plan is sound."""
     if options.stated_constraints or options.preserve_inputs:
         raise ModelError(COMPILED_ALREADY)
     _check_target(contents, target)
     placement = file_placement(model, contents, target)
-    check_soundness(placement.schedule.program, contents)
     on_cpu = tuple(
         cpu_operator(graph, number, position, _REASON)
         for number, graph in enumerate(model.subgraphs)

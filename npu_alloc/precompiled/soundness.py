@@ -46,6 +46,10 @@ def check_soundness(program: Program, contents: Contents) -> None:
             is_npu_view = operation.engine is Engine.NPU and place in others
             for other in [t for t in losses if t != tensor and _overlap(places[t], place)]:
                 is_alias = {tensor, other} <= state or traits(operation.kind).is_view
+                # For a U85, Vela gives a resource variable a tensor of its name at each use.
+                is_alias |= (
+                    other in state and program.tensors[other].name == program.tensors[tensor].name
+                )
                 if places[other] != place or not (is_alias or is_npu_view):
                     losses[other] += [(some, tensor) for some in changed]
             losses[tensor] = []

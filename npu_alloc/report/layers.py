@@ -84,7 +84,9 @@ def _held_at_peak(plan: Plan) -> Counter[object]:
     live = {
         n: entry for n, entry in enumerate(entries(plan.placement, sram)) if entry.is_live(step)
     }
-    writers = {view.tensor: item for item in program.passes for view in item.operation.writes}
+    # A held variable may never be written.
+    writers = {view.tensor: item for item in program.passes for view in item.operation.reads}
+    writers |= {view.tensor: item for item in program.passes for view in item.operation.writes}
     held: Counter[object] = Counter()
 
     def operator(item: Pass) -> object:

@@ -37,7 +37,7 @@ class Work:
     microblock: Frame | None = None
     """Only a stream that is read back names its microblock. Ours follows from the block."""
     is_sparse: bool = False
-    """Of any four weights, the hardware skips two zeros. Only Vela's streams ask for that."""
+    """Of any four weights, the hardware skips two zeros."""
 
     @classmethod
     def of(cls, operation: Operation, tensors: Sequence[Tensor]) -> Work:
@@ -96,7 +96,7 @@ class Work:
         depth = self.input_depth if self.mixes_channels else channels
         window = KernelWindow(slide, self.window.columns, self.window.upscale)
         modes = self.has_table, self.part_kernel_first, self.has_long_multipliers, self.spread
-        return Work(self.kind, output, depth, self.input_bits, window, *modes)
+        return Work(self.kind, output, depth, self.input_bits, window, *modes, None, self.is_sparse)
 
     def block_counts(self, block: Any) -> list[Any]:
         """Count the blocks along each axis. `block` is a frame, or three arrays of sizes."""

@@ -161,13 +161,13 @@ def test_tables_of_every_size_share_shram():
 
 @pytest.mark.parametrize("accelerator", ACCELERATORS)
 def test_weights_are_cut_into_slices_that_take_turns_in_their_buffer(accelerator):
-    g = GraphBuilder()
-    model = g.model(g.conv(g.input((1, 16, 16, 24)), 192))
+    g, side = GraphBuilder(), 64 if "u85" in accelerator else 16  # A U85 has larger blocks.
+    model = g.model(g.conv(g.input((1, side, side, 24)), 192))
     target = load_target(accelerator, system_config="Ethos_U65_Embedded", memory_mode="Shared_Sram")
     flash = replace(target.timing[target.const_area], clock_scale=0.02)
     target = replace(target, timing={**target.timing, target.const_area: flash})
     plan = planned(
-        model, target, budgets={"Sram": 16 * 16 * (24 + 192) + 12000}, disable=["cascading"]
+        model, target, budgets={"Sram": side**2 * (24 + 192) + 12000}, disable=["cascading"]
     )
     buffer = next(b for b in json_report(plan)["buffers"] if b["name"] == "weights of CONV_2D #0")
     copies = [r for action, r in commands_of(plan) if action == "DMA_START"]

@@ -33,7 +33,7 @@ from tests.support.operators import (
 )
 from tests.support.streams import KERNELS, payloads
 from tests.support.u85_fields import commands_of, fields_of
-from tests.support.u85_operators import U85_CASES, U85_SIZES, cast
+from tests.support.u85_operators import U85_CASES, U85_SIZES, cast, pruned
 from tests.support.vela import compiled_by_vela
 from tflite_frontend import read_model
 from tools.build_example import example_model
@@ -81,6 +81,7 @@ def velas_streams():
     models = [make() for n, make in MODELS.items() if {n, n.rpartition("-")[0]} & EVIDENCE]
     models += [built(binary("SUB", shape)) for shape in ((1, 7, 5), (9, 1, 1))]
     models.append(built(lambda g, x: g.conv(g.conv(x, 4, dilation=(2, 1)), 4, 3, 3)))
+    models.append(built(lambda g, x: pruned(g, g.conv(x, 40))))
     models.append(built(lambda g, x: g.apply("ELU", g.conv(g.apply("HARD_SWISH", x), 4))))
     for model in models:
         yield from payloads(compiled_by_vela(model, SIZE))
@@ -111,7 +112,7 @@ class OneKernel:
 
     def __init__(self, data):
         graph, (payload,) = read_model(data).subgraphs[0], payloads(data)
-        hardware, words = read_payload(payload)
+        self.header, (hardware, words) = payload[:28], read_payload(payload)
         starts = (one for one in actions(hardware, words) if one[0] in KERNELS)
         *_, self.kernel = (hardware.read_kernel(*one) for one in starts)
         *before, (self.kind, registers) = commands_of(payload)
@@ -145,6 +146,11 @@ SINGLE = {
     "conv-pointwise": (lambda g, x: g.conv(x, 40, 1), SIGNED),
     "conv-strided": (lambda g, x: g.conv(x, 20, (4, 2), (3, 2)), SIGNED),
     "conv-dilated": (lambda g, x: g.conv(x, 20, (5, 9), dilation=(2, 1)), SIGNED),
+    "conv-sparse": (lambda g, x: pruned(g, g.conv(x, 40)), SIGNED),
+    "conv-sparse-deep": (
+        lambda g, x: pruned(g, g.conv(g.input((1, 9, 7, 250), g.tensors[x].dtype), 40, 1)),
+        SIGNED,
+    ),
     "depthwise": (lambda g, x: g.conv(x, 32, 5, 2, depthwise=True), SIGNED),
     "max-pool": (lambda g, x: g.pool("MAX_POOL_2D", x, 3, 2, "SAME"), ALL_TYPES),
     "average-pool": (lambda g, x: g.pool("AVERAGE_POOL_2D", x, (3, 2), 1, "SAME"), SIGNED),
@@ -184,15 +190,17 @@ def test_one_operator_in_velas_block_has_velas_fields(monkeypatch, model, accele
     def block_grid(_, work):
         return grid_of(*([size] for size in work.as_run(like.block))), np.True_
 
-    def with_weight_order(_, work):
-        return replace(work, part_kernel_first=like.is_part_kernel_first)
+    def with_weight_order(_, work, weights):
+        is_sparse = bool(like.registers["WEIGHT_FORMAT"])
+        return replace(work, part_kernel_first=like.is_part_kernel_first, is_sparse=is_sparse)
 
     monkeypatch.setattr(U85, "block_grid", block_grid)
     monkeypatch.setattr(U85, "with_weight_order", with_weight_order)
     monkeypatch.setattr(U85, "microblock", lambda _, work, block: work.as_run(like.microblock))
     target = load_target(accelerator, memory_mode="Sram_Only")
     ours = OneKernel(compile_model(planned(model, target, disable=["cascading"])).data)
-    assert (ours.kind, ours.registers) == (theirs.kind, theirs.registers)
+    assert (ours.header, ours.kind) == (theirs.header, theirs.kind)
+    assert ours.registers == theirs.registers
     assert (ours.weights, ours.scales, ours.tables) == (
         theirs.weights,
         theirs.scales,

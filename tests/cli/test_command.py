@@ -160,7 +160,7 @@ def test_no_name_compares_every_accelerator(cli, model, flag_first):
     status, out, _ = cli(*[model, "--accelerator-config"][:: -1 if flag_first else 1])
     rows = [line.split() for line in out.splitlines() if line.startswith("ethos-")]
     assert status == 0 and len(rows) == 11
-    assert (rows[2][0], rows[2][4], rows[10][4]) == ("ethos-u55-128", "15,280", "~50,176")
+    assert (rows[2][0], rows[2][4], rows[10][4]) == ("ethos-u55-128", "15,280", "65,536")
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from tests.support.models import (
     stateful,
 )
 from tests.support.vela import compiled_by_vela
-from tflite_frontend import read_model
+from tflite_frontend import ModelError, read_model
 from tflite_frontend.model.builder import GraphBuilder
 from tools.build_example import example_model
 
@@ -310,3 +310,31 @@ def test_the_cpus_operators_are_never_striped(ours, save):
     assert ours(model, U55, "--optimise=Size")[0] == 0
     (graph,) = read_model(Path("output/model_vela.tflite").read_bytes()).subgraphs
     assert {"SLICE", "CONCATENATION"}.isdisjoint(op.kind for op in graph.operators)
+
+
+@pytest.mark.parametrize("mode", ["Shared_Sram", "Dedicated_Sram"])
+def test_a_u85_is_ours_and_needs_no_more_than_velas_chained_kernels(ours, save, mode):
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 24, 24, 3)), 32)
+    model = g.model(g.conv(g.binary("ADD", x, g.conv(x, 32), fused_activation_function="NONE"), 4))
+    flags = (
+        "--config=Arm/vela.ini",
+        "--system-config=Ethos_U85_SYS_DRAM_Mid",
+        f"--memory-mode={mode}",
+    )
+    status, _, err = ours(str(save(model)), "--accelerator-config=ethos-u85-256", *flags)
+    assert (status, err) == (0, "")
+    target = load_target("ethos-u85-256", memory_mode=mode)
+    written = plan(next(Path("output").glob("*.tflite")), target)
+    theirs = plan(compiled_by_vela(model, "ethos-u85-256", "Performance", *flags), target)
+    assert "npu-alloc" in written.model.description
+    assert written.arena.size.total <= theirs.arena.size.total
+
+
+def test_an_unsound_file_of_velas_is_never_written(ours, save, monkeypatch):
+    def refuse(*_):
+        raise ModelError("it is unsound")
+
+    monkeypatch.setattr("npu_alloc.cli.stand_in.check_soundness", refuse)
+    status, _, err = ours(str(save(many_classes())), U55)
+    assert status == 0 and "overwrite each other" in err and "handed to Vela" not in err

@@ -7,10 +7,13 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from npu_alloc import load_target
+from npu_alloc.target.families import u55
+from npu_alloc.target.families.family import Feature
 from tests.support.cpu import PLAIN
 from tests.support.firmware import U55, looping, trial_of
 from tests.support.kernels import INT8, INT16, UINT8, layer, lstm, svdf
 from tests.support.models import bottleneck, random_networks, stateful
+from tests.support.u85_operators import with_variable
 from tflite_frontend.model.builder import GraphBuilder, quantized
 from tools.firmware.judging import Result, judge
 from tools.firmware.runtime import MACS
@@ -133,3 +136,11 @@ def test_a_note_tells_of_just_the_operators_that_cmsis_nn_gets_wrong(firmware, m
     assert len(notes) == is_wrong
     if is_wrong and "wrong values" in notes[0]:
         assert any("NPU gives the true values" in note for note in on_npu.compiled.plan.notes)
+
+
+def test_the_runtime_gives_a_held_variable_its_first_value(equal, monkeypatch):
+    """Only a U85 holds variables, and this firmware has no driver for one. But the runtime's part
+    is the same for any NPU, and int8 state needs nothing but copies."""
+    monkeypatch.setattr(u55.U55, "features", u55.U55.features | {Feature.VARIABLES})
+    plan, _ = equal(with_variable(INT8, -7), target(), runs=3)
+    assert not plan.cpu_operators

@@ -212,9 +212,8 @@ def test_without_the_encoder_only_an_upper_bound_passes(no_encoder, target, area
 
 
 def test_a_plan_that_cannot_be_written_says_that_its_budget_holds_an_estimate(cli, models):
-    Path("tcm.toml").write_text(
-        '[[memory]]\nname = "Tcm"\nsize = 4096\n[[rule]]\nname = "out"\nmemory = "Tcm"\n'
-    )
+    memories = '[memory.DDR]\nrole = "arena"\n[memory.DTCM]\nsize = 8192\n'
+    Path("tcm.toml").write_text(memories + '[[rule]]\nname = "out"\nmemory = "DTCM"\n')
     flags = models[0], "--max", "Dram=1M", "--accelerator-config", U65
     status, _, err = cli(*flags, "--constraints", "tcm.toml")
     assert status == 0 and "--max Dram is held to an estimate" in err

@@ -89,9 +89,10 @@ def test_mutants_get_past_each_reader_and_are_refused_by_it():
 
 
 def test_the_seeds_have_every_operator_that_the_npu_runs():
-    models = seeds.npu_models()
+    common, models = seeds.npu_models(), seeds.npu_models() + seeds.u85_models()
     assert RULES.keys() <= {op.kind for model in models for op in model.subgraphs[0].operators}
-    assert [plan(model).operators["cpu"] for model in models] == [0] * len(models)
+    assert not any(plan(model).cpu_operators for model in common)
+    assert not any(plan(model, "ethos-u85-256").cpu_operators for model in models)
 
 
 @pytest.mark.parametrize("reader", ["ini", "constraints", "problem", "baseline"])

@@ -114,6 +114,23 @@ def scatter(indices, shape):
     return build
 
 
+def with_weights_changed(g, change):
+    """Change the weights of the last operator."""
+    index = g.operators[-1].inputs[1]
+    weights = g.tensors[index]
+    data = change(weights.values()).astype(weights.dtype.numpy).tobytes()
+    g.tensors[index] = replace(weights, data=data)
+
+
+def two_of_four(weights):
+    return weights * (np.arange(weights.shape[-1]) % 4 % 3 > 0)
+
+
+def pruned(g, result):
+    with_weights_changed(g, two_of_four)
+    return result
+
+
 def with_variable(dtype, first):
     """Each run gives the frames of the runs before it. `first` has the variable's first values."""
     g, start, shape = GraphBuilder(), GraphBuilder("start"), (1, 3, 5)
@@ -180,6 +197,8 @@ case("scatter", scatter([[4], [0], [7]], (9, 6)), (3, 6), (INT8, UINT8, INT32))
 case("scatter-in-two-axes", scatter([[1, 2], [0, 0]], (2, 3, 4)), (2, 4), (INT8,))
 case("matmul", product((1, 9, 5, 4)), types=(INT16,))
 case("matmul-deep", product((150, 40)), (37, 150), SIGNED)
+case("conv-sparse", lambda g, x: pruned(g, g.conv(x, 70, (9, 3), 2)), (1, 12, 9, 37), SIGNED)
+case("dense-sparse", lambda g, x: pruned(g, g.fully_connected(x, 70)), (3, 500), SIGNED)
 case("transposed-stride-3", transposed_conv((4, 5), (3, 4), "SAME"))
 case("transposed-short-kernel", transposed_conv((2, 1), (3, 2), "VALID"), types=(INT8,))
 for kind in ("BILINEAR", "NEAREST_NEIGHBOR"):

@@ -173,6 +173,28 @@ def _gathers(g: GraphBuilder, x: int) -> int:
     return g.apply("MIRROR_PAD", x, margins, shape=(1, 7, 7, 2), mode=0)
 
 
+def _logic(g: GraphBuilder, x: int) -> int:
+    y, marks = g.apply("ABS", x), []
+    for kind in ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"):
+        marks.append(g.binary(kind, x, y, dtype=DataType.BOOL))
+    mark = g.binary(
+        "LOGICAL_OR", g.binary("LOGICAL_AND", *marks[:2]), g.apply("LOGICAL_NOT", marks[2])
+    )
+    shape = (*g.shape(x)[:3], 1)
+    for kind, other in zip(("REDUCE_ALL", "REDUCE_ANY"), marks[3:], strict=False):
+        pixels = g.apply(kind, other, g.constant([3]), shape=shape, keep_dims=True)
+        y = g.apply("SELECT_V2", pixels, x, y, shape=g.shape(x), dtype=DataType.INT8)
+    return g.apply("SELECT", g.binary("LOGICAL_OR", mark, marks[5]), x, y, dtype=DataType.INT8)
+
+
+def _indexed(g: GraphBuilder, x: int) -> int:
+    rest = g.shape(x)[2:]
+    x = g.apply("GATHER", x, g.input((2,), DataType.INT32), shape=(1, 2, *rest), axis=1)
+    operands = g.constant([[2], [0]]), g.reshape(x, (2, *rest)), g.constant([3, *rest])
+    x = g.apply("SCATTER_ND", *operands, shape=(3, *rest), dtype=DataType.INT8)
+    return g.binary("DIV", g.apply("CAST", x, dtype=DataType.INT32), g.constant([-3]))
+
+
 def _strangers(g: GraphBuilder, x: int) -> int:
     """Add operators that stay on the CPU, between two that need not."""
     x = g.apply("Mine", g.conv(x, 4, kernel=1))
@@ -254,9 +276,15 @@ def npu_models() -> list[Model]:
     ]
 
 
+def u85_models() -> list[Model]:
+    """Return models that run wholly on the NPU only if it is a U85."""
+    return [image_model(_logic), image_model(_indexed)]
+
+
 def models() -> list[Model]:
     return [
         *npu_models(),
+        *u85_models(),
         *(image_model(item, DataType.INT16) for item in (_activations, _clamps, _dense)),
         image_model(_residual, DataType.FLOAT32),
         image_model(_strangers),

@@ -1,7 +1,7 @@
 """This module encodes kernels, transfers and scales for an Ethos-U85.
 
 No encoder of Arm's stands behind it, so it keeps to what Vela is seen to emit. It uses neither
-chaining nor the fast and sparse formats of weights.
+chaining nor the fast format of weights.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ _RESIZE_SCALE_M1, _RESIZE_OFFSET, _RESIZE_STEP = 0x12A, 0x12C, LONG | 0x96
 _IFM_SCALE, _IFM2_SCALE, _OP_SCALAR = range(LONG | 0x25, LONG | 0x28)
 _DMA_SRC_STRIDE0, _DMA_DST_STRIDE0, _DMA_IDX, _DMA_IDX_MAX = (LONG | n for n in (51, 53, 55, 56))
 _WEIGHT_BASES = r.WEIGHT_BASE, LONG | 0x90, LONG | 0x92, LONG | 0x94
+_SPARSE = 1 << 4
 _TWO_DIMENSIONS, _INDEXED = 1 << 9, 1 << 11
 
 _ELEMENTWISE_MODES = r.ELEMENTWISE_MODES | {
@@ -197,7 +198,10 @@ def _activation(kernel: Kernel) -> int:
 
 def _weight_settings(kernel: Kernel) -> Settings:
     (scales,) = kernel.scales
-    settings = {_WEIGHT_FORMAT: 0, r.WEIGHT_REGION: kernel.weights[0].region}
+    settings = {
+        _WEIGHT_FORMAT: _SPARSE * kernel.work.is_sparse,
+        r.WEIGHT_REGION: kernel.weights[0].region,
+    }
     for base, stream in zip(
         (r.SCALE_BASE, *_WEIGHT_BASES), (scales, *kernel.weights), strict=False
     ):

@@ -3,7 +3,8 @@
 From the outermost, that is: blocks of output channels; slices of input channels, backwards in
 every second block; pieces of the filter, column by column; halves of a slice, if it has 16-bit
 values and is taken with several taps; microblocks; taps; groups of 8 input channels; the
-microblock's output channels; and the group. Zeros fill every place beyond the real filter.
+microblock's output channels; and the group. Zeros fill every place beyond the real filter. Sparse
+weights keep their zeros, and have groups of 16.
 """
 
 from __future__ import annotations
@@ -31,8 +32,8 @@ def ordered_weights(
     channels, height, width, depth = weights.shape
     lanes, streams = family.microblock(work, block)[2], family.weight_streams
     step = family.depth_at_once(work) if work.mixes_channels else 1
-    part = _GROUP if work.part_kernel_first and work.input_bits == 16 else step
-    group = min(part, _GROUP)
+    group = min(step, _GROUP * (1 + work.is_sparse))
+    part = group if work.part_kernel_first and work.input_bits == 16 else step
     # One more tap, which stays zero, stands for every blank one.
     padded = np.zeros((round_up(channels, lanes), height * width + 1, round_up(depth, part)), "i2")
     padded[:channels, :-1, :depth] = weights.reshape(channels, -1, depth)

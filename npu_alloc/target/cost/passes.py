@@ -51,8 +51,8 @@ class CostModel:
 
     def prices(self, operation: Operation, tensors: Sequence[Tensor], home: Home) -> PassPrices:
         work, family = Work.of(operation, tensors), self.family
-        if work.kind == "CONV_2D":
-            work = family.with_weight_order(work)
+        if work.kind == "CONV_2D" and operation.weights is not None:
+            work = family.with_weight_order(work, tensors[operation.weights])
         inputs = self.inputs(operation.operands(is_first=False), work, tensors, home)
         job = KernelJob(work, inputs, self._access(operation.writes[0], work, tensors, home))
         if operation.weights is not None:

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import Any, ClassVar
 
 from tflite_frontend.ir.operations import Frame
+from tflite_frontend.model.graph import Tensor
 
 from ..grids import Grid
 from ..memory import Timing
@@ -27,6 +28,7 @@ class Feature(Enum):
     LOGIC = auto()  # It compares, divides, casts and works on bits, and so takes booleans.
     INDEXED_COPIES = auto()  # A transfer can pick rows by indices that lie in memory.
     VARIABLES = auto()  # Firmware for it expects resource variables to be state in the arena.
+    CHAINING = auto()  # A kernel can hand its result straight to the next. Only Vela does that.
     SCALAR_REGISTER = auto()  # A constant of one element is held in a register.
     BUILT_IN_FUNCTIONS = auto()  # Its 16-bit tanh and sigmoid need no table.
     WIDE_ZERO_POINTS = auto()  # 16-bit values can have any zero point.
@@ -59,8 +61,8 @@ class Family(ABC):
         return 0
 
     @abstractmethod
-    def with_weight_order(self, work: Work) -> Work:
-        """Return a convolution with the order of weights that suits its depth."""
+    def with_weight_order(self, work: Work, weights: Tensor) -> Work:
+        """Return a convolution with the order that suits its weights."""
 
     @abstractmethod
     def depth_at_once(self, work: Work) -> int:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from tflite_frontend.ir.operations import Frame, Slide, Upscale
+from tflite_frontend.model.graph import Tensor
 
 from ...support.sizes import round_up
 from ..grids import Grid, even_cuts, grid_of, larger
@@ -85,7 +86,7 @@ class U55(Family):
         """Each core has a stream of weights, and one of scales."""
         return max(self.macs // 256, 1)
 
-    def with_weight_order(self, work: Work) -> Work:
+    def with_weight_order(self, work: Work, weights: Tensor) -> Work:
         other = replace(work, part_kernel_first=True)
         is_leaner = self._places_per_channel(other) < self._places_per_channel(work)
         return other if is_leaner or work.input_depth <= 8 else work

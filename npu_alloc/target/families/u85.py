@@ -13,8 +13,10 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tflite_frontend.ir.operations import Frame, Slide
+from tflite_frontend.model.graph import Tensor
 
 from ...support.sizes import round_up
 from ..grids import Grid, either, even_cuts, grid_of, larger, smaller
@@ -81,6 +83,7 @@ class U85(Family):
             Feature.LOGIC,
             Feature.INDEXED_COPIES,
             Feature.VARIABLES,
+            Feature.CHAINING,
             Feature.SCALAR_REGISTER,
         }
     )
@@ -97,11 +100,12 @@ class U85(Family):
     def further_stream_bytes(self) -> int:
         return 32 * (self.weight_streams - 1)
 
-    def with_weight_order(self, work: Work) -> Work:
+    def with_weight_order(self, work: Work, weights: Tensor) -> Work:
         """Take the order that keeps more of the MACs busy, unless only one fits the buffer."""
-        taps, depth = work.window.taps, work.input_depth
-        by_taps = round_up(depth, 16) * (taps // 5 * 5 + max(taps % 5, 2))
-        is_leaner = by_taps <= round_up(depth, 64) * taps
+        work = replace(work, is_sparse=_is_sparse(weights.values()))
+        taps, depth, factor = work.window.taps, work.input_depth, 1 + work.is_sparse
+        rounded = taps - taps % (5 * factor) + max(taps % (5 * factor), 2 * factor)
+        is_leaner = round_up(depth, 16) * rounded <= round_up(depth, 64 * factor) * taps
         smallest = self.size.flat if self.macs > 512 else (1 + (self.macs > 128), 2)
         is_cramped = not self.fits_buffers(work, (*smallest, BRICK_CHANNELS))
         return replace(work, part_kernel_first=bool(is_leaner or is_cramped))
@@ -123,7 +127,8 @@ class U85(Family):
         """Return how many taps make a round of weights, and how many blank ones follow each."""
         if work.kind == "DEPTHWISE_CONV_2D":
             return 10, 6 if self.macs > 512 else 2 * (self.macs == 512 or work.input_bits == 16)
-        return 5 * work.input_bits // 8 if work.part_kernel_first else 1, 0
+        is_doubled = work.input_bits == 16 or work.is_sparse
+        return 5 * (1 + is_doubled) if work.part_kernel_first else 1, 0
 
     def weight_places(self, work: Work) -> int:
         lanes = self.size.lanes if work.kind == "CONV_2D" else BRICK_CHANNELS
@@ -242,6 +247,16 @@ class U85(Family):
             words = self.size.buffered_words[_READERS.index(channel)]
             requests = min(requests, words / max(timing.burst_length // _WORD_BYTES, 1))
         return timing.burst_length * requests / latency * _BUS_SHARE
+
+
+def _is_sparse(weights: NDArray[np.int16]) -> bool:
+    """Tell whether two of every four input channels have no weight, and the others fit 8 bits. A
+    layer of one or two input channels is always so. One output channel mostly settles it."""
+    starts = range(0, weights.shape[3], 4)
+    return all(
+        np.add.reduceat(some != 0, starts, axis=3).max() <= 2 and np.abs(some).max() < 128
+        for some in (weights[:1], weights)
+    )
 
 
 @lru_cache(maxsize=4096)
