@@ -146,7 +146,7 @@ def cli(capsys):
 @pytest.fixture(scope="session")
 def verified():
     """It compiles a plan, and verifies the file against the reference kernels."""
-    pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
+    pytest.importorskip("ethosu.vela", reason="Vela is not installed")
     pytest.importorskip("ai_edge_litert", reason="the reference kernels are not installed")
 
     def verified(plan, runs=1, **options):
@@ -157,7 +157,7 @@ def verified():
 
 @pytest.fixture(scope="session")
 def tosa_reference():
-    pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
+    pytest.importorskip("ethosu.vela", reason="Vela is not installed")
     if not find_spec("tosa_reference_model"):
         pytest.skip("the TOSA reference model is not installed")
 

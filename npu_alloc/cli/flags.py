@@ -171,7 +171,7 @@ def _reports(parser: Parser) -> None:
 
 def _writing(parser: Parser) -> None:
     add = parser.task(
-        "write the model for a firmware (Ethos-U55, U65 and cpu)",
+        "write the model for a firmware",
         f"model.tflite {_U55} -o model_npu.tflite --verify",
         f"model.tosa {_U55} -o model_npu.npz",
     )

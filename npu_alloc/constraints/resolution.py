@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from tflite_frontend.model.graph import Model
-
 from ..support.errors import InputError, match_choice, with_location
 from ..target.description import Target
 from .memories import banks_of
@@ -18,9 +16,9 @@ from .statements import INPUT, Constraints, Rule
 _PRESERVE_INPUTS = Rule(role=INPUT, preserve=True, origin="--preserve-inputs")
 
 
-def resolve(path: str, model: Model, target: Target, options: Options) -> ResolvedConstraints:
+def resolve(catalogue: Catalogue, target: Target, options: Options) -> ResolvedConstraints:
     """Resolve one model's constraints. Skip rules for others, so one file can serve a board."""
-    constraints, catalogue = options.stated_constraints, Catalogue(path, model)
+    constraints = options.stated_constraints
     rules = [r for r in constraints.rules if r.model is None or catalogue.is_called(r.model)]
     notes = [
         f"{rule.origin} is left out, as it is for {rule.model}."
@@ -77,7 +75,7 @@ def _resolve(
     for rule in rules:
         tensor_rules += catalogue.tensor_rules(with_bank_names(rule, banks))
     extended = rules_for_temporaries(tensor_rules, catalogue.candidates)
-    first_temporary = len(catalogue.model.tensors_by_id())
+    first_temporary = len(catalogue.model.tensors_by_id()) + len(catalogue.variables)
     return ResolvedConstraints(banks, tuple(tensor_rules), extended, first_temporary, tuple(notes))
 
 

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from tflite_frontend.ir.simplify import find_state
-from tflite_frontend.model.graph import Model, operator_name
+from tflite_frontend.model.graph import Model, Tensor, operator_name
 
 from ..support.errors import InputError, match_choice, with_location
 from ..target.memory import ARENA, CACHE, Bank
@@ -35,8 +35,9 @@ class WorkingTensor:
 class Catalogue:
     """A `Catalogue` lists one model's working tensors, and matches rules against them."""
 
-    def __init__(self, path: str, model: Model) -> None:
-        self.path, self.model = path, model
+    def __init__(self, path: str, model: Model, variables: Mapping[int, Tensor]) -> None:
+        """`variables` has the state that holds resource variables, by id."""
+        self.path, self.model, self.variables = path, model, variables
         self.name = os.path.basename(path)
         self.candidates = {tensor.id: tensor for tensor in self._working_tensors()}
         self._named: dict[str, list[WorkingTensor]] = defaultdict(list)
@@ -97,6 +98,11 @@ class Catalogue:
                     )
                     kind = None if at is None else graph.operators[at].label
                     yield WorkingTensor(first + index, info, number, at, kind)
+        for index, tensor in self.variables.items():
+            form = tensor.shape, str(tensor.dtype), tensor.size_bytes
+            yield WorkingTensor(
+                index, TensorInfo(self.name, tensor.name, *form, (STATE,), None), 0, None, None
+            )
 
 
 def with_bank_names(rule: Rule, banks: Sequence[Bank]) -> Rule:

@@ -83,7 +83,7 @@ def _message(plan: Plan, area: str, subject: str, figures: _Figures) -> str:
         return (
             f"{area} may be over its budget of {budget:,} B: {subject} an estimated "
             f"{total - figures.besides[MARGIN]:,} B, and at most {total:,} B. The exact figure "
-            f"needs the encoder in Arm's Vela 5. {how_to_install('ethos-u')}"
+            f"needs the weight codec in Arm's Vela 5. {how_to_install('ethos-u')}"
         )
     parts = [f"{size:,} B for {_PARTS[part]}" for part, size in figures.besides.items()]
     return (

@@ -16,13 +16,16 @@ from tflite_frontend import Model
 from tflite_frontend.model.trailer import appended_archive
 
 from ..constraints.options import BALANCED, STRATEGIES, Options
+from ..constraints.resolution import resolve
 from ..pipeline.compiling import with_file_size
+from ..pipeline.features import catalogue_of
 from ..pipeline.planning import plan_model, plan_request
 from ..records.plan import Plan
 from ..records.shared import SharedPlan
 from ..report.arena import KERNEL_NAMES
 from ..support.progress import no_progress
 from ..target.description import Target
+from ..target.families.u55 import U55
 from ..target.memory import Area
 from .budgets import check_budgets
 from .snapshot import Figure, Snapshot, is_same
@@ -88,7 +91,8 @@ def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
     if kernels is None and plan.rewrite:
         kernels = next((k for k in KERNEL_NAMES if is_same(old.settings.get("kernels"), k)), None)
     is_alike = plan.rewrite and kernels == options.kernels and not plan.rewrite.has_refused_plan
-    if plan.is_precompiled or options.as_first_release or (is_alike and not options.budgets):
+    is_alike = (is_alike and not options.budgets) or options.as_first_release
+    if plan.is_precompiled or (is_alike and _as_modelled(plan.target) is plan.target):
         yield plan
         return
     stored = replace(_as_released(options, old), kernels=kernels, sweep=False, max_cycles=None)
@@ -99,6 +103,14 @@ def as_stored(plan: Plan, old: Snapshot) -> Iterator[Plan]:
     if could_aim and budget and figure and figure.estimate and first.memory[area].total > budget:
         aims = replace(stored, budgets={**stored.budgets, area: figure.estimate})
         yield replace(_again(plan, aims), request=first.request)
+
+
+def _as_modelled(target: Target) -> Target:
+    """The release planned every NPU by the rules of the U55 and U65."""
+    accelerator = target.accelerator
+    if accelerator.npu is None or isinstance(accelerator.npu, U55):
+        return target
+    return replace(target, accelerator=replace(accelerator, npu=U55(accelerator.macs, is_u65=True)))
 
 
 def differences(plan: Plan, restated: Plan) -> Iterator[str]:
@@ -167,12 +179,16 @@ def _with(snapshot: Snapshot, area: str, size: int, exact: bool) -> Snapshot:
 
 def _again(plan: Plan, options: Options) -> Plan:
     """Plan the model again with other options, and size its file if that of `plan` is sized."""
-    target, membership = plan.target, plan.membership
+    target, membership = _as_modelled(plan.target), plan.membership
     if membership:
         shared = _planned(membership.models, target, options)
         assert isinstance(shared, SharedPlan)
         other = shared.plans[membership.place]
     else:
-        other = plan_request(replace(plan.request, options=options), no_progress)
+        request = replace(plan.request, target=target, options=options)
+        if target is not plan.target:  # Rules may have matched variables that only a U85 holds.
+            catalogue = catalogue_of(request.name, request.model, target, options)
+            request = replace(request, constraints=resolve(catalogue, target, options))
+        other = plan_request(request, no_progress)
     is_sized = plan.most_file_bytes or plan.memory[target.const_area.value].exact
-    return with_file_size(other) if is_sized else other
+    return with_file_size(other) if is_sized and target is plan.target else other

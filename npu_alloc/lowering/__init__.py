@@ -1,4 +1,4 @@
-"""This package rewrites TFLite operators into operations that the Ethos-U55 and U65 have.
+"""This package rewrites TFLite operators into operations that an Ethos-U has.
 
 `model.lower_model` calls a rule for each operator. To add an operator, write its rule in the module
 of its family (`activations.lower_abs` is the shortest) and list it in `rules.py`. `context.py` says

@@ -39,7 +39,7 @@ MAX_OPERATIONS = 4096
 """An operator that takes more operations costs more in commands than the NPU is worth."""
 INT32 = (DataType.INT32,)
 """A rule that computes on plain 32-bit integers too passes this as `wide`."""
-_SCALE_RANGE = 2.0**100  # The encoder takes each level as a real number, in single precision.
+_SCALE_RANGE = 2.0**100  # Beyond this, a level as a real number overflows single precision.
 
 
 @dataclass
@@ -163,7 +163,7 @@ class Context:
         `kind` is one that the family's encoder in `backends/ethos_u` lists. `weights`, `scales` and
         `table` are ids of constants. Other keywords go to `Arithmetic`.
         """
-        for operand in (*inputs, result):
+        for operand in (*inputs, result) if kind != "INDEXED_COPY" else ():  # That is no kernel.
             require(
                 max(operand.shape) <= MAX_DIMENSION,
                 f"it has a dimension of {max(operand.shape):,}; the limit is {MAX_DIMENSION:,}",

@@ -19,6 +19,7 @@ from .movement import emit_padded, normalise_axis, raw_operands
 from .operand import Operand
 
 _INDEX_TYPES = DataType.INT32, DataType.INT64
+_MOST_INDICES = 0xFFFF  # A register of 16 bits counts those of one transfer.
 
 
 def lower_gather(context: Context) -> None:
@@ -73,7 +74,12 @@ def emit_indexed(
     source = source.reshape(outer, 1, source.shape[axis], length)
     indices, result = indices.reshape(lists, 1, count, 1), result.reshape(outer, 1, count, length)
     for n in range(outer):
-        context.emit("INDEXED_COPY", [source[n], indices[n * lists // outer]], result[n])
+        for start in range(0, count, _MOST_INDICES):
+            some, part = (
+                one.along(1, start, start + _MOST_INDICES)
+                for one in (indices[n * lists // outer], result[n])
+            )
+            context.emit("INDEXED_COPY", [source[n], some], part)
 
 
 def lower_scatter(context: Context) -> None:

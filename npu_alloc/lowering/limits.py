@@ -7,7 +7,7 @@ from tflite_frontend.model.graph import Model
 from tflite_frontend.model.operators import callees
 from tflite_frontend.model.validate import check_operands
 
-# These limits of the U55 and U65 come from their registers and Vela's supported-operator report.
+# All families share these limits, which come from their registers and Vela's list of operators.
 # Those that only pools have are in pooling.py.
 MAX_DIMENSION = 65536
 MAX_STRIDE = 3

@@ -36,7 +36,7 @@ from .first_release import stayed_on_cpu
 from .islands import Island, find_islands, lower_island
 from .rules import apply_rules, rule_for
 from .streaming import cannot_stream, with_receiver
-from .variables import HeldVariables, hold_variables, lower_access
+from .variables import VARIABLE_KINDS, HeldVariables, hold_variables, lower_access
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +80,7 @@ def lower_model(
     """
     tensors = model.tensors_by_id()
     numbers = range(len(model.subgraphs))
-    held = HeldVariables({})
-    if Feature.VARIABLES in features and not as_first_release:
-        held = hold_variables(model, tensors, ignored)
+    held = hold_variables(model, tensors, features, ignored)
     shared = tensors, features, held, ignored, stored, as_first_release
     parts = [_SubgraphLowering(model, n, *shared) for n in numbers]
     bodies = [part.lower() for part in parts]
@@ -126,6 +124,7 @@ class _SubgraphLowering:
         self._tensors = tensors  # All subgraphs share this list, and append to it.
         self._ignored, self._as_first_release = ignored, as_first_release
         self._features, self._held = features, {} if index else held.accesses
+        self._unheld = held.refusal
         self._lowered = {at: LoweredOperator(()) for number, at in held.spare if number == index}
         self._operation_count = 0
         self._cpu_reasons: dict[int, str] = {}
@@ -186,6 +185,7 @@ class _SubgraphLowering:
         if variable := self._held.get(position):
             lower_access(context, variable)
             return context
+        require(op.kind not in VARIABLE_KINDS, self._unheld)
         if island := self._islands.get(position):
             with suppress(Unsupported):
                 return self._apply_island(context, position, island)

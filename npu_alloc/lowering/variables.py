@@ -19,13 +19,14 @@ from tflite_frontend.ir.simplify import find_state, find_variables, readers_of
 from tflite_frontend.model.graph import DataType, Model, Operator, Quantization, Subgraph, Tensor
 from tflite_frontend.model.operators import callees
 
-from .arithmetic import FEATURE_TYPES, Affine
+from ..target.families.family import Feature
+from .arithmetic import FEATURE_TYPES, Affine, Unsupported, require
 from .context import Context
 from .copying import copy
 from .elementwise import emit_binary
 from .operand import Operand
 
-KINDS = "ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE"
+VARIABLE_KINDS = "ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE"
 _TYPES = *FEATURE_TYPES, DataType.INT32, DataType.BOOL
 
 
@@ -43,30 +44,46 @@ class HeldVariables:
     """The main subgraph's operators at these positions read or write those variables."""
     spare: frozenset[tuple[int, int]] = frozenset()
     """These operators, by subgraph and position, are left with nothing to do."""
+    refusal: str = "only a .tflite file for an Ethos-U85 holds variables in its arena"
+    """If none is held, this is the reason."""
 
 
-def hold_variables(model: Model, tensors: list[Tensor], ignored: Collection[str]) -> HeldVariables:
-    """Add state to `tensors` for all of a model's resource variables, or else for none. Only the
-    main subgraph may use them, after at most one CALL_ONCE, which assigns nothing but constants."""
-    main, none = model.subgraphs[0], HeldVariables({})
+def hold_variables(
+    model: Model, tensors: list[Tensor], features: Collection[Feature], ignored: Collection[str]
+) -> HeldVariables:
+    """Add state to `tensors` for all of a model's resource variables, or else for none."""
+    if Feature.VARIABLES not in features:
+        return HeldVariables({})
+    try:
+        require(
+            set(VARIABLE_KINDS).isdisjoint(ignored),
+            "--ignore-ops names another operator on variables",
+        )
+        return _held(model, tensors)
+    except Unsupported as reason:
+        return HeldVariables({}, refusal=str(reason))
+
+
+def _held(model: Model, tensors: list[Tensor]) -> HeldVariables:
+    main = model.subgraphs[0]
     calls = [at for at, op in enumerate(main.operators) if op.kind == "CALL_ONCE"]
     starts = [number for at in calls for number in callees(main.operators[at])]
     values, names = defaultdict[str, list[Tensor]](list), find_variables(main)
-    if not names or set(KINDS) & set(ignored) or not _is_plain(model, calls, starts):
-        return none
+    require(
+        names and _is_plain(model, calls, starts),
+        "the NPU holds variables only if the main subgraph alone uses them, after at most one "
+        "CALL_ONCE that assigns nothing but constants",
+    )
     first = {name: value for n in starts for _, name, value in _accesses(model.subgraphs[n])}
     for _, name, value in _accesses(main):
         values[name].append(value)
     for name, seen in values.items():
         forms = {(one.dtype, one.elements) for one in (*seen, first.get(name, seen[0]))}
-        starts_alike = name in first or len(set(map(_zero_point, seen))) == 1
-        if (
-            len(forms) > 1
-            or not starts_alike
-            or seen[0].dtype not in _TYPES
-            or not seen[0].elements
-        ):
-            return none
+        label = f"the variable of {seen[0].name!r}"
+        require(len(forms) == 1 and seen[0].elements, f"{label} is empty, or changes its form")
+        require(seen[0].dtype in _TYPES, f"{label} is {seen[0].dtype}")
+        is_clear = name in first or len(set(map(_zero_point, seen))) == 1
+        require(is_clear, f"{label} has no first value, and several zero points")
     held = {name: _add_state(tensors, seen[0], first.get(name)) for name, seen in values.items()}
     accesses = {at: held[name] for at, name, _ in _accesses(main)}
     spare = {(0, at) for at in (*calls, *names) if at not in accesses}
@@ -83,11 +100,13 @@ def _is_plain(model: Model, calls: list[int], starts: list[int]) -> bool:
     for number, graph in enumerate(model.subgraphs):
         names, readers = find_variables(graph), readers_of(graph)
         if number and number not in starts:
-            if any(op.kind in KINDS for op in graph.operators):
+            if any(op.kind in VARIABLE_KINDS for op in graph.operators):
                 return False
             continue
         handles = {t for op in graph.operators if op.kind == "VAR_HANDLE" for t in op.outputs}
-        users = {at for at, op in enumerate(graph.operators) if op.kind in KINDS} - {*calls}
+        users = {at for at, op in enumerate(graph.operators) if op.kind in VARIABLE_KINDS} - {
+            *calls
+        }
         users.update(at for handle in handles for at in readers[handle])
         if users - names.keys() or handles & set(graph.outputs):
             return False

@@ -90,12 +90,12 @@ class Backend(ABC):
     def check_arena(self, written: Model, plan: Plan) -> None:
         """Check that a file which was read back asks for the arena that the plan reports."""
 
-    def require_encoder(self) -> None:
+    def require_codec(self) -> None:
         """Raise `InputError` if `write` needs a package that is not installed."""
         return
 
     def file_bound(self, plan: Plan) -> int | None:
-        """Return an upper bound on the file's size if the encoder is missing, or else None."""
+        """Return an upper bound on the file's size if the codec is missing, or else None."""
         return None
 
     def measure(self, plan: Plan, data: bytes, progress: Progress) -> Plan:

@@ -47,11 +47,11 @@ def check_can_compile(target: Target, max_block_dependency: int) -> None:
             f"the largest block dependency is {max_block_dependency}. "
             f"Give 0 to {MAX_BLOCK_DEPENDENCY}."
         )
-    backend_for(target).require_encoder()
+    backend_for(target).require_codec()
 
 
 def with_file_size(plan: Plan, max_block_dependency: int = MAX_BLOCK_DEPENDENCY) -> Plan:
-    """Put the size of a plan's file in place of the estimate or, without the encoder, an upper
+    """Put the size of a plan's file in place of the estimate or, without the codec, an upper
     bound beside it. A plan that cannot be written keeps its estimate.
 
     No block dependency gives a larger file than the default does.
@@ -66,7 +66,7 @@ def with_file_size(plan: Plan, max_block_dependency: int = MAX_BLOCK_DEPENDENCY)
 
 def resolver_methods(plans: Sequence[Plan]) -> dict[str, str | None]:
     """Map each kind of operator in the plans' files to the method that registers its kernel, or
-    to None if TFLite Micro's kernel cannot run them all. This needs no encoder."""
+    to None if TFLite Micro's kernel cannot run them all. This needs no codec."""
     methods: dict[str, str | None] = {}
     for plan in plans:
         check_sizes_are_known(plan)

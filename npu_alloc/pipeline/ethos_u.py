@@ -21,11 +21,11 @@ from ..schedule.npu.candidate import NpuCandidate
 from ..support.errors import VerificationError, with_location
 from ..support.progress import Progress
 from ..support.sizes import round_up
-from ..target.families.family import Feature
 from ..target.memory import BUFFER_ALIGNMENT
 from ..verify.plan.checks import Derivation
 from .backend import Backend, Planner, WrittenFile
 from .compiling import with_file_size
+from .features import features_for
 
 _SHARE_LOST_IN_SLICES = 200
 """Weights that are cut into other slices encode to within one part in so many."""
@@ -42,9 +42,7 @@ class EthosUBackend(Backend):
         constraints, options = request.constraints, request.options
         stored = constraints.fixed, constraints.preserved
         how = options.as_first_release, request.streamed_input
-        features = request.target.accelerator.family.features
-        if request.target.is_raw:  # Its runtime would neither set state nor keep it.
-            features -= {Feature.VARIABLES}
+        features = features_for(request.target, options)
         with with_location(request.name):
             lowered = lower_model(request.model, options.ignore_ops, *stored, *how, features)
         if request.target.is_raw:
@@ -81,7 +79,7 @@ class EthosUBackend(Backend):
         if asked != (used := plan.placement.reserved(plan.placement.arena)):
             raise VerificationError("container", f"it asks for an arena of {asked} B, not {used} B")
 
-    def require_encoder(self) -> None:
+    def require_codec(self) -> None:
         from ..backends.ethos_u import codec
 
         codec.require_codec()

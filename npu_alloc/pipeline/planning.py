@@ -28,6 +28,7 @@ from ..target.memory import Area
 from ..verify.plan.checks import verify_derivations
 from .backend import Planner, backend_for
 from .compiling import with_file_size
+from .features import catalogue_of
 from .loading import ModelSource, load_model, prepare, target_for, with_format_for
 
 _NOTABLE_SHARE = 0.01
@@ -139,7 +140,8 @@ def _request(name: str, model: Model, target: Target, options: Options) -> Reque
         return Request(name, model, target, options, ResolvedConstraints(target.banks))
     from ..constraints.resolution import resolve  # Most runs should not pay for this import.
 
-    return Request(name, model, target, options, resolve(name, model, target, options))
+    constraints = resolve(catalogue_of(name, model, target, options), target, options)
+    return Request(name, model, target, options, constraints)
 
 
 def _lower(request: Request, progress: Progress) -> Planner[Any]:

@@ -229,7 +229,7 @@ class Plan:
     """A plan has this if it uses lanes, or if it is for speed and stages weights."""
     rewrite: Rewrite | None = None
     most_file_bytes: int | None = None
-    """This upper bound is set where a budget holds the file and the encoder is not installed."""
+    """This upper bound is set where a budget holds the file and the codec is not installed."""
     membership: ArenaMembership | None = None
 
     @property

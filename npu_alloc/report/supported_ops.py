@@ -6,8 +6,8 @@ from tflite_frontend.model.graph import Operator
 from tflite_frontend.model.operators import traits
 from tflite_frontend.model.schema import OPERATOR_CODES
 
-from ..lowering import variables
 from ..lowering.rules import RULES
+from ..lowering.variables import VARIABLE_KINDS
 from ..support.version import VERSION
 from ..target.families.family import Feature
 from ..target.families.u55 import U55
@@ -39,7 +39,7 @@ def supported_ops() -> str:
 
 
 def _on_npu(kind: str, features: frozenset[Feature]) -> str:
-    is_held = kind in variables.KINDS and Feature.VARIABLES in features
+    is_held = kind in VARIABLE_KINDS and Feature.VARIABLES in features
     return (
         "view" if traits(kind).is_view else "yes" if is_held or RULES.find(kind, features) else "no"
     )

@@ -1,6 +1,6 @@
 """This module quickly estimates the bytes that constants and commands take once encoded.
 
-They are our own, so that a plan is the same whether or not Arm's encoder is installed.
+They are our own, so that a plan is the same whether or not Arm's codec is installed.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ COMMAND_BYTES_PER_MOVE = 32  # A copy into a halo store changes fewer registers.
 MAX_STREAM_BYTES = 1 << 24
 FILE_BYTES = 768  # A file takes this much before any of the model's tensors.
 
-# These factors, in bits, are fitted to the encoder's output for 741 layers of public models.
+# These factors, in bits, are fitted to the codec's output for 741 layers of public models.
 _PER_BIT_OF_VALUES, _PER_BIT_OF_ZEROS, _PER_WEIGHT = 0.96, 1.44, 0.62
 _STREAM_HEADER_BYTES = 12
 

@@ -31,7 +31,7 @@ FILE = write_model(SOUND)
 @pytest.fixture(params=["ethos-u55-128", "cpu"])
 def target(request):
     if request.param != "cpu":
-        pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
+        pytest.importorskip("ethosu.vela", reason="Vela is not installed")
     return "--accelerator-config", request.param
 
 

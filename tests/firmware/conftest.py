@@ -13,7 +13,7 @@ from tools.firmware.runtime import Firmware
 def firmware():
     if not shutil.which(QEMU) or not IMAGE.exists():
         pytest.skip(f"install {QEMU}, and let `tools/run.py firmware` fetch the firmware")
-    pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
+    pytest.importorskip("ethosu.vela", reason="Vela is not installed")
     pytest.importorskip("tflite_micro", reason="the TFLite Micro wheel is not installed")
     return Firmware()
 

@@ -88,7 +88,7 @@ def expected(numbers):
 @pytest.mark.parametrize("slots", [SLOTS[:1], SLOTS[1:], SLOTS])
 @pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
 def test_an_unknown_operator_survives(target, slots):
-    pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
+    pytest.importorskip("ethosu.vela", reason="Vela is not installed")
     numbers = [3, 64, 4096, 2**32 - 4]
     result = plan(NewerWriter(numbers).model(network(slots)), target)
     assert result.operators["cpu"] == (3 if target == "cpu" else 1)
@@ -109,7 +109,7 @@ class WeightsBetween(NewerWriter):
 
 
 def test_the_originals_weights_are_not_carried_along():
-    pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
+    pytest.importorskip("ethosu.vela", reason="Vela is not installed")
     model, numbers = network(SLOTS[:1]), [1000]
     weights = model.subgraphs[0].tensors[1].data
     plain = compile_model(plan(write_model(network(())))).data

@@ -39,7 +39,7 @@ def test_the_shortcuts_for_long_runs_cost_a_regular_model_nothing(monkeypatch):
 @pytest.mark.parametrize("target", ["ethos-u55-128", "cpu"])
 def test_a_model_with_many_ties_is_written_alike_under_any_hash_seed(save, tmp_path, target):
     if target != "cpu":
-        pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
+        pytest.importorskip("ethosu.vela", reason="Vela is not installed")
     path, flags = save(SHAPES["wide"](26)), ("--accelerator-config", target)
     first, second = (results(sys.executable, seed, path, flags, tmp_path) for seed in (1, 2))
     assert first == second and first["status"] == 0 and first["file"]

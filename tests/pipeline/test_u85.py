@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npu_alloc import compile_model, json_report, load_target, plan
-from npu_alloc.lowering import variables
+from npu_alloc import Constraints, Rule, compile_model, json_report, load_target, plan
 from npu_alloc.lowering.rules import RULES
-from tests.support.models import camera, layers, planned, sram
+from npu_alloc.lowering.variables import VARIABLE_KINDS
+from tests.support.models import buffer_of, camera, layers, planned, sram
 from tests.support.operators import INT8, INT16, INT32, model_of, resize
 from tests.support.u85_operators import BOOL, COMPARISONS, U85_SIZES, with_variable
 from tests.support.vela import compiled_by_vela
@@ -136,7 +136,7 @@ def test_every_kind_that_vela_runs_has_a_rule(tmp_path, monkeypatch):
     table = (tmp_path / "SUPPORTED_OPS.md").read_text().split("## Ethos-U85 TFLite Summary")[1]
     kinds = set(re.findall(r"^\| ([A-Z0-9_]+) \|", table.split("\n## ")[0], re.MULTILINE))
     views = {"EXPAND_DIMS", "RESHAPE", "SQUEEZE"}
-    assert len(kinds) > 70 and kinds - RULES.keys() - set(variables.KINDS) == views
+    assert len(kinds) > 70 and kinds - RULES.keys() - set(VARIABLE_KINDS) == views
 
 
 def test_resource_variables_become_state_that_needs_no_kernel(verified):
@@ -147,18 +147,40 @@ def test_resource_variables_become_state_that_needs_no_kernel(verified):
     assert any("Reset()" in note for note in result.notes)
 
 
-@pytest.mark.parametrize("cause", ["ignored", "float", "computed"])
+@pytest.mark.parametrize("cause", ["--ignore-ops", "float32", "constants"])
 def test_variables_that_cannot_be_held_stay_with_the_runtime(verified, cause):
-    model = with_variable(DataType.FLOAT32 if cause == "float" else INT8, 3)
-    if cause == "computed":
+    model = with_variable(DataType.FLOAT32 if cause == "float32" else INT8, 3)
+    if cause == "constants":
         start = GraphBuilder("start")
         handle = start.tensor((), DataType.RESOURCE)
         start.operator("VAR_HANDLE", [], [handle], container="", shared_name="frames")
         first = start.apply("ABS", start.constant(np.full((1, 3, 5), -9), INT8))
         start.operator("ASSIGN_VARIABLE", [handle, first], [])
         model = replace(model, subgraphs=(model.subgraphs[0], start.subgraph()))
-    result = planned(model, U85, ignore_ops=["READ_VARIABLE"] * (cause == "ignored"))
-    assert {op.kind for op in result.cpu_operators} >= set(variables.KINDS)
+    result = planned(model, U85, ignore_ops=["READ_VARIABLE"] * (cause == "--ignore-ops"))
+    assert cause in result.cpu_operators[0].reason
+    assert {op.kind for op in result.cpu_operators} >= set(VARIABLE_KINDS)
+    assert verified(result, runs=3).inexact == ()
+
+
+def test_a_variable_with_no_first_value_starts_at_its_zero_point_on_the_cpu_too(
+    verified, tflite_micro
+):
+    assert verified(planned(with_variable(INT8, None)), runs=3).inexact == ()
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        Rule(role="state", offset=64),
+        Rule(pattern="*", padding=32),
+        Rule(operator="SLICE", padding=32),
+    ],
+)
+def test_rules_hold_for_a_variable_in_the_arena(verified, rule):
+    result = planned(with_variable(INT8, -7), U85, constraints=Constraints(rules=[rule]))
+    state = buffer_of(result, "main/tensor_2/variable")
+    assert rule.offset in (None, state["offset"]) and (state["size"] > 32) == bool(rule.pattern)
     assert verified(result, runs=3).inexact == ()
 
 

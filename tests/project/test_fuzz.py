@@ -9,7 +9,7 @@ import pytest
 
 if sys.platform != "linux":
     pytest.skip("the fuzzer needs Linux", allow_module_level=True)
-pytest.importorskip("ethosu.vela", reason="Vela's encoder is not installed")
+pytest.importorskip("ethosu.vela", reason="Vela is not installed")
 
 from npu_alloc import plan
 from npu_alloc.lowering.rules import RULES

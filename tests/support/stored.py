@@ -19,6 +19,8 @@ RUNS = {
     "flash": f"bottleneck {_U55} --max OffChipFlash=15000 {_WRITE}",
     "sram_only": f"bottleneck {_U55} --memory-mode Sram_Only --max Sram=32K {_WRITE}",
     "cache": "detector --accelerator-config ethos-u65-256 --max Sram=12K --max Dram=64K",
+    "u85": "detector --accelerator-config ethos-u85-1024",
+    "u85_shared": "bottleneck --accelerator-config ethos-u85-256 --memory-mode Shared_Sram",
     "shared": f"bottleneck detector {_U55} --shared-arena --max Sram=24K",
     "cpu": f"funnel {_CPU}",
     "cpu_shared": f"funnel bottleneck {_CPU} --shared-arena --max Sram=64K",

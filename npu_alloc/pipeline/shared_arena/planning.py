@@ -18,7 +18,6 @@ from tflite_frontend import Model
 from ...constraints.options import SIZE, Options
 from ...constraints.resolution import resolve_together
 from ...constraints.resolved import ResolvedConstraints
-from ...constraints.selection import Catalogue
 from ...liveness.requirements import reserved_bytes
 from ...precompiled.contents import read_contents
 from ...precompiled.inspection import COMPILED_ALREADY
@@ -31,6 +30,7 @@ from ...support.progress import Progress, no_progress
 from ...target.description import Target
 from ...target.memory import Area
 from ...verify.plan.shared_arena import check_sharing
+from ..features import catalogue_of
 from ..loading import ModelSource, load_model, prepare, target_for, with_format_for
 from ..planning import plan_request
 from .keeping import KeptTensors
@@ -116,7 +116,7 @@ class _Planner:
                 self._named.append((name, prepare(model, target, options)))
                 if read_contents(model):
                     raise InputError(f"{name}: {COMPILED_ALREADY}")
-        catalogues = [Catalogue(name, model) for name, model in self._named]
+        catalogues = [catalogue_of(name, model, target, options) for name, model in self._named]
         self._feeds = links_of(options.stated_constraints.feeds, catalogues)
         self._stated = resolve_together(catalogues, target, options)
 

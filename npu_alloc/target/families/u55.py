@@ -179,7 +179,7 @@ class U55(Family):
         return larger(decoding, per_round) * rounds * slices
 
     def output_cycles(self, work: Work, item_bytes: int) -> float:
-        size = self.macs.bit_length() - 6
+        size = min(self.macs, 512).bit_length() - 6
         kind = "32-bit" if work.input_bits == 32 else work.kind
         if work.input_bits == 16 and not work.is_elementwise:
             kind = "MUL"  # It scales an accumulator of 40 bits.

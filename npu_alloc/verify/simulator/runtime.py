@@ -169,7 +169,9 @@ class Simulator:
             self._resources[self._handles[number, handle]] = self._get((number, source))
         elif op.kind == "READ_VARIABLE":
             tensor = self._model.subgraphs[number].tensors[op.outputs[0]]
-            unset = np.zeros(tensor.shape, tensor.dtype.numpy)
+            zero = (*(tensor.quantization.zero_points if tensor.quantization else ()), 0)[0]
+            # Until it is assigned, each byte of a variable holds its zero point.
+            unset = replace(tensor, data=bytes([zero % 256]) * tensor.size_bytes).values()
             results = [self._resources.get(self._handles[number, op.present_inputs[0]], unset)]
         elif op.kind == "CALL_ONCE":
             if options["init_subgraph_index"] not in self._called_once:

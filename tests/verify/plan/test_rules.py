@@ -6,6 +6,7 @@ import pytest
 
 from npu_alloc import Constraints, Memory, Options, Rule, VerificationError
 from npu_alloc.constraints.resolution import resolve
+from npu_alloc.constraints.selection import Catalogue
 from npu_alloc.lowering.model import lower_model
 from npu_alloc.verify.plan.checks import verify_placement
 from tests.support.models import detector, planned
@@ -17,7 +18,7 @@ BANKS = Memory("arena"), Memory("B")
 def held_to(result, original=None, **stated):
     options = Options(constraints=Constraints(**{"memories": BANKS, **stated}))
     constraints, placement = (
-        resolve("model", result.model, result.target, options),
+        resolve(Catalogue("model", result.model, {}), result.target, options),
         result.placement,
     )
     regions = [

@@ -32,7 +32,7 @@ VELA_IS_WRONG = {
     "it overruns its arena": "CAST-to-int64",
     "it centres the pixels unasked": "NEAREST_NEIGHBOR-plain NEAREST_NEIGHBOR-20-to-1",
     "it rounds otherwise": "softmax-int16",
-    "it takes long over it": "conv-patches",
+    "it takes long over it": "conv-patches lookup-of",
     "it overwrites a value that it has read": "variable-level-uint8",
     "it transposes the weights": "computed-weights",
 }
