@@ -17,8 +17,8 @@ from tflite_frontend.model.trailer import appended_archive
 
 from ..constraints.options import BALANCED, STRATEGIES, Options
 from ..constraints.resolution import resolve
+from ..pipeline.catalogues import catalogue_of
 from ..pipeline.compiling import with_file_size
-from ..pipeline.features import catalogue_of
 from ..pipeline.planning import plan_model, plan_request
 from ..records.plan import Plan
 from ..records.shared import SharedPlan

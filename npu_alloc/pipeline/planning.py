@@ -28,7 +28,6 @@ from ..target.memory import Area
 from ..verify.plan.checks import verify_derivations
 from .backend import Planner, backend_for
 from .compiling import with_file_size
-from .features import catalogue_of
 from .loading import ModelSource, load_model, prepare, target_for, with_format_for
 
 _NOTABLE_SHARE = 0.01
@@ -138,7 +137,8 @@ def _request(name: str, model: Model, target: Target, options: Options) -> Reque
     """Apply the user's constraints, if there are any, to this model's tensors."""
     if not options.stated_constraints and not options.preserve_inputs:
         return Request(name, model, target, options, ResolvedConstraints(target.banks))
-    from ..constraints.resolution import resolve  # Most runs should not pay for this import.
+    from ..constraints.resolution import resolve  # Most runs should not pay for these imports.
+    from .catalogues import catalogue_of
 
     constraints = resolve(catalogue_of(name, model, target, options), target, options)
     return Request(name, model, target, options, constraints)

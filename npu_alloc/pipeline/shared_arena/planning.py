@@ -30,7 +30,7 @@ from ...support.progress import Progress, no_progress
 from ...target.description import Target
 from ...target.memory import Area
 from ...verify.plan.shared_arena import check_sharing
-from ..features import catalogue_of
+from ..catalogues import catalogue_of
 from ..loading import ModelSource, load_model, prepare, target_for, with_format_for
 from ..planning import plan_request
 from .keeping import KeptTensors
