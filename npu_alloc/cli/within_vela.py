@@ -62,10 +62,15 @@ class WithinVela:
         if plan:  # Vela leaves variables to the runtime, so the totals are what must be compared.
             room = theirs.arena.size.total - plan.runtime_bytes
             size = max(min(size + plan.cpu_variable_bytes, room), 0)
-        plan = with_file_size(self._within(size))
+        plan, cycles = self._within(size), None
+        if plan.outcome.optimise == BALANCED and _is_much_slower(plan, theirs):
+            # Its allowance counts from our fastest plan, which may be a little slower than Vela's.
+            cycles = int((theirs.outcome.cycles or 0) * BALANCED_SLOWDOWN)
+            plan = self._within(size, cycles)
+        plan = with_file_size(plan)
         if over := dict(_excesses(plan, theirs)):
             budgets = {area: max(plan.memory[area].total - over[area], 0) for area in over}
-            plan = with_file_size(self._within(size, **budgets))
+            plan = with_file_size(self._within(size, cycles, **budgets))
         return plan, next(self._losses(plan, theirs), None)
 
     def _bound(self) -> int:
@@ -78,13 +83,14 @@ class WithinVela:
         )
         return least_vela_arena(graph, may_cascade=True) if may_cascade else whole
 
-    def _within(self, size: int | None, **budgets: int) -> Plan:
+    def _within(self, size: int | None, cycles: int | None = None, **budgets: int) -> Plan:
         """Plan under limits of our own, which reports and baselines do not take for the user's."""
         target, options = self._target, self._options
         capped = replace(target, arena_cache_size=least(size, target.arena_cache_size))
         # A firmware that was built for Vela's file may lack the kernels of the CPU's stripes.
         disable = *options.disable, CPU_STRIPES
         limits = replace(options, budgets={**budgets, **options.budgets}, disable=disable)
+        limits = replace(limits, max_cycles=least(cycles, options.max_cycles))
         plan = plan_model(self._name, self._model, capped, limits, self._progress)
         banks = plan.constraints.banks if options.stated_constraints else target.banks
         constraints = replace(plan.constraints, banks=banks)
@@ -119,8 +125,13 @@ class WithinVela:
         is_alike = len(ours.cpu_operators) >= len(theirs.cpu_operators)
         cache = self._target.arena_cache_size
         meets_target = cache is None or theirs.memory[_SRAM].used <= cache
-        if is_alike and meets_target and 0 < fast * _MUCH_SLOWER[ours.outcome.optimise] < slow:
+        if is_alike and meets_target and _is_much_slower(ours, theirs):
             yield f"npu-alloc would take about {slow:,} cycles, and Vela {fast:,}"
+
+
+def _is_much_slower(ours: Plan, theirs: Plan) -> bool:
+    slow, fast = (plan.outcome.cycles or 0 for plan in (ours, theirs))
+    return 0 < fast * _MUCH_SLOWER[ours.outcome.optimise] < slow
 
 
 def _excesses(ours: Plan, theirs: Plan) -> Iterator[tuple[str, int]]:

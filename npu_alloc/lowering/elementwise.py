@@ -5,12 +5,16 @@ It takes as few operations as it can, because only a single one can run in place
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from tflite_frontend.ir.operations import frame_of
 from tflite_frontend.model.graph import DataType
 
+from ..target.families.family import Feature
+from ..target.memory import BRICK_CHANNELS
 from ..target.tflm.kernels import can_scale_sum
 from .arithmetic import OVERFLOWS, Rescale, require
 from .context import INT32, Context, require_same_type, require_shape
@@ -18,6 +22,7 @@ from .copying import broadcast, lacks_only_channels
 from .operand import Operand
 
 _ARITHMETIC = "ADD", "SUB", "MUL"
+_FEW_CHANNELS = 4
 
 
 def lower_binary(context: Context) -> None:
@@ -87,8 +92,20 @@ def emit_unary(
     context: Context, kind: str, source: Operand, result: Operand, **fields: Any
 ) -> None:
     """Emit an operation on one whole tensor of any rank."""
+    if kind == "COPY" and context.has(Feature.DEEP_COPIES):
+        source, result = _in_deep_pixels(source), _in_deep_pixels(result)
     for read, written in context.boxes(source, result):
         context.emit(kind, [read], written, **fields)
+
+
+def _in_deep_pixels(image: Operand) -> Operand:
+    """Take neighbouring pixels of a few channels as one. A wide map keeps its columns, as the
+    scheduler may turn them into rows."""
+    rows, columns, channels = frame_of(image.shape)
+    if channels > _FEW_CHANNELS or columns >= 2 * rows:
+        return image
+    count = math.gcd(columns, BRICK_CHANNELS // math.gcd(channels, BRICK_CHANNELS))
+    return image.reshape(rows, columns // count, channels * count)
 
 
 def emit_binary(

@@ -129,6 +129,14 @@ def test_halo_stores_and_a_streamed_input(verified, accelerator):
     assert verified(result).inexact == verified(streamed).inexact == ()
 
 
+def test_an_image_is_requantised_in_deep_pixels_and_still_in_stripes(verified):
+    g = GraphBuilder()
+    x = g.apply("QUANTIZE", g.input((1, 48, 32, 3), DataType.UINT8), dtype=INT8)
+    result = planned(g.model(g.conv(x, 2, stride=2)), U85)
+    assert result.performance.passes[0].work.output == (48, 2, 48)
+    assert sram(result) < 48 * 32 * 4 and verified(result).inexact == ()
+
+
 def test_every_kind_that_vela_runs_has_a_rule(tmp_path, monkeypatch):
     vela = pytest.importorskip("ethosu.vela.vela")
     monkeypatch.chdir(tmp_path)

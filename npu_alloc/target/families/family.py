@@ -29,6 +29,7 @@ class Feature(Enum):
     INDEXED_COPIES = auto()  # A transfer can pick rows by indices that lie in memory.
     VARIABLES = auto()  # Firmware for it expects resource variables to be state in the arena.
     CHAINING = auto()  # A kernel can hand its result straight to the next. Only Vela does that.
+    DEEP_COPIES = auto()  # A copy takes as long for a few channels as for 16.
     SCALAR_REGISTER = auto()  # A constant of one element is held in a register.
     BUILT_IN_FUNCTIONS = auto()  # Its 16-bit tanh and sigmoid need no table.
     WIDE_ZERO_POINTS = auto()  # 16-bit values can have any zero point.

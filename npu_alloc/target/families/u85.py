@@ -84,6 +84,7 @@ class U85(Family):
             Feature.INDEXED_COPIES,
             Feature.VARIABLES,
             Feature.CHAINING,
+            Feature.DEEP_COPIES,
             Feature.SCALAR_REGISTER,
         }
     )
