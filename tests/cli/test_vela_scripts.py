@@ -170,6 +170,9 @@ def test_a_key_that_is_ignored_gets_a_note(cli, model):
 def test_the_operators_are_reported_with_no_model(cli, model):
     assert cli("--supported-ops-report")[0] == 0
     rows = Path("SUPPORTED_OPS.md").read_text().splitlines()
-    assert "| `CONV_2D` | yes | `AddConv2D` |" in rows and "| `SVDF` | no | `AddSvdf` |" in rows
-    assert "| `RESHAPE` | view | `AddReshape` |" in rows
+    assert "| `CONV_2D` | yes | yes | `AddConv2D` |" in rows
+    assert "| `SVDF` | no | no | `AddSvdf` |" in rows
+    assert "| `RESHAPE` | view | view | `AddReshape` |" in rows
+    assert "| `CAST` | no | yes | `AddCast` |" in rows
+    assert "| `READ_VARIABLE` | no | yes | `AddReadVariable` |" in rows
     assert sorted(os.listdir()) == ["SUPPORTED_OPS.md", model, "my.ini"]

@@ -1,5 +1,6 @@
 import math
 from itertools import pairwise, product
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -12,6 +13,7 @@ from npu_alloc.liveness.live_ranges import LiveRangeBuilder
 from npu_alloc.liveness.requirements import Requirements
 from npu_alloc.lowering.model import lower_model
 from npu_alloc.records.placement import Purpose, Schedule
+from npu_alloc.schedule.npu import tradeoff
 from npu_alloc.schedule.npu.chains import Cut, chains_of
 from npu_alloc.schedule.npu.floor import least_peak
 from npu_alloc.schedule.npu.profile import SramProfile
@@ -156,7 +158,8 @@ def test_size_matches_a_search_of_every_way_to_cascade(model):
     ways = product(*(ways_to_run(run, len(run.passes) - 1, profile.thrifts) for run in runs))
     schedules = [Schedule(program, tuple(step for part in way for step in part)) for way in ways]
     bounds = [lower_bound(LiveRangeBuilder(s, requirements).together.problem) for s in schedules]
-    used = sram(planned(model, SRAM_ONLY, optimise="Size"))
+    with patch.object(tradeoff, "with_maps_turned", lambda given, *_: given):  # It lists no others.
+        used = sram(planned(model, SRAM_ONLY, optimise="Size"))
     assert used >= min(bounds)
     # Not every bound can be reached, but no way whose bound is lower may have a smaller placement.
     placer = Placer(SRAM_ONLY, requirements, traffic=None)

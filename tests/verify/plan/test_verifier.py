@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from npu_alloc import VerificationError
+from npu_alloc import VerificationError, load_target
 from npu_alloc.allocators.problem import Buffer, Interval, Overlap, Problem
 from npu_alloc.target.memory import Layout, MemoryType
 from npu_alloc.verify.plan.offsets import check_offsets
@@ -191,7 +191,17 @@ def test_bricks_under_a_sum_over_depth():
     g = GraphBuilder()
     plan = spread_out(g, g.softmax(g.input((1, 16))))
     plan.change_slot("SOFTMAX #0/terms", layout=Layout.NHCWB16)
-    plan.fails("layout", "cannot read bricks")
+    plan.fails("layout", "cannot take bricks")
+
+
+def test_bricks_under_a_matrix_product():
+    g = GraphBuilder()
+    x = g.conv(g.input((1, 6, 1, 3)), 16, name="rows")
+    target = load_target("ethos-u85-256", memory_mode="Sram_Only")
+    model = g.model(g.matmul(x, g.input((5, 16)), adj_y=True))
+    plan = Tampered(model, target=target, disable=["cascading"])
+    plan.change_slot("rows", layout=Layout.NHCWB16)
+    plan.fails("layout", "cannot take bricks")
 
 
 def test_different_constants_at_one_address():

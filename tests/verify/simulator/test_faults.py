@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from npu_alloc import VerificationError, compile_model, verify_model
-from npu_alloc.backends.ethos_u import encoding
+from npu_alloc.backends.ethos_u.encoder import Encoder
 from npu_alloc.target.cost.passes import PassPrices
 from npu_alloc.verify.simulator.arithmetic import Round, rescale
 from tests.support import streams
 from tests.support.models import SRAM_ONLY, bottleneck, buffer_of, planned, sliced_weights
 from tests.support.streams import edited, listing, with_tensor
+from tests.support.velas_encoder import velas_payload
 from tflite_frontend import read_model, write_model
 from tflite_frontend.model.builder import GraphBuilder
 
@@ -139,14 +140,15 @@ def test_a_block_dependency_is_judged_by_the_blocks_that_are_read():
     assert verify_model(edited(good, streams.BLOCKDEP, lambda _: 3), runs=1).tensors == 3
 
 
-def test_the_encoders_own_block_dependency_is_caught_for_inner_stripes(monkeypatch):
+def test_the_block_dependency_of_velas_api_is_caught_for_inner_stripes(monkeypatch):
     monkeypatch.setattr(PassPrices, "block", lambda *_: (1, 6, 16))
     g = GraphBuilder()
     x = g.conv(g.input((1, 64, 6, 1)), 16, kernel=1)
     good = compiled(
         g.model(g.conv(x, 1, (3, 5), (2, 1))), replace(SRAM_ONLY, arena_cache_size=1200)
     )
-    monkeypatch.setattr(encoding, "with_our_registers", lambda words, commands: words)
+    npu = SRAM_ONLY.accelerator
+    monkeypatch.setattr(Encoder, "payload", lambda _, commands: velas_payload(npu, commands))
     assert fault(compile_model(good.plan))[0] == "block dependency"
 
 
