@@ -13,7 +13,7 @@ from tflite_frontend.model.graph import DataType
 
 from .activations import emit_lookup
 from .arithmetic import Rescale, require
-from .context import Context
+from .context import INDEX_TYPES, Context
 from .convolution import convolve, uniform_records
 from .elementwise import emit_binary
 from .fixed_point import in_short_rows
@@ -21,7 +21,6 @@ from .movement import normalise_axis
 from .operand import Operand
 from .reductions import emit_maximum, emit_reversed
 
-_INDEX_TYPES = DataType.INT32, DataType.INT64
 _MOST_VALUES = 1 << 15
 _LARGE_BYTES, _PIECE_BYTES, _MOST_PIECES = 1 << 15, 1 << 12, 16
 _SEGMENT = 128  # A 16-bit table interpolates over this many values.
@@ -29,8 +28,8 @@ _SEGMENT = 128  # A 16-bit table interpolates over this many values.
 
 def lower_arg_max(context: Context) -> None:
     source = context.input(quantized=False)
-    result = context.output(quantized=False, wide=_INDEX_TYPES)
-    require(result.dtype in _INDEX_TYPES, f"its output is {result.dtype}")
+    result = context.output(quantized=False, wide=INDEX_TYPES)
+    require(result.dtype in INDEX_TYPES, f"its output is {result.dtype}")
     (axis,) = context.integers(1, "axis", 1)
     axis = normalise_axis(axis, len(source.shape))
     if context.operator.kind == "ARG_MIN":

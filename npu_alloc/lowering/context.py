@@ -39,6 +39,7 @@ MAX_OPERATIONS = 4096
 """An operator that takes more operations costs more in commands than the NPU is worth."""
 INT32 = (DataType.INT32,)
 """A rule that computes on plain 32-bit integers too passes this as `wide`."""
+INDEX_TYPES = DataType.INT32, DataType.INT64
 _SCALE_RANGE = 2.0**100  # Beyond this, a level as a real number overflows single precision.
 
 

@@ -12,13 +12,12 @@ from tflite_frontend.model.graph import DataType
 
 from ..target.families.family import Feature
 from .arithmetic import Unsupported, require
-from .context import Context
+from .context import INDEX_TYPES, Context
 from .gathering import emit_gathers
 from .logic import emit_cast
 from .movement import emit_padded, normalise_axis, raw_operands
 from .operand import Operand
 
-_INDEX_TYPES = DataType.INT32, DataType.INT64
 _MOST_INDICES = 0xFFFF  # A register of 16 bits counts those of one transfer.
 
 
@@ -26,25 +25,20 @@ def lower_gather(context: Context) -> None:
     """Plain copies come first, as they can be striped, or left out."""
     source, result = raw_operands(context)
     axis = normalise_axis(context.option("axis", 0), len(source.shape))
-    has_batches = bool(context.option("batch_dims", 0))
     if context.input_tensor(1).is_constant:
         listed = context.integers(1, "indices")
         require(0 <= min(listed) <= max(listed) < source.shape[axis], "an index is out of range")
-    if context.has(Feature.INDEXED_COPIES):
-        with suppress(Unsupported):
-            _emit_by_runs(trial := replace(context, operations=[]), source, axis, result)
-            context.operations += trial.operations
-            return
-        indices = _indices(context)
-        batches = (
-            normalise_axis(context.option("batch_dims"), len(indices.shape) + 1)
-            if has_batches
-            else 0
-        )
-        require(batches <= axis, "it has more batch dimensions than axes ahead of its own")
-        emit_indexed(context, source, axis, indices, batches, result)
-    else:
+    if not context.has(Feature.INDEXED_COPIES):
         _emit_by_runs(context, source, axis, result)
+        return
+    with suppress(Unsupported):
+        _emit_by_runs(trial := replace(context, operations=[]), source, axis, result)
+        context.operations += trial.operations
+        return
+    indices = _indices(context)
+    batches = normalise_axis(context.option("batch_dims", 0), len(indices.shape) + 1)
+    require(batches <= axis, "it has more batch dimensions than axes ahead of its own")
+    emit_indexed(context, source, axis, indices, batches, result)
 
 
 def _emit_by_runs(context: Context, source: Operand, axis: int, result: Operand) -> None:
@@ -55,7 +49,7 @@ def _emit_by_runs(context: Context, source: Operand, axis: int, result: Operand)
 def _indices(context: Context) -> Operand:
     if context.input_tensor(1).is_constant:
         return context.constant("indices", context.values(1, "indices"), DataType.INT32)
-    indices = context.input(1, quantized=False, wide=_INDEX_TYPES)
+    indices = context.input(1, quantized=False, wide=INDEX_TYPES)
     if indices.dtype is DataType.INT32:
         return indices
     converted = context.temporary("indices", indices.shape, DataType.INT32)
