@@ -107,6 +107,8 @@ class Advice:
     cycles: int
     fits: bool | None
     """This tells whether the total meets the budget for SRAM, if there is one."""
+    flags: tuple[str, ...] = ()
+    """Added to the user's command, these words give the plan. A change to the model has none."""
 
 
 @dataclass(frozen=True, slots=True)
