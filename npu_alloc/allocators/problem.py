@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from tflite_frontend.model.frozen import frozen
 
 DEFAULT_ITERATIONS = 5000
 DEFAULT_WORK = 5
@@ -14,7 +15,7 @@ Offsets = tuple[int, ...]
 """A placement is one offset for each buffer of a problem, in the buffers' order."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Interval:
     """An `Interval` is the steps or the bytes [start, stop)."""
 
@@ -47,7 +48,7 @@ def common_intervals(first: Sequence[Interval], second: Sequence[Interval]) -> I
         i, j = i + (a.stop == stop), j + (b.stop == stop)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Window:
     """A `Window` says that during `steps`, a buffer holds only the bytes `held` of its own."""
 
@@ -55,7 +56,7 @@ class Window:
     held: Interval
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Buffer:
     name: str
     size: int
@@ -72,7 +73,7 @@ class Buffer:
         return [step for span in self.lifetime for step in range(span.start, span.stop)]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Overlap:
     """An `Overlap` lets two live buffers share bytes, if offset(first) - offset(second) is from
     `least` to `most`. For an operation in place, both are 0."""
@@ -83,7 +84,7 @@ class Overlap:
     most: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tie:
     """A `Tie` demands that offset(buffer) = offset(source) + distance. Neither has a fixed offset,
     the source is not itself tied, and the distance is a multiple of the buffer's alignment."""
@@ -93,7 +94,7 @@ class Tie:
     distance: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Problem:
     buffers: tuple[Buffer, ...]
     overlaps: tuple[Overlap, ...] = ()
@@ -110,7 +111,7 @@ class Problem:
         return max((offset + buffer.size for buffer, offset in pairs if buffer.size), default=0)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Effort:
     """An `Effort` limits a search by counted work, so that results do not vary by machine."""
 

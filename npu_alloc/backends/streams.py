@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 
 from tflite_frontend.ir.operations import Engine
 from tflite_frontend.ir.passes import Pass
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.glue import Band
 
 from ..records.placement import Placement
@@ -17,7 +17,7 @@ Stretch = tuple[Pass, ...]
 """A stretch is either the passes of one command stream, or one pass of the CPU."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Streams:
     payloads: Mapping[Stretch, Sequence[bytes | Band]]
     """A payload is a command stream as the driver takes it. A stretch has one, unless it asks for

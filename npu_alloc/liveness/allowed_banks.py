@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from tflite_frontend.model.frozen import frozen
 
 from ..constraints.resolved import contradiction
 from ..constraints.rigid_groups import RigidGroups
@@ -15,7 +16,7 @@ Clauses = list[str]
 """A clause is part of an error message: it says what one statement asks."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TensorNeeds:
     """`TensorNeeds` says what a tensor's uses and rules ask of a bank."""
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Model
 
 from ..lowering.model import LoweredModel
@@ -51,7 +52,7 @@ class Planner(Search[C]):
         """Return the draft with its notes, and with the size of its file if a budget holds that."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class WrittenFile:
     data: bytes
     tensor_indices: Mapping[int, int] | None

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
+
+from tflite_frontend.model.frozen import frozen
 
 INPUT, VARIABLE = "input", "variable"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Layer:
     """A `Layer` is an operator, an input or a variable. Most fields are JSON keys."""
 

@@ -13,6 +13,7 @@ from tflite_frontend.ir.operations import Engine
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program
 from tflite_frontend.ir.storage import Part
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType, Tensor
 from tflite_frontend.model.keys import KeyEnum
 
@@ -22,7 +23,7 @@ from ..target.memory import Area, Bank, Layout, MemoryType
 _SIZED_BY_THEIR_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Staging:
     """A pass's weights are copied to a buffer in SRAM, and read from there."""
 
@@ -37,7 +38,7 @@ class Staging:
     """The buffer lies in this bank, once one is chosen."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Schedule:
     """A `Schedule` has everything that the scheduler chooses."""
 
@@ -70,7 +71,7 @@ class Purpose(KeyEnum):
     GRAPH = "Graph"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Slot:
     """A `Slot` stores a tensor at an offset from the start of a buffer."""
 
@@ -88,7 +89,7 @@ class Slot:
         return self.part and Part(self.part.rows + self.part.halo, self.part.channels)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LiveRanges:
     """`LiveRanges` has all that one bank must hold, as a problem for an allocator."""
 
@@ -110,7 +111,7 @@ class LiveRanges:
         return self.bank.memory_type
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Region:
     """A `Region` has the live ranges of one bank, with the offsets that they were given."""
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import groupby, pairwise
 
 from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.operations import Box, Engine, Frame
 from tflite_frontend.ir.passes import Pass
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Model
 
 from ..allocators.problem import Problem
@@ -31,14 +32,14 @@ RUNTIME_SHARE, FILE, MARGIN, PADDING = "runtime", "file", "margin", "padding"
 an upper bound on the file adds to its estimate, and the rest of a cache's last line."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FilePart:
     name: str
     purpose: Purpose
     size: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MemoryUse:
     used: int
     lower_bound: int
@@ -47,7 +48,7 @@ class MemoryUse:
     """The same buffers would take this much if each had bytes of its own."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AreaUse(MemoryUse):
     """An `AreaUse` sums up the memory types that lie in one area. The fields are JSON keys."""
 
@@ -66,7 +67,7 @@ class AreaUse(MemoryUse):
         return self.exact and RUNTIME_SHARE not in self.besides
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Outcome:
     """An `Outcome` has the figures by which plans are compared. The fields are JSON keys."""
 
@@ -84,7 +85,7 @@ class Outcome:
     """Stripes of the CPU's operators add these. The MACs are counted only where there is no NPU."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BufferTraffic:
     """A `BufferTraffic` counts the bytes that one pass moves to or from one buffer."""
 
@@ -98,7 +99,7 @@ class BufferTraffic:
     """`size` counts each byte once, and `moved` counts it as often as it crosses the bus."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PassCost:
     """A `PassCost` sums up what one pass of the NPU does over all its stripes."""
 
@@ -122,7 +123,7 @@ class PassCost:
         return sum(flow.size for flow in self.flows if flow.purpose is purpose)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Performance:
     """A `Performance` estimates one run on the NPU, counting a subgraph at each of its calls."""
 
@@ -135,7 +136,7 @@ class Performance:
         return sum(flow.moved for cost in self.passes for flow in cost.flows if flow.area is area)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Lanes:
     """`Lanes` gives the cost and the estimated gain of keeping DMA's buffers apart, as JSON
     keys."""
@@ -145,7 +146,7 @@ class Lanes:
     cycles_saved: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Arena:
     """An `Arena` is all that TFLite Micro needs in its arena to run the written file."""
 
@@ -163,7 +164,7 @@ class Arena:
         return self.size.total - self.size.planned
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StripedOperators:
     """This record names a span's ends, and counts its stripes. The fields are JSON keys."""
 
@@ -172,7 +173,7 @@ class StripedOperators:
     stripes: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rewrite:
     """A `Rewrite` says what a plan for a part with no NPU does to the model."""
 
@@ -187,7 +188,7 @@ class Rewrite:
     """A smaller plan was passed over, as it would raise the arena with some kernels."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ArenaMembership:
     """This record lists a shared arena's models in running order, and one model's place there."""
 
@@ -195,7 +196,7 @@ class ArenaMembership:
     place: int
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@frozen
 class Plan:
     """A `Plan` has been verified. docs/python-api.md lists the attributes that are public."""
 
@@ -305,7 +306,7 @@ def _streams_between_bands(step: CascadedPass) -> int:
     return sum(now and not before for before, now in pairwise(asks))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class KernelOrigin:
     """A `KernelOrigin` is the part of a pass's output that one kernel of a stream makes."""
 
@@ -313,7 +314,7 @@ class KernelOrigin:
     box: Box
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@frozen
 class CompiledModel:
     """A `CompiledModel` can be flashed. Only `data`, `plan` and `kernels` are public."""
 
@@ -331,7 +332,7 @@ class CompiledModel:
         return f"<CompiledModel of {len(self.data)} B for {self.plan!r}>"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Verification:
     """A `Verification` says what was compared with the reference, and found to agree."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tflite_frontend.ir.simplify import find_state
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Model, Tensor
 from tflite_frontend.model.raw import as_model, read_raw
 from tflite_frontend.model.reader import read_model
@@ -18,7 +18,7 @@ from ..target.description import Target
 from ..target.memory import Area
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Request:
     name: str
     """Messages call the model by this name, which is its path if it has one."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+
+from tflite_frontend.model.frozen import frozen
 
 from ..target.memory import RUNTIME, Area, Bank
 from .plan import PADDING, Plan
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ResolvedFeed:
     """A `ResolvedFeed` gives models by their places in the running order, and tensors by id."""
 
@@ -20,7 +21,7 @@ class ResolvedFeed:
     origin: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class KeptTensor:
     """A `KeptTensor` lies in a shared arena where the other models leave it alone."""
 
@@ -32,7 +33,7 @@ class KeptTensor:
     size: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SharedUse:
     """A `SharedUse` has one bank's figures for all the models. The fields are JSON keys."""
 
@@ -43,7 +44,7 @@ class SharedUse:
     """The models take this much if each is planned by itself, in an arena of its own."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SharedArea(SharedUse):
     total: int
     """The total is all that the firmware has to put in the area, and is what a budget holds."""
@@ -63,7 +64,7 @@ def unshared_bytes(plan: Plan, area: str) -> int:
     return use.total - use.besides.get(PADDING, 0) - sum(map(placement.reserved, own))
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@frozen
 class SharedPlan:
     """A `SharedPlan` has plans that take turns in one arena. `plans` and `memory` are public."""
 

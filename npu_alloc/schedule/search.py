@@ -10,8 +10,9 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
+
+from tflite_frontend.model.frozen import frozen
 
 from ..constraints.options import PERFORMANCE, SIZE
 from ..records.request import Request
@@ -85,7 +86,7 @@ class Search(ABC, Generic[C]):
         """Return the candidates that --sweep lists, from the smallest to the fastest."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Choice(Generic[C]):
     """A `Choice` has the chosen candidate, and the others that reports compare it with."""
 

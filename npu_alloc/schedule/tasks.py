@@ -8,16 +8,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from tflite_frontend.ir.cascades import overwritable_inputs
 from tflite_frontend.ir.dataflow import Dataflow
 from tflite_frontend.ir.operations import Engine
+from tflite_frontend.model.frozen import frozen_by_identity
 
 from ..target.storage import storage_bytes
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen_by_identity
 class Task:
     passes: Sequence[int]
     on_npu: bool

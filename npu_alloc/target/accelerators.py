@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from tflite_frontend.model.frozen import frozen
 
 from .families.family import Family
 from .families.u55 import U55
@@ -12,7 +12,7 @@ MAX_WEIGHT, MAX_WEIGHT_SUM = 255, 127 * 65536
 """These limit the magnitude of one weight, and the sum of those of one output channel."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Accelerator:
     name: str
     macs: int

@@ -6,9 +6,10 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from functools import partial
 
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.writer import CACHE_LINE_BYTES
 
 from ..support.errors import InputError, match_choice
@@ -38,7 +39,7 @@ _SYSTEM_KEYS = ["inherit", "core_clock", "axi0_port", "axi1_port"]
 _MODE_KEYS = ["inherit", "arena_cache_size", *(f"{role}_mem_area" for role in _ROLES)]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Target:
     """Users make a `Target` with `load_target`."""
 

@@ -7,8 +7,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
+
+from tflite_frontend.model.frozen import frozen
 
 from ..support.errors import InputError, match_choice, nearest, with_location
 from ..support.files import PathLike, read_text
@@ -21,13 +22,13 @@ _KEY_IN_COMMENT = re.compile(r"\s*;\s*([a-z0-9]+_\w+|inherit)\s*=", re.IGNORECAS
 _MISSPELLING = 0.85  # An unknown key that is this like a real one counts as a typo.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Setting:
     value: str
     origin: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Section:
     name: str
     origin: str

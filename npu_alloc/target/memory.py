@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.keys import KeyEnum
 
 from ..support.errors import InputError, match_choice
@@ -48,7 +47,7 @@ class MemoryType(KeyEnum):
         return self in (MemoryType.PERMANENT_NPU, MemoryType.PERMANENT_CPU)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reserved:
     """A run must leave the bytes [start, stop) of a bank as they are."""
 
@@ -59,7 +58,7 @@ class Reserved:
     holds_tensor: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Bank:
     """A `Bank` is one memory of the board. Its offsets count from 0."""
 
@@ -110,7 +109,7 @@ class Layout(KeyEnum):
     NHCWB16 = "NHCWB16"  # Only the NPU reads this: [row][brick of 16 channels][column][channel].
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Timing:
     """A `Timing` holds one area's keys from a system configuration, with Vela's defaults."""
 

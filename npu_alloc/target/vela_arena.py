@@ -13,8 +13,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Operator, Subgraph
 
 from ..support.sizes import round_up
@@ -24,7 +24,7 @@ _POOLS = ("MAX_POOL_2D", "AVERAGE_POOL_2D")
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", *_POOLS)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Step:
     """A `_Step` is an operator that is not fused away. One tensor stands for each fused group."""
 

@@ -7,10 +7,10 @@ rows and columns, and the input for each position in channels.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tflite_frontend.ir.operations import Frame, KernelWindow, Operation, Slide
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Tensor
 from tflite_frontend.model.operators import traits
 
@@ -20,7 +20,7 @@ SHORT_MULTIPLIER_BITS = 15
 _RUN_AXES = {"MATRIX_PRODUCT": (1, 0, 2), "TRANSPOSING_COPY": (0, 2, 1)}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Work:
     kind: str
     output: Frame

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from ..model.frozen import frozen
 from ..model.graph import Tensor
 from ..model.operators import Rows, traits
 from .operations import Box, Engine, Operation, Slide, Upscale, View, frame_of
@@ -61,7 +62,7 @@ def input_box(operation: Operation, view: View, box: Box) -> Box:
     return Box(rows, range(width), box.channels if operation.keeps_channels_apart else range(depth))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RowAccess:
     """A `RowAccess` maps an operation's output rows to the elements that it touches in one view.
 

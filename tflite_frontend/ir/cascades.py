@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
+from ..model.frozen import frozen, frozen_by_identity
 from ..model.graph import Tensor
 from ..model.operators import traits
 from .operations import Box, Engine, Operation
@@ -24,7 +25,7 @@ class Stripe(NamedTuple):
     box: Box
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Growth:
     """A `Growth` lets an output lie over a dying input, starting `least` to `most` bytes after it.
     Each stripe then writes only over rows that are no longer needed."""
@@ -41,7 +42,7 @@ class Growth:
         return self.least == self.most == 0
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen_by_identity
 class CascadedPass:
     """A `CascadedPass` is one step. A pass that runs whole is a cascade of one, with no stripes."""
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+from ..model.frozen import frozen
 from ..model.graph import Shape, Tensor
 
 Frame = tuple[int, int, int]
@@ -40,7 +40,7 @@ class Box(NamedTuple):
         return len(self.rows), len(self.columns), len(self.channels)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class View:
     """A `View` is a strided part of a row-major tensor, in elements. Its channels are adjacent."""
 
@@ -90,7 +90,7 @@ class View:
         return range(first, first + rows * step, step) if is_row_wise else None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Slide:
     """A `Slide` says how a kernel moves along one axis."""
 
@@ -128,7 +128,7 @@ class Upscale(Enum):
     NEAREST = "nearest"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class KernelWindow:
     rows: Slide = Slide()
     columns: Slide = Slide()
@@ -157,7 +157,7 @@ class Engine(Enum):
     RUNTIME = "Runtime"  # The runtime copies values to and from a subgraph.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Operation:
     kind: str
     engine: Engine

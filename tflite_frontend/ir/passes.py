@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 
+from ..model.frozen import frozen, frozen_by_identity
 from ..model.graph import Operator, Subgraph, Tensor, operator_name
 from .operations import Engine, Operation, View
 
@@ -13,7 +13,7 @@ Fuse = Callable[[Operation, Operation], Operation | None]
 """A `Fuse` is the target's rule for making one operation of a producer and its reader."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen_by_identity
 class Pass:
     """A `Pass` is one operation, with padding folded into it and an activation fused onto it."""
 
@@ -32,7 +32,7 @@ class Pass:
     """The pass is one of the stock operators that run the model's own in stripes."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LoweredOperator:
     """A `LoweredOperator` holds an operator's operations. A view or a folded PAD has none."""
 

@@ -11,9 +11,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from ..model.errors import ModelError
+from ..model.frozen import frozen
 from ..model.graph import Model, Tensor
 from ..model.operators import callees
 from .operations import Engine, Operation, View
@@ -26,7 +27,7 @@ MAX_REPEATED = {"passes": 10_000, "operands": 50_000, "elements": 1 << 30}
 could otherwise take as long as a million do."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Program:
     """A `Program` is a whole model as one straight line of passes."""
 

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from operator import lt, sub
 
+from ..model.frozen import frozen
 from ..model.graph import Tensor
 from .operations import frame_of
 from .storage import Part, stored_bytes
@@ -26,7 +26,7 @@ Touch = tuple[int, int, int]
 """A `Touch` is a stripe's time, and the elements or rows [low, high) that it touches."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RollingBuffer:
     depth: int
     tensor: int

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from ..model.frozen import frozen
 from ..model.graph import DataType, Model, Operator, Shape, Subgraph, Tensor
 from ..model.operators import callees, traits
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FoldedPad:
     """A `FoldedPad` is a PAD that its readers can apply, by reading `source` with more padding."""
 

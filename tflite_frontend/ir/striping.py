@@ -22,10 +22,10 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
+from ..model.frozen import frozen
 from ..model.graph import Tensor
 from .access import RowAccess, stripe_multiple
 from .cascades import CascadedPass, Growth, Stripe, overwritable_inputs
@@ -50,7 +50,7 @@ class Thrift(NamedTuple):
 PLAIN = Thrift()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CascadeMember:
     """A `CascadeMember` is a pass, with the parts of tensors that its stripes write and read."""
 

@@ -6,9 +6,9 @@ that is not listed needs all of its input, is no view and never runs in place.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum, auto
 
+from .frozen import frozen
 from .graph import DataType, Operator
 
 
@@ -20,7 +20,7 @@ class Rows(Enum):
     ALL = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Traits:
     rows: Rows = Rows.ALL
     is_view: bool = False

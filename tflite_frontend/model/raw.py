@@ -9,12 +9,13 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .errors import ModelError
+from .frozen import frozen
 from .graph import NPU_OPTIONS, DataType, Model, Operator, Subgraph, Tensor
 from .offline_plan import with_offline_plan
 
@@ -24,7 +25,7 @@ _CONSTANTS, _SCRATCH, _FAST = range(3)
 _ROLES = ("input", "output", "variable")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RawModel:
     commands: bytes
     constants: bytes

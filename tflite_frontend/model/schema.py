@@ -2,36 +2,54 @@
 
 The package has one generated class for each options table. They follow one pattern, so
 a table is read and written by looking at its class, and every operator is covered.
+
+Importing the package loads all its 190 modules, so the few that a model needs are loaded singly.
 """
 
 from __future__ import annotations
 
-import importlib
 import re
 import struct
 from collections.abc import Mapping
 from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 import numpy as np
-import tflite
 
 from .flatbuffer import Table, cut_short
 
 
-def _names(enumeration: type) -> dict[int, str]:
-    return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
+@cache
+def _generated(name: str) -> Any:
+    """Return the package's module for a table or an enumeration."""
+    package = find_spec("tflite")
+    spec = package and PathFinder.find_spec(f"tflite.{name}", package.submodule_search_locations)
+    if not spec or not spec.loader:
+        raise ModuleNotFoundError(f"No module named 'tflite.{name}'")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module
 
 
-OPERATOR_NAMES = _names(tflite.BuiltinOperator)
+def _class(name: str) -> Any:
+    return getattr(_generated(name), name)
+
+
+def _names(enumeration: str) -> dict[int, str]:
+    members = vars(_class(enumeration))
+    return {code: name for name, code in members.items() if not name.startswith("_")}
+
+
+OPERATOR_NAMES = _names("BuiltinOperator")
 OPERATOR_CODES = {name: code for code, name in OPERATOR_NAMES.items()}
 # The schema ran out of codes for option tables, so an operator has two slots for one.
-OPTION_TABLES = (_names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2))
 OPTION_SLOTS = ("BuiltinOptions", "BuiltinOptions2")
-ACTIVATIONS = _names(tflite.ActivationFunctionType)
+OPTION_TABLES = tuple(map(_names, OPTION_SLOTS))
+ACTIVATIONS = _names("ActivationFunctionType")
 
 _UNKNOWN_OPERATOR = "BUILTIN_"
-_ENUMERATED_FIELDS = {"fused_activation_function": ACTIVATIONS, "padding": _names(tflite.Padding)}
+_ENUMERATED_FIELDS = {"fused_activation_function": ACTIVATIONS, "padding": _names("Padding")}
 _HELPER_SUFFIXES = ("AsNumpy", "Length", "IsNone")
 
 
@@ -48,7 +66,7 @@ def operator_code(name: str) -> int:
 @cache
 def _fields(table: str) -> dict[str, str]:
     """Map the schema's name of each of the table's fields to the name of its accessor."""
-    members = vars(getattr(tflite, table))
+    members = vars(_class(table))
     helpers = {name + suffix for name in members for suffix in _HELPER_SUFFIXES}
     return {
         re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower(): name
@@ -59,7 +77,7 @@ def _fields(table: str) -> dict[str, str]:
 
 def read_options(table: str, source: Table) -> dict[str, Any]:
     """Read a flatbuffer union member. Activations and paddings come back as their names."""
-    reader = getattr(tflite, table)()
+    reader = _class(table)()
     reader.Init(source.file.data, source.start)
     options: dict[str, Any] = {}
     try:
@@ -81,7 +99,7 @@ def read_options(table: str, source: Table) -> dict[str, Any]:
 
 def write_options(builder: Any, table: str, options: Mapping[str, Any]) -> int:
     """Write what `read_options` returns, and return the table's offset."""
-    module = importlib.import_module(f"tflite.{table}")
+    module = _generated(table)
     encoded = {}
     for name, value in options.items():
         accessor = _fields(table)[name]
@@ -98,7 +116,7 @@ def write_options(builder: Any, table: str, options: Mapping[str, Any]) -> int:
 
 def write_table(builder: Any, table: str, fields: Mapping[str, Any]) -> int:
     """Write any table from accessor names and scalars or offsets. None leaves a field out."""
-    module = importlib.import_module(f"tflite.{table}")
+    module = _generated(table)
     getattr(module, f"{table}Start")(builder)
     for accessor, value in fields.items():
         if value is not None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import struct
-import zipfile
 from collections.abc import Sequence
 
 from .errors import ModelError
@@ -13,6 +12,7 @@ from .reader import Reader, read_model
 
 _ENTRY_BYTES = 46  # A ZIP directory entry then has three texts, whose lengths are at byte 28.
 _END, _END_64 = b"PK\x05\x06", b"PK\x06\x06"
+_MOST_END_BYTES = 22 + (1 << 16)  # A ZIP's last record may be followed by a comment.
 
 
 def appended_archive(file: bytes) -> bytes:
@@ -54,9 +54,13 @@ def _without_ranges(front: bytes, back: bytes, moved: Sequence[tuple[int, int]])
 
 def _split_archive(file: bytes) -> tuple[bytes, bytes]:
     """Return the model and its appended ZIP. A ZIP that the model holds as data does not count."""
+    if _END not in file[-_MOST_END_BYTES:]:
+        return file, b""
+    from zipfile import BadZipFile  # It is slow to import, and few models have a ZIP.
+
     try:
         start, archive = _relocated_archive(file, 0)
-    except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, struct.error):
+    except (BadZipFile, NotImplementedError, ValueError, OverflowError, struct.error):
         return file, b""
     reader = Reader(file)
     inside = reader.root.file.extents.items() - set(reader.external_ranges)
@@ -69,6 +73,8 @@ def _relocated_archive(file: bytes, place: int) -> tuple[int, bytes]:
     A ZIP's offsets count from the start of the whole file. Python forgives wrong ones, but `unzip`
     complains of them, and other readers fail.
     """
+    import zipfile
+
     with zipfile.ZipFile(io.BytesIO(file)) as archive:
         entries, directory = [item.header_offset for item in archive.infolist()], archive.start_dir
     if (start := min([directory, *entries])) < 0:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
+
+from tflite_frontend.model.frozen import frozen
 
 from ..problem import Interval, Offsets, Problem
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Space:
     """A `Space` is one memory, as the allocators see it."""
 
@@ -20,7 +22,7 @@ class Space:
     blocked: tuple[Interval, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Pool:
     problem: Problem
     """The problem has all the buffers. A fixed offset counts within the buffer's own space."""

@@ -8,11 +8,13 @@ placement of the boxes is one of the problem, but gaps, windows and permitted ra
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tflite_frontend.model.frozen import frozen
 
 from ...support.sizes import round_up
 from ..groups import Grouping
@@ -38,7 +40,7 @@ class Obstacles(NamedTuple):
         return list(zip(lows[firsts].tolist(), highs[lasts].tolist(), strict=True))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Boxes:
     """Each of these arrays has one entry for each box."""
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tflite_frontend.ir.operations import Frame
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType
 
 from ...lowering.arithmetic import Arithmetic
@@ -18,7 +19,7 @@ INTERNAL = 0x103
 """A transfer names the NPU's own memory, which has the lookup tables, as this region."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class AddressRange:
     region: int
     address: int
@@ -29,7 +30,7 @@ class AddressRange:
         return self.region == other.region and -other.length < distance < self.length
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FeatureMap:
     region: int
     dtype: DataType
@@ -59,7 +60,7 @@ class FeatureMap:
         return [AddressRange(self.region, at, (rows - 1) * row + width) for at, rows in self.tiles]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Kernel:
     """A `Kernel` is one stripe of an operation, for all or some of its output channels."""
 
@@ -84,13 +85,13 @@ class Kernel:
         return [*tiles, *self.weights, *self.scales, *filter(None, [self.table])]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Transfer:
     source: AddressRange
     destination: AddressRange
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class IndexedCopy:
     """An `IndexedCopy` is a transfer that picks columns of `source`, by a list of indices."""
 
@@ -102,7 +103,7 @@ class IndexedCopy:
 Command = Kernel | Transfer | IndexedCopy
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Footprint:
     """A `Footprint` has the bytes that a command touches."""
 

@@ -12,6 +12,7 @@ from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.operations import Box, Frame, Operation, View
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.storage import Turn
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.glue import Band
 
 from ...lowering.arithmetic import Arithmetic
@@ -43,7 +44,7 @@ class Stream:
     next_slot: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Setup:
     item: Pass
     work: Work

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 
 from tflite_frontend.ir.operations import Frame, Operation
 from tflite_frontend.ir.program import Program
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Tensor
 
 from ...target.memory import BRICK_CHANNELS
@@ -16,7 +16,7 @@ from .constants import padded
 from .encoder import Encoder
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Slice:
     """A `Slice` encodes some output channels, as one or more streams of scales and of weights."""
 

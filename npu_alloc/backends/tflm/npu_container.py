@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.model.errors import damaged
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.glue import Band, pack_bands
 from tflite_frontend.model.graph import (
     BANDS,
@@ -29,7 +30,7 @@ from ..streams import Streams, Stretch, external_tensors, find_stretches, is_npu
 from .subgraph import SubgraphWriter
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Container:
     model: Model
     stretches: dict[tuple[int, int], Stretch]

@@ -6,10 +6,11 @@ scratch is planned as one buffer and then left out, and whatever the runtime doe
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.passes import Pass
+from tflite_frontend.model.frozen import frozen
 
 from ...allocators.bounds import least_top
 from ...allocators.problem import Buffer, Interval, Problem
@@ -25,7 +26,7 @@ from ..placing import make_region
 from .aliasing import find_nests
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CpuProblem:
     schedule: Schedule
     ranges: LiveRanges
@@ -46,7 +47,7 @@ class CpuProblem:
         return CpuPlacement(self, placement, self.problem.top(offsets), overshoot)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CpuPlacement:
     source: CpuProblem
     placement: Placement

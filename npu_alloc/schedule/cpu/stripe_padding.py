@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from tflite_frontend.ir.operations import Slide
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program
 from tflite_frontend.ir.simplify import spatial_padding
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Operator, Subgraph, Tensor
 from tflite_frontend.model.operators import Rows, traits
 
@@ -41,7 +42,7 @@ class Band(NamedTuple):
     keeps_same: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class RowOperator:
     """A `RowOperator` is an operator whose output rows each need only a few rows of its inputs."""
 
@@ -49,7 +50,7 @@ class RowOperator:
     sources: tuple[int, ...]
     """These inputs are cut into bands. Every band takes the other inputs whole."""
     input_height: int
-    slide: Slide = Slide()  # noqa: RUF009 (it is frozen)
+    slide: Slide = Slide()
     side_padding: tuple[int, int] = (0, 0)
     needs_two_rows: bool = False
     """If this is set, some kernel could give other values for one row alone."""

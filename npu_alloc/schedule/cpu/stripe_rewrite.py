@@ -8,12 +8,13 @@ both. No tensor inside the span is ever whole.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tflite_frontend.ir.passes import Pass, stock_pass
 from tflite_frontend.ir.program import Program, with_bodies
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType, Operator, Tensor
 
 from .stripe_padding import Band, RowOperator
@@ -22,7 +23,7 @@ MOST_JOINED = 10  # TFLite Micro allows a CONCATENATION this many inputs.
 _NAME_WIDTH = 60  # Converters join the names of all that they fuse, and every band has a copy.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StripedSpan:
     """A `StripedSpan` has consecutive passes of a subgraph. Only the last is read outside."""
 

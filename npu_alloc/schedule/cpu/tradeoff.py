@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from tflite_frontend.ir.program import Program
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Model
 from tflite_frontend.model.offline_plan import without_offline_plan
 
@@ -39,7 +40,7 @@ _COVERS_PER_ATTEMPT = 8  # Even refused covers end the search after so many.
 _TURNS = 8  # The other direction is tried at this many of a cover's spans.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CpuCandidate:
     placement: Placement
     written: Model

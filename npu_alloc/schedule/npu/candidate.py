@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tflite_frontend.ir.program import Program
+from tflite_frontend.model.frozen import frozen
 
 from ...records.placement import Placement
 from ...records.plan import Lanes, Performance
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NpuCandidate:
     placement: Placement
     performance: Performance

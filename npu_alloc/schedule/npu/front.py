@@ -13,9 +13,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
+
+from tflite_frontend.model.frozen import frozen
 
 from ...constraints.options import EQUAL_PERCENT
 from ...target.memory import BUFFER_ALIGNMENT
@@ -34,7 +35,7 @@ Order = Callable[[int, int], tuple[int, ...]]
 """An `Order` makes a sort key of a band of speed and a size, and never falls as either rises."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Range:
     """A `_Range` has the candidates of more than `low` and fewer than `high` bytes."""
 

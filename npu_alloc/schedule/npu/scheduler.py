@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.operations import Engine
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program
+from tflite_frontend.model.frozen import frozen
 
 from ...constraints.options import Options
 from ...liveness.requirements import Requirements
@@ -59,7 +60,7 @@ class Forecast(NamedTuple):
     """The peak counts live bytes, without weight buffers."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Draft:
     schedule: Schedule
     origins: Mapping[CascadedPass, tuple[Chain, Cut]]

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 from tflite_frontend.ir.striping import Thrift
+from tflite_frontend.model.frozen import frozen
 
 from ...target.cost.cycles import CYCLES_PER_CALL
 from .chains import UNLIMITED, Chain, Cut
@@ -22,7 +22,7 @@ from .sizing import CascadeEstimate
 _NEAR_IDEAL = 1.02  # A pass that runs whole this near its best charge is not worth striping.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StepChoice:
     cut: Cut
     excess: int

@@ -7,13 +7,13 @@ clocks, bursts and latencies come from the system configuration.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tflite_frontend.ir.operations import Frame
+from tflite_frontend.model.frozen import frozen
 
 from ...support.sizes import round_up
 from ..description import Target
@@ -33,7 +33,7 @@ WEIGHT_CHARGE = 1 / 4
 wins: other masters share its bus. A search adds this share of that memory's busy time."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class BusyCycles:
     """`BusyCycles` counts how long the NPU and each memory work, all at the same time."""
 

@@ -5,13 +5,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from tflite_frontend.ir.operations import Frame, Slide
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.keys import KeyEnum
 
 from ..memory import Area, Layout
@@ -28,7 +28,7 @@ class Pattern(KeyEnum):
         return cls.BROADCAST if any(broadcast) else cls.CONTIGUOUS if is_dense else cls.STRIDED
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Access:
     """An `Access` says how a kernel reads or writes one feature map."""
 
@@ -41,7 +41,7 @@ class Access:
     """Each flag says that the map has one row, column or channel where the output has more."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class KernelJob:
     """A `KernelJob` is one kernel. Its window has only the padding that this kernel reaches."""
 

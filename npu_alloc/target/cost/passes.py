@@ -5,10 +5,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from tflite_frontend.ir.operations import Frame, Operation, Slide, View
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Tensor
 
 from .. import estimates
@@ -28,7 +29,7 @@ _MOST_SLICES = 64
 _WORTHWHILE = 0.995  # A larger buffer must cut the charge to below this share.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class WeightSupply:
     """A `WeightSupply` is one way for an operation that runs whole to get its weights."""
 

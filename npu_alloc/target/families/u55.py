@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from tflite_frontend.ir.operations import Frame, Slide, Upscale
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Tensor
 
 from ...support.sizes import round_up
@@ -38,7 +39,7 @@ _DECODED_WEIGHTS_PER_CYCLE = 8
 _WEIGHTS_PER_ROUND = 32  # One output channel takes this many.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Core:
     """A `Core` has one core's geometry. Its SHRAM is counted in banks."""
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tflite_frontend.ir.operations import Frame, Slide
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Tensor
 
 from ...support.sizes import round_up
@@ -33,7 +34,7 @@ _DIVISION_CYCLES = 33.0
 _UNBUFFERED = ("RESAMPLE", "INDEXED_COPY")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Size:
     weight_streams: int
     lanes: int

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from tflite_frontend.model.frozen import frozen
 
 # The first is the wheel: a 64-bit host with the reference kernels. The next two are a Cortex-M
 # with CMSIS-NN. The last takes, item by item, the most of those three.
 REFERENCE, DSP, HELIUM, ANY = KERNELS = ("reference", "dsp", "helium", "any")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ArenaSize:
     """An `ArenaSize` has bytes worked out from a model. The head is `planned + scratch`."""
 
@@ -31,7 +31,7 @@ class ArenaSize:
         return self.planned + self.scratch + self.persistent + self.start_up
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Measured:
     """A `Measured` has the bytes that the `tflite_micro` wheel took for a model."""
 
