@@ -114,7 +114,13 @@ class Tensor:
         stated = self.quantization
         if not stated or len(stated.scales) != 1 or not 0 < stated.scales[0] < math.inf:
             return None
-        return stated.scales[0], (*stated.zero_points, 0)[0]
+        return stated.scales[0], self.zero_point
+
+    @property
+    def zero_point(self) -> int:
+        """Return the first zero point, or 0 if there is none."""
+        stated = self.quantization
+        return stated.zero_points[0] if stated and stated.zero_points else 0
 
     def label(self, tensor_id: int) -> str:
         """Return the name that users see. Some converters strip the names."""

@@ -62,4 +62,4 @@ def in_floating_point(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]
 
 def _scaling(tensor: Tensor) -> tuple[NDArray[np.float64], int]:
     assert tensor.quantization
-    return np.array(tensor.quantization.scales), (*tensor.quantization.zero_points, 0)[0]
+    return np.array(tensor.quantization.scales), tensor.zero_point

@@ -105,7 +105,7 @@ def _clamp_to_domain(op: Operator, tensors: list[Tensor]) -> Operator | None:
     if not source.quantization or not result.quantization:
         return None
     if op.kind in ("RSQRT", "SQRT"):
-        kind, level = "MAXIMUM", source.quantization.zero_points[0]
+        kind, level = "MAXIMUM", source.zero_point
     elif op.kind == "EXP" and source.dtype is DataType.INT16:
         steps = math.log(result.quantization.scales[0] * (1 << 19)) / source.quantization.scales[0]
         kind, level = "MINIMUM", min(max(int(steps), -32768), 32767)

@@ -16,9 +16,7 @@ def as_signed(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:
     def signed(index: int) -> int:
         tensor = tensors[index]
         assert tensor.quantization
-        moved = replace(
-            tensor.quantization, zero_points=(tensor.quantization.zero_points[0] - 128,)
-        )
+        moved = replace(tensor.quantization, zero_points=(tensor.zero_point - 128,))
         tensors.append(Tensor(f"{tensor.name}/signed", tensor.shape, DataType.INT8, moved))
         return len(tensors) - 1
 

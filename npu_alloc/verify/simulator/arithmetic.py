@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any
@@ -29,7 +30,8 @@ def rescale(
 ) -> Integers:
     """Return `values * multiplier >> shift`. A first rounding comes so many bits `early`."""
     factor, bits = np.asarray(multiplier, np.int64), np.asarray(shift, np.int64)
-    is_long = int(np.abs(values).max()) * int(factor.max()) >= LIMIT or bits.max() > 62
+    largest = max(-int(values.min()), int(values.max()))
+    is_long = largest * int(factor.max()) >= LIMIT or bits.max() > 62
     if is_long:  # Python's own integers are slow, but cannot overflow.
         values, factor, bits = (np.array(a, object, ndmin=1) for a in (values, factor, bits))
     product, half = values * factor, 1 << bits >> 1
@@ -38,8 +40,10 @@ def rescale(
     elif rounding in (Round.DOWN, Round.NATURAL):
         result = product + half * (rounding is Round.NATURAL) >> bits
     else:
-        sign = np.where(product < 0, -1, 1) if rounding is Round.DOUBLE else 1
-        result = product + half + sign * (bits > 31 - early) * (1 << 30 - early) >> bits
+        nudge = (bits > 31 - early) * (1 << 30 - early)
+        if rounding is Round.DOUBLE:  # A negative product is nudged down instead.
+            product = product - (product < 0) * (2 * nudge)
+        result = product + (half + nudge) >> bits
     return np.asarray(result.clip(-LIMIT, LIMIT) if is_long else result, np.int64)
 
 
@@ -106,10 +110,12 @@ def under_taps(
             source[1::2], source[:, 1::2] = 0, 0
     inner_height, inner_width, depth = rows.inputs(height), columns.inputs(width), source.shape[2]
     shape = rows.before + inner_height + rows.after, columns.before + inner_width + columns.after
-    padded = np.full((*shape, depth), padding, source.dtype)
-    inner = padded[rows.before :, columns.before :][:inner_height, :inner_width]
-    inner[...] = source[:inner_height, :inner_width]
-    for y, x in np.ndindex(rows.taps, columns.taps):
+    padded = source
+    if shape != (inner_height, inner_width):
+        padded = np.full((*shape, depth), padding, source.dtype)
+        inner = padded[rows.before :, columns.before :][:inner_height, :inner_width]
+        inner[...] = source[:inner_height, :inner_width]
+    for y, x in itertools.product(range(rows.taps), range(columns.taps)):
         under = padded[y * rows.dilation :: rows.stride, x * columns.dilation :: columns.stride]
         yield y, x, under[:height, :width]
 

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
-import numpy as np
-
 from ...support.errors import VerificationError
 from .hardware import Hardware
 from .kernels import DecodedKernel, Sampling, WindowAxis
@@ -77,15 +75,11 @@ def _check_write_order(command: PendingCommand) -> None:
     """Check that a kernel writes no byte twice, and overwrites an input only element for element.
     It writes some blocks while it reads others, so no other overlap is safe."""
     output = command.writes[0]
-    places = np.sort(output.starts, axis=None, kind="stable")
-    if (places[1:] == places[:-1]).any() or any(map(output.meets, command.writes[1:])):
+    if output.meets_itself() or any(map(output.meets, command.writes[1:])):
         raise VerificationError("write order", f"it writes some of {output} twice")
-    for read, write in product(command.reads, command.writes):
-        overwritten = read.touched_by(write)
-        is_alike = (read.size, read.starts.shape) == (output.size, output.starts.shape)
-        if is_alike and read in command.in_step:
-            overwritten = overwritten & (read.starts != output.starts)
-        if overwritten.any():
+    for read in command.reads:
+        meets = read.meets_out_of_step if read in command.in_step else read.meets
+        if meets(output) or any(map(read.meets, command.writes[1:])):
             raise VerificationError("write order", f"it overwrites {read} while it reads them")
 
 
@@ -104,18 +98,16 @@ def _check_block_dependency(
             "block dependency", f"{prefix} it needs the banks of the table of {previous.name}"
         )
     written = previous.writes[0]
-    if not allowed or not any(read.meets(written) for read in command.reads):
+    exposed = [read for read in command.reads if allowed and read.meets(written)]
+    if not exposed:
         return
     unwritten = [written.part(box) for box in islice(_blocks(before, reverse=True), allowed)]
     for job, box in enumerate(islice(_jobs(kernel), allowed)):
-        for read in command.reads:
-            if read.starts.ndim:
-                cuts = zip(box, read.starts.shape, strict=True)
-                index = tuple(slice(None) if size == 1 else cut for cut, size in cuts)
-                if not read.starts[index].size:
-                    continue
-                read = read.part(index)
-            if any(read.meets(block) for block in unwritten[: allowed - job]):
+        for whole in exposed:
+            sizes = zip(box, whole.shape, strict=False)  # Weights and tables have no axes.
+            cuts = [slice(None) if size == 1 else cut for cut, size in sizes]
+            read = whole.part(cuts) if cuts else whole
+            if read and any(map(read.meets, filter(None, unwritten[: allowed - job]))):
                 raise VerificationError(
                     "block dependency",
                     f"{prefix} job {job} reads {read} before {previous.name} has written them",

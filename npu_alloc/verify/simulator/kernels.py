@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,11 +43,18 @@ class DecodedFeatureMap:
     def stored_shape(self) -> tuple[int, ...]:
         return tuple(self.shape[axis] for axis in self.order)
 
-    def addresses(self, spare_lanes: bool = False) -> Integers:
-        """Return the address of each element, or of the lanes that fill up the last brick."""
+    def runs(self, spare_lanes: bool = False) -> tuple[Integers, int]:
+        """Return where each run of neighbouring channels starts, and how many channels a run has.
+        They hold the elements, or else the lanes that fill up the last brick."""
         height, width, depth = self.stored_shape
         y, x = np.arange(height)[:, None], np.arange(width)[None, :]
-        c = np.arange(depth, depth + -depth % _BRICK) if spare_lanes else np.arange(depth)
+        first, stop = (depth, depth + -depth % _BRICK) if spare_lanes else (0, depth)
+        count = stop - first
+        if self.order[2] != 2 or self.reversed_axis == 2:
+            count = 1
+        elif self.is_bricked and count > _BRICK:
+            count = math.gcd(count, _BRICK)
+        c = np.arange(first, stop, count)
         is_right = x >= self.left_width
         split = np.where(is_right, self.right_height, self.left_height)
         is_lower = y >= split
@@ -64,7 +72,7 @@ class DecodedFeatureMap:
         if ((pixels | brick_stride) % 16 if self.is_bricked else pixels % size).any():
             raise VerificationError("alignment", f"a feature map lies at {self.bases}")
         stored = np.asarray(pixels[:, :, None] + lanes, np.int64).transpose(np.argsort(self.order))
-        return stored if self.reversed_axis is None else np.flip(stored, self.reversed_axis)
+        return stored if self.reversed_axis is None else np.flip(stored, self.reversed_axis), count
 
 
 class InnerOperand(NamedTuple):

@@ -14,7 +14,7 @@ from .commands import actions, read_payload
 from .hardware import TABLE_BYTES, DecodedTransfer, Fetched
 from .hazards import PendingCommand, Pipeline
 from .kernels import DecodedFeatureMap, DecodedKernel, InnerOperand, Integers, Operand, WindowAxis
-from .memory import MappedRegion, SimulatedMemory, TouchedBytes
+from .memory import MappedRegion, SimulatedMemory, TouchedBytes, check_writable
 from .registers import Registers
 from .weights import filter_shape
 
@@ -135,12 +135,12 @@ class Npu:
             starts = (
                 planes * strides[0] + (indices if end == transfer.indexed else lines) * strides[1]
             )
-            return TouchedBytes(region, start + starts[:, :, None] + np.arange(transfer.length), 1)
+            return TouchedBytes(region, start + starts[:, :, None], 1, transfer.length)
 
         source = place("DMA_SRC", transfer.source_strides)
         destination = place("DMA_DST", transfer.destination_strides)
         self._pipeline.start_transfer(PendingCommand(name, [source, *reads], [destination]))
-        _check_writable(destination)
+        check_writable(destination)
         return destination, self._memory.read(source, _BYTE)
 
     def _compute(
@@ -167,7 +167,7 @@ class Npu:
         elif self._hardware.kernels_reach_tables:
             spoiled.append(self._tables)
         maps = list(filter(None, inputs))
-        writes = [_check_writable(output), *spoiled] if output else []
+        writes = [check_writable(output), *spoiled] if output else []
         in_step = maps if _is_pointwise(kernel) else []
         self._start(
             PendingCommand(name, [*maps, *weights, *scales, *tables], writes, kernel, in_step)
@@ -212,7 +212,7 @@ class Npu:
             ):
                 raise VerificationError("unwritten", "it reads a chaining buffer of other contents")
             values = chained.reshape(source.shape)
-        return values.astype(np.int64) - source.zero_point
+        return np.asarray(np.subtract(values, source.zero_point, dtype=np.int64))
 
     def _filters(self, kernel: DecodedKernel, streams: list[bytes]) -> NDArray[np.int16]:
         form = kernel.kind, kernel.inputs[0].dtype, kernel.block[2], kernel.microblock[2]
@@ -228,17 +228,11 @@ class Npu:
             raise VerificationError("bounds", f"no region holds {list(source.shape)} elements")
         if isinstance(source, InnerOperand):
             return None
-        addresses = source.addresses(spare_lanes)
-        return TouchedBytes(self._region(source.region), addresses, source.dtype.itemsize)
+        starts, count = source.runs(spare_lanes)
+        return TouchedBytes(self._region(source.region), starts, source.dtype.itemsize, count)
 
     def _contents(self, places: Sequence[TouchedBytes]) -> list[bytes]:
         return [self._memory.read(place, _BYTE).tobytes() for place in places]
-
-
-def _check_writable(place: TouchedBytes) -> TouchedBytes:
-    if not place.region.is_writable:
-        raise VerificationError("bounds", f"{place} are written, but are constant")
-    return place
 
 
 def _is_pointwise(kernel: DecodedKernel) -> bool:

@@ -71,8 +71,7 @@ class Simulator:
                 values = np.frombuffer(tensor.data or b"", np.uint8, place.size)
                 self._memory.load(TouchedBytes(place, 0, place.size), values)
             elif (number, index) in self._state:
-                zeros = tensor.quantization.zero_points if tensor.quantization else ()
-                zero = zeros[0] if zeros and tensor.dtype is DataType.INT8 else 0
+                zero = tensor.zero_point if tensor.dtype is DataType.INT8 else 0
                 self._set((number, index), np.full(tensor.shape, zero, tensor.dtype.numpy))
 
     @property
@@ -169,9 +168,9 @@ class Simulator:
             self._resources[self._handles[number, handle]] = self._get((number, source))
         elif op.kind == "READ_VARIABLE":
             tensor = self._model.subgraphs[number].tensors[op.outputs[0]]
-            zero = (*(tensor.quantization.zero_points if tensor.quantization else ()), 0)[0]
             # Until it is assigned, each byte of a variable holds its zero point.
-            unset = replace(tensor, data=bytes([zero % 256]) * tensor.size_bytes).values()
+            data = bytes([tensor.zero_point % 256]) * tensor.size_bytes
+            unset = replace(tensor, data=data).values()
             results = [self._resources.get(self._handles[number, op.present_inputs[0]], unset)]
         elif op.kind == "CALL_ONCE":
             if options["init_subgraph_index"] not in self._called_once:
