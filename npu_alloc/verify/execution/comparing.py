@@ -2,35 +2,46 @@
 
 from __future__ import annotations
 
+import math
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tflite_frontend.ir.operations import Box, View
 from tflite_frontend.model.graph import DataType, Operator, operator_name
 
 from ...records.plan import CompiledModel
 from ...support.child_process import TimedOut
 from ...support.errors import VerificationError
-from ...support.progress import Progress
 from ..reference.original import Expected, cannot_verify
 from ..simulator import Observer
+from .progress import RunProgress
 
 Array = NDArray[Any]
-_KERNELS_BETWEEN_REPORTS = 100
 _INT32_LIMITS = -1 << 31, (1 << 31) - 1
 
 
 def _turned(values: Array, shape: tuple[int, ...]) -> Array:
-    return np.ascontiguousarray(values.reshape(shape).swapaxes(1, 2))
+    return values.reshape(shape).swapaxes(1, 2)
+
+
+def _part(tensor: Array, view: View, box: Box) -> Array:
+    """Return the elements of a tensor that lie in a box of a view."""
+    steps, size = (view.row_stride, view.column_stride, 1), tensor.itemsize
+    first = view.offset + sum(span.start * step for span, step in zip(box, steps, strict=True))
+    strides = [step * size for step in steps]
+    return np.ndarray(box.shape, tensor.dtype, tensor, first * size, strides).copy()
 
 
 class Comparer(Observer):
     """A `Comparer` checks the main subgraph's tensors. The reference keeps no others."""
 
     def __init__(
-        self, compiled: CompiledModel, expected: Expected, time_limit: float, progress: Progress
+        self, compiled: CompiledModel, expected: Expected, time_limit: float, progress: RunProgress
     ) -> None:
         self.seen: set[int] = set()
         self.inexact: dict[str, None] = {}
@@ -41,8 +52,7 @@ class Comparer(Observer):
         self._time_limit = time_limit
         self._deadline: float | None = None
         self._progress = progress
-        self._kernels = sum(map(len, compiled.origins.values()))
-        self._run, self._done = "", 0
+        self._run = ""
         self._tensors: dict[int, Array] = {}
         self._comparable: set[int] = set()
         self._is_tosa = compiled.plan.model.is_tosa
@@ -53,11 +63,11 @@ class Comparer(Observer):
     def start(self, run: str, tensors: dict[int, Array]) -> None:
         turned = self._compiled.plan.placement.schedule.program.turned & tensors.keys()
         tensors = tensors | {t: _turned(tensors[t], self._graph.tensors[t].shape) for t in turned}
-        self._run, self._tensors, self._done = run, tensors, 0
+        self._run, self._tensors = run, {t: np.asarray(a, order="C") for t, a in tensors.items()}
         self._deadline = self._saturated = None
         # The reference has only the last value of a variable, so variables are left out.
         self._comparable = {t for t in tensors if not self._graph.tensors[t].is_variable}
-        self._progress(f"simulating {run}")
+        self._progress.start(run)
 
     def iteration(self) -> None:
         self._deadline = self._deadline or time.monotonic() + self._time_limit
@@ -73,10 +83,8 @@ class Comparer(Observer):
         origins = self._compiled.origins[operator]
         if number >= len(origins):
             raise VerificationError("command stream", f"it has over {len(origins)} kernels")
-        self._done += 1
-        if self._done % _KERNELS_BETWEEN_REPORTS == 0 and self._done < self._kernels:
-            self._progress(f"simulating {self._run}: {self._done / self._kernels:.0%}")
         origin = origins[number]
+        self._progress.advance(math.prod(origin.box.shape))
         item = origin.source
         if self._is_tosa and values.dtype == np.int32 and np.isin(values, _INT32_LIMITS).any():
             self._saturated = self._saturated or item.name
@@ -93,26 +101,26 @@ class Comparer(Observer):
             channels = channels[: values.shape[2]]
         if values.shape[:2] == (1, len(rows)) and len(columns) == 1:  # A matrix runs as one row.
             values = values.swapaxes(0, 1)
-        y, x, c = np.ix_(rows, columns, channels)
-        index = view.offset + y * view.row_stride + x * view.column_stride + c
+        select = partial(_part, view=view, box=Box(rows, columns, channels))
         allowed = max(self._bounds.get((0, position), 0) for position in item.operators)
         # The run goes on with the reference's values, so that a known difference does not grow.
-        wanted = self.compare(item.name, view.tensor, values, index, allowed)
+        wanted = self.compare(item.name, view.tensor, values, select, allowed)
         return wanted.view(stored.dtype).reshape(stored.shape)
 
     def operand(self, operator: tuple[int, int], position: int, values: Array) -> None:
         if original := self._original(operator):
             name, op = original
             if (tensor := op.inputs[position]) in self._comparable and tensor is not None:
-                self.compare(f"the input of {name}", tensor, values.ravel(), slice(None))
+                self.compare(f"the input of {name}", tensor, values.ravel())
 
     def result(self, operator: tuple[int, int], position: int, values: Array) -> Array:
+        self._progress.advance(values.size)
         if original := self._original(operator):
             name, op = original
             if (tensor := op.outputs[position]) in self._comparable:
                 if op.custom_code:  # Some custom kernels leave a part of their output unwritten.
                     return self._tensors[tensor]
-                self.compare(name, tensor, values.ravel(), slice(None))
+                self.compare(name, tensor, values.ravel())
         return values
 
     def _original(self, operator: tuple[int, int]) -> tuple[str, Operator] | None:
@@ -122,11 +130,18 @@ class Comparer(Observer):
             return None
         return operator_name(self._graph, 0, position), self._graph.operators[position]
 
-    def compare(self, name: str, tensor: int, values: Array, index: Any, allowed: int = 0) -> Array:
-        """Check `values` against the flat reference tensor at `index`, and return that part."""
+    def compare(
+        self,
+        name: str,
+        tensor: int,
+        values: Array,
+        select: Callable[[Array], Array] = np.ravel,
+        allowed: int = 0,
+    ) -> Array:
+        """Check `values` against the selected part of the reference's tensor, and return that."""
         self.seen.add(tensor)
         record, flat = self._graph.tensors[tensor], self._tensors[tensor].ravel()
-        wanted: Array = flat[index]
+        wanted = select(flat)
         if (values.shape, values.dtype) != (wanted.shape, wanted.dtype):
             form = f"{values.dtype} {list(values.shape)}"
             raise VerificationError("mismatch", f"{name} makes {form} of {record.name!r}")
@@ -152,7 +167,7 @@ class Comparer(Observer):
                 "--ignore-ops."
             )
         worst = int(errors.argmax())
-        element = np.arange(flat.size)[index].flat[worst]
+        element = select(np.arange(flat.size)).flat[worst]
         raise VerificationError(
             "mismatch",
             f"{name} is the first to differ from {self._reference}. In {self._run}, element "

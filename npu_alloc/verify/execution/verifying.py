@@ -30,6 +30,7 @@ from ..reference.repairs import check_repairs
 from ..reference.tosa import TOSA_REFERENCE, require_tosa_reference, run_tosa
 from ..simulator import Board, BoardRange, Simulator
 from .comparing import Comparer
+from .progress import RunProgress
 
 DEFAULT_RUNS = 3
 DEFAULT_TIME_LIMIT = 20
@@ -42,6 +43,11 @@ class _Settings:
     seed: int
     time_limit: float
     progress: Progress
+
+    def for_model(self, model: CompiledModel, models: int) -> _Settings:
+        """Return settings whose progress names the model, if it is one of several."""
+        name = f"{model.plan.model_name}: " if models > 1 else ""
+        return replace(self, progress=lambda stage: self.progress(name + stage))
 
 
 def require_reference(model: Model) -> None:
@@ -131,11 +137,11 @@ def _compare(
     is_stock = compiled[0].plan.rewrite and not any(m.plan.placement.external for m in compiled)
     if not is_stock or TFLITE_MICRO not in installed_interpreters():
         return _simulate(compiled, links, settings)
-    settings.progress("running the original and the written model on TFLite Micro")
     results = []
     for model in compiled:
+        progress = settings.for_model(model, len(compiled)).progress
         with with_location(model.plan.model_name):
-            results.append(compare_on_host(model, settings.runs, settings.seed))
+            results.append(compare_on_host(model, settings.runs, settings.seed, progress))
     constraints = compiled[0].plan.constraints
     if len(compiled) == 1 and not constraints.preserved and not constraints.arena.reserved:
         return results
@@ -155,11 +161,11 @@ def _simulate(
             for link in links
             if link.target == number
         }
-        settings.progress("running the original on the reference kernels")
+        own = settings.for_model(model, len(compiled))
         with with_location(model.plan.model_name):
             inputs = random_inputs(model.plan.model.subgraphs[0], runs, settings.seed, fed)
-            expected = _expected_results(model, inputs)
-        runners.append(_Runner(model, file, board, expected, fed, settings))
+            expected = _expected_results(model, inputs, own.progress)
+        runners.append(_Runner(model, file, board, expected, fed, own))
     for run in range(runs):
         for runner in runners:
             runner.run(run)
@@ -168,11 +174,17 @@ def _simulate(
     return [runner.verification() for runner in runners]
 
 
-def _expected_results(compiled: CompiledModel, inputs: list[Arrays]) -> Expected:
+def _expected_results(
+    compiled: CompiledModel, inputs: list[Arrays], progress: Progress
+) -> Expected:
     """Return the reference's values, or the true values where an integer kernel is wrong."""
+
+    def announce(run: str) -> None:
+        progress(f"running the original on the reference kernels, {run}")
+
     model = compiled.plan.model
     if model.is_tosa:
-        return run_tosa(model, inputs)
+        return run_tosa(model, inputs, announce)
     on_npu = {
         (origin.source.subgraph, position)
         for origins in compiled.origins.values()
@@ -182,12 +194,12 @@ def _expected_results(compiled: CompiledModel, inputs: list[Arrays]) -> Expected
     errata = compiled.plan.errata
     floating = {(e.subgraph, e.position) for e in errata if e.fault.has_no_integer_form}
     try:
-        return run_original(model, inputs, on_npu, floating)
+        return run_original(model, inputs, on_npu, floating, announce)
     except InputError:
         graphs = model.subgraphs
         aborting = {(n, at) for n, at in on_npu if may_abort(graphs[n].operators[at], graphs[n])}
         if aborting:
-            return run_original(model, inputs, on_npu, floating | aborting)
+            return run_original(model, inputs, on_npu, floating | aborting, announce)
         raise
 
 
@@ -207,7 +219,8 @@ class _Runner:
         self._plan, self._board, self._fed = compiled.plan, board, fed
         self._cpu = _CpuKernels(expected.interpreter)
         self._simulator = Simulator(file, self._cpu.run, board)
-        self._comparer = Comparer(compiled, expected, settings.time_limit, settings.progress)
+        progress = RunProgress(compiled, file, settings.progress)
+        self._comparer = Comparer(compiled, expected, settings.time_limit, progress)
         self._preserved = dict(self._board_ranges(self._plan.constraints.preserved))
         self._reserved = {
             BoardRange(bank.is_cache, extent.start, extent.stop): f"what {extent.origin} reserves"
@@ -241,7 +254,7 @@ class _Runner:
             evidence = f"{self._reference} runs the original, but here says: {error}"
             raise VerificationError("CPU operator", evidence) from None
         for index, values in zip(main.outputs, results, strict=True):
-            self._comparer.compare("the end of the run", index, values.ravel(), slice(None))
+            self._comparer.compare("the end of the run", index, values.ravel())
         for extent, data in before.items():
             if self._board.read(extent) != data:
                 raise VerificationError("reserved", f"the run changes {self._reserved[extent]}")

@@ -14,9 +14,10 @@ from tflite_frontend.model.patching import patch_model
 from ...records.plan import CompiledModel, Plan, Verification
 from ...support.child_process import CallFailed
 from ...support.errors import VerificationError
+from ...support.progress import Progress
 from ...target.tflm.arena import arena_of
-from ...target.tflm.builds import REFERENCE
-from .interpreters import TFLITE_MICRO
+from ...target.tflm.builds import REFERENCE, Measured
+from .interpreters import TFLITE_MICRO, Arrays
 from .measuring import measure_arena
 from .original import cannot_verify, random_inputs
 
@@ -50,7 +51,9 @@ def measured(plan: Plan, data: bytes) -> Plan:
     return replace(plan, warnings=(warning,))
 
 
-def compare_on_host(compiled: CompiledModel, runs: int, seed: int) -> Verification:
+def compare_on_host(
+    compiled: CompiledModel, runs: int, seed: int, progress: Progress
+) -> Verification:
     """Check that the written file gives the original's outputs, in the arena that we report. Each
     model keeps one interpreter for all the runs, so that damaged state shows."""
     plan, arena = compiled.plan, compiled.plan.arena
@@ -61,19 +64,28 @@ def compare_on_host(compiled: CompiledModel, runs: int, seed: int) -> Verificati
             "Export the model again with a newer converter."
         )
     inputs, count = random_inputs(main, runs, seed), len(main.outputs)
+
+    def outputs_of(name: str, data: bytes, size: Measured) -> list[Arrays]:
+        stage = f"running {name} on {TFLITE_MICRO.name}, "
+        return TFLITE_MICRO.run_file(
+            data, inputs, count, size.smallest, lambda run: progress(stage + run)
+        )
+
+    assert arena
     try:
         original = _stock_file(plan.model)
-        arena_bytes = measure_arena(original, arena_of(plan.model, REFERENCE).total).smallest
-        expected = TFLITE_MICRO.run_file(original, inputs, count, arena_bytes)
+        size = arena.measured_before or measure_arena(
+            original, arena_of(plan.model, REFERENCE).total
+        )
+        expected = outputs_of("the original", original, size)
     except CallFailed as error:
         raise cannot_verify(
             f"TFLite Micro does not run the original ({error}). "
             "Export the model with operators and types that it has kernels for."
         ) from None
-    assert arena
     try:
         size = arena.measured or measure_arena(compiled.data, arena.size.total)
-        actual = TFLITE_MICRO.run_file(compiled.data, inputs, count, size.smallest)
+        actual = outputs_of("the written model", compiled.data, size)
     except CallFailed as error:
         raise _refused(error) from None
     for run, results in enumerate(zip(expected, actual, strict=True), 1):

@@ -14,6 +14,7 @@ from itertools import groupby
 from tflite_frontend.model.graph import Model, Operator, Subgraph, renumbered
 
 from ...support.child_process import CallFailed
+from ...support.progress import Progress, no_progress
 from ...target.tflm.kernels import missing_kernel
 from .interpreters import LITERT, TFLITE_MICRO, Arrays, Interpreter, Reference
 
@@ -26,11 +27,13 @@ def interpreter_for(op: Operator, graph: Subgraph, reference: Reference) -> Inte
 
 
 class _Both(Reference):
-    def run(self, model: Model, runs: Sequence[Arrays]) -> list[Arrays]:
+    def run(
+        self, model: Model, runs: Sequence[Arrays], progress: Progress = no_progress
+    ) -> list[Arrays]:
         main, *others = model.subgraphs
         if others or any(op.kind == "VAR_HANDLE" for op in main.operators):
             raise CallFailed("subgraphs and resource variables cannot pass between the two")
-        values = [dict(zip(main.inputs, inputs, strict=True)) for inputs in runs]
+        values = [dict(zip(main.inputs, run, strict=True)) for run in runs]
         for interpreter, series in groupby(
             main.operators, lambda op: interpreter_for(op, main, self)
         ):
@@ -39,7 +42,8 @@ class _Both(Reference):
             read = dict.fromkeys(index for op in operators for index in op.present_inputs)
             taken = [index for index in read if index in values[0]]
             part = _subgraph_of(main, operators, taken, made)
-            results = interpreter.run(Model((part,)), [[run[i] for i in taken] for run in values])
+            inputs = [[run[i] for i in taken] for run in values]
+            results = interpreter.run(Model((part,)), inputs, progress)
             for run, arrays in zip(values, results, strict=True):
                 run.update(
                     (i, a.reshape(main.tensors[i].shape)) for i, a in zip(made, arrays, strict=True)

@@ -15,6 +15,7 @@ from tflite_frontend.model.offline_plan import without_offline_plan
 
 from ...support.child_process import CallFailed
 from ...support.errors import InputError, how_to_install
+from ...support.progress import Progress, no_progress
 from .bounds import allowed_error
 from .interpreters import INTERPRETERS, Arrays, Interpreter, Reference
 from .mixed import BOTH, interpreter_for
@@ -52,7 +53,11 @@ def installed_interpreters() -> list[Interpreter]:
 
 
 def run_original(
-    model: Model, inputs: list[Arrays], on_npu: Collection[OpKey], floating: Collection[OpKey] = ()
+    model: Model,
+    inputs: list[Arrays],
+    on_npu: Collection[OpKey],
+    floating: Collection[OpKey] = (),
+    progress: Progress = no_progress,
 ) -> Expected:
     """Run a model on the first interpreter that can, or on both, or raise `InputError`. The
     `floating` operators give their true values in place of their integer kernels'."""
@@ -60,7 +65,7 @@ def run_original(
     references: list[Reference] = [*installed, BOTH] if len(installed) > 1 else [*installed]
     for interpreter in references:
         try:
-            tensors = run_on(interpreter, model, inputs, on_npu, floating)
+            tensors = run_on(interpreter, model, inputs, on_npu, floating, progress)
         except CallFailed as error:
             failures.append(f"{interpreter.name} says: {error}")
         except Misread as error:
@@ -108,6 +113,7 @@ def run_on(
     inputs: list[Arrays],
     on_npu: Collection[OpKey] = (),
     floating: Collection[OpKey] = (),
+    progress: Progress = no_progress,
 ) -> list[dict[int, NDArray[Any]]]:
     """Run a model on one interpreter, and return each run's main-subgraph tensors by index."""
     main = model.subgraphs[0]
@@ -122,9 +128,10 @@ def run_on(
     graphs[0] = replace(graphs[0], outputs=kept)
     exposed = replace(without_offline_plan(model), subgraphs=tuple(graphs), signatures=())
     try:
-        runs = [dict(zip(kept, result, strict=True)) for result in interpreter.run(exposed, inputs)]
+        results = interpreter.run(exposed, inputs, progress)
     except CallFailed as error:
         raise CallFailed(_with_original_names(str(error), restated)) from None
+    runs = [dict(zip(kept, result, strict=True)) for result in results]
     for index, values in (pair for run in runs for pair in run.items()):
         if values.size != (tensor := graphs[0].tensors[index]).elements:
             raise Misread(
@@ -169,8 +176,7 @@ def _random_ints(tensor: Tensor, generator: np.random.Generator, run: int) -> ND
     limits, shape = np.iinfo(tensor.dtype.numpy), tensor.shape
     even = generator.integers(limits.min, limits.max + 1, shape)
     if run % 3 == 1:
-        zero = (*(tensor.quantization.zero_points if tensor.quantization else ()), 0)[0]
-        zero = min(max(zero, limits.min), limits.max)
+        zero = min(max(tensor.zero_point, limits.min), limits.max)
         return np.asarray(zero + ((even - zero) >> generator.integers(0, limits.bits, shape)))
     if run % 3 == 2:
         ends = generator.choice([limits.min, limits.max], shape)

@@ -20,15 +20,18 @@ from tflite_frontend.tosa.exposing import output_names, with_outputs
 
 from ...support import child_process
 from ...support.errors import InputError, how_to_install
-from .interpreters import Arrays, Reference
+from ...support.progress import Progress, no_progress
+from .interpreters import Arrays, Reference, announced
 from .original import Expected, cannot_verify
 
 
 @dataclass(frozen=True, slots=True)
 class _TosaReference(Reference):
-    def run(self, model: Model, runs: Sequence[Arrays]) -> list[Arrays]:
+    def run(
+        self, model: Model, runs: Sequence[Arrays], progress: Progress = no_progress
+    ) -> list[Arrays]:
         main = model.subgraphs[0]
-        return [[made[index] for index in main.outputs] for made in _tensors(model, runs)]
+        return [[made[index] for index in main.outputs] for made in _tensors(model, runs, progress)]
 
 
 TOSA_REFERENCE = _TosaReference("the TOSA reference model")
@@ -42,10 +45,10 @@ def require_tosa_reference() -> None:
         )
 
 
-def run_tosa(model: Model, inputs: list[Arrays]) -> Expected:
+def run_tosa(model: Model, inputs: list[Arrays], progress: Progress = no_progress) -> Expected:
     require_tosa_reference()
     try:
-        return Expected(TOSA_REFERENCE, inputs, _tensors(model, inputs), {})
+        return Expected(TOSA_REFERENCE, inputs, _tensors(model, inputs, progress), {})
     except child_process.CallFailed as error:
         raise cannot_verify(
             f"on random inputs {TOSA_REFERENCE.name} gives no result ({error}). If values can "
@@ -53,15 +56,18 @@ def run_tosa(model: Model, inputs: list[Arrays]) -> Expected:
         ) from None
 
 
-def _tensors(model: Model, runs: Sequence[Arrays]) -> list[dict[int, NDArray[Any]]]:
+def _tensors(
+    model: Model, runs: Sequence[Arrays], progress: Progress
+) -> list[dict[int, NDArray[Any]]]:
     """Return each run's outputs, and the other results that the file has a name for."""
     main = model.subgraphs[0]
     made = (op.outputs[0] for op in main.operators)
     names = {n: main.tensors[n].name for n in made if main.tensors[n].file_view}
     names.update(zip(main.outputs, output_names(model.file), strict=True))
     listed = list(dict.fromkeys(names.values()))
-    results = []
-    for outputs in child_process.call(_run_file, with_outputs(model.file, listed), runs):
+    data, results = with_outputs(model.file, listed), []
+    for number in announced(len(runs), progress):
+        outputs = child_process.call(_run_file, data, runs[number])
         by_name, values = dict(zip(listed, outputs, strict=True)), {}
         for index, name in names.items():
             tensor = main.tensors[index]
@@ -73,15 +79,12 @@ def _tensors(model: Model, runs: Sequence[Arrays]) -> list[dict[int, NDArray[Any
     return results
 
 
-def _run_file(data: bytes, runs: Sequence[Arrays]) -> list[list[bytes]]:
+def _run_file(data: bytes, inputs: Arrays) -> list[bytes]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Newer releases would rather have another name imported.
         import tosa_reference_model as reference
 
-    results = []
-    for inputs in runs:
-        outputs, status = reference.run(data, [np.ascontiguousarray(one) for one in inputs])
-        if status != reference.GraphStatus.TOSA_VALID:
-            raise ValueError(f"its status is {status.name}")
-        results.append([output.tobytes() for output in outputs])
-    return results
+    outputs, status = reference.run(data, [np.ascontiguousarray(one) for one in inputs])
+    if status != reference.GraphStatus.TOSA_VALID:
+        raise ValueError(f"its status is {status.name}")
+    return [output.tobytes() for output in outputs]
