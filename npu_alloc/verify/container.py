@@ -12,7 +12,6 @@ from tflite_frontend.model.graph import Model
 
 from ..records.plan import Plan
 from ..support.errors import VerificationError
-from .simulator.arena import MemoryMap, SimulatedArena, takes_scratch
 
 
 def check_kernel_scratch(written: Model, plan: Plan, indices: Mapping[int, int]) -> None:
@@ -21,6 +20,9 @@ def check_kernel_scratch(written: Model, plan: Plan, indices: Mapping[int, int])
     lasting = list(_lasting(plan, indices))
     if not lasting:
         return
+    # Writing most models needs none of the simulator, which takes long to import.
+    from .simulator.arena import MemoryMap, SimulatedArena, takes_scratch
+
     arena = SimulatedArena(written, MemoryMap([written]))
     for number, graph in enumerate(written.subgraphs):
         for position, op in enumerate(graph.operators):

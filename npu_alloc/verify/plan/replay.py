@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,12 +10,12 @@ import numpy as np
 
 from tflite_frontend.ir.operations import Box, Engine, Operation, View
 from tflite_frontend.ir.passes import Pass
-from tflite_frontend.model.graph import DataType, Operator, Tensor
+from tflite_frontend.model.graph import DataType, Operator, Shape, Tensor
 
 from ...records.placement import Placement
 from ...support.errors import VerificationError
 from ...target.memory import Layout
-from .shadow import ARRIVING, UNWRITTEN, Shadow, ShadowAccess
+from .shadow import ARRIVING, UNWRITTEN, Form, Shadow, ShadowAccess
 
 # What may run in place is stated again here, so that a slip in the planner's table is caught.
 _CPU_VIEWS = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
@@ -41,10 +42,18 @@ class _Band(NamedTuple):
     writes: list[ShadowAccess]
 
 
+class _Operands(NamedTuple):
+    """`_Operands` has the forms in which a pass reads and writes, to make some channels."""
+
+    reads: list[tuple[View, Form]]
+    write: Form | None
+
+
 class _Replay:
     def __init__(self, placement: Placement) -> None:
         self._schedule = placement.schedule
         self._shadow = Shadow(placement)
+        self._operands: dict[tuple[Pass, range], _Operands] = {}
         self._rows_added: dict[Pass, list[int]] = {}
 
     def run(self, preserved: Sequence[int]) -> None:
@@ -91,7 +100,8 @@ class _Replay:
         stored = self._shadow.storage[view.tensor]
         if stored.bank.is_cache or stored.slot.layout is not Layout.NHWC:
             raise VerificationError("bands", f"the application cannot fill {stored.tensor.name!r}")
-        writes = self._shadow.rows(view, rows, range(view.shape[2]), True) if rows else []
+        form = self._shadow.form(view, range(view.shape[2]), True)
+        writes = self._shadow.rows(view, form, rows) if form and rows else []
         if rows.start != before.rows.stop or len(writes) > 1:
             evidence = f"rows [{rows.start}, {rows.stop}) are not the next, in one piece"
             raise VerificationError("bands", f"in {item.name}, {evidence}")
@@ -102,25 +112,22 @@ class _Replay:
     def _run_box(self, item: Pass, box: Box) -> None:
         operation, shadow = item.operation, self._shadow
         start, stop, result = box.rows.start, box.rows.stop, operation.writes[0]
-        is_channel_wise, is_sliced = operation.kind in _CHANNEL_WISE, box.shape[2] < result.shape[2]
-        can_slice = is_channel_wise or operation.kind == "CONV_2D"
+        can_slice = operation.kind in _CHANNEL_WISE or operation.kind == "CONV_2D"
+        is_sliced = len(box.channels) < result.shape[2]
         if box.columns != range(result.shape[1]) or (is_sliced and not can_slice):
             raise VerificationError("stripes", f"{item.name} cannot make {box} by itself")
         for other in self._rows_added:
             if other.operation.writes[0].tensor in (view.tensor for view in operation.reads):
                 raise VerificationError("stripes", f"{item.name} reads a sum that is unfinished")
+        if not (operands := self._operands.get((item, box.channels))):
+            operands = self._operands[item, box.channels] = self._operands_of(item, box.channels)
         reads = []
-        for view in operation.reads:
-            channels = box.channels if is_channel_wise else range(view.shape[2])
-            reads += shadow.rows(view, _rows_read(operation, view, start, stop), channels, False)
+        for view, form in operands.reads:
+            reads += shadow.rows(view, form, _rows_read(operation, view, start, stop))
         is_doubled = operation.window and operation.window.upscale and operation.kind != "RESAMPLE"
         if is_doubled and start % 2:
             raise VerificationError("stripes", f"{item.name} cannot start upscaling at row {start}")
-        writes = shadow.rows(result, box.rows, box.channels, True)
-        plain = {"SUM_OVER_DEPTH": reads, **dict.fromkeys(_WITHOUT_BRICKS, reads + writes)}
-        for access in plain.get(operation.kind, ()):
-            if shadow.storage[access.tensor].slot.layout is not Layout.NHWC:
-                raise VerificationError("layout", f"{item.name} cannot take bricks")
+        writes = shadow.rows(result, operands.write, box.rows) if operands.write else []
         name = f"{item.name}, rows [{start}, {stop}),"
         if operation.kind == "ACCUMULATE":
             # A sum must be left alone while it grows.
@@ -131,11 +138,26 @@ class _Replay:
             in_place = operation.window is None and operation.kind not in _OUT_OF_STEP
             self._read_then_write(name, reads, writes, in_place)
 
+    def _operands_of(self, item: Pass, channels: range) -> _Operands:
+        operation, shadow, reads = item.operation, self._shadow, []
+        for view in operation.reads:
+            taken = channels if operation.kind in _CHANNEL_WISE else range(view.shape[2])
+            if form := shadow.form(view, taken, False):
+                reads.append((view, form))
+        write = shadow.form(operation.writes[0], channels, True)
+        forms = [form for _, form in reads]
+        plain = {"SUM_OVER_DEPTH": forms, **dict.fromkeys(_WITHOUT_BRICKS, (*forms, write))}
+        for form in filter(None, plain.get(operation.kind, ())):
+            if shadow.storage[form.tensor].slot.layout is not Layout.NHWC:
+                raise VerificationError("layout", f"{item.name} cannot take bricks")
+        return _Operands(reads, write)
+
     def _count_added(self, item: Pass, rows: range) -> None:
         """Record rows that were added to a sum, which is finished once it has each row once."""
         added = self._rows_added.setdefault(item, [])
         added += rows
-        if sorted(added) == list(range(item.operation.writes[0].shape[0])):
+        height = item.operation.writes[0].shape[0]
+        if len(added) == height and sorted(added) == list(range(height)):
             del self._rows_added[item]
 
     def _run_whole(self, item: Pass) -> None:
@@ -178,7 +200,7 @@ class _Replay:
         if not any(stays):
             return False
         copied = [
-            write._replace(pattern=(), cells=write.cells[destination : destination + size])
+            write._replace(cells=write.cells[destination : destination + size])
             for (_, _, destination, size), is_there in zip(ranges, stays, strict=True)
             if not is_there
         ]
@@ -197,10 +219,10 @@ class _Replay:
         self._expect(reads, name)
         for write in writes:
             for read in reads:
-                is_safe = in_place and read.pattern == write.pattern
-                if not is_safe and np.may_share_memory(read.cells, write.cells):
-                    write.cells[...] = UNWRITTEN
-                    if read.wrong_tags().size:
+                is_near = np.may_share_memory(read.cells, write.cells)
+                if is_near and not (in_place and read.pattern == write.pattern):
+                    write.cells.fill(UNWRITTEN)
+                    if read.wrong_tag() is not None:
                         source = self._shadow.describe(read.tag)
                         evidence = f"{name} writes over its input {source}"
                         raise VerificationError("in place", evidence)
@@ -208,15 +230,15 @@ class _Replay:
 
     def _store(self, writes: list[ShadowAccess]) -> None:
         for write in writes:
-            write.cells[...] = write.tag
+            write.cells.fill(write.tag)
             self._shadow.inherited.pop(write.tensor, None)
 
     def _expect(self, reads: list[ShadowAccess], reader: str) -> None:
         """Check that each read finds the data that it was meant to read."""
         for read in reads:
-            if (wrong := read.wrong_tags()).size:
+            if (wrong := read.wrong_tag()) is not None:
                 wanted = self._shadow.describe(read.tag)
-                found = self._shadow.describe(int(wrong[0]))
+                found = self._shadow.describe(wrong)
                 raise VerificationError("replay", f"{reader} needs {wanted} but finds {found}")
 
 
@@ -226,11 +248,9 @@ def _copied_ranges(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[in
     operands, result = [tensors[index] for index in op.present_inputs], tensors[op.outputs[0]]
     if op.kind == "SLICE" and len(operands) == 3 and operands[1].is_constant:
         source, operands = operands[0], operands[:1]
-        pairs = zip(tensors[op.present_inputs[1]].values().tolist(), result.shape, strict=False)
-        box = tuple(slice(start, start + size) for start, size in pairs)
-        taken = np.arange(source.elements, dtype=np.int32).reshape(source.shape)[box].ravel()
-        is_contiguous = 0 < result.elements == taken.size == taken[-1] - taken[0] + 1
-        starts = [int(taken[0]) * source.dtype.bits // 8] if is_contiguous else []
+        begins = tensors[op.present_inputs[1]].values().tolist()
+        first = _first_of_run(source.shape, begins, result.shape)
+        starts = [] if first is None else [first * source.dtype.bits // 8]
     elif op.kind == "CONCATENATION":
         is_plain = op.options.get("fused_activation_function", "NONE") == "NONE"
         is_outermost = set(result.shape[: op.options.get("axis", 0)]) <= {1}
@@ -246,6 +266,18 @@ def _copied_ranges(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[in
         size = min(tensors[index].size_bytes, result.size_bytes)
         yield index, start, destination, size
         destination += size
+
+
+def _first_of_run(shape: Shape, begins: Sequence[int], sizes: Shape) -> int | None:
+    """Return the first element of a box, if it lies inside a tensor and has no gaps."""
+    if not len(shape) == len(begins) == len(sizes):
+        return None
+    first = last = 0
+    for whole, begin, size in zip(shape, begins, sizes, strict=True):
+        if not 0 <= begin < begin + size <= whole:
+            return None
+        first, last = first * whole + begin, last * whole + begin + size - 1
+    return first if last - first + 1 == math.prod(sizes) else None
 
 
 def _rows_read(operation: Operation, view: View, start: int, stop: int) -> range:

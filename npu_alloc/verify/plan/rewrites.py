@@ -8,7 +8,6 @@ check knows no algebra: it refuses a change to what a pass computes, even a corr
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
@@ -200,6 +199,8 @@ def _check_reshapes(before: _Run, after: _Run) -> None:
 def _check_values(program: Program, before: _Run, after: _Run) -> None:
     """Check that each remaining pass reads the same elements in both runs."""
     traced = {view.tensor for *_, view in _accesses(before) ^ _accesses(after)}
+    if not traced:
+        return
     tracer = _Tracer(program, traced, after)
     wanted = dict(tracer.reads(before))
     for (event, position), digest in tracer.reads(after):
@@ -234,6 +235,8 @@ class _Tracer:
 
     def reads(self, run: _Run) -> Iterator[tuple[tuple[_Event, int], bytes]]:
         """Yield a digest of what each remaining pass finds in each traced input."""
+        import hashlib  # It loads OpenSSL, which most plans have no use for.
+
         last_uses = {view.tensor: event for event, op in run.items() for view in _views(op)}
         for event, operation in run.items():
             if event not in self._remaining:
