@@ -6,17 +6,19 @@ That is exact for a pair or a chain. Among three that may all meet, it can be to
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, pairwise
 
-from .problem import Problem, common_intervals, union
+from .problem import Buffer, Problem, common_intervals, union
 
 
-def lower_bound(problem: Problem) -> int:
-    changes = _changes(problem)
-    peak = max(accumulate(changes[step] for step in sorted(changes)), default=0)
-    return max([0, peak, *(buffer.size for buffer in problem.buffers)])
+def lower_bound(problem: Problem, live: Iterable[int] | None = None) -> int:
+    """Return the peak of the `live` bytes, which a caller may have worked out already."""
+    if live is None:
+        changes = _changes(problem)
+        live = accumulate(changes[step] for step in sorted(changes))
+    return max([0, *live, *(buffer.size for buffer in problem.buffers)])
 
 
 def least_top(problem: Problem) -> int:
@@ -40,26 +42,31 @@ def live_bytes_by_change(problem: Problem) -> list[tuple[int, int]]:
 
 def live_bytes(problem: Problem, steps: int) -> list[int]:
     changes = _changes(problem)
-    return [max(total, 0) for total in accumulate(changes[step] for step in range(steps))]
+    totals = accumulate(map(changes.__getitem__, range(steps)))
+    return [total if total > 0 else 0 for total in totals]
 
 
-def _changes(problem: Problem) -> Counter[int]:
+def _changes(problem: Problem) -> defaultdict[int, int]:
     """Return, by step, how much the live bytes grow or shrink there."""
-    changes: Counter[int] = Counter()
+    changes: defaultdict[int, int] = defaultdict(int)
 
     def hold(start: int, stop: int, size: int) -> None:
         if start < stop:
             changes[start] += size
             changes[stop] -= size
 
-    counted_until: dict[int, int] = {}
-    spans = [(span, buffer) for buffer in problem.buffers for span in buffer.lifetime]
-    for span, buffer in sorted(spans, key=lambda pair: pair[0].start):
-        start = span.start
-        if buffer.content is not None:
-            start = max(start, counted_until.get(buffer.content, 0))
-            counted_until[buffer.content] = max(start, span.stop)
-        hold(start, span.stop, buffer.size)
+    constants: list[tuple[int, int, int, Buffer]] = []
+    for buffer in problem.buffers:
+        for span in buffer.lifetime:
+            if buffer.content is None:
+                hold(span.start, span.stop, buffer.size)
+            else:
+                constants.append((span.start, len(constants), span.stop, buffer))
+    counted_until: dict[int | None, int] = {}
+    for start, _, stop, buffer in sorted(constants):
+        start = max(start, counted_until.get(buffer.content, 0))
+        counted_until[buffer.content] = max(start, stop)
+        hold(start, stop, buffer.size)
     for buffer in problem.buffers:
         for window in buffer.windows:
             unused = buffer.size - (window.held.stop - window.held.start)

@@ -30,8 +30,10 @@ class Lifetimes:
         for step, passes in enumerate(steps):
             for item in passes:
                 live -= item.renews
-                for tensor in filter(program.needs_arena, item.operation.tensors):
+                for tensor in item.operation.tensors:
                     if tensor not in live:
+                        if not program.needs_arena(tensor):
+                            continue
                         live.add(tensor)
                         uses[tensor].append([step, step])
                     uses[tensor][-1][1] = step + 1
@@ -49,7 +51,8 @@ class Lifetimes:
         writes = item.operation.writes
         if not writes or (output := writes[0].tensor, step) not in self._starts:
             return None
-        sources = overwritable_inputs(item.operation, self._program.tensors)
+        if not (sources := list(overwritable_inputs(item.operation, self._program.tensors))):
+            return None
         ranks = {t: affinity(output, t) for t in sources if (t, step) in self._ends}
         return (output, max(ranks, key=ranks.__getitem__)) if any(ranks.values()) else None
 

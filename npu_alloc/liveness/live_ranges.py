@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from tflite_frontend.ir.cascades import Growth
 from tflite_frontend.ir.passes import Pass
@@ -21,23 +22,43 @@ from .lifetimes import Lifetimes, held_in_parts
 from .requirements import Requirements, merged
 
 
+class _Lives(NamedTuple):
+    lifetimes: Lifetimes
+    overlaps: list[tuple[int, int, int, int]]
+    """Each has an output, an input, and the least and the most difference of their offsets."""
+    buffers: dict[tuple[int, ...], tuple[Buffer, dict[int, int]]]
+    """The key is the tensor that opens a buffer, and then those in it that are in bricks."""
+
+
 class LiveRangeBuilder:
     """A `LiveRangeBuilder` lists a schedule's buffers as if there were one bank: first the arena's
     reserved bytes, then the tensors, and last the weights."""
 
-    def __init__(self, schedule: Schedule, requirements: Requirements) -> None:
+    def __init__(
+        self, schedule: Schedule, requirements: Requirements, before: LiveRangeBuilder | None = None
+    ) -> None:
+        """A schedule is built again as its weights and layouts are chosen. The builder `before`,
+        for the same requirements, then lends what depends only on the steps."""
         self._schedule, self._requirements = schedule, requirements
         self._bank_indices = {bank.name: index for index, bank in enumerate(requirements.banks)}
         self._collector = Collector(next(bank for bank in requirements.banks if bank.is_arena))
         self.choices: list[tuple[int, ...]] = []
         """Each buffer has the indices of the banks that may hold it: one, if that is chosen."""
-        lifetimes = Lifetimes(schedule.program, [step.passes for step in schedule.steps])
         self._nested: dict[int, dict[int, int]] = defaultdict(dict)
         for tensor, (outer, offset) in schedule.nests.items():
             self._nested[outer][tensor] = offset
+        old = before and before._schedule
+        if before and old and (old.steps, old.nests) == (schedule.steps, schedule.nests):
+            self._lives: _Lives = before._lives
+        else:
+            lifetimes = Lifetimes(schedule.program, [step.passes for step in schedule.steps])
+            self._lives = _Lives(lifetimes, list(self._overlaps(lifetimes)), {})
         self._add_reserved()
-        self._add_tensors(lifetimes)
-        self._add_overlaps(lifetimes)
+        self._add_tensors()
+        slots = self._collector.slots
+        for output, source, *differences in self._lives.overlaps:
+            overlap = Overlap(slots[output].buffer, slots[source].buffer, *differences)
+            self._collector.overlaps[overlap] = None
         self._add_weights()
         self.together = self._collector.finish()
 
@@ -71,50 +92,61 @@ class LiveRangeBuilder:
             buffer = Buffer(part.name, part.stop - part.start, always, fixed_offset=part.start)
             self._add(buffer, Purpose.RESERVED, (), arena.name)
 
-    def _add_tensors(self, lifetimes: Lifetimes) -> None:
+    def _add_tensors(self) -> None:
         schedule, requirements, slots = self._schedule, self._requirements, self._collector.slots
-        program, allowed = schedule.program, requirements.homes
+        program, allowed, known = schedule.program, requirements.homes, self._lives.buffers
         rolling = {t: part for step in schedule.steps for t, part in step.parts.items()}
         groups = {t: group for step in schedule.steps for group in step.sharing for t in group}
-
-        def size(t: int, part: Part | None = None) -> int:
-            form = schedule.layout(t), part
-            return storage_bytes(program.tensors[t], *form, padding=requirements.padding[t])
-
-        for tensor, lifetime in lifetimes.by_tensor.items():
+        for tensor in self._lives.lifetimes.by_tensor:
             if tensor in slots or tensor in schedule.nests or not allowed[tensor]:
                 continue
-            group = [t for t in groups.get(tensor, [tensor]) if allowed[t] == allowed[tensor]]
-            name = program.tensors[group[0]].label(group[0])
-            alignment, pin = requirements.alignment(tensor), requirements.pins.get(tensor)
-            total, stores = shared_buffer(((t, rolling.get(t)) for t in group), size)
-            buffer = Buffer(name, total, lifetime, alignment, pin)
-            inner = self._nested.get(tensor, {})
-            if inner:
-                offsets = {tensor: 0} | inner
-                parts = [(lifetimes.by_tensor[t], at, size(t)) for t, at in offsets.items()]
-                buffer = held_in_parts(buffer, parts)
+            group, inner = [tensor], self._nested.get(tensor, {})
+            if tensor in groups:
+                group = [t for t in groups[tensor] if allowed[t] == allowed[tensor]]
+            if (key := (tensor, *schedule.bricked.intersection((*group, *inner)))) not in known:
+                known[key] = self._buffer(tensor, group, rolling)
+            buffer, stores = known[key]
             purpose = Purpose.VARIABLE if tensor in program.state else Purpose.FEATURE_MAP
             purpose = Purpose.ROLLING if tensor in rolling else purpose
             index = self._add(buffer, purpose, allowed[tensor], schedule.homes.get(tensor))
             for t in group:
                 slots[t] = Slot(index, 0, schedule.layout(t), rolling.get(t), stores.get(t, 0))
-            slots.update((t, Slot(index, offset)) for t, offset in inner.items())
+            for t, offset in inner.items():
+                slots[t] = Slot(index, offset)
         self._collector.ties += [
             Tie(slots[tensor].buffer, slots[source].buffer, distance)
             for tensor, (source, distance) in requirements.ties.items()
             if tensor != source
         ]
 
-    def _add_overlaps(self, lifetimes: Lifetimes) -> None:
-        """Record each output that may lie over an input, in place or by growing over it."""
-        slots, overlaps = self._collector.slots, self._collector.overlaps
+    def _buffer(
+        self, tensor: int, group: Sequence[int], rolling: Mapping[int, Part]
+    ) -> tuple[Buffer, dict[int, int]]:
+        """Return the buffer that a tensor shares with its group, and its halo stores' offsets."""
+        schedule, requirements = self._schedule, self._requirements
+        tensors, lives = schedule.program.tensors, self._lives.lifetimes.by_tensor
+
+        def size(t: int, part: Part | None = None) -> int:
+            form = schedule.layout(t), part
+            return storage_bytes(tensors[t], *form, padding=requirements.padding[t])
+
+        name = tensors[group[0]].label(group[0])
+        alignment, pin = requirements.alignment(tensor), requirements.pins.get(tensor)
+        total, stores = shared_buffer(((t, rolling.get(t)) for t in group), size)
+        buffer = Buffer(name, total, lives[tensor], alignment, pin)
+        if inner := self._nested.get(tensor):
+            parts = [(lives[t], at, size(t)) for t, at in ({tensor: 0} | inner).items()]
+            buffer = held_in_parts(buffer, parts)
+        return buffer, stores
+
+    def _overlaps(self, lifetimes: Lifetimes) -> Iterator[tuple[int, int, int, int]]:
+        """Yield each output that may lie over an input, in place or by growing over it."""
         for number, step in enumerate(self._schedule.steps):
-            if step.growth:
-                overlaps[overlap_of(step.growth, slots)] = None
+            if growth := step.growth:
+                yield growth.output, growth.source, growth.least, growth.most
             affinity = partial(self._affinity, lifetimes, number)
             if not step.stripes and (pair := lifetimes.takeover(step.passes[0], number, affinity)):
-                overlaps[Overlap(*(slots[tensor].buffer for tensor in pair))] = None
+                yield *pair, 0, 0
 
     def _affinity(self, lifetimes: Lifetimes, step: int, output: int, source: int) -> int:
         """Return the tensors' affinity, or 0 if either shares its buffer with live tensors."""

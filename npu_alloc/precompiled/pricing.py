@@ -10,8 +10,9 @@ from tflite_frontend.ir.operations import KernelWindow, Slide, Upscale
 from tflite_frontend.model.glue import payloads_of
 from tflite_frontend.model.graph import Model
 
-from ..target.cost.cycles import BusyCycles, kernel_busy
+from ..target.cost.cycles import BusyCycles
 from ..target.cost.jobs import Access, KernelJob, Pattern, broadcast_axes
+from ..target.cost.passes import CostModel
 from ..target.cost.timeline import Timeline, transfer_busy
 from ..target.description import Target
 from ..target.memory import Area, Layout
@@ -67,7 +68,7 @@ class _Pricer:
         self.weight_bytes = 0
         self.read: Counter[Area] = Counter()
         self.written: Counter[Area] = Counter()
-        self._target = target
+        self._target, self._model = target, CostModel(target)
         self._chain: list[tuple[KernelJob, BusyCycles]] = []
 
     def add_stream(self, payload: bytes) -> None:
@@ -114,7 +115,7 @@ class _Pricer:
         for source in inputs:
             self.read[source.area] += job.fetched(source, block)
         self.written[job.output.area] += job.written()
-        self._chain.append((job, kernel_busy(job, block, self._target, command_bytes)))
+        self._chain.append((job, self._model.busy(job, block, command_bytes)))
         if not isinstance(kernel.output, InnerOperand) or kernel.output.buffer is None:
             self.timeline.kernel(self._chain_busy())
             self._chain = []

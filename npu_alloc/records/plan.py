@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import field
 from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from tflite_frontend.ir.cascades import CascadedPass
 from tflite_frontend.ir.operations import Box, Engine, Frame
@@ -85,8 +86,7 @@ class Outcome:
     """Stripes of the CPU's operators add these. The MACs are counted only where there is no NPU."""
 
 
-@frozen
-class BufferTraffic:
+class BufferTraffic(NamedTuple):
     """A `BufferTraffic` counts the bytes that one pass moves to or from one buffer."""
 
     purpose: Purpose
@@ -99,8 +99,7 @@ class BufferTraffic:
     """`size` counts each byte once, and `moved` counts it as often as it crosses the bus."""
 
 
-@frozen
-class PassCost:
+class PassCost(NamedTuple):
     """A `PassCost` sums up what one pass of the NPU does over all its stripes."""
 
     source: Pass

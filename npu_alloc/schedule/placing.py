@@ -1,6 +1,6 @@
 """This module turns a schedule into a placement: a bank and an offset for every buffer.
 
-The searches use it for trials, so placing a schedule has no side effects.
+The searches use it for trials, so placing a schedule changes nothing but caches.
 """
 
 from __future__ import annotations
@@ -38,10 +38,11 @@ class Placer:
         self._solver = CachedAllocator(requirements.options)
         self._target = target
         self._traffic = traffic
+        self._last_builder: LiveRangeBuilder | None = None
         self._has_several_srams = sum(bank.area is Area.SRAM for bank in requirements.banks) > 1
 
     def ranges(self, schedule: Schedule) -> list[LiveRanges]:
-        return LiveRangeBuilder(schedule, self.requirements).by_bank()
+        return self._builder(schedule).by_bank()
 
     def place(
         self,
@@ -60,7 +61,7 @@ class Placer:
         bottom row up and moves the data up. The allocator is allowed both, and its offsets decide.
         """
         banks, options, twins = self.requirements.banks, self.requirements.options, twins or {}
-        builder = LiveRangeBuilder(schedule, self.requirements)
+        builder = self._builder(schedule)
         ranges = builder.together
         upward = {step: overlap_of(t.growth, ranges.slots) for step, t in twins.items() if t.growth}
         problem = replace(ranges.problem, overlaps=(*ranges.problem.overlaps, *upward.values()))
@@ -92,7 +93,7 @@ class Placer:
         """Backtrack for any placement that fits every bank, whatever its bytes and traffic."""
         from ..allocators.banks.backtracking import search  # Few plans come to this.
 
-        builder = LiveRangeBuilder(schedule, self.requirements)
+        builder = self._builder(schedule)
         result = search(self._pool(builder, builder.together.problem, spills=True))
         return result and self._from_spread(schedule, builder.together, result)
 
@@ -110,6 +111,10 @@ class Placer:
     def with_offsets(self, schedule: Schedule, offsets: Sequence[Offsets]) -> Placement:
         """Return the placement of a schedule whose offsets, one tuple for each bank, are known."""
         return placement_of(schedule, self.ranges(schedule), offsets)
+
+    def _builder(self, schedule: Schedule) -> LiveRangeBuilder:
+        self._last_builder = LiveRangeBuilder(schedule, self.requirements, self._last_builder)
+        return self._last_builder
 
     def _pool(self, builder: LiveRangeBuilder, problem: Problem, spills: bool) -> Pool:
         """Return the allocators' problem, with the banks that each buffer may lie in. With several
@@ -152,7 +157,7 @@ class Placer:
 def make_region(ranges: LiveRanges, offsets: Offsets, steps: int) -> Region:
     problem = ranges.problem
     live = tuple(live_bytes(problem, steps))
-    return Region(ranges, offsets, problem.top(offsets), lower_bound(problem), live)
+    return Region(ranges, offsets, problem.top(offsets), lower_bound(problem, live), live)
 
 
 def placement_of(

@@ -6,6 +6,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 Grid = tuple[tuple[Any, ...], Any]
 """A `Grid` has arrays of block heights, widths and depths that broadcast together, and a mask of
@@ -23,12 +24,12 @@ def even_cuts(size: int, step: int, most: int) -> list[int]:
 
 
 def larger(a: Any, b: Any) -> Any:
-    return np.maximum(a, b) if np.ndarray in (type(a), type(b)) else max(a, b)
+    return np.maximum(a, b) if type(a) is ndarray or type(b) is ndarray else b if b > a else a
 
 
 def smaller(a: Any, b: Any) -> Any:
-    return np.minimum(a, b) if np.ndarray in (type(a), type(b)) else min(a, b)
+    return np.minimum(a, b) if type(a) is ndarray or type(b) is ndarray else b if b < a else a
 
 
 def either(condition: Any, a: Any, b: Any) -> Any:
-    return np.where(condition, a, b) if type(condition) is np.ndarray else a if condition else b
+    return np.where(condition, a, b) if type(condition) is ndarray else a if condition else b

@@ -7,6 +7,7 @@ rows and columns, and the input for each position in channels.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from tflite_frontend.ir.operations import Frame, KernelWindow, Operation, Slide
@@ -98,15 +99,27 @@ class Work:
         modes = self.has_table, self.part_kernel_first, self.has_long_multipliers, self.spread
         return Work(self.kind, output, depth, self.input_bits, window, *modes, None, self.is_sparse)
 
-    def block_counts(self, block: Any) -> list[Any]:
+    def block_counts(self, block: Any) -> tuple[Any, Any, Any]:
         """Count the blocks along each axis. `block` is a frame, or three arrays of sizes."""
-        return [-(-size // step) for size, step in zip(self.output, block, strict=True)]
-
-    def filter_pieces(self) -> list[int]:
-        """Return the taps in each of the pieces that the NPU cuts the filter into."""
-        rows, columns = (
-            [min(most, slide.size - tap) for tap in range(0, slide.size, most)]
-            for slide in (self.window.rows, self.window.columns)
-            for most in [FILTER_PIECE // slide.dilation]
+        rows, columns, channels = self.output
+        return (
+            (rows - 1) // block[0] + 1,
+            (columns - 1) // block[1] + 1,
+            (channels - 1) // block[2] + 1,
         )
-        return [down * across for down in rows for across in columns]
+
+    def filter_pieces(self) -> tuple[int, ...]:
+        """Return the taps in each of the pieces that the NPU cuts the filter into."""
+        rows, columns = self.window.rows, self.window.columns
+        return _filter_pieces((rows.size, rows.dilation), (columns.size, columns.dilation))
+
+
+@lru_cache(maxsize=256)
+def _filter_pieces(*axes: tuple[int, int]) -> tuple[int, ...]:
+    """Each axis has the filter's size and its dilation."""
+    rows, columns = (
+        [min(most, size - tap) for tap in range(0, size, most)]
+        for size, dilation in axes
+        for most in [FILTER_PIECE // dilation]
+    )
+    return tuple(down * across for down in rows for across in columns)

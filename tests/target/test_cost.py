@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from npu_alloc import compile_model, load_target, plan, verify_model
 from npu_alloc.precompiled.pricing import price_streams
 from npu_alloc.records.placement import Purpose, Staging
-from npu_alloc.schedule.npu.performance import measure
+from npu_alloc.schedule.npu.performance import Stopwatch
 from npu_alloc.target.cost.passes import CostModel
 from npu_alloc.target.memory import Area, Layout
 from npu_alloc.verify.simulator import hazards
@@ -137,13 +137,10 @@ def test_weights_are_copied_during_the_kernel_before_only_if_their_buffer_is_fre
         return Area.SRAM, Layout.NHWC
 
     prices = {item: model.prices(item.operation, tensors, home) for item in passes}
-    size = prices[passes[1]].buffer_bytes
+    size, stopwatch = prices[passes[1]].buffer_bytes, Stopwatch(model)
     late, early = (
-        measure(
-            replace(schedule, staged={passes[1]: Staging(size, None, is_early)}),
-            model,
-            prices,
-            home,
+        stopwatch.measure(
+            replace(schedule, staged={passes[1]: Staging(size, None, is_early)}), prices, home
         )
         for is_early in (False, True)
     )

@@ -40,7 +40,7 @@ def stripe_slide(operation: Operation, start: int, stop: int) -> Slide:
     elif top > 0 and operation.window.resamples:
         before = -(top % slide.size)  # The stripe starts between two rows.
     after = max(slide.pad_after - (height - stop) * slide.stride, 0)
-    return replace(slide, pad_before=before, pad_after=after)
+    return Slide(slide.size, slide.stride, slide.dilation, before, after)
 
 
 def input_rows(operation: Operation, view: View, start: int, stop: int) -> tuple[int, int]:

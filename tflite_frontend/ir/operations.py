@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from enum import Enum
+from dataclasses import field
 from typing import NamedTuple
 
 from ..model.frozen import frozen
 from ..model.graph import Shape, Tensor
+from ..model.keys import KeyEnum
 
 Frame = tuple[int, int, int]
 """A `Frame` is a count of rows, columns and channels."""
@@ -20,6 +21,8 @@ Frame = tuple[int, int, int]
 
 def frame_of(shape: Shape) -> Frame:
     """Return the frame of a shape of any rank. Every leading dimension counts as rows."""
+    if len(shape) == 4:
+        return shape[0] * shape[1], shape[2], shape[3]
     *leading, columns, channels = (1, 1, *shape)
     return math.prod(leading), columns, channels
 
@@ -114,7 +117,7 @@ class Slide:
         return (outputs - 1) * self.stride + self.extent - self.pad_before - self.pad_after
 
 
-class Upscale(Enum):
+class Upscale(KeyEnum):
     """An `Upscale` multiplies the input's rows and columns, ahead of padding and the kernel.
 
     The first two double them. The others resample: along each axis, output i lies
@@ -140,7 +143,7 @@ class KernelWindow:
 
     @property
     def resamples(self) -> bool:
-        return self.upscale in (Upscale.BILINEAR, Upscale.NEAREST)
+        return self.upscale is not None and self.upscale in (Upscale.BILINEAR, Upscale.NEAREST)
 
     def factor(self, slide: Slide) -> int:
         """Return how often the upscaling repeats each input, along the axis of that slide."""
@@ -151,7 +154,7 @@ class KernelWindow:
         return any(slide.pad_before or slide.pad_after for slide in (self.rows, self.columns))
 
 
-class Engine(Enum):
+class Engine(KeyEnum):
     NPU = "NPU"
     CPU = "CPU"
     RUNTIME = "Runtime"  # The runtime copies values to and from a subgraph.
@@ -171,6 +174,13 @@ class Operation:
     """The target records zero points, scaling and clamping here."""
     variable: str | None = None
     """An operator of the CPU that opens, reads or writes a known resource variable names it."""
+    tensors: tuple[int, ...] = field(init=False, compare=False, repr=False)
+    """These are all that it views or fetches, each once."""
+
+    def __post_init__(self) -> None:
+        viewed = [view.tensor for view in self.reads + self.writes]
+        fetched = [t for t in (self.weights, self.scales, self.table) if t is not None]
+        object.__setattr__(self, "tensors", tuple(dict.fromkeys(viewed + fetched)))
 
     @property
     def repeats_rows(self) -> bool:
@@ -195,9 +205,3 @@ class Operation:
     def operands(self, is_first: bool) -> tuple[View, ...]:
         """Return what one kernel reads. A sum starts from a constant, then reads its own output."""
         return (self.reads[0], self.writes[0]) if self.accumulates and not is_first else self.reads
-
-    @property
-    def tensors(self) -> tuple[int, ...]:
-        viewed = [view.tensor for view in self.reads + self.writes]
-        fetched = [t for t in (self.weights, self.scales, self.table) if t is not None]
-        return tuple(dict.fromkeys(viewed + fetched))

@@ -119,4 +119,6 @@ def taking_turns(buffers: Iterable[RollingBuffer], shares: bool) -> list[list[Ro
 
 
 def suffix_minimums(values: Sequence[int]) -> list[int]:
+    if (ordered := sorted(values)) == list(values):  # They mostly are, and this is much quicker.
+        return ordered
     return list(accumulate(reversed(values), min))[::-1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from tflite_frontend.ir.operations import Frame
 from tflite_frontend.model.frozen import frozen
@@ -19,8 +20,7 @@ INTERNAL = 0x103
 """A transfer names the NPU's own memory, which has the lookup tables, as this region."""
 
 
-@frozen
-class AddressRange:
+class AddressRange(NamedTuple):
     region: int
     address: int
     length: int

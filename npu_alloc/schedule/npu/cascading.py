@@ -74,7 +74,7 @@ def _best_path(endings: list[list[_Edge]], fits: Callable[[_Edge], bool] | None)
             for number, edge in enumerate(edges)
             if (before := totals.get(edge.first))
         ]
-        for excess, charge, number in sorted(ranked):
+        for excess, charge, number in sorted(ranked) if fits or not ranked else [min(ranked)]:
             if fits is None or fits(edges[number]):
                 totals[last + 1], chosen[last] = (excess, charge), edges[number]
                 break

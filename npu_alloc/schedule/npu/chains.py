@@ -27,6 +27,7 @@ from .sizing import CascadeEstimate, CascadeSizer
 
 UNLIMITED = 1 << 62
 _SOURCES_TRIED = 2
+_HALOS_AND_SLICES = Thrift(halos=True, slices=True)
 _LEAST_BANDS = 16  # Taller stripes would keep most of a streamed input in its ring.
 _PRODUCTS_DIVISOR = 8  # A row of a matrix product's terms is as large as many of any other tensor.
 
@@ -74,9 +75,10 @@ class Chain:
 
     def bytes_needed(self, cut: Cut) -> int:
         """Return the bytes of SRAM that are live during the step, without weight buffers."""
-        if cut not in self._bytes:
-            self._bytes[cut] = self._striped_bytes(cut) if cut.height else self._whole_bytes(cut)
-        return self._bytes[cut]
+        if (size := self._bytes.get(cut)) is None:
+            size = self._striped_bytes(cut) if cut.height else self._whole_bytes(cut)
+            self._bytes[cut] = size
+        return size
 
     def least_bytes(self, first: int, last: int, thrift: Thrift) -> int:
         """Return the bytes that a cascade needs with its lowest stripes."""
@@ -226,11 +228,14 @@ class Chain:
             return []
         within, thrifts = range(earliest, last + 1), self._profile.thrifts_at(self._start + last)
         found = self._sizer.estimates(within, limit, thrifts, self._unshared_bytes)
-        return [estimate for estimate in found if estimate.first not in inside[1:]]
+        later = inside[1:]
+        return [estimate for estimate in found if estimate.first not in later]
 
     def _striping(self, cut: Cut, is_upward: bool) -> Striping:
         """Return the cut's stripes. Cuts with one end and height share them, extended backwards."""
-        key = cut.last, cut.height, is_upward, cut.thrift._replace(halos=any(cut.thrift))
+        # With slices, the stripes are the same whether or not there are halo stores.
+        thrift = _HALOS_AND_SLICES if cut.thrift.slices else cut.thrift
+        key = cut.last, cut.height, is_upward, thrift
         if key not in self._stripings:
             assert cut.height
             lives = self._lives

@@ -1,278 +1,78 @@
-"""This module prices a finished schedule kernel by kernel, and lists what each pass moves."""
+"""This module prices a finished schedule, by putting each step's script on one timeline."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
-from typing import NamedTuple
 
-from tflite_frontend.ir.access import stripe_slide
-from tflite_frontend.ir.cascades import CascadedPass, Stripe
-from tflite_frontend.ir.operations import Box, Engine, Slide, View
+from tflite_frontend.ir.cascades import CascadedPass
+from tflite_frontend.ir.operations import Engine
 from tflite_frontend.ir.passes import Pass
-from tflite_frontend.ir.storage import Turn, moves_between, stored_bytes
 
-from ...records.placement import Purpose, Schedule
-from ...records.plan import BufferTraffic, PassCost, Performance
-from ...target import estimates
-from ...target.cost.cycles import BusyCycles, kernel_busy
-from ...target.cost.jobs import KernelJob, Pattern
+from ...records.placement import Schedule
+from ...records.plan import PassCost, Performance
 from ...target.cost.passes import CostModel, Home, PassPrices
-from ...target.cost.timeline import Timeline, transfer_busy
-from ...target.memory import Area
+from ...target.cost.timeline import Timeline
+from .metering import Script, script_of
 
 
-class _Kernel(NamedTuple):
-    """A `_Kernel` holds all that makes one kernel of a pass cost more than another."""
+class Stopwatch:
+    """A `Stopwatch` times the schedules of one program, which have most steps in common."""
 
-    rows: int
-    slide: Slide
-    channels: int
-    is_first: bool
-    """The kernel is in the pass's first stripe, which starts any running sum."""
-    command_bytes: int
+    def __init__(self, model: CostModel) -> None:
+        self._model = model
+        self._scripts: dict[Hashable, Script] = {}
 
+    def measure(
+        self, schedule: Schedule, prices: Mapping[Pass, PassPrices], home: Home
+    ) -> Performance:
+        """Return the schedule's cycles and traffic. A stretch starts on an idle NPU, so one that
+        several calls run is priced only once."""
+        timeline, costs, repeated = Timeline(), [], 0.0
+        requests: list[float] = []
 
-def measure(
-    schedule: Schedule, model: CostModel, prices: Mapping[Pass, PassPrices], home: Home
-) -> Performance:
-    """Return the schedule's cycles and traffic. A stretch starts on an idle NPU, so one that
-    several calls run is priced only once."""
-    timeline, costs, repeated = Timeline(), [], 0.0
-    requests: list[float] = []
+        def run_stretch(stretch: Sequence[CascadedPass]) -> Iterator[PassCost]:
+            last = None
+            for step in stretch:
+                script = self._script(schedule, step, last, prices, home)
+                cycles, last = dict.fromkeys(script.costs, 0.0), script.last
+                for position, events in script.runs:
+                    start = timeline.end
+                    for happen, argument in events:
+                        happen(timeline, argument)
+                    if position is None:
+                        timeline.finish()
+                        requests.append(start)
+                    else:
+                        cycles[position] += timeline.end - start
+                for position, cost in script.costs.items():
+                    yield cost._replace(cycles=round(cycles[position]))
 
-    def run_stretch(stretch: Sequence[CascadedPass]) -> Iterator[PassCost]:
-        previous: object = None
-        for step in stretch:
-            actions = list(step.actions())
-            meters = _meters(schedule, step, actions, model, prices, home)
-            writers = {meter.output: meter for meter in meters.values()}
-            is_opening, extra = True, 0
-            for action in actions:
-                if isinstance(action, Turn):
-                    extra += writers[action.tensor].save(timeline, action)
-                elif meter := meters.get(action.position):
-                    meter.run(timeline, action.box, previous, is_opening, extra)
-                    previous, is_opening, extra = meter.setup, False, 0
-                else:  # The stream ends for the application to be asked for a band.
-                    timeline.finish()
-                    requests.append(timeline.end)
-                    previous = None
-            yield from (meter.cost() for meter in meters.values())
+        known: dict[tuple[CascadedPass, ...], tuple[list[PassCost], float]] = {}
+        for engine, steps in groupby(schedule.steps, lambda step: step.passes[0].operation.engine):
+            if engine is not Engine.NPU:
+                continue
+            if (stretch := tuple(steps)) in known:
+                repeated += known[stretch][1]
+            else:
+                start, pass_costs = timeline.end, list(run_stretch(stretch))
+                timeline.finish()
+                known[stretch] = pass_costs, timeline.end - start
+            costs += known[stretch][0]
+        longest = max((after - before for before, after in pairwise(requests)), default=0)
+        return Performance(tuple(costs), math.ceil(timeline.end + repeated), math.ceil(longest))
 
-    known: dict[tuple[CascadedPass, ...], tuple[list[PassCost], float]] = {}
-    for engine, steps in groupby(schedule.steps, lambda step: step.passes[0].operation.engine):
-        if engine is not Engine.NPU:
-            continue
-        if (stretch := tuple(steps)) in known:
-            repeated += known[stretch][1]
-        else:
-            start, pass_costs = timeline.end, list(run_stretch(stretch))
-            timeline.finish()
-            known[stretch] = pass_costs, timeline.end - start
-        costs += known[stretch][0]
-    longest = max((after - before for before, after in pairwise(requests)), default=0)
-    return Performance(tuple(costs), math.ceil(timeline.end + repeated), math.ceil(longest))
-
-
-def _meters(
-    schedule: Schedule,
-    step: CascadedPass,
-    actions: Sequence[Stripe | Turn],
-    model: CostModel,
-    prices: Mapping[Pass, PassPrices],
-    home: Home,
-) -> dict[int, _Meter]:
-    """Return a meter for each pass of a step that has kernels, by its position."""
-    tallest = [1] * len(step.passes)
-    for action in actions:
-        if isinstance(action, Stripe) and len(action.box.rows) > tallest[action.position]:
-            tallest[action.position] = len(action.box.rows)
-    return {
-        at: _Meter(schedule, step, at, rows, model, prices[item], home)
-        for at, (item, rows) in enumerate(zip(step.passes, tallest, strict=True))
-        if item in prices
-    }
-
-
-class _Meter:
-    """A `_Meter` adds up the cycles and the traffic of one pass as its stripes run."""
-
-    def __init__(
+    def _script(
         self,
         schedule: Schedule,
         step: CascadedPass,
-        position: int,
-        rows: int,
-        model: CostModel,
-        prices: PassPrices,
+        last: Pass | None,
+        prices: Mapping[Pass, PassPrices],
         home: Home,
-    ) -> None:
-        item = step.passes[position]
-        operation = item.operation
-        self.output = operation.writes[0].tensor
-        self.setup = item.operators, operation.kind, operation.weights, operation.arithmetic
-        """Kernels with the same setup differ in little but their addresses."""
-        self._item, self._step, self._model, self._prices = item, step, model, prices
-        self._tensors, self._home = schedule.program.tensors, home
-        self._staging = staging = schedule.staged.get(item)
-        channels = prices.job.work.output[2]
-        self._is_sliced = position in step.slices
-        slice_channels = step.slices.get(position, staging.slice_channels if staging else None)
-        depth = slice_channels or channels
-        self._slices = [min(depth, channels - start) for start in range(0, channels, depth)]
-        self._block = prices.block(rows, bool(staging), slice_channels)
-        self._kernels: Counter[_Kernel] = Counter()
-        self._known: dict[_Kernel, tuple[KernelJob, BusyCycles]] = {}
-        self._cycles = 0.0
-        self._transfers: list[BusyCycles] = []
-        self._started: set[int] = set()  # These are the first channels of the stripes so far.
-        self._turn: Turn | None = None
-        self._saved = 0
-        self._moves: dict[int, BusyCycles] = {}
-
-    def save(self, timeline: Timeline, turn: Turn) -> int:
-        """Put the copies into the output's halo store on the timeline. Return their commands."""
-        moves = list(moves_between(self._turn, turn)) if self._turn else []
-        self._turn, start = turn, timeline.end
-        part, area = self._step.parts[self.output], self._home(self.output)[0]
-        for move in moves:
-            size = stored_bytes(self._tensors[self.output], part._replace(rows=move.rows))
-            if size not in self._moves:
-                self._moves[size] = transfer_busy(size, area, area, self._model.target)
-            self._transfers.append(self._moves[size])
-            self._saved += size
-            timeline.wait_for_kernels(0)
-            timeline.transfer(self._moves[size])
-            timeline.wait_for_transfers(0)
-        self._cycles += timeline.end - start
-        return len(moves) * estimates.COMMAND_BYTES_PER_MOVE
-
-    def run(
-        self, timeline: Timeline, box: Box, previous: object, is_opening: bool, extra: int
-    ) -> None:
-        """Put one stripe on the timeline. `previous` is the last kernel's setup, if any, and
-        `extra` bytes of commands came after that. The opening stripe is the step's first."""
-        operation, target = self._item.operation, self._model.target
-        is_first = box.channels.start not in self._started
-        self._started.add(box.channels.start)
-        start, slide = timeline.end, stripe_slide(operation, box.rows.start, box.rows.stop)
-        if operation.table is not None and not self._kernels:
-            size = self._tensors[operation.table].size_bytes
-            self._transfers.append(transfer_busy(size, target.const_area, None, target))
-            timeline.transfer(self._transfers[-1])
-            timeline.wait_for_transfers(0)
-        for number, channels in enumerate([len(box.channels)] if self._is_sliced else self._slices):
-            commands = self._command_bytes(self.setup if number else previous) + extra
-            if self._staging and is_first:
-                commands += estimates.COMMAND_BYTES_PER_TRANSFER
-            kernel = _Kernel(len(box.rows), slide, channels, is_first, commands)
-            job, busy = self._priced(kernel)
-            if self._staging and is_first:
-                # Unless the buffer was free already, it may hold what the kernel before uses.
-                is_apart = self._staging.is_early or self._staging.in_lane
-                is_free = number or is_apart or not is_opening
-                timeline.wait_for_kernels(1 if is_free else 0)
-                copy = transfer_busy(job.weight_bytes, target.const_area, Area.SRAM, target)
-                self._transfers.append(copy)
-                timeline.transfer(copy)
-                timeline.wait_for_transfers(0)
-            timeline.kernel(busy)
-            self._kernels[kernel] += 1
-        self._cycles += timeline.end - start
-
-    def cost(self) -> PassCost:
-        work = self._prices.job.work
-        kernels = [(*self._known[kernel], count) for kernel, count in self._kernels.items()]
-        outputs = sum(count * math.prod(job.work.output) for job, _, count in kernels)
-        depth = work.input_depth if work.mixes_channels else 1
-        accesses: dict[Area, float] = {}
-        for busy, count in [kernel[1:] for kernel in kernels] + [(t, 1) for t in self._transfers]:
-            for area, cycles in busy.memory.items():
-                accesses[area] = accesses.get(area, 0) + count * cycles
-        return PassCost(
-            source=self._item,
-            work=work,
-            block=self._block,
-            kernels=self._kernels.total(),
-            weight_bytes=self._prices.job.weight_bytes,
-            macs=outputs * work.weights_per_channel,
-            operations=outputs * work.taps * depth,
-            npu_cycles=round(math.fsum(count * busy.npu for _, busy, count in kernels)),
-            cycles=round(self._cycles),
-            access_cycles={area: round(cycles) for area, cycles in accesses.items()},
-            flows=(*self._feature_map_traffic(), *self._constant_traffic()),
-        )
-
-    def _command_bytes(self, previous: object) -> int:
-        job = self._prices.job
-        if previous is None:
-            return estimates.COMMAND_BYTES_PER_STREAM + estimates.COMMAND_BYTES_PER_PASS
-        if previous == self.setup:
-            return estimates.COMMAND_BYTES_PER_REPEAT
-        if job.work.output[:2] == (1, 1) and not job.weight_bytes:
-            return estimates.COMMAND_BYTES_PER_SMALL_PASS
-        return estimates.COMMAND_BYTES_PER_PASS
-
-    def _priced(self, kernel: _Kernel) -> tuple[KernelJob, BusyCycles]:
-        if kernel not in self._known:
-            rows, slide, channels, is_first, commands = kernel
-            part = rows, slide, channels, bool(self._staging)
-            job, busy = self._prices.kernel(part, self._block, commands)
-            if is_first and self._item.operation.accumulates:
-                views, work = self._item.operation.reads, self._prices.job.work
-                job = replace(
-                    job, inputs=self._model.inputs(views, work, self._tensors, self._home)
-                )
-                busy = kernel_busy(job, self._block, self._model.target, commands)
-            self._known[kernel] = job, busy
-        return self._known[kernel]
-
-    def _feature_map_traffic(self) -> Iterator[BufferTraffic]:
-        operation = self._item.operation
-        moved: Counter[tuple[View, bool, Area, Pattern]] = Counter()
-        for kernel, count in self._kernels.items():
-            job = self._known[kernel][0]
-            for view, access in zip(operation.operands(kernel.is_first), job.inputs, strict=True):
-                size = job.fetched(access, self._block)
-                if size:
-                    moved[view, False, access.area, access.pattern] += count * size
-            output = operation.writes[0], True, job.output.area, job.output.pattern
-            moved[output] += count * job.written()
-        for is_write in (True, False) if self._saved else ():
-            moved[output[0], is_write, output[2], output[3]] += self._saved
-        for (view, is_write, area, pattern), total in moved.items():
-            tensor, (rows, columns, channels) = self._tensors[view.tensor], view.shape
-            purpose = Purpose.CONSTANT if tensor.is_constant else Purpose.FEATURE_MAP
-            if view.tensor in self._step.parts:
-                purpose = Purpose.ROLLING
-            size = (rows if view.row_stride else 1) * columns * channels * tensor.dtype.bits // 8
-            yield BufferTraffic(purpose, view.tensor, area, is_write, pattern, size, total)
-
-    def _constant_traffic(self) -> Iterator[BufferTraffic]:
-        operation, constants = self._item.operation, self._model.target.const_area
-
-        def flow(
-            purpose: Purpose, area: Area, size: int, moved: int, writes: bool = False
-        ) -> BufferTraffic:
-            return BufferTraffic(purpose, None, area, writes, Pattern.CONTIGUOUS, size, moved)
-
-        if operation.weights is not None:
-            jobs = [(self._known[kernel][0], count) for kernel, count in self._kernels.items()]
-            size = sum(self._prices.part(1, None, n, False).weight_bytes for n in self._slices)
-            read = sum(
-                count * job.weight_bytes * math.prod(job.work.block_counts(self._block)[:2])
-                for job, count in jobs
-            )
-            yield flow(Purpose.WEIGHTS, constants, size, size if self._staging else read)
-            if self._staging:
-                yield flow(Purpose.WEIGHT_BUFFER, Area.SRAM, size, size, writes=True)
-                yield flow(Purpose.WEIGHT_BUFFER, Area.SRAM, size, read)
-        if operation.table is not None:
-            size = self._tensors[operation.table].size_bytes
-            yield flow(Purpose.TABLE, constants, size, size)
-        size = sum(kernel.command_bytes * count for kernel, count in self._kernels.items())
-        yield flow(Purpose.COMMANDS, constants, size, size)
+    ) -> Script:
+        """A pass's prices stand for its tensors' homes too, as they depend on those."""
+        key = step, last, *map(prices.get, step.passes), *map(schedule.staged.get, step.passes)
+        if (script := self._scripts.get(key)) is None:
+            script = self._scripts[key] = script_of(schedule, step, last, self._model, prices, home)
+        return script

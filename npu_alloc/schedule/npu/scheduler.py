@@ -9,10 +9,10 @@ placement, and the result is priced.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -39,7 +39,7 @@ from .floor import least_peak, quick_bound
 from .guessing import ChargeGuesser
 from .lanes import with_lanes
 from .layout import brick_padding, with_bricks
-from .performance import measure
+from .performance import Stopwatch
 from .profile import SramProfile
 from .staging import with_staged_weights
 from .streaming import check_can_stream
@@ -71,7 +71,7 @@ class Scheduler:
     def __init__(self, requirements: Requirements, model: CostModel) -> None:
         self.program = requirements.program
         self._requirements = requirements
-        self._model = model
+        self._model, self._stopwatch = model, Stopwatch(model)
         self._attempts = attempts_for(self.program, _ATTEMPTS)
         target, options, banks = model.target, requirements.options, requirements.banks
         self._placer = Placer(target, requirements, self._traffic)
@@ -91,7 +91,7 @@ class Scheduler:
         self._drafts: dict[tuple[int, int], _Draft] = {}
         self._fitted: dict[int, Placement] = {}
         self._twins: dict[CascadedPass, CascadedPass | None] = {}
-        self._price_cache: dict[Pass, tuple[object, PassPrices]] = {}
+        self._known_prices: dict[Hashable, PassPrices] = {}
         self.rigid_peak = max(requirements.pinned_sram, *map(quick_bound, self._chains))
         """No stripes can lower this peak, so it is a quick lower bound on `floor`."""
 
@@ -321,7 +321,7 @@ class Scheduler:
 
     def _priced(self, placement: Placement) -> NpuCandidate:
         home = self._locator(placement.schedule.homes, placement.schedule.bricked)
-        performance = measure(placement.schedule, self._model, self._prices(home), home)
+        performance = self._stopwatch.measure(placement.schedule, self._prices(home), home)
         target, constants = self._model.target, self._model.target.const_area
         fetching = transfer_cycles(performance.traffic(constants), constants, target)
         charge = performance.cycles + WEIGHT_CHARGE * fetching
@@ -358,6 +358,7 @@ class Scheduler:
         banks, choices = self._requirements.banks, self._requirements.homes
         areas, arena = {bank.name: bank.area for bank in banks}, self._model.target.arena_area
 
+        @cache
         def home(tensor: int) -> tuple[Area, Layout]:
             first = banks[choices[tensor][0]].area if choices.get(tensor) else arena
             area = areas[homes[tensor]] if tensor in homes else first
@@ -366,11 +367,19 @@ class Scheduler:
         return home
 
     def _prices(self, home: Home) -> dict[Pass, PassPrices]:
-        for item in self.program.passes:
-            operation = item.operation
-            if operation.engine is Engine.NPU and operation.writes and not operation.receives:
-                homes = [home(view.tensor) for view in operation.reads + operation.writes]
-                if item not in self._price_cache or self._price_cache[item][0] != homes:
-                    prices = self._model.prices(operation, self.program.tensors, home)
-                    self._price_cache[item] = homes, prices
-        return {item: prices for item, (_, prices) in self._price_cache.items()}
+        prices, known = {}, self._known_prices
+        for item, tensors in self._viewed.items():
+            if (key := (item, *map(home, tensors))) not in known:
+                known[key] = self._model.prices(item.operation, self.program.tensors, home)
+            prices[item] = known[key]
+        return prices
+
+    @cached_property
+    def _viewed(self) -> dict[Pass, list[int]]:
+        """Map each pass that has kernels to the tensors whose homes its prices depend on."""
+        return {
+            item: [view.tensor for view in operation.reads + operation.writes]
+            for item in self.program.passes
+            if (operation := item.operation).engine is Engine.NPU
+            if operation.writes and not operation.receives
+        }

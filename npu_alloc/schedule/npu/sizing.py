@@ -27,6 +27,51 @@ class CascadeEstimate(NamedTuple):
     thrift: Thrift
 
 
+class _Read(NamedTuple):
+    tensor: int
+    window: int
+    advance: int
+    height: int
+    """The height is 0 if there is one output row, as nothing is then kept for a next."""
+    size: int
+    last_use: int
+
+
+class _Link(NamedTuple):
+    """A `_Link` has what the bounds need of a pass, which many cascades go over."""
+
+    output: int
+    size: int
+    is_new: bool
+    last_use: int
+    rolls: bool
+    row: int
+    slice_row: int | None
+    """These are the bytes of a row of the output, and of one slice of it if it has slices."""
+    divisor: int
+    reads: tuple[_Read, ...]
+
+
+def _link_of(
+    position: int,
+    member: CascadeMember,
+    tensors: Sequence[Tensor],
+    sizes: Mapping[int, int],
+    lives: Mapping[int, tuple[int, int]],
+) -> _Link:
+    output, width = member.write.tensor, member.slice_channels
+    record, size, (birth, last_use) = tensors[output], sizes[output], lives[output]
+    row = member.write.span * record.dtype.bits // 8 if size else 0
+    slice_row = (stored_bytes(record, Part(1, width)) if size else 0) if width else None
+    reads = tuple(
+        _Read(t, one.window, one.advance, one.height * (one.outputs > 1), sizes[t], lives[t][1])
+        for one in member.reads
+        for t in [one.tensor]
+    )
+    life = birth == position, last_use
+    return _Link(output, size, *life, member.rolls, row, slice_row, member.divisor, reads)
+
+
 class CascadeSizer:
     def __init__(
         self,
@@ -37,12 +82,10 @@ class CascadeSizer:
         may_share: bool,
     ) -> None:
         """`sizes` has each tensor's bytes of SRAM, and `lives` its first and last position."""
-        self._members, self._sizes, self._lives, self._may_share = members, sizes, lives, may_share
-        self._rows: list[tuple[int, int]] = []  # Each pass has the bytes of a row, and of a slice.
-        for member in members:
-            record, width = tensors[member.write.tensor], member.slice_channels
-            row = member.write.span * record.dtype.bits // 8, stored_bytes(record, Part(1, width))
-            self._rows.append(row if sizes[member.write.tensor] else (0, 0))
+        self._members, self._may_share = members, may_share
+        self._links = [
+            _link_of(at, members[at], tensors, sizes, lives) for at in range(len(members))
+        ]
 
     def estimates(
         self,
@@ -63,54 +106,62 @@ class CascadeSizer:
     def _ever_longer(
         self, firsts: range, limit: int, thrift: Thrift, unshared: Callable[[int, int], int]
     ) -> Iterator[CascadeEstimate]:
-        sizes, lives, last = self._sizes, self._lives, firsts[0]
+        """This is the search's innermost loop, so it compares where it could call `max`."""
+        last, links = firsts[0], self._links
         final, (takes_halos, takes_slices), is_plain = self._members[last], thrift, thrift == PLAIN
-        windows: dict[int, tuple[int, int, bool]] = {}
+        # Each tensor has its readers' window and step, whether it is kept, and how much of another
+        # work buffer the earliest of those readers fills.
+        windows: dict[int, tuple[int, int, bool, int]] = {}
         written: set[int] = set()
         sources: dict[int, int] = {}
-        beside: dict[int, int] = {}  # A tensor's reader fills this much of another work buffer.
         saved = kept = transient = output = slope = transient_slope = halos = slices = 0
         for first in firsts:
-            member = self._members[first]
-            tensor, body, made = member.write.tensor, 0, (1, 1)
+            tensor, size, is_new, last_use, rolls, row, slice_row, divisor, reads = links[first]
+            body, more_rows, strides = 0, 0, 1
             written.add(tensor)
             sources.pop(tensor, None)
-            if lives[tensor][1] > last:
-                output = max(output, sizes[tensor] if lives[tensor][0] == first else 0)
-            elif member.rolls and tensor in windows:
-                (rows, stride, is_kept), (row, slice_row) = windows[tensor], self._rows[first]
-                saved += sizes[tensor]
-                if takes_slices and member.slice_channels:
-                    row, is_kept, made, slices = slice_row, False, (rows, stride), slices + 1
+            if last_use > last:
+                if is_new and size > output:
+                    output = size
+            elif rolls and tensor in windows:
+                rows, stride, is_kept, beside = windows[tensor]
+                saved += size
+                if takes_slices and slice_row is not None:
+                    row, is_kept, slices = slice_row, False, slices + 1
+                    more_rows, strides = rows - 1, stride
                 elif takes_halos and is_kept and not row % HALO_ROW_MULTIPLE:
                     kept, slope = kept + (rows - 1) * row, slope + (stride - 1) * row
                     rows, stride, is_kept, halos = 1, 1, False, 1
-                growing = row * final.divisor // member.divisor
+                growing = row * final.divisor // divisor
                 if is_kept:
                     kept, slope = kept + rows * row, slope + stride * growing
-                elif is_plain:
-                    transient = max(transient, rows * row)
-                    transient_slope = max(transient_slope, rows * growing)
                 else:
-                    body = rows * row
-                    transient = max(transient, body + beside.get(tensor, 0))
-                    transient_slope = max(transient_slope, stride * growing)
-            for reach in member.reads:
-                if (read := reach.tensor) in written:
+                    if is_plain:
+                        need, growing = rows * row, rows * growing
+                    else:
+                        body = rows * row
+                        need, growing = body + beside, stride * growing
+                    if need > transient:
+                        transient = need
+                    if growing > transient_slope:
+                        transient_slope = growing
+            for read, window, advance, height, size, last_use in reads:
+                if read in written:
                     return
-                window = reach.window + (made[0] - 1) * reach.advance
-                step = reach.advance * made[1]
-                is_kept = reach.height > window > step and reach.outputs > 1
+                window, step = window + more_rows * advance, advance * strides
+                is_kept = height > window > step
                 if other := windows.get(read):
                     window, step = max(other[0], window), max(other[1], step)
                     is_kept |= other[2]
-                windows[read], beside[read] = (window or 1, step, is_kept), body
-                if lives[read][1] <= last:
-                    sources[read] = sizes[read]
+                windows[read] = window or 1, step, is_kept, body
+                if last_use <= last:
+                    sources[read] = size
             if kept + output > limit:
                 return
             if is_plain or (slices if takes_slices else halos and last - first > 1):
-                shared = min(output, max(sources.values(), default=0)) if self._may_share else 0
+                shared = max(sources.values()) if sources and self._may_share else 0
+                if shared > output:
+                    shared = output
                 least = unshared(first, last) - saved + kept + transient - shared
                 if least <= limit and (first < last or shared):
                     per_row = slope + transient_slope * 3 // 2 + shared // final.write.outputs

@@ -8,12 +8,11 @@ clocks, bursts and latencies come from the system configuration.
 from __future__ import annotations
 
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflite_frontend.ir.operations import Frame
-from tflite_frontend.model.frozen import frozen
 
 from ...support.sizes import round_up
 from ..description import Target
@@ -33,8 +32,7 @@ WEIGHT_CHARGE = 1 / 4
 wins: other masters share its bus. A search adds this share of that memory's busy time."""
 
 
-@frozen
-class BusyCycles:
+class BusyCycles(NamedTuple):
     """`BusyCycles` counts how long the NPU and each memory work, all at the same time."""
 
     npu: Any
@@ -58,17 +56,34 @@ def channel_cycles(size: Any, channel: Channel, area: Area, target: Target) -> A
     return size / rate if rate else 0
 
 
-def kernel_busy(job: KernelJob, block: Any, target: Target, command_bytes: int) -> BusyCycles:
-    """Estimate a kernel's cycles with that `block`, or with each block of a grid at once."""
+class MapCycles(NamedTuple):
+    """`MapCycles` has the part of a kernel's cycles that is the same wherever its weights and its
+    commands come from. Each figure is for one block size, or for each of a grid."""
+
+    blocks: Any
+    positions: Any
+    """The weights are fetched anew for each of these positions in rows and columns."""
+    depth: Any
+    latency: int
+    fetching: Any
+    multiplying: Any
+    scaling: Any
+    """These three are the cycles of one block's stages."""
+    busiest_channel: Any
+    memory: dict[Area, Any]
+
+
+def map_cycles(job: KernelJob, block: Any, target: Target) -> MapCycles:
     work, family = job.work, target.accelerator.family
     rows, columns, slices = work.block_counts(block)
-    blocks = rows * columns * slices
-    memory = {target.const_area: transfer_cycles(command_bytes, target.const_area, target)}
+    positions = rows * columns
+    blocks = positions * slices
+    memory: dict[Area, Any] = {}
     channels: dict[Channel, Any] = {}
 
     def move(size: Any, area: Area, channel: Channel) -> Any:
         cycles = transfer_cycles(size, area, target)
-        memory[area] = memory.get(area, 0) + cycles
+        memory[area] = memory[area] + cycles if area in memory else cycles
         channels[channel] = channels.get(channel, 0) + channel_cycles(size, channel, area, target)
         return cycles
 
@@ -92,23 +107,35 @@ def kernel_busy(job: KernelJob, block: Any, target: Target, command_bytes: int) 
 
     outputs = work.output[0] * work.output[1] * work.output[2]
     scaling = family.output_cycles(work, job.output.item_bytes) * outputs / blocks
-    if job.weight_area:
-        move(job.weight_bytes * rows * columns, job.weight_area, Channel.WEIGHTS)
-        delay = target.timing[job.weight_area].read_latency
+    stages = latency + waiting, family.mac_cycles(work, block) / blocks, scaling
+    busiest = reduce(larger, channels.values())
+    return MapCycles(blocks, positions, depth, latency, *stages, busiest, memory)
+
+
+def kernel_busy(job: KernelJob, maps: MapCycles, target: Target, command_bytes: int) -> BusyCycles:
+    """Estimate a kernel's cycles, given those of its feature maps in some block or grid."""
+    blocks, positions, depth, latency, fetching, multiplying, scaling, busiest, of_maps = maps
+    constants = target.const_area
+    memory = {constants: 0} | of_maps
+    memory[constants] = memory[constants] + transfer_cycles(command_bytes, constants, target)
+    if area := job.weight_area:
+        size = job.weight_bytes * positions
+        memory[area] = memory.get(area, 0) + transfer_cycles(size, area, target)
+        busiest = larger(busiest, channel_cycles(size, Channel.WEIGHTS, area, target))
+        delay = target.timing[area].read_latency
         scaling = larger(scaling, depth * SCALE_RECORD_BYTES * delay / _SCALE_BYTES_IN_FLIGHT)
-    multiplying = family.mac_cycles(work, block) / blocks
-    pipelined = (latency + waiting + multiplying + scaling) / _BLOCKS_IN_FLIGHT
+    pipelined = (fetching + multiplying + scaling) / _BLOCKS_IN_FLIGHT
     slowest = larger(larger(multiplying, scaling), pipelined)
     # Nothing overlaps the first block's wait for its input, or the last one's second stage.
     npu = blocks * (slowest + _CYCLES_PER_BLOCK) + latency + smaller(multiplying, scaling)
-    return BusyCycles(reduce(larger, channels.values(), npu), memory)
+    return BusyCycles(larger(npu, busiest), memory)
 
 
-def best_blocks(job: KernelJob, target: Target) -> dict[int, tuple[float, Frame]]:
-    """Return, for each legal block depth, the least charge and the block that has it."""
+def best_blocks(job: KernelJob, maps: MapCycles, target: Target) -> dict[int, tuple[float, Frame]]:
+    """Return, for each legal block depth, the least charge and the block that has it. `maps` is for
+    the family's grid of blocks."""
     grid, is_legal = target.accelerator.family.block_grid(job.work)
-    scores = np.where(is_legal, charge(kernel_busy(job, grid, target, 0), target), np.inf)
-    scores = np.broadcast_to(scores, np.broadcast(*grid).shape)
+    scores = np.where(is_legal, charge(kernel_busy(job, maps, target, 0), target), np.inf)
     heights, widths, depths = (axis.ravel().tolist() for axis in grid)
     flat = scores.reshape(-1, len(depths))
     places = zip(depths, flat.argmin(0).tolist(), flat.min(0).tolist(), strict=True)

@@ -6,12 +6,11 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tflite_frontend.ir.operations import Frame, Slide
-from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.keys import KeyEnum
 
 from ..memory import Area, Layout
@@ -28,8 +27,7 @@ class Pattern(KeyEnum):
         return cls.BROADCAST if any(broadcast) else cls.CONTIGUOUS if is_dense else cls.STRIDED
 
 
-@frozen
-class Access:
+class Access(NamedTuple):
     """An `Access` says how a kernel reads or writes one feature map."""
 
     area: Area
@@ -41,8 +39,7 @@ class Access:
     """Each flag says that the map has one row, column or channel where the output has more."""
 
 
-@frozen
-class KernelJob:
+class KernelJob(NamedTuple):
     """A `KernelJob` is one kernel. Its window has only the padding that this kernel reaches."""
 
     work: Work
@@ -59,15 +56,14 @@ class KernelJob:
     def fetched(self, source: Access, block: Any) -> Any:
         """Return the bytes read from an input, each counted as often as a block fetches it."""
         work, window = self.work, self.work.window
-        counts = work.block_counts(block)
-        total = source.item_bytes
+        counts, total, upscale = work.block_counts(block), source.item_bytes, window.upscale
         for axis, slide in enumerate((window.rows, window.columns)):
             if source.broadcast[axis]:
                 total = total * counts[axis]
-            elif window.resamples:  # Neighbouring blocks share a row or a column.
+            elif upscale and window.resamples:  # Neighbouring blocks share a row or a column.
                 total = total * (work.output[axis] * slide.stride // slide.size + counts[axis])
             else:
-                total = total * _along(work.output[axis], block[axis], slide, bool(window.upscale))
+                total = total * _along(work.output[axis], block[axis], slide, bool(upscale))
         if work.mixes_channels:
             # A second matrix has a line for each output channel, and is read as weights are.
             return total * (work.output[2] if source.broadcast[0] else counts[2]) * work.input_depth
@@ -76,6 +72,8 @@ class KernelJob:
 
 def _along(outputs: int, sizes: Any, slide: Slide, is_upscaled: bool) -> Any:
     """Return `_lines` for one block size, or for each in an array of them."""
+    if slide.size == slide.stride == 1 and not (slide.pad_before or slide.pad_after or is_upscaled):
+        return outputs
     if isinstance(sizes, int):
         return _lines(outputs, sizes, slide, is_upscaled)
     lines = [_lines(outputs, size, slide, is_upscaled) for size in sizes.ravel().tolist()]

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from tflite_frontend.ir.operations import Frame, Operation, Slide, View
@@ -18,7 +17,15 @@ from ..estimates import COMMAND_BYTES_PER_PASS, COMMAND_BYTES_PER_REPEAT, COMMAN
 from ..families.family import Feature
 from ..memory import BRICK_CHANNELS, Area, Layout
 from ..work import Work
-from .cycles import WEIGHT_CHARGE, BusyCycles, best_blocks, charge, kernel_busy
+from .cycles import (
+    WEIGHT_CHARGE,
+    BusyCycles,
+    MapCycles,
+    best_blocks,
+    charge,
+    kernel_busy,
+    map_cycles,
+)
 from .jobs import Access, KernelJob, Pattern, broadcast_axes
 from .timeline import transfer_busy
 
@@ -49,6 +56,8 @@ class CostModel:
         self._weights: dict[tuple[int, int], int] = {}
         self._prices: dict[tuple[KernelJob, bool], PassPrices] = {}
         self._blocks: dict[KernelJob, dict[int, tuple[float, Frame]]] = {}
+        self._maps: dict[Hashable, MapCycles] = {}
+        self._grids: dict[Hashable, MapCycles] = {}
 
     def prices(self, operation: Operation, tensors: Sequence[Tensor], home: Home) -> PassPrices:
         work, family = Work.of(operation, tensors), self.family
@@ -62,11 +71,11 @@ class CostModel:
                 size = estimates.encoded_weight_bytes(tensors[operation.weights], weights[1])
                 self._weights[weights] = size + family.further_stream_bytes
             size = self._weights[weights] + family.scale_bytes(work.output[2])
-            job = replace(job, weight_area=self.target.const_area, weight_bytes=size)
+            job = job._replace(weight_area=self.target.const_area, weight_bytes=size)
         key = job, operation.accumulates
-        if key not in self._prices:
-            self._prices[key] = PassPrices(self, *key)
-        return self._prices[key]
+        if (prices := self._prices.get(key)) is None:
+            prices = self._prices[key] = PassPrices(self, *key)
+        return prices
 
     def inputs(
         self, views: Sequence[View], work: Work, tensors: Sequence[Tensor], home: Home
@@ -74,7 +83,7 @@ class CostModel:
         inputs = [self._access(v, work, tensors, home, n > 0) for n, v in enumerate(views)]
         has_register = Feature.SCALAR_REGISTER in self.family.features and work.is_elementwise
         if has_register and views[1:] and views[1].is_scalar_in(tensors):
-            inputs[1] = replace(inputs[1], item_bytes=0)
+            inputs[1] = inputs[1]._replace(item_bytes=0)
         return tuple(inputs)
 
     def _access(
@@ -92,10 +101,24 @@ class CostModel:
     def blocks(self, job: KernelJob) -> dict[int, tuple[float, Frame]]:
         """Return `best_blocks`, cached so that weights of about the same size share an entry."""
         spare = max(job.weight_bytes.bit_length() - 4, 0)
-        job = replace(job, weight_bytes=job.weight_bytes >> spare << spare)
-        if job not in self._blocks:
-            self._blocks[job] = best_blocks(job, self.target)
-        return self._blocks[job]
+        job = job._replace(weight_bytes=job.weight_bytes >> spare << spare)
+        if (blocks := self._blocks.get(job)) is None:
+            blocks = self._blocks[job] = best_blocks(job, self._maps_of(job, None), self.target)
+        return blocks
+
+    def busy(self, job: KernelJob, block: Frame, command_bytes: int) -> BusyCycles:
+        return kernel_busy(job, self._maps_of(job, block), self.target, command_bytes)
+
+    def _maps_of(self, job: KernelJob, block: Frame | None) -> MapCycles:
+        """Return `map_cycles` for a block, or else for the whole grid. Grids are large, and a job
+        is mostly asked for with and without staging in turn, so only the last grid is kept."""
+        key, known = (job.work, job.inputs, job.output, block), self._maps if block else self._grids
+        if (maps := known.get(key)) is None:
+            maps = map_cycles(job, block or self.family.block_grid(job.work)[0], self.target)
+            if not block:
+                known.clear()
+            known[key] = maps
+        return maps
 
 
 class PassPrices:
@@ -107,7 +130,7 @@ class PassPrices:
         self.buffer_bytes = estimates.buffer_bytes(job.weight_bytes) if job.weight_bytes else 0
         self._model = model
         self._row_by_row = row_by_row
-        self._blocks: dict[tuple[int, bool], dict[int, tuple[float, Frame]]] = {}
+        self._blocks: dict[tuple[int, bool], list[Frame]] = {}  # The best block is first.
         self._charges: dict[tuple[int, int, bool, int, int | None], float] = {}
         self._kernels: dict[Hashable, tuple[KernelJob, BusyCycles]] = {}
 
@@ -118,30 +141,37 @@ class PassPrices:
             slide = work.window.rows
             if rows < work.output[0]:
                 slide = Slide(slide.size, slide.stride, slide.dilation)
-        size = job.weight_bytes
-        if size and channels < work.output[2]:
-            further = self._model.family.further_stream_bytes
-            size = estimates.slice_bytes(size - further, channels, work.output[2]) + further
-        area = Area.SRAM if is_staged else job.weight_area
+        area, size = Area.SRAM if is_staged else job.weight_area, self.weight_bytes(channels)
         return KernelJob(work.part(rows, slide, channels), job.inputs, job.output, area, size)
+
+    def weight_bytes(self, channels: int) -> int:
+        """Return the encoded size of a slice of so many output channels."""
+        size, depth = self.job.weight_bytes, self.job.work.output[2]
+        if not size or channels >= depth:
+            return size
+        further = self._model.family.further_stream_bytes
+        return estimates.slice_bytes(size - further, channels, depth) + further
 
     def kernel(
         self, part: tuple[int, Slide, int, bool], block: Frame, command_bytes: int
     ) -> tuple[KernelJob, BusyCycles]:
         """Return the job and the cycles for the arguments of `part`. Many schedules share them."""
-        if (key := (part, block, command_bytes)) not in self._kernels:
+        if (kernel := self._kernels.get(key := (part, block, command_bytes))) is None:
             job = self.part(*part)
-            self._kernels[key] = job, self._busy(job, block, command_bytes)
-        return self._kernels[key]
+            kernel = self._kernels[key] = job, self._model.busy(job, block, command_bytes)
+        return kernel
 
     def block(self, rows: int, is_staged: bool, slice_channels: int | None = None) -> Frame:
         """Return the best block for stripes of up to `rows`, of a depth that divides a slice."""
         key = 1 if self._row_by_row else rows, is_staged
         if key not in self._blocks:
             job = self.part(key[0], None, self.job.work.output[2], is_staged)
-            self._blocks[key] = self._model.blocks(job)
-        choices = self._blocks[key].items()
-        return min(best for depth, best in choices if not (slice_channels or 0) % depth)[1]
+            choices = sorted(self._model.blocks(job).values())
+            self._blocks[key] = [block for _, block in choices]
+        for block in self._blocks[key]:
+            if not (slice_channels or 0) % block[2]:
+                return block
+        raise AssertionError("no block divides the slice")
 
     def striped(
         self, heights: Counter[int], is_staged: bool, is_alone: bool, width: int | None = None
@@ -158,7 +188,7 @@ class PassPrices:
             key = rows, tallest, is_staged, commands, width
             if key not in self._charges:
                 job = self.part(rows, None, width or channels, is_staged)
-                busy = self._busy(job, self.block(tallest, is_staged, width), commands)
+                busy = self._model.busy(job, self.block(tallest, is_staged, width), commands)
                 self._charges[key] = charge(busy, self._model.target) * slices
             total += count * self._charges[key]
         return total
@@ -187,7 +217,7 @@ class PassPrices:
         rows, target = self.job.work.output[0], self._model.target
         if self._row_by_row:
             return WeightSupply(0, None, self.striped(Counter([rows]), False, True), 0, 0)
-        busy = self._busy(self.job, self.block(rows, False), COMMAND_BYTES_PER_PASS)
+        busy = self._model.busy(self.job, self.block(rows, False), COMMAND_BYTES_PER_PASS)
         idle = busy.cycles - busy.memory[target.const_area]
         return WeightSupply(0, None, charge(busy, target), 0, idle)
 
@@ -210,7 +240,7 @@ class PassPrices:
         job = self.part(rows, None, depth or channels, True)
         slices = channels / (depth or channels)
         commands = COMMAND_BYTES_PER_REPEAT + COMMAND_BYTES_PER_TRANSFER
-        kernel = self._busy(job, self.block(rows, True, depth), 0).cycles
+        kernel = self._model.busy(job, self.block(rows, True, depth), 0).cycles
         copy = self._cycles_to_copy(job.weight_bytes + commands)
         cycles = copy + (slices - 1) * max(copy, kernel) + kernel
         size = estimates.buffer_bytes(job.weight_bytes) * (2 if depth else 1)
@@ -219,6 +249,3 @@ class PassPrices:
     def _cycles_to_copy(self, size: int) -> float:
         target = self._model.target
         return float(transfer_busy(size, target.const_area, Area.SRAM, target).cycles)
-
-    def _busy(self, job: KernelJob, block: Frame, command_bytes: int) -> BusyCycles:
-        return kernel_busy(job, block, self._model.target, command_bytes)

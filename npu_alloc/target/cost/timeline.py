@@ -24,31 +24,28 @@ class Timeline:
     """Commands are issued in order. Two kernels can be in flight, and one transfer."""
 
     def __init__(self) -> None:
-        self._now = 0.0
-        self._kernels = [0.0, 0.0]
-        self._transfers = [0.0, 0.0]
+        self.end = self._now = 0.0
+        # The last two of each kind end at these times, the latest first.
+        self._kernels = self._transfers = 0.0, 0.0
         self._free: dict[Area, float] = defaultdict(float)
-
-    @property
-    def end(self) -> float:
-        return max(self._kernels[-1], self._transfers[-1])
 
     def wait_for_kernels(self, left: int) -> None:
         """Advance the time until at most `left` kernels are in flight."""
-        if left < len(self._kernels):
-            self._now = max(self._now, self._kernels[-1 - left])
+        if left < 2 and self._kernels[left] > self._now:
+            self._now = self._kernels[left]
 
     def wait_for_transfers(self, left: int) -> None:
-        if left < len(self._transfers):
-            self._now = max(self._now, self._transfers[-1 - left])
+        if left < 2 and self._transfers[left] > self._now:
+            self._now = self._transfers[left]
 
     def kernel(self, busy: BusyCycles) -> None:
         self.wait_for_kernels(1)
-        self._kernels = [self._kernels[-1], self._run(busy, max(self._now, self._kernels[-1]))]
+        latest = self._kernels[0]
+        self._kernels = self._run(busy, latest if latest > self._now else self._now), latest
 
     def transfer(self, busy: BusyCycles) -> None:
         self.wait_for_transfers(0)
-        self._transfers = [self._transfers[-1], self._run(busy, self._now)]
+        self._transfers = self._run(busy, self._now), self._transfers[0]
 
     def finish(self) -> None:
         """End the stream, so that nothing that follows can overlap it."""
@@ -57,7 +54,11 @@ class Timeline:
     def _run(self, busy: BusyCycles, start: float) -> float:
         """Queue the work on each memory from `start` on, and return when all of it ends."""
         end: float = start + busy.npu
+        free = self._free
         for area, cycles in busy.memory.items():
-            self._free[area] = max(self._free[area], start) + cycles
-            end = max(end, self._free[area])
+            free[area] = done = (start if start > free[area] else free[area]) + cycles
+            if done > end:
+                end = done
+        if end > self.end:
+            self.end = end
         return end

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from enum import Enum, auto
+from enum import auto
 from typing import Any, ClassVar
 
 from tflite_frontend.ir.operations import Frame
 from tflite_frontend.model.graph import Tensor
+from tflite_frontend.model.keys import KeyEnum
 
 from ..grids import Grid
 from ..memory import Timing
@@ -18,7 +19,7 @@ TABLE_BYTES = 2048
 """The NPU has room for lookup tables of this size in all."""
 
 
-class Feature(Enum):
+class Feature(KeyEnum):
     """A `Feature` is something that only some families have. Lowering's rules ask for it."""
 
     UPSCALING = auto()  # A kernel can double its input's rows and columns first.
@@ -36,7 +37,7 @@ class Feature(Enum):
     LONG_SCALING = auto()  # Biases always have 40 bits, and multipliers 32.
 
 
-class Channel(Enum):
+class Channel(KeyEnum):
     """A `Channel` is one of the ways by which the NPU reaches memory, all at the same time."""
 
     TRANSFER = auto()
