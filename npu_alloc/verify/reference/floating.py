@@ -17,9 +17,10 @@ _CLASSES_TO_ABORT = 512
 def may_abort(op: Operator, graph: Subgraph) -> bool:
     """Say whether an operator is an 8-bit softmax with enough classes to abort both references. If
     that many are nearly equal, the kernel shifts by 32 bits or more and fails an assertion."""
+    if op.kind != "SOFTMAX":
+        return False
     result = graph.tensors[op.outputs[0]]
-    is_wide = max(result.shape[-1:], default=1) >= _CLASSES_TO_ABORT
-    return op.kind == "SOFTMAX" and result.dtype.bits == 8 and is_wide
+    return result.dtype.bits == 8 and max(result.shape[-1:], default=1) >= _CLASSES_TO_ABORT
 
 
 def in_floating_point(op: Operator, tensors: list[Tensor]) -> Sequence[Operator]:

@@ -12,9 +12,10 @@ from tests.support import streams
 from tests.support.models import planned
 from tests.support.operators import model_of, strided_slice, transposed_conv
 from tests.support.streams import edited, with_tensor
+from tests.support.u85_operators import with_variable
 from tflite_frontend import read_model, write_model
 from tflite_frontend.model.builder import GraphBuilder, quantized
-from tflite_frontend.model.graph import DataType
+from tflite_frontend.model.graph import DataType, Quantization
 from tflite_frontend.model.offline_plan import read_offline_plan, with_offline_plan
 from tflite_frontend.normalise import shapes
 
@@ -140,6 +141,23 @@ def test_hard_swish_follows_the_reference_for_its_type(tflite_micro, verified, d
     x = g.input((4000,), dtype, quantization=quantized(0.07474963, zero - 45))
     model = g.model(g.apply("HARD_SWISH", x, quantization=quantized(0.05219588, zero - 23)))
     assert verified(planned(model)).inexact == ()
+
+
+def test_a_model_with_variables_that_no_reference_runs_is_refused(verified, monkeypatch):
+    def refuse(*_):
+        raise child_process.CallFailed("no kernel")
+
+    monkeypatch.setattr(original, "run_on", refuse)
+    with pytest.raises(InputError, match="no reference runs the original"):
+        verified(planned(with_variable(DataType.INT8, -7), "ethos-u85-256"))
+
+
+@pytest.mark.parametrize(("kind", "dtype"), [("RSQRT", DataType.INT8), ("EXP", DataType.UINT8)])
+def test_a_scale_with_no_zero_point_is_refused_as_the_references_refuse_it(verified, kind, dtype):
+    g, bare = GraphBuilder(), Quantization((0.02,), ())
+    model = g.model(g.apply(kind, g.input((64,), dtype, quantization=bare), quantization=bare))
+    with pytest.raises(InputError, match="no reference runs the original"):
+        verified(planned(model))
 
 
 def test_without_a_reference_it_says_how_to_install_one(verified, monkeypatch):
