@@ -10,14 +10,14 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import npu_alloc
 from npu_alloc.support import child_process
 from tflite_frontend import Model
 from tflite_frontend.model.builder import GraphBuilder
 
-MODES = {
+MODES: dict[str, tuple[str, dict[str, Any]]] = {
     "default": ("ethos-u55-128", {}),
     "Size": ("ethos-u55-128", {"optimise": "Size"}),
     "streamed": ("ethos-u55-128", {"stream_input": True}),
@@ -107,7 +107,7 @@ def main() -> int:
         for rows, columns in _IMAGES:
             cost = least_cost(mode, rows, columns, arguments.repeats)
             _print_row(mode, f"{rows}x{columns}", *_cells(cost, before))
-            found = misses(cost, before) if before else ()
+            found = list(misses(cost, before)) if before else []
             missed += [f"MISSED  {mode}, {rows}x{columns}: {why}" for why in found]
             before = cost
     print("", *(missed or ["Every target is met."]), sep="\n")

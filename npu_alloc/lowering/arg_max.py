@@ -20,10 +20,10 @@ from .fixed_point import in_short_rows
 from .movement import normalise_axis
 from .operand import Operand
 from .reductions import emit_maximum, emit_reversed
+from .tables import SEGMENT
 
 _MOST_VALUES = 1 << 15
 _LARGE_BYTES, _PIECE_BYTES, _MOST_PIECES = 1 << 15, 1 << 12, 16
-_SEGMENT = 128  # A 16-bit table interpolates over this many values.
 
 
 def lower_arg_max(context: Context) -> None:
@@ -39,7 +39,7 @@ def lower_arg_max(context: Context) -> None:
 
 def emit_arg_max(context: Context, source: Operand, axis: int, result: Operand) -> None:
     require(source.shape[axis] <= _MOST_VALUES, f"it chooses among over {_MOST_VALUES:,} values")
-    if source.dtype.bits == 8 and axis == len(source.shape) - 1 and source.shape[-1] <= _SEGMENT:
+    if source.dtype.bits == 8 and axis == len(source.shape) - 1 and source.shape[-1] <= SEGMENT:
         places = _by_keys(context, source.framed())
     else:
         places = _by_marks(context, source, axis).framed()
@@ -57,14 +57,14 @@ def _by_keys(context: Context, source: Operand) -> Operand:
     from the greatest."""
     channels = source.shape[2]
     keys = context.temporary("keys", source.shape, DataType.INT16)
-    weights = np.full((channels, 1, 1, 1), _SEGMENT, np.int16)
+    weights = np.full((channels, 1, 1, 1), SEGMENT, np.int16)
     records = uniform_records(channels, Rescale())
-    records[:, 0] = _SEGMENT - 1 - np.arange(channels)
+    records[:, 0] = SEGMENT - 1 - np.arange(channels)
     images = source.as_batch(), keys.as_batch()
     convolve(context, "DEPTHWISE_CONV_2D", *images, KernelWindow(), weights, records)
     greatest = emit_maximum(context, keys, 2)
     places = context.temporary("places", greatest.shape, DataType.INT16)
-    emit_lookup(context, greatest, places, [[1 - _SEGMENT, _SEGMENT]] * 512)
+    emit_lookup(context, greatest, places, [[1 - SEGMENT, SEGMENT]] * 512)
     return places
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
 
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType
 
 _MAX_SHIFT = 63
@@ -45,7 +45,7 @@ def stored_type(dtype: DataType) -> DataType:
     return DataType.INT8 if dtype is DataType.BOOL else dtype
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Affine:
     """An `Affine` is a quantisation: real = scale * (value - zero_point)."""
 
@@ -53,7 +53,7 @@ class Affine:
     zero_point: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rescale:
     """A `Rescale` computes value * multiplier >> shift. The default changes nothing."""
 
@@ -96,7 +96,7 @@ class Rounding(Enum):
     AWAY = "away"  # Halves go away from zero. Only a resampling rounds so.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OperandScaling:
     """An `OperandScaling` brings the operands of an ADD or SUB to one scale. Either both are
     multiplied by integers, or one is rescaled and the other, None here, has a fixed factor."""
@@ -105,7 +105,7 @@ class OperandScaling:
     rounding: Rounding = Rounding.DOUBLE
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Arithmetic:
     """An `Arithmetic` holds an operation's numeric settings. The NPU subtracts the inputs' zero
     points, computes, rescales, adds the output's zero point, clamps, and looks up any table."""

@@ -100,7 +100,7 @@ class Context:
     def values(self, position: int, what: str, *dtypes: DataType) -> NDArray[Any]:
         """Return a constant input, named `what` in messages. `dtypes` default to int32, int64."""
         tensor = self.input_tensor(position)
-        dtypes = dtypes or (DataType.INT32, DataType.INT64)
+        dtypes = dtypes or INDEX_TYPES
         require(tensor.is_constant and not tensor.is_sparse, f"its {what} must be a dense constant")
         wanted = " or ".join(map(str, dtypes))
         require(tensor.dtype in dtypes, f"its {what} must be {wanted}, not {tensor.dtype}")
@@ -159,26 +159,41 @@ class Context:
         table: int | None = None,
         **arithmetic: Any,
     ) -> Operand:
-        """Add one NPU operation on operands of rank 3, and return `result`.
+        """Add one NPU kernel on operands of rank 3, and return `result`.
 
         `kind` is one that the family's encoder in `backends/ethos_u` lists. `weights`, `scales` and
         `table` are ids of constants. Other keywords go to `Arithmetic`.
         """
-        for operand in (*inputs, result) if kind != "INDEXED_COPY" else ():  # That is no kernel.
+        for operand in (*inputs, result):
             require(
                 max(operand.shape) <= MAX_DIMENSION,
                 f"it has a dimension of {max(operand.shape):,}; the limit is {MAX_DIMENSION:,}",
             )
-        self.require_room_for(1)
         if not self.has(Feature.WIDE_ZERO_POINTS):
             _require_narrow_zero_points(inputs, result)
+        constants = {"weights": weights, "scales": scales, "table": table}
+        self._append(kind, inputs, result, arithmetic, window=window, **constants)
+        return result
+
+    def emit_transfer(self, kind: str, inputs: Sequence[Operand], result: Operand) -> None:
+        """Add one operation that DMA does. It moves plain bytes, and has no kernel's limits."""
+        self._append(kind, inputs, result, {})
+
+    def _append(
+        self,
+        kind: str,
+        inputs: Sequence[Operand],
+        result: Operand,
+        arithmetic: dict[str, Any],
+        **parts: Any,
+    ) -> None:
+        self.require_room_for(1)
         arithmetic.setdefault("clamp", None if result.dtype.bits >= 32 else result.limits)
         record = Arithmetic(tuple(item.affine for item in inputs), result.affine, **arithmetic)
         reads, writes = tuple(item.view() for item in inputs), (result.view(),)
         self.operations.append(
-            Operation(kind, Engine.NPU, reads, writes, window, weights, scales, table, record)
+            Operation(kind, Engine.NPU, reads, writes, arithmetic=record, **parts)
         )
-        return result
 
     def require_room_for(self, operations: int) -> None:
         has_room = len(self.operations) + operations <= self.most_operations
@@ -227,7 +242,7 @@ def _affine(tensor: Tensor) -> Affine:
     if quantization is None or not quantization.scales:
         raise Unsupported(f"tensor {tensor.name!r} is not quantised")
     require(len(quantization.scales) == 1, f"tensor {tensor.name!r} is quantised per channel")
-    scale, zero_point = quantization.scales[0], (*quantization.zero_points, 0)[0]
+    scale, zero_point = quantization.scales[0], tensor.zero_point
     least, most = limits_of(tensor.dtype)
     require(
         1 / _SCALE_RANGE < scale < _SCALE_RANGE and least <= zero_point <= most,

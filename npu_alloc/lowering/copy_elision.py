@@ -18,7 +18,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
 from tflite_frontend.ir.dataflow import Dataflow, RuntimeTransfers
@@ -26,6 +26,7 @@ from tflite_frontend.ir.operations import Engine, Operation, View
 from tflite_frontend.ir.passes import Pass
 from tflite_frontend.ir.program import Program, with_bodies
 from tflite_frontend.ir.views import across_copy
+from tflite_frontend.model.frozen import frozen
 
 from .live_estimate import LiveEstimate
 
@@ -53,7 +54,7 @@ def with_copies_elided(
     return replace(with_bodies(program, bodies), redirected=redirected)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Fold:
     """A `_Fold` removes `tensor` and its `copies`, and `moves` its other `users`' views of it."""
 

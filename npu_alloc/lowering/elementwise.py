@@ -32,8 +32,7 @@ def lower_binary(context: Context) -> None:
     result = context.output(wide=wide)
     require_same_type(first, second, result)
     if result.dtype is DataType.INT32 and kind in _ARITHMETIC:  # Their scales are ignored.
-        is_plain = context.option("fused_activation_function", "NONE") == "NONE"
-        require(is_plain, "the NPU cannot clamp 32-bit values")
+        require_no_clamp(context)
         # So large a constant suggests a hash, which relies on the CPU's wrapping round.
         constants = (t.values() for t in map(context.input_tensor, (0, 1)) if t.is_constant)
         largest = max((np.abs(values.astype(np.int64)).max() for values in constants), default=0)
@@ -53,6 +52,12 @@ def lower_binary(context: Context) -> None:
         require(can_scale_sum(result.dtype, *scales), OVERFLOWS)
     clamp = None if result.dtype is DataType.INT32 else context.fused_clamp(result)
     emit_binary(context, kind, first, second, result, rescale=rescale, clamp=clamp)
+
+
+def require_no_clamp(context: Context) -> None:
+    """Require that an operator on 32-bit values has no fused activation."""
+    is_plain = context.option("fused_activation_function", "NONE") == "NONE"
+    require(is_plain, "the NPU cannot clamp 32-bit values")
 
 
 def lower_squared_difference(context: Context) -> None:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType, Operator, Quantization, Tensor
 
 from .arithmetic import FEATURE_TYPES, limits_of
@@ -29,7 +30,7 @@ _SHARES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Epilogue:
     kind: str
     between: Tensor
@@ -57,7 +58,7 @@ def find_epilogue(op: Operator, tensor_at: Callable[[int], Tensor]) -> Epilogue 
         between = Tensor(f"{result.name}/before_{kind}", result.shape, result.dtype, quantization)
         return Epilogue(kind, between, fault)
 
-    if result.dtype not in FEATURE_TYPES or not _has_one_scale(result):
+    if result.dtype not in FEATURE_TYPES or not result.scaling:
         return None
     if activation == "TANH":
         is_pool = op.kind.endswith("POOL_2D")  # A pool never requantises.
@@ -84,15 +85,10 @@ def find_epilogue(op: Operator, tensor_at: Callable[[int], Tensor]) -> Epilogue 
     return None
 
 
-def _has_one_scale(tensor: Tensor) -> bool:
-    scales = tensor.quantization.scales if tensor.quantization else ()
-    return len(scales) == 1 and 0 < scales[0] < math.inf
-
-
 def _tanh_inputs(result: Tensor) -> Quantization:
     """Return the finest quantisation that reaches all the inputs for which the output varies."""
-    assert result.quantization
-    (scale,), zero_point = result.quantization.scales, (*result.quantization.zero_points, 0)[0]
+    assert result.scaling
+    scale, zero_point = result.scaling
     least, most = limits_of(result.dtype)
     largest = max(most - zero_point, zero_point - least) * scale
     steps = (most - least) // 2
@@ -101,10 +97,10 @@ def _tanh_inputs(result: Tensor) -> Quantization:
 
 
 def _has_usual_shares(result: Tensor) -> bool:
-    assert result.quantization
-    given, wanted = result.quantization, _SHARES[result.dtype]
-    is_near = math.isclose(given.scales[0], wanted.scales[0], rel_tol=1e-3)
-    return is_near and (*given.zero_points, 0)[0] == wanted.zero_points[0]
+    assert result.scaling
+    (scale, zero_point), wanted = result.scaling, _SHARES[result.dtype]
+    is_near = math.isclose(scale, wanted.scales[0], rel_tol=1e-3)
+    return is_near and zero_point == wanted.zero_points[0]
 
 
 def _differ(wanted: Quantization | None, tensor: Tensor) -> bool:

@@ -6,8 +6,9 @@ A rule adds each case that applies to `Context.faults`. Every report then has a 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum
+
+from tflite_frontend.model.frozen import frozen
 
 
 class Fault(Enum):
@@ -32,7 +33,7 @@ class Fault(Enum):
         return self in (Fault.OVERFLOW, *scales, Fault.OUT_OF_BOUNDS, Fault.MISSING)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Erratum:
     """An `Erratum` is a fault that applies to one operator, given by its place and name."""
 

@@ -73,7 +73,7 @@ def emit_indexed(
                 one.along(1, start, start + _MOST_INDICES)
                 for one in (indices[n * lists // outer], result[n])
             )
-            context.emit("INDEXED_COPY", [source[n], some], part)
+            context.emit_transfer("INDEXED_COPY", [source[n], some], part)
 
 
 def lower_scatter(context: Context) -> None:

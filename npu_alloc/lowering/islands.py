@@ -8,11 +8,12 @@ undefined for an input that can occur, or if it could depend on the C library.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType, Operator, Subgraph, Tensor
 
 from . import float_kernels
@@ -27,7 +28,7 @@ _LEVELS = 256
 _DEFINED = 1 << 30  # Beyond this, the reference's conversion to an integer can overflow.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Island:
     sources: tuple[int, ...]
     operators: frozenset[int]

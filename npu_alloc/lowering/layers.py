@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tflite_frontend.ir.operations import KernelWindow, Slide, Upscale
+from tflite_frontend.model.frozen import frozen
 
 from ..target.families.family import Feature
 from .arithmetic import Unsupported, require
@@ -22,7 +23,7 @@ from .parameters import Weights, read_scaling, read_weights
 from .windows import padded, strides_of
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Layer:
     """A `Layer` has what all the operations of one convolution share."""
 

@@ -13,7 +13,7 @@ from tflite_frontend.model.graph import DataType
 from .arithmetic import Rescale, Rounding, require
 from .context import INT32, Context, require_same_type
 from .convolution import convolve, uniform_records
-from .elementwise import emit_binary, emit_unary, scale_down
+from .elementwise import emit_binary, emit_unary, require_no_clamp, scale_down
 from .fixed_point import in_short_rows
 from .operand import Operand
 
@@ -105,14 +105,11 @@ def emit_select(
 
 
 def lower_division(context: Context) -> None:
-    first, second, result = (
-        *(context.input(n, wide=INT32) for n in (0, 1)),
-        context.output(wide=INT32),
-    )
+    first, second = (context.input(n, wide=INT32) for n in (0, 1))
+    result = context.output(wide=INT32)
     require_same_type(first, second, result)
     require(result.dtype is DataType.INT32, "the NPU divides only int32 values")
-    is_plain = context.option("fused_activation_function", "NONE") == "NONE"
-    require(is_plain, "the NPU cannot clamp 32-bit values")
+    require_no_clamp(context)
     emit_binary(context, "DIVIDE", first, second, result)
 
 

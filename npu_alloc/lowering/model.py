@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from tflite_frontend.ir.operations import Engine, Operation, View
@@ -20,6 +20,7 @@ from tflite_frontend.ir.simplify import (
     readers_of,
 )
 from tflite_frontend.model.errors import ModelError, needs_a_cpu
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import TOSA, Model, Subgraph, Tensor, operator_name, renumbered
 from tflite_frontend.model.operators import traits
 from tflite_frontend.model.trailer import appended_archive
@@ -39,7 +40,7 @@ from .streaming import cannot_stream, with_receiver
 from .variables import VARIABLE_KINDS, HeldVariables, hold_variables, lower_access
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class CpuOperator:
     name: str
     kind: str
@@ -56,7 +57,7 @@ def cpu_operator(graph: Subgraph, number: int, position: int, reason: str) -> Cp
     return CpuOperator(name, op.label, output, reason, missing_kernel(op, graph))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LoweredModel:
     program: Program
     npu_operator_count: int

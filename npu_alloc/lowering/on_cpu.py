@@ -28,8 +28,8 @@ def lower_for_cpu(
     tensors, bodies, operators = model.tensors_by_id(), [], []
     owners: dict[int, int] = {}
     state: set[int] = set()
-    first = 0
     for number, graph in enumerate(model.subgraphs):
+        first = model.first_tensor_id(number)
         views = find_views(graph) if is_planned else {}
         owners |= {first + view: first + owner for view, owner in views.items()}
         state.update(first + index for index in find_state(graph))
@@ -39,7 +39,6 @@ def lower_for_cpu(
             body.append(stock_pass(name, with_ids, number, (position,), tensors, owners))
             operators.append(cpu_operator(graph, number, position, "the target has no NPU"))
         bodies.append(tuple(body))
-        first += len(graph.tensors)
     ids = range(len(model.subgraphs[0].tensors) if is_planned else len(tensors))
     variables = frozenset(t for t in ids if tensors[t].is_variable and t not in stored)
     timeline = build_timeline(model, bodies, owners, [t for t in preserved if t not in state])

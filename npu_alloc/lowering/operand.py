@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tflite_frontend.ir.operations import View, frame_of
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType, Shape
 
 from .arithmetic import Affine, Rescale, limits_of, require, require_headroom, round_away
@@ -26,7 +27,7 @@ def _dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Operand:
     """An `Operand` is a strided piece of a tensor, of any rank. It is indexed as in NumPy."""
 

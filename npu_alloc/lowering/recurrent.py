@@ -7,8 +7,9 @@ next run finds it. Sequences and gates go one at a time, so that only three vect
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType
 
 from .activations import UNIT_RANGE, emit_sigmoid_16
@@ -28,7 +29,7 @@ _MOST_OPERATIONS = 1 << 15
 _CELL_EXPONENTS = range(-15, -7)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Gate:
     name: str
     from_input: Dense

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ from ..target.families.family import Feature
 from .context import Context
 from .limits import MAX_DIMENSION
 from .operand import Operand
+
+Phase = tuple[int, int, list[int]]
+"""A `Phase` has the first of some outputs along an axis, its first input, and their weights."""
 
 _MOST_STEPS = 2048
 _MOST_SHRINKING = 16
@@ -32,6 +35,24 @@ class Sampling(NamedTuple):
     @property
     def last(self) -> int:
         return (self.outputs - 1) * self.stride + self.offset
+
+    @property
+    def factor(self) -> int:
+        """Return the whole number by which the axis is enlarged, or else 0."""
+        return 0 if self.steps % self.stride else self.steps // self.stride
+
+    @property
+    def margins(self) -> tuple[int, int]:
+        """Count the inputs that are missing before the first, and behind the last."""
+        return int(self.offset < 0), int(self.last > (self.inputs - 1) * self.steps)
+
+    def phases(self) -> Iterator[Phase]:
+        """Yield the phases of a whole factor. Their inputs count from the margin."""
+        for phase in range(min(self.factor, self.outputs)):
+            start, beyond = divmod(phase * self.stride + self.offset, self.steps)
+            common = math.gcd(beyond, self.steps)
+            weights = [(self.steps - beyond) // common, beyond // common]
+            yield phase, start + self.margins[0], weights if beyond else weights[:1]
 
     def in_lowest_terms(self) -> Sampling:
         common = math.gcd(*self[2:])

@@ -23,11 +23,9 @@ from .copying import broadcast, copy
 from .errata import Fault
 from .gathering import emit_gathers
 from .operand import Operand
-from .resampling import Sampling, can_resample, emit_resampled
+from .resampling import Phase, Sampling, can_resample, emit_resampled
 from .windows import emit_windowed
 
-Phase = tuple[int, int, list[int]]
-"""A `Phase` has the first of some outputs along an axis, its first input, and their weights."""
 _UNCHANGED: Sequence[Phase] = [(0, 0, [1])]
 _MOST_PHASES = 16
 _POWERS_OF_TWO = (1, 2, 4, 8, 16)
@@ -44,15 +42,16 @@ def lower_resize(context: Context) -> None:
     is_broadcast = all(inputs in (1, outputs) for inputs, outputs in axes)
     is_one_pixel = all(inputs == 1 for inputs, _ in axes)
     require(not (aligned and centred) or is_one_pixel, "it both aligns corners and centres pixels")
-    samplings = [_in_fixed_point(*axis, aligned, centred) for axis in axes]
     if is_broadcast:
         is_fixed_point = is_bilinear and source.dtype is not DataType.UINT8
-        if is_fixed_point and not aligned and any(map(_reads_past, samplings)):
+        overruns = (_reads_past(_in_fixed_point(*axis, aligned, centred)) for axis in axes)
+        if is_fixed_point and not aligned and any(overruns):
             context.faults.append(Fault.OUT_OF_BOUNDS)
         broadcast(context, source, result)
     elif not is_bilinear:
         _lower_nearest(context, source, result, aligned, centred)
     elif context.has(Feature.RESAMPLING):
+        samplings = [_in_fixed_point(*axis, aligned, centred) for axis in axes]
         _require_fixed_point(context, source, samplings, aligned)
         rescale = Rescale(1, (samplings[0].steps * samplings[1].steps).bit_length() - 1)
         fields: dict[str, Any] = {"rescale": rescale, "rounding": Rounding.AWAY}
@@ -102,8 +101,8 @@ def _lower_nearest(
     axes = [(source.shape[n], result.shape[n]) for n in (1, 2)]
     picks = [_nearest_inputs(*axis, aligned, centred) for axis in axes]
     samplings = [_nearest_sampling(*axis, aligned, centred) for axis in axes]
-    is_alike = all(map(np.array_equal, picks, map(Sampling.nearest, samplings)))
-    if is_alike and can_resample(context, samplings):
+    resampled = map(Sampling.nearest, samplings)
+    if can_resample(context, samplings) and all(map(np.array_equal, picks, resampled)):
         emit_resampled(context, source, Upscale.NEAREST, samplings, result, rounding=Rounding.AWAY)
     elif context.has(Feature.RESAMPLING) and any(outputs % inputs for inputs, outputs in axes):
         emit_gathers(context, source, {1: picks[0].tolist(), 2: picks[1].tolist()}, result)
@@ -169,10 +168,12 @@ def _emit_bilinear(
     done first and then the rows. The sums between them keep every bit, so they round alike."""
     factors = _factors(source, result, aligned)
     require(set(factors) <= set(_POWERS_OF_TWO), _NO_POWER_OF_TWO)
-    margins = [(int(f > 1 and centred), int(f > 1 and not aligned)) for f in factors]
-    if not aligned:
-        source = with_edges_repeated(context, source, margins)
-    down, across = (list(_phases(factor, centred)) for factor in factors)
+    rows, columns = (
+        Sampling(source.shape[axis], result.shape[axis], 2 * factor, 2, (1 - factor) * centred)
+        for axis, factor in enumerate(factors, 1)
+    )
+    source = with_edges_repeated(context, source, rows, columns)
+    down, across = list(rows.phases()), list(columns.phases())
     if math.prod(factors) <= _MOST_PHASES or source.dtype is DataType.INT16:
         emit_phases(context, source, result, down, across, _mean)
         return
@@ -212,25 +213,17 @@ def emit_phases(
         convolve(context, "DEPTHWISE_CONV_2D", inputs, outputs, window, weights, records, **fields)
 
 
-def _phases(factor: int, centred: bool) -> Iterator[Phase]:
-    for phase in range(factor):
-        # The place is counted in half outputs, from the first input or the margin before it.
-        place = 2 * phase + (1 + factor if centred and factor > 1 else 0)
-        start, beyond = divmod(place, 2 * factor)
-        common = math.gcd(beyond, 2 * factor)
-        weights = [(2 * factor - beyond) // common, beyond // common]
-        yield phase, start, weights if beyond else weights[:1]
-
-
 def with_edges_repeated(
-    context: Context, source: Operand, margins: list[tuple[int, int]]
+    context: Context, source: Operand, down: Sampling, across: Sampling
 ) -> Operand:
-    """Return a copy with its outermost pixels repeated, as the hardware pads only with zeros."""
+    """Return the source with its outermost pixels repeated into any margins, as the hardware pads
+    only with zeros."""
+    if not any(down.margins + across.margins):
+        return source
     images, rows, columns, channels = source.shape
-    (top, bottom), (left, right) = margins
-    shape = (images, top + rows + bottom, left + columns + right, channels)
+    shape = images, rows + sum(down.margins), columns + sum(across.margins), channels
     padded = context.temporary("edges", shape, source.dtype)
-    parts = list(product(_bands(rows, top, bottom), _bands(columns, left, right)))
+    parts = list(product(_bands(rows, *down.margins), _bands(columns, *across.margins)))
     for (in_y, out_y), (in_x, out_x) in parts:
         copy(context, source[:, in_y, in_x], padded[:, out_y, out_x], len(parts))
     return padded

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 from tflite_frontend.ir.operations import Frame, frame_of
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Tensor
 
 from .limits import MAX_DIMENSION
@@ -21,7 +22,7 @@ _LEAST_FACTOR = 16
 """A long axis is better cut than made into so few channels that the hardware idles."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Dimension:
     """A `_Dimension` is an axis that all the operands share."""
 
@@ -41,7 +42,7 @@ class _Dimension:
         return [outer, _Dimension(inner, self.strides)]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Form:
     """A `_Form` gives the hardware three axes. Each index of the others takes an operation."""
 

@@ -15,6 +15,8 @@ from .arithmetic import OVERFLOWS, Affine, Rescale, require, round_away
 Reals = NDArray[np.float32]
 RealFunction = Callable[[Reals], NDArray[Any]]
 
+SEGMENT = 128
+"""A 16-bit table interpolates over this many values."""
 _ONE = 1 << 31
 _HUGE = np.float32(1 << 30)  # This stands for infinity, of which no difference can be taken.
 # Newton's method for 1/x starts from 48/17 - 32/17 * x, with 29 fraction bits.

@@ -9,13 +9,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tflite_frontend.ir.simplify import find_state, find_variables, readers_of
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType, Model, Operator, Quantization, Subgraph, Tensor
 from tflite_frontend.model.operators import callees
 
@@ -30,7 +31,7 @@ VARIABLE_KINDS = "ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE"
 _TYPES = *FEATURE_TYPES, DataType.INT32, DataType.BOOL
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HeldVariable:
     tensor: int
     """This is the id of its state."""
@@ -38,7 +39,7 @@ class HeldVariable:
     """Its value differs from its state by this."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class HeldVariables:
     accesses: dict[int, HeldVariable]
     """The main subgraph's operators at these positions read or write those variables."""
@@ -82,7 +83,7 @@ def _held(model: Model, tensors: list[Tensor]) -> HeldVariables:
         label = f"the variable of {seen[0].name!r}"
         require(len(forms) == 1 and seen[0].elements, f"{label} is empty, or changes its form")
         require(seen[0].dtype in _TYPES, f"{label} is {seen[0].dtype}")
-        is_clear = name in first or len(set(map(_zero_point, seen))) == 1
+        is_clear = name in first or len({one.zero_point for one in seen}) == 1
         require(is_clear, f"{label} has no first value, and several zero points")
     held = {name: _add_state(tensors, seen[0], first.get(name)) for name, seen in values.items()}
     accesses = {at: held[name] for at, name, _ in _accesses(main)}
@@ -138,13 +139,9 @@ def _accesses(graph: Subgraph) -> Iterator[tuple[int, str, Tensor]]:
             yield at, name, graph.tensors[index]
 
 
-def _zero_point(tensor: Tensor) -> int:
-    return (*(tensor.quantization.zero_points if tensor.quantization else ()), 0)[0]
-
-
 def _add_state(tensors: list[Tensor], value: Tensor, first: Tensor | None) -> HeldVariable:
     """With no first value, TFLite Micro sets each byte of a variable to its zero point."""
-    unset = bytes([_zero_point(value) % 256]) * value.size_bytes
+    unset = bytes([value.zero_point % 256]) * value.size_bytes
     bias = (first or replace(value, data=unset)).values().reshape(value.shape)
     state = Tensor(f"{value.name}/variable", value.shape, value.dtype, is_variable=True)
     if bias.min() == bias.max():

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tflite_frontend import Model
+from tflite_frontend.model.frozen import frozen
 
 from ..constraints.options import Options
 from ..records.plan import CompiledModel, Plan, Verification
@@ -22,7 +23,7 @@ from .planning import plan_model
 PlanModel = Callable[[str, Model, Target, Options, Progress], Plan]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Stages:
     """`Stages` says what is done after planning. Verifying implies compiling."""
 
@@ -32,7 +33,7 @@ class Stages:
     verify_time_limit: float | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Built:
     plan: Plan
     compiled: CompiledModel | None = None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import field, fields, is_dataclass, replace
 from itertools import accumulate
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .frozen import frozen
 from .keys import KeyEnum
 
 Shape = tuple[int, ...]
@@ -63,7 +64,7 @@ class DataType(KeyEnum):
         return np.dtype(str(self)).newbyteorder("<")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Quantization:
     """A real value is scale * (value - zero point), with one pair, or one per index of `axis`."""
 
@@ -81,7 +82,7 @@ class FileView(NamedTuple):
     order: Shape
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tensor:
     name: str
     shape: Shape
@@ -132,7 +133,7 @@ class Tensor:
         return np.frombuffer(self.data, self.dtype.numpy, self.elements).reshape(self.shape)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class OpaqueOptions:
     """`OpaqueOptions` is a table newer than our schema, as bytes that any file can hold."""
 
@@ -144,7 +145,7 @@ class OpaqueOptions:
     """The table starts at this offset in `data`."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Operator:
     kind: str
     """The kind is the schema's name, as in "CONV_2D", or "BUILTIN_n" for an unknown code."""
@@ -182,7 +183,7 @@ class Operator:
         return tuple(index for index in self.inputs if index is not None)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Subgraph:
     name: str
     tensors: tuple[Tensor, ...]
@@ -195,7 +196,7 @@ class Subgraph:
         return [index for index in op.present_inputs if not self.tensors[index].is_constant]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Signature:
     """A `Signature` is a named entry point, with names for its input and output tensors."""
 
@@ -205,7 +206,7 @@ class Signature:
     outputs: tuple[tuple[str, int], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Repair:
     """A `Repair` holds some operators of the file and their replacements, as runnable graphs."""
 
@@ -216,7 +217,7 @@ class Repair:
     after: Subgraph
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Model:
     subgraphs: tuple[Subgraph, ...]
     description: str = ""
@@ -252,6 +253,24 @@ def renumbered(op: Operator, number: Callable[[int], int]) -> Operator:
         inputs=tuple(None if index is None else number(index) for index in op.inputs),
         outputs=tuple(map(number, op.outputs)),
         intermediates=tuple(map(number, op.intermediates)),
+    )
+
+
+def subgraph_of(
+    operators: Sequence[Operator],
+    tensors: Sequence[Tensor],
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+) -> Subgraph:
+    """Return a subgraph of just those operators, with only the tensors that they use."""
+    used = (i for op in operators for i in op.present_inputs + op.outputs + op.intermediates)
+    place = {index: at for at, index in enumerate(dict.fromkeys(used))}
+    return Subgraph(
+        "main",
+        tuple(tensors[index] for index in place),
+        tuple(renumbered(op, place.__getitem__) for op in operators),
+        tuple(place[index] for index in inputs),
+        tuple(place[index] for index in outputs),
     )
 
 

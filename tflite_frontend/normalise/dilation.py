@@ -9,10 +9,11 @@ wrong, so this module works their shapes out for itself.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 from ..ir.simplify import find_state, have_same_encoding, readers_of
+from ..model.frozen import frozen
 from ..model.graph import (
     Model,
     Operator,
@@ -94,7 +95,7 @@ def _find_patterns(graph: Subgraph) -> Iterator[list[int]]:
                 yield positions
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Geometry:
     """A `_Geometry` is the dilated convolution that equals a pattern, as rows and then columns."""
 

@@ -19,7 +19,7 @@ from ..model.graph import (
     Tensor,
     operator_name,
     operator_number,
-    renumbered,
+    subgraph_of,
 )
 from .shapes import Contradiction, output_shapes
 
@@ -135,15 +135,10 @@ class OperatorWriter:
 
 def isolated_subgraph(operators: Sequence[Operator], tensors: Sequence[Tensor]) -> Subgraph:
     """Return a subgraph of just those operators, whose output is the last one's."""
-    used = list(dict.fromkeys(i for op in operators for i in op.present_inputs + op.outputs))
+    read = dict.fromkeys(index for op in operators for index in op.present_inputs)
     made = {index for op in operators for index in op.outputs}
-    return Subgraph(
-        "main",
-        tuple(tensors[index] for index in used),
-        tuple(renumbered(op, used.index) for op in operators),
-        tuple(n for n, i in enumerate(used) if i not in made and not tensors[i].is_constant),
-        (used.index(operators[-1].outputs[0]),),
-    )
+    inputs = [index for index in read if index not in made and not tensors[index].is_constant]
+    return subgraph_of(operators, tensors, inputs, operators[-1].outputs[:1])
 
 
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")

@@ -60,19 +60,20 @@ def check_outputs(op: Operator, tensors: Sequence[Tensor]) -> None:
     if (shapes := output_shapes(op, tensors)) is None:
         return
     stored = [tensors[index] for index in op.outputs]
-    _require(len(shapes) == len(stored), f"makes {len(shapes)} outputs, but lists {len(stored)}")
+    require(len(shapes) == len(stored), f"makes {len(shapes)} outputs, but lists {len(stored)}")
     for tensor, shape in zip(stored, shapes, strict=True):
         # Converters disagree on axes of size 1, which matter only to a kernel that walks an image.
         is_alike = op.kind not in _IMAGE_KINDS and _squeezed(shape) == _squeezed(tensor.shape)
         fault = f"makes {list(shape)}, but the file gives {tensor.name!r} the shape"
-        _require(is_alike or shape == tensor.shape, f"{fault} {list(tensor.shape)}")
+        require(is_alike or shape == tensor.shape, f"{fault} {list(tensor.shape)}")
 
 
 def _squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
-def _require(condition: object, fault: str) -> None:
+def require(condition: object, fault: str) -> None:
+    """Raise `Contradiction` unless the condition holds."""
     if not condition:
         raise Contradiction(fault)
 
@@ -116,23 +117,23 @@ class _Operands:
         if not self.is_integer_constant(position):
             raise _Unknown
         tensor = self.tensor(position)
-        _require(count in (None, tensor.elements), f"needs {count} values in {tensor.name!r}")
+        require(count in (None, tensor.elements), f"needs {count} values in {tensor.name!r}")
         values: list[int] = tensor.values().ravel().tolist()
         return values
 
     def positive_option(self, option: str, default: int = 0) -> int:
         value = self.options.get(option, default)
-        _require(value > 0, f"has a {option} of {value}")
+        require(value > 0, f"has a {option} of {value}")
         return int(value)
 
     def check_bias(self, position: int, channels: int) -> None:
         if self.has(position):
             count = self.tensor(position).elements
-            _require(count == channels, f"has {count} biases for {channels} channels")
+            require(count == channels, f"has {count} biases for {channels} channels")
 
 
 def _checked_axis(axis: int, rank: int) -> int:
-    _require(-rank <= axis < rank, f"names axis {axis} of a tensor of rank {rank}")
+    require(-rank <= axis < rank, f"names axis {axis} of a tensor of rank {rank}")
     return axis % rank
 
 
@@ -143,7 +144,7 @@ def _replace_axis(shape: Shape, axis: int, *sizes: int) -> Shape:
 def broadcast_shape(shapes: Sequence[Shape]) -> Shape:
     sizes = [set(axis) - {1} for axis in zip_longest(*(s[::-1] for s in shapes), fillvalue=1)]
     listed = " and ".join(str(list(shape)) for shape in shapes)
-    _require(all(len(axis) < 2 for axis in sizes), f"cannot broadcast {listed}")
+    require(all(len(axis) < 2 for axis in sizes), f"cannot broadcast {listed}")
     return tuple(min(axis, default=1) for axis in reversed(sizes))
 
 
@@ -151,7 +152,7 @@ def _reshape(op: _Operands) -> list[Shape]:
     """Return the stored shape, which the runtime takes, if it has the input's element count."""
     source, result = op.shape(0), op.stored_shape
     fault = f"cannot give the elements of {list(source)} the shape {list(result)}"
-    _require(math.prod(source) == math.prod(result), fault)
+    require(math.prod(source) == math.prod(result), fault)
     return [result]
 
 
@@ -175,7 +176,7 @@ def _convolution(op: _Operands) -> list[Shape]:
     else:
         channels, groups, fits = weights[3], depth, weights[0] == 1
     fault = f"has weights of {list(weights)} for {depth} input channels"
-    _require(fits and channels % max(groups, 1) == 0, fault)
+    require(fits and channels % max(groups, 1) == 0, fault)
     op.check_bias(2, channels)
     return _windowed(op, weights[1:3], channels)
 
@@ -192,7 +193,7 @@ def _rows_and_columns(shape: Sequence[int]) -> Shape:
 
 def _transposed_convolution(op: _Operands) -> list[Shape]:
     weights, (batch, *_, depth) = op.shape(1, 4), op.shape(2, 4)
-    _require(weights[3] == depth, f"has weights of {list(weights)} for {depth} input channels")
+    require(weights[3] == depth, f"has weights of {list(weights)} for {depth} input channels")
     op.check_bias(3, weights[0])
     asked = op.integers(0, 4) if op.is_integer_constant(0) else op.stored_shape
     return [(batch, *_rows_and_columns(asked), weights[0])]
@@ -202,7 +203,7 @@ def _fully_connected(op: _Operands) -> list[Shape]:
     """Return a row of units for each input row. The runtime takes any leading axes that fit."""
     source, (units, depth) = op.shape(0), op.shape(1, 2)
     rows, spare = divmod(math.prod(source), max(depth, 1))
-    _require(not spare, f"has weights of {[units, depth]} for an input of {list(source)}")
+    require(not spare, f"has weights of {[units, depth]} for an input of {list(source)}")
     op.check_bias(2, units)
     if math.prod(op.stored_shape[:-1]) == rows:
         return [(*op.stored_shape[:-1], units)]
@@ -211,10 +212,10 @@ def _fully_connected(op: _Operands) -> list[Shape]:
 
 def _matrix_product(op: _Operands) -> list[Shape]:
     left, right = op.shape(0), op.shape(1)
-    _require(min(len(left), len(right)) > 1, "is not given two matrices")
+    require(min(len(left), len(right)) > 1, "is not given two matrices")
     rows, inner = (left[-1], left[-2]) if op.options.get("adj_x") else left[-2:]
     depth, columns = (right[-1], right[-2]) if op.options.get("adj_y") else right[-2:]
-    _require(inner == depth, f"cannot multiply {list(left)} by {list(right)}")
+    require(inner == depth, f"cannot multiply {list(left)} by {list(right)}")
     return [(*broadcast_shape([left[:-2], right[:-2]]), rows, columns)]
 
 
@@ -248,7 +249,7 @@ def _concatenation(op: _Operands) -> list[Shape]:
     other_axes = _replace_axis(first, axis)
     for shape in shapes:
         is_alike = len(shape) == len(first) and _replace_axis(shape, axis) == other_axes
-        _require(is_alike, f"cannot join {list(first)} and {list(shape)} along axis {axis}")
+        require(is_alike, f"cannot join {list(first)} and {list(shape)} along axis {axis}")
     return [_replace_axis(first, axis, sum((*shape, 1)[axis] for shape in shapes))]
 
 
@@ -256,8 +257,8 @@ def _pack(op: _Operands) -> list[Shape]:
     first, *_ = shapes = op.shapes()
     for shape in shapes:
         is_alike = _squeezed(shape) == _squeezed(first)
-        _require(is_alike, f"cannot stack {list(first)} and {list(shape)}")
-    _require(op.positive_option("values_count") == len(shapes), "miscounts its inputs")
+        require(is_alike, f"cannot stack {list(first)} and {list(shape)}")
+    require(op.positive_option("values_count") == len(shapes), "miscounts its inputs")
     axis = _checked_axis(op.options.get("axis", 0), len(first) + 1)
     return [(*first[:axis], len(shapes), *first[axis:])]
 
@@ -265,8 +266,8 @@ def _pack(op: _Operands) -> list[Shape]:
 def _unpack(op: _Operands) -> list[Shape]:
     source, count = op.shape(0), op.output_count
     axis = _checked_axis(op.options.get("axis", 0), len(source))
-    _require(source[axis] == count, f"cannot cut {list(source)} in {count} parts")
-    _require(op.positive_option("num") == count, "miscounts its outputs")
+    require(source[axis] == count, f"cannot cut {list(source)} in {count} parts")
+    require(op.positive_option("num") == count, "miscounts its outputs")
     return [_replace_axis(source, axis)] * count
 
 
@@ -277,7 +278,7 @@ def _split(op: _Operands) -> list[Shape]:
     sizes = [source[axis] // count] * count if is_even else op.integers(1, count)
     rest = source[axis] - sum(sizes) - 1  # A size of -1 stands for what the others leave.
     sizes = [rest if size == -1 else size for size in sizes]
-    _require(sum(sizes) == source[axis], f"cannot cut {list(source)} in parts of {sizes}")
+    require(sum(sizes) == source[axis], f"cannot cut {list(source)} in parts of {sizes}")
     return [_replace_axis(source, axis, size) for size in sizes]
 
 
@@ -286,7 +287,7 @@ def _slice(op: _Operands) -> list[Shape]:
     begins, asked = op.integers(1, len(source)), op.integers(2, len(source))
     for length, begin, size in zip(source, begins, asked, strict=True):
         sizes.append(length - begin if size == -1 else size)
-        _require(0 <= begin <= length - sizes[-1], f"cuts beyond its input of {list(source)}")
+        require(0 <= begin <= length - sizes[-1], f"cuts beyond its input of {list(source)}")
     return [tuple(sizes)]
 
 
@@ -304,7 +305,7 @@ def _strided_slice(op: _Operands) -> list[Shape]:
         if is_set("new_axis_mask", n):
             sizes.append(1)
             continue
-        _require(source and step, "cuts more axes than its input has, or by a stride of 0")
+        require(source and step, "cuts more axes than its input has, or by a stride of 0")
         indices = range(source.pop(0))
         if not is_set("shrink_axis_mask", n):
             start = None if is_set("begin_mask", n) else begin
@@ -316,14 +317,14 @@ def _strided_slice(op: _Operands) -> list[Shape]:
 def _transpose(op: _Operands) -> list[Shape]:
     source = op.shape(0)
     order = [_checked_axis(axis, len(source)) for axis in op.integers(1, len(source))]
-    _require(len(set(order)) == len(order), "repeats an axis")
+    require(len(set(order)) == len(order), "repeats an axis")
     return [tuple(source[axis] for axis in order)]
 
 
 def _pad(op: _Operands) -> list[Shape]:
     source = op.shape(0)
     amounts = op.integers(1, 2 * len(source))
-    _require(min(amounts, default=0) >= 0, "pads by a negative amount")
+    require(min(amounts, default=0) >= 0, "pads by a negative amount")
     return [tuple(map(sum, zip(source, amounts[::2], amounts[1::2], strict=True)))]
 
 
@@ -348,14 +349,14 @@ def _batch_and_space(op: _Operands) -> list[Shape]:
     batch, *sizes, channels = op.shape(0, 3, 4)
     blocks, margins = op.integers(1, len(sizes)), op.integers(2, 2 * len(sizes))
     fault = f"has blocks of {blocks} and margins of {margins}"
-    _require(min(blocks) > 0 and min(margins) >= 0, fault)
+    require(min(blocks) > 0 and min(margins) >= 0, fault)
     axes = list(zip(sizes, blocks, margins[::2], margins[1::2], strict=True))
     if op.kind == "BATCH_TO_SPACE_ND":
         images, spare = divmod(batch, math.prod(blocks))
-        _require(not spare, f"cannot deal a batch of {batch} out to blocks of {blocks}")
+        require(not spare, f"cannot deal a batch of {batch} out to blocks of {blocks}")
         return [(images, *(size * block - a - b for size, block, a, b in axes), channels)]
     counts, spares = zip(*(divmod(size + a + b, block) for size, block, a, b in axes), strict=True)
-    _require(not any(spares), f"cannot cut its padded input in blocks of {blocks}")
+    require(not any(spares), f"cannot cut its padded input in blocks of {blocks}")
     return [(batch * math.prod(blocks), *counts, channels)]
 
 
@@ -367,7 +368,7 @@ def _depth_and_space(op: _Operands) -> list[Shape]:
     else:
         shape = batch, rows // block, columns // block, channels * block**2
     fault = f"cannot cut {list(source)} in blocks of {block}"
-    _require(math.prod(shape) == math.prod(source), fault)
+    require(math.prod(shape) == math.prod(source), fault)
     return [shape]
 
 

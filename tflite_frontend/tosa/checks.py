@@ -15,7 +15,7 @@ import numpy as np
 
 from ..model.errors import damaged
 from ..model.graph import TOSA, DataType, Model, Operator, Shape, Tensor
-from ..normalise.shapes import Contradiction, broadcast_shape
+from ..normalise.shapes import Contradiction, broadcast_shape, require
 from . import schema
 from .rescaling import Rescaling
 from .schema import FORMS, bits_of
@@ -40,11 +40,6 @@ def checked(model: Model) -> Model:
     return replace(model, subgraphs=(replace(graph, operators=tuple(operators)),))
 
 
-def _require(condition: object, fault: str) -> None:
-    if not condition:
-        raise Contradiction(fault)
-
-
 class _Operands:
     def __init__(self, op: Operator, tensors: Sequence[Tensor]) -> None:
         self.name, self.options = op.label, dict[str, Any](op.options)
@@ -55,41 +50,41 @@ class _Operands:
         bits = [bits_of(tensor.dtype) for tensor in (self.first, self.output)]
         is_defined = f"{bits[0]}>{bits[1]}" in FORMS[self.name].types.split()
         names = ["bool" if count == 1 else f"int{count}" for count in bits]
-        _require(is_defined, f"cannot make {names[1]} of {names[0]}")
+        require(is_defined, f"cannot make {names[1]} of {names[0]}")
         if self.name != "RESCALE":
             zero_points = (v for key, v in self.options.items() if key in _FEATURE_ZERO_POINTS)
             for value in zero_points:
                 _check_zero_point(value, self.first.dtype)
         shape, stored = tuple(_RULES[self.name](self)), self.output.shape
         fault = f"makes {list(shape)}, but the file gives {self.output.name!r} the shape"
-        _require(shape == stored, f"{fault} {list(stored)}")
+        require(shape == stored, f"{fault} {list(stored)}")
 
     def shape(self, position: int, rank: int) -> Shape:
         tensor = self.inputs[position]
         fault = f"takes a tensor of rank {rank}, but {tensor.name!r} has the shape"
-        _require(len(tensor.shape) == rank, f"{fault} {list(tensor.shape)}")
+        require(len(tensor.shape) == rank, f"{fault} {list(tensor.shape)}")
         return tensor.shape
 
     def alike(self) -> list[Shape]:
         """Return the shapes of inputs that must have one type and one rank."""
-        _require(all(t.dtype is self.first.dtype for t in self.inputs), "mixes types")
+        require(all(t.dtype is self.first.dtype for t in self.inputs), "mixes types")
         return [self.shape(n, len(self.first.shape)) for n in range(len(self.inputs))]
 
     def numbers(self, name: str, count: int, least: float = 0) -> Shape:
         values: Shape = self.options[name]
-        _require(len(values) == count, f"has {len(values)} values of {name}, not {count}")
-        _require(min(values, default=least) >= least, f"has a {name} below {least}")
+        require(len(values) == count, f"has {len(values)} values of {name}, not {count}")
+        require(min(values, default=least) >= least, f"has a {name} below {least}")
         return values
 
     def axis(self) -> int:
         axis: int = self.options["axis"]
-        _require(0 <= axis < len(self.first.shape), f"has no axis {axis}")
+        require(0 <= axis < len(self.first.shape), f"has no axis {axis}")
         return axis
 
 
 def _check_zero_point(value: int, dtype: DataType) -> None:
     is_valid = -128 <= value < 128 if dtype is DataType.INT8 else not value
-    _require(is_valid, f"has the zero point {value} for int{bits_of(dtype)} values")
+    require(is_valid, f"has the zero point {value} for int{bits_of(dtype)} values")
 
 
 def _windowed(op: _Operands, kernel: Sequence[int], dilations: Sequence[int]) -> list[int]:
@@ -98,18 +93,18 @@ def _windowed(op: _Operands, kernel: Sequence[int], dilations: Sequence[int]) ->
     pads, strides = op.numbers("pad", 2 * count), op.numbers("stride", count, 1)
     for n, size in enumerate(op.shape(0, count + 2)[1:-1]):
         room = size + sum(pads[2 * n : 2 * n + 2]) - (kernel[n] - 1) * dilations[n] - 1
-        _require(room % strides[n] == 0, "has a stride that does not divide its input")
+        require(room % strides[n] == 0, "has a stride that does not divide its input")
         sizes.append(room // strides[n] + 1)
     return sizes
 
 
 def _check_weights(op: _Operands, depth: int, channels: int) -> None:
     _, weights, bias = op.inputs
-    _require(op.first.shape[-1:] == (depth,), f"has weights for {depth} input channels")
-    _require(weights.dtype is DataType.INT8, "has weights that are neither int8 nor int4")
+    require(op.first.shape[-1:] == (depth,), f"has weights for {depth} input channels")
+    require(weights.dtype is DataType.INT8, "has weights that are neither int8 nor int4")
     _check_zero_point(op.options["weight_zp"], weights.dtype)
-    _require(bias.dtype is op.output.dtype, "has a bias of another type than its sums")
-    _require(bias.shape in ((1,), (channels,)), f"has no bias for {channels} channels")
+    require(bias.dtype is op.output.dtype, "has a bias of another type than its sums")
+    require(bias.shape in ((1,), (channels,)), f"has no bias for {channels} channels")
 
 
 def _convolution(op: _Operands) -> Sequence[int]:
@@ -126,21 +121,21 @@ def _transposed_convolution(op: _Operands) -> Sequence[int]:
     (images, *sizes, _), (channels, *kernel, depth) = op.shape(0, 4), op.shape(1, 4)
     _check_weights(op, depth, channels)
     pads, strides = op.numbers("out_pad", 4, -math.inf), op.numbers("stride", 2, 1)
-    _require(all(pad > -kernel[n // 2] for n, pad in enumerate(pads)), "crops a whole kernel")
+    require(all(pad > -kernel[n // 2] for n, pad in enumerate(pads)), "crops a whole kernel")
     spread = ((size - 1) * strides[n] + kernel[n] for n, size in enumerate(sizes))
     return images, *(size + sum(pads[2 * n : 2 * n + 2]) for n, size in enumerate(spread)), channels
 
 
 def _pool(op: _Operands) -> Sequence[int]:
     kernel, pads = op.numbers("kernel", 2, 1), op.numbers("pad", 4)
-    _require(all(pad < kernel[n // 2] for n, pad in enumerate(pads)), "pads a whole kernel")
+    require(all(pad < kernel[n // 2] for n, pad in enumerate(pads)), "pads a whole kernel")
     sizes = _windowed(op, kernel, (1, 1))
     return op.first.shape[0], *sizes, op.first.shape[3]
 
 
 def _matrix_product(op: _Operands) -> Sequence[int]:
     (batch, rows, depth), right = op.shape(0, 3), op.alike()[1]
-    _require(right[:2] == (batch, depth), "has matrices that do not fit each other")
+    require(right[:2] == (batch, depth), "has matrices that do not fit each other")
     return batch, rows, right[2]
 
 
@@ -149,35 +144,35 @@ def _elementwise(op: _Operands) -> Sequence[int]:
 
 
 def _select(op: _Operands) -> Sequence[int]:
-    _require(all(one.dtype is op.output.dtype for one in op.inputs[1:]), "mixes types")
+    require(all(one.dtype is op.output.dtype for one in op.inputs[1:]), "mixes types")
     return broadcast_shape([op.shape(n, len(op.first.shape)) for n in range(3)])
 
 
 def _gather(op: _Operands) -> Sequence[int]:
     (batch, _, channels), indices = op.shape(0, 3), op.shape(1, 2)
     fits = op.inputs[1].dtype is DataType.INT32 and indices[0] == batch
-    _require(fits, "has indices that do not fit its values")
+    require(fits, "has indices that do not fit its values")
     return *indices, channels
 
 
 def _multiplication(op: _Operands) -> Sequence[int]:
     (shift,) = op.numbers("shift", 1)
-    _require(shift <= (63 if op.first.dtype is DataType.INT32 else 0), f"has the shift {shift}")
+    require(shift <= (63 if op.first.dtype is DataType.INT32 else 0), f"has the shift {shift}")
     op.options["shift"] = shift
     return _elementwise(op)
 
 
 def _table(op: _Operands) -> Sequence[int]:
     table, count = op.inputs[1], 256 if op.first.dtype is DataType.INT8 else 513
-    _require((table.dtype, table.shape) == (op.first.dtype, (count,)), "has a wrong table")
+    require((table.dtype, table.shape) == (op.first.dtype, (count,)), "has a wrong table")
     return op.first.shape
 
 
 def _clamp(op: _Operands) -> Sequence[int]:
     size, ends = op.first.dtype.bits // 8, [op.options[key] for key in ("min_val", "max_val")]
-    _require(min(map(len, ends)) >= size, "lacks its limits")
+    require(min(map(len, ends)) >= size, "lacks its limits")
     low, high = (int.from_bytes(bytes(end[:size]), "little", signed=True) for end in ends)
-    _require(low <= high, f"clamps from {low} to {high}")
+    require(low <= high, f"clamps from {low} to {high}")
     op.options = {"limits": (low, high)}
     return op.first.shape
 
@@ -191,7 +186,7 @@ def _reduction(op: _Operands) -> Sequence[int]:
 def _concatenation(op: _Operands) -> Sequence[int]:
     axis, shapes = op.axis(), op.alike()
     others = {(*shape[:axis], *shape[axis + 1 :]) for shape in shapes}
-    _require(len(others) == 1, "joins tensors that differ along another axis")
+    require(len(others) == 1, "joins tensors that differ along another axis")
     op.options = {"axes": (axis,)}
     return *shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :]
 
@@ -203,13 +198,13 @@ def _reverse(op: _Operands) -> Sequence[int]:
 
 def _pad(op: _Operands) -> Sequence[int]:
     amounts, value = op.numbers("padding", 2 * len(op.first.shape)), op.options["pad_const"]
-    _require(np.array(value).astype(op.first.dtype.numpy) == value, "pads with another type")
+    require(np.array(value).astype(op.first.dtype.numpy) == value, "pads with another type")
     op.options["padding"] = pairs = tuple(zip(amounts[::2], amounts[1::2], strict=True))
     return [size + sum(pair) for size, pair in zip(op.first.shape, pairs, strict=True)]
 
 
 def _reshape(op: _Operands) -> Sequence[int]:
-    _require(op.first.elements == op.output.elements, "changes the number of elements")
+    require(op.first.elements == op.output.elements, "changes the number of elements")
     shape: Shape = op.options.pop("shape")
     return shape[: schema.MAX_RANK + 1]
 
@@ -218,7 +213,7 @@ def _slice(op: _Operands) -> Sequence[int]:
     shape = op.first.shape
     starts, sizes = op.numbers("start", len(shape)), op.numbers("size", len(shape), 1)
     ends = zip(starts, sizes, shape, strict=True)
-    _require(all(start + size <= whole for start, size, whole in ends), "cuts past its input")
+    require(all(start + size <= whole for start, size, whole in ends), "cuts past its input")
     del op.options["size"]
     return sizes
 
@@ -231,7 +226,7 @@ def _tile(op: _Operands) -> Sequence[int]:
 def _transpose(op: _Operands) -> Sequence[int]:
     shape = op.options["seen"] = op.first.shape
     order = op.numbers("perms", len(shape))
-    _require(sorted(order) == list(range(len(shape))), "has no permutation of its axes")
+    require(sorted(order) == list(range(len(shape))), "has no permutation of its axes")
     return [shape[axis] for axis in order]
 
 
@@ -239,12 +234,12 @@ def _resize(op: _Operands) -> Sequence[int]:
     (images, *sizes, channels), scale = op.shape(0, 4), op.numbers("scale", 4, 1)
     offsets, borders = (op.numbers(name, 2, -math.inf) for name in ("offset", "border"))
     mode = schema.NEAREST if op.first.dtype is op.output.dtype else schema.BILINEAR
-    _require(op.options["mode"] == mode, "has a mode that does not suit its types")
+    require(op.options["mode"] == mode, "has a mode that does not suit its types")
     for n, (steps, stride) in enumerate((scale[:2], scale[2:])):
         is_near = -steps <= offsets[n] < 16 * steps and -16 * steps <= borders[n] < steps
-        _require(is_near and steps <= _MOST_SCALE, "has a scale, offset or border out of range")
+        require(is_near and steps <= _MOST_SCALE, "has a scale, offset or border out of range")
         count, spare = divmod((sizes[n] - 1) * steps - offsets[n] + borders[n], stride)
-        _require(not spare, "has a scale that does not divide its input")
+        require(not spare, "has a scale that does not divide its input")
         sizes[n] = count + 1
     return images, *sizes, channels
 
@@ -260,14 +255,14 @@ def _rescale(op: _Operands) -> Sequence[int]:
     count = math.prod(op.first.shape[-1:]) if options["per_channel"] else 1
     multipliers, shifts = op.numbers("multiplier", count), op.numbers("shift", count)
     is_in_range = max(multipliers) < 1 << (31 if options["scale32"] else 15)
-    _require(is_in_range and max(shifts) <= _MOST_SHIFT, "has a multiplier or shift out of range")
+    require(is_in_range and max(shifts) <= _MOST_SHIFT, "has a multiplier or shift out of range")
     modes = schema.SINGLE_ROUND, *[schema.DOUBLE_ROUND] * options["scale32"]
-    _require(options["rounding_mode"] in modes, "has a rounding mode that integers lack")
+    require(options["rounding_mode"] in modes, "has a rounding mode that integers lack")
     is_long = op.first.dtype is schema.INT48
-    _require(not (is_long and options["scale32"]), "has 32-bit multipliers for 48-bit values")
+    require(not (is_long and options["scale32"]), "has 32-bit multipliers for 48-bit values")
     unsigned = bool(options["input_unsigned"]), bool(options["output_unsigned"])
     is_narrow = max(tensor.dtype.bits for tensor in ends) <= 16
-    _require(sum(unsigned) <= is_narrow, "takes a type as unsigned that cannot be")
+    require(sum(unsigned) <= is_narrow, "takes a type as unsigned that cannot be")
     zero_points = []
     for key, tensor, is_unsigned in zip(("input_zp", "output_zp"), ends, unsigned, strict=True):
         half = 1 << tensor.dtype.bits - 1

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..model.frozen import frozen
 from ..model.graph import DataType, Operator
 
 Integers = NDArray[np.int64]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Rescaling:
     """A `Rescaling` computes (value - input_zp) * multiplier >> shift, adds `output_zp`, and clips
     the result to `dtype`. It has one multiplier and one shift, or one of each for each channel."""

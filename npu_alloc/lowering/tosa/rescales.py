@@ -27,9 +27,8 @@ from ..copying import copy
 from ..elementwise import emit_binary, emit_unary, scale_down
 from ..logic import emit_cast
 from ..operand import Operand
+from ..tables import SEGMENT
 from .operands import centred, is_narrow, result_of, source_of
-
-SEGMENT = 128  # A 16-bit table interpolates over this many values.
 
 
 def lower_rescale(context: Context) -> None:
@@ -177,8 +176,7 @@ def _emit_from_32_bits(
     """Multiply by a constant. An operation has one shift, so it takes channels that share it."""
     rounding, start = rounding_of(rescaling), 0
     if not rescaling.is_per_channel:
-        rescale = Rescale(rescaling.multipliers[0], rescaling.shifts[0])
-        scale_down(context, source, rescale, result, rounding=rounding)
+        scale_down(context, source, result=result, **fields_of(rescaling))
         return
     multipliers = context.constant("multipliers", [[rescaling.multipliers]], DataType.INT32)
     for shift, run in groupby(rescaling.shifts):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -17,35 +15,17 @@ from ..gathering import emit_gathers
 from ..limits import MAX_DIMENSION
 from ..operand import Operand
 from ..resampling import Sampling, can_resample, emit_resampled
-from ..resize import Phase, emit_nearest, emit_phases, with_edges_repeated
+from ..resize import emit_nearest, emit_phases, with_edges_repeated
 from .operands import result_of, source_of
 from .rescales import emit_scaled
 
 _MAY_OVERFLOW = "its sums could overflow 32 bits"
 
 
-class _Axis(Sampling):
-    @property
-    def factor(self) -> int:
-        """Return the whole number by which the axis is enlarged, or else 0."""
-        return 0 if self.steps % self.stride else self.steps // self.stride
-
-    @property
-    def margins(self) -> tuple[int, int]:
-        return int(self.offset < 0), int(self.last > (self.inputs - 1) * self.steps)
-
-    def phases(self) -> Iterator[Phase]:
-        for phase in range(min(self.factor, self.outputs)):
-            start, beyond = divmod(phase * self.stride + self.offset, self.steps)
-            common = math.gcd(beyond, self.steps)
-            weights = [(self.steps - beyond) // common, beyond // common]
-            yield phase, start + self.margins[0], weights if beyond else weights[:1]
-
-
 def lower_resize(context: Context) -> None:
     source, result, scale = source_of(context), result_of(context), context.option("scale")
     sizes = source.shape[1:], result.shape[1:]
-    rows, columns = map(_Axis, *sizes, scale[::2], scale[1::2], context.option("offset"))
+    rows, columns = map(Sampling, *sizes, scale[::2], scale[1::2], context.option("offset"))
     require(
         max(result.shape[1:3]) <= MAX_DIMENSION, f"it makes over {MAX_DIMENSION:,} rows or columns"
     )
@@ -66,7 +46,7 @@ def lower_resize(context: Context) -> None:
         emit_gathers(context, source, picked, result)
 
 
-def _lower_resampled(context: Context, source: Operand, rows: _Axis, columns: _Axis) -> None:
+def _lower_resampled(context: Context, source: Operand, rows: Sampling, columns: Sampling) -> None:
     """A rescaling is fused if it only shifts."""
     rescaling = rescaling_after(context.operator)
     require(rows.steps * columns.steps * source.largest <= 1 << 31, _MAY_OVERFLOW)
@@ -81,14 +61,13 @@ def _lower_resampled(context: Context, source: Operand, rows: _Axis, columns: _A
     emit_scaled(context, emit, bool(can_scale and rescaling and not rescaling.rounds_twice))
 
 
-def _lower_bilinear(context: Context, source: Operand, rows: _Axis, columns: _Axis) -> None:
+def _lower_bilinear(context: Context, source: Operand, rows: Sampling, columns: Sampling) -> None:
     """Each kernel's weights are in their lowest terms. What they lack comes off the shift of the
     rescaling if that is exact, and is otherwise a multiplier for 32-bit sums."""
     total, rescaling = rows.steps * columns.steps, rescaling_after(context.operator)
     require(total * source.largest <= 1 << 31, _MAY_OVERFLOW)
     context.require_room_for(rows.factor * columns.factor)
-    if any(rows.margins + columns.margins):
-        source = with_edges_repeated(context, source, [rows.margins, columns.margins])
+    source = with_edges_repeated(context, source, rows, columns)
     phases = list(rows.phases()), list(columns.phases())
 
     def emit(result: Operand, rescale: Rescale | None = None, **fields: Any) -> None:

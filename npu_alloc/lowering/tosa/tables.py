@@ -14,8 +14,9 @@ from ..arithmetic import require
 from ..context import Context
 from ..elementwise import emit_binary
 from ..operand import Operand
+from ..tables import SEGMENT
 from .operands import result_of, source_of
-from .rescales import SEGMENT, emit_scaled
+from .rescales import emit_scaled
 
 
 def lower_table(context: Context) -> None:

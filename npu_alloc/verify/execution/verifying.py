@@ -7,12 +7,13 @@ that is not installed, and to look at the arena's bytes, which the interpreter d
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
 
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Model, operator_name
 
 from ...records.plan import CompiledModel, Verification
@@ -37,7 +38,7 @@ DEFAULT_TIME_LIMIT = 20
 """The limit is in seconds. It applies only to a model with a loop, as any other must end."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Settings:
     runs: int
     seed: int

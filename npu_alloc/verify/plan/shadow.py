@@ -184,7 +184,9 @@ class Shadow:
             raise VerificationError("bounds", f"bytes {offset} to {last} lie outside {name!r}")
         cell = memory.itemsize
         steps = [stride * cell for stride in strides]
-        cells = np.ndarray(shape, memory.dtype, memory, (address + offset) * cell, steps)
+        cells: NDArray[Any] = np.ndarray(
+            shape, memory.dtype, memory, (address + offset) * cell, steps
+        )
         if (inherited := self.inherited.get(tensor)) is not None:
             inherited = np.ndarray(shape, memory.dtype, inherited, offset * cell, steps)
         tag = self._tags.setdefault(owner, len(self._tags) + ARRIVING + 1)

@@ -6,9 +6,9 @@ import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tflite_frontend.ir.operations import Engine
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Tensor
 
 from ...allocators.problem import Buffer
@@ -18,7 +18,7 @@ from ...support.errors import VerificationError
 from ...target.memory import Bank, Layout
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Storage:
     """A `Storage` says where a tensor lies. It works out its sizes without the planner."""
 

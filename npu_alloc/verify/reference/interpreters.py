@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
 from itertools import count, islice
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tflite_frontend import Model, write_model
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Tensor
 from tflite_frontend.model.offline_plan import read_offline_plan
 
@@ -40,7 +41,7 @@ def announced(runs: int, progress: Progress) -> Iterator[int]:
         yield number
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reference(ABC):
     name: str
 
@@ -51,7 +52,7 @@ class Reference(ABC):
         """Return the outputs of each run, or raise `CallFailed`. State carries over."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Interpreter(Reference):
     package: str
     _run: _Runs
@@ -85,6 +86,7 @@ class Interpreter(Reference):
             if result is None:  # This is the first run, or another thread has used the child.
                 arguments = data, runs, outputs, arena
                 result = child_process.call(_start, key, is_last, number, self._run, *arguments)
+            assert result is not None
             results.append(result)
         return results
 

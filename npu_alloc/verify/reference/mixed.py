@@ -8,10 +8,9 @@ of the others on LiteRT.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import groupby
 
-from tflite_frontend.model.graph import Model, Operator, Subgraph, renumbered
+from tflite_frontend.model.graph import Model, Operator, Subgraph, subgraph_of
 
 from ...support.child_process import CallFailed
 from ...support.progress import Progress, no_progress
@@ -41,7 +40,7 @@ class _Both(Reference):
             made = [index for op in operators for index in op.outputs]
             read = dict.fromkeys(index for op in operators for index in op.present_inputs)
             taken = [index for index in read if index in values[0]]
-            part = _subgraph_of(main, operators, taken, made)
+            part = subgraph_of(operators, main.tensors, taken, made)
             inputs = [[run[i] for i in taken] for run in values]
             results = interpreter.run(Model((part,)), inputs, progress)
             for run, arrays in zip(values, results, strict=True):
@@ -51,20 +50,6 @@ class _Both(Reference):
         if not values[0].keys() >= set(main.outputs):
             raise CallFailed("an output is made by no operator")
         return [[run[index] for index in main.outputs] for run in values]
-
-
-def _subgraph_of(
-    graph: Subgraph, operators: Sequence[Operator], inputs: Sequence[int], outputs: Sequence[int]
-) -> Subgraph:
-    used = (i for op in operators for i in op.present_inputs + op.outputs + op.intermediates)
-    place = {index: at for at, index in enumerate(dict.fromkeys(used))}
-    return replace(
-        graph,
-        tensors=tuple(graph.tensors[index] for index in place),
-        operators=tuple(renumbered(op, place.__getitem__) for op in operators),
-        inputs=tuple(place[index] for index in inputs),
-        outputs=tuple(place[index] for index in outputs),
-    )
 
 
 BOTH = _Both("TFLite Micro and LiteRT")

@@ -26,7 +26,7 @@ _GROUPS = {
     "TRANSPOSE_CONV": slice(2, 3),
 }
 _LIKE_OUTPUTS = {kind: inputs for kinds, inputs in _GROUPS.items() for kind in kinds.split()}
-_COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL")
+COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL")
 _ALL_INT_OR_FLOAT = ("BATCH_MATMUL", "FULLY_CONNECTED", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 """These operators may change the width of integers, but never between integers and floats."""
 _WIDENING_SOFTMAX = ([DataType.INT8, DataType.INT16], [DataType.UINT8, DataType.INT16])
@@ -60,7 +60,7 @@ def type_contradictions(model: Model) -> Iterator[str]:
 def _faults(op: Operator, graph: Subgraph) -> Iterator[str]:
     inputs = [graph.tensors[index] for index in op.present_inputs]
     outputs = [graph.tensors[index] for index in op.outputs]
-    alike: Sequence[Tensor] = inputs if op.kind in _COMPARISONS else ()
+    alike: Sequence[Tensor] = inputs if op.kind in COMPARISONS else ()
     if op.kind in _LIKE_OUTPUTS:
         alike = [*inputs[_LIKE_OUTPUTS[op.kind]], *outputs]
         if not outputs:
@@ -70,7 +70,7 @@ def _faults(op: Operator, graph: Subgraph) -> Iterator[str]:
     for tensor in alike:
         if tensor.dtype is not alike[0].dtype:
             yield f"mixes {alike[0].dtype} with the {tensor.dtype} of {tensor.name!r}"
-    if op.kind in _COMPARISONS and outputs and outputs[0].dtype is not DataType.BOOL:
+    if op.kind in COMPARISONS and outputs and outputs[0].dtype is not DataType.BOOL:
         yield f"gives {outputs[0].dtype}, not bool"
     if op.kind in _ALL_INT_OR_FLOAT and inputs:
         for tensor in (*outputs, *(item for item in inputs if item.is_variable)):

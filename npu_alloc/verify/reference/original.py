@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType, Model, Subgraph, Tensor
 from tflite_frontend.model.offline_plan import without_offline_plan
 
@@ -26,7 +27,7 @@ _SMALL_INTEGERS = 4  # A 32-bit input is likely to be an index or a count.
 _NOT_IN_NUMPY = (DataType.BFLOAT16, DataType.FLOAT8_E4M3FN, DataType.FLOAT8_E5M2)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Expected:
     """An `Expected` holds what a reference interpreter computed from the inputs of each run."""
 

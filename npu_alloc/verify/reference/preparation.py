@@ -13,10 +13,10 @@ from tflite_frontend.ir.simplify import find_state
 from tflite_frontend.model.graph import DataType, Operator, Subgraph, Tensor, operator_name
 
 from ...lowering.epilogues import find_epilogue
-from ...lowering.logic import COMPARISONS
 from .floating import in_floating_point
 from .interpreters import LITERT, Interpreter, Reference
 from .mixed import interpreter_for
+from .operand_types import COMPARISONS
 from .unsigned import ONLY_SIGNED, as_signed
 
 OpKey = tuple[int, int]

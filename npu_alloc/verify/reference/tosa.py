@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Model
 from tflite_frontend.tosa.exposing import output_names, with_outputs
 
@@ -25,7 +25,7 @@ from .interpreters import Arrays, Reference, announced
 from .original import Expected, cannot_verify
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _TosaReference(Reference):
     def run(
         self, model: Model, runs: Sequence[Arrays], progress: Progress = no_progress

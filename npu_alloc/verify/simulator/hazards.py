@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice, product
+
+from tflite_frontend.model.frozen import frozen
 
 from ...support.errors import VerificationError
 from .hardware import Hardware
@@ -15,7 +16,7 @@ _KERNELS_IN_FLIGHT = 2
 _Box = tuple[slice, slice, slice]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PendingCommand:
     """A `PendingCommand` is a kernel or a DMA. Feature maps come first in its reads and writes."""
 

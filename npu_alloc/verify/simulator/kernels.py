@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tflite_frontend.model.frozen import frozen
 
 from ...support.errors import VerificationError
 from .registers import Registers
@@ -21,7 +22,7 @@ _BRICK = 16
 _MOST_PADDING = 128
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DecodedFeatureMap:
     region: int
     dtype: np.dtype[Any]
@@ -101,7 +102,7 @@ class DecodedTable(NamedTuple):
     entries: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class WindowAxis:
     """A `WindowAxis` is a kernel's window and padding along either rows or columns."""
 
@@ -133,7 +134,7 @@ class Sampling(NamedTuple):
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DecodedKernel:
     kind: str
     is_elementwise: bool

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tflite_frontend.model.frozen import frozen
+
 from ...support.errors import VerificationError
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MappedRegion:
     """A `MappedRegion` is a part of the memory. Two may overlap, as a tensor and the arena do."""
 

@@ -26,7 +26,7 @@ _ROUNDINGS = (
     Round.TO_ZERO,
     Round.DOWN,
 )
-_KEPT, _FROM_SECOND = 1, 2
+_KEPT, FROM_SECOND = 1, 2
 _FINE_TABLE, _TANH, _SIGMOID = 9, 10, 11
 _FRACTION_BITS = 16  # A resize's sums, and the place that a pool finds, lie so many bits up.
 _UNIT = 1
@@ -129,7 +129,7 @@ def _accumulated(kernel: DecodedKernel, fetched: Fetched) -> Integers:
         fetched.operands[0],
         kernel.registers.bits("ACC_FORMAT", 4, 2),
     )
-    before = {_KEPT: fetched.kept, _FROM_SECOND: fetched.operands[-1]}.get(start)
+    before = {_KEPT: fetched.kept, FROM_SECOND: fetched.operands[-1]}.get(start)
     if start and (before is None or before.shape != kernel.output.shape):
         raise VerificationError("command stream", "its accumulators hold no sums of its shape")
     if kind in ("max pool", "min pool"):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from tflite_frontend.model.frozen import frozen
 
 from ....support.errors import VerificationError
 from ..kernels import DecodedFeatureMap, DecodedKernel, Shape, element_type, is_part_kernel_first
@@ -15,7 +16,7 @@ _LARGEST_BLOCK = 128, 128, 1024
 RESIZES = "bilinear", "nearest"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Geometry:
     macs: int
     streams: int

@@ -23,7 +23,7 @@ from ..kernels import (
 )
 from ..registers import ACTIONS, LONG_REGISTERS, SHORT_REGISTERS, Registers, numbered
 from . import arithmetic, weights
-from .blocks import Geometry
+from .blocks import RESIZES, Geometry
 
 _MODES = {
     "CONV": numbered({0: "conv product"}),
@@ -58,7 +58,6 @@ _LONG = numbered(
     }
 )
 _TILES, _CHAINED, _NOWHERE = 0, 2, 3
-_FROM_SECOND = 2
 _STEP_FIELDS = (32, 4), (0, 11), (36, 11), (16, 11)
 _ORDERS = {0: (0, 1, 2), 1: (1, 0, 2), 2: (0, 2, 1), 3: (1, 2, 0), 6: (2, 0, 1), 7: (2, 1, 0)}
 # Each kind of table has the type of its entries, and their number.
@@ -155,7 +154,7 @@ def _inputs(
     inputs = [] if kind == "no pool" else [_operand(registers, "IFM", shape)]
     if kind == "product":
         inputs.append(_operand(registers, "IFM2", (1, output[2], shape[2])))
-    elif kind not in ("bilinear", "nearest") and registers.bits("ACC_FORMAT", 4, 2) == _FROM_SECOND:
+    elif kind not in RESIZES and registers.bits("ACC_FORMAT", 4, 2) == arithmetic.FROM_SECOND:
         inputs.append(_operand(registers, "IFM2", output))
     if not inputs:
         raise VerificationError("command stream", "a pool of no kind has nothing to read")
