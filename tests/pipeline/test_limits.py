@@ -23,7 +23,7 @@ from tools.scale_models import SHAPES
 
 
 def test_the_manual_gives_each_limit():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/operators.md").read_text("utf-8")
     rows = re.findall(r"^\| ([^|]+) \| ([\d,]+) \|$", page, re.MULTILINE)
     expected = {
         "Bytes of a model": of_files.MAX_FILE_BYTES,

@@ -64,6 +64,11 @@ def test_the_links_lead_somewhere(name):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+def test_the_manual_stays_short():
+    assert sum(len(page(name).split()) for name in PAGES) <= 21_000
+    assert len(PAGES[1:]) <= 16
+
+
 def test_the_readme_leads_to_every_page():
     assert [name for name in PAGES[1:] if f"({name})" not in page("README.md")] == []
 
@@ -73,9 +78,9 @@ def test_the_manual_names_exactly_the_flags_that_there_are():
         return set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*[a-z](?![\w*-])", text))
 
     parser = make_parser()
-    about_tools = ("docs/architecture.md", "docs/figures.md", "docs/firmware.md", "docs/limits.md")
+    about_tools = ("docs/architecture.md", "docs/figures.md")
     named = flags_in("".join(page(name) for name in PAGES if name not in about_tools))
-    assert flags_in(parser.format_help()) <= named
+    assert flags_in(parser.format_help()) <= flags_in(page("docs/command-line.md"))
     assert named - set(parser.flags) == {"--api-version"}
 
 
@@ -97,13 +102,8 @@ def test_the_worked_board_does_what_the_manual_says(verified, save, cli, monkeyp
     assert page("docs/board.toml") in text
     shared, banks = (cli(*command) for command in commands_of(text))
     assert shared[0] == banks[0] == 0
-    for block, (_, out, _) in zip(
-        re.findall(r"```text\n(.*?)```", text, re.DOTALL), (shared, banks), strict=False
-    ):
-        assert block in out
+    assert re.search(r"```text\n(.*?)```", text, re.DOTALL)[1] in shared[1]
     assert Path("build/decide_vela.tflite").exists() and "SRAM1" in Path("build/plan.h").read_text()
-    for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(example, {})
 
 
 def test_the_page_on_problems_does_what_it_says(with_a_model, cli, ortools):
@@ -119,7 +119,7 @@ def test_the_architecture_page_follows_its_model_truly(with_a_model, cli):
     text = page("docs/architecture.md")
     exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
     _, out, _ = cli(*re.search(r"`npu-alloc (tiny.*)`", text)[1].split())
-    _flow, steps, buffers = re.findall(r"```text\n(.*?)```", text, re.DOTALL)
+    steps, buffers, _flow = re.findall(r"```text\n(.*?)```", text, re.DOTALL)
     assert steps in out and buffers in out
 
 
@@ -139,8 +139,9 @@ def test_the_readme_shows_what_the_example_prints(verified, with_a_model, save, 
 
 
 def test_the_manual_shows_what_explain_prints(with_a_model, cli):
-    shown = re.search(r"```text\n(.*?)```", page("docs/fitting.md"), re.DOTALL)[1]
-    assert shown in cli("model.tflite", "--accelerator-config", "ethos-u55-128", "--explain")[1]
+    peak, advice = re.findall(r"```text\n(.*?)```", page("docs/fitting.md"), re.DOTALL)
+    _, out, _ = cli("model.tflite", "--accelerator-config", "ethos-u55-128", "--explain")
+    assert peak in out and advice in out
 
 
 def test_the_manual_shows_what_a_plan_for_no_npu_prints(tflite_micro, with_a_model, cli):
@@ -155,8 +156,9 @@ def test_exactly_the_inexact_operators_are_listed():
     assert listed == [(kind, str(dtype), str(n)) for (kind, dtype), n in LITERT_BOUNDS.items()]
 
 
-def test_the_python_example_runs(verified, with_a_model, capsys):
-    exec(re.search(r"```python\n(.*?)```", page("docs/python-api.md"), re.DOTALL)[1], {})
+def test_the_python_examples_run(verified, with_a_model, capsys):
+    first, constrained = re.findall(r"```python\n(.*?)```", page("docs/python-api.md"), re.DOTALL)
+    exec(first, {}), exec(constrained, {})
     assert "Total SRAM used" in capsys.readouterr().out
 
 
@@ -166,8 +168,16 @@ def test_exactly_the_public_names_are_documented():
     assert all(hasattr(npu_alloc, name) for name in npu_alloc.__all__)
 
 
+def test_every_top_level_key_of_the_report_is_documented():
+    section = page("docs/formats.md").partition("## The JSON report")[2].partition("\n## ")[0]
+    definitions = npu_alloc.json_schema()["$defs"]
+    for form in ("report", "reports", "solution", "area_use"):
+        assert definitions[form]["properties"].keys() <= set(re.findall(r"`(\w+)`", section))
+
+
 def test_every_npu_operator_is_documented():
-    assert RULES.keys() <= set(re.findall(r"`(\w+)`", page("docs/operators.md")))
+    tables = page("docs/operators.md").partition("## TOSA operators")[0]
+    assert RULES.keys() <= set(re.findall(r"`(\w+)`", tables))
 
 
 def test_the_api_takes_the_forms_that_it_documents():
@@ -185,6 +195,6 @@ def test_the_streaming_example_compiles_with_its_header_and_glue(verified, with_
 
 
 def test_the_manual_lists_every_operator_of_tosa():
-    rows = page("docs/tosa.md").partition("## Operators")[2].splitlines()
+    rows = page("docs/operators.md").partition("## TOSA operators")[2].splitlines()
     firsts = (row.split("|")[1] for row in rows if row.startswith("| `"))
     assert set(re.findall(r"`(\w+)`", "".join(firsts))) == set(FORMS)

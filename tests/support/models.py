@@ -33,7 +33,7 @@ def planned(model, target="ethos-u55-128", **options):
 
 
 def is_long(result):
-    """docs/scheduling.md says what the searches can miss on a program of so many passes."""
+    """The searches limit their work on a program of so many passes, and so can miss a plan."""
     return len(result.placement.schedule.program.passes) > 1000
 
 

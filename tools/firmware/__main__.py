@@ -1,8 +1,25 @@
 """This script compiles models, and runs each beside its original on Arm's Cortex-M55 firmware under
 QEMU.
 
-A file gets exactly the arena that its report states. Any other flag is npu-alloc's, such as
---accelerator-config cpu or ethos-u55-128, --kernels, --optimise and --max. See docs/firmware.md.
+A file gets exactly the arena that its report states, filled with noise and between two guards. The
+original gets ample room. Each takes the same seeded inputs several times in one interpreter, so
+that damaged state shows. Any other flag is npu-alloc's, such as --accelerator-config cpu or
+ethos-u55-128, --kernels, --optimise and --max.
+
+Each model gets one of these results:
+
+  equal                   Every output is the original's on the same firmware.
+  equal to the reference  The firmware cannot run the original, or gets it wrong. The file passes
+                          --verify, and gives the same outputs on the firmware.
+  runs                    It fits and runs, but there is nothing to compare it with.
+  cannot run              The firmware runs neither file, however large the arena.
+  FAILED                  The arena is too small, a guard or the model was changed, the simulator
+                          stopped a stream, or an output differs.
+
+The firmware counts as getting the original wrong only if its outputs change with the noise, or
+differ from those of TFLite Micro on the host, or if the plan has a note that says why.
+
+The exit status is 1 if any model failed, and otherwise 2 if any could not be read or compiled.
 """
 
 from __future__ import annotations
@@ -61,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="tools/run.py firmware",
         usage="%(prog)s MODEL_OR_FOLDER... [flags]",
         description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     add = parser.add_argument
