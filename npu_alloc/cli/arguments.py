@@ -23,11 +23,13 @@ LISTINGS = (
 """--verbose-all stands for these flags, which are also arguments of `format_report`."""
 _FORMATS = {".tflite": TFLITE, ".npz": RAW}
 _LIMITS = ("hillclimb_max_iterations", "exact_max_work")
-_OPTIONS = (  # These arguments are fields of `Options` by the same names.
+OPTIONS = (
     *(*_LIMITS, "time_limit", "optimise", "sweep", "tensor_allocator", "cpu_tensor_alignment"),
     *("constraints", "preserve_inputs", "optimisation_level", "disable", "kernels", "keep_graph"),
     *("max_extra_macs", "force_symmetric_int_weights", "max_cycles", "integer_io", "stream_input"),
 )
+"""These arguments are fields of `Options` by the same names."""
+TARGET_FLAGS = ("config", "system_config", "memory_mode", "arena_cache_size", "output_format")
 _FOR_A_PROBLEM = (
     *("models", "tensor_allocator", *_LIMITS, "time_limit", "capacity", "check", "output"),
     *("json", "html", "verify", "verbose_allocation", "verbose_all", "verbose_progress"),
@@ -87,7 +89,11 @@ def parse_arguments(given: Sequence[str], parser: Parser | None = None) -> argpa
 def first_given(args: argparse.Namespace, names: Sequence[str]) -> str | None:
     """Return the flag of the first of the named arguments that the command line has."""
     given = (name for name in names if getattr(args, name) not in (None, False, []))
-    return next((f"--{name.replace('_', '-')}" for name in given), None)
+    return next(map(flag_of, given), None)
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.removeprefix('--').replace('_', '-')}"
 
 
 def _expanded(word: str) -> list[str]:
@@ -105,8 +111,7 @@ def _check_problem_flags(parser: Parser, args: argparse.Namespace) -> None:
     for name, default in vars(parser.parse_args([])).items():
         if name not in _FOR_A_PROBLEM and getattr(args, name) != default:
             remedy = "use --capacity" if name in ("max", "arena_cache_size") else "leave it out"
-            name = f"disable-{args.disable[0]}" if name == "disable" else name
-            flag = f"--{name.removeprefix('--').replace('_', '-')}"
+            flag = flag_of(f"disable-{args.disable[0]}" if name == "disable" else name)
             parser.error(f"{flag} is for a model, and {args.models[0]} is a problem; {remedy}")
 
 
@@ -117,7 +122,7 @@ def options_of(args: argparse.Namespace) -> Options:
         if not equals:
             raise InputError(f"--max {text} names no area. Write it like --max Sram=256KiB.")
         budgets[area] = min(parse_size(size), budgets.get(area, parse_size(size)))
-    given = {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
+    given = {name: value for name in OPTIONS if (value := getattr(args, name)) is not None}
     ignored = [kind for text in args.ignore_ops for kind in text.split(",") if kind.strip()]
     lanes = False if args.no_lanes else args.lanes or None
     return Options(budgets=budgets, ignore_ops=ignored, lanes=lanes, **given)

@@ -32,6 +32,7 @@ from .reporting import explanation_text, firmware_files, reports, text_report
 
 _PIPE_CLOSED = 141  # As a shell reports the signal.
 _NEED_ONE_MODEL = ("output", "c_array", "header", "html", "export_problem")
+_FOR_AN_ARENA = ("header", "html")
 _NEED_ONE_ACCELERATOR = (
     *(*_NEED_ONE_MODEL, *PRINTABLE_REPORTS, *LISTINGS, "output_dir", "verify"),
     *("capacity", "max", "max_cycles", "baseline", "sweep", "explain", "shared_arena"),
@@ -74,7 +75,7 @@ def carry_out(args: argparse.Namespace, habits: Habits) -> int:
 
 
 def _plan(args: argparse.Namespace, habits: Habits) -> int:
-    single = [flag for flag in _NEED_ONE_MODEL if flag != "header" or not args.shared_arena]
+    single = [flag for flag in _NEED_ONE_MODEL if not (args.shared_arena and flag in _FOR_AN_ARENA)]
     if len(args.models) > 1 and (flag := first_given(args, single)):
         raise InputError(
             f"{flag} is for one model, and {len(args.models)} are given. Run the command for "

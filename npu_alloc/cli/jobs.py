@@ -20,13 +20,16 @@ from ..pipeline.loading import load_model, target_for
 from ..pipeline.planning import plan_model
 from ..precompiled.contents import read_contents
 from ..records.findings import Failure, Verdict
-from ..records.plan import CompiledModel, Outcome, Plan, Verification
+from ..records.plan import CompiledModel, Plan, Verification
+from ..report.tradeoff import Sweep
 from ..report.vela_csv import summary_csv
 from ..support.errors import NpuAllocError
 from ..support.model_names import short_names
 from ..support.progress import Progress
 from ..target.description import Target
+from .arguments import TARGET_FLAGS
 from .outputs import Output, SummaryCsv, model_outputs
+from .sweeping import command_for, free_front, has_limits
 
 if TYPE_CHECKING:
     from ..records.shared import SharedPlan
@@ -48,8 +51,6 @@ class Result:
     verdict: Verdict
     compiled: CompiledModel | None
     verification: Verification | None
-    front: tuple[Outcome, ...]
-    """The page shows the front even without --sweep."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,8 @@ class Run:
     failures: Sequence[Failure]
     shared: SharedPlan | None
     notes: Sequence[str]
+    sweep: Sweep | None
+    """The page of one model offers these plans, even without --sweep."""
 
     @property
     def has_failed(self) -> bool:
@@ -101,8 +104,8 @@ def read_jobs(args: argparse.Namespace, habits: Habits) -> tuple[list[Job], list
 
 
 def target_of(args: argparse.Namespace, path: str, model: Model, accelerator: str | None) -> Target:
-    flags = ("config", "system_config", "memory_mode", "arena_cache_size", "output_format")
-    return target_for(path, model, accelerator, **{flag: getattr(args, flag) for flag in flags})
+    flags = {flag: getattr(args, flag) for flag in TARGET_FLAGS}
+    return target_for(path, model, accelerator, **flags)
 
 
 def run_jobs(
@@ -114,20 +117,27 @@ def run_jobs(
     progress: Progress,
 ) -> Run:
     """Build and judge each model by itself or, for a shared arena, all of them together."""
-    if args.html is not None and not read_contents(jobs[0].model):
-        options = replace(options, sweep=True)
     compiles = any(job.outputs for job in jobs)
     stages = Stages(compiles, args.verify, args.max_block_dependency, args.verify_time_limit)
     results, failures, shared = [], list[Failure](), None
+    offers_plans, sweep = args.html is not None and not args.shared_arena, None
     for group in [jobs] if args.shared_arena else [[job] for job in jobs]:
         models, target = [(job.path, job.model) for job in group], group[0].target
         with _going_on(args, group[0].name, failures):
             own = gate.options_for(models, target, options) if gate else options
+            # Where nothing limits the run, its own search serves the page as well.
+            is_free = own is options and habits.plan is plan_model and not has_limits(target, own)
+            if offers_plans and is_free and not read_contents(group[0].model):
+                own = replace(own, sweep=True)
             built, shared = build(models, target, own, stages, progress, habits.plan)
             for job, one in zip(group, built, strict=True):
                 verdict = _judged(job, one.plan, one.verification, args, gate, progress, shared)
-                results.append(Result(job, verdict, one.compiled, one.verification, one.plan.front))
-    return Run(results, failures, shared, gate.notes() if gate else ())
+                results.append(Result(job, verdict, one.compiled, one.verification))
+            if offers_plans:
+                plan = built[0].plan
+                front = plan.front if is_free else free_front(plan, job.model, options, progress)
+                sweep = Sweep(front, command_for(args))
+    return Run(results, failures, shared, gate.notes() if gate else (), sweep)
 
 
 def _judged(

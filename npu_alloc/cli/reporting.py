@@ -89,9 +89,12 @@ def reports(args: argparse.Namespace, run: Run) -> dict[str, str]:
 
         texts[args.junit] = junit_report(verdicts, run.failures, run.notes)
     if args.html is not None:
-        from ..report.page import html_page
+        from ..report.page import html_page, shared_page
 
-        texts[args.html] = html_page(verdicts[0], run.results[0].front)
+        if run.shared:
+            texts[args.html] = shared_page(run.shared, verdicts)
+        elif run.sweep:
+            texts[args.html] = html_page(verdicts[0], run.sweep)
     if args.export_problem is not None:
         problems = _problems(args.export_problem, verdicts[0].plan)
         taken = [(output.flag, output.path) for output in run.results[0].job.outputs]

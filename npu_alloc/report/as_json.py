@@ -20,7 +20,7 @@ from ..records.shared import SharedPlan
 from ..support.version import VERSION
 from .arena import arena_json
 from .board import board_json
-from .entries import Entry, entries, live_at, own_sram, peak_step
+from .entries import Entry, entries, live_at, own_bytes, peak_step
 from .interface import interface_json
 from .layers import layers_of
 from .performance import reduction
@@ -190,7 +190,7 @@ def _steps(plan: Plan) -> list[dict[str, Any]]:
                     "operators": [
                         operator_number(graphs[item.subgraph], n) for n in item.operators
                     ],
-                    "own_sram_bytes": own_sram(plan, item),
+                    "own_sram_bytes": own_bytes(plan, item),
                 }
                 for item in step.passes
             ],

@@ -25,9 +25,11 @@ class Entry:
     buffer: Buffer
     offset: int
     purpose: Purpose
-    tensors: tuple[tuple[Tensor, Slot], ...]
+    tensors: tuple[tuple[Tensor, Slot], ...] = ()
     """It holds these tensors: first those that own its bytes, and then their views."""
-    owners: tuple[int, ...]
+    ids: tuple[int, ...] = ()
+    """These are the ids of those tensors."""
+    owners: tuple[int, ...] = ()
     """These are the ids of the tensors that own its bytes."""
     is_part: bool = False
 
@@ -68,16 +70,16 @@ def storage(tensor: Tensor, slot: Slot) -> str:
 
 def entries(placement: Placement, region: Region) -> list[Entry]:
     program, ranges = placement.schedule.program, region.ranges
-    held: list[list[tuple[Tensor, Slot]]] = [[] for _ in ranges.problem.buffers]
+    held: list[dict[int, tuple[Tensor, Slot]]] = [{} for _ in ranges.problem.buffers]
     for tensor, owner in [*((t, t) for t in ranges.slots), *program.owners.items()]:
         if slot := ranges.slots.get(owner):
-            held[slot.buffer].append((program.tensors[tensor], slot))
-    owners: list[list[int]] = [[] for _ in held]
-    for tensor, slot in ranges.slots.items():
-        owners[slot.buffer].append(tensor)
-    columns = ranges.problem.buffers, region.offsets, ranges.purposes
-    rows = zip(*columns, map(tuple, held), map(tuple, owners), strict=True)
-    return [Entry(*row) for row in rows]
+            held[slot.buffer][tensor] = program.tensors[tensor], slot
+    rows = zip(ranges.problem.buffers, region.offsets, ranges.purposes, held, strict=True)
+    owns = ranges.slots.__contains__
+    return [
+        Entry(buffer, offset, purpose, (*own.values(),), (*own,), (*filter(owns, own),))
+        for buffer, offset, purpose, own in rows
+    ]
 
 
 def live_at(placement: Placement, step: int, region: Region | None = None) -> list[Entry]:
@@ -115,9 +117,9 @@ def time_axis(placement: Placement) -> list[float]:
     return [0, *accumulate(min(1, _WIDEST_OPERATOR / parts[owner]) for owner in owners)]
 
 
-def own_sram(plan: Plan, item: Pass) -> int:
-    """Count the distinct bytes of SRAM in the buffers that a pass reads and writes."""
-    region = plan.placement.sram
+def own_bytes(plan: Plan, item: Pass, region: Region | None = None) -> int:
+    """Count the distinct bytes of the buffers that a pass reads and writes, by default in SRAM."""
+    region = region or plan.placement.sram
     slots, buffers = region.ranges.slots, region.ranges.problem.buffers
     schedule, spans = plan.placement.schedule, []
     for tensor in (tensor for tensor in item.operation.tensors if tensor in slots):

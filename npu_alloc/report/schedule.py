@@ -11,7 +11,7 @@ from tflite_frontend.ir.passes import Pass
 
 from ..records.plan import Plan
 from ..support.text import counted, dimensions, printable, table
-from .entries import own_sram, peak_step, storage
+from .entries import own_bytes, peak_step, storage
 
 _PEAK, _CASCADE, _CPU, _RESET = "\x1b[1;31m", "\x1b[36m", "\x1b[33m", "\x1b[0m"
 
@@ -36,7 +36,7 @@ def schedule_table(plan: Plan, colour: bool) -> Iterator[str]:
             first = ["", ""] if step.stripes else [str(number), engine.value]
             name = ("  " if step.stripes else "") + item.name
             stripes = f"{counts[position]:,}" if step.stripes else ""
-            own = f"{own_sram(plan, item):,}"
+            own = f"{own_bytes(plan, item):,}"
             rows.append([*first, live, own, name, stripes, *_data(plan, item)])
         styles += [_PEAK if number == peak else style] * (len(rows) - len(styles))
     lines = table(rows, "><>><><<<")

@@ -15,8 +15,8 @@ _KEPT_SHOWN = 8
 _NAME_WIDTH = 36
 
 
-def shared_summary(shared: SharedPlan) -> list[str]:
-    names = shared.names
+def saving_rows(shared: SharedPlan) -> list[list[str]]:
+    """Return a heading, and a row for each memory with the bytes that sharing saves there."""
     rows = [["Memory, in bytes", "Shared", "Separate", "Saved"]]
     for area, total in shared.memory.items():
         uses = [(bank.name, use) for bank, use in shared.banks if bank.area.value == area]
@@ -25,6 +25,20 @@ def shared_summary(shared: SharedPlan) -> list[str]:
             rows.append(_row("The whole arena", total))
         elif len(uses) > 1 and area != shared.plans[0].target.const_area.value:
             rows.append(_row(f"All of {area}", total))
+    return rows
+
+
+def separate_remark(shared: SharedPlan) -> str:
+    once = ", and the reserved bytes once" * bool(shared.reserved)
+    return f"Separate is each model planned by itself with the same flags{once}."
+
+
+def feeds_of(shared: SharedPlan) -> list[dict[str, Any]]:
+    return [_feed(shared, link) for link in shared.links]
+
+
+def shared_summary(shared: SharedPlan) -> list[str]:
+    names, rows = shared.names, saving_rows(shared)
     lines = [printable(f"Shared arena, for {', then '.join(names)}"), "", *table(rows, "<>>>"), ""]
     kept = [
         (
@@ -40,7 +54,7 @@ def shared_summary(shared: SharedPlan) -> list[str]:
         kept.append(("", f"{sum(k.size for k in rest):,} B", f"in {len(rest)} more", "", ""))
     if kept:
         lines += ["Kept while the other models run:", *table(kept, "<><<<"), ""]
-    if feeds := [_feed(shared, link) for link in shared.links]:
+    if feeds := feeds_of(shared):
         lines.append("Fed with no copy:")
         for feed in feeds:
             ends = (
@@ -53,8 +67,7 @@ def shared_summary(shared: SharedPlan) -> list[str]:
         if total.total != total.used or area in shared.plans[0].target.file_areas:
             total_bytes = figure(total.total, shared.is_total_exact(area))
             lines.append(f"{area} in all, for every model: {total_bytes} B")
-    once = ", and the reserved bytes once" * bool(shared.reserved)
-    return [*lines, f"Separate is each model planned by itself with the same flags{once}."]
+    return [*lines, separate_remark(shared)]
 
 
 def shared_json(shared: SharedPlan) -> dict[str, Any]:
@@ -68,7 +81,7 @@ def shared_json(shared: SharedPlan) -> dict[str, Any]:
         "shared_arena": {
             "memories": [bank_json(bank) | asdict(use) for bank, use in shared.banks],
             "kept": [asdict(kept) | {"model": shared.names[kept.model]} for kept in shared.kept],
-            "feeds": [_feed(shared, link) for link in shared.links],
+            "feeds": feeds_of(shared),
         },
     }
 

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from ..constraints.options import BALANCED_SLOWDOWN, EQUAL_PERCENT
+from ..constraints.options import BALANCED_SLOWDOWN, EQUAL_PERCENT, PERFORMANCE
 from ..records.plan import Outcome, Plan
 from ..support.text import counted, table, wrapped
 from ..target.memory import Area
 from .arena import extra_share
 
 _LABEL_WIDTH = 31
+
+
+class Sweep(NamedTuple):
+    front: Sequence[Outcome]
+    command: str
+    """This command gives any plan of the front, once the flags from `flag_for` are added."""
 
 
 def plans_table(plan: Plan) -> Iterator[str]:
@@ -51,12 +58,22 @@ def plans_table(plan: Plan) -> Iterator[str]:
 
 
 def flag_for(plan: Plan, front: Sequence[Outcome], outcome: Outcome) -> str:
-    """Give the flag that picks a plan of a sweep. A total that holds a file is only estimated."""
-    if _ends_in_a_tie(front) and outcome is front[-1]:
-        return f"--max-cycles {outcome.cycles}"
-    if plan.target.constants_occupy_sram:
-        return f"--arena-cache-size {outcome.used[Area.SRAM.value]}"
-    return f"--max Sram={outcome.total[Area.SRAM.value]}"
+    """Give the flags that pick a plan of a sweep, in a run that has no other limit or strategy.
+
+    A total that holds a file is only estimated, and one of a cache is rounded up, so those go by
+    the planned bytes. So does a target, which may come from the memory mode and must be replaced.
+    """
+    target, sram = plan.target, Area.SRAM.value
+    flags = [f"--optimise {PERFORMANCE}"]
+    by_planned_bytes = target.constants_occupy_sram or target.has_dedicated_cache
+    by_cycles = _ends_in_a_tie(front) and outcome is front[-1]
+    if by_planned_bytes or by_cycles or target.arena_cache_size is not None:
+        flags.append(f"--arena-cache-size {outcome.used[sram]}")
+    if by_cycles:
+        flags.append(f"--max-cycles {outcome.cycles}")
+    elif not by_planned_bytes:
+        flags.append(f"--max Sram={outcome.total[sram]}")
+    return " ".join(flags)
 
 
 def _ends_in_a_tie(front: Sequence[Outcome]) -> bool:

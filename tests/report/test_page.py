@@ -7,84 +7,16 @@ import pytest
 
 from tests.support.models import bottleneck, detector, planned
 from tests.support.names import FILE_NAME, MARKUP, awkward_model
-from tools.browser import MISSING, chromium, find_chromium
+from tests.support.page import colour_of, colours, middle, names, spot, tip
 from tools.build_example import example_model
-
-AXES = {"left": 74, "right": 10, "top": 10, "bottom": 22}
-COLOURS = """([id, x, y, width, height]) => new Promise((done) => requestAnimationFrame(() => {
-  const { data } = document.getElementById(id).getContext("2d").getImageData(x, y, width, height);
-  const found = new Set();
-  for (let n = 0; n < data.length; n += 4) found.add(`rgb(${data.slice(n, n + 3).join(", ")})`);
-  done([...found]);
-}))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium(find_chromium() or pytest.skip(MISSING)) as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(browser, cli, tmp_path):
-    """It opens the page of a run. It must load nothing else, and report no error."""
-    page, faults, path = browser.new_page(offline=True), [], tmp_path / "page.html"
-    page.set_viewport_size({"width": 1400, "height": 1100})
-    page.set_default_timeout(10_000)
-    for event in ("pageerror", "dialog"):
-        page.on(event, lambda fault: faults.append(fault))
-    page.on("console", lambda message: message.type != "error" or faults.append(message))
-    page.on("request", lambda request: request.url == path.as_uri() or faults.append(request))
-
-    def visit(model, *flags):
-        status, out, page.printed = cli(model, *flags, "--html", path, "--json", "-")
-        assert status in (0, 1)
-        page.report = json.loads(out)
-        page.goto(path.as_uri())
-        page.wait_for_function("() => document.getElementById('map').width > 300")
-        return page
-
-    yield visit
-    page.close()
-    assert faults == []
-
-
-def spot(page, across, up, canvas="map"):
-    """Return a point of a canvas, from its shares of the two axes."""
-    box = page.locator(f"#{canvas}").bounding_box()
-    width = box["width"] - AXES["left"] - AXES["right"]
-    height = box["height"] - AXES["top"] - AXES["bottom"]
-    return {"x": AXES["left"] + across * width, "y": AXES["top"] + (1 - up) * height}
-
-
-def colours(page, across, up, canvas="map", size=12):
-    x, y = spot(page, across, up, canvas).values()
-    return set(page.evaluate(COLOURS, [canvas, x - size // 2, y - size // 2, size, size]))
-
-
-def colour_of(page, kind):
-    return page.evaluate(f"getComputedStyle(document.querySelector('i.{kind}')).backgroundColor")
-
-
-def tip(page, across, up, canvas="map"):
-    page.hover(f"#{canvas}", position=spot(page, across, up, canvas))
-    return page.inner_text("#tip") if page.is_visible("#tip") else None
-
-
-def names(page):
-    return page.locator("#tensors tbody td:first-child").all_inner_texts()
-
-
-def middle(page, name):
-    (buffer,) = [buffer for buffer in page.report["buffers"] if buffer["name"] == name]
-    return (buffer["offset"] + buffer["size"] / 2) / page.report["memory"]["Sram"]["used"]
 
 
 def test_the_map_draws_each_buffer_where_the_report_has_it(visit, save):
     # There are five passes: the inputs, a cascade of three, and the outputs.
     page = visit(save(bottleneck()), "--optimise=Size")
     wide, image = middle(page, "wide"), middle(page, "in")
-    assert colours(page, 0.3, wide) == {colour_of(page, "rolling")}
+    assert colours(page, 0.3, wide) == {colour_of(page, "slices")}
+    assert colours(page, 0.3, middle(page, "deep"), size=4) == {colour_of(page, "rolling")}
     assert colours(page, 0.1, image) == {colour_of(page, "tensor")}
     assert colours(page, 0.3, image) > {colour_of(page, "tensor")}  # Hatched.
     assert "RollingBuffer, 1,536 B" in tip(page, 0.3, wide)
@@ -137,19 +69,19 @@ def test_the_passes_have_the_budget_and_the_front_has_each_plan(visit, save):
     page = visit(save(bottleneck()), "--max", f"Sram={budget}", "--sweep")
     assert "over budget by 2,192 B" in page.inner_text(".failure")
     told = tip(page, 0.3, 0.5, "passes")
-    assert "CONV_2D #0\n6,912 B live, the peak" in told and "2,192 B over the budget" in told
+    assert (
+        "Step 1 (CONV_2D #0)\n6,912 B live in Sram, the peak" in told
+        and "2,192 B over the budget" in told
+    )
     line = page.evaluate("getComputedStyle(document.querySelector('i.peak')).borderTopColor")
     assert line in colours(page, 0.1, 4720 / 6912 / 1.05, "passes")
     assert line not in colours(page, 0.1, 0.25, "passes")
     for plan in page.report["sweep"]:
         page.press("#front", "ArrowRight")
-        assert f"{plan['used']['Sram']:,} B of SRAM, ~{plan['cycles']:,}" in page.inner_text(
+        assert f"{plan['used']['Sram']:,} B of Sram, ~{plan['cycles']:,}" in page.inner_text(
             "#point"
         )
-        flag = f"--max Sram={plan['total']['Sram']}"
-        flag = f"--max-cycles {plan['cycles']}" if plan == page.report["fastest"] else flag
-        assert page.inner_text("#point").endswith(flag)
-    assert tip(page, 0.02, 0.98, "front").startswith("6,912 B of SRAM")
+    assert tip(page, 0.02, 0.98, "front").startswith("6,912 B of Sram")
 
 
 def test_the_table_is_searched_sorted_and_linked_to_the_map(visit, save):
@@ -191,7 +123,8 @@ def test_the_keyboard_reaches_every_buffer_and_pass(visit, save):
     assert {chosen("#map", "ArrowRight") for _ in range(4)} == {"in", "wide", "deep", "out"}
     assert chosen("#map", "Escape") == ""
     assert [chosen("#passes", "ArrowRight") for _ in range(4)] == [
-        *("CONV_2D #0", "DEPTHWISE_CONV_2D #1", "CONV_2D #2", "outputs")
+        *(f"Step 1 ({name})" for name in ("CONV_2D #0", "DEPTHWISE_CONV_2D #1", "CONV_2D #2")),
+        "Step 2 (outputs)",
     ]
     spans = [
         page.press("#map", key) or page.evaluate("view.memory.addresses.span") for key in "++-0"
@@ -205,7 +138,7 @@ def test_light_and_dark_follow_the_system_and_the_button(visit, save):
     page = visit(save(bottleneck()))
 
     def shades():
-        return colours(page, 0.3, middle(page, "wide")), colour_of(page, "rolling")
+        return colours(page, 0.3, middle(page, "wide")), colour_of(page, "slices")
 
     light = shades()
     page.emulate_media(color_scheme="dark")
@@ -220,7 +153,7 @@ def test_the_difference_from_a_baseline_and_awkward_names_are_text(visit, cli, s
     gate = "--baseline", tmp_path / "sizes.json"
     assert cli(save(detector(), FILE_NAME), *gate, "--update-baseline")[0] == 0
     page = visit(save(awkward_model(wide=64), FILE_NAME), *gate)
-    assert "int8 1x32x32x48\tint8 1x32x32x64\t+16,384" in page.inner_text("#difference")
+    assert "int8 1x32x32x48\tint8 1x32x32x64\t+16,384" in page.inner_text(".difference")
     assert page.inner_text("h1") == FILE_NAME.replace("\x1b", "\\x1b")
     page.press("#map", "ArrowRight")
     assert MARKUP in page.inner_text("#chosen") and "\\u202e" in page.inner_text("#chosen")
@@ -242,7 +175,7 @@ def test_a_real_model_gives_a_page_and_an_explanation(visit, real_model):
     page = visit(real_model, "--explain")
     sram, found = page.report["memory"]["Sram"]["used"], page.report["explanation"]
     headline = f"Why Sram takes {sram:,} B"
-    assert headline in page.inner_text("#peak") and headline in page.printed
+    assert headline in page.inner_text(".peak >> nth=0") and headline in page.printed
     parts = found["composition"]
     assert sum(parts.values()) - 2 * parts["shared"] == sram
     assert found["holders"] and not any("bug" in note for note in found["notes"])
@@ -263,10 +196,12 @@ def test_a_problem_is_drawn_on_its_own_steps_with_its_windows(visit, tmp_path):
     )
     page = visit(path, "--capacity", "90")
     assert "cannot fit in 90 B" in page.inner_text(".failure")
-    assert "fixed buffer, 80 B at 20" in tip(page, 0.25, 0.9)
-    assert "steps [1000, 1100)" in tip(page, 0.6, 0.3) and tip(page, 0.6, 0.9) is None
+    assert "fixed buffer, 80 B from 0x14 to 0x64" in tip(page, 0.25, 0.9)
+    assert "steps 1000 to 1099" in tip(page, 0.6, 0.3) and tip(page, 0.6, 0.9) is None
     assert tip(page, 0.6, 0.55).startswith("guest") and tip(page, 0.3, 0.1).startswith("blocked")
     assert colours(page, 0.6, 0.5, size=4) == {colour_of(page, "tensor")}
-    assert tip(page, 0.6, 0.3, "passes").split("\n") == ["steps [1050, 1075)", "50 B live"]
+    assert tip(page, 0.6, 0.3, "passes").split("\n") == ["Steps 1050 to 1074", "50 B live"]
     page.fill("#search", "#1086")
     assert names(page)[1:] == ["blocked", "twin", "copy"]
+    page.fill("#search", "step 1074 0x32")
+    assert names(page)[1:] == ["guest"]

@@ -10,22 +10,30 @@ from pathlib import Path
 
 from ...problems.solution import Solution
 from ...records.findings import Verdict
-from ...records.plan import Outcome
-from .drawing import drawing_data
+from ...records.shared import SharedPlan
+from ..tradeoff import Sweep
+from .drawing import drawing_data, front_data
 from .markup import Html, tag
 from .sections import body_of
+from .shared import shared_body
 from .solution import solution_body, solution_data
 
-_SCRIPTS = ("basics", "time", "view", "plot", "map", "passes", "front", "table", "main")
+_SCRIPTS = (
+    *("basics", "time", "view", "plot", "map", "passes", "front", "search", "table", "main"),
+)
 
 
-def html_page(verdict: Verdict, front: Sequence[Outcome]) -> str:
-    title = f"{verdict.plan.model_name} - npu-alloc"
-    return _document(title, body_of(verdict, front), drawing_data(verdict.plan, front))
+def html_page(verdict: Verdict, sweep: Sweep) -> str:
+    data = drawing_data(verdict.plan) | front_data(verdict.plan, sweep)
+    return _document(verdict.plan.model_name, body_of(verdict, sweep), data)
+
+
+def shared_page(shared: SharedPlan, verdicts: Sequence[Verdict]) -> str:
+    return _document(", ".join(shared.names), shared_body(shared, verdicts), drawing_data(shared))
 
 
 def solution_page(name: str, solution: Solution) -> str:
-    return _document(f"{name} - npu-alloc", solution_body(name, solution), solution_data(solution))
+    return _document(name, solution_body(name, solution), solution_data(solution))
 
 
 def _document(title: str, body: Html, data: object) -> str:
@@ -37,7 +45,7 @@ def _document(title: str, body: Html, data: object) -> str:
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=policy),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", title),
+        tag("title", f"{title} - npu-alloc"),
         tag("style", Html(style)),
     )
     # Without a "<", no name can end the element.

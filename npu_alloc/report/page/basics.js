@@ -5,6 +5,7 @@ const data = JSON.parse(byId("data").textContent);
 const formatter = new Intl.NumberFormat("en-US");
 const number = (value) => formatter.format(value);
 const bytes = (value) => `${number(value)} B`;
+const hex = (value) => `0x${value.toString(16)}`;
 const mark = (memory) => (memory.exact ? "" : "~");
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -25,8 +26,8 @@ const palette = {};
 
 function readPalette() {
   const probe = document.body.appendChild(element("i"));
-  const colours = "card ink faint rule tensor live rolling weights state other cpu peak focus";
-  for (const name of colours.split(" ")) {
+  const kinds = "tensor live rolling bands slices weights state reserved other cpu";
+  for (const name of `card ink faint rule peak focus ${kinds}`.split(" ")) {
     probe.style.color = `var(--${name})`;
     palette[name] = getComputedStyle(probe).color;
   }
@@ -52,6 +53,11 @@ function onKeys(node, actions) {
     event.preventDefault();
     actions[event.key](event);
   });
+}
+
+// `change` readies the page for paper, and returns what undoes that.
+function whilePrinting(change) {
+  addEventListener("beforeprint", () => addEventListener("afterprint", change(), { once: true }));
 }
 
 function showKey(list, kinds) {

@@ -1,137 +1,161 @@
-"""This module gives the page's script what it draws. A span is a half-open pair of passes."""
+"""This module gives the page's script what it draws: the plans of one arena, one after another."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
-from ...allocators.problem import Buffer, Offsets, Problem, common_intervals
-from ...records.placement import Purpose, Region
+from tflite_frontend.ir.cascades import CascadedPass
+from tflite_frontend.model.graph import operator_name
+
+from ...records.placement import Region
 from ...records.plan import Outcome, Plan
-from ...support.text import printable
-from ...target.memory import RUNTIME, Area
-from ..entries import Entry, entries, own_sram, peak_step, storage, time_axis
-from ..tradeoff import flag_for
+from ...records.shared import SharedPlan
+from ...support.text import counted, printable
+from ...target.memory import RUNTIME, Area, Bank
+from ..entries import own_bytes, peak_step, time_axis
+from ..tradeoff import Sweep, flag_for
+from .buffers import BufferDescriber, shared_parts
 
-_KINDS = {
-    Purpose.FEATURE_MAP: "tensor",
-    Purpose.ARENA: "tensor",
-    Purpose.ROLLING: "rolling",
-    Purpose.VARIABLE: "state",
-    Purpose.WEIGHT_BUFFER: "weights",
-    Purpose.WEIGHTS: "weights",
-}
+_SRAM = Area.SRAM.value
 
 
-def drawing_data(plan: Plan, front: Sequence[Outcome]) -> dict[str, Any]:
-    placement = plan.placement
-    steps = placement.schedule.steps
-    edges = [0, *accumulate(len(step.passes) for step in steps)]
-    regions = sorted(placement.regions, key=lambda region: region.ranges.area is not Area.SRAM)
+def drawing_data(subject: Plan | SharedPlan) -> dict[str, Any]:
+    return _Timeline(subject).data()
+
+
+def front_data(plan: Plan, sweep: Sweep) -> dict[str, Any]:
+    def point(outcome: Outcome) -> dict[str, Any]:
+        return {
+            "sram": outcome.used[_SRAM],
+            "cost": outcome.extra_macs if outcome.cycles is None else outcome.cycles,
+            "stripes": outcome.stripes,
+            "others": {area: size for area, size in outcome.used.items() if area != _SRAM},
+        }
+
+    front = sweep.front
     return {
-        "passes": [
-            {
-                "name": printable(item.name),
-                "engine": item.operation.engine.value,
-                "step": number,
-                "own": own_sram(plan, item),
-            }
-            for number, step in enumerate(steps)
-            for item in step.passes
-        ],
-        "steps": [
-            {"start": edges[n], "stop": edges[n + 1], "live": live, "rows": step.stripe_height}
-            for n, (step, live) in enumerate(zip(steps, placement.sram.live_bytes, strict=True))
-        ],
-        "axis": [round(time, 5) for time in time_axis(placement)],
-        "peak": peak_step(placement),
-        "limit": _limit(plan, placement.sram),
-        "memories": [_memory(plan, region, edges) for region in regions],
         "macs": plan.rewrite and plan.rewrite.macs,
-        "front": [_point(plan, front, outcome) for outcome in front],
-        "plan": _point(plan, front, plan.outcome),
-    }
-
-
-def _limit(plan: Plan, region: Region) -> dict[str, Any] | None:
-    """Return the line that is drawn across a map. SRAM in one piece gets its area's limit."""
-    if region is not plan.placement.sram:
-        size = region.ranges.bank.size
-        return None if size is None else {"bytes": size, "name": "size"}
-    use, budget = plan.memory[Area.SRAM.value], plan.options.budget(Area.SRAM.value)
-    if (limit := use.capacity) is None:
-        return None
-    if budget is not None and (left := budget - (use.total - use.used)) < limit:
-        return {"bytes": max(left, 0), "name": "budget for planned bytes"}
-    names = {plan.target.arena_cache_size: "arena cache size", budget: "budget"}
-    name = names.get(limit, "size")
-    if runtime := use.types.get(RUNTIME):
-        left = max(limit - runtime.used, 0)
-        return {"bytes": left, "name": f"{name}, less the runtime's share", "whole": [limit, name]}
-    return {"bytes": limit, "name": name}
-
-
-def _memory(plan: Plan, region: Region, edges: Sequence[int]) -> dict[str, Any]:
-    placement, bank = plan.placement, region.ranges.bank
-    listed, ranges = entries(placement, region), region.ranges
-    return {
-        "name": f"{bank.area.value} ({bank.name if bank.origin else bank.label})",
-        "title": bank.title,
-        "limit": _limit(plan, region),
-        "size": region.size,
-        "exact": not ranges.is_estimate,
-        "peak": None if ranges.memory_type.is_permanent else peak_step(placement, region),
-        "buffers": [_buffer(entry, edges, ranges.memory_type.is_permanent) for entry in listed],
-        "shared": list(shared_parts(ranges.problem, region.offsets, edges)),
-    }
-
-
-def _buffer(entry: Entry, edges: Sequence[int], is_constant: bool) -> dict[str, Any]:
-    """Describe a buffer. A constant is encoded, so its type and shape are left out."""
-    return {
-        "name": printable(entry.buffer.name),
-        "purpose": entry.purpose.value,
-        "kind": _KINDS.get(entry.purpose, "other"),
-        "offset": entry.offset,
-        "size": entry.buffer.size,
-        "spans": [[edges[span.start], edges[span.stop]] for span in entry.buffer.lifetime],
-        "tensors": [
-            [printable(tensor.name), storage(tensor, slot), entry.offset + slot.offset]
-            for tensor, slot in entry.tensors
-            if not is_constant
+        "plan": point(plan.outcome),
+        "front": [
+            point(one) | {"command": f"{sweep.command} {flag_for(plan, front, one)}"}
+            for one in front
         ],
-    } | windows_of(entry.buffer, edges)
-
-
-def windows_of(buffer: Buffer, edges: Sequence[int] | Mapping[int, int]) -> dict[str, Any]:
-    windows = [
-        [edges[w.steps.start], edges[w.steps.stop], w.held.start, w.held.stop - w.held.start]
-        for w in buffer.windows
-    ]
-    return {"windows": windows} if windows else {}
-
-
-def shared_parts(
-    problem: Problem, offsets: Offsets, edges: Sequence[int] | Mapping[int, int]
-) -> Iterator[dict[str, Any]]:
-    """Yield the rectangles that two buffers share, which only an `Overlap` allows."""
-    pairs = (sorted((o.first, o.second)) for o in problem.overlaps)
-    for pair in dict.fromkeys(map(tuple, pairs)):
-        low = max(offsets[index] for index in pair)
-        high = min(offsets[index] + problem.buffers[index].size for index in pair)
-        for both in common_intervals(*(problem.buffers[index].lifetime for index in pair)):
-            if low < high:
-                span = [edges[both.start], edges[both.stop]]
-                yield {"buffers": pair, "span": span, "offset": low, "size": high - low}
-
-
-def _point(plan: Plan, front: Sequence[Outcome], outcome: Outcome) -> dict[str, Any]:
-    others = {area: size for area, size in outcome.used.items() if area != Area.SRAM.value}
-    return {
-        "sram": outcome.used[Area.SRAM.value],
-        "flag": flag_for(plan, front, outcome),
-        "cost": outcome.extra_macs if outcome.cycles is None else outcome.cycles,
-        "stripes": outcome.stripes,
-        "others": others,
     }
+
+
+def memory_name(bank: Bank) -> str:
+    return f"{bank.area.value} ({bank.name if bank.origin else bank.label})"
+
+
+class _Timeline:
+    """Passes and steps are counted through all the plans. A step also has its number in its own."""
+
+    def __init__(self, subject: Plan | SharedPlan) -> None:
+        self._subject = subject
+        self._plans = (subject,) if isinstance(subject, Plan) else subject.plans
+        self._names = [] if isinstance(subject, Plan) else list(map(printable, subject.names))
+        self._edges: list[list[int]] = []
+        for plan in self._plans:
+            sizes = (len(step.passes) for step in plan.placement.schedule.steps)
+            start = self._edges[-1][-1] if self._edges else 0
+            self._edges.append(list(accumulate(sizes, initial=start)))
+        self._describers = list(map(BufferDescriber, self._plans, self._edges))
+
+    def data(self) -> dict[str, Any]:
+        passes, steps, axis = list[dict[str, Any]](), list[dict[str, Any]](), [0.0]
+        for model, (plan, edges) in enumerate(zip(self._plans, self._edges, strict=True)):
+            start = axis[-1]
+            axis += [round(start + time, 5) for time in time_axis(plan.placement)[1:]]
+            for number, step in enumerate(plan.placement.schedule.steps):
+                passes += (one | {"step": len(steps)} for one in _passes(plan, step))
+                span = {"start": edges[number], "stop": edges[number + 1]}
+                steps.append({**span, "number": number, "model": model, "rows": step.stripe_height})
+
+        charts = [self._chart(_SRAM, [plan.placement.sram for plan in self._plans], self._limit())]
+        memories: list[dict[str, Any]] = []
+        for regions in zip(*(plan.placement.working for plan in self._plans), strict=True):
+            bank, chart = regions[0].ranges.bank, 0
+            limit = None if bank.size is None else {"bytes": bank.size, "name": "size"}
+            if regions[0] is self._plans[0].placement.sram:
+                limit = charts[0]["limit"]
+            elif bank.area is not Area.SRAM:
+                chart = len(charts)
+                charts.append(self._chart(memory_name(bank), regions, limit))
+            more = {"limit": limit, "peak": self._peak(regions), "chart": chart}
+            memories.append(self._memory(dict(enumerate(regions))) | more)
+        memories.sort(key=lambda memory: memory["chart"])
+        for model, plan in enumerate(self._plans):
+            for region in (region for region in plan.placement.constants if region.offsets):
+                memory = self._memory({model: region}) | {"chart": 0, "isConstant": True}
+                memory["name"] += f" of {self._names[model]}" if self._names else ""
+                memories.append(memory)
+        return {
+            **{"models": self._names, "passes": passes, "steps": steps, "axis": axis},
+            **{"charts": charts, "memories": memories},
+        }
+
+    def _memory(self, regions: dict[int, Region]) -> dict[str, Any]:
+        """Describe one bank, from its region in each plan that uses it."""
+        buffers, shared = list[dict[str, Any]](), list[dict[str, Any]]()
+        for model, region in regions.items():
+            problem, edges = region.ranges.problem, self._edges[model]
+            shared += shared_parts(problem, region.offsets, edges, len(buffers))
+            buffers += self._describers[model].buffers_of(region)
+        return {
+            "name": printable(memory_name(region.ranges.bank)),
+            "size": max(region.size for region in regions.values()),
+            "exact": not any(region.ranges.is_estimate for region in regions.values()),
+            "buffers": buffers,
+            "shared": shared,
+        }
+
+    def _chart(
+        self, name: str, regions: Sequence[Region], limit: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        """Give the bytes that are live at each step, and those that each pass uses itself."""
+        own = [
+            own_bytes(plan, item, region)
+            for plan, region in zip(self._plans, regions, strict=True)
+            for step in plan.placement.schedule.steps
+            for item in step.passes
+        ]
+        live, peak = [size for one in regions for size in one.live_bytes], self._peak(regions)
+        return {"name": printable(name), "live": live, "own": own, "peak": peak, "limit": limit}
+
+    def _peak(self, regions: Sequence[Region]) -> int:
+        model = max(range(len(regions)), key=lambda n: max(regions[n].live_bytes))
+        before = sum(len(region.live_bytes) for region in regions[:model])
+        return before + peak_step(self._plans[model].placement, regions[model])
+
+    def _limit(self) -> dict[str, Any] | None:
+        """Return the line that is drawn across SRAM, as the planned bytes that it leaves."""
+        plan, use = self._plans[0], self._subject.memory[_SRAM]
+        budget = plan.options.budget(_SRAM)
+        if (limit := plan.memory[_SRAM].capacity) is None:
+            return None
+        if budget is not None and (left := budget - (use.total - use.used)) < limit:
+            return {"bytes": max(left, 0), "name": "budget for planned bytes"}
+        names = {plan.target.arena_cache_size: "arena cache size", budget: "budget"}
+        name = names.get(limit, "size")
+        if RUNTIME in plan.memory[_SRAM].types:
+            left, whole = max(limit - self._subject.runtime_bytes, 0), [limit, name]
+            return {"bytes": left, "name": f"{name}, less the runtime's share", "whole": whole}
+        return {"bytes": limit, "name": name}
+
+
+def _passes(plan: Plan, step: CascadedPass) -> Iterator[dict[str, Any]]:
+    """Describe a step's passes, each with the model's operators whose work it does."""
+    for position, item in enumerate(step.passes):
+        graph, remark = plan.model.subgraphs[item.subgraph], None
+        operators = (operator_name(graph, item.subgraph, at) for at in item.operators)
+        if item.operation.receives:
+            remark = f"It receives {counted(len(step.bands), 'band')}"
+        elif channels := step.slices.get(position):
+            remark = f"In slices of {counted(channels, 'channel')}"
+        yield {
+            "name": printable(item.name),
+            "engine": item.operation.engine.value,
+            "operators": list(map(printable, operators)),
+        } | ({"remark": remark} if remark else {})

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ...support.text import counted
 from ...support.version import VERSION
 from .markup import Content, Html, tag
 
-_ROWS_OPEN = 8
 _KEYS = (
     "Arrows go from buffer to buffer, and Enter zooms to one. + and - zoom, Shift with an arrow "
     "pans, 0 shows all and / searches. With a mouse: drag, double-click, or Ctrl with the wheel."
@@ -19,7 +17,6 @@ _KEYS = (
 class Wording(NamedTuple):
     kinds: Mapping[str, str]
     """These are the labels in the map's key."""
-    bars: str
     bar_kinds: Mapping[str, str]
     table: str
     search: str
@@ -29,10 +26,11 @@ def frame(
     heading: tuple[str, str],
     tiles: Iterable[Html],
     failures: Iterable[Sequence[Content]],
-    left: Iterable[Content],
-    right: Iterable[Content],
+    findings: Iterable[Content],
+    details: Iterable[Content],
     remark: str = "",
 ) -> Html:
+    """Lay a page out. The findings lie beside the details or, in one column, above them."""
     title = tag("div", tag("h1", heading[0]), tag("p", heading[1], class_="faint"))
     return tag(
         "main",
@@ -40,7 +38,7 @@ def frame(
         tag("div", *tiles, class_="figures"),
         *(tag("div", *failure, class_="failure") for failure in failures),
         tag("noscript", "The charts and the table of tensors need JavaScript."),
-        tag("div", tag("div", *left), tag("div", *right), class_="columns"),
+        tag("div", tag("div", *findings), tag("div", *details), class_="columns"),
         tag("footer", f"Written by npu-alloc {VERSION}.{remark}"),
         tag("div", id="tip", role="tooltip", hidden=""),
     )
@@ -68,8 +66,8 @@ def address_map(wording: Wording) -> Html:
             tag("p", _KEYS, id="keys", class_="faint"),
             id="details",
         ),
-        tag("h2", wording.bars),
-        canvas("passes", f"{wording.bars}; the arrows go from one to the next"),
+        tag("h2", id="charted"),
+        canvas("passes", "Live bytes at each step; the arrows go from one to the next"),
         _key(wording.bar_kinds),
     )
 
@@ -94,17 +92,20 @@ def buffer_table(wording: Wording) -> Html:
     return section(
         wording.table,
         tag("div", search, tag("div", *pages), class_="tools"),
-        tag("div", tag("table", tag("thead"), tag("tbody"), id="tensors"), class_="scrolls"),
+        tag("p", id="found", class_="faint", aria_live="polite"),
+        tag("table", tag("thead"), tag("tbody"), id="tensors", class_="stacks"),
     )
 
 
-def amounts(buffers: Sequence[Html]) -> tuple[Html, Content]:
-    """Return a list of the first few buffers, and one of the rest that is folded away."""
-    rest = buffers[_ROWS_OPEN:]
-    summary = tag("summary", counted(len(rest), "more buffer"))
-    folded = tag("details", summary, tag("ul", *rest, class_="amounts")) if rest else None
-    return tag("ul", *buffers[:_ROWS_OPEN], class_="amounts"), folded
+def amount(size: str, what: Content, *remarks: Content, class_: str | None = None) -> Html:
+    """Build a row of `amounts`. Remarks that are plain text go below it in small print."""
+    below = (one if isinstance(one, Html) else tag("small", one) for one in remarks if one)
+    return tag("li", tag("b", size), tag("div", what, *below), class_=class_)
 
 
-def section(title: str, *contents: Content, id: str | None = None) -> Html:
-    return tag("section", tag("h2", title), *contents, id=id)
+def amounts(rows: Iterable[Html]) -> Html:
+    return tag("ul", *rows, class_="amounts")
+
+
+def section(title: str, *contents: Content, **attributes: str) -> Html:
+    return tag("section", tag("h2", title), *contents, **attributes)

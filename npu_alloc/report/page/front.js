@@ -1,15 +1,14 @@
 // Bytes against cycles or, with no NPU, against extra MACs.
 
-function describePoint({ sram, cost, stripes, others, flag }) {
+function describePoint({ sram, cost, stripes, others }) {
   const slowdown = cost / Math.max(data.front.at(-1).cost, 1);
   const [price, share] = data.macs === null
     ? [`~${number(cost)} cycles`, `${slowdown.toFixed(2)} times the fastest plan's`]
     : [`${number(cost)} extra MACs`, `${(100 * cost / Math.max(data.macs, 1)).toFixed(1)}% more`];
   return [
-    `${bytes(sram)} of SRAM, ${price}`,
+    `${bytes(sram)} of Sram, ${price}`,
     `${share}, in ${number(stripes)} stripes`,
     ...Object.entries(others).map(([area, size]) => `${area} ~${bytes(size)}`),
-    `Take it with --optimise Performance ${flag}`,
   ];
 }
 
@@ -32,14 +31,15 @@ function paintFront(plot, chosen) {
     else pen.stroke();
   };
   plot.draw(across, up, (value) => [bytes(value), value], () => {
-    plot.corner(data.macs === null ? "~cycles" : "extra MACs", "faint");
-    const [limit, name] = data.limit?.whole ?? [data.limit?.bytes, data.limit?.name];
+    const [{ limit: line }] = data.charts;
+    const [limit, name] = line?.whole ?? [line?.bytes, line?.name];
     if (across.start < limit && limit < across.stop) {
       const x = plot.x(limit);
       plot.line(x, MARGIN.top, x, MARGIN.top + plot.height, "peak", 1.5, [6, 4]);
       const side = x > MARGIN.left + plot.width / 2 ? "right" : "left";
       plot.caption(name, x + (side === "left" ? 6 : -6), MARGIN.top + 18, "peak", side);
     }
+    plot.corner(data.macs === null ? "~cycles" : "extra MACs", "faint");
     data.front.slice(1).forEach((point, n) => {
       const [[x0, y0], [x1, y1]] = [place(data.front[n]), place(point)];
       plot.line(x0, y0, x1, y0, "tensor", 2);
@@ -63,8 +63,18 @@ function startFront(canvas) {
     if (!point) return;
     chosen = point;
     byId("point").textContent = describePoint(point).join(". ");
+    byId("command").textContent = point.command;
+    byId("copy").textContent = "Copy";
+    byId("offer").hidden = false;
     view.redraw();
   };
+  // Where the browser refuses the clipboard, the command is at least left selected.
+  byId("copy").addEventListener("click", () => {
+    getSelection().selectAllChildren(byId("command"));
+    const say = (text) => () => (byId("copy").textContent = text);
+    const written = navigator.clipboard?.writeText(chosen.command) ?? Promise.reject();
+    written.then(say("Copied"), say("Selected"));
+  });
   canvas.addEventListener("pointermove", (event) => {
     const point = nearest(event);
     showTip(event, point && describePoint(point));

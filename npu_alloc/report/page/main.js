@@ -14,6 +14,18 @@ function startTheme() {
   });
   system.addEventListener("change", repaint);
   repaint();
+  // Paper is light. No frame passes before it is printed, so the charts are painted at once.
+  whilePrinting(() => {
+    const { theme = "" } = dataset;
+    dataset.theme = "light";
+    readPalette();
+    view.paint();
+    return () => {
+      dataset.theme = theme;
+      repaint();
+    };
+  });
+  matchMedia("print").addEventListener("change", () => view.paint());
 }
 
 startTheme();
@@ -22,11 +34,17 @@ startPasses();
 startTable();
 if (byId("front")) startFront(byId("front"));
 view.choosers.push(() => {
-  const { buffer, pass } = view;
-  const lines = buffer ? describeBuffer(buffer) : pass === null ? [] : describePass(pass);
+  const { buffer, held, pass } = view;
+  const lines = buffer ? describeBuffer(buffer, held) : pass === null ? [] : describePass(pass);
   byId("chosen").textContent = lines.join(" \u00b7 ");
 });
 view.choose(null);
+whilePrinting(() => {
+  const folded = [...document.querySelectorAll("details:not([open])")];
+  const unfold = (open) => folded.forEach((node) => Object.assign(node, { open }));
+  unfold(true);
+  return () => unfold(false);
+});
 document.addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target === byId("search")) return;
   event.preventDefault();

@@ -1,21 +1,37 @@
 // The map of addresses over time.
 
-const TENSORS_LISTED = 4;
+const TENSORS_LISTED = 3;
+const SPANS_LISTED = 4;
 
-function describeBuffer(buffer) {
-  const { memory, offset, size, tensors } = buffer;
+function placeOf({ offset, size }, memory) {
   const within = isProblem ? "" : ` in ${memory.name}`;
-  const lines = [
+  return `${mark(memory)}${bytes(size)} from ${hex(offset)} to ${hex(offset + size)}${within}`;
+}
+
+function lifeText({ spans }) {
+  const rest = spans.length - SPANS_LISTED;
+  const listed = spans.slice(0, SPANS_LISTED).map(spanText).join("; ");
+  return `Live in ${listed}${rest > 0 ? `; and ${number(rest)} times more` : ""}`;
+}
+
+function describeBuffer(buffer, held = buffer) {
+  const { memory, inner = [] } = buffer;
+  if (held !== buffer) {
+    const outer = `In the buffer of ${buffer.name}, ${placeOf(buffer, memory)}`;
+    return [held.name, placeOf(held, memory), lifeText(held), held.storage, outer];
+  }
+  const rest = inner.length - TENSORS_LISTED;
+  return [
     buffer.name,
-    `${buffer.purpose}, ${mark(memory)}${bytes(size)} at ${number(offset)}${within}`,
-    `Live: ${buffer.spans.map(names.long).join("; ")}`,
-    ...tensors.slice(0, TENSORS_LISTED).map(([name, storage]) =>
-      name === buffer.name ? storage : `Also ${shortened(name, 50)}: ${storage}`),
+    `${buffer.purpose}, ${placeOf(buffer, memory)}`,
+    lifeText(buffer),
+    buffer.storage,
+    buffer.remark,
+    ...inner.slice(0, TENSORS_LISTED).map((one) => `Also ${shortened(one.name, 50)}: ${one.storage}`),
+    rest > 0 && `and ${number(rest)} more tensors`,
     ...buffer.shared.map(([other, part]) =>
       `Shares ${bytes(part.size)} with ${shortened(other.name, 50)}`),
-  ];
-  const rest = tensors.length - TENSORS_LISTED;
-  return rest > 0 ? [...lines, `and ${number(rest)} more tensors`] : lines;
+  ].filter(Boolean);
 }
 
 // Its rectangles, each a span, an offset and a size. In a window it holds only some of its bytes.
@@ -46,12 +62,13 @@ function paintMap(plot) {
   const boxesOf = (buffer) =>
     partsOf(buffer).map((part) => plot.box(...part)).filter(Boolean);
   const column = (span) => plot.box(span, 0, memory.addresses.extent);
-  plot.draw(time, memory.addresses, names.label, () => {
+  plot.draw(time, memory.addresses, clock.label, () => {
     const labels = [];
     for (const buffer of memory.buffers) {
       plot.pen.globalAlpha = !matches || matches.has(buffer) ? 1 : 0.2;
       for (const box of boxesOf(buffer)) {
         plot.fill(box, buffer.kind);
+        paintCuts(plot, buffer, box);
         if (box[2] > 3 && box[3] > 3) plot.outline(box, "card", 1);
         if (box[2] > 56 && box[3] > 15) labels.push([buffer.name, box]);
       }
@@ -64,13 +81,31 @@ function paintMap(plot) {
     const peak = data.steps[memory.peak];
     const top = peak && column([peak.start, peak.stop]);
     if (top) plot.fill([top[0], MARGIN.top - 6, Math.max(top[2], 3), 3], "peak");
+    paintModels(plot, true);
     if (memory.limit) {
       const [{ start, stop }, level] = [memory.addresses, memory.limit.bytes];
       if (start < level && level <= stop) plot.level(level, limitText(memory.limit));
     }
     if (view.pass !== null) plot.outline(column([view.pass, view.pass + 1]), "focus", 2);
-    for (const box of view.buffer ? boxesOf(view.buffer) : []) plot.outline(box, "ink", 2.5);
+    for (const box of view.held ? boxesOf(view.held) : []) plot.outline(box, "ink", 2.5);
   });
+}
+
+// A streamed input's bands lie over one another. Channel slices take turns, and so lie side by side.
+function paintCuts(plot, { band, slices, offset, size, spans }, [x, y, width, height]) {
+  const isApart = (pixels) => pixels >= 3;
+  if (band && isApart(plot.y(0) - plot.y(band))) {
+    for (let at = offset + band; at < offset + size; at += band) {
+      plot.fill([x, Math.round(plot.y(at)), width, 1], "card");
+    }
+  }
+  for (const span of slices ? spans : []) {
+    const [left, right] = timeOf(span).map((time) => plot.x(time));
+    const each = (right - left) / slices;
+    for (let n = 1; n < slices && isApart(each); n++) {
+      plot.fill([Math.round(left + n * each), y, 1, height], "card");
+    }
+  }
 }
 
 // Where buffers share bytes their names would too, so a name that would touch another is left out.
@@ -112,7 +147,8 @@ function bufferAt(plot, event) {
 function neighbour(across, up) {
   const { memory, buffer, time } = view;
   const birth = (one) => one.spans[0][0];
-  const order = memory.buffers.toSorted((a, b) => birth(a) - birth(b) || a.offset - b.offset);
+  memory.byBirth ??= memory.buffers.toSorted((a, b) => birth(a) - birth(b) || a.offset - b.offset);
+  const order = memory.byBirth;
   if (!buffer) return order.find((one) => lifeOf(one)[1] > time.start) ?? null;
   const [start, stop] = buffer.spans[0];
   const isBeside = (one) => one.spans.some((span) => span[0] < stop && start < span[1]);
@@ -155,7 +191,7 @@ const ZOOM_KEYS = {
   "+": () => view.zoom(2),
   "=": () => view.zoom(2),
   "-": () => view.zoom(0.5),
-  0: () => view.zoom(0),
+  0: () => view.showAll(),
   Escape: () => view.choose(null),
 };
 

@@ -9,6 +9,7 @@ from html import escape
 from ...support.text import printable
 
 _EMPTY = ("meta", "input")
+_FEW_COLUMNS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,12 +34,20 @@ def tag(element: str, /, *contents: Content, **attributes: str | None) -> Html:
     return Html(f"<{element}{listed}>" + f"{inner}</{element}>" * (element not in _EMPTY))
 
 
-def grid(columns: Sequence[str], rows: Iterable[Sequence[Content]], alignment: str) -> Html:
-    """Build a table. `alignment` has a "<" or a ">" for each column."""
+def grid(
+    columns: Sequence[str],
+    rows: Iterable[Sequence[Content]],
+    alignment: str,
+    class_: str | None = None,
+) -> Html:
+    """Build a table. `alignment` has a "<" or a ">" for each column. Where one with many columns
+    has no room, the styles stack each row's cells, so these carry their column's name."""
+    sides = ["number" if side == ">" else None for side in alignment]
 
-    def row(element: str, cells: Sequence[Content]) -> Html:
-        sides = ("number" if side == ">" else None for side in alignment)
-        return tag("tr", *(tag(element, c, class_=s) for c, s in zip(cells, sides, strict=True)))
+    def row(cells: Sequence[Content]) -> Html:
+        parts = zip(cells, sides, columns, strict=True)
+        return tag("tr", *(tag("td", c, class_=s, data_label=name or None) for c, s, name in parts))
 
-    body = tag("tbody", *(row("td", cells) for cells in rows))
-    return tag("div", tag("table", tag("thead", row("th", columns)), body), class_="scrolls")
+    titles = (tag("th", name, class_=side) for name, side in zip(columns, sides, strict=True))
+    head, body = tag("thead", tag("tr", *titles)), tag("tbody", *map(row, rows))
+    return tag("table", head, body, class_="stacks" if len(columns) > _FEW_COLUMNS else class_)

@@ -24,17 +24,21 @@ class Plot {
     pen.font = "11px system-ui, sans-serif";
     pen.textBaseline = "middle";
     for (const value of marks(up, this.height / 28)) {
-      this.text(number(value), MARGIN.left - 6, this.y(value), "faint", "right");
+      const text = up.isAddress ? hex(value) : number(value);
+      this.text(text, MARGIN.left - 6, this.y(value), "faint", "right");
       this.line(MARGIN.left, this.y(value), MARGIN.left + this.width, this.y(value), "rule");
     }
-    for (const value of marks(across, this.width / 140)) {
+    let taken = 0; // No label may touch the one before it.
+    for (const value of marks(across, this.width / (across === view.time ? 170 : 100))) {
       const [text, at] = label(value) ?? [];
       if (!text) continue;
       const [x, half] = [this.x(at), pen.measureText(text).width / 2];
       const bottom = MARGIN.top + this.height;
-      if (x > MARGIN.left + this.width) continue;
+      const middle = clamp(x, half, canvas.clientWidth - half);
+      if (x > MARGIN.left + this.width || middle - half < taken) continue;
+      taken = middle + half + 6;
       this.line(x, bottom, x, bottom + 4, "faint");
-      this.text(text, Math.min(x, canvas.clientWidth - half), bottom + 13, "faint", "center");
+      this.text(text, middle, bottom + 13, "faint", "center");
     }
     pen.save();
     pen.beginPath();
@@ -124,14 +128,28 @@ class Plot {
   }
 }
 
+// In a shared arena, a line parts each model from the one before it.
+function paintModels(plot, hasNames) {
+  data.models?.forEach((name, model) => {
+    const [first, last] = ["find", "findLast"].map((end) => data.steps[end]((s) => s.model === model));
+    const box = plot.box([first.start, last.stop], plot.up.start, plot.up.stop - plot.up.start);
+    if (!box) return;
+    const [x, y, width, height] = box;
+    if (x > MARGIN.left) plot.line(x, y - 6, x, y + height, "ink", 1, [3, 3]);
+    const text = shortened(name, Math.floor(width / 7));
+    if (hasNames && width > 35) plot.caption(text, x + width - 5, y + 8, "ink", "right");
+  });
+}
+
 // About `count` round whole numbers within an axis.
-function marks({ start, stop }, count) {
+function marks({ start, stop, isAddress }, count) {
   const least = Math.max((stop - start) / Math.max(count, 2), 1);
   const power = 10 ** Math.floor(Math.log10(least));
-  const step = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+  const decimal = power * [1, 2, 5, 10].find((factor) => factor * power >= least);
+  const step = isAddress ? 2 ** Math.ceil(Math.log2(least)) : decimal;
   const first = Math.ceil(start / step);
   const length = Math.floor(stop / step) - first + 1;
   return Array.from({ length }, (_, n) => (first + n) * step);
 }
 
-const limitText = (limit = data.limit) => `${limit.name}, ${bytes(limit.bytes)}`;
+const limitText = (limit) => `${limit.name}, ${bytes(limit.bytes)}`;

@@ -4,52 +4,64 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...records.findings import Comparison, Explanation, Verdict
+from ...records.findings import Explanation, Verdict
 from ...records.layer import Layer
-from ...records.plan import Outcome, Plan
-from ...support.text import counted, shortened
+from ...records.plan import Plan
+from ...support.text import counted
+from ...target.memory import Area
 from ..arena import arena_remarks, arena_rows, extra_share, raw_in_short, rewrite_lines
-from ..explanation import advice_heading, headline, in_vain, next_peaks, parts_of, result_of
+from ..explanation import advice_heading, in_vain, result_of
 from ..summary import setting, total_remark
-from ..tradeoff import cpu_caveat, duration, time_scope
+from ..tradeoff import Sweep, cpu_caveat, duration, time_scope
 from ..verdicts import COLUMNS, LEGEND, figure, rows_of
-from .frame import Wording, address_map, amounts, buffer_table, canvas, frame, section, tile
+from .frame import Wording, address_map, amount, amounts, buffer_table, canvas, frame, section, tile
 from .markup import Content, Html, grid, tag
+from .peaks import peak_sections
 
-_NAME_WIDTH = 44
-_KEY = {
-    "tensor": "whole tensor",
-    "rolling": "rolling buffer",
-    "weights": "weights",
-    "state": "variable",
-    "other": "other constant",
-    "shared": "shared bytes",
-}
-_PASS_KEY = {
-    "live": "all that is live",
-    "tensor": "its own inputs and outputs",
-    "cpu": "those of a CPU operator",
-    "cascade": "cascade",
-    "peak": "peak",
-}
-_WORDING = Wording(
-    _KEY, "SRAM for each pass", _PASS_KEY, "Tensors", "Search names, shapes or an operator: #5"
+ESTIMATES = " ~ marks an estimate."
+WORDING = Wording(
+    kinds={
+        "tensor": "whole tensor",
+        "rolling": "rolling buffer",
+        "bands": "streamed bands",
+        "slices": "channel slices",
+        "weights": "weights",
+        "state": "variable",
+        "reserved": "reserved",
+        "other": "other constant",
+        "shared": "shared bytes",
+    },
+    bar_kinds={
+        "live": "all that is live",
+        "tensor": "a pass's own inputs and outputs",
+        "cpu": "those of a CPU operator",
+        "cascade": "cascade",
+        "peak": "peak",
+    },
+    table="Tensors",
+    search="Search a name, #5, step 5 or 0x2400",
 )
+_SRAM = Area.SRAM.value
 
 
-def body_of(verdict: Verdict, front: Sequence[Outcome]) -> Html:
-    plan, found, target = verdict.plan, verdict.explanation, verdict.plan.target
+def body_of(verdict: Verdict, sweep: Sweep) -> Html:
+    plan, found = verdict.plan, verdict.explanation
     how = "compiled already" if plan.is_precompiled else f"optimised for {plan.outcome.optimise}"
-    line = f"{target.accelerator.name}, {setting(plan)}; {how}"
-    drawn = address_map(_WORDING), buffer_table(_WORDING), _front(plan, front)
+    explained = [*peak_sections(plan, found), _advice(plan, found)] if found else []
+    drawn = address_map(WORDING), buffer_table(WORDING), _front(plan, sweep)
     return frame(
-        (plan.model_name, line),
+        (plan.model_name, f"{plan.target.accelerator.name}, {setting(plan)}; {how}"),
         _figures(plan),
-        [(tag("strong", excess.message), _list(excess.causes)) for excess in verdict.excesses],
-        [*drawn, _arena(plan), _difference(verdict, verdict.comparison)],
-        [*(_explanation(plan, found) if found else ()), _notes(verdict)],
-        remark=" ~ marks an estimate.",
+        failures_of(verdict),
+        [*explained, notes_of([verdict])],
+        [*drawn, _arena(plan), difference_of(verdict)],
+        remark=ESTIMATES,
     )
+
+
+def failures_of(verdict: Verdict) -> list[tuple[Html, Content]]:
+    start = f"{verdict.name}: " if verdict.shared else ""
+    return [(tag("strong", start + one.message), _list(one.causes)) for one in verdict.excesses]
 
 
 def _figures(plan: Plan) -> Iterator[Html]:
@@ -57,10 +69,10 @@ def _figures(plan: Plan) -> Iterator[Html]:
         remark = "exact" if use.exact else "an estimate"
         budget = plan.options.budget(area)
         if use.capacity is not None and not (use.besides and use.capacity == budget):
-            remark = _margin(use.used, use.capacity)
+            remark = margin(use.used, use.capacity)
         yield tile(area, f"{figure(use.used, use.exact)} B", remark)
         if use.besides:
-            remark = total_remark(use) if budget is None else _margin(use.total, budget)
+            remark = total_remark(use) if budget is None else margin(use.total, budget)
             yield tile(f"{area} in all", f"{figure(use.total, use.is_total_exact)} B", remark)
     if (cycles := plan.outcome.cycles) is not None:
         time = f"{duration(plan, cycles, '~')} in {counted(plan.npu_calls, 'call')}"
@@ -72,82 +84,67 @@ def _figures(plan: Plan) -> Iterator[Html]:
     yield tile("On the CPU", counted(plan.operators["cpu"], "operator"), others)
 
 
-def _margin(used: int, limit: int) -> str:
+def margin(used: int, limit: int) -> str:
     return f"{abs(limit - used):,} B {'under' if used <= limit else 'over'} {limit:,} B"
 
 
 def _arena(plan: Plan) -> Content:
+    where = f", in {plan.placement.arena.ranges.area.value}"
     if plan.target.is_raw:
-        return section("The scratch", tag("p", " ".join(raw_in_short(plan)) + "."), id="arena")
+        text = " ".join(raw_in_short(plan)) + "."
+        return section(f"The scratch{where}", tag("p", text), class_="arena")
     columns, *rows = arena_rows(plan, plan.arena)
     texts = (*arena_remarks(plan.arena), *rewrite_lines(plan))
     return section(
-        "TFLite Micro's whole arena",
+        f"TFLite Micro's whole arena{where}",
         grid(columns, rows, "<" + ">" * (len(columns) - 2) + "<"),
         *(tag("p", text, class_="faint") for text in texts),
-        id="arena",
+        class_="arena",
     )
 
 
-def _explanation(plan: Plan, found: Explanation) -> Iterator[Html]:
-    holders = [
-        tag(
-            "li",
-            tag("b", f"{holder.size:,} B"),
-            tag(
-                "div",
-                tag("span", shortened(holder.name, _NAME_WIDTH), title=holder.name),
-                tag("small", "; ".join(filter(None, (holder.storage, holder.reason)))),
-            ),
-        )
-        for holder in found.holders
-    ]
-    parts = [
-        (tag("span", name, title=meaning), f"{size:,}")
-        for name, size, meaning in parts_of(plan, found.composition)
-    ]
-    yield section(
-        "Why the peak is what it is",
-        tag("p", headline(plan, found)),
-        *amounts(holders),
-        tag("p", " ".join(found.cascade)),
-        tag("p", " ".join(next_peaks(found))),
-        grid(("Where the bytes go", "Bytes"), parts, "<>"),
-        id="peak",
+def _advice(plan: Plan, found: Explanation) -> Content:
+    if plan.is_precompiled or not found.holders:
+        return None
+    rows = (
+        amount(f"-{one.saving:,} B", one.text, f"gives {result_of(one)}")
+        for one in found.advice
+        if one.saving > 0
     )
-    lines = (
-        tag(
-            "li",
-            tag("b", f"-{a.saving:,} B"),
-            tag("div", a.text, tag("small", f"gives {result_of(a)}")),
-        )
-        for a in found.advice
-        if a.saving > 0
+    return section(
+        f"Advice for {_SRAM}",
+        tag("p", advice_heading(plan, found), class_="faint"),
+        amounts(rows),
+        *(tag("p", text, class_="faint") for text in in_vain(found)),
+        class_="advice",
     )
-    if not plan.is_precompiled:
-        yield section(
-            "Advice",
-            tag("p", advice_heading(plan, found), class_="faint"),
-            tag("ul", *lines, class_="amounts"),
-            *(tag("p", text, class_="faint") for text in in_vain(found)),
-            id="advice",
-        )
 
 
-def _front(plan: Plan, front: Sequence[Outcome]) -> Content:
-    cost = "MACs" if plan.rewrite else "cycles"
-    if len(front) < 2:
+def _front(plan: Plan, sweep: Sweep) -> Content:
+    title = f"{_SRAM} against {'MACs' if plan.rewrite else 'cycles'}"
+    if len(sweep.front) < 2:
         text = "The smallest plan that was found is also the fastest."
-        return section(f"Bytes against {cost}", tag("p", text)) if front else None
-    text = "Each point is a plan that no other beats in both. The ring is this plan."
-    drawn = canvas("front", f"SRAM against {cost}; the arrows go from plan to plan")
-    told = tag("p", text, id="point", aria_live="polite", class_="faint")
-    scope = None if plan.rewrite else tag("p", time_scope(plan), class_="faint")
-    return section(f"Bytes against {cost}", drawn, told, scope)
+        return section(title, tag("p", text)) if sweep.front else None
+    text = (
+        "Each point is a plan that no other beats in both, and the ring is this plan. Choose a "
+        "point to get the command for it."
+    )
+    caveat = (
+        "Run it in the folder where this page was made. It has none of that run's limits, "
+        "baseline or outputs: add -o FILE to write the model."
+    )
+    command = tag("code", id="command"), tag("button", "Copy", id="copy")
+    return section(
+        title,
+        canvas("front", f"{title}; the arrows go from plan to plan"),
+        tag("p", text, id="point", aria_live="polite"),
+        tag("div", tag("div", *command), tag("p", caveat, class_="faint"), id="offer", hidden=""),
+        None if plan.rewrite else tag("p", time_scope(plan), class_="faint"),
+    )
 
 
-def _difference(verdict: Verdict, comparison: Comparison | None) -> Content:
-    if comparison is None:
+def difference_of(verdict: Verdict) -> Content:
+    if (comparison := verdict.comparison) is None:
         return None
     figures = ((row.area, *row.cells) for row in rows_of(verdict))
     pairs = sorted(comparison.layers, key=lambda pair: -abs(_growth(pair[0], pair[1], "size")))
@@ -162,13 +159,13 @@ def _difference(verdict: Verdict, comparison: Comparison | None) -> Content:
         )
         for old, new in pairs
     ]
-    columns = ("Layer", "Was", "Is", "Output", "At the peak", "~Constants")
+    columns = ("Layer", "Was", "Is", "Output", f"At {_SRAM}'s peak", "~Constants")
     return section(
-        "Difference from the baseline",
+        "Difference from the baseline" + (f", for {verdict.name}" if verdict.shared else ""),
         grid(("Figure", *COLUMNS), figures, "<>>>>><"),
         tag("p", " ".join(LEGEND), class_="faint"),
         grid(columns, layers, "<<<>>>") if layers else None,
-        id="difference",
+        class_="difference",
     )
 
 
@@ -176,10 +173,20 @@ def _growth(old: Layer | None, new: Layer | None, key: str) -> int:
     return int(getattr(new, key, 0) - getattr(old, key, 0))
 
 
-def _notes(verdict: Verdict) -> Content:
-    found, plan = verdict.explanation, verdict.plan
-    texts = [*verdict.warnings, *verdict.notes, *plan.notes, *(found.notes if found else ())]
-    on_cpu = [f"{operator.name}: {operator.reason}" for operator in plan.fallbacks or ()]
+def notes_of(verdicts: Sequence[Verdict]) -> Content:
+    """Give each note once, with the names of its models unless it is for them all."""
+    names: dict[str, list[str]] = {}
+    on_cpu = []
+    for verdict in verdicts:
+        found, plan = verdict.explanation, verdict.plan
+        own = *verdict.warnings, *verdict.notes, *plan.notes, *(found.notes if found else ())
+        for text in dict.fromkeys(own):
+            names.setdefault(text, []).append(verdict.name)
+        of = f" of {verdict.name}" if verdict.shared else ""
+        on_cpu += [f"{one.name}{of}: {one.reason}" for one in plan.fallbacks or ()]
+    texts = [
+        f"{', '.join(some)}: " * (len(some) < len(verdicts)) + text for text, some in names.items()
+    ]
     summary = tag("summary", f"Why the CPU runs {counted(len(on_cpu), 'operator')}")
     details = tag("details", summary, _list(on_cpu)) if on_cpu else None
     return section("Notes", _list(texts), details) if texts or on_cpu else None

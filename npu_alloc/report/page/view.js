@@ -4,7 +4,7 @@ class Range {
   constructor(extent, narrowest) {
     this.extent = Math.max(extent, 1);
     this.narrowest = Math.min(narrowest, this.extent);
-    this.show(0, this.extent);
+    this.showAll();
   }
 
   get span() {
@@ -15,6 +15,10 @@ class Range {
     const span = clamp(stop - start, this.narrowest, this.extent);
     this.start = clamp((start + stop - span) / 2, 0, this.extent - span);
     this.stop = this.start + span;
+  }
+
+  showAll() {
+    this.show(0, this.extent);
   }
 
   pan(share) {
@@ -36,7 +40,7 @@ class Range {
 }
 
 for (const memory of data.memories) {
-  memory.addresses = new Range(memory.size, 64);
+  memory.addresses = Object.assign(new Range(memory.size, 64), { isAddress: true });
   for (const buffer of memory.buffers) Object.assign(buffer, { memory, shared: [] });
   for (const part of memory.shared) {
     const [first, second] = part.buffers.map((index) => memory.buffers[index]);
@@ -49,6 +53,7 @@ const view = {
   memory: data.memories[0],
   time: new Range(data.axis.at(-1), 0.25),
   buffer: null,
+  held: null, // The buffer itself, or one of the other tensors in it.
   pass: null,
   matches: null, // The buffers that a search has found.
   painters: [],
@@ -60,12 +65,16 @@ const view = {
     this.isDue = true;
     requestAnimationFrame(() => {
       this.isDue = false;
-      for (const paint of this.painters) paint();
+      this.paint();
     });
   },
 
-  choose(buffer, pass = null) {
-    Object.assign(this, { buffer, pass });
+  paint() {
+    for (const paint of this.painters) paint();
+  },
+
+  choose(buffer, pass = null, held = buffer) {
+    Object.assign(this, { buffer, pass, held });
     if (buffer) {
       this.memory = buffer.memory;
       this.time.reveal(...lifeOf(buffer));
@@ -79,6 +88,11 @@ const view = {
   zoom(factor, across, up) {
     this.time.zoom(factor, across);
     this.memory.addresses.zoom(factor, up);
+    this.redraw();
+  },
+
+  showAll() {
+    for (const range of [this.time, ...data.memories.map((one) => one.addresses)]) range.showAll();
     this.redraw();
   },
 
