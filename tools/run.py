@@ -12,6 +12,7 @@ python3 tools/run.py export [NAME...]            export networks with ExecuTorch
 python3 tools/run.py allocators PROBLEMS MODELS  compare the allocators with their peers
 python3 tools/run.py cpu FOLDER                  measure arenas on TFLite Micro, with no NPU
 python3 tools/run.py firmware MODEL... [flags]   run models on Arm's Cortex-M55 firmware, in QEMU
+python3 tools/run.py advice FOLDER... [flags]    time --explain --sweep, and count what it saves
 python3 tools/run.py page [BUFFERS]              time the HTML page in Chromium
 python3 tools/run.py scale [flags]               time generated models of up to 20,000 operators
 python3 tools/run.py repeat FILE... [flags]      compare plans across hash seeds and Pythons
@@ -63,6 +64,7 @@ JOBS = {
     "allocators": ("ethos-u,exact,peers", ["-m tools.allocators"]),
     "cpu": ("verify", ["tools/benchmark_cpu.py"]),
     "firmware": ("verify", [COMPILE, "-m tools.firmware"]),
+    "advice": ("verify,tosa", [COMPILE, "-m tools.benchmark_advice"]),
     "page": ("test,verify", ["-m tools.benchmark_page"]),
     "scale": ("verify", [COMPILE, "-m tools.benchmark_scale"]),
     "repeat": ("verify", [COMPILE, "tools/compare_runs.py"]),

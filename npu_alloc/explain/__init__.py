@@ -22,7 +22,8 @@ def explanation_of(plan: Plan, progress: Progress = no_progress) -> Explanation:
     is_open = not plan.is_precompiled and placement.sram.size
     extent = CascadeExtent(plan, step) if is_open and not plan.rewrite else None
     reasons = extent.reasons() if extent else stripe_reasons(plan, step) if is_open else ()
-    advice, notes = advise(plan, progress) if is_open else ([], [_COMPILED] * plan.is_precompiled)
+    closed_notes = [_COMPILED] * plan.is_precompiled
+    advice, in_vain, notes = advise(plan, progress) if is_open else ([], [], closed_notes)
     return Explanation(
         step=step,
         peak=LiveBytes(placement.schedule.steps[step].name, placement.sram.live_bytes[step]),
@@ -32,5 +33,6 @@ def explanation_of(plan: Plan, progress: Progress = no_progress) -> Explanation:
         next_peak=next_peak(placement, step) if is_open else None,
         next_floor=extent.next_floor() if extent else None,
         advice=tuple(advice),
+        in_vain=tuple(in_vain),
         notes=tuple(notes),
     )

@@ -1,25 +1,31 @@
 """This module plans each idea for a change, so that no saving in the advice is a guess.
 
-Each is judged by its smallest plan, because a plan for speed takes whatever SRAM it is allowed.
+Each is judged by its plan for Size, because a plan for speed takes whatever SRAM it is allowed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from ..pipeline.planning import smallest_plan
-from ..records.findings import Advice
-from ..records.plan import Plan
-from ..support.errors import DoesNotFitError, InputError, VerificationError
+from ..records.findings import CYCLES, Advice
+from ..records.placement import Placement
+from ..records.plan import Outcome, Plan
+from ..report.explanation import outcome_for_size
 from ..support.progress import Progress
-from ..target.description import Target
 from ..target.memory import Area
+from . import flags
+from .flags import Change
 from .ideas import Idea, Ideas
+from .trials import Started, Trial, Trials
 
-_PASSES_IN_ALL = 3000  # Of all trials together, so that a large model does not take minutes.
-_FEWEST_TRIALS, _MOST_TRIALS = 3, 24
+_SRAM = Area.SRAM.value
+_NOTABLE_PERCENT = 1  # A smaller saving is worth a change only if it meets a budget.
+_LARGE_PERCENT = 10  # A flag that may save this much is planned even if no work is left.
+_MUCH_FASTER = 2
+_SLOW = "Not every change was tried, as the model is slow to plan."
+_SHARED = "For advice, plan the model by itself, without --shared-arena."
 _SPILLS = (
     "The cache is too small for all the feature maps, so its size sets the figure. A smaller "
     "model would spill less rather than use less, so no change to the model was tried."
@@ -30,102 +36,241 @@ _IS_TOSA = (
 )
 
 
-def advise(plan: Plan, progress: Progress) -> tuple[list[Advice], list[str]]:
-    """Return the advice, and notes on what was not tried."""
+def advise(plan: Plan, progress: Progress) -> tuple[list[Advice], list[str], list[str]]:
+    """Return the advice, the changes that were tried in vain, and notes on what was not tried."""
     if plan.constraints.shared_arena_bytes is not None:
-        return [], ["For advice, plan the model by itself, without --shared-arena."]
+        return [], [], [_SHARED]
     adviser = _Adviser(plan, progress)
-    ideas, spills = Ideas(plan, adviser.smallest), _spills(plan)
-    keeps_model = _SPILLS if spills else _IS_TOSA if plan.model.is_tosa else None
-    tried = chain(ideas.for_the_flags(), () if keeps_model else ideas.for_the_model())
-    found = _without_repeats([advice for idea in tried if (advice := adviser.weigh(idea))])
-    by_total = plan.target.constants_occupy_sram and Area.SRAM.value in plan.options.budgets
-    found.sort(key=lambda advice: advice.total_bytes if by_total else advice.sram_bytes)
-    notes = [*adviser.notes, *([keeps_model] if keeps_model else ideas.notes)]
-    return [*adviser.without_change(), *found], list(dict.fromkeys(notes))
+    by_flags, by_model = adviser.of_memory_modes(), []
+    if adviser.spills():
+        notes = [_SPILLS]
+    else:
+        by_flags += adviser.of_flags()
+        notes = [_IS_TOSA]
+        if not plan.model.is_tosa:
+            ideas = Ideas(plan, adviser.smallest())
+            by_model, notes = adviser.of_ideas(ideas), ideas.notes
 
+    def rank(advice: Advice) -> tuple[bool, bool, int]:
+        return advice.kind == flags.COMBINED, not advice.fits, advice.total_bytes
 
-def _spills(plan: Plan) -> bool:
-    limit = plan.memory[Area.SRAM.value].capacity
-    if not plan.target.has_dedicated_cache or limit is None:
-        return False
-    target, options = replace(plan.target, arena_cache_size=None), replace(plan.options, budgets={})
-    return smallest_plan(plan.model_path, plan.model, target, options)[0].sram.size > limit
-
-
-def _without_repeats(found: list[Advice]) -> list[Advice]:
-    """Drop advice that says nothing more than other advice does."""
-    # To narrow a layer may come to the same as to drop the channels that its layout pads.
-    padded = {(a.sram_bytes, a.cycles) for a in found if a.kind == "padded_channels"}
-    found = [a for a in found if a.kind != "wide_layer" or (a.sram_bytes, a.cycles) not in padded]
-    # To quantise both the input and the output is named only if that beats either alone.
-    singles = [a for a in found if a.kind in ("float_input", "float_output")]
-    both = [a for a in found if a.kind == "float_ends"]
-    if both and all(both[0].saving > single.saving for single in singles):
-        return [a for a in found if a not in singles or a.saving > 0]
-    return [a for a in found if a not in both]
+    advice = [*adviser.for_size(), *sorted(by_flags, key=rank), *sorted(by_model, key=rank)]
+    return advice, adviser.in_vain(), list(dict.fromkeys([*adviser.trials.notes, *notes]))
 
 
 class _Adviser:
     def __init__(self, plan: Plan, progress: Progress) -> None:
-        self._plan, self._progress, options = plan, progress, plan.options
-        self._budget = options.budget(Area.SRAM.value)
-        self.smallest, least = plan.placement, plan.outcome
-        if plan.outcome.used != plan.ends[0].used:
-            self.smallest, least = smallest_plan(plan.model_path, plan.model, plan.target, options)
-        self._size, self._cycles = least.used[Area.SRAM.value], least.cycles or 0
-        self._total = least.total[Area.SRAM.value]
-        passes = len(plan.placement.schedule.program.passes)
-        self._trials_left = min(max(_PASSES_IN_ALL // passes, _FEWEST_TRIALS), _MOST_TRIALS)
-        self.notes: list[str] = []
+        self._plan, self.trials = plan, Trials(plan, progress)
+        self._base = outcome_for_size(plan)
+        self._size, self._budget = self._base.used[_SRAM], plan.options.budget(_SRAM)
+        self._is_over = self._budget is not None and self._base.total[_SRAM] > self._budget
+        self._unchanged = Trial("", "the smallest plan", "", plan.model, plan.target, plan.options)
+        self._smallest = plan.placement if plan.outcome.used == self._base.used else None
+        self._started: dict[tuple[Change, ...], Started | None] = {}
+        self._peaks: list[Placement] = []
+        self._has_gained: dict[str, bool] = {}
+        self._has_planned_a_model = False
 
-    def without_change(self) -> Iterator[Advice]:
-        plan, size = self._plan, self._size
+    def for_size(self) -> Iterator[Advice]:
+        """Advise the smallest plan, which the search has found already."""
+        now, base = self._plan.outcome, self._base
         # Its stripes can add more to a file in SRAM than they save.
-        is_less = self._total < plan.outcome.total[Area.SRAM.value]
-        if (saving := plan.outcome.used[Area.SRAM.value] - size) > 0 and is_less:
-            other = plan.alternative
-            is_enough = other.optimise == "Size" and other.used[Area.SRAM.value] == size
-            flags = "--optimise Size" + " and no budget but for SRAM" * (not is_enough)
-            text = f"Take the smallest plan, with {flags}"
-            fits = self._fits(self._total)
-            yield Advice("optimise", text, size, self._total, saving, self._cycles, fits)
+        if base.used[_SRAM] < now.used[_SRAM] and base.total[_SRAM] < now.total[_SRAM]:
+            text = "Take the smallest plan"
+            trial = replace(self._unchanged, kind="optimise", text=text, flags=flags.FOR_SIZE)
+            yield self._advice(trial, base, now.used[_SRAM] - self._size)
 
-    def weigh(self, idea: Idea) -> Advice | None:
-        """Plan an idea's mildest trial. Over budget, go on until one fits or gains no more."""
-        name, best = self._plan.model_path, None
+    def spills(self) -> bool:
+        """Tell whether a dedicated cache is too small for any plan to keep every tensor in it."""
+        limit = self._plan.memory[_SRAM].capacity
+        if not self._plan.target.has_dedicated_cache or limit is None:
+            return False
+        started = self._start(())
+        return started is not None and started.floor > limit
+
+    def smallest(self) -> Placement:
+        """Return the placement for Size or, if that is too slow to make again, the plan's own."""
+        if not self._smallest:
+            started = self._start(()) if self.trials.can_afford_a_plan else None
+            self._smallest = ((started and self.trials.finish(started)) or self._plan).placement
+        return self._smallest
+
+    def of_memory_modes(self) -> list[Advice]:
+        started = map(self.trials.start, flags.memory_modes(self._plan, self._size))
+        return [advice for one in started if one and (advice := self._planned(one))]
+
+    def of_flags(self) -> list[Advice]:
+        """Try each change of a flag, and then several together. Each gets a floor, at least."""
+        plan = self._plan
+        changes = [*flags.of_the_ends(plan), *flags.of_the_search(plan)]
+        found = {change: advice for change in changes if (advice := self._alone(change))}
+        for change in flags.of_the_operators(plan, [self.smallest(), plan.placement, *self._peaks]):
+            changes.append(change)
+            if advice := self._alone(change):
+                found[change] = advice
+        alone = list(found.values())
+        if len(changes) < 2 or not (alone or self._is_over):
+            return alone
+        together = self._together(changes)
+        best = min(alone, key=lambda advice: advice.total_bytes, default=None)
+        started = self._start(together) if len(together) > 1 else None
+        if not started or not (advice := self._if_it_may_gain(started, best)):
+            return alone
+        # What the lines of the single changes say is not said again.
+        unsaid = (change.text for change in together if change not in found)
+        return [*alone, replace(advice, text=". ".join(("These flags work together", *unsaid)))]
+
+    def of_ideas(self, ideas: Ideas) -> list[Advice]:
+        """Find the floor of each idea's mildest trial, and then plan the lowest first."""
+        series = (self._starting(idea) for idea in ideas)
+        firsts = [(first, rest) for rest in series if (first := next(rest, None))]
+        firsts.sort(key=lambda pair: pair[0].floor)
+        found = [a for first, rest in firsts if (a := self._weighed(chain([first], rest)))]
+        # To narrow a layer may come to the same as to drop the channels that its layout pads.
+        padded = {(a.sram_bytes, a.cycles) for a in found if a.kind == "padded_channels"}
+        return [
+            a for a in found if a.kind != "wide_layer" or (a.sram_bytes, a.cycles) not in padded
+        ]
+
+    def in_vain(self) -> list[str]:
+        return [topic for topic, has_gained in self._has_gained.items() if not has_gained]
+
+    def _alone(self, change: Change) -> Advice | None:
+        now, slow = self._plan.outcome, self._base.cycles or 0
+        # The NPU can shed an operator's temporaries in thin stripes, but those are slow and fill
+        # the file. The CPU is then worth a line even if it gets no lower than they do.
+        may_be_faster = change.kind == flags.IGNORE_OPS and slow > _MUCH_FASTER * (now.cycles or 0)
+        rival = self._advice(self._unchanged, now, 0) if may_be_faster else None
+        before = rival.sram_bytes if rival else self._size
+        if change.most_saved is not None and not self._is_notable(
+            before - change.most_saved, rival
+        ):
+            return None
+        started = self._start((change,))
+        advice = self._if_it_may_gain(started, rival) if started else None
+        if advice and (
+            self._is_notable(self._size - advice.saving) or advice.cycles * _MUCH_FASTER < slow
+        ):
+            return advice
+        return None
+
+    def _together(self, changes: Sequence[Change]) -> tuple[Change, ...]:
+        """Choose the changes with the lowest floor. One may gain only beside another, as when each
+        lowers one of two peaks, so all that do no harm are taken, and the idle ones put back."""
+
+        def floor(some: tuple[Change, ...]) -> int | None:
+            started = self._start(some) if some else None
+            return started.floor if started else None if some else self._size
+
+        kept, least = tuple[Change, ...](), self._size
+        for change in changes:
+            if (size := floor((*kept, change))) is not None and size <= least:
+                kept, least = (*kept, change), size
+        for change in kept if len(kept) > 1 else ():
+            others = tuple(other for other in kept if other is not change)
+            if (size := floor(others)) is not None and size <= least:
+                kept = others
+        return kept
+
+    def _start(self, changes: tuple[Change, ...]) -> Started | None:
+        if changes not in self._started:
+            trial = flags.trial_of(self._plan, changes) if changes else self._unchanged
+            self._started[changes] = self.trials.start(trial)
+        return self._started[changes]
+
+    def _starting(self, idea: Idea) -> Iterator[Started]:
         for trial in idea:
-            if not self._trials_left:
-                self.notes.append("Not every change was tried, as the model is slow to plan.")
-                break
-            self._trials_left -= 1
-            self._progress(f"planning again: {trial.text}")
-            try:
-                _, found = smallest_plan(name, trial.model, trial.target, trial.options)
-            except (InputError, DoesNotFitError):  # The model or the constraints do not allow it.
-                break
-            except VerificationError as error:
-                self.notes.append(
-                    f'The plan for "{trial.text}" failed our own check ({error}). '
-                    "Please report this bug."
-                )
-                break
-            size, cycles = found.used[Area.SRAM.value], found.cycles or 0
-            saving = self._size - size + self._constants_moved_out(trial.target)
-            if best and saving <= best.saving:
-                break
-            total = found.total[Area.SRAM.value]
-            best = Advice(trial.kind, trial.text, size, total, saving, cycles, self._fits(total))
-            if best.fits is not False or saving <= 0:
-                break
-        return best
+            if not self.trials.can_afford_a_plan:
+                self.trials.notes.append(_SLOW)
+                return
+            if not (started := self.trials.start(trial)):
+                return
+            yield started
 
-    def _constants_moved_out(self, target: Target) -> int:
-        """Count the constants that `target` moves out of SRAM, whose figure leaves them out."""
-        own = self._plan.target
-        if own.constants_occupy_sram and not target.constants_occupy_sram:
-            return self.smallest.used()[own.const_area.value]
-        return 0
+    def _weighed(self, series: Iterator[Started]) -> Advice | None:
+        """Plan an idea's mildest trial. Over budget, go on until one fits or gains no more."""
+        best, waiting, floor = None, None, self._size
+        for started in series:
+            if started.floor >= floor:
+                self._has_gained.setdefault(started.trial.topic, False)
+                break
+            waiting, floor = started, started.floor
+            if not self._is_over:
+                break
+            if floor <= (self._budget or 0):
+                best, waiting = self._if_it_may_gain(started) or best, None
+                if best and best.fits:
+                    break
+        return (self._if_it_may_gain(waiting) if waiting else None) or best
 
-    def _fits(self, total: int) -> bool | None:
-        return None if self._budget is None else total <= self._budget
+    def _if_it_may_gain(self, started: Started, rival: Advice | None = None) -> Advice | None:
+        """Plan a trial if its floor is low enough, and the work is left or clearly worth it."""
+        trial, floor = started.trial, started.floor
+        if not self._is_notable(floor, rival):
+            if not rival:
+                self._has_gained.setdefault(trial.topic, False)
+            return None
+        has_flags, is_first = trial.flags or trial.leave_out, not self._has_planned_a_model
+        is_promising = self._is_notable(floor, rival, _LARGE_PERCENT)
+        if self.trials.can_afford_a_plan or (is_promising and (has_flags or is_first)):
+            self._has_planned_a_model |= not has_flags
+            return self._planned(started, rival)
+        most = f"With {trial.topic}, which was not planned, Sram would be {floor:,} B at best."
+        self.trials.notes += [_SLOW, *[most] * bool(has_flags)]
+        return None
+
+    def _is_notable(
+        self, size: int, rival: Advice | None = None, percent: int = _NOTABLE_PERCENT
+    ) -> bool:
+        """Tell whether so many planned bytes are clearly fewer than those of the smallest plan, or
+        of a rival, or could meet a budget that it misses."""
+        before = rival.sram_bytes if rival else self._size
+        is_over = rival.fits is False if rival else self._is_over
+        is_in_reach = is_over and size < before and size <= (self._budget or 0)
+        return is_in_reach or size * 100 <= before * (100 - percent)
+
+    def _planned(self, started: Started, rival: Advice | None = None) -> Advice | None:
+        """Return a trial's advice, unless it gains too little or the CPU would lack a kernel."""
+        own, trial = self._plan, started.trial
+        if not (plan := self.trials.finish(started)) or _lacking(plan) - _lacking(own):
+            return None
+        size, total = plan.outcome.used[_SRAM], plan.outcome.total[_SRAM]
+        if own.target.constants_occupy_sram and not trial.target.constants_occupy_sram:
+            size -= self._base.used[own.target.const_area.value]  # The figure left them out.
+        advice = self._advice(trial, plan.outcome, self._size - size)
+        has_gained = total < (rival.total_bytes if rival else self._base.total[_SRAM])
+        has_gained &= size < own.outcome.used[_SRAM]
+        has_gained &= self._is_notable(size, rival)
+        if trial.flags and plan.target is own.target:
+            self._peaks.append(plan.placement)
+        if not rival:
+            self._has_gained[trial.topic] = has_gained or self._has_gained.get(trial.topic, False)
+        return advice if has_gained else None
+
+    def _advice(self, trial: Trial, found: Outcome, saving: int) -> Advice:
+        options = self._plan.options
+        misses = [
+            area
+            for area, total in found.total.items()
+            if (budget := options.budget(area)) is not None and total > budget
+        ]
+        if options.max_cycles is not None and (found.cycles or 0) > options.max_cycles:
+            misses.append(CYCLES)
+        return Advice(
+            kind=trial.kind,
+            text=trial.text,
+            sram_bytes=found.used[_SRAM],
+            total_bytes=found.total[_SRAM],
+            saving=saving,
+            cycles=found.cycles or 0,
+            fits=None if self._budget is None else not misses,
+            flags=trial.flags,
+            leave_out=trial.leave_out,
+            misses=tuple(misses),
+            extra_macs=found.extra_macs,
+            file_bytes=found.used[trial.target.const_area.value],
+        )
+
+
+def _lacking(plan: Plan) -> set[str]:
+    return {op.missing_kernel for op in plan.cpu_operators if op.missing_kernel}

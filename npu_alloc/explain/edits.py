@@ -28,31 +28,12 @@ _FIXED_SCALING = {
 }
 
 
-def float_inputs(graph: Subgraph) -> list[int]:
-    """List the QUANTIZE operators that are the only reader of a float input."""
-    readers = readers_of(graph)
-    return [
-        readers[index][0]
-        for index in dict.fromkeys(graph.inputs)
-        if graph.tensors[index].dtype is DataType.FLOAT32 and index not in graph.outputs
-        if len(readers[index]) == 1 and _is_unary(graph.operators[readers[index][0]], "QUANTIZE")
-    ]
-
-
 def last_operators(graph: Subgraph, positions: Iterable[int]) -> list[int]:
     """Pick out the operators that turn computed tensors into final outputs of the model."""
     readers = readers_of(graph)
     outputs = {at: graph.operators[at].outputs for at in positions if _sources(graph, at)}
     unread = {index for index in graph.outputs if not readers[index]}
     return [at for at, made in outputs.items() if made and unread.issuperset(made)]
-
-
-def without_first(model: Model, positions: Collection[int]) -> Model:
-    """Remove first operators, so that what they made becomes the model's input."""
-    graph = model.subgraphs[0]
-    results = {graph.operators[at].inputs[0]: graph.operators[at].outputs[0] for at in positions}
-    inputs = tuple(results.get(index, index) for index in graph.inputs)
-    return _with_main(model, replace(graph, inputs=inputs), positions)
 
 
 def without_last(model: Model, positions: Collection[int]) -> Model:

@@ -1,38 +1,35 @@
-"""This module proposes the changes that are worth planning, from what lies at the peak."""
+"""This module proposes changes to the model, from what lies at the peak."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from tflite_frontend.model.graph import DataType, Model, Shape, operator_name
+from tflite_frontend.normalise.interface import with_integer_ends
 
-from ..constraints.options import MAX_EXTRA_MACS, OVERLAPS, Options
 from ..records.placement import Placement
 from ..records.plan import Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..support.sizes import round_up
 from ..support.text import dimensions, shortened
-from ..target.description import Target, other_memory_modes
-from ..target.memory import BRICK_CHANNELS, BUFFER_ALIGNMENT, Area, Layout
+from ..target.memory import BRICK_CHANNELS, Layout
 from . import edits
 from .resizing import channel_groups, resized
+from .trials import Trial
 
 _WIDTHS = (Fraction(3, 4), Fraction(1, 2), Fraction(1, 4))
 _SIDES = (Fraction(7, 8), Fraction(3, 4), Fraction(1, 2))
 _LAYERS_TRIED = 3
 _SMALLEST_IMAGE = 16
-_NAME_WIDTH = 32
-
-
-@dataclass(frozen=True, slots=True)
-class Trial:
-    kind: str
-    text: str
-    model: Model
-    target: Target
-    options: Options
+_NAME_WIDTH, _NUMBERS_SHOWN = 32, 3
+_TOPICS = {
+    "float_tensors": "quantising",
+    "cpu_operator": "replacing the CPU's operators",
+    "wide_layer": "narrower layers",
+    "padded_channels": "narrower layers",
+    "input_size": "a smaller input",
+}
 
 
 Idea = Iterable[Trial]
@@ -53,73 +50,34 @@ class Ideas:
         self._on_cpu = {at for at in positions if self._title(at) in names}
         self.notes = ["Only the main subgraph was changed."] * (len(plan.model.subgraphs) > 1)
 
-    def for_the_flags(self) -> Iterator[Idea]:
-        return ([trial] for trial in (*self._flags(), *self._memory_modes()))
-
-    def for_the_model(self) -> Iterator[Idea]:
-        """Yield the ideas that cost the user least first: the export, and then the design."""
-        yield from ([trial] for trial in self._types())
+    def __iter__(self) -> Iterator[Idea]:
+        """Yield the ideas that apply to most models first, as work may run out."""
+        yield from ([trial] for trial in self._quantised())
         if self._plan.fallbacks:
             yield from ([trial] for trial in self._cpu_operators())
         layers = {self._groups[t]: t for t in reversed(self._held) if t in self._groups}
         tried = sorted(layers.values(), key=self._held.index)[:_LAYERS_TRIED]
-        yield from map(self._narrower, tried)
-        if Layout.NHCWB16 in self._plan.target.layouts:
-            yield from map(self._whole_bricks, tried)
         yield self._smaller_inputs()
+        yield from map(self._narrower, tried)
         if len(set(self._groups.values())) > len(tried[:1]):
             yield self._all_narrower()
+        if Layout.NHCWB16 in self._plan.target.layouts:
+            yield from map(self._whole_bricks, tried)
 
-    def _flags(self) -> Iterator[Trial]:
-        options = self._plan.options
-        others = {
-            f"Leave out --ignore-ops {','.join(options.ignore_ops)}": replace(
-                options, ignore_ops=()
-            ),
-            "Use --tensor-allocator HillClimb": options
-            if options.proves
-            else replace(options, tensor_allocator="HillClimb"),
-            f"Use --optimisation-level {OVERLAPS}": replace(options, optimisation_level=OVERLAPS),
-            f"Leave out --disable-{' and --disable-'.join(options.disable)}": replace(
-                options, disable=()
-            ),
-            "Leave out --preserve-inputs": replace(options, preserve_inputs=False),
-            f"Use --cpu-tensor-alignment {BUFFER_ALIGNMENT}": replace(
-                options, cpu_tensor_alignment=BUFFER_ALIGNMENT
-            ),
-        }
-        if self._plan.rewrite:
-            percent = max(4 * options.max_extra_macs, MAX_EXTRA_MACS)
-            others["Leave out --keep-graph"] = replace(options, keep_graph=False)
-            if not options.keep_graph:
-                more = replace(options, max_extra_macs=percent)
-                others[f"Use --max-extra-macs {percent:g}"] = more
-        for text, other in others.items():
-            if other != options:
-                yield Trial("option", text, self._model, self._plan.target, other)
-
-    def _types(self) -> Iterator[Trial]:
-        graph, operators = self._graph, self._graph.operators
-        floats = {t for t in self._held if graph.tensors[t].dtype is DataType.FLOAT32}
-        if first := edits.float_inputs(graph):
-            ends = [operators[at].present_inputs[0] for at in first]
-            dtype = graph.tensors[operators[first[0]].outputs[0]].dtype
-            text = f"Export with {dtype} in place of the float {self._listed('input', ends)}"
-            yield self._trial("float_input", text, edits.without_first(self._model, first))
-            floats -= set(ends)
-        to_float = (at for at in self._on_cpu if operators[at].kind == "DEQUANTIZE")
-        last = edits.last_operators(graph, to_float)
-        if floats & set(ends := [operators[at].outputs[0] for at in last]):
-            dtype = graph.tensors[operators[last[0]].present_inputs[0]].dtype
-            text = f"Export with {dtype} in place of the float {self._listed('output', ends)}"
-            yield self._trial("float_output", text, edits.without_last(self._model, last))
-        if first and last:
-            text = "Export with quantised inputs and outputs, both, in place of the float ones"
-            rest = edits.without_first(self._model, first)
-            last = [at - sum(gone < at for gone in first) for at in last]
-            yield self._trial("float_ends", text, edits.without_last(rest, last))
-        if floats - set(ends):
-            text = "Quantise every float tensor to int8"
+    def _quantised(self) -> Iterator[Trial]:
+        """Propose to quantise the operators, if --integer-io would leave floats at the peak."""
+        graph = self._graph
+        integer = with_integer_ends(self._model).subgraphs[0].tensors
+        held = (integer[t] for t in self._held)
+        if not any(tensor.dtype is DataType.FLOAT32 and tensor.elements for tensor in held):
+            return
+        numbers: dict[str, list[str]] = {}
+        for at, op in enumerate(graph.operators):
+            types = (graph.tensors[t].dtype for t in (*op.present_inputs, *op.outputs))
+            if DataType.FLOAT32 in types and op.kind not in ("QUANTIZE", "DEQUANTIZE"):
+                numbers.setdefault(op.label, []).append(f"#{at}")
+        if names := "; ".join(f"{kind} {_some(own)}" for kind, own in numbers.items()):
+            text = f"Quantise the float operators to int8: {names}"
             yield self._trial("float_tensors", text, edits.all_int8(self._model))
 
     def _cpu_operators(self) -> Iterator[Trial]:
@@ -144,25 +102,6 @@ class Ideas:
             if operators[at].kind != "DEQUANTIZE" and len(operators) > 1:
                 text = f"Leave {self._title(at)} to the application, whose bytes are not counted"
                 yield self._trial("cpu_operator", text, edits.without_last(self._model, [at]))
-
-    def _memory_modes(self) -> Iterator[Trial]:
-        """Propose other modes. A cache is sized to meet a missed budget, or to halve the SRAM."""
-        own, options, used = self._plan.target, self._plan.options, self._smallest.sram.size
-        budget = options.budget(Area.SRAM.value)
-        size = budget if budget is not None and budget < used else used // 2
-        size -= size % BUFFER_ALIGNMENT
-        for target in [own] if own.has_dedicated_cache else other_memory_modes(own):
-            flags = [f"--memory-mode {target.memory_mode}"] * (target is not own)
-            if target.has_dedicated_cache:
-                target = replace(target, arena_cache_size=size)
-                flags.append(f"--arena-cache-size {size}")
-                effect = f"which leaves the rest in {target.arena_area.value}"
-            elif own.constants_occupy_sram and not target.constants_occupy_sram:
-                effect = f"which moves the constants to {target.const_area.value}"
-            else:
-                continue
-            text = f"Use {' '.join(flags)}, {effect}"
-            yield Trial("memory_mode", text, self._model, target, options)
 
     def _narrower(self, tensor: int) -> Iterator[Trial]:
         depth = self._graph.tensors[tensor].shape[-1]
@@ -224,7 +163,7 @@ class Ideas:
             self.notes.append(f"{what} were not tried, as an operator could not follow the shapes.")
 
     def _trial(self, kind: str, text: str, model: Model) -> Trial:
-        return Trial(kind, text, model, self._plan.target, self._plan.options)
+        return Trial(kind, _TOPICS[kind], text, model, self._plan.target, self._plan.options)
 
     def _title(self, position: int) -> str:
         return operator_name(self._graph, 0, position)
@@ -239,6 +178,11 @@ class Ideas:
     def _listed(self, noun: str, tensors: list[int]) -> str:
         name = shortened(self._graph.tensors[tensors[0]].name, _NAME_WIDTH)
         return f"{noun} '{name}'" + f" and {len(tensors) - 1} more" * (len(tensors) > 1)
+
+
+def _some(numbers: list[str]) -> str:
+    rest = len(numbers) - _NUMBERS_SHOWN
+    return ", ".join(numbers[:_NUMBERS_SHOWN]) + f" and {rest} more" * (rest > 0)
 
 
 def _whole_of(plan: Plan, placement: Placement, tensor: int) -> int:

@@ -11,13 +11,14 @@ from ..report.entries import largest_first, live_at, peak_step
 from ..report.tradeoff import cpu_caveat
 from ..schedule.capacity import explain_missed_limit
 from ..support.errors import how_to_install
-from ..support.text import amount
+from ..support.text import amount, shortened
 from ..target.memory import RUNTIME, Area
 
 if TYPE_CHECKING:
     from ..records.shared import SharedPlan
 
 _LAYERS_SHOWN = 3
+_NAME_WIDTH = 48
 _PARTS = {RUNTIME_SHARE: "TFLite Micro's own share", FILE: "the file", PADDING: "whole cache lines"}
 
 
@@ -159,10 +160,10 @@ def _remedy(plan: Plan, area: str, figures: _Figures) -> str:
     if not (live := live_at(plan.placement, step)):
         return f"No plan takes less, as none of that is tensors. Raise it to {total:,} B."
     largest = largest_first(live)[0].buffer
+    name = shortened(largest.name, _NAME_WIDTH)
     besides = f" TFLite Micro needs {runtime:,} B besides." * bool(runtime)
     return (
         f"No plan found; this is the smallest. {plan.placement.schedule.steps[step].name} holds it "
-        f"up, with {sram.live_bytes[step]:,} B live, of which {largest.name!r} takes "
-        f"{largest.size:,} B.{besides} Raise the budget to {total:,} B, or shrink the tensors "
-        "there."
+        f"up, with {sram.live_bytes[step]:,} B live, of which '{name}' takes "
+        f"{largest.size:,} B.{besides} Raise the budget to {total:,} B, or lower that peak."
     )

@@ -24,8 +24,10 @@ from tflite_frontend.normalise.repairs import (
 from tflite_frontend.normalise.shapes import check_shapes
 
 from ..constraints.options import Options
+from ..constraints.resolved import ResolvedConstraints
 from ..lowering.limits import check_plannable
 from ..precompiled.contents import read_contents
+from ..records.request import Request
 from ..support.files import PathLike, read_bytes
 from ..support.model_names import about_model
 from ..target.accelerators import ACCELERATORS, DEFAULT_ACCELERATOR
@@ -103,6 +105,17 @@ def prepare(model: Model, target: Target, options: Options) -> Model:
     if (streamed := streamed_input(model, options.stream_input)) is not None:
         model = with_rows_of_pixels(model, streamed)
     return with_symmetric_weights(model) if options.force_symmetric_int_weights else model
+
+
+def request_for(name: str, model: Model, target: Target, options: Options) -> Request:
+    """Apply the user's constraints, if there are any, to a prepared model's tensors."""
+    if not options.stated_constraints and not options.preserve_inputs:
+        return Request(name, model, target, options, ResolvedConstraints(target.banks))
+    from ..constraints.resolution import resolve  # Most runs should not pay for these imports.
+    from .catalogues import catalogue_of
+
+    constraints = resolve(catalogue_of(name, model, target, options), target, options)
+    return Request(name, model, target, options, constraints)
 
 
 def _check_suits_tosa(target: Target, options: Options) -> None:

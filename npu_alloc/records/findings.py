@@ -95,7 +95,7 @@ class LiveBytes:
 
 @dataclass(frozen=True, slots=True)
 class Advice:
-    """An `Advice` is a change, with the figures of the smallest plan that was found with it."""
+    """An `Advice` is a change, with the figures of its plan for Size. The fields are JSON keys."""
 
     kind: str
     text: str
@@ -106,9 +106,20 @@ class Advice:
     """The saving is against the smallest plan without the change, and may be zero or less."""
     cycles: int
     fits: bool | None
-    """This tells whether the total meets the budget for SRAM, if there is one."""
+    """This tells whether every budget is met, if there is one for SRAM."""
     flags: tuple[str, ...] = ()
     """Added to the user's command, these words give the plan. A change to the model has none."""
+    leave_out: tuple[str, ...] = ()
+    """These flags must be taken off that command."""
+    misses: tuple[str, ...] = ()
+    """The plan is over the budgets of these areas, or of "Cycles"."""
+    extra_macs: int = 0
+    file_bytes: int = 0
+    """This estimates the size of the file."""
+
+    @property
+    def changes_model(self) -> bool:
+        return not self.flags and not self.leave_out
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +136,9 @@ class Explanation:
     next_floor: LiveBytes | None
     """The other steps would reach this if they were cascaded for the least SRAM."""
     advice: tuple[Advice, ...]
-    """The smallest plan of the unchanged model comes first, and then the least SRAM."""
+    """The smallest plan comes first, then the other flags, and then the changes to the model."""
+    in_vain: tuple[str, ...]
+    """These changes were tried, and save little or nothing."""
     notes: tuple[str, ...]
 
 

@@ -7,7 +7,7 @@ import pytest
 from npu_alloc import load_target
 from npu_alloc.explain import explanation_of
 from npu_alloc.explain.resizing import channel_groups
-from tests.support.models import SRAM_ONLY, detector, planned, sram
+from tests.support.models import detector, planned, sram
 from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType, Quantization
 from tools.build_example import example_model
@@ -24,7 +24,6 @@ def check(kind, words, before, after):
 @pytest.mark.parametrize(
     ("kind", "words", "before", "after"),
     [
-        ("float_input", "int8 in place of the float input 'image'", {"floats": True}, {}),
         ("wide_layer", "CONV_2D #0 'expand' from 64 to 48", {"wide": 64}, {}),
         ("padded_channels", "CONV_2D #0 'expand' 48 channels", {"wide": 52}, {}),
         ("input_size", "from 1x32x32x3 to 1x28x28x3", {}, {"size": 28}),
@@ -43,24 +42,17 @@ def test_a_cpu_operator_that_splits_a_cascade():
     check("cpu_operator", "Replace Mine #1, on the CPU", model("Mine"), model("RELU"))
 
 
-def test_a_float_output():
-    def model(floats):
+def test_the_float_operators_are_named():
+    def model(dtype):
         g = GraphBuilder()
-        x = g.conv(g.input((1, 16, 16, 1)), 8)
-        return planned(g.model(g.apply("DEQUANTIZE", x, dtype=DataType.FLOAT32) if floats else x))
+        x = g.input((1, 32, 32, 8), dtype)
+        for kind in ("RELU", "ABS", "RELU"):
+            x = g.apply(kind, x)
+        return planned(g.model(x))
 
-    check("float_output", "int8 in place", model(True), model(False))
-
-
-def test_two_float_ends_are_changed_together():
-    def model(floats):
-        g = GraphBuilder()
-        x = g.input((1, 32, 32, 3), DataType.FLOAT32 if floats else DataType.INT8)
-        x = g.conv(g.conv(g.apply("QUANTIZE", x, dtype=DataType.INT8) if floats else x, 16), 3)
-        return planned(g.model(g.apply("DEQUANTIZE", x, dtype=DataType.FLOAT32) if floats else x))
-
-    check("float_ends", "both", model(True), model(False))
-    assert not [a for a in explanation_of(model(True)).advice if "float" in a.kind and a.saving < 1]
+    check(
+        "float_tensors", "int8: RELU #0, #2; ABS #1", *map(model, (DataType.FLOAT32, DataType.INT8))
+    )
 
 
 def test_a_smaller_input_passes_a_resize_of_a_global_pool():
@@ -100,35 +92,7 @@ def test_classes_are_never_narrowed():
     x = g.apply("ARG_MAX", x, g.constant(3), shape=(1, 8, 8), dtype=DataType.INT32)
     for ignored, kinds in (([], set()), (["ARG_MAX"], {"cpu_operator"})):
         advice = explanation_of(planned(g.model(x), ignore_ops=ignored)).advice
-        assert {one.kind for one in advice} - {"option"} == kinds
-
-
-def test_another_memory_mode_meets_the_budget():
-    shared = load_target("ethos-u65-256", memory_mode="Shared_Sram")
-    cached = load_target("ethos-u65-256", memory_mode="Dedicated_Sram", arena_cache_size=4096)
-    plans = (
-        planned(detector(), t, budgets={"Sram": 4096}, optimise="Size") for t in (shared, cached)
-    )
-    words = "--memory-mode Dedicated_Sram --arena-cache-size 4096"
-    assert check("memory_mode", words, *plans).fits
-
-
-def test_constants_can_leave_the_sram():
-    result = planned(detector(), SRAM_ONLY)
-    (advice,) = [a for a in explanation_of(result).advice if a.kind == "memory_mode"]
-    assert advice.saving == result.memory["OnChipFlash"].used and "Shared_Sram" in advice.text
-
-
-@pytest.mark.parametrize(
-    ("kind", "words", "options"),
-    [
-        ("optimise", "--optimise Size", {"optimise": "Performance"}),
-        ("option", "--ignore-ops", {"ignore_ops": ["DEPTHWISE_CONV_2D"]}),
-        ("option", "HillClimb", {"tensor_allocator": "LinearAlloc"}),
-    ],
-)
-def test_a_change_of_flags(kind, words, options):
-    check(kind, words, planned(detector(), **options), planned(detector()))
+        assert {one.kind for one in advice if one.changes_model} == kinds
 
 
 def test_over_budget_a_change_goes_as_far_as_it_must():

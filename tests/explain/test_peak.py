@@ -106,10 +106,15 @@ def test_bytes_that_the_allocator_leaves_unshared_are_not_called_shared(cli, sav
 def test_the_short_form_comes_unasked_over_budget(cli, save, budget, is_over):
     model = save(detector(floats=True))
     status, out, _ = cli(model, "--max", f"Sram={budget}")
-    assert status == is_over == ("Export with int8" in out) == ("--explain says more" in out)
-    assert "Where the bytes go" not in out
+    assert (
+        status
+        == is_over
+        == ("--integer-io --optimise" in out or "  --integer-io\n" in out)
+        == ("--explain says more" in out)
+    )
+    assert "Map of Sram" not in out
     _, out, err = cli(model, "--max", f"Sram={budget}", "--explain", "--json", "-")
-    assert "Where the bytes go" in err and json.loads(out)["explanation"]["advice"]
+    assert "Map of Sram" in err and json.loads(out)["explanation"]["advice"]
 
 
 def test_the_terminal_map_shows_each_kind_of_byte_in_proportion():

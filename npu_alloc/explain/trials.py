@@ -1,0 +1,124 @@
+"""This module plans a changed model or command again, and keeps count of the work that takes.
+
+A trial's floor is far quicker to find than its plan, and mostly shows that a change is in vain.
+Work is counted in passes and never by the clock, so that every run gives the same advice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from tflite_frontend.ir.operations import frame_of
+from tflite_frontend.model.frozen import frozen
+from tflite_frontend.model.graph import Model
+
+from ..allocators.deadline import deadline_after
+from ..constraints.options import SIZE, Options
+from ..pipeline.backend import Planner, backend_for
+from ..pipeline.loading import prepare, request_for
+from ..records.plan import Plan
+from ..records.request import Request
+from ..schedule.search import choose
+from ..support.errors import DoesNotFitError, InputError, VerificationError
+from ..support.model_names import about_model
+from ..support.progress import Progress
+from ..target.description import Target
+from ..verify.plan.checks import verify_derivations
+
+_WORK_IN_ALL = 1800
+_PLANS_BEFORE = 2  # The command's own search has taken about as long as this many trials.
+_FLOOR_SHARE = 0.25
+_COST_OF_A_MISS = 3  # Where no placement reaches the floor, the search takes so much longer.
+_FLAT_PASSES_IN_ONE, _STRIPES_IN_A_PASS = 10, 40
+
+
+@frozen
+class Trial:
+    """A `Trial` is a change, with all that is needed to plan it."""
+
+    kind: str
+    topic: str
+    """These few words name the change, should it be in vain."""
+    text: str
+    model: Model
+    target: Target
+    options: Options
+    flags: tuple[str, ...] = ()
+    leave_out: tuple[str, ...] = ()
+
+
+@frozen
+class Started:
+    """A `Started` is a trial that has been lowered. No plan of it takes less than its floor."""
+
+    trial: Trial
+    request: Request
+    planner: Planner[Any]
+    floor: int
+
+
+class Trials:
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        self._plan, self._progress = plan, progress
+        self._plans_left = _WORK_IN_ALL / _work_of_a_plan(plan) - _PLANS_BEFORE
+        self._dearest = 1.0
+        self.notes: list[str] = []
+
+    @property
+    def can_afford_a_plan(self) -> bool:
+        return self._plans_left >= self._dearest
+
+    def start(self, trial: Trial) -> Started | None:
+        """Find a trial's floor. Return None if the model or the constraints do not allow it."""
+        self._progress(f"planning again: {trial.topic}")
+        name, target = self._plan.model_path, trial.target
+        options = replace(trial.options, optimise=SIZE, sweep=False)
+        with self._attempting(trial):
+            has_other_flags = trial.flags or trial.leave_out
+            model = prepare(trial.model, target, options) if has_other_flags else trial.model
+            request, backend = request_for(name, model, target, options), backend_for(target)
+            planner = backend.planner(request, backend.lower(request))
+            self._plans_left -= _FLOOR_SHARE
+            return Started(trial, request, planner, planner.least_sram())
+        return None
+
+    def finish(self, started: Started) -> Plan | None:
+        """Return the verified plan that the command would choose with --optimise Size."""
+        planner, request = started.planner, started.request
+        with self._attempting(started.trial):
+            # The first offer is taken if it meets the budgets, so no faster plan need be sought.
+            chosen = next(iter(planner.offers(SIZE)))
+            if any(planner.least_excess(chosen)) or any(planner.excess(chosen)):
+                chosen = choose(planner, request).chosen
+            verify_derivations(filter(None, [planner.derivation(chosen)]), request)
+            plan = planner.finish(chosen)
+            is_miss = plan.placement.sram.size > started.floor
+            cost = (_COST_OF_A_MISS if is_miss else 1) - _FLOOR_SHARE
+            self._plans_left, self._dearest = self._plans_left - cost, max(self._dearest, cost)
+            return plan
+        return None
+
+    @contextmanager
+    def _attempting(self, trial: Trial) -> Iterator[None]:
+        try:
+            with about_model(self._plan.model_path), deadline_after(trial.options.time_limit, None):
+                yield
+        except (InputError, DoesNotFitError):
+            pass
+        except VerificationError as error:
+            self.notes.append(
+                f"The plan for {trial.topic} failed our own check ({error}). "
+                "Please report this bug."
+            )
+
+
+def _work_of_a_plan(plan: Plan) -> float:
+    """Count the passes that the search can cut into rows. Others count for less, as do stripes."""
+    program = plan.placement.schedule.program
+    results = (item.operation.writes[:1] for item in program.passes)
+    tall = sum(frame_of(program.tensors[v.tensor].shape)[0] > 1 for one in results for v in one)
+    flat = len(program.passes) - tall
+    return tall + flat / _FLAT_PASSES_IN_ONE + plan.ends[0].stripes / _STRIPES_IN_A_PASS
