@@ -134,8 +134,8 @@ def run_jobs(
                 verdict = _judged(job, one.plan, one.verification, args, gate, progress, shared)
                 results.append(Result(job, verdict, one.compiled, one.verification))
             if offers_plans:
-                plan = built[0].plan
-                front = plan.front if is_free else free_front(plan, job.model, options, progress)
+                plan, model = built[0].plan, group[0].model
+                front = plan.front if is_free else free_front(plan, model, options, progress)
                 sweep = Sweep(front, command_for(args))
     return Run(results, failures, shared, gate.notes() if gate else (), sweep)
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from ..records.plan import Plan
 from ..support.text import printable, table
 from ..target.memory import Area
-from .verdicts import CYCLES_LEGEND
+from .verdicts import CYCLES_LEGEND, figure
 
 
 def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:
@@ -25,7 +25,7 @@ def comparison_table(plans: Sequence[Plan], refused: Mapping[str, str]) -> str:
                 target.system_config,
                 target.memory_mode,
                 plan.outcome.optimise,
-                *(f"{'' if use.exact else '~'}{use.used:,}" if use else "-" for use in uses),
+                *(figure(use.used, use.exact) if use else "-" for use in uses),
                 f"~{plan.outcome.cycles:,}" if plan.outcome.cycles else "-",
                 str(plan.operators["npu"]),
                 str(plan.operators["cpu"]),

@@ -94,6 +94,12 @@ def shared_bytes(live: Sequence[Entry]) -> int:
     return sum(entry.buffer.size for entry in live) - sum(s.stop - s.start for s in spans)
 
 
+def sharing(held: Sequence[Entry], live: int) -> tuple[int, str]:
+    """Return the bytes by which buffers exceed the `live` ones, and whether those are "shared"."""
+    saved = sum(entry.buffer.size for entry in held) - live
+    return saved, "could be shared" if shared_bytes(held) < saved else "shared"
+
+
 def largest_first(listed: Iterable[Entry]) -> list[Entry]:
     return sorted(listed, key=lambda entry: -entry.buffer.size)
 

@@ -110,7 +110,7 @@ def _buffers(plan: Plan, performance: Performance) -> Iterator[str]:
         written, read = (sum(f.moved for f in found if f.is_write == way) for way in (True, False))
         rows.append(
             [
-                shortened(tensors[tensor].name, _NAME_WIDTH),
+                shortened(tensors[tensor].label(tensor), _NAME_WIDTH),
                 found[0].area.value,
                 *_numbers((size, written, read)),
                 f"{read / size:.2f}",

@@ -11,7 +11,7 @@ from ..support.text import counted, printable, shortened, table, wrapped
 from ..target.memory import RUNTIME, Area
 from .arena import KERNEL_NAMES, arena_in_short, arena_table, raw_in_short, rewrite_lines
 from .board import board_lines
-from .entries import largest_first, live_at, peak_step, shared_bytes
+from .entries import largest_first, live_at, peak_step, sharing
 from .interface import streaming_lines
 from .tradeoff import duration, plans_table, time_scope
 
@@ -124,10 +124,10 @@ def _peak(plan: Plan, region: Region) -> Iterator[str]:
     if rest := ranked[len(shown) :]:
         size = sum(entry.buffer.size for entry in rest)
         rows.append(("", f"{size:,}", f"in {len(rest)} more buffers", ""))
-    if shared := sum(entry.buffer.size for entry in ranked) - live:
+    shared, mood = sharing(ranked, live)
+    if shared:
         growth = plan.placement.schedule.steps[step].growth
         how = "the output grows over the input" if growth and not growth.is_in_place else "in place"
-        mood = "could be shared" if shared_bytes(ranked) < shared else "shared"
         rows.append(("", f"-{shared:,}", f"{mood}: {how}", ""))
     yield from table(rows, "<><<")
 

@@ -54,7 +54,11 @@ def plans_table(plan: Plan) -> Iterator[str]:
         if plan.target.constants_occupy_sram:
             how = "its Sram as --arena-cache-size SIZE"
         last = ", or for the fastest its cycles as --max-cycles N" * _ends_in_a_tie(plan.front)
-        yield from wrapped(f"To pick a plan, pass {how}{last}.", "  ", "    ")
+        options = plan.options
+        is_steered = options.optimise or options.budgets or options.max_cycles
+        is_aimed = plan.target.arena_cache_size and not plan.target.has_dedicated_cache
+        alone = " Leave out this run's own limits and --optimise." * bool(is_steered or is_aimed)
+        yield from wrapped(f"To pick a plan, pass {how}{last}.{alone}", "  ", "    ")
 
 
 def flag_for(plan: Plan, front: Sequence[Outcome], outcome: Outcome) -> str:

@@ -44,7 +44,7 @@ def fan(branches):
 def test_a_peak_adds_up_with_its_shared_bytes_also_as_a_problem(visit, save, tmp_path):
     page = visit(save(bottleneck()), "--optimise=Size", "--export-problem", tmp_path / "p.csv")
     sizes = ledger(page)
-    assert sizes[-2:] == [-3840, 6912] and total(page.locator(".peak")) == 6912
+    assert sizes[-2:] == [-3840, 6912] == [-3840, page.report["memory"]["Sram"]["used"]]
     assert "shared between them" in page.inner_text(".peak")
     assert ledger(visit(tmp_path / "p.csv")) == sizes
 

@@ -12,7 +12,7 @@ from ...records.placement import Purpose, Region
 from ...records.plan import Plan
 from ...support.text import counted, shortened
 from ...target.memory import Area
-from ..entries import Entry, largest_first, live_at, peak_step, shared_bytes
+from ..entries import Entry, largest_first, live_at, peak_step, sharing
 from ..explanation import headline, next_peaks, parts_of
 from ..verdicts import figure
 from .drawing import memory_name
@@ -21,6 +21,7 @@ from .markup import Content, Html, grid, tag
 
 _NAME_WIDTH = 44
 _ROWS_OPEN, _ROWS_LISTED = 8, 200
+_RAISED = " TFLite Micro takes the cache for a tensor, so the arena must be as large as that."
 
 
 class Part(NamedTuple):
@@ -37,11 +38,12 @@ def peak_sections(plan: Plan, found: Explanation, of: str = "") -> Iterator[Html
     parts = [Part(name, size, True, why) for name, size, why in parts_of(plan, found.composition)]
     runtime = use.used - sum(part.size for part in parts)
     parts.append(Part("TFLite Micro's own records and scratch", runtime, exact=False))
+    says_more = any(part.size and part.name not in ("data", "shared") for part in parts)
     yield section(
         f"The peak of {sram}{of}",
         tag("p", headline(plan, found)),
-        *ledger(found.holders, found.peak.sram_bytes, shared_bytes(live), found.step),
-        breakdown(f"Where the bytes of {sram} go", parts, use.exact),
+        ledger(found.holders, live, found.peak.sram_bytes, found.step),
+        breakdown(f"Where the bytes of {sram} go", parts, use.exact) if says_more else None,
         tag("p", " ".join(found.cascade)),
         tag("p", " ".join(next_peaks(found))),
         class_="peak",
@@ -51,11 +53,10 @@ def peak_sections(plan: Plan, found: Explanation, of: str = "") -> Iterator[Html
             yield _spilled(plan, region, of)
 
 
-def ledger(holders: Sequence[Holder], live: int, shared: int, step: int) -> list[Content]:
-    """List a step's buffers and their sum. `live` counts all that they may share as shared, and
-    they do share `shared` bytes."""
+def ledger(holders: Sequence[Holder], held: Sequence[Entry], live: int, step: int) -> Content:
+    """List a step's buffers, which `holders` describe, in rows that add up to its live bytes."""
     if not holders:
-        return []
+        return None
     rows = [
         amount(
             f"{holder.size:,} B",
@@ -71,13 +72,13 @@ def ledger(holders: Sequence[Holder], live: int, shared: int, step: int) -> list
 
     if holders[_ROWS_LISTED:]:
         rows.append(amount(*others(_ROWS_LISTED)))
-    if folded := rows[_ROWS_OPEN:]:
+    if len(folded := rows[_ROWS_OPEN:]) > 1:
         size, text = others(_ROWS_OPEN)
         rows[_ROWS_OPEN:] = [amount(size, tag("details", tag("summary", text), amounts(folded)))]
-    if saved := sum(holder.size for holder in holders) - live:
-        mood = "could be shared" if shared < saved else "shared"
+    saved, mood = sharing(held, live)
+    if saved:
         rows.append(amount(f"{-saved:,} B", f"{mood} between them"))
-    return [amounts([*rows, amount(f"{live:,} B", f"live at step {step}", class_="sum")])]
+    return amounts([*rows, amount(f"{live:,} B", f"live at step {step}", class_="sum")])
 
 
 def breakdown(title: str, parts: Sequence[Part], is_exact: bool) -> Html:
@@ -101,7 +102,7 @@ def _spilled(plan: Plan, region: Region, of: str) -> Html:
     parts = [
         Part("live at the peak", peak),
         Part("free at the peak", region.size - peak),
-        Part("to be as large as the cache", placement.reserved(region) - region.size),
+        Part("up to the size of the cache", raised := placement.reserved(region) - region.size),
     ]
     constants = {one.ranges.bank.label for one in placement.constants}
     parts += (
@@ -116,8 +117,9 @@ def _spilled(plan: Plan, region: Region, of: str) -> Html:
             "p",
             f"{what} lies in {area}, and takes {placement.reserved(region):,} B: the peak is at "
             f"{placement.schedule.steps[step].name}, with {peak:,} B live.",
+            _RAISED if raised else None,
         ),
-        *ledger(holders, peak, shared_bytes(live), step),
+        ledger(holders, live, peak, step),
         breakdown(f"Where the bytes of {area} go", parts, use.exact),
         class_="peak",
     )

@@ -66,7 +66,7 @@ def failures_of(verdict: Verdict) -> list[tuple[Html, Content]]:
 
 def _figures(plan: Plan) -> Iterator[Html]:
     for area, use in plan.memory.items():
-        remark = "exact" if use.exact else "an estimate"
+        remark = "exact" if use.exact else "estimate"
         budget = plan.options.budget(area)
         if use.capacity is not None and not (use.besides and use.capacity == budget):
             remark = margin(use.used, use.capacity)

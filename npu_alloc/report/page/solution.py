@@ -10,7 +10,7 @@ from ...problems.solution import Solution
 from ...records.findings import Holder
 from ...records.placement import Purpose
 from ...support.text import counted, printable
-from ..entries import Entry, largest_first, shared_bytes
+from ..entries import Entry, largest_first
 from ..solution import figures, method, notes, peak, shortfall
 from .buffers import rectangles, shared_parts
 from .frame import Wording, address_map, buffer_table, frame, section, tile
@@ -48,7 +48,7 @@ def _peak(solution: Solution) -> Html:
     return section(
         "The peak",
         tag("p", f"At step {step}, {live:,} B are live in {counted(len(held), 'buffer')}."),
-        *ledger(holders, live, shared_bytes(held), step),
+        ledger(holders, held, live, step),
         breakdown("Where the bytes go", parts, is_exact=True) if live < solution.size else None,
         class_="peak",
     )
