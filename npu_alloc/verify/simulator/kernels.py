@@ -44,11 +44,15 @@ class DecodedFeatureMap:
     def stored_shape(self) -> tuple[int, ...]:
         return tuple(self.shape[axis] for axis in self.order)
 
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """Return where the stored shape has the rows, the columns and the channels."""
+        return tuple(map(self.order.index, range(3)))
+
     def runs(self, spare_lanes: bool = False) -> tuple[Integers, int]:
         """Return where each run of neighbouring channels starts, and how many channels a run has.
         They hold the elements, or else the lanes that fill up the last brick."""
         height, width, depth = self.stored_shape
-        y, x = np.arange(height)[:, None], np.arange(width)[None, :]
         first, stop = (depth, depth + -depth % _BRICK) if spare_lanes else (0, depth)
         count = stop - first
         if self.order[2] != 2 or self.reversed_axis == 2:
@@ -56,23 +60,26 @@ class DecodedFeatureMap:
         elif self.is_bricked and count > _BRICK:
             count = math.gcd(count, _BRICK)
         c = np.arange(first, stop, count)
-        is_right = x >= self.left_width
-        split = np.where(is_right, self.right_height, self.left_height)
-        is_lower = y >= split
         row_stride, column_stride, brick_stride = self.strides
         size = self.dtype.itemsize
         if self.is_bricked:
             column_stride, lanes = _BRICK * size, c // _BRICK * brick_stride + c % _BRICK * size
         else:
             lanes = c * size
-        pixels = (
-            np.array(self.bases)[is_right + 2 * is_lower]
-            + (y - is_lower * split) * row_stride
-            + (x - is_right * self.left_width) * column_stride
-        )
+        sides, left = [], min(width, self.left_width)
+        for side, columns, split in (
+            (0, left, self.left_height),
+            (1, width - left, self.right_height),
+        ):
+            if columns:
+                upper, lower = self.bases[side::2]
+                rows = np.arange(height) * row_stride + upper
+                rows[split:] += lower - upper - split * row_stride
+                sides.append(rows[:, None] + np.arange(columns) * column_stride)
+        pixels = np.concatenate(sides, 1)
         if ((pixels | brick_stride) % 16 if self.is_bricked else pixels % size).any():
             raise VerificationError("alignment", f"a feature map lies at {self.bases}")
-        stored = np.asarray(pixels[:, :, None] + lanes, np.int64).transpose(np.argsort(self.order))
+        stored = np.asarray(pixels[:, :, None] + lanes, np.int64).transpose(self.axes)
         return stored if self.reversed_axis is None else np.flip(stored, self.reversed_axis), count
 
 

@@ -40,7 +40,11 @@ class StreamFault(VerificationError):
 
 
 class Npu:
-    """An `Npu` runs a single stream, because the driver resets the hardware for each."""
+    """An `Npu` runs a single stream, because the driver resets the hardware for each.
+
+    Its kernels are decoded once. Its hazards are the same in every run, and so are checked only in
+    the first, unless it has a transfer that goes by indices.
+    """
 
     def __init__(
         self,
@@ -58,7 +62,9 @@ class Npu:
         self._shram = shram.part("SHRAM", 0, self._hardware.own_bytes)
         self._tables = TouchedBytes(self._shram, self._shram.size - TABLE_BYTES, TABLE_BYTES)
         self._weights = weights
-        self._pipeline = Pipeline(self._hardware)
+        self._decoded: dict[int, DecodedKernel] = {}
+        self._pipeline: Pipeline | None = None
+        self._is_free_of_hazards = False
         self._chain: list[PendingCommand] = []
         """These kernels have passed their results on through buffers. They run as one with the
         next that stores its own."""
@@ -68,13 +74,15 @@ class Npu:
     def run(self, hook: KernelHook, kernels: int = 0) -> int:
         """Run the stream, numbering its kernels on from `kernels`. Return the next number."""
         self._memory.fill_with_noise(self._tables)
-        transfers = 0
+        self._pipeline = None if self._is_free_of_hazards else Pipeline(self._hardware)
+        self._chain, self._buffers, self._kept = [], {}, None
+        transfers, has_indices = 0, False
         for action, parameter, registers in actions(self._hardware, self._words):
-            if action == "KERNEL_WAIT":
+            if action == "KERNEL_WAIT" and self._pipeline:
                 self._pipeline.wait_for_kernels(parameter & 15)
-                continue
-            if action == "DMA_WAIT":
+            if action == "DMA_WAIT" and self._pipeline:
                 self._pipeline.wait_for_transfers(parameter & 15)
+            if action.endswith("_WAIT"):
                 continue
             is_transfer = action == "DMA_START"
             name = f"transfer {transfers}" if is_transfer else f"kernel {kernels}"
@@ -86,9 +94,12 @@ class Npu:
                     if not transfer.indexed:
                         self._memory.load(output, values)
                         continue
+                    has_indices = True
                 else:
-                    kernel = self._hardware.read_kernel(action, parameter, registers)
-                    self._hardware.check_buffers(kernel)
+                    if not (kernel := self._decoded.get(kernels)):
+                        kernel = self._hardware.read_kernel(action, parameter, registers)
+                        self._hardware.check_buffers(kernel)
+                        self._decoded[kernels] = kernel
                     stored, values = self._compute(name, kernel)
                     if not stored or isinstance(kernel.output, InnerOperand):
                         kernels += 1
@@ -99,6 +110,7 @@ class Npu:
             values = hook(kernels, values.transpose(order)).transpose(np.argsort(order))
             self._memory.load(output, values)
             kernels += 1
+        self._pipeline, self._is_free_of_hazards = None, not has_indices
         return kernels
 
     def _region(self, number: int) -> MappedRegion:
@@ -139,7 +151,8 @@ class Npu:
 
         source = place("DMA_SRC", transfer.source_strides)
         destination = place("DMA_DST", transfer.destination_strides)
-        self._pipeline.start_transfer(PendingCommand(name, [source, *reads], [destination]))
+        if self._pipeline:
+            self._pipeline.start_transfer(PendingCommand(name, [source, *reads], [destination]))
         check_writable(destination)
         return destination, self._memory.read(source, _BYTE)
 
@@ -189,6 +202,8 @@ class Npu:
     def _start(self, command: PendingCommand) -> None:
         """Hand a kernel to the pipeline, along with any that are chained ahead of it."""
         assert command.kernel
+        if not self._pipeline:
+            return
         self._chain.append(command)
         if isinstance(output := command.kernel.output, InnerOperand) and output.buffer is not None:
             return

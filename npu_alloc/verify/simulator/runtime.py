@@ -59,6 +59,7 @@ class Simulator:
         self._spared: Sequence[BoardRange] = ()
         self._frame = b""
         self._weights: WeightCache = {}
+        self._npus: dict[tuple[Key, int], Npu] = {}  # An operator may have several streams.
         self._observer = Observer()
         self._called_once: set[int] = set()
         self._handles: dict[Key, bytes] = {}  # A handle's value is its variable's name.
@@ -144,12 +145,14 @@ class Simulator:
             self._board.fill_with_noise(True, self._spared)  # The driver may lend these bytes out.
         camera, kernels = Camera(self._frame, row_bytes_of(op), self._memory, regions[1]), 0
         try:
-            for action in actions_of(op, self._model.subgraphs[number]):
+            for at, action in enumerate(actions_of(op, self._model.subgraphs[number])):
                 if isinstance(action, Band):
                     camera.fill(action)
-                else:
+                    continue
+                if not (npu := self._npus.get((operator, at))):
                     npu = Npu(action, self._memory, regions, self._arena.shram, self._weights)
-                    kernels = npu.run(partial(self._observer.kernel, operator), kernels)
+                    self._npus[operator, at] = npu
+                kernels = npu.run(partial(self._observer.kernel, operator), kernels)
         except StreamFault as fault:
             name = self._observer.name(operator, fault.kernel)
             raise VerificationError(fault.check, f"{name}, {fault.evidence}") from None

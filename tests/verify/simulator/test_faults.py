@@ -9,12 +9,14 @@ from npu_alloc import VerificationError, compile_model, verify_model
 from npu_alloc.backends.ethos_u.encoder import Encoder
 from npu_alloc.target.cost.passes import PassPrices
 from npu_alloc.verify.simulator.arithmetic import Round, rescale
+from npu_alloc.verify.simulator.hazards import Pipeline
 from tests.support import streams
 from tests.support.models import SRAM_ONLY, bottleneck, buffer_of, planned, sliced_weights
 from tests.support.streams import edited, listing, with_tensor
 from tests.support.velas_encoder import velas_payload
 from tflite_frontend import read_model, write_model
 from tflite_frontend.model.builder import GraphBuilder
+from tflite_frontend.model.graph import DataType
 
 pytestmark = pytest.mark.usefixtures("verified")
 
@@ -230,3 +232,13 @@ def test_a_kernel_that_no_hardware_could_run(changes, evidence):
     for code, value in changes.items():
         damaged = edited(damaged, code, lambda _, value=value: value)
     assert evidence in fault(damaged)[1]
+
+
+def test_hazards_are_checked_in_every_run_if_they_can_depend_on_indices(monkeypatch):
+    g = GraphBuilder()
+    values, indices = g.input((4, 16)), g.input((3,), DataType.INT32)
+    model = g.model(g.apply("GATHER", values, indices, shape=(3, 16), axis=0))
+    good, started = compile_model(planned(model, "ethos-u85-256")), []
+    monkeypatch.setattr(Pipeline, "start_transfer", lambda _, command: started.append(command.name))
+    verify_model(good, runs=3)
+    assert started == ["transfer 0"] * 3
