@@ -12,6 +12,7 @@ from itertools import chain
 from ..records.findings import CYCLES, Advice
 from ..records.placement import Placement
 from ..records.plan import Outcome, Plan
+from ..report.entries import peak_step
 from ..report.explanation import outcome_for_size
 from ..support.progress import Progress
 from ..target.memory import Area
@@ -30,9 +31,9 @@ _SPILLS = (
     "The cache is too small for all the feature maps, so its size sets the figure. A smaller "
     "model would spill less rather than use less, so no change to the model was tried."
 )
-_IS_TOSA = (
-    "Changes to the model are tried only for TFLite. If a transpose is at the peak, export the "
-    "model and its input as torch.channels_last."
+_IS_TOSA = "Changes to the model are tried only for TFLite."
+_TRANSPOSES = (
+    " For the transpose at the peak, export the model and its input as torch.channels_last."
 )
 
 
@@ -41,21 +42,25 @@ def advise(plan: Plan, progress: Progress) -> tuple[list[Advice], list[str], lis
     if plan.constraints.shared_arena_bytes is not None:
         return [], [], [_SHARED]
     adviser = _Adviser(plan, progress)
-    by_flags, by_model = adviser.of_memory_modes(), []
-    if adviser.spills():
-        notes = [_SPILLS]
+    spills = adviser.spills()
+    by_flags, by_model = [*(() if spills else adviser.of_flags()), *adviser.of_memory_modes()], []
+    if spills or plan.model.is_tosa:
+        notes = [_SPILLS if spills else _IS_TOSA + _TRANSPOSES * _peaks_at_a_transpose(plan)]
     else:
-        by_flags += adviser.of_flags()
-        notes = [_IS_TOSA]
-        if not plan.model.is_tosa:
-            ideas = Ideas(plan, adviser.smallest())
-            by_model, notes = adviser.of_ideas(ideas), ideas.notes
+        ideas = Ideas(plan, adviser.smallest())
+        by_model, notes = adviser.of_ideas(ideas), ideas.notes
 
     def rank(advice: Advice) -> tuple[bool, bool, int]:
         return advice.kind == flags.COMBINED, not advice.fits, advice.total_bytes
 
     advice = [*adviser.for_size(), *sorted(by_flags, key=rank), *sorted(by_model, key=rank)]
     return advice, adviser.in_vain(), list(dict.fromkeys([*adviser.trials.notes, *notes]))
+
+
+def _peaks_at_a_transpose(plan: Plan) -> bool:
+    passes = plan.placement.schedule.steps[peak_step(plan.placement)].passes
+    operators = plan.model.subgraphs[0].operators
+    return any(operators[at].label == "TRANSPOSE" for item in passes for at in item.operators)
 
 
 class _Adviser:
@@ -69,7 +74,6 @@ class _Adviser:
         self._started: dict[tuple[Change, ...], Started | None] = {}
         self._peaks: list[Placement] = []
         self._has_gained: dict[str, bool] = {}
-        self._has_planned_a_model = False
 
     def for_size(self) -> Iterator[Advice]:
         """Advise the smallest plan, which the search has found already."""
@@ -91,13 +95,19 @@ class _Adviser:
     def smallest(self) -> Placement:
         """Return the placement for Size or, if that is too slow to make again, the plan's own."""
         if not self._smallest:
-            started = self._start(()) if self.trials.can_afford_a_plan else None
+            started = self._start(()) if self.trials.can_afford(self._plan.target) else None
             self._smallest = ((started and self.trials.finish(started)) or self._plan).placement
         return self._smallest
 
     def of_memory_modes(self) -> list[Advice]:
-        started = map(self.trials.start, flags.memory_modes(self._plan, self._size))
-        return [advice for one in started if one and (advice := self._planned(one))]
+        """Try each other mode that could meet a missed budget, or for which work is left."""
+        found = []
+        for trial in flags.memory_modes(self._plan, self._size):
+            if not self._is_over and not self.trials.can_afford(trial.target):
+                self.trials.notes.append(_SLOW)
+            elif (started := self.trials.start(trial)) and (advice := self._planned(started)):
+                found.append(advice)
+        return found
 
     def of_flags(self) -> list[Advice]:
         """Try each change of a flag, and then several together. Each gets a floor, at least."""
@@ -122,6 +132,7 @@ class _Adviser:
 
     def of_ideas(self, ideas: Ideas) -> list[Advice]:
         """Find the floor of each idea's mildest trial, and then plan the lowest first."""
+        self.trials.allow_one_more()
         series = (self._starting(idea) for idea in ideas)
         firsts = [(first, rest) for rest in series if (first := next(rest, None))]
         firsts.sort(key=lambda pair: pair[0].floor)
@@ -180,7 +191,7 @@ class _Adviser:
 
     def _starting(self, idea: Idea) -> Iterator[Started]:
         for trial in idea:
-            if not self.trials.can_afford_a_plan:
+            if not self.trials.can_start(trial):
                 self.trials.notes.append(_SLOW)
                 return
             if not (started := self.trials.start(trial)):
@@ -210,10 +221,9 @@ class _Adviser:
             if not rival:
                 self._has_gained.setdefault(trial.topic, False)
             return None
-        has_flags, is_first = trial.flags or trial.leave_out, not self._has_planned_a_model
-        is_promising = self._is_notable(floor, rival, _LARGE_PERCENT)
-        if self.trials.can_afford_a_plan or (is_promising and (has_flags or is_first)):
-            self._has_planned_a_model |= not has_flags
+        has_flags = trial.flags or trial.leave_out
+        is_promising = has_flags and self._is_notable(floor, rival, _LARGE_PERCENT)
+        if is_promising or self.trials.can_finish(started):
             return self._planned(started, rival)
         most = f"With {trial.topic}, which was not planned, Sram would be {floor:,} B at best."
         self.trials.notes += [_SLOW, *[most] * bool(has_flags)]

@@ -149,7 +149,9 @@ def memory_modes(plan: Plan, used: int) -> Iterator[Trial]:
         flags = ("--memory-mode", target.memory_mode) * (target is not own)
         if target.has_dedicated_cache:
             target = replace(target, arena_cache_size=size)
-            text = f"What does not fit in this cache lies in {target.arena_area.value}"
+            text = f"What does not fit in the cache lies in {target.arena_area.value}"
+            if target.memory_mode != own.memory_mode:
+                text = f"The arena moves to {target.arena_area.value}, and SRAM is the NPU's cache"
         elif own.constants_occupy_sram and not target.constants_occupy_sram:
             # The user's command may have a size of its own, which another mode would not undo.
             if own.arena_cache_size is not None:

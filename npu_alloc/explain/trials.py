@@ -30,8 +30,9 @@ from ..verify.plan.checks import verify_derivations
 
 _WORK_IN_ALL = 1800
 _PLANS_BEFORE = 2  # The command's own search has taken about as long as this many trials.
-_FLOOR_SHARE = 0.25
-_COST_OF_A_MISS = 3  # Where no placement reaches the floor, the search takes so much longer.
+# These costs are in plans for an NPU whose tensors all lie in SRAM.
+_COST_OF_A_FLOOR, _COST_WITH_NO_NPU, _COST_WITH_A_CACHE = 0.25, 2, 6
+_COST_OF_A_MISS = 3  # No placement reaches the floor, so the search goes on.
 _FLAT_PASSES_IN_ONE, _STRIPES_IN_A_PASS = 10, 40
 
 
@@ -63,13 +64,27 @@ class Started:
 class Trials:
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self._plan, self._progress = plan, progress
-        self._plans_left = _WORK_IN_ALL / _work_of_a_plan(plan) - _PLANS_BEFORE
-        self._dearest = 1.0
+        self._left = _WORK_IN_ALL / _work_of_a_plan(plan) - _PLANS_BEFORE * _cost(plan.target)
+        self._is_too_large, self._has_missed = self._left < 0, False
         self.notes: list[str] = []
 
-    @property
-    def can_afford_a_plan(self) -> bool:
-        return self._plans_left >= self._dearest
+    def can_afford(self, target: Target, more: float = 0) -> bool:
+        """Tell whether the work that is left would do for a plan."""
+        return self._left - more >= max(_cost(target), _COST_OF_A_MISS * self._has_missed)
+
+    def can_start(self, trial: Trial) -> bool:
+        """Tell whether a plan could still be made after this trial's floor."""
+        return self.can_afford(trial.target, _COST_OF_A_FLOOR)
+
+    def can_finish(self, started: Started) -> bool:
+        target = started.request.target
+        return target.sram_is_whole_arena or self.can_afford(target)
+
+    def allow_one_more(self) -> None:
+        """Leave work for a few floors and a plan, unless the model was too large from the start."""
+        if not self._is_too_large:
+            self._left = max(self._left, _cost(self._plan.target) + 1)
+            self._has_missed &= self.can_afford(self._plan.target, _COST_OF_A_FLOOR)
 
     def start(self, trial: Trial) -> Started | None:
         """Find a trial's floor. Return None if the model or the constraints do not allow it."""
@@ -81,7 +96,8 @@ class Trials:
             model = prepare(trial.model, target, options) if has_other_flags else trial.model
             request, backend = request_for(name, model, target, options), backend_for(target)
             planner = backend.planner(request, backend.lower(request))
-            self._plans_left -= _FLOOR_SHARE
+            # With no NPU, the floor is the smallest plan itself.
+            self._left -= _COST_WITH_NO_NPU if target.sram_is_whole_arena else _COST_OF_A_FLOOR
             return Started(trial, request, planner, planner.least_sram())
         return None
 
@@ -95,9 +111,10 @@ class Trials:
                 chosen = choose(planner, request).chosen
             verify_derivations(filter(None, [planner.derivation(chosen)]), request)
             plan = planner.finish(chosen)
-            is_miss = plan.placement.sram.size > started.floor
-            cost = (_COST_OF_A_MISS if is_miss else 1) - _FLOOR_SHARE
-            self._plans_left, self._dearest = self._plans_left - cost, max(self._dearest, cost)
+            if not request.target.sram_is_whole_arena:
+                is_miss = plan.placement.sram.size > started.floor
+                self._left -= max(_cost(request.target), _COST_OF_A_MISS * is_miss)
+                self._has_missed |= is_miss
             return plan
         return None
 
@@ -113,6 +130,12 @@ class Trials:
                 f"The plan for {trial.topic} failed our own check ({error}). "
                 "Please report this bug."
             )
+
+
+def _cost(target: Target) -> int:
+    if target.sram_is_whole_arena:
+        return _COST_WITH_NO_NPU
+    return _COST_WITH_A_CACHE if target.has_dedicated_cache else 1
 
 
 def _work_of_a_plan(plan: Plan) -> float:

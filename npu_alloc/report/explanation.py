@@ -42,11 +42,12 @@ def short_explanation(plan: Plan, found: Explanation, lists_peak: bool = True) -
         for heading, rows in advice_groups(plan, found)
         if not (is_met and rows[0].changes_model)
     ]
+    notes = () if any(advice.fits for advice in found.advice) else found.notes
     peak = [*wrapped(headline(plan, found)), *_holders(found, _HOLDERS_IN_SHORT)]
     return [
         *(peak if lists_peak else ()),
         *_advice(plan, found, groups),
-        *(line for note in found.notes if not groups for line in wrapped(f"Note: {note}")),
+        *(line for note in notes for line in wrapped(f"Note: {note}")),
         "--explain says more.",
     ]
 
