@@ -136,7 +136,7 @@ def run_jobs(
             if offers_plans:
                 plan, model = built[0].plan, group[0].model
                 front = plan.front if is_free else free_front(plan, model, options, progress)
-                sweep = Sweep(front, command_for(args))
+                sweep = Sweep(front, command_for(args, plan))
     return Run(results, failures, shared, gate.notes() if gate else (), sweep)
 
 

@@ -9,14 +9,17 @@ import argparse
 import json
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ..pipeline.compiling import resolver_methods
+from ..records.findings import Explanation
 from ..records.plan import Plan
-from ..report import format_listings, format_report
+from ..report import format_listings
 from ..report.c_array import identifier
 from ..report.compiled import compiled_json, compiled_summary
+from ..report.summary import summary
 from ..report.verdicts import verdict_table
 from ..support.text import printable
 from .arguments import LISTINGS
@@ -31,17 +34,21 @@ def text_report(
     listings["memory_map"] &= not args.explain  # That has one of its own.
     results, parts = run.results, []
     for result in results:
-        plan = result.verdict.plan
+        plan, found = result.verdict.plan, _explanation_shown(args, result)
+        text = format_listings(plan, **listings, colour=colour)
+        if found:
+            from ..report.explanation import notes_besides
+
+            plan = replace(plan, notes=tuple(notes_besides(plan, found)))
+        is_velas = bool(habits.summary and result.compiled)
         if habits.summary and result.compiled:
-            text = format_listings(plan, **listings, colour=colour) + habits.summary(
-                result.compiled
-            )
+            text += habits.summary(result.compiled)
         else:
-            text = format_report(plan, **listings, colour=colour)
+            text += _joined(summary(plan, lists_peak=not args.explain))
         if result.compiled:
             paths = [output.path for output in result.job.outputs if output.path in written]
             text += compiled_summary(result.compiled, result.verification, paths)
-        parts += [text, explanation_text(args, result)]
+        parts += [text, explanation_text(args, result, lists_peak=is_velas)]
     is_listed = (args.max or args.max_cycles) if run.shared else len(args.models) > 1
     if results and (args.baseline is not None or is_listed):
         parts.append(_joined(verdict_table([result.verdict for result in results], run.failures)))
@@ -65,14 +72,20 @@ def _how_to_write(args: argparse.Namespace, plan: Plan) -> str:
     return f". To get one, add -o FILE{suffix_of(plan.target)}"
 
 
-def explanation_text(args: argparse.Namespace, result: Result) -> str:
-    verdict = result.verdict
-    if not verdict.explanation or not (args.explain or verdict.excesses):
+def _explanation_shown(args: argparse.Namespace, result: Result) -> Explanation | None:
+    return result.verdict.explanation if args.explain or result.verdict.excesses else None
+
+
+def explanation_text(args: argparse.Namespace, result: Result, lists_peak: bool = True) -> str:
+    """Without `lists_peak`, the short form leaves the peak to the summary above it."""
+    if not (found := _explanation_shown(args, result)):
         return ""
     from ..report.explanation import full_explanation, short_explanation
 
-    form = full_explanation if args.explain else short_explanation
-    return _joined(form(verdict.plan, verdict.explanation))
+    plan = result.verdict.plan
+    if args.explain:
+        return _joined(full_explanation(plan, found))
+    return _joined(short_explanation(plan, found, lists_peak))
 
 
 def reports(args: argparse.Namespace, run: Run) -> dict[str, str]:

@@ -17,12 +17,13 @@ from tflite_frontend import Model
 from ..constraints.options import Options
 from ..pipeline.planning import plan_model
 from ..records.plan import Outcome, Plan
+from ..report.tradeoff import needs_cache_size
 from ..support.progress import Progress
 from ..target.description import Target
 from .arguments import OPTIONS, TARGET_FLAGS, flag_of
 from .flags import make_parser
 
-_PICK_A_PLAN = ("optimise", "max_cycles", "sweep", "arena_cache_size")
+_PICK_A_PLAN = ("optimise", "max_cycles", "sweep")
 _KEPT = (
     *("accelerator_config", *TARGET_FLAGS, *OPTIONS),
     *("ignore_ops", "lanes", "no_lanes", "max_block_dependency"),
@@ -46,12 +47,13 @@ def _without_a_goal(target: Target) -> Target:
     return target if target.has_dedicated_cache else replace(target, arena_cache_size=None)
 
 
-def command_for(args: argparse.Namespace) -> str:
+def command_for(args: argparse.Namespace, plan: Plan) -> str:
     """Write the run's command with only the flags that decide which plans there are."""
     words = ["npu-alloc", *(os.path.join(".", p) if p[0] == "-" else p for p in args.models)]
     defaults = vars(make_parser().parse_args([]))
+    replaced = *_PICK_A_PLAN, *["arena_cache_size"] * (not needs_cache_size(plan))
     for name in _KEPT:
-        if name not in _PICK_A_PLAN and (value := getattr(args, name)) != defaults[name]:
+        if name not in replaced and (value := getattr(args, name)) != defaults[name]:
             for one in value if isinstance(value, list) else [value]:
                 words += _words(name, one)
     return " ".join(map(_quoted, words))

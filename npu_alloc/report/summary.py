@@ -19,7 +19,8 @@ _PEAK_BUFFERS = 5
 _NAME_WIDTH = 48
 
 
-def summary(plan: Plan) -> list[str]:
+def summary(plan: Plan, lists_peak: bool = True) -> list[str]:
+    """Without `lists_peak`, the peak of SRAM is left to the explanation that follows."""
     heading = f"{plan.model_name} on {plan.target.accelerator.name} ({setting(plan)})"
     if plan.is_precompiled:
         method = "Placed by the compiler that made the file, and checked between its operators"
@@ -36,7 +37,7 @@ def summary(plan: Plan) -> list[str]:
         method += "".join(f"; no {feature}" for feature in plan.options.disable)
     lines = [printable(heading), method, "", *_memory_table(plan), ""]
     for region in plan.placement.working:
-        if region.size:
+        if region.size and (lists_peak or region is not plan.placement.sram):
             lines += [*_peak(plan, region), ""]
     if plan.target.sram_is_whole_arena:
         lines += [*arena_table(plan, plan.arena), ""]

@@ -68,16 +68,24 @@ def flag_for(plan: Plan, front: Sequence[Outcome], outcome: Outcome) -> str:
     the planned bytes. So does a target, which may come from the memory mode and must be replaced.
     """
     target, sram = plan.target, Area.SRAM.value
-    flags = [f"--optimise {PERFORMANCE}"]
-    by_planned_bytes = target.constants_occupy_sram or target.has_dedicated_cache
+    planned, in_all = (
+        f"--arena-cache-size {outcome.used[sram]}",
+        f"--max Sram={outcome.total[sram]}",
+    )
     by_cycles = _ends_in_a_tie(front) and outcome is front[-1]
-    if by_planned_bytes or by_cycles or target.arena_cache_size is not None:
-        flags.append(f"--arena-cache-size {outcome.used[sram]}")
-    if by_cycles:
-        flags.append(f"--max-cycles {outcome.cycles}")
-    elif not by_planned_bytes:
-        flags.append(f"--max Sram={outcome.total[sram]}")
-    return " ".join(flags)
+    if needs_cache_size(plan):
+        limits = [in_all]
+    elif by_cycles or target.constants_occupy_sram or target.has_dedicated_cache:
+        limits = [planned]
+    else:
+        limits = [in_all] if target.arena_cache_size is None else [planned, in_all]
+    limits += [f"--max-cycles {outcome.cycles}"] * by_cycles
+    return " ".join([f"--optimise {PERFORMANCE}", *limits])
+
+
+def needs_cache_size(plan: Plan) -> bool:
+    """Tell whether the cache's size shapes the search, as it does for a board with constraints."""
+    return plan.target.has_dedicated_cache and bool(plan.options.stated_constraints)
 
 
 def _ends_in_a_tie(front: Sequence[Outcome]) -> bool:

@@ -14,6 +14,7 @@ from tflite_frontend import write_model
 
 U55 = "--accelerator-config=ethos-u55-128"
 U65 = "--accelerator-config=ethos-u65-256 --system-config=Ethos_U65_High_End"
+DEDICATED = "--memory-mode=Dedicated_Sram"
 CPU = "--accelerator-config=cpu"
 INI = "[Memory_Mode.Small]\ninherit=Memory_Mode.Shared_Sram\narena_cache_size=8000\n"
 RUNS = {
@@ -24,7 +25,8 @@ RUNS = {
     "target": (bottleneck, f"{U55} --arena 8000 --max-cycles 1e9 --lanes"),
     "target of a mode": (bottleneck, f"{U55} --config Arm/vela.ini --config my.ini --mem Small"),
     "file in SRAM": (bottleneck, f"{U55} --memory-mode Sram_Only --capacity 1K"),
-    "cache": (detector, f"{U65} --memory-mode Dedicated_Sram --arena-cache-size 32K --max Sram=8K"),
+    "cache": (detector, f"{U65} {DEDICATED} --arena-cache-size 32K --max Sram=8K"),
+    "board": (detector, f"{U65} {DEDICATED} --arena-cache-size 24K --constraints board.toml"),
     "others": (camera, f"--stream-input {U55} --disable-buffering --cpu-tensor-alignment 256"),
     "baseline": (detector, f"{U55} --baseline b.json --update-baseline --preserve-inputs"),
     "cpu": (funnel_model, f"{CPU} --kernels dsp --max Sram=1K --max-extra-macs 40%"),
@@ -38,6 +40,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("bash"), reason="there is no ba
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("my.ini").write_text(INI)
+    Path("board.toml").write_text('[memory.C]\nrole="cache"\n[memory.D]\nrole="arena"\n')
 
 
 def words_of(command):

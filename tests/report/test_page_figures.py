@@ -170,3 +170,18 @@ def test_the_map_shows_channel_slices(visit, save):
     assert colours(page, 0.2 + 0.3 / count, up, size=4) == {colour_of(page, "slices")}
     assert "rgb(255, 255, 255)" in colours(page, 0.2 + 0.6 / count, up, size=4)
     assert rows(page)[0]["Memory"] == "Sram (Scratch)"
+
+
+def test_the_advice_is_the_terminals_and_nothing_is_said_twice(visit, save):
+    page = visit(save(detector(floats=True)), "--explain")
+    advice, printed = page.report["explanation"]["advice"], " ".join(page.printed.split())
+    flags = [" ".join(one["flags"]) for one in advice if one["flags"]]
+    assert page.locator(".advice code").all_inner_texts() == flags != []
+    assert page.locator(".advice li").count() == len(advice) > len(flags)
+    shown = " ".join(page.inner_text(".advice").split()[3:])
+    assert shown.startswith("What to change") and shown in printed
+    assert "--integer-io" in flags[0] and "--integer-io would save" in " ".join(
+        page.report["notes"]
+    )
+    assert "--integer-io would save" not in printed + page.inner_text("main")
+    assert "Sram peaks at" not in printed and printed.count("Why Sram takes") == 1

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
-from ...records.findings import Explanation, Verdict
+from ...records.findings import Advice, Explanation, Verdict
 from ...records.layer import Layer
 from ...records.plan import Plan
 from ...support.text import counted
 from ...target.memory import Area
 from ..arena import arena_remarks, arena_rows, extra_share, raw_in_short, rewrite_lines
-from ..explanation import advice_heading, in_vain, result_of
+from ..explanation import (
+    advice_groups,
+    advice_heading,
+    flags_of,
+    in_vain,
+    notes_besides,
+    result_of,
+    saving_of,
+)
 from ..summary import setting, total_remark
 from ..tradeoff import Sweep, cpu_caveat, duration, time_scope
 from ..verdicts import COLUMNS, LEGEND, figure, rows_of
@@ -106,15 +115,20 @@ def _arena(plan: Plan) -> Content:
 def _advice(plan: Plan, found: Explanation) -> Content:
     if plan.is_precompiled or not found.holders:
         return None
-    rows = (
-        amount(f"-{one.saving:,} B", one.text, f"gives {result_of(one)}")
-        for one in found.advice
-        if one.saving > 0
+
+    def row(advice: Advice) -> Html:
+        saving, result = saving_of(advice, plan), f"Gives {result_of(advice, plan)}."
+        if advice.changes_model:
+            return amount(saving, advice.text, result)
+        return amount(saving, tag("code", flags_of(advice)), f"{advice.text}.", result)
+
+    groups = (
+        (tag("h3", title), amounts(map(row, rows))) for title, rows in advice_groups(plan, found)
     )
     return section(
         f"Advice for {_SRAM}",
         tag("p", advice_heading(plan, found), class_="faint"),
-        amounts(rows),
+        *chain.from_iterable(groups),
         *(tag("p", text, class_="faint") for text in in_vain(found)),
         class_="advice",
     )
@@ -179,8 +193,8 @@ def notes_of(verdicts: Sequence[Verdict]) -> Content:
     on_cpu = []
     for verdict in verdicts:
         found, plan = verdict.explanation, verdict.plan
-        own = *verdict.warnings, *verdict.notes, *plan.notes, *(found.notes if found else ())
-        for text in dict.fromkeys(own):
+        own = (*notes_besides(plan, found), *found.notes) if found else plan.notes
+        for text in dict.fromkeys((*verdict.warnings, *verdict.notes, *own)):
             names.setdefault(text, []).append(verdict.name)
         of = f" of {verdict.name}" if verdict.shared else ""
         on_cpu += [f"{one.name}{of}: {one.reason}" for one in plan.fallbacks or ()]
