@@ -33,7 +33,8 @@ def test_markdown_has_a_table_and_the_causes(gate):
     assert rows[1] == ["a.tflite", "Sram", "6,912", "6,912", "0", "-", "ok"]
     assert rows[2][3].startswith("~") and (rows[5][0], rows[5][-1]) == ("b.tflite", "grown")
     causes, advice = (block.text for block in page.iterfind("pre/code"))
-    assert "'expand' was int8 1x32x32x48" in causes and "Narrow CONV_2D #0" in advice
+    assert "'expand' was int8 1x32x32x48" in causes
+    assert advice.index("--stream-input") < advice.index("Narrow every layer")
 
 
 def test_junit_has_a_case_for_each_figure(gate):

@@ -19,7 +19,7 @@ from .drawing import memory_name
 from .frame import amount, amounts, section
 from .markup import Content, Html, grid, tag
 
-_NAME_WIDTH = 44
+_NAME_WIDTH = 41
 _ROWS_OPEN, _ROWS_LISTED = 8, 200
 _RAISED = " TFLite Micro takes the cache for a tensor, so the arena must be as large as that."
 
