@@ -168,11 +168,12 @@ def test_exactly_the_public_names_are_documented():
     assert all(hasattr(npu_alloc, name) for name in npu_alloc.__all__)
 
 
-def test_every_top_level_key_of_the_report_is_documented():
+def test_the_main_keys_of_the_reports_are_documented():
     section = page("docs/formats.md").partition("## The JSON report")[2].partition("\n## ")[0]
-    definitions = npu_alloc.json_schema()["$defs"]
+    named, definitions = set(re.findall(r"`(\w+)`", section)), npu_alloc.json_schema()["$defs"]
     for form in ("report", "reports", "solution", "area_use"):
-        assert definitions[form]["properties"].keys() <= set(re.findall(r"`(\w+)`", section))
+        assert definitions[form]["properties"].keys() <= named
+    assert definitions["explanation"]["properties"]["advice"]["items"]["properties"].keys() <= named
 
 
 def test_every_npu_operator_is_documented():
