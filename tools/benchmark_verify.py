@@ -99,16 +99,18 @@ def main() -> int:
     parser.add_argument("--plans", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--repeats", type=int, choices=range(1, 10), default=3)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The command does so too.
-    arguments, missed = parser.parse_args(), []
+    arguments, missed = parser.parse_args(), list[str]()
     _print_row(*_COLUMNS.split(", "))
     _print_row("---", "---", *["--:"] * 4)
     for mode in arguments.plans:
-        before = None
+        before: Cost | None = None
         for rows, columns in _IMAGES:
             cost = least_cost(mode, rows, columns, arguments.repeats)
             _print_row(mode, f"{rows}x{columns}", *_cells(cost, before))
-            found = list(misses(cost, before)) if before else []
-            missed += [f"MISSED  {mode}, {rows}x{columns}: {why}" for why in found]
+            if before:
+                missed += [
+                    f"MISSED  {mode}, {rows}x{columns}: {why}" for why in misses(cost, before)
+                ]
             before = cost
     print("", *(missed or ["Every target is met."]), sep="\n")
     return int(bool(missed))
