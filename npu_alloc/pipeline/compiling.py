@@ -20,7 +20,6 @@ from ..support.progress import Progress, no_progress
 from ..target.description import Target
 from ..target.tflm.kernels import missing_kernel, resolver_method
 from ..target.work import MAX_BLOCK_DEPENDENCY
-from ..verify.container import check_kernel_scratch
 from .backend import backend_for
 from .writable import check_plan_is_writable, check_sizes_are_known
 
@@ -88,6 +87,8 @@ def resolver_methods(plans: Sequence[Plan]) -> dict[str, str | None]:
 
 def _write_and_check(plan: Plan, max_block_dependency: int, progress: Progress) -> CompiledModel:
     """Write the file, read it back from its bytes, and hold what it asks for to the plan."""
+    from ..verify.container import check_kernel_scratch  # Planning alone has no file to check.
+
     backend = backend_for(plan.target)
     with about_model(plan.model_name):
         file = backend.write(plan, max_block_dependency, progress)
