@@ -20,6 +20,7 @@ _REFERENCE = (
     *("--system-config", "Ethos_U55_High_End_Embedded", "--memory-mode", "Shared_Sram"),
 )
 _MOST_SECONDS = 20
+_BAD_INPUT = 2
 
 
 def _cpu_seconds() -> float:
@@ -37,10 +38,12 @@ def main(words: list[str]) -> int:
         command = [sys.executable, "-m", "npu_alloc", str(path), *flags, "--explain", "--sweep"]
         start = _cpu_seconds()
         run = subprocess.run([*command, "--json", "-"], capture_output=True, text=True, check=False)
-        report = json.loads(run.stdout or "{}")
-        if "explanation" not in report:
+        if run.returncode == _BAD_INPUT:  # It is compiled for another target, say.
             print(f"{path.name:40} {run.stderr.strip()}")
             continue
+        if not run.stdout:
+            sys.exit(run.stderr)
+        report = json.loads(run.stdout)
         seconds[path.name] = _cpu_seconds() - start
         line = f"{path.name:40} {seconds[path.name]:6.1f} s {report['memory']['Sram']['used']:11,}"
         advice = [a for a in report["explanation"]["advice"] if a["flags"] or a["leave_out"]]

@@ -12,7 +12,7 @@ from ..records.placement import Placement
 from ..records.plan import Plan
 from ..report.entries import largest_first, live_at, peak_step
 from ..support.sizes import round_up
-from ..support.text import dimensions, shortened
+from ..support.text import dimensions, shortened, some_of
 from ..target.memory import BRICK_CHANNELS, Layout
 from . import edits
 from .resizing import channel_groups, resized
@@ -22,7 +22,7 @@ _WIDTHS = (Fraction(3, 4), Fraction(1, 2), Fraction(1, 4))
 _SIDES = (Fraction(7, 8), Fraction(3, 4), Fraction(1, 2))
 _LAYERS_TRIED = 3
 _SMALLEST_IMAGE = 16
-_NAME_WIDTH, _NUMBERS_SHOWN = 32, 3
+_NAME_WIDTH = 32
 _TOPICS = {
     "float_tensors": "quantising",
     "cpu_operator": "replacing the CPU's operators",
@@ -76,7 +76,7 @@ class Ideas:
             types = (graph.tensors[t].dtype for t in (*op.present_inputs, *op.outputs))
             if DataType.FLOAT32 in types and op.kind not in ("QUANTIZE", "DEQUANTIZE"):
                 numbers.setdefault(op.label, []).append(f"#{at}")
-        if names := "; ".join(f"{kind} {_some(own)}" for kind, own in numbers.items()):
+        if names := "; ".join(f"{kind} {some_of(own)}" for kind, own in numbers.items()):
             text = f"Quantise the float operators to int8: {names}"
             yield self._trial("float_tensors", text, edits.all_int8(self._model))
 
@@ -178,11 +178,6 @@ class Ideas:
     def _listed(self, noun: str, tensors: list[int]) -> str:
         name = shortened(self._graph.tensors[tensors[0]].name, _NAME_WIDTH)
         return f"{noun} '{name}'" + f" and {len(tensors) - 1} more" * (len(tensors) > 1)
-
-
-def _some(numbers: list[str]) -> str:
-    rest = len(numbers) - _NUMBERS_SHOWN
-    return ", ".join(numbers[:_NUMBERS_SHOWN]) + f" and {rest} more" * (rest > 0)
 
 
 def _whole_of(plan: Plan, placement: Placement, tensor: int) -> int:

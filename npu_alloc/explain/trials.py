@@ -50,6 +50,10 @@ class Trial:
     flags: tuple[str, ...] = ()
     leave_out: tuple[str, ...] = ()
 
+    @property
+    def has_flags(self) -> bool:
+        return bool(self.flags or self.leave_out)
+
 
 @frozen
 class Started:
@@ -72,13 +76,13 @@ class Trials:
         """Tell whether the work that is left would do for a plan."""
         return self._left - more >= max(_cost(target), _COST_OF_A_MISS * self._has_missed)
 
-    def can_start(self, trial: Trial) -> bool:
+    def may_start(self, trial: Trial) -> bool:
         """Tell whether a plan could still be made after this trial's floor."""
-        return self.can_afford(trial.target, _COST_OF_A_FLOOR)
+        return self._noted(self.can_afford(trial.target, _COST_OF_A_FLOOR))
 
-    def can_finish(self, started: Started) -> bool:
+    def may_finish(self, started: Started) -> bool:
         target = started.request.target
-        return target.sram_is_whole_arena or self.can_afford(target)
+        return self._noted(target.sram_is_whole_arena or self.can_afford(target))
 
     def allow_one_more(self) -> None:
         """Leave work for a few floors and a plan, unless the model was too large from the start."""
@@ -92,8 +96,7 @@ class Trials:
         name, target = self._plan.model_path, trial.target
         options = replace(trial.options, optimise=SIZE, sweep=False)
         with self._attempting(trial):
-            has_other_flags = trial.flags or trial.leave_out
-            model = prepare(trial.model, target, options) if has_other_flags else trial.model
+            model = prepare(trial.model, target, options) if trial.has_flags else trial.model
             request, backend = request_for(name, model, target, options), backend_for(target)
             planner = backend.planner(request, backend.lower(request))
             # With no NPU, the floor is the smallest plan itself.
@@ -117,6 +120,11 @@ class Trials:
                 self._has_missed |= is_miss
             return plan
         return None
+
+    def _noted(self, is_allowed: bool) -> bool:
+        if not is_allowed:
+            self.notes.append("Not every change was tried, as the model is slow to plan.")
+        return is_allowed
 
     @contextmanager
     def _attempting(self, trial: Trial) -> Iterator[None]:

@@ -25,19 +25,19 @@ def causes_of_growth(
         yield "The baseline lists no layers, so it cannot tell which of them grew."
         return
     if area == SMALLEST_SRAM:
-        yield from _capped([_reshaped(*pair) for pair in _larger(pairs)])
+        yield from _grown_outputs(pairs)
         return
     types = {r.ranges.memory_type for r in plan.placement.regions if r.ranges.area.value == area}
     if area == Area.SRAM.value:
         yield from _in_sram(old, new, pairs)
     elif not all(kind.is_permanent for kind in types):
-        yield from _capped([_reshaped(*pair) for pair in _larger(pairs)])
+        yield from _grown_outputs(pairs)
     if any(kind.is_permanent for kind in types):
         yield from _in_constants(old, new, pairs)
 
 
 def causes_of_slowness(plan: Plan, pairs: Sequence[Pair]) -> Iterator[str]:
-    yield from _capped([_reshaped(*pair) for pair in _larger(pairs)])
+    yield from _grown_outputs(pairs)
     costs = plan.performance.passes if plan.performance else ()
     for cost in sorted(costs, key=lambda cost: -cost.cycles)[:_SLOWEST_SHOWN]:
         yield f"{cost.source.name} now takes an estimated {cost.cycles:,} cycles"
@@ -81,6 +81,10 @@ def _in_sram(old: Snapshot, new: Snapshot, pairs: Sequence[Pair]) -> Iterator[st
         was and now and (was.output, was.on_cpu) == (now.output, now.on_cpu) for was, now in pairs
     ):
         yield "No layer's output has changed: its kernels, its weights or the plan have."
+
+
+def _grown_outputs(pairs: Sequence[Pair]) -> list[str]:
+    return _capped([_reshaped(*pair) for pair in _larger(pairs)])
 
 
 def _larger(pairs: Sequence[Pair]) -> list[tuple[Layer | None, Layer]]:

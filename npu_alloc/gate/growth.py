@@ -164,13 +164,16 @@ def _alike(old: Figure, new: Figure) -> tuple[int, int, bool]:
 
 def _grown(change: Change) -> str:
     before, grown = change.before, change.after - change.before
-    share = f" ({grown / before:.1%})" if before else ""
     beyond = f", {change.after - change.limit:,} B beyond the tolerance" * (change.limit > before)
     subject = "The smallest plan's Sram" if change.area == SMALLEST_SRAM else change.area
     return (
-        f"{subject} grew by {grown:,} B{share}{beyond}: from {before:,} B to "
+        f"{subject} grew by {grown:,} B{_share(change)}{beyond}: from {before:,} B to "
         f"{amount(change.after, change.exact)}. {_ACCEPT}"
     )
+
+
+def _share(change: Change) -> str:
+    return f" ({(change.after - change.before) / change.before:.1%})" if change.before else ""
 
 
 def _has_more_on_the_npu(pairs: Sequence[Pair]) -> bool:
@@ -180,11 +183,10 @@ def _has_more_on_the_npu(pairs: Sequence[Pair]) -> bool:
 
 def _slower(plan: Plan, change: Change) -> str:
     before, grown = change.before, change.after - change.before
-    share = f" ({grown / before:.1%})" if before else ""
     return (
-        f"The NPU's cycles grew by {grown:,}{share}, {change.after - change.limit:,} beyond the "
-        f"tolerance for them: from an estimated {before:,} to {change.after:,}{cpu_caveat(plan)}. "
-        f"{_ACCEPT}"
+        f"The NPU's cycles grew by {grown:,}{_share(change)}, {change.after - change.limit:,} "
+        f"beyond the tolerance for them: from an estimated {before:,} to {change.after:,}"
+        f"{cpu_caveat(plan)}. {_ACCEPT}"
     )
 
 

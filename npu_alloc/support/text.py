@@ -41,6 +41,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
+def some_of(names: Sequence[str], shown: int = 3) -> str:
+    """List the first few names, and count the rest."""
+    rest = len(names) - shown
+    return ", ".join(names[:shown]) + f" and {rest} more" * (rest > 0)
+
+
 def wrapped(text: str, first: str = "", others: str = "  ") -> list[str]:
     """Wrap text, indented by `first` and then `others`. Never split "16 B" or "ADD #3"."""
     lines = textwrap.wrap(
