@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 from tflite_frontend.ir.cascades import CascadedPass
+from tflite_frontend.ir.operations import Engine
 from tflite_frontend.model.graph import operator_name
 
 from ...records.placement import Region
@@ -67,11 +68,12 @@ class _Timeline:
         passes, steps, axis = list[dict[str, Any]](), list[dict[str, Any]](), [0.0]
         for model, (plan, edges) in enumerate(zip(self._plans, self._edges, strict=True)):
             start = axis[-1]
-            axis += [round(start + time, 5) for time in time_axis(plan.placement)[1:]]
+            axis += [_short(start + time) for time in time_axis(plan.placement)[1:]]
             for number, step in enumerate(plan.placement.schedule.steps):
                 passes += (one | {"step": len(steps)} for one in _passes(plan, step))
                 span = {"start": edges[number], "stop": edges[number + 1]}
-                steps.append({**span, "number": number, "model": model, "rows": step.stripe_height})
+                rows = {"rows": step.stripe_height} if step.stripe_height else {}
+                steps.append({**span, "number": number, "model": model, **rows})
 
         charts = [self._chart(_SRAM, [plan.placement.sram for plan in self._plans], self._limit())]
         memories: list[dict[str, Any]] = []
@@ -145,6 +147,10 @@ class _Timeline:
         return {"bytes": limit, "name": name}
 
 
+def _short(time: float) -> float:
+    return int(time) if time == int(time) else round(time, 5)
+
+
 def _passes(plan: Plan, step: CascadedPass) -> Iterator[dict[str, Any]]:
     """Describe a step's passes, each with the model's operators whose work it does."""
     for position, item in enumerate(step.passes):
@@ -156,6 +162,6 @@ def _passes(plan: Plan, step: CascadedPass) -> Iterator[dict[str, Any]]:
             remark = f"In slices of {counted(channels, 'channel')}"
         yield {
             "name": printable(item.name),
-            "engine": item.operation.engine.value,
+            "cpu": int(item.operation.engine is Engine.CPU),
             "operators": list(map(printable, operators)),
         } | ({"remark": remark} if remark else {})

@@ -23,8 +23,8 @@ function paintFront(plot, chosen) {
   const [across, up] = ["sram", "cost"].map((key) => extentOf(points.map((p) => p[key])));
   const place = (point) => [plot.x(point.sram), plot.y(point.cost)];
   const circle = (point, radius, colour, isFull) => {
-    const style = { fillStyle: palette[colour], strokeStyle: palette[colour], lineWidth: 2 };
-    const pen = Object.assign(plot.pen, style);
+    const pen = Object.assign(plot.pen, { strokeStyle: palette[colour], lineWidth: 2 });
+    plot.dip(colour);
     pen.beginPath();
     pen.arc(...place(point), radius, 0, 2 * Math.PI);
     if (isFull) pen.fill();

@@ -68,7 +68,7 @@ function paintMap(plot) {
       plot.pen.globalAlpha = !matches || matches.has(buffer) ? 1 : 0.2;
       for (const box of boxesOf(buffer)) {
         plot.fill(box, buffer.kind);
-        paintCuts(plot, buffer, box);
+        if (buffer.band || buffer.slices) paintCuts(plot, buffer, box);
         if (box[2] > 3 && box[3] > 3) plot.outline(box, "card", 1);
         if (box[2] > 56 && box[3] > 15) labels.push([buffer.name, box]);
       }

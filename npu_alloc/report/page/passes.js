@@ -1,6 +1,6 @@
 // The live bytes at each pass, in the area of the memory in sight. Its time axis is the map's.
 
-const isOnCpu = (pass) => pass.engine === "CPU";
+const isOnCpu = (pass) => pass.cpu;
 const charted = () => data.charts[view.memory.chart];
 
 function describePass(index) {

@@ -15,7 +15,7 @@ class Plot {
   // `inside` draws within the axes. `label` gives the text at a mark of the lower one.
   draw(across, up, label, inside) {
     const { canvas, pen } = this;
-    Object.assign(this, { across, up });
+    Object.assign(this, { across, up, colour: null });
     this.width = Math.max(canvas.clientWidth - MARGIN.left - MARGIN.right, 1);
     this.height = Math.max(canvas.clientHeight - MARGIN.top - MARGIN.bottom, 1);
     canvas.width = canvas.clientWidth * devicePixelRatio;
@@ -76,17 +76,25 @@ class Plot {
   // never fewer than one each way; or null.
   box(span, offset, size) {
     const { across, up } = this;
-    const [start, stop] = timeOf(span);
-    const [first, last] = [Math.max(start, across.start), Math.min(stop, across.stop)];
-    const [low, high] = [Math.max(offset, up.start), Math.min(offset + size, up.stop)];
+    const first = Math.max(data.axis[span[0]], across.start);
+    const last = Math.min(data.axis[span[1]], across.stop);
+    const low = Math.max(offset, up.start);
+    const high = Math.min(offset + size, up.stop);
     if (first >= last || low >= high) return null;
     const height = Math.max(this.y(low) - this.y(high), 1);
     return [this.x(first), this.y(low) - height, Math.max(this.x(last) - this.x(first), 1), height];
   }
 
   fill(box, colour) {
-    this.pen.fillStyle = palette[colour] ?? colour;
-    if (box) this.pen.fillRect(...box);
+    if (!box) return;
+    this.dip(colour);
+    this.pen.fillRect(box[0], box[1], box[2], box[3]);
+  }
+
+  // The browser parses a colour each time that it is set, which takes longer than a small box.
+  dip(colour) {
+    if (colour !== this.colour) this.pen.fillStyle = palette[colour] ?? colour;
+    this.colour = colour;
   }
 
   outline(box, colour, width) {
@@ -105,7 +113,8 @@ class Plot {
   }
 
   text(text, x, y, colour, side) {
-    Object.assign(this.pen, { fillStyle: palette[colour], textAlign: side });
+    this.dip(colour);
+    this.pen.textAlign = side;
     this.pen.fillText(text, x, y);
   }
 
