@@ -90,9 +90,9 @@ class _Timeline:
         memories.sort(key=lambda memory: memory["chart"])
         for model, plan in enumerate(self._plans):
             for region in (region for region in plan.placement.constants if region.offsets):
-                memory = self._memory({model: region}) | {"chart": 0, "isConstant": True}
+                memory = self._memory({model: region})
                 memory["name"] += f" of {self._names[model]}" if self._names else ""
-                memories.append(memory)
+                memories.append(memory | {"chart": 0, "isConstant": True})
         return {
             **{"models": self._names, "passes": passes, "steps": steps, "axis": axis},
             **{"charts": charts, "memories": memories},
