@@ -32,7 +32,7 @@ _WORK_IN_ALL = 1800
 _PLANS_BEFORE = 2  # The command's own search has taken about as long as this many trials.
 # These costs are in plans for an NPU whose tensors all lie in SRAM.
 _COST_OF_A_FLOOR, _COST_WITH_NO_NPU, _COST_WITH_A_CACHE = 0.25, 2, 6
-_COST_OF_A_MISS = 3  # No placement reaches the floor, so the search goes on.
+_COST_OF_A_MISS = 4  # No placement reaches the floor, so the search goes on.
 _FLAT_PASSES_IN_ONE, _STRIPES_IN_A_PASS = 10, 40
 
 

@@ -136,8 +136,10 @@ def saving_of(advice: Advice, plan: Plan) -> str:
 
 def flags_of(advice: Advice) -> str:
     """Give the flags as a shell takes them, after any that must be left out."""
-    gone = f"(leave out {' and '.join(advice.leave_out)}) " * bool(advice.leave_out)
-    return printable(gone + shlex.join(advice.flags)).strip()
+    added = printable(shlex.join(advice.flags))
+    if not advice.leave_out:
+        return added
+    return f"Leave out {' and '.join(advice.leave_out)}" + f", and add {added}" * bool(added)
 
 
 def result_of(advice: Advice, plan: Plan | None = None) -> str:

@@ -24,7 +24,7 @@ def test_a_model_grows_is_told_why_and_is_mended(cli, save, tmp_path):
     assert "input 'v2/image' (once 'image') was int8 1x32x32x3 and is float32 1x32x32x3" in err
     assert "'v2/expand' (once 'expand') was int8 1x32x32x48 and is int8 1x32x32x52" in err
     assert "1 more operator is off the NPU" in err and "QUANTIZE #0 'v2/quantised' is new" in err
-    advice = r"Export with int8 in place of the float input 'v2/image'\n +gives ([\d,]+) B"
+    advice = r" B  --integer-io\n +The application quantises the input itself.\n +Gives ([\d,]+) B"
     promised = int(re.search(advice, out)[1].replace(",", ""))
 
     mended = detector(wide=52, prefix="v2/")
