@@ -1,40 +1,49 @@
 """`frozen` makes a frozen dataclass with slots, in a fraction of the usual time.
 
-`dataclass` compiles six methods for each class as its module loads. With some 150 records, that
-would take longer than a small model takes to plan. Here only `__init__` is compiled, on first use.
-`replace`, `fields` and `asdict` work as on any dataclass.
+`dataclass` analyses each class and compiles six methods for it as its module loads. With some 150
+records, that would take longer than a small model takes to plan. Here `__init__` is compiled on
+first use, and the analysis waits until `replace`, `fields` or `asdict` needs it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
+from functools import cache
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 T = TypeVar("T")
+_NOT_FOR_SLOTS = ("__dict__", "__weakref__")
 
 
-def _frozen(cls: Any, by_value: bool = True) -> Any:
-    cls.__doc__ = cls.__doc__ or cls.__name__  # Or `dataclass` would work out a signature for it.
-    own = set(vars(cls))
-    cls = dataclass(init=False, repr=False, eq=False, slots=True)(cls)
-    methods: dict[str, object] = {
-        "__init__": _LateConstructor(cls),
+def _frozen(plain: Any, by_value: bool = True) -> Any:
+    members = {name: one for name, one in vars(plain).items() if name not in _NOT_FOR_SLOTS}
+    given = {name: members.pop(name, MISSING) for name in plain.__annotations__}
+    own = {n: one if isinstance(one, Field) else field(default=one) for n, one in given.items()}
+    every = getattr(plain, "_field_specifiers", {}) | own
+    analysed = cache(lambda: dataclass(init=False, repr=False, eq=False)(plain))
+    added = {
+        "__qualname__": plain.__qualname__,
+        "__slots__": tuple(own),
+        "__match_args__": tuple(name for name, one in every.items() if one.init),
+        "_field_specifiers": every,
+        "__init__": _Late(lambda: _constructor(cls, every)),
+        "__dataclass_fields__": _Late(lambda: analysed().__dataclass_fields__),
+        "__dataclass_params__": _Late(lambda: analysed().__dataclass_params__),
         "__repr__": _describe,
         "__setattr__": _refuse,
         "__delattr__": _refuse,
         "__setstate__": _restore,
     }
     if by_value:
-        key = attrgetter(*(one.name for one in fields(cls) if one.compare))
+        key = attrgetter(*(name for name, one in every.items() if one.compare))
 
         def equals(self: object, other: object) -> Any:
             return key(self) == key(other) if type(other) is type(self) else NotImplemented
 
-        methods |= {"__eq__": equals, "__hash__": lambda self: hash(key(self))}
-    for name in methods.keys() - own:
-        setattr(cls, name, methods[name])
+        added |= {"__eq__": equals, "__hash__": lambda self: hash(key(self))}
+    cls = type(plain)(plain.__name__, plain.__bases__, added | members)
     return cls
 
 
@@ -55,22 +64,25 @@ else:
         return _frozen(cls, by_value=False)
 
 
-class _LateConstructor:
-    """This stands for a class's `__init__` until that is first asked for."""
+class _Late:
+    """A `_Late` stands for an attribute of a class until that is first asked for."""
 
-    def __init__(self, cls: Any) -> None:
-        self._cls = cls
+    def __init__(self, make: Callable[[], object]) -> None:
+        self._make = make
+
+    def __set_name__(self, cls: type, name: str) -> None:
+        self._cls, self._name = cls, name
 
     def __get__(self, instance: object, owner: type) -> Any:
-        self._cls.__init__ = constructor = _constructor(self._cls)
-        return constructor.__get__(instance, owner)
+        setattr(self._cls, self._name, self._make())
+        return getattr(owner if instance is None else instance, self._name)
 
 
-def _constructor(cls: Any) -> Callable[..., None]:
+def _constructor(cls: Any, every: Mapping[str, Field[Any]]) -> Callable[..., None]:
     """Compile `__init__`. It fills the slots directly, as `__setattr__` refuses to."""
     parameters, lines, scope = ["self"], [], dict[str, Any](MISSING=MISSING)
-    for one in (one for one in fields(cls) if one.init):
-        name = value = one.name
+    for name, one in ((name, one) for name, one in every.items() if one.init):
+        value = name
         scope[f"set_{name}_"], scope[f"usual_{name}_"] = getattr(cls, name).__set__, one.default
         if one.default_factory is not MISSING:
             scope[f"new_{name}_"] = one.default_factory
