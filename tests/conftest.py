@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, Phase, settings
 from npu_alloc import compile_model, verify_model
 from npu_alloc.cli import main
 from npu_alloc.precompiled.contents import read_contents
+from npu_alloc.records.request import Request
 from npu_alloc.verify.reference import original
 from npu_alloc.verify.reference.interpreters import LITERT, TFLITE_MICRO
 from tests.support.schema import faults
@@ -178,3 +179,9 @@ def only_litert(monkeypatch):
     """This acts as a platform that has no TFLite Micro wheel."""
     absent = replace(TFLITE_MICRO, package="no_such_package")
     monkeypatch.setattr(original, "INTERPRETERS", (absent, LITERT))
+
+
+@pytest.fixture
+def no_runtime_share(monkeypatch):
+    """An arena's size then holds only the planned bytes, so that a test can count them itself."""
+    monkeypatch.setattr(Request, "outgrows_arena", lambda self, total: False)

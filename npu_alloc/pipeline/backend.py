@@ -43,6 +43,11 @@ class Planner(Search[C]):
     def draft(self, candidate: C) -> Plan:
         """Return a plan that has the candidate's figures, with an estimate of its file."""
 
+    def lacking_room(self, candidate: C) -> int | None:
+        """Return the runtime's share of a candidate's arena, if the arena's bank has no room for
+        it. A search that counts that share itself never offers such a candidate."""
+        return None
+
     def least_sram(self) -> int:
         """Return about the SRAM that the smallest plan uses, as quickly as the target allows."""
         return self.draft(self.smallest()).outcome.used[Area.SRAM.value]

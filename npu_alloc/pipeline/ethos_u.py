@@ -12,7 +12,7 @@ from ..backends.raw import check_fits_raw, raw_file
 from ..backends.tflm.npu_container import build_for_npu
 from ..lowering.model import LoweredModel, lower_model
 from ..records.figures import arena_for, make_plan, raw_arena
-from ..records.notes import model_notes, npu_notes, search_notes, size_notes
+from ..records.notes import model_notes, npu_notes, search_notes
 from ..records.placement import Placement
 from ..records.plan import Arena, Plan
 from ..records.request import Request
@@ -113,6 +113,11 @@ class NpuPlanner(NpuSearch, Planner[NpuCandidate]):
     def least_sram(self) -> int:
         return self.trade_off.floor()
 
+    def lacking_room(self, candidate: NpuCandidate) -> int | None:
+        plan = self.draft(candidate)
+        total = plan.placement.reserved(plan.placement.arena) + plan.runtime_bytes
+        return plan.runtime_bytes if self._request.outgrows_arena(total) else None
+
     def draft(self, candidate: NpuCandidate) -> Plan:
         key, request = id(candidate.placement), self._request
         if key not in self._drafts:
@@ -142,7 +147,6 @@ class NpuPlanner(NpuSearch, Planner[NpuCandidate]):
             *npu_notes(request, self._lowered, placement),
             *request.constraints.notes,
             *search_notes(solved or placement, request.options, gets_lanes=bool(solved)),
-            *size_notes(plan),
         )
         return replace(plan, notes=notes, lanes=candidate.lanes)
 

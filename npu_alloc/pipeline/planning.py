@@ -23,6 +23,7 @@ from ..schedule.search import C, choose
 from ..support.errors import DoesNotFitError, InputError, with_location
 from ..support.model_names import about_model
 from ..support.progress import Progress, no_progress
+from ..support.sizes import least
 from ..target.description import Target
 from ..target.memory import Area
 from ..verify.plan.checks import verify_derivations
@@ -72,6 +73,8 @@ def plan_request(request: Request, progress: Progress) -> Plan:
         planner = _lower(request, progress)
         progress("scheduling and placing")
         choice = choose(planner, request)
+        if roomier := _with_more_room(request, planner, choice.candidates):
+            return plan_request(roomier, progress)
         progress("verifying the plans")
         _verify(planner, choice.candidates, request)
 
@@ -79,10 +82,10 @@ def plan_request(request: Request, progress: Progress) -> Plan:
             return replace(planner.draft(candidate).outcome, optimise=strategy)
 
         chosen = planner.finish(choice.chosen)
-        least = planner.draft(choice.ends[0]).outcome.used[Area.SRAM.value]
+        fewest = planner.draft(choice.ends[0]).outcome.used[Area.SRAM.value]
         return replace(
             chosen,
-            notes=(*chosen.notes, *_on_float_ends(request, least)),
+            notes=(*chosen.notes, *_on_float_ends(request, fewest)),
             outcome=replace(chosen.outcome, optimise=choice.strategy),
             alternative=outcome(choice.other_strategy, choice.alternative),
             ends=(outcome(SIZE, choice.ends[0]), outcome(PERFORMANCE, choice.ends[1])),
@@ -90,9 +93,9 @@ def plan_request(request: Request, progress: Progress) -> Plan:
         )
 
 
-def _on_float_ends(request: Request, least: int) -> Iterator[str]:
-    """Say what --integer-io would save of the `least` SRAM where float ends could matter, or which
-    ends it has left."""
+def _on_float_ends(request: Request, fewest: int) -> Iterator[str]:
+    """Say what --integer-io would save of the `fewest` bytes where float ends could matter, or
+    which ends it has left."""
     main, constraints = request.model.subgraphs[0], request.constraints
     ends = {index: main.tensors[index] for index in main.inputs + main.outputs}
     floats = {index: tensor for index, tensor in ends.items() if tensor.dtype is DataType.FLOAT32}
@@ -102,17 +105,17 @@ def _on_float_ends(request: Request, least: int) -> Iterator[str]:
         return
     size = sum(tensor.size_bytes for tensor in floats.values())
     is_alone = constraints.shared_arena_bytes is None and not request.target.has_dedicated_cache
-    if size < least * _NOTABLE_SHARE or not is_alone:
+    if size < fewest * _NOTABLE_SHARE or not is_alone:
         return
     if (model := with_integer_ends(request.model)) is request.model:
         return
     with suppress(InputError, DoesNotFitError):  # The constraints may be for the float tensors.
         options = replace(request.options, integer_io=True, budgets={})
         other = _request(request.name, model, request.target, options)
-        if (saving := least - _lower(other, no_progress).least_sram()) > 0:
+        if (saving := fewest - _lower(other, no_progress).least_sram()) > 0:
             yield (
                 f"--integer-io would save an estimated {saving:,} B of the smallest plan's "
-                f"{least:,} B. The application would then give and take quantised values."
+                f"{fewest:,} B. The application would then give and take quantised values."
             )
 
 
@@ -126,7 +129,9 @@ def smallest_plan(
     request = _request(name, model, target, options)
     with about_model(name), deadline_after(options.time_limit, None):
         planner = _lower(request, no_progress)
-        _verify(planner, [smallest := planner.smallest()], request)
+        while roomier := _with_more_room(request, planner, [smallest := planner.smallest()]):
+            request, planner = roomier, _lower(roomier, no_progress)
+        _verify(planner, [smallest], request)
         draft = planner.draft(smallest)
         holds_the_file = target.constants_occupy_sram and Area.SRAM.value in options.budgets
         sized = with_file_size(draft) if holds_the_file else draft
@@ -150,6 +155,13 @@ def _lower(request: Request, progress: Progress) -> Planner[Any]:
     lowered = backend.lower(request)
     with with_location(request.name):
         return backend.planner(request, lowered)
+
+
+def _with_more_room(request: Request, planner: Planner[C], candidates: list[C]) -> Request | None:
+    """Return the request to plan again, if the runtime's share takes a candidate over the size of
+    the arena. That share is known only once a candidate is made."""
+    room = least(*map(planner.lacking_room, candidates))
+    return None if room is None else request.leaving(room)
 
 
 def _verify(planner: Planner[C], candidates: list[C], request: Request) -> None:

@@ -15,7 +15,6 @@ from ..lowering.model import CpuOperator, LoweredModel
 from ..target.estimates import MAX_STREAM_BYTES
 from ..target.tflm.cmsis_nn_faults import cmsis_nn_fault
 from .placement import Placement, Purpose
-from .plan import Plan
 from .request import Request
 
 _NAMES_SHOWN, _ERRATA_SHOWN = 3, 12
@@ -149,15 +148,3 @@ def search_notes(placement: Placement, options: Options, gets_lanes: bool) -> It
                 f"Exact stopped with a gap of {size - region.at_least:,} B in {title}: {schedule} "
                 f"needs at least {region.at_least:,} B."
             )
-
-
-def size_notes(plan: Plan) -> Iterator[str]:
-    """Warn if the arena outgrows its bank, whose size limits only an NPU's planned bytes."""
-    bank = plan.constraints.arena
-    total = plan.placement.reserved(plan.placement.arena) + plan.runtime_bytes
-    if bank.size is not None and total > bank.size:
-        yield (
-            f"The size of {bank.name}, {bank.size:,} B, limits only the planned bytes, and the "
-            f"arena takes an estimated {total:,} B. If {bank.name} has no more than that size, "
-            f"take the runtime's {plan.runtime_bytes:,} B off it."
-        )

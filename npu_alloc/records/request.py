@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tflite_frontend.ir.simplify import find_state
 from tflite_frontend.model.frozen import frozen
@@ -13,9 +14,10 @@ from tflite_frontend.normalise.interface import streamed_input
 
 from ..constraints.options import Options
 from ..constraints.resolved import ResolvedConstraints
+from ..support.errors import DoesNotFitError
 from ..support.sizes import least
 from ..target.description import Target
-from ..target.memory import Area
+from ..target.memory import Area, Bank
 
 
 @frozen
@@ -26,6 +28,39 @@ class Request:
     target: Target
     options: Options
     constraints: ResolvedConstraints
+    runtime_room: int = 0
+    """Beside an NPU, this much of the arena's size is left to TFLite Micro's own share."""
+
+    @property
+    def banks_to_fill(self) -> tuple[Bank, ...]:
+        """Return the banks, with the sizes that the planned bytes may take."""
+        arena = self.constraints.arena
+        if arena.size is None or not self.runtime_room:
+            return self.constraints.banks
+        size = arena.size - self.runtime_room
+        cause = f"{arena.sized_by}, less an estimated {self.runtime_room:,} B for TFLite Micro,"
+        return tuple(
+            bank.limited(size, cause)
+            if bank.is_arena or (bank.is_cache and arena.spans_cache)
+            else bank
+            for bank in self.constraints.banks
+        )
+
+    def leaving(self, runtime_room: int) -> Request:
+        """Return the request with that room for the runtime, if the arena has as much."""
+        arena = self.constraints.arena
+        if arena.size is not None and runtime_room > arena.size:
+            raise DoesNotFitError(
+                f"no plan found that fits the memories: {arena.sized_by} gives {arena.name} "
+                f"{arena.size:,} B, and TFLite Micro itself needs an estimated {runtime_room:,} B "
+                "of it. Raise that size."
+            )
+        return replace(self, runtime_room=runtime_room)
+
+    def outgrows_arena(self, total: int) -> bool:
+        """Tell whether a plan's arena, with the runtime's share, is too large for its bank."""
+        size = self.constraints.arena.size
+        return size is not None and total > size and not self.options.as_first_release
 
     @property
     def streamed_input(self) -> int | None:

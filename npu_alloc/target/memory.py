@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.keys import KeyEnum
 
@@ -76,6 +78,11 @@ class Bank:
     spans_cache: bool = False
     """TFLite Micro takes a dedicated cache for a tensor, so its arena must be as large as that,
     although the driver then points the NPU elsewhere."""
+
+    def limited(self, size: int | None, sized_by: str) -> Bank:
+        """Return the bank with that size and that cause for it, unless its own is as tight."""
+        is_tighter = size is not None and (self.size is None or size < self.size)
+        return replace(self, size=size, sized_by=sized_by) if is_tighter else self
 
     @property
     def is_arena(self) -> bool:

@@ -57,7 +57,7 @@ def two_inputs(busy):
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 @pytest.mark.parametrize(("busy", "idle"), ["ab", "ba"])
-def test_the_tensor_with_less_traffic_is_spilled(allocator, busy, idle):
+def test_the_tensor_with_less_traffic_is_spilled(no_runtime_share, allocator, busy, idle):
     memories = Memory("arena", size=1100), Memory("slow", size=4096)
     found = homes(on(two_inputs(busy), *memories, tensor_allocator=allocator))
     assert [name for name, memory in found.items() if memory == "slow"] == [idle]
@@ -135,7 +135,7 @@ BANKS = "[memory.arena]\n[memory.B]\n[[rule]]\nname = 'image'\n"
         (BANKS + "memory = 'B'", [], "board.toml:3 pins 'image' to B"),
         (BANKS + "avoid = 'arena'", [], "board.toml:3 bars 'image' from arena"),
         ("[memory.B]\n[memory.arena]", [], "board.toml:1 prefers it to arena"),
-        ("[memory.arena]\nsize = 1024\n[memory.B]", [], "board.toml:1 leaves no room in arena"),
+        ("[memory.arena]\nsize = 2048\n[memory.B]", [], "board.toml:1 leaves no room in arena"),
         (
             "[memory.arena]\nengines = 'CPU'\n[memory.B]",
             [],

@@ -38,7 +38,7 @@ def outcome(puzzle, constraints, **options):
     return "solved"
 
 
-def test_a_small_case_is_refused_only_if_no_placement_at_all_keeps_the_rules():
+def test_a_small_case_is_refused_only_if_no_placement_at_all_keeps_the_rules(no_runtime_share):
     seen = Counter()
 
     @settings(max_examples=6 * settings().max_examples)

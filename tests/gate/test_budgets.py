@@ -12,8 +12,6 @@ from hypothesis import strategies as st
 
 import npu_alloc
 from npu_alloc import (
-    Constraints,
-    Memory,
     Options,
     check_budgets,
     compile_model,
@@ -158,15 +156,6 @@ def test_a_compiled_model_is_held_to_its_whole_arena(verified):
     for budget, missed in ((total, []), (total - 1, [total])):
         plan = npu_alloc.plan(compiled.data, SRAM_ONLY, Options(budgets={"Sram": budget}))
         assert [excess.used for excess in check_budgets(plan)] == missed
-
-
-def test_a_memorys_size_limits_the_planned_bytes_and_a_note_says_what_comes_on_top():
-    def notes(size):
-        board = Constraints(memories=[Memory("RAM", role="arena", size=size)])
-        return planned(bottleneck(), constraints=board, optimise="Size").notes
-
-    total = planned(bottleneck()).memory["Sram"].total
-    assert f"takes an estimated {total:,} B" in notes(6912)[0] and not notes(total)
 
 
 def test_advice_fits_only_if_its_total_does():

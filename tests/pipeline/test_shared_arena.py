@@ -225,7 +225,7 @@ def test_kept_tensors_spill_when_their_memory_is_full_and_budgets_are_for_all():
         together(stateful(), stateful(), memories=[Memory("arena", size=512)])
 
 
-def test_kept_tensors_make_way_for_a_model_that_needs_their_room():
+def test_kept_tensors_make_way_for_a_model_that_needs_their_room(no_runtime_share):
     memories = [Memory("arena", size=sram(planned(detector()))), Memory("TCM", engines="CPU")]
     shared = together(stateful(), detector(), memories=memories, options={"optimise": "Size"})
     assert [kept.memory for kept in shared.kept] == ["TCM"]

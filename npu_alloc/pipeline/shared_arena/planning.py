@@ -76,6 +76,20 @@ def plan_together(
         )
     target = with_format_for(models[0][1], target)
     planner = _Planner(models, target, options, progress)
+    shared = _within_limits(planner, target, options)
+    if target.sram_is_whole_arena:
+        _check_fits(shared)
+    else:
+        while (room := _lacking_room(shared)) is not None:
+            planner.runtime_room = room
+            shared = _within_limits(planner, target, options)
+    check_sharing(shared)
+    named = tuple(models)
+    plans = (replace(p, membership=ArenaMembership(named, n)) for n, p in enumerate(shared.plans))
+    return replace(shared, plans=tuple(plans))
+
+
+def _within_limits(planner: _Planner, target: Target, options: Options) -> SharedPlan:
     alone = planner.alone()
     # The runtime's bytes for each model add up, as their files do, so none may take all it can.
     shared = planner.best(alone, alone)
@@ -88,12 +102,14 @@ def plan_together(
         leanest = planner.best(planner.alone(missed), (), missed)
         shared = leanest if _missed(leanest) else planner.best(alone, leanest.plans)
         shared = replace(leanest if _missed(shared) else shared, alone=tuple(alone))
-    if target.sram_is_whole_arena:
-        _check_fits(shared)
-    check_sharing(shared)
-    named = tuple(models)
-    plans = (replace(p, membership=ArenaMembership(named, n)) for n, p in enumerate(shared.plans))
-    return replace(shared, plans=tuple(plans))
+    return shared
+
+
+def _lacking_room(shared: SharedPlan) -> int | None:
+    """Return the runtime's share for all the models, if the arena's bank has no room for it."""
+    planned = next(use.used for bank, use in shared.banks if bank.is_arena)
+    room = sum(plan.runtime_bytes for plan in shared.plans)
+    return room if shared.plans[0].request.outgrows_arena(planned + room) else None
 
 
 class _Planner:
@@ -105,6 +121,7 @@ class _Planner:
         progress: Progress,
     ) -> None:
         self._target, self._options, self._progress = target, options, progress
+        self.runtime_room = 0
         if options.stream_input is not False:
             raise InputError(
                 "--stream-input is for one model, and these share an arena. Compile the streamed "
@@ -126,7 +143,7 @@ class _Planner:
         name, model = self._named[number]
         with about_model(name):
             request = Request(name, model, self._target, options or self._options, constraints)
-            return plan_request(request, self._progress)
+            return plan_request(request.leaving(self.runtime_room), self._progress)
 
     def alone(self, taken: Mapping[str, int] = _NOTHING) -> list[Plan]:
         """Plan each model by itself, without the reserved bytes, which exist once on the board."""

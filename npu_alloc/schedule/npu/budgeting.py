@@ -110,10 +110,10 @@ class NpuSearch(Search[NpuCandidate]):
     def _trade_off_for(self, request: Request, program: Program) -> NpuTradeOff:
         """Search without the user's limits on SRAM, so that none changes a candidate. The
         sizes that constraints give to a board's memories stay, as its rules may depend on them."""
-        options, constraints = replace(request.options, budgets={}), request.constraints
+        options, banks = replace(request.options, budgets={}), request.banks_to_fill
         if not options.stated_constraints:
-            banks = tuple(replace(bank, size=None) for bank in constraints.banks)
-            constraints = replace(constraints, banks=banks)
+            banks = tuple(replace(bank, size=None) for bank in banks)
+        constraints = replace(request.constraints, banks=banks)
         target = replace(request.target, arena_cache_size=None)
         searched = replace(request, target=target, options=options, constraints=constraints)
         return NpuTradeOff(searched, program)
