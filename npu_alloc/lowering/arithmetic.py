@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from enum import Enum
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType
@@ -35,6 +37,7 @@ def round_away(value: float) -> int:
     return int(math.copysign(math.floor(abs(value) + 0.5), value))
 
 
+@cache
 def limits_of(dtype: DataType) -> tuple[int, int]:
     info = np.iinfo(stored_type(dtype).numpy)
     return int(info.min), int(info.max)
@@ -63,7 +66,7 @@ class Rescale:
     @classmethod
     def of(cls, factor: float) -> Rescale:
         """Return `factor` with a 31-bit multiplier, as the reference kernels hold it."""
-        if not 0 <= factor < 1 << 30:  # Every channel comes here, so the message is made late.
+        if not 0 <= factor < 1 << 30:
             raise Unsupported(f"its scales give the factor {factor:g}, out of range")
         fraction, exponent = math.frexp(factor)
         multiplier = round_away(fraction * (1 << 31))
@@ -88,6 +91,18 @@ class Rescale:
     def short_multiplier(self) -> int:
         """Return the multiplier rounded to 15 bits, for the reference kernels' 16-bit products."""
         return min((self.multiplier + (1 << 15)) >> 16, 0x7FFF)
+
+
+def channel_rescales(factors: NDArray[np.float64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the multipliers and the shifts of `Rescale.of`, for all of a layer's channels."""
+    for extreme in factors.min(), factors.max():
+        Rescale.of(float(extreme))  # It refuses one that is out of range.
+    fractions, exponents = np.frexp(factors)
+    multipliers = np.floor(fractions * (1 << 31) + 0.5).astype(np.int64)
+    carries = multipliers >> 31
+    shifts = 31 - exponents - carries
+    is_held = shifts < _MAX_SHIFT
+    return (multipliers >> carries) * is_held, shifts * is_held
 
 
 class Rounding(Enum):

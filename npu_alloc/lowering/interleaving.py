@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from dataclasses import replace
 
 import numpy as np
 
@@ -44,7 +43,7 @@ def _emit_interleaved(context: Context, operation: Operation) -> None:
         step = math.gcd(slide.size - 1, *taps) or 1
         step = step if step * slide.dilation > MAX_DILATION else 1
         weights = weights.take(range(0, slide.size, step), axis)
-        slides.append(replace(slide, size=weights.shape[axis], dilation=slide.dilation * step))
+        slides.append(slide._replace(size=weights.shape[axis], dilation=slide.dilation * step))
     bare = KernelWindow(slides[0], slides[1])
     require(not window.upscale and bare.taps * _LEAST_GAIN <= window.taps, "it has few zeros")
     source = operand_of(operation.reads[0], tensors, arithmetic.inputs[0]).as_batch()

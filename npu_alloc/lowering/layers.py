@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -48,7 +47,7 @@ class Layer:
             for axis, slide in enumerate(slides, 1):
                 after = slide.inputs(result.shape[axis]) - source.shape[axis]
                 pads[axis] = max(slide.pad_before, 0), max(after, 0)
-            bare = [replace(slide, pad_before=min(slide.pad_before, 0)) for slide in slides]
+            bare = [slide._replace(pad_before=min(slide.pad_before, 0)) for slide in slides]
             self._emit(self.with_padding(source, pads), result, weights, bare)
 
     def emit_transposed(
@@ -86,7 +85,7 @@ class Layer:
             require(source.elements, "it reads nothing but padding")
             weights, kernel = fit_dilation(weights, axis, slide.dilation)
             sizes = max(slide.pad_before, 0), source.shape[axis], result.shape[axis]
-            fitted.append(padded(replace(kernel, stride=slide.stride), *sizes))
+            fitted.append(padded(kernel._replace(stride=slide.stride), *sizes))
         window = KernelWindow(fitted[0], fitted[1])
         emit_grouped(self.context, source, result, window, weights, self.records, **self.fields)
 

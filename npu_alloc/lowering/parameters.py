@@ -12,7 +12,15 @@ from tflite_frontend.model.graph import DataType
 from tflite_frontend.normalise.repairs import WEIGHTED
 
 from ..target.families.family import Feature
-from .arithmetic import Rescale, Rounding, Unsupported, limits_of, require, require_headroom
+from .arithmetic import (
+    Rescale,
+    Rounding,
+    Unsupported,
+    channel_rescales,
+    limits_of,
+    require,
+    require_headroom,
+)
 from .context import Context
 from .errata import Fault
 from .operand import Operand
@@ -65,19 +73,17 @@ def read_scaling(
         is_64_bit &= context.input_tensor(bias_input).dtype is DataType.INT64
         biases = context.values(bias_input, "bias").ravel().astype(np.int64)
     require_short_biases(biases)
-    factors, rescales = {}, {}
-    for scale in set(scales):
-        require(0 <= scale < math.inf, "its weights have a scale out of range")
-        factors[scale] = source.affine.scale * scale / result.affine.scale
-        rescale = Rescale.of(factors[scale])
-        rescales[scale] = to_15_bits(rescale) if is_64_bit else rescale
-    by_channel = np.array([factors[scale] for scale in scales])
-    _check_sums(context, source, result, weights, biases, by_channel, is_64_bit)
+    own = np.array(scales, np.float64)
+    require(own.min() >= 0 and own.max() < math.inf, "its weights have a scale out of range")
+    factors = source.affine.scale * own / result.affine.scale
+    multipliers, shifts = channel_rescales(factors)
+    if is_64_bit:
+        short = list(map(to_15_bits, map(Rescale, multipliers.tolist(), shifts.tolist())))
+        multipliers, shifts = np.array([(one.multiplier, one.shift) for one in short]).T
+    _check_sums(context, source, result, weights, biases, factors, is_64_bit)
     is_misread = context.operator.kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
     if is_misread and source.dtype is DataType.INT16 and not is_64_bit:
         context.faults.append(Fault.NARROW_BIAS)
-    multipliers = [rescales[scale].multiplier for scale in scales]
-    shifts = [rescales[scale].shift for scale in scales]
     rounding = Rounding.NATURAL if is_64_bit else Rounding.DOUBLE
     return np.stack([biases, multipliers, shifts], axis=1), {"rounding": rounding}
 

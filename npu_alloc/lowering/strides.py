@@ -66,10 +66,10 @@ def _folded_along_columns(whole: Convolution) -> list[Convolution]:
     short = padded(Slide(deeper.shape[2], stride), before, kept // fold, count)
     shape, strides = (images, rows, kept // fold, fold * depth), (*source.strides[:2], fold * depth)
     folded = replace(source, shape=shape, strides=(*strides, 1))
-    parts = [Convolution(folded, result.along(2, 0, count), replace(window, columns=short), deeper)]
+    parts = [Convolution(folded, result.along(2, 0, count), window._replace(columns=short), deeper)]
     if count < outputs:
         start = count * slide.stride - slide.pad_before
-        rest = replace(window, columns=replace(slide, pad_before=max(-start, 0)))
+        rest = window._replace(columns=slide._replace(pad_before=max(-start, 0)))
         tails = source.along(2, max(start, 0), columns), result.along(2, count, outputs)
         parts.append(Convolution(*tails, rest, weights))
     return parts

@@ -33,7 +33,7 @@ def operator_window(
     folded = (pad.rows, pad.columns) if pad else ((0, 0), (0, 0))
     slides = []
     for axis, kernel, stride in zip((1, 2), (rows, columns), strides_of(context), strict=True):
-        slide, (before, after) = replace(kernel, stride=stride), folded[axis - 1]
+        slide, (before, after) = kernel._replace(stride=stride), folded[axis - 1]
         size = source.shape[axis] + before + after
         same = slide.same_padding(size) if context.option("padding") == "SAME" else 0
         slides.append(padded(slide, before + same // 2, source.shape[axis], result.shape[axis]))
@@ -44,7 +44,7 @@ def padded(slide: Slide, before: int, inputs: int, outputs: int) -> Slide:
     """Return `slide` with just the padding that it uses, as that sets the hardware's input size."""
     after = max((outputs - 1) * slide.stride + slide.extent - before - inputs, 0)
     require(max(before, after) < slide.extent, "its padding is wider than its kernel")
-    return replace(slide, pad_before=before, pad_after=after)
+    return slide._replace(pad_before=before, pad_after=after)
 
 
 def emit_windowed(
@@ -112,7 +112,7 @@ def _emit_parts(
     for image, (in_y, out_y, rows), (in_x, out_x, columns) in parts:
         padding = max(rows.pad_before, rows.pad_after, columns.pad_before, columns.pad_after)
         require(padding <= MAX_PADDING, f"its padding is over {MAX_PADDING}")
-        part = replace(window, rows=rows, columns=columns)
+        part = window._replace(rows=rows, columns=columns)
         inputs = [source[image, in_y, in_x]]
         context.emit(kind, inputs, result[image, out_y, out_x], window=part, **fields)
 
@@ -133,7 +133,7 @@ def _part_for(slide: Slide, inputs: int, first: int, end: int) -> _Part:
     start = first * slide.stride - slide.pad_before
     stop = start + (end - first - 1) * slide.stride + slide.extent
     stride = slide.stride if end - first > 1 else 1
-    part = replace(slide, stride=stride, pad_before=max(-start, 0), pad_after=max(stop - inputs, 0))
+    part = slide._replace(stride=stride, pad_before=max(-start, 0), pad_after=max(stop - inputs, 0))
     return slice(max(start, 0), stop), slice(first, end), part
 
 

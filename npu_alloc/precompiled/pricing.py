@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tflite_frontend.ir.operations import KernelWindow, Slide, Upscale
 from tflite_frontend.model.glue import payloads_of
@@ -169,4 +169,4 @@ def _work(kernel: DecodedKernel) -> Work:
     work = Work(kind, output.shape, source.shape[2], bits, window, *modes)
     is_sparse = bool(kernel.weights and kernel.registers.get("WEIGHT_FORMAT", 0) >> 4)
     shape, microblock = map(work.as_run, (output.shape, kernel.microblock))
-    return replace(work, output=shape, microblock=microblock, is_sparse=is_sparse)
+    return work._replace(output=shape, microblock=microblock, is_sparse=is_sparse)

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from tflite_frontend.ir.operations import Frame, KernelWindow, Operation, Slide
-from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Tensor
 from tflite_frontend.model.operators import traits
 
@@ -21,8 +20,7 @@ SHORT_MULTIPLIER_BITS = 15
 _RUN_AXES = {"MATRIX_PRODUCT": (1, 0, 2), "TRANSPOSING_COPY": (0, 2, 1)}
 
 
-@frozen
-class Work:
+class Work(NamedTuple):
     kind: str
     output: Frame
     input_depth: int

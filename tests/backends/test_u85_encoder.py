@@ -3,7 +3,6 @@ the hardware with it. So these tests hold its streams to those that Vela writes.
 
 import io
 import re
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -192,7 +191,7 @@ def test_one_operator_in_velas_block_has_velas_fields(monkeypatch, model, accele
 
     def with_weight_order(_, work, weights):
         is_sparse = bool(like.registers["WEIGHT_FORMAT"])
-        return replace(work, part_kernel_first=like.is_part_kernel_first, is_sparse=is_sparse)
+        return work._replace(part_kernel_first=like.is_part_kernel_first, is_sparse=is_sparse)
 
     monkeypatch.setattr(U85, "block_grid", block_grid)
     monkeypatch.setattr(U85, "with_weight_order", with_weight_order)

@@ -93,8 +93,7 @@ class View:
         return range(first, first + rows * step, step) if is_row_wise else None
 
 
-@frozen
-class Slide:
+class Slide(NamedTuple):
     """A `Slide` says how a kernel moves along one axis."""
 
     size: int = 1
@@ -131,8 +130,7 @@ class Upscale(KeyEnum):
     NEAREST = "nearest"
 
 
-@frozen
-class KernelWindow:
+class KernelWindow(NamedTuple):
     rows: Slide = Slide()
     columns: Slide = Slide()
     upscale: Upscale | None = None

@@ -125,7 +125,7 @@ class U85Encoder(Encoder):
         (left, right), result = kernel.inputs, kernel.output
         ends = {at for end in (left, result) for at in accumulate(n for _, n in end.tiles)}
         for start, stop in pairwise([0, *sorted(ends)]):
-            work = replace(kernel.work, output=(stop - start, *result.shape[1:]))
+            work = kernel.work._replace(output=(stop - start, *result.shape[1:]))
             inputs = left.rows(start, stop), right.rows(0, 1)
             yield replace(kernel, work=work, inputs=inputs, output=result.rows(start, stop))
 

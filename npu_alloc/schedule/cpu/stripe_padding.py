@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -179,7 +178,7 @@ def _window_operator(op: Operator, tensors: Sequence[Tensor]) -> RowOperator | N
         outputs = (size + before + after - slide.extent) // slide.stride + 1
         if outputs != tensors[op.outputs[0]].shape[axis]:
             return None
-        slides.append(replace(slide, pad_before=before, pad_after=after))
+        slides.append(slide._replace(pad_before=before, pad_after=after))
     side_padding = slides[1].pad_before, slides[1].pad_after
     height = tensors[source].shape[1]
     return RowOperator(op, (source,), height, slides[0], side_padding, needs_two_rows(op, tensors))

@@ -6,7 +6,7 @@ are those that Vela 5.2.0 assumes.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -88,7 +88,7 @@ class U55(Family):
         return max(self.macs // 256, 1)
 
     def with_weight_order(self, work: Work, weights: Tensor) -> Work:
-        other = replace(work, part_kernel_first=True)
+        other = work._replace(part_kernel_first=True)
         is_leaner = self._places_per_channel(other) < self._places_per_channel(work)
         return other if is_leaner or work.input_depth <= 8 else work
 

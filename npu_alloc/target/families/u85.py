@@ -8,7 +8,7 @@ block's depth does not suit the others.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -104,13 +104,13 @@ class U85(Family):
 
     def with_weight_order(self, work: Work, weights: Tensor) -> Work:
         """Take the order that keeps more of the MACs busy, unless only one fits the buffer."""
-        work = replace(work, is_sparse=_is_sparse(weights.values()))
+        work = work._replace(is_sparse=_is_sparse(weights.values()))
         taps, depth, factor = work.window.taps, work.input_depth, 1 + work.is_sparse
         rounded = taps - taps % (5 * factor) + max(taps % (5 * factor), 2 * factor)
         is_leaner = round_up(depth, 16) * rounded <= round_up(depth, 64 * factor) * taps
         smallest = self.size.flat if self.macs > 512 else (1 + (self.macs > 128), 2)
         is_cramped = not self.fits_buffers(work, (*smallest, BRICK_CHANNELS))
-        return replace(work, part_kernel_first=bool(is_leaner or is_cramped))
+        return work._replace(part_kernel_first=bool(is_leaner or is_cramped))
 
     def depth_at_once(self, work: Work) -> int:
         is_halved = self.macs <= 256 and work.microblock and work.microblock[2] == 16
