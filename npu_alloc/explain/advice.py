@@ -8,8 +8,9 @@ from itertools import chain
 
 from ..records.findings import Advice
 from ..records.placement import Placement
-from ..records.plan import Plan
+from ..records.plan import Outcome, Plan
 from ..report.entries import peak_step
+from ..report.explanation import outcome_for_size
 from ..support.progress import Progress
 from ..target.memory import Area
 from . import flags
@@ -61,14 +62,26 @@ def _peaks_at_a_transpose(plan: Plan, placement: Placement) -> bool:
     return any(operators[at].label == "TRANSPOSE" for item in passes for at in item.operators)
 
 
+def _signature(outcome: Outcome) -> tuple[int | None, ...]:
+    """Return the figures that tell one plan from another, whether or not its file was built."""
+    return outcome.used[_SRAM], outcome.cycles, outcome.stripes
+
+
 class _Adviser:
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self._plan, self.trials = plan, Trials(plan, progress)
-        self.judge = Judge(plan, self.trials)
-        self._base, self._size = self.judge.base, self.judge.size
         self._unchanged = Trial("", "the smallest plan", "", plan.model, plan.target, plan.options)
-        self._smallest = plan.placement if plan.outcome.used == self._base.used else None
         self._started: dict[tuple[Change, ...], Started | None] = {}
+        self._base, now = outcome_for_size(plan), plan.outcome
+        self._smallest: Placement | None = None
+        if _signature(now) == _signature(self._base):
+            self._base, self._smallest = now, plan.placement
+        # A budget holds the exact size of a file, which is known only for the plan in hand.
+        holds_file = not plan.options.budgets.keys().isdisjoint(plan.target.file_areas)
+        if holds_file and not self._smallest and (smallest := self._planned_unchanged()):
+            self._base, self._smallest = smallest.outcome, smallest.placement
+        self.judge = Judge(plan, self._base, self.trials)
+        self._size = self.judge.size
 
     def for_size(self) -> Iterator[Advice]:
         """Advise the smallest plan, which the search has found already."""
@@ -90,8 +103,8 @@ class _Adviser:
     def smallest(self) -> Placement:
         """Return the placement for Size or, if that is too slow to make again, the plan's own."""
         if not self._smallest:
-            started = self._start(()) if self.trials.can_afford(self._plan.target) else None
-            self._smallest = ((started and self.trials.finish(started)) or self._plan).placement
+            can_afford = self.trials.can_afford(self._plan.target)
+            self._smallest = ((can_afford and self._planned_unchanged()) or self._plan).placement
         return self._smallest
 
     def of_memory_modes(self) -> list[Advice]:
@@ -136,6 +149,10 @@ class _Adviser:
         return [
             a for a in found if a.kind != "wide_layer" or (a.sram_bytes, a.cycles) not in padded
         ]
+
+    def _planned_unchanged(self) -> Plan | None:
+        started = self._start(())
+        return self.trials.finish(started) if started else None
 
     def _alone(self, change: Change) -> Advice | None:
         judge, now, slow = self.judge, self._plan.outcome, self._base.cycles or 0

@@ -10,7 +10,6 @@ from npu_alloc.explain.resizing import channel_groups
 from tests.support.models import detector, planned, sram
 from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType, Quantization
-from tools.build_example import example_model
 
 
 def check(kind, words, before, after):
@@ -69,8 +68,8 @@ def test_a_smaller_input_passes_a_resize_of_a_global_pool():
 def test_one_change_is_listed_once_and_what_is_not_tried_is_said():
     texts = [advice.text for advice in explanation_of(planned(detector(24))).advice]
     assert sum("'expand'" in text for text in texts) == 1
-    cache = load_target("ethos-u65-256", arena_cache_size=8192)
-    found = explanation_of(planned(example_model(), cache))
+    cache = load_target("ethos-u65-256", arena_cache_size=4096)
+    found = explanation_of(planned(detector(size=64), cache))
     assert {a.kind for a in found.advice} <= {"optimise", "memory_mode"} and "spill" in found.notes[
         0
     ]

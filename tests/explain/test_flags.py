@@ -127,6 +127,11 @@ def test_the_users_own_flags_are_minded(advised, save, words, flags):
     assert any(flags in found for found in advised(save(detector()), *words))
 
 
+def test_the_smallest_plan_counts_its_exact_file_where_a_budget_holds_that(advised, save):
+    words = *U55, "--memory-mode", "Sram_Only", "--max", "Sram=1M"
+    assert "--optimise Size" in advised(save(detector(size=64)), *words)
+
+
 def test_a_plan_with_no_npu_gets_only_the_flags_that_apply(advised, save):
     found = advised(save(classifier(floats=True)), *CPU)
     assert list(found) == ["--integer-io"]

@@ -99,7 +99,8 @@ def test_bytes_that_the_allocator_leaves_unshared_are_not_called_shared(cli, sav
         cli(model, "--explain", "--tensor-allocator", n)[1] for n in ("HillClimb", "TLSF")
     )
     assert "could be shared" not in best and "shared between them" in best
-    assert "could be shared: " in tlsf and "could be shared between them" in tlsf
+    assert "could be shared between them" in tlsf
+    assert "could be shared: " in cli(model, "--tensor-allocator", "TLSF")[1]
 
 
 @pytest.mark.parametrize(("budget", "is_over"), [("8K", True), ("1M", False)])
