@@ -24,7 +24,7 @@ from ..precompiled.soundness import check_soundness
 from ..records.plan import Plan
 from ..report.vela_csv import velas_summary_csv
 from ..report.vela_summary import velas_summary
-from ..support.errors import InputError, NpuAllocError
+from ..support.errors import DoesNotFitError, InputError, NpuAllocError
 from ..support.files import write_files
 from ..support.progress import Progress
 from ..target.accelerators import CPU
@@ -123,9 +123,14 @@ def _plan(
     if loss:
         cause = "Vela's own file has tensors that overwrite each other"
         if not (theirs := velas_plan()) or _is_sound(theirs):
-            _hand_over(words, args, f"{loss}. To have its plan anyway, run npu-alloc")
+            _hand_over(words, args, f"{loss.text}. To have its plan anyway, run npu-alloc")
             cause = "Vela cannot take this command line over"
-        warning = f"{loss}. {cause}, so check your firmware."
+            if loss.may_break:
+                raise DoesNotFitError(
+                    f"{loss.text}. {cause}, so nothing was written. For Vela's file, give only "
+                    "flags that Vela has. For ours, run npu-alloc."
+                )
+        warning = f"{loss.text}. {cause}, so check your firmware."
         plan = replace(plan, warnings=(*plan.warnings, warning))
     return plan
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from tflite_frontend import Model
 from tflite_frontend.model.graph import DataType
@@ -39,6 +40,14 @@ _ORDINARY = {
 """We lower these much as Vela does. For others, such as a resize, it can be far faster."""
 
 
+class Loss(NamedTuple):
+    """A `Loss` is a way in which our plan would not do for Vela's."""
+
+    text: str
+    may_break: bool = False
+    """A firmware that was built for Vela's file may then fail to load ours."""
+
+
 class WithinVela:
     def __init__(
         self, name: str, model: Model, target: Target, options: Options, progress: Progress
@@ -46,7 +55,7 @@ class WithinVela:
         self._name, self._model, self._progress = name, model, progress
         self._target, self._options = target, options
 
-    def plan(self, run_vela: Callable[[], Plan | None]) -> tuple[Plan, str | None]:
+    def plan(self, run_vela: Callable[[], Plan | None]) -> tuple[Plan, Loss | None]:
         """Return our plan, and the way in which it would not do for Vela's, if there is one."""
         # We have no useful bound on what Vela keeps in a dedicated cache, chains or makes of TOSA.
         may_chain = Feature.CHAINING in self._target.accelerator.family.features
@@ -57,7 +66,8 @@ class WithinVela:
             return plan, None
         self._progress("running Vela, to see what it needs")
         if not (theirs := run_vela()):
-            return plan or self._within(None), "Vela fails on this model, so nothing was compared"
+            loss = Loss("Vela fails on this model, so nothing was compared")
+            return plan or self._within(None), loss
         size = theirs.memory[_SRAM].used
         if plan:  # Vela leaves variables to the runtime, so the totals are what must be compared.
             room = theirs.arena.size.total - plan.runtime_bytes
@@ -110,23 +120,25 @@ class WithinVela:
             and _is_ordinary(plan)
         )
 
-    def _losses(self, ours: Plan, theirs: Plan) -> Iterator[str]:
+    def _losses(self, ours: Plan, theirs: Plan) -> Iterator[Loss]:
         kinds = [{op.kind for op in plan.cpu_operators} for plan in (ours, theirs)]
         if new := ", ".join(sorted(kinds[0] - kinds[1])):
-            yield f"npu-alloc would leave {new} on the CPU, where the firmware may lack the kernel"
+            text = f"npu-alloc would leave {new} on the CPU, where the firmware may lack the kernel"
+            yield Loss(text, may_break=True)
         if any(_excesses(ours, theirs)):
             arenas = [f"{plan.arena.size.total:,} B" for plan in (ours, theirs)]
             files = [f"{plan.file_bytes:,} B" for plan in (ours, theirs)]
-            yield (
+            yield Loss(
                 f"npu-alloc would need an arena of {arenas[0]} and a file of {files[0]}, and Vela "
-                f"{arenas[1]} and {files[1]}"
+                f"{arenas[1]} and {files[1]}",
+                may_break=True,
             )
         slow, fast = (plan.outcome.cycles or 0 for plan in (ours, theirs))
         is_alike = len(ours.cpu_operators) >= len(theirs.cpu_operators)
         cache = self._target.arena_cache_size
         meets_target = cache is None or theirs.memory[_SRAM].used <= cache
         if is_alike and meets_target and _is_much_slower(ours, theirs):
-            yield f"npu-alloc would take about {slow:,} cycles, and Vela {fast:,}"
+            yield Loss(f"npu-alloc would take about {slow:,} cycles, and Vela {fast:,}")
 
 
 def _is_much_slower(ours: Plan, theirs: Plan) -> bool:

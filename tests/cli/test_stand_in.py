@@ -275,14 +275,10 @@ def test_what_we_cannot_compile_is_handed_to_vela(ours, save, make, flag, reason
         assert path.read_bytes() == theirs.files[str(path)]
 
 
-def test_flags_that_vela_lacks_keep_the_model_here_with_a_warning(ours, save):
-    status, _, err = ours(save(many_classes()), "--json", "r.json")
-    assert status == 0 and "warning: npu-alloc would leave SOFTMAX on the CPU" in err
-    kinds = {
-        op.kind
-        for op in read_model(Path("output/model_vela.tflite").read_bytes()).subgraphs[0].operators
-    }
-    assert "SOFTMAX" in kinds
+def test_a_file_that_may_not_load_is_not_written_where_vela_cannot_take_over(ours, save):
+    status, _, err = ours(save(many_classes()), "--verify")
+    assert status == 1 and "would leave SOFTMAX on the CPU" in err and "run npu-alloc" in err
+    assert not Path("output").exists()
 
 
 @pytest.mark.parametrize(
