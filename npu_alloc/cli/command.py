@@ -14,11 +14,11 @@ from ..pipeline.backend import backend_for
 from ..pipeline.loading import load_model
 from ..pipeline.planning import plan_model
 from ..precompiled.contents import NO_CONTENTS, read_contents
-from ..report.comparison import comparison_table
 from ..report.tradeoff import slowdown_note
 from ..support.errors import DoesNotFitError, InputError, NpuAllocError
 from ..support.files import write_files
 from ..support.model_names import about_model
+from ..support.progress import Progress
 from ..target.accelerators import ACCELERATORS, NAMES
 from ..target.description import Target
 from . import vela_flags
@@ -66,22 +66,24 @@ def carry_out(args: argparse.Namespace, habits: Habits) -> int:
 
         look_up(args)
         return DONE
-    with interrupt_keeps_best():
+    with interrupt_keeps_best(), progress_printer(args) as progress:
         if args.is_problem:
             from .solving import solve_file  # Planning should not pay for this import.
 
-            return DONE if solve_file(args) else OVER
-        return _compare(args) if args.accelerator_config is COMPARE else _plan(args, habits)
+            return DONE if solve_file(args, progress) else OVER
+        if args.accelerator_config is COMPARE:
+            return _compare(args, progress)
+        return _plan(args, habits, progress)
 
 
-def _plan(args: argparse.Namespace, habits: Habits) -> int:
+def _plan(args: argparse.Namespace, habits: Habits, progress: Progress) -> int:
     single = [flag for flag in _NEED_ONE_MODEL if not (args.shared_arena and flag in _FOR_AN_ARENA)]
     if len(args.models) > 1 and (flag := first_given(args, single)):
         raise InputError(
             f"{flag} is for one model, and {len(args.models)} are given. Run the command for "
             f"each{', or use --output-dir' * (flag == '--output')}."
         )
-    options, progress, gate = options_of(args), progress_printer(args), None
+    options, gate = options_of(args), None
     progress("reading the model")
     jobs, unread = read_jobs(args, habits)
     if jobs:
@@ -151,19 +153,20 @@ def _remark(result: Result, prefix: str, is_withheld: bool) -> None:
         say("note", f"{prefix}the model was not written.")
 
 
-def _compare(args: argparse.Namespace) -> int:
+def _compare(args: argparse.Namespace, progress: Progress) -> int:
     if flag := first_given(args, _NEED_ONE_ACCELERATOR):
         raise InputError(
             f"{flag} needs one accelerator, but --accelerator-config with no name compares them "
             "all. Give it a name, such as ethos-u55-128."
         )
-    show("\n".join(_on_every_accelerator(args, path) for path in args.models))
+    show("\n".join(_on_every_accelerator(args, path, progress) for path in args.models))
     return DONE
 
 
-def _on_every_accelerator(args: argparse.Namespace, path: str) -> str:
-    options, progress = options_of(args), progress_printer(args)
-    _, model = load_model(path)
+def _on_every_accelerator(args: argparse.Namespace, path: str, progress: Progress) -> str:
+    from ..report.comparison import comparison_table
+
+    options, (_, model) = options_of(args), load_model(path)
     plans, refused = [], {}
     with about_model(path):
         own = (read_contents(model) or NO_CONTENTS).accelerator

@@ -7,10 +7,13 @@ import errno
 import os
 import sys
 import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from ..support.errors import InputError
-from ..support.progress import Progress
+from ..support.progress import Progress, no_progress
 from ..support.text import shortened
 from .process import silence
 
@@ -49,16 +52,30 @@ def takes_colour(stream: TextIO | None) -> bool:
     return is_wanted and stream is not None and stream.isatty()
 
 
-def progress_printer(args: argparse.Namespace) -> Progress:
-    """Print each stage if asked to, or else now and then if the run verifies or is watched."""
-    start = last = time.perf_counter()
-    is_long = args.verify or (sys.stderr is not None and sys.stderr.isatty())
+@contextmanager
+def progress_printer(args: argparse.Namespace) -> Iterator[Progress]:
+    """Print each stage if asked to. If the run verifies or is watched, print the stage that it is
+    in after each quiet spell, unless that has been printed."""
+    start, pending = time.perf_counter(), deque[str](maxlen=1)
 
-    def progress(stage: str) -> None:
-        nonlocal last
-        now = time.perf_counter()
-        if args.verbose_progress or (is_long and now - last >= _QUIET_SECONDS):
-            last = now
-            say(f"{now - start:6.2f} s", stage)
+    def tell(stage: str) -> None:
+        say(f"{time.perf_counter() - start:6.2f} s", stage)
 
-    return progress
+    if args.verbose_progress or not (args.verify or (sys.stderr and sys.stderr.isatty())):
+        yield tell if args.verbose_progress else no_progress
+        return
+    from threading import Event, Thread
+
+    def watch() -> None:
+        """This has a thread of its own, as a stage can be one long wait for a child process."""
+        while not is_over.wait(_QUIET_SECONDS):
+            if pending:
+                tell(pending.pop())
+
+    is_over, watcher = Event(), Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield pending.append
+    finally:
+        is_over.set()
+        watcher.join()

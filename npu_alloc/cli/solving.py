@@ -14,15 +14,16 @@ from ..problems.solving import solve
 from ..problems.writing import csv_text
 from ..report.solution import shortfall, solution_json, solution_text
 from ..support.files import write_files
+from ..support.progress import Progress
 from ..support.sizes import parse_size
 from ..support.text import printable
-from .console import aside, progress_printer, say, show
+from .console import aside, say, show
 from .outputs import STANDARD_OUTPUT, check_paths
 
 
-def solve_file(args: argparse.Namespace) -> bool:
+def solve_file(args: argparse.Namespace, progress: Progress) -> bool:
     """Place or check a problem's buffers, write what is asked for, and tell whether they fit."""
-    path, progress = args.models[0], progress_printer(args)
+    path = args.models[0]
     capacity = None if args.capacity is None else parse_size(args.capacity)
     check_paths(args, [] if args.output is None else [("-o", args.output)])
     progress("reading the problem")

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..records.plan import CompiledModel, Verification
+from tflite_frontend.model.writer import CACHE_LINE_BYTES
+
+from ..records.plan import CompiledModel, Plan, Verification
+from ..support.sizes import round_up
 from ..support.text import counted, printable, wrapped
 from .glue import KERNELS
 
@@ -17,6 +20,8 @@ def compiled_summary(
     lines = [f"The model takes {len(compiled.data):,} B. It needs: {', '.join(compiled.kernels)}"]
     if compiled.plan.target.is_raw:
         lines = [f"The firmware stores {compiled.plan.file_bytes:,} B of commands and constants"]
+    elif cache := cache_note(compiled.plan):
+        lines.append(cache)
     if glued := [kernel for kernel in compiled.kernels if kernel in KERNELS]:
         lines.append(f"The C file that --glue writes defines {' and '.join(glued)}")
     if verification:
@@ -36,6 +41,13 @@ def compiled_summary(
     lines = [part for line in lines for part in wrapped(line)]
     lines += [f"Wrote {path}" for path in paths]
     return "\n" + "".join(f"{printable(line)}\n" for line in lines)
+
+
+def cache_note(plan: Plan) -> str | None:
+    """A driver that is given no fast memory lays the cache over the arena's tensors."""
+    if not (size := round_up(plan.placement.cache_bytes, CACHE_LINE_BYTES)):
+        return None
+    return f"The NPU's dedicated cache needs {size:,} B: give ethosu_init that as its fast memory"
 
 
 def compiled_json(compiled: CompiledModel, verification: Verification | None) -> dict[str, Any]:

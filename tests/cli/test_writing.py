@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from npu_alloc.backends.ethos_u import codec
 from npu_alloc.cli import console
 from npu_alloc.report.c_array import array_name
 from npu_alloc.target import estimates
+from npu_alloc.verify.execution import verifying
 from tests.support.models import bottleneck
 from tflite_frontend.model.builder import GraphBuilder
 from tflite_frontend.model.graph import DataType
@@ -155,8 +157,21 @@ def test_a_mismatch_exits_with_3_and_writes_nothing(cli, model, monkeypatch):
 
 
 def test_a_long_verification_shows_progress(cli, model, monkeypatch):
-    monkeypatch.setattr(console, "_QUIET_SECONDS", 0)
-    assert "simulating run 2 of 3" in cli(model, "--verify")[2]
+    """A stage is told even if it starts at once after another, and then says no more."""
+    told, say, verify = threading.Event(), console.say, verifying._simulate
+
+    def telling(label, message):
+        say(label, message)
+        if "simulating run 3 of 3" in message:
+            told.set()
+
+    def slowly(*arguments):
+        return verify(*arguments), told.wait(60)
+
+    monkeypatch.setattr(console, "_QUIET_SECONDS", 0.01)
+    monkeypatch.setattr(console, "say", telling)
+    monkeypatch.setattr(verifying, "_simulate", lambda *arguments: slowly(*arguments)[0])
+    assert "simulating run 3 of 3" in cli(model, "--verify")[2]
     assert cli(model, "-o", "out.tflite", "--optimise", "Performance")[2] == ""
 
 
@@ -223,3 +238,11 @@ def test_a_missing_kernel_is_a_warning_that_names_the_operator(cli, save):
     x = g.apply("CAST", g.input((4,), DataType.UINT8), dtype=DataType.FLOAT32)
     status, _, err = cli(save(g.model(x)))
     assert status == 0 and "no kernel for CAST from uint8 to float32 (CAST #0)" in err
+
+
+def test_a_file_with_a_dedicated_cache_says_what_the_driver_must_be_given(cli, model):
+    flags = "--accelerator-config=ethos-u65-256", "-o", "out.tflite", "--header", "m.h"
+    out = cli(model, *flags)[1]
+    size = int(re.search(r"M_CACHE_BYTES (\d+)u", Path("m.h").read_text())[1])
+    assert size and f"needs {size:,} B: give ethosu_init" in out
+    assert "ethosu_init" not in cli(model, *flags, "--memory-mode=Shared_Sram")[1]
