@@ -105,6 +105,7 @@ class NpuSearch(Search[NpuCandidate]):
         found = [self.smallest(), *map(self._fastest_within, (*goals, top))]
         if not target.constants_occupy_sram and not target.has_dedicated_cache:
             found = [self._fastest_in_all(self._total_sram(one)) or one for one in found]
+        found += islice(self._ranked(_by_speed, top, self._fastest.cycles), 1)
         return pareto_front([*found, self._fastest])
 
     def _trade_off_for(self, request: Request, program: Program) -> NpuTradeOff:
