@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from ..constraints.options import (
@@ -69,7 +70,8 @@ def make_parser(command: str = "npu-alloc", description: str = _DESCRIPTION) -> 
         "       %(prog)s PROBLEM.csv [--capacity SIZE] [-o SOLUTION.csv] [options]",
         description=description,
         epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # Flags are checked with a formatter, which is slow to ask the terminal for its width.
+        formatter_class=partial(argparse.HelpFormatter, width=80),
     )
     parser.add_argument(
         "models",
@@ -84,6 +86,7 @@ def make_parser(command: str = "npu-alloc", description: str = _DESCRIPTION) -> 
         *(_problems, _allocators, _hunting, _look_ups, vela_flags.add_to),
     ):
         add_task(parser)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     return parser
 
 

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from tflite_frontend.model.frozen import frozen
 
 # As for the `vela` command, no module may come from the current folder.
 _VELA = """import sys
@@ -17,7 +18,7 @@ from ethosu.vela.vela import main
 sys.exit(main())"""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class VelaRun:
     output_dir: str
     files: dict[str, bytes]

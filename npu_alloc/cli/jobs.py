@@ -8,10 +8,11 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tflite_frontend import Model
+from tflite_frontend.model.frozen import frozen
 
 from ..constraints.options import Options
 from ..gate.budgets import budget_warnings, check_budgets, over_together
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from .gating import Gate
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Job:
     path: str
     name: str
@@ -45,7 +46,7 @@ class Job:
     outputs: Sequence[Output]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Result:
     job: Job
     verdict: Verdict
@@ -53,7 +54,7 @@ class Result:
     verification: Verification | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Run:
     results: Sequence[Result]
     failures: Sequence[Failure]
@@ -71,7 +72,7 @@ class Run:
         return self.has_failed if self.shared else bool(result.verdict.excesses)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Habits:
     """`Habits` has all that the stand-in for Vela does otherwise, once its flags are read."""
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
+
+from tflite_frontend.model.frozen import frozen
 
 from ..records.plan import CompiledModel
 from ..report.c_array import array_name, c_array
@@ -23,7 +24,7 @@ _OTHERS = ("html", "header", "glue")
 SummaryCsv = Callable[[CompiledModel, str], str]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Output:
     flag: str
     path: str

@@ -15,7 +15,6 @@ from ..allocators.deadline import deadline_after
 from ..constraints.options import PERFORMANCE, SIZE, Options
 from ..constraints.resolved import ResolvedConstraints
 from ..precompiled.contents import read_contents
-from ..precompiled.inspection import inspect
 from ..records.placement import Placement
 from ..records.plan import Outcome, Plan
 from ..records.request import Request
@@ -63,6 +62,8 @@ def plan_model(
         target = with_format_for(model, target)
         model = prepare(model, target, options)
         if contents := read_contents(model):
+            from ..precompiled.inspection import inspect
+
             return inspect(name, model, contents, target, options)
         return plan_request(_request(name, model, target, options), progress)
 

@@ -7,11 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ..records.plan import Plan
-from .allocation import allocation_tables
-from .configuration import configuration
-from .memory_map import memory_maps
-from .performance import performance_tables
-from .schedule import cpu_operator_list, schedule_table
 from .summary import summary
 
 if TYPE_CHECKING:
@@ -49,6 +44,14 @@ def format_report(
 
 def format_listings(plan: Plan, colour: bool, **flags: bool) -> str:
     """Return the listings whose flags are set, each with an empty line after it."""
+    if not any(flags.values()):
+        return ""  # Most runs should not pay for these imports.
+    from .allocation import allocation_tables
+    from .configuration import configuration
+    from .memory_map import memory_maps
+    from .performance import performance_tables
+    from .schedule import cpu_operator_list, schedule_table
+
     listings: dict[str, Callable[[Plan], Iterable[str]]] = {
         "verbose_config": configuration,
         "verbose_schedule": partial(schedule_table, colour=colour),

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
+
+from tflite_frontend.model.frozen import frozen
 
 from ..records.plan import Plan
 from ..support.text import shortened, wrapped
@@ -14,7 +16,7 @@ _LISTED = 3
 _NAME_WIDTH = 40
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Spot:
     """A `Spot` is a tensor that a rule fixes, preserves or makes external. These are JSON keys."""
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 
 from tflite_frontend.ir.operations import Engine, frame_of
 from tflite_frontend.ir.passes import Pass
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Tensor
 
 from ..allocators.problem import Buffer, Interval, union
@@ -20,7 +21,7 @@ from ..target.storage import storage_bytes
 _WIDEST_OPERATOR = 3
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Entry:
     buffer: Buffer
     offset: int

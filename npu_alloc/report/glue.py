@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from string import Template
 
 from tflite_frontend.model.glue import BUFFERS, FORMAT
 from tflite_frontend.model.graph import BANDS
@@ -32,6 +31,8 @@ void *{}_buffer(int number);""",
 
 def glue_source(plans: Sequence[Plan], operators: Collection[str], prefix: str) -> str:
     """Return the kernels for those of the operators that need one. `prefix` is the header's."""
+    from string import Template
+
     common, *sections = Path(__file__).with_name("glue.c.in").read_text("utf-8").split("//== ")
     kernels = (section.partition("\n") for section in sections)
     wanted = [text for name, _, text in kernels if name in operators]

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from tflite_frontend.ir.operations import frame_of
+from tflite_frontend.model.frozen import frozen
 
 from ..records.plan import Plan
 from ..support.text import counted, printable, wrapped
 from ..target.cost.cycles import CYCLES_PER_CALL
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Streaming:
     """`Streaming` describes an input that arrives in bands. The fields are JSON keys."""
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from tflite_frontend.model.frozen import frozen
 
 from ..records.findings import CPU_OPERATORS, CYCLES, SMALLEST_SRAM, Excess, Failure, Verdict
 from ..support.text import table
@@ -16,7 +17,7 @@ LEGEND = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Row:
     area: str
     cells: tuple[str, str, str, str, str, str]

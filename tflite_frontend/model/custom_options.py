@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from functools import lru_cache
 from types import MappingProxyType
 
-from flatbuffers import flexbuffers
-
 
 @lru_cache(maxsize=256)
 def integer_options(data: bytes) -> Mapping[str, int]:
     """Return the map's entries that are whole numbers. Bytes in any other format have none."""
+    from flatbuffers import flexbuffers  # Few models need it.
+
     try:
         entries = flexbuffers.GetRoot(data).AsMap
         keys, values = entries.Keys, entries.Values

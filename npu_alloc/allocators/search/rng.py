@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Sequence
 
 
 class Rng:
     def __init__(self) -> None:
+        import random  # Most searches end before they need it.
+
         self.random = random.Random(0).random  # No other method is promised to keep its stream.
 
     def pick(self, choices: Sequence[int]) -> int:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from html import escape
+
+from tflite_frontend.model.frozen import frozen
 
 from ...support.text import printable
 
@@ -12,7 +13,7 @@ _EMPTY = ("meta", "input")
 _FEW_COLUMNS = 3
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Html:
     text: str
 

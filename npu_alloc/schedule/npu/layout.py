@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
-from fractions import Fraction
 
 from tflite_frontend.ir.operations import frame_of
 
@@ -16,10 +15,10 @@ from ...target.storage import storage_bytes
 from ..placing import Placer
 from .gaps import Gaps
 
-_MOST_PADDING = Fraction(1, 2)  # Padding costs time, as it crosses the bus too.
+_MOST_PADDING = 0.5  # Padding costs time, as it crosses the bus too.
 
 
-def brick_padding(requirements: Requirements) -> dict[int, Fraction]:
+def brick_padding(requirements: Requirements) -> dict[int, float]:
     """Map each tensor that can be laid out in bricks to the share by which it would grow.
 
     Every access must be a box of rows, columns and channels that starts on a brick.
@@ -38,10 +37,10 @@ def brick_padding(requirements: Requirements) -> dict[int, Fraction]:
                 if corner is None or corner[2] % BRICK_CHANNELS:
                     legal.discard(view.tensor)
     depths = {tensor: frame_of(program.tensors[tensor].shape)[2] for tensor in sorted(legal)}
-    return {t: Fraction(round_up(n, BRICK_CHANNELS) - n, n) for t, n in depths.items()}
+    return {t: (round_up(n, BRICK_CHANNELS) - n) / n for t, n in depths.items()}
 
 
-def with_bricks(placement: Placement, placer: Placer, padding: dict[int, Fraction]) -> Placement:
+def with_bricks(placement: Placement, placer: Placer, padding: dict[int, float]) -> Placement:
     """Return the placement with bricks wherever they fit. A tensor that would grow must have its
     buffer to itself, and find a gap to move to."""
     schedule, bricked, all_offsets = placement.schedule, set(), []

@@ -6,7 +6,6 @@ are those that Vela 5.2.0 assumes.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -64,7 +63,7 @@ _CORES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class U55(Family):
     macs: int
     is_u65: bool = False

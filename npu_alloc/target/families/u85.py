@@ -8,7 +8,6 @@ block's depth does not suit the others.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -72,7 +71,7 @@ _SIZES = {
 _READERS = Channel.TRANSFER, Channel.STREAM, Channel.WEIGHTS, Channel.INPUT
 
 
-@dataclass(frozen=True)
+@frozen
 class U85(Family):
     macs: int
 

@@ -18,7 +18,6 @@ from .offsets import check_offsets, check_region
 from .replay import replay
 from .rewrites import check_rewrite
 from .rules import check_banks, check_tensor_rules
-from .same_rows import check_same_rows, check_stock_stripes
 from .storage import check_storage
 
 
@@ -45,10 +44,13 @@ def verify_derivations(derivations: Iterable[Derivation], request: Request) -> N
         has_stripes = any(item.is_stripe for item in placed.passes)
         ruled = placed if one.striped or has_stripes else one.lowered
         verify_placement(one.placement, ruled, constraints, request.target, alignment)
-        if one.striped:
-            check_same_rows(request.model, one.striped)
-        elif has_stripes:
-            check_stock_stripes(one.rewritten, placed)
+        if one.striped or has_stripes:
+            from . import same_rows  # Few plans for an NPU need it.
+
+            if one.striped:
+                same_rows.check_same_rows(request.model, one.striped)
+            else:
+                same_rows.check_stock_stripes(one.rewritten, placed)
 
 
 def verify_placement(
