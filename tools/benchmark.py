@@ -1,11 +1,13 @@
-"""This script runs npu-alloc and Vela on each model in a folder, and compares their files and CPU
-time.
+"""This script runs npu-alloc and Vela on each model in a folder, and compares their files.
 
 Both run as whole processes in a reference configuration. Vela runs with each of its two
 strategies. npu-alloc writes and verifies its default plan, its fastest within the SRAM of each of
 Vela's, and its smallest: as it is, with integer ends, and with an image streamed. npu-alloc-vela
 runs with Vela's two command lines. One cost model then prices the command streams of all the files.
-Time is user plus system CPU time, the least of several runs. It needs a POSIX system.
+
+A file's size includes its command streams, which Vela's own flash figure leaves out. Ours keeps an
+appended ZIP of labels, and Vela's drops it. "Weights" estimates the bytes of them that one run
+reads from flash.
 """
 
 from __future__ import annotations
@@ -13,7 +15,6 @@ from __future__ import annotations
 import argparse
 import csv
 import json
-import resource
 import shutil
 import subprocess
 import sys
@@ -72,15 +73,10 @@ class Result:
     lower_bound: int
     estimated_flash: int
     """This and the lower bound are those of the smallest plan."""
-    seconds: dict[str, float]
 
 
-def timed(command: list[str]) -> tuple[float, str, str]:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    done = subprocess.run(command, check=True, capture_output=True, text=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return seconds, done.stdout, done.stderr
+def run_of(command: list[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, check=True, capture_output=True, text=True)
 
 
 def program(name: str) -> str:
@@ -118,23 +114,15 @@ def priced(path: Path, target: Target, sram: int, own_cycles: int) -> Run:
     return Run(sram, len(data), cost.cycles, cost.weight_bytes, own_cycles)
 
 
-def measure(model: Path, target: Target, repeats: int) -> Result:
+def measure(model: Path, target: Target) -> Result:
     with tempfile.TemporaryDirectory() as name:
         folder, output = Path(name), Path(name, "ours")
         ours = [program("npu-alloc"), str(model), *flags_of(target), "--json", "-"]
-        theirs = [
-            program("vela"),
-            str(model),
-            *flags_of(target),
-            "--output-dir",
-            name,
-            "--optimise",
-        ]
-
+        theirs = [str(model), *flags_of(target), "--output-dir", name, "--optimise"]
         ways = {}
 
         def vela(strategy: str, command: str = "vela") -> Run:
-            told = timed([program(command), *theirs[1:], strategy, "--verbose-progress"])[2]
+            told = run_of([program(command), *theirs, strategy, "--verbose-progress"]).stderr
             way = "handed over" if "handed to Vela" in told else "asked Vela"
             ways[strategy] = way if "Vela" in told else "bound"
             summary = next(csv.DictReader(next(folder.glob("*.csv")).read_text().splitlines()))
@@ -144,7 +132,7 @@ def measure(model: Path, target: Target, repeats: int) -> Result:
             )
 
         def written(*flags: str) -> Run:
-            report = json.loads(timed([*ours, *flags, "-o", str(output), "--verify"])[1])
+            report = json.loads(run_of([*ours, *flags, "-o", str(output), "--verify"]).stdout)
             use = report["memory"]["Sram"]
             run = priced(output, target, use["used"], report["performance"]["cycles"])
             return replace(run, runtime_bytes=use["total"] - use["used"])
@@ -164,23 +152,13 @@ def measure(model: Path, target: Target, repeats: int) -> Result:
         # Where the tools count differently, Vela's figure can be below any plan of ours.
         # It is of planned bytes, which the arena cache size holds, and --max would hold more.
         sizes = (max(run.sram, smallest.sram) for run in (size, performance))
-        budgets = [f"--arena-cache-size={limit}" for limit in sizes]
-        within = [written(budget) for budget in budgets]
-        commands = {
-            "Plan": ours,
-            "Size": [*ours, "--optimise=Size"],
-            "Plan in budget": [*ours, budgets[0]],
-            "-o in budget": [*ours, budgets[0], "-o", str(output)],
-            "Vela": [*theirs, "Size"],
-        }
-        rounds = [{n: timed(command) for n, command in commands.items()} for _ in range(repeats)]
-    memory = json.loads(rounds[0]["Size"][1])["memory"]
+        within = [written(f"--arena-cache-size={limit}") for limit in sizes]
+    memory = json.loads(run_of([*ours, "--optimise=Size"]).stdout)["memory"]
     return Result(
         *(model.stem, size, performance, default, smallest, integer, streamed),
         *(stand_in[0], stand_in[1], ways, within[0], within[1]),
         lower_bound=memory["Sram"]["lower_bound"],
         estimated_flash=memory[target.const_area.value]["used"],
-        seconds={name: min(times[name][0] for times in rounds) for name in commands},
     )
 
 
@@ -190,10 +168,6 @@ Ratio = Callable[[Result], tuple[float, float]]
 
 def against(ours: str, theirs: str, figure: str) -> Ratio:
     return lambda r: (getattr(getattr(r, ours), figure), getattr(getattr(r, theirs), figure))
-
-
-def time_of(name: str) -> Ratio:
-    return lambda r: (r.seconds[name], r.seconds["Vela"])
 
 
 def our_estimate(run: str) -> Ratio:
@@ -312,16 +286,6 @@ def print_results(results: Sequence[Result], compared: Sequence[Result]) -> None
         {},
         {"Size": our_estimate("vela_size"), "Performance": our_estimate("vela_performance")},
     )
-    print_ratios(
-        "CPU time, against Vela's",
-        results,
-        compared,
-        {
-            "Plan (s)": lambda r: f"{r.seconds['Plan']:.2f}",
-            "Vela (s)": lambda r: f"{r.seconds['Vela']:.2f}",
-        },
-        {name: time_of(name) for name in ("Plan", "Size", "Plan in budget", "-o in budget")},
-    )
     gap = max(r.smallest.sram / max(r.lower_bound, 1) - 1 for r in results)
     flash = [r.estimated_flash / r.smallest.file_bytes for r in results]
     cycles = [r.smallest.own_cycles / r.smallest.cycles for r in compared if r.smallest.cycles]
@@ -340,15 +304,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--accelerator-config", choices=SYSTEMS, default=next(iter(SYSTEMS)))
-    parser.add_argument("--repeats", type=int, default=3, help="default: %(default)s")
     parser.add_argument(
         "--exclude", nargs="*", default=[], metavar="NAME", help="models to keep out of the means"
     )
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the SRAM comparison")
     args = parser.parse_args()
     models = sorted(args.folder.glob("*.tflite"))
-    if not models or args.repeats < 1:
-        parser.error("give a folder that holds .tflite files, and at least one repeat")
+    if not models:
+        parser.error("give a folder that holds .tflite files")
 
     npu = args.accelerator_config
     target = load_target(npu, system_config=SYSTEMS[npu], memory_mode="Shared_Sram")
@@ -359,7 +322,7 @@ def main() -> int:
             continue
         print(f"{model.name}: measuring", file=sys.stderr, flush=True)
         try:
-            results.append(measure(model, target, args.repeats))
+            results.append(measure(model, target))
         except subprocess.CalledProcessError as error:
             failures += 1
             cause = error.stderr.strip().rpartition("\n")[2]
