@@ -1,9 +1,12 @@
 """A `frozen` record behaves as a frozen dataclass with slots does."""
 
+from __future__ import annotations
+
 import copy
 import inspect
 import pickle
-from dataclasses import FrozenInstanceError, asdict, field, replace
+from dataclasses import KW_ONLY, FrozenInstanceError, asdict, field, replace
+from typing import ClassVar
 
 import pytest
 
@@ -23,7 +26,9 @@ class Span:
 
 @frozen
 class NamedSpan(Span):
+    _: KW_ONLY
     name: str = ""
+    unit: ClassVar[str] = "rows"
 
 
 @frozen_by_identity
@@ -40,6 +45,9 @@ def test_it_is_made_from_its_fields_and_defaults():
         Span(9)
     with pytest.raises(TypeError, match=r"Span.__init__.*'start'"):
         Span()
+    with pytest.raises(TypeError, match="positional"):
+        NamedSpan(1, 2, {}, "name")
+    assert NamedSpan.unit == "rows"
 
 
 def test_it_is_compared_by_its_type_and_the_fields_that_count():
@@ -48,7 +56,7 @@ def test_it_is_compared_by_its_type_and_the_fields_that_count():
 
 
 def test_it_cannot_be_changed_but_can_be_copied():
-    span = NamedSpan(1, 2, {"a": 1}, "name")
+    span = NamedSpan(1, 2, {"a": 1}, name="name")
     for change in (lambda: setattr(span, "start", 0), lambda: delattr(span, "name")):
         with pytest.raises(FrozenInstanceError):
             change()

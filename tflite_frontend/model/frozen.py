@@ -3,11 +3,12 @@
 `dataclass` analyses each class and compiles six methods for it as its module loads. With some 150
 records, that would take longer than a small model takes to plan. Here `__init__` is compiled on
 first use, and the analysis waits until `replace`, `fields` or `asdict` needs it.
+A module that uses it must postpone its annotations.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
 from functools import cache
 from operator import attrgetter
@@ -19,14 +20,15 @@ _NOT_FOR_SLOTS = ("__dict__", "__weakref__")
 
 def _frozen(plain: Any, by_value: bool = True) -> Any:
     members = {name: one for name, one in vars(plain).items() if name not in _NOT_FOR_SLOTS}
-    given = {name: members.pop(name, MISSING) for name in plain.__annotations__}
-    own = {n: one if isinstance(one, Field) else field(default=one) for n, one in given.items()}
+    own = dict(_own_fields(plain.__annotations__, members))
     every = getattr(plain, "_field_specifiers", {}) | own
     analysed = cache(lambda: dataclass(init=False, repr=False, eq=False)(plain))
     added = {
         "__qualname__": plain.__qualname__,
         "__slots__": tuple(own),
-        "__match_args__": tuple(name for name, one in every.items() if one.init),
+        "__match_args__": tuple(
+            name for name, one in every.items() if one.init and not one.kw_only
+        ),
         "_field_specifiers": every,
         "__init__": _Late(lambda: _constructor(cls, every)),
         "__dataclass_fields__": _Late(lambda: analysed().__dataclass_fields__),
@@ -45,6 +47,19 @@ def _frozen(plain: Any, by_value: bool = True) -> Any:
         added |= {"__eq__": equals, "__hash__": lambda self: hash(key(self))}
     cls = type(plain)(plain.__name__, plain.__bases__, added | members)
     return cls
+
+
+def _own_fields(hints: Mapping[str, Any], members: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the fields that a class declares, and take their defaults out of its `members`."""
+    is_by_name = False
+    for name, hint in hints.items():
+        if hint == "KW_ONLY":
+            is_by_name = True
+        elif not str(hint).startswith("ClassVar"):
+            given = members.pop(name, MISSING)
+            one = given if isinstance(given, Field) else field(default=given)
+            one.kw_only = is_by_name
+            yield name, one
 
 
 if TYPE_CHECKING:
@@ -88,6 +103,7 @@ def _constructor(cls: Any, every: Mapping[str, Field[Any]]) -> Callable[..., Non
             scope[f"new_{name}_"] = one.default_factory
             value = f"new_{name}_() if {name} is MISSING else {name}"
         is_needed = one.default is one.default_factory is MISSING
+        parameters += ["*"] * (one.kw_only is True and "*" not in parameters)
         parameters.append(name if is_needed else f"{name}=usual_{name}_")
         lines.append(f"set_{name}_(self, {value})")
     lines += ["self.__post_init__()"] * hasattr(cls, "__post_init__")
