@@ -6,6 +6,8 @@ python3 tools/run.py setup                       install all that the tests and 
 python3 tools/run.py lint                        run ruff, import-linter and mypy
 python3 tools/run.py fuzz [flags]                feed mutated files to the command, for a minute
 python3 tools/run.py benchmark FOLDER [flags]    compare with Vela on a folder of models
+python3 tools/run.py speed FOLDER [flags]        time the command beside Vela
+python3 tools/run.py verify [flags]              time --verify as the input's pixels double
 python3 tools/run.py generated [flags]           compare with Vela on 500 generated networks
 python3 tools/run.py tosa [FILE...]              compare with Vela on TOSA files or random graphs
 python3 tools/run.py export [NAME...]            export networks with ExecuTorch (installs 1.3 GB)
@@ -58,6 +60,8 @@ JOBS = {
     "lint": ("lint", ["-m ruff check .", "-m ruff format --check .", LINT_IMPORTS, "-m mypy"]),
     "fuzz": ("verify,tosa", [COMPILE, "-m tools.fuzz"]),
     "benchmark": ("verify", [COMPILE, "-m tools.benchmark"]),
+    "speed": ("ethos-u", [COMPILE, "-m tools.benchmark_speed"]),
+    "verify": ("verify", [COMPILE, "-m tools.benchmark_verify"]),
     "generated": ("verify", [COMPILE, "-m tools.generated"]),
     "tosa": ("tosa", [COMPILE, "-m tools.tosa"]),
     "export": ("tosa", [COMPILE, "-m tools.export"]),

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tflite_frontend.ir.program import Program
+from tflite_frontend.model.frozen import frozen
 
 from ..support.errors import InputError
 from ..target.memory import Bank
 from .statements import Rule
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TensorRule:
     """A `TensorRule` is a rule for one tensor that it matches, by id. That may be a view."""
 
@@ -25,7 +26,7 @@ class TensorRule:
     """A derived rule is one that the planner has added, to share an arena."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ResolvedConstraints:
     banks: tuple[Bank, ...]
     """The most preferred bank comes first."""

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from tflite_frontend.ir.simplify import find_state
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import Model, Tensor, operator_name
 
 from ..support.errors import InputError, match_choice, with_location
@@ -20,7 +21,7 @@ from .statements import INPUT, OUTPUT, SELECTORS, STATE, Rule, TensorInfo, liste
 _SUGGESTIONS = 3
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class WorkingTensor:
     """A `WorkingTensor` is a tensor that takes working memory, and so can have rules."""
 

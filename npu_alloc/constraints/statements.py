@@ -1,4 +1,4 @@
-"""These records hold constraints as users state them. docs/constraints.md describes each field.
+"""These records hold constraints as users state them. docs/formats.md describes each field.
 
 Every statement has an `origin`, the file and line that messages name it by.
 """
@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, field
 from typing import Any
+
+from tflite_frontend.model.frozen import frozen
 
 from ..support.errors import InputError
 from ..support.sizes import parse_size
@@ -29,7 +31,7 @@ def listed(names: Names | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names or ())
 
 
-@dataclass(frozen=True)
+@frozen
 class Memory:
     name: str
     _: KW_ONLY
@@ -66,10 +68,11 @@ class Memory:
                 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Rule:
     """A `Rule` constrains the tensors that match all its selectors."""
 
+    _: KW_ONLY
     name: Names | None = None
     pattern: Names | None = None
     role: Names | None = None
@@ -110,10 +113,11 @@ class Rule:
         return bool(is_placed or self.preserve or self.external)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Feed:
     """A `Feed` makes one model's output a later model's input, in the same bytes."""
 
+    _: KW_ONLY
     from_model: str
     to_model: str
     output: str | None = None
@@ -125,7 +129,7 @@ class Feed:
         normalise_fields(self, readers)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TensorInfo:
     """A `TensorInfo` describes a tensor to a function that makes rules."""
 
@@ -142,10 +146,11 @@ class TensorInfo:
 RuleMaker = Callable[[Sequence[TensorInfo]], Iterable[Rule]]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Constraints:
     """`Constraints` holds a board's memories, and the rules for its models' tensors."""
 
+    _: KW_ONLY
     memories: Sequence[Memory] = ()
     rules: Sequence[Rule] = ()
     feeds: Sequence[Feed] = ()

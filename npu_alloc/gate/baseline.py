@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from posixpath import basename
 from typing import Any
+
+from tflite_frontend.model.frozen import frozen
 
 from ..records.plan import Plan
 from ..report.as_json import FORMAT, gated_report
@@ -22,7 +23,7 @@ _REMEDY = f"Restore the file, or delete it and run with {REFRESH}."
 _OPEN_LEVELS = 3  # The file, its models and each model have one line for each key.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Baseline:
     name: str
     entries: Mapping[str, Mapping[str, Any]]

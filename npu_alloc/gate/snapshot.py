@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from tflite_frontend.model.frozen import frozen
 
 from ..records.findings import LiveBytes
 from ..records.layer import Layer
@@ -31,7 +32,7 @@ _MOST = 1 << 63
 _SRAM = Area.SRAM.value
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Figure:
     used: int
     exact: bool | None
@@ -39,7 +40,7 @@ class Figure:
     """`used` was estimated at this before the model was compiled."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Snapshot:
     """A report needs no more than its "memory", so all else may be missing."""
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from fractions import Fraction
+
+from tflite_frontend.model.frozen import frozen
 
 from ..records.findings import CYCLES
 from ..support.errors import InputError, match_choice
@@ -19,7 +20,7 @@ CYCLES_MARGIN = Fraction(5, 100)
 _NAMES = (*(area.value for area in Area), CYCLES)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Tolerance:
     margins: Mapping[str | None, int | Fraction]
     """Each area has a margin in bytes, or as a fraction. The key None is for all others."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from tflite_frontend.model.errors import damaged
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.glue import payloads_of
 from tflite_frontend.model.graph import Model
 from tflite_frontend.model.offline_plan import read_offline_plan
@@ -23,7 +23,7 @@ _REGION_REGISTERS = (0x10F, 0x11F, 0x128, 0x129, 0x130, 0x131, 0x18F)
 _FAST_REGION = 2
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Contents:
     """A `Contents` lists the tensors of a compiled file by their ids and their roles."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 
 from tflite_frontend.ir.operations import KernelWindow, Slide, Upscale
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.glue import payloads_of
 from tflite_frontend.model.graph import Model
 
@@ -40,7 +40,7 @@ _UPSCALES = {1: Upscale.REPEAT, 2: Upscale.ZEROS}
 _CONSTANTS, _CACHE, _IN_SHRAM, _REGION_MASK = 0, 2, 1 << 8, 0xFF
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StreamCost:
     """A `StreamCost` covers one run of each stream. Bytes are counted, and cycles estimated."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from tflite_frontend.model.frozen import frozen
 
 from ..allocators.problem import Interval, Problem
 
@@ -13,7 +13,7 @@ OPTIONAL_COLUMNS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Sheet:
     problem: Problem
     """No two of the problem's buffers have one name."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from tflite_frontend.model.frozen import frozen
 
 from ..allocators.problem import Offsets, Problem
 
@@ -10,7 +10,7 @@ GIVEN = "given"
 """This name stands for the allocator where every offset was fixed."""
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@frozen
 class Solution:
     """A `Solution` is a verified placement. `live_bytes` is not public."""
 

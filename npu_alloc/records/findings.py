@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from tflite_frontend.model.frozen import frozen
 
 from ..support.errors import NpuAllocError, VerificationError
 from ..target.memory import Area
@@ -19,7 +20,7 @@ SMALLEST_SRAM = "Smallest Sram"
 """The smallest plan's SRAM is gated too, since a plan for speed can hide growth."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Excess:
     """An `Excess` is an area that uses more bytes than it may, or too many "Cycles" or "CPU
     operators"."""
@@ -42,7 +43,7 @@ class Excess:
         return "\n".join(self.lines())
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Change:
     area: str
     before: int
@@ -53,7 +54,7 @@ class Change:
     was_exact: bool
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Comparison:
     changes: tuple[Change, ...]
     """Each area has a change, as do "Cycles", "CPU operators" and any other "Smallest Sram"."""
@@ -65,7 +66,7 @@ class Comparison:
     is_refresh: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Holder:
     name: str
     size: int
@@ -73,7 +74,7 @@ class Holder:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Composition:
     """These parts add up to the SRAM that a plan uses, once `shared` is taken off."""
 
@@ -85,7 +86,7 @@ class Composition:
     fragmentation: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LiveBytes:
     """`LiveBytes` counts the SRAM that is live during the named passes."""
 
@@ -93,7 +94,7 @@ class LiveBytes:
     sram_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Advice:
     """An `Advice` is a change, with the figures of its plan for Size. The fields are JSON keys."""
 
@@ -122,7 +123,7 @@ class Advice:
         return not self.flags and not self.leave_out
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Explanation:
     step: int
     peak: LiveBytes
@@ -142,7 +143,7 @@ class Explanation:
     notes: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Verdict:
     """A `Verdict` is all that a run of the command found out about one model."""
 
@@ -165,7 +166,7 @@ class Verdict:
         return self.comparison.notes if self.comparison else ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Failure:
     """A `Failure` is an error that left a model, or a whole run, without a verdict."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from fractions import Fraction
 
 from .errors import InputError
 
@@ -27,5 +26,6 @@ def parse_size(size: int | str) -> int:
         if hexadecimal:
             return int(hexadecimal, 16)
         if unit or "." not in number:
-            return int(Fraction(number) * _UNITS[unit])
+            places = len(number.partition(".")[2])
+            return int(number.replace(".", "")) * _UNITS[unit] // int(10**places)
     raise InputError(f"{size!r} is not a size. Write it like 262144, 0x40000, 256KiB or 256K.")

@@ -6,7 +6,6 @@ import copy
 import inspect
 import pickle
 from dataclasses import KW_ONLY, FrozenInstanceError, asdict, field, replace
-from typing import ClassVar
 
 import pytest
 
@@ -28,7 +27,6 @@ class Span:
 class NamedSpan(Span):
     _: KW_ONLY
     name: str = ""
-    unit: ClassVar[str] = "rows"
 
 
 @frozen_by_identity
@@ -47,7 +45,6 @@ def test_it_is_made_from_its_fields_and_defaults():
         Span()
     with pytest.raises(TypeError, match="positional"):
         NamedSpan(1, 2, {}, "name")
-    assert NamedSpan.unit == "rows"
 
 
 def test_it_is_compared_by_its_type_and_the_fields_that_count():

@@ -55,7 +55,7 @@ def _own_fields(hints: Mapping[str, Any], members: dict[str, Any]) -> Iterator[t
     for name, hint in hints.items():
         if hint == "KW_ONLY":
             is_by_name = True
-        elif not str(hint).startswith("ClassVar"):
+        else:
             given = members.pop(name, MISSING)
             one = given if isinstance(given, Field) else field(default=given)
             one.kw_only = is_by_name

@@ -6,6 +6,9 @@ estimate fits and it reaches a new pass, so most never are.
 
 When the walk is stuck, it backs up by at most `LONG_CHAIN` passes. For a longer chain the answer
 can therefore be above the least, but some cutting always reaches it.
+
+The walk is for stripes that run downwards. Upward ones can sometimes do with less, and so can a
+cascade through a stride that skips rows.
 """
 
 from __future__ import annotations

@@ -2,6 +2,10 @@
 
 A model for a part with no NPU runs on TFLite Micro itself instead. The simulator then serves where
 that is not installed, and to look at the arena's bytes, which the interpreter does not show.
+
+Each CPU operator runs on the reference too. TFLite Micro runs it at its planned offsets. LiteRT
+ignores those, so it never tries an operator in place. A tensor that is never stored, because its
+copy was left out, is not compared.
 """
 
 from __future__ import annotations
