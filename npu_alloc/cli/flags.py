@@ -165,7 +165,7 @@ def _reports(parser: Parser) -> None:
         "--verbose-schedule": "list every pass and cascade, with its shapes, stripes and buffers",
         "--verbose-performance": "list what every pass computes and moves, with estimated cycles",
         "--show-cpu-operations": "list the operators on the CPU, with the reason for each",
-        "--verbose-all": "all six of those",
+        "--verbose-all": "all of those but --explain",
         "--verbose-progress": "name each stage on standard error as it starts",
     }.items():
         add(flag, text)

@@ -148,7 +148,7 @@ def _judged(
     args: argparse.Namespace,
     gate: Gate | None,
     progress: Progress,
-    shared: SharedPlan | None = None,
+    shared: SharedPlan | None,
 ) -> Verdict:
     """Gate and explain a plan. A shared arena's excess counts against its largest model."""
     plan = built if args.sweep else replace(built, front=())

@@ -32,12 +32,7 @@ def banks_of(memories: Sequence[Memory], target: Target) -> tuple[Bank, ...]:
     arena = next(bank for _, bank in ranked if bank.is_arena)
     cause = f"{arena.sized_by}, as TFLite Micro needs an arena as large as the cache,"
     size = arena.size if arena.spans_cache else None
-    return tuple(_limited(bank, size, cause) if bank.is_cache else bank for _, bank in ranked)
-
-
-def _limited(bank: Bank, size: int | None, sized_by: str) -> Bank:
-    is_tighter = size is not None and (bank.size is None or size < bank.size)
-    return replace(bank, size=size, sized_by=sized_by) if is_tighter else bank
+    return tuple(bank.limited(size, cause) if bank.is_cache else bank for _, bank in ranked)
 
 
 def _check_names(memories: Sequence[Memory]) -> None:
@@ -80,7 +75,7 @@ def _bank(memory: Memory, defaults: dict[str, Bank], target: Target) -> Bank:
         )
     reserved = (Reserved(int(a), int(b), "reserved", memory.origin) for a, b in memory.reserved)
     return replace(
-        _limited(bank, None if memory.size is None else int(memory.size), memory.origin),
+        bank.limited(None if memory.size is None else int(memory.size), memory.origin),
         name=memory.name,
         alignment=max(int(memory.alignment or 0), BUFFER_ALIGNMENT),
         engines=engines,

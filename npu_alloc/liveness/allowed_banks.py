@@ -127,7 +127,7 @@ class BankFilter:
         extent = last + high.size - start
         if bank.size is not None and extent > bank.size and high.is_whole:
             need = f"{high.name} takes" if low is high else "together they take"
-            clause = f"{_size_clause(bank)}, and {need} {extent:,} B{_padding_phrase(high)}"
+            clause = f"{bank.size_clause}, and {need} {extent:,} B{_padding_phrase(high)}"
             yield [*self._link_clauses(low, high), clause]
 
 
@@ -153,7 +153,7 @@ def _offset_objections(bank: Bank, member: TensorNeeds, start: int) -> Iterator[
     if start % max(member.alignment, bank.alignment):
         yield _alignment_clause(bank, member)
     if bank.size is not None and stop > bank.size:
-        yield f"{_size_clause(bank)}, and {where}"
+        yield f"{bank.size_clause}, and {where}"
     for part in bank.reserved:
         if part.start < stop and start < part.stop:
             purpose = f" for {part.name!r}" if part.holds_tensor else ""
@@ -167,10 +167,6 @@ def _alignment_clause(bank: Bank, member: TensorNeeds) -> str:
     alignment, origin = max((member.alignment, "--cpu-tensor-alignment"), (bank.alignment, ""))
     origin = "the hardware" if alignment == BUFFER_ALIGNMENT else origin or bank.origin
     return f"{origin} needs {member.name} on a multiple of {alignment:,} B"
-
-
-def _size_clause(bank: Bank) -> str:
-    return f"{bank.sized_by} gives {bank.name} {bank.size:,} B"
 
 
 def _padding_phrase(member: TensorNeeds) -> str:

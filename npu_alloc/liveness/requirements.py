@@ -92,6 +92,13 @@ class Requirements:
         is_stored = bool(self.homes.get(tensor))
         return self.may_nest(tensor) or (self.options.overlaps and is_preserved and is_stored)
 
+    def may_slice_at(self, tensor: int, row: int) -> bool:
+        """Return whether a SLICE of an image's rows, from that one on, can leave them in place."""
+        record = self.program.tensors[tensor]
+        start = row * record.size_bytes // record.shape[1]
+        is_aligned = not start % self.options.cpu_tensor_alignment
+        return is_aligned and self.may_hold(self.program.owner(tensor))
+
     @property
     def reserved_sram(self) -> int:
         """Return the reserved bytes of an arena in SRAM, which count as the file asks for them."""

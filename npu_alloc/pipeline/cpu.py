@@ -21,7 +21,7 @@ from ..records.request import Request
 from ..schedule.cpu.tradeoff import CpuCandidate, CpuTradeOff, macs_by_subgraph
 from ..schedule.placing import with_constants
 from ..schedule.search import sweep
-from ..support.errors import DoesNotFitError, InputError, VerificationError
+from ..support.errors import InputError, VerificationError
 from ..support.progress import Progress
 from ..target.estimates import patch_bytes
 from ..target.tflm.arena import arena_of
@@ -114,10 +114,9 @@ class CpuPlanner(Planner[CpuCandidate]):
         is_shared = request.constraints.shared_arena_bytes is not None
         size, planned = smallest.sram, smallest.arena.planned
         if arena.size is not None and (planned if is_shared else size) > arena.size:
-            raise DoesNotFitError(
-                f"no plan found that fits the memories: {arena.sized_by} gives {arena.name} "
-                f"{arena.size:,} B, and the smallest plan needs an estimated {size:,} B, of which "
-                f"{planned:,} B are planned. Raise that size."
+            raise arena.too_small(
+                f"the smallest plan needs an estimated {size:,} B, of which {planned:,} B are "
+                "planned. Raise that size."
             )
 
     def smallest(self) -> CpuCandidate:

@@ -13,12 +13,10 @@ from tflite_frontend.normalise.interface import with_integer_ends
 
 from ..allocators.deadline import deadline_after
 from ..constraints.options import PERFORMANCE, SIZE, Options
-from ..constraints.resolved import ResolvedConstraints
 from ..precompiled.contents import read_contents
-from ..records.placement import Placement
 from ..records.plan import Outcome, Plan
 from ..records.request import Request
-from ..schedule.search import C, choose
+from ..schedule.search import choose
 from ..support.errors import DoesNotFitError, InputError, with_location
 from ..support.model_names import about_model
 from ..support.progress import Progress, no_progress
@@ -27,8 +25,7 @@ from ..target.description import Target
 from ..target.memory import Area
 from ..verify.plan.checks import verify_derivations
 from .backend import Planner, backend_for
-from .compiling import with_file_size
-from .loading import ModelSource, load_model, prepare, target_for, with_format_for
+from .loading import ModelSource, load_model, prepare, request_for, target_for, with_format_for
 
 _NOTABLE_SHARE = 0.01
 
@@ -65,7 +62,7 @@ def plan_model(
             from ..precompiled.inspection import inspect
 
             return inspect(name, model, contents, target, options)
-        return plan_request(_request(name, model, target, options), progress)
+        return plan_request(request_for(name, model, target, options), progress)
 
 
 def plan_request(request: Request, progress: Progress) -> Plan:
@@ -74,10 +71,11 @@ def plan_request(request: Request, progress: Progress) -> Plan:
         planner = _lower(request, progress)
         progress("scheduling and placing")
         choice = choose(planner, request)
-        if roomier := _with_more_room(request, planner, choice.candidates):
-            return plan_request(roomier, progress)
+        # The runtime's share of the arena is known only once a candidate is made.
+        if (room := least(*map(planner.lacking_room, choice.candidates))) is not None:
+            return plan_request(request.leaving(room), progress)
         progress("verifying the plans")
-        _verify(planner, choice.candidates, request)
+        verify_derivations(filter(None, map(planner.derivation, choice.candidates)), request)
 
         def outcome(strategy: str, candidate: object) -> Outcome:
             return replace(planner.draft(candidate).outcome, optimise=strategy)
@@ -112,42 +110,12 @@ def _on_float_ends(request: Request, fewest: int) -> Iterator[str]:
         return
     with suppress(InputError, DoesNotFitError):  # The constraints may be for the float tensors.
         options = replace(request.options, integer_io=True, budgets={})
-        other = _request(request.name, model, request.target, options)
+        other = request_for(request.name, model, request.target, options)
         if (saving := fewest - _lower(other, no_progress).least_sram()) > 0:
             yield (
                 f"--integer-io would save an estimated {saving:,} B of the smallest plan's "
                 f"{fewest:,} B. The application would then give and take quantised values."
             )
-
-
-def smallest_plan(
-    name: str, model: Model, target: Target, options: Options
-) -> tuple[Placement, Outcome]:
-    """Return the verified placement with the least SRAM, without searching for faster ones.
-
-    Its totals count the exact size of the file if a budget for SRAM holds that.
-    """
-    request = _request(name, model, target, options)
-    with about_model(name), deadline_after(options.time_limit, None):
-        planner = _lower(request, no_progress)
-        while roomier := _with_more_room(request, planner, [smallest := planner.smallest()]):
-            request, planner = roomier, _lower(roomier, no_progress)
-        _verify(planner, [smallest], request)
-        draft = planner.draft(smallest)
-        holds_the_file = target.constants_occupy_sram and Area.SRAM.value in options.budgets
-        sized = with_file_size(draft) if holds_the_file else draft
-        return draft.placement, replace(draft.outcome, optimise=SIZE, total=sized.outcome.total)
-
-
-def _request(name: str, model: Model, target: Target, options: Options) -> Request:
-    """Apply the user's constraints, if there are any, to this model's tensors."""
-    if not options.stated_constraints and not options.preserve_inputs:
-        return Request(name, model, target, options, ResolvedConstraints(target.banks))
-    from ..constraints.resolution import resolve  # Most runs should not pay for these imports.
-    from .catalogues import catalogue_of
-
-    constraints = resolve(catalogue_of(name, model, target, options), target, options)
-    return Request(name, model, target, options, constraints)
 
 
 def _lower(request: Request, progress: Progress) -> Planner[Any]:
@@ -156,14 +124,3 @@ def _lower(request: Request, progress: Progress) -> Planner[Any]:
     lowered = backend.lower(request)
     with with_location(request.name):
         return backend.planner(request, lowered)
-
-
-def _with_more_room(request: Request, planner: Planner[C], candidates: list[C]) -> Request | None:
-    """Return the request to plan again, if the runtime's share takes a candidate over the size of
-    the arena. That share is known only once a candidate is made."""
-    room = least(*map(planner.lacking_room, candidates))
-    return None if room is None else request.leaving(room)
-
-
-def _verify(planner: Planner[C], candidates: list[C], request: Request) -> None:
-    verify_derivations(filter(None, map(planner.derivation, candidates)), request)

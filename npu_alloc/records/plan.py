@@ -253,6 +253,11 @@ class Plan:
         return self.request.constraints
 
     @property
+    def is_left_to_runtime(self) -> bool:
+        """Tell whether the model is written with no offline plan, for TFLite Micro to place."""
+        return self.rewrite is not None and not self.rewrite.has_offline_plan
+
+    @property
     def runtime_bytes(self) -> int:
         """Estimate what TFLite Micro needs in the arena besides the planned bytes."""
         size, planned = self.arena.size, self.placement.reserved(self.placement.arena)

@@ -14,7 +14,6 @@ from tflite_frontend.normalise.interface import streamed_input
 
 from ..constraints.options import Options
 from ..constraints.resolved import ResolvedConstraints
-from ..support.errors import DoesNotFitError
 from ..support.sizes import least
 from ..target.description import Target
 from ..target.memory import Area, Bank
@@ -50,10 +49,8 @@ class Request:
         """Return the request with that room for the runtime, if the arena has as much."""
         arena = self.constraints.arena
         if arena.size is not None and runtime_room > arena.size:
-            raise DoesNotFitError(
-                f"no plan found that fits the memories: {arena.sized_by} gives {arena.name} "
-                f"{arena.size:,} B, and TFLite Micro itself needs an estimated {runtime_room:,} B "
-                "of it. Raise that size."
+            raise arena.too_small(
+                f"TFLite Micro itself needs an estimated {runtime_room:,} B of it. Raise that size."
             )
         return replace(self, runtime_room=runtime_room)
 

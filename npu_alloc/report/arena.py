@@ -144,5 +144,4 @@ def _size_json(size: ArenaSize) -> dict[str, Any]:
 def _is_planned_exactly(plan: Plan) -> bool:
     """Tell whether the planned bytes are exact. The runtime's offsets vary with its kernels."""
     bank = plan.placement.arena.ranges.bank
-    has_plan = not plan.rewrite or plan.rewrite.has_offline_plan
-    return has_plan and plan.memory[bank.area.value].types[bank.label].exact
+    return not plan.is_left_to_runtime and plan.memory[bank.area.value].types[bank.label].exact

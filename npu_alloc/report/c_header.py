@@ -156,12 +156,11 @@ def _listed(plan: Plan, role: str, ids: Sequence[int], spots: Mapping[int, Spot]
     external = {program.owner(t): s for t, s in spots.items() if program.owner(t) in numbers}
     offsets = read_offline_plan(plan.model) if plan.is_precompiled else None
     unplanned = {index for index, offset in enumerate(offsets or ()) if offset < 0}
-    has_plan = not plan.rewrite or plan.rewrite.has_offline_plan
     yield f"#define {role}_COUNT {len(ids)}"
     for number, index in enumerate(ids):
         start, tensor = f"#define {role}_{number}", program.tensors[index]
         owner, place = program.owner(index), placement.find(index)
-        place = place if index not in unplanned and has_plan else None
+        place = None if index in unplanned or plan.is_left_to_runtime else place
         size, form = tensor.size_bytes, described(tensor)
         if (slot := slots.get(owner)) and (slot.part or slot.layout is not Layout.NHWC):
             size = storage_bytes(tensor, slot.layout, slot.part)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from ..allocators.choices import EXACT, HILL_CLIMB
+from ..allocators.deadline import INTERRUPT, ITERATION_LIMIT, SIZE_LIMIT, TIME_LIMIT, WORK_LIMIT
 from ..allocators.problem import Buffer
 from ..problems.solution import GIVEN, Solution
 from ..support.text import counted, printable, shortened, table, wrapped
@@ -16,11 +18,11 @@ _PEAK_BUFFERS = 5
 _NAME_WIDTH = 48
 _PURPOSE = "Buffer"
 _CUTS = {
-    "time limit": "The time limit ended the search. A longer one may find less.",
-    "interrupt": "Ctrl-C ended the search. This is the best placement that it had found.",
-    "iteration limit": "HillClimb reached its iteration limit. --time-limit lets it search on.",
-    "work limit": "Exact reached its work limit. Raise --exact-max-work to narrow the gap.",
-    "size limit": "The problem is too large for Exact's solver, so this is HillClimb's placement.",
+    TIME_LIMIT: "The time limit ended the search. A longer one may find less.",
+    INTERRUPT: "Ctrl-C ended the search. This is the best placement that it had found.",
+    ITERATION_LIMIT: "HillClimb reached its iteration limit. --time-limit lets it search on.",
+    WORK_LIMIT: "Exact reached its work limit. Raise --exact-max-work to narrow the gap.",
+    SIZE_LIMIT: "The problem is too large for Exact's solver, so this is HillClimb's placement.",
 }
 
 
@@ -136,10 +138,10 @@ def shortfall(solution: Solution) -> str:
         f"no placement found in {capacity:,} B, though the lower bound of {bound:,} B allows one. "
         f"The best takes {size:,} B."
     )
-    if solution.allocator == "Exact":
+    if solution.allocator == EXACT:
         return f"{missed} Exact stopped short of a proof. Search for longer, or raise the capacity."
     sooner = "a longer search, or " * bool(solution.stopped_by)
-    sooner += "HillClimb, or " * (solution.allocator != "HillClimb")
+    sooner += "HillClimb, or " * (solution.allocator != HILL_CLIMB)
     return (
         f"{missed} {solution.allocator} is a heuristic: try {sooner}--tensor-allocator Exact, "
         "which finds a placement or proves that there is none."

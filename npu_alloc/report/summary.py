@@ -24,7 +24,7 @@ def summary(plan: Plan, lists_peak: bool = True) -> list[str]:
     heading = f"{plan.model_name} on {plan.target.accelerator.name} ({setting(plan)})"
     if plan.is_precompiled:
         method = "Placed by the compiler that made the file, and checked between its operators"
-    elif plan.rewrite and not plan.rewrite.has_offline_plan:
+    elif plan.is_left_to_runtime:
         method = "Left to TFLite Micro's own planner, which is replayed here"
     else:
         calls = "" if plan.rewrite else f", {counted(plan.npu_calls, 'NPU call')}"

@@ -75,11 +75,10 @@ def does_not_fit(placement: Placement, options: Options) -> DoesNotFitError:
     why = ""
     if bank.size is not None and region.lower_bound <= bank.size:
         why = f" For that schedule {explain_missed_limit(region, bank.size, options)}."
-    return DoesNotFitError(
-        f"no plan found that fits the memories: {bank.sized_by} gives {bank.name} "
-        f"{bank.size:,} B, and the nearest plan needs {region.size:,} B "
-        f"of it. The most is live at {placement.schedule.steps[step].name}: {live[step]:,} B, of "
-        f"which {largest.name!r} takes {largest.size:,} B. Raise that size, {remedies}.{why}"
+    return bank.too_small(
+        f"the nearest plan needs {region.size:,} B of it. The most is live at "
+        f"{placement.schedule.steps[step].name}: {live[step]:,} B, of which "
+        f"{largest.name!r} takes {largest.size:,} B. Raise that size, {remedies}.{why}"
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.keys import KeyEnum
 
-from ..support.errors import InputError, match_choice
+from ..support.errors import DoesNotFitError, InputError, match_choice
 
 BUFFER_ALIGNMENT = 16
 """TFLite Micro rounds every buffer up to this, and the NPU's DMA and bricks need it."""
@@ -83,6 +83,15 @@ class Bank:
         """Return the bank with that size and that cause for it, unless its own is as tight."""
         is_tighter = size is not None and (self.size is None or size < self.size)
         return replace(self, size=size, sized_by=sized_by) if is_tighter else self
+
+    def too_small(self, need: str) -> DoesNotFitError:
+        """Return the error for a plan that the bank cannot hold. `need` ends with a remedy."""
+        cause = f"{self.size_clause}, and {need}"
+        return DoesNotFitError(f"no plan found that fits the memories: {cause}")
+
+    @property
+    def size_clause(self) -> str:
+        return f"{self.sized_by} gives {self.name} {self.size:,} B"
 
     @property
     def is_arena(self) -> bool:

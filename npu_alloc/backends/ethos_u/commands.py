@@ -18,6 +18,8 @@ CONSTANTS, ARENA, CACHE, FIRST_EXTERNAL = range(4)
 """The NPU's address regions are the inputs of an ethos-u operator, from input 1 on."""
 INTERNAL = 0x103
 """A transfer names the NPU's own memory, which has the lookup tables, as this region."""
+TABLE_SLOT_BYTES = 256
+"""A lookup table takes one or more slots of this size there."""
 
 
 class AddressRange(NamedTuple):

@@ -22,13 +22,20 @@ from ...support.sizes import round_up
 from ...target.families.family import TABLE_BYTES, Feature
 from ...target.work import Work
 from .addressing import Addresses
-from .commands import INTERNAL, AddressRange, Command, IndexedCopy, Kernel, Transfer
+from .commands import (
+    INTERNAL,
+    TABLE_SLOT_BYTES,
+    AddressRange,
+    Command,
+    IndexedCopy,
+    Kernel,
+    Transfer,
+)
 from .constants import ConstantPool
 from .encoder import Encoder
 from .weights import Slice, WeightEncoder, shared_weights
 
-_SLOT_BYTES = 256
-_SLOTS = TABLE_BYTES // _SLOT_BYTES
+_SLOTS = TABLE_BYTES // TABLE_SLOT_BYTES
 
 
 @dataclass
@@ -222,10 +229,10 @@ class Emitter:
             return None
         table = self._tensors[operation.table]
         source = self.pool.add(table.name, Purpose.TABLE, table.data or b"")
-        count = source.length // _SLOT_BYTES
+        count = source.length // TABLE_SLOT_BYTES
 
         def place(slot: int) -> AddressRange:
-            address = self._encoder.table_address + slot * _SLOT_BYTES
+            address = self._encoder.table_address + slot * TABLE_SLOT_BYTES
             return AddressRange(INTERNAL, address, source.length)
 
         for slot in range(0, _SLOTS, count):

@@ -13,7 +13,7 @@ from ...target.families.u55 import BANK_BYTES, OUTPUT_BANKS, U55
 from ...target.work import Work
 from . import codec
 from . import registers as r
-from .commands import AddressRange, Command, Footprint, Kernel
+from .commands import TABLE_SLOT_BYTES, AddressRange, Command, Footprint, Kernel
 from .encoder import Encoder
 from .registers import IFM, IFM2, LONG, OFM, Settings
 from .scaling import clamp_of, left_shift, scale_value, sum_factors
@@ -36,7 +36,7 @@ _SCALED = ("AVERAGE_POOL_2D", "COPY", "SUM_OVER_DEPTH", "ADD", "SUB", "MUL", "LE
 _UPSCALES = {None: 0, Upscale.REPEAT: 1, Upscale.ZEROS: 2}
 _ROUNDINGS = {Rounding.DOUBLE: 0, Rounding.NATURAL: 2 << 14}
 _FUNCTIONS = {None: 0, "TANH": 3, "LOGISTIC": 4}
-_FIRST_TABLE, _SLOT_BYTES, _AS_INT8 = 16, 256, 3 << 12
+_FIRST_TABLE, _AS_INT8 = 16, 3 << 12
 _SWAPPED = 1 << 6
 
 
@@ -105,7 +105,7 @@ class U55Encoder(Encoder):
     def _activation(self, kernel: Kernel) -> int:
         if not kernel.table:
             return _FUNCTIONS[kernel.arithmetic.function]
-        slot = (kernel.table.address - self.table_address) // _SLOT_BYTES
+        slot = (kernel.table.address - self.table_address) // TABLE_SLOT_BYTES
         return _FIRST_TABLE + slot | _AS_INT8 * (kernel.output.dtype.bits == 32)
 
     def _shram_settings(self, kernel: Kernel) -> Settings:

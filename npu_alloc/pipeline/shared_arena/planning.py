@@ -223,9 +223,8 @@ def _check_fits(shared: SharedPlan) -> None:
     """Check the arena's size. With no NPU it takes in the runtime's bytes, which add up."""
     arena, used = shared.plans[0].constraints.arena, shared.memory[Area.SRAM.value].used
     if arena.size is not None and used > arena.size:
-        raise DoesNotFitError(
-            f"no plan found that fits the memories: {arena.sized_by} gives {arena.name} "
-            f"{arena.size:,} B, and the models together need an estimated {used:,} B, of which "
+        raise arena.too_small(
+            f"the models together need an estimated {used:,} B, of which "
             f"{shared.runtime_bytes:,} B are TFLite Micro's own. Raise that size."
         )
 

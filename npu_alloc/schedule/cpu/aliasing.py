@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
 from tflite_frontend.ir.program import Program
+from tflite_frontend.ir.simplify import have_same_encoding
 from tflite_frontend.model.graph import DataType, Operator, Tensor
 
 Nests = dict[int, tuple[int, int]]
@@ -79,6 +80,5 @@ def sliced_parts(op: Operator, tensors: Sequence[Tensor]) -> Iterator[tuple[int,
         yield op.outputs[0], op.present_inputs[0], first * source.dtype.bits // 8
 
 
-def _have_one_encoding(*tensors: Tensor) -> bool:
-    scales = {(q.scales, q.zero_points) if (q := t.quantization) else None for t in tensors}
-    return len(scales) == len({t.dtype for t in tensors}) == 1 and tensors[0].dtype.bits >= 8
+def _have_one_encoding(first: Tensor, *others: Tensor) -> bool:
+    return first.dtype.bits >= 8 and all(have_same_encoding(first, other) for other in others)

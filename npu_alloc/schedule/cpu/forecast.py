@@ -114,7 +114,7 @@ class SpanForecast:
             for o in self._operators
         )
         tensors = (
-            (survey.tensors[t].shape, size, t in self._dying, survey.is_view(t, range(1)))
+            (survey.tensors[t].shape, size, t in self._dying, survey.is_view(t, 0))
             for t, size in self._row_bytes.items()
         )
         return (
@@ -207,7 +207,7 @@ class SpanForecast:
         """Return the most bytes that are live in the whole arena while the stripe runs."""
         survey, live = self._survey, list(stripe.live)
         for tensor, taken in stripe.input_rows.items():
-            height, is_view = survey.tensors[tensor].shape[1], survey.is_view(tensor, taken)
+            height, is_view = survey.tensors[tensor].shape[1], survey.is_view(tensor, taken.start)
             # These rows are live until the stripe's last reader of the input, and after it.
             now, later = 0 if is_view else len(taken), 0
             if tensor in self._dying and is_view:

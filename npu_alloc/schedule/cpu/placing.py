@@ -18,7 +18,6 @@ from ...liveness.live_ranges import LiveRangeBuilder
 from ...liveness.requirements import Requirements
 from ...records.placement import LiveRanges, Placement, Schedule
 from ...support.sizes import round_up
-from ...target.description import Target
 from ...target.memory import BUFFER_ALIGNMENT
 from ...target.tflm.scratch import scratch_buffers
 from ..allocation import CachedAllocator
@@ -65,7 +64,7 @@ class CpuPlacement:
         return self.head, self.overshoot
 
 
-def cpu_problem(requirements: Requirements, target: Target, nests: bool) -> CpuProblem:
+def cpu_problem(requirements: Requirements, nests: bool) -> CpuProblem:
     """Return the program's placement problem. With `nests`, tensors may lie inside others."""
     program, options = requirements.program, requirements.options
     steps = {item: CascadedPass((item,)) for item in program.passes}

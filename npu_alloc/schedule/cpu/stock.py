@@ -13,7 +13,6 @@ from ...constraints.resolved import ResolvedConstraints
 from ...liveness.requirements import Requirements
 from ...lowering.on_cpu import lower_for_cpu
 from ...records.placement import Placement
-from ...target.description import Target
 from ...target.memory import BUFFER_ALIGNMENT
 from ...target.tflm.arena import runtime_offsets
 from ..placing import make_region
@@ -37,11 +36,9 @@ def why_a_plan_is_needed(
     return None
 
 
-def stock_placement(
-    model: Model, constraints: ResolvedConstraints, target: Target, options: Options
-) -> Placement:
+def stock_placement(model: Model, constraints: ResolvedConstraints, options: Options) -> Placement:
     program = lower_for_cpu(model, is_planned=False).program
-    form = cpu_problem(Requirements(program, constraints, options), target, nests=False)
+    form = cpu_problem(Requirements(program, constraints, options), nests=False)
     chosen = runtime_offsets(without_offline_plan(model), options.kernels_on_cpu)
     offsets = [0] * len(form.ranges.problem.buffers)
     for tensor, slot in form.ranges.slots.items():

@@ -51,12 +51,12 @@ def hull(one: range, other: range) -> range:
 
 
 def with_stripes(
-    program: Program, spans: Iterable[StripedSpan], is_view: Callable[[int, range], bool]
+    program: Program, spans: Iterable[StripedSpan], is_view: Callable[[int, int], bool]
 ) -> Program:
     """Return the program with the spans in stripes.
 
-    `is_view` says whether some rows of a tensor can be sliced where they lie. Such slices of a
-    span's input are all taken first, so that each row is dead once its own stripes have run.
+    `is_view` says whether a tensor's rows, from one on, can be sliced where they lie. Such slices
+    of a span's input are all taken first, so that each row is dead once its own stripes have run.
     """
     writer = _StripeWriter(program, is_view)
     replaced: dict[Pass, list[Pass]] = {}
@@ -67,7 +67,7 @@ def with_stripes(
 
 
 class _StripeWriter:
-    def __init__(self, program: Program, is_view: Callable[[int, range], bool]) -> None:
+    def __init__(self, program: Program, is_view: Callable[[int, int], bool]) -> None:
         self.tensors = list(program.tensors)
         self._owners = program.owners
         self._is_view = is_view
@@ -97,7 +97,7 @@ class _StripeWriter:
             """Slice the `wanted` rows of `tensor` out of `source`, which has the `held` rows."""
             if (tensor, wanted) not in pieces:
                 piece = pieces[tensor, wanted] = self._new_tensor(tensor, wanted)
-                is_early = source == tensor and self._is_view(tensor, wanted)
+                is_early = source == tensor and self._is_view(tensor, wanted.start)
                 begin, size = (0, wanted.start - held.start, 0, 0), self.tensors[piece].shape
                 inputs = source, self._constant(item, begin), self._constant(item, size)
                 cut = Operator("SLICE", inputs, (piece,), {}, "SliceOptions", self._version(piece))

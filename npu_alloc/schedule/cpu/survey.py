@@ -29,6 +29,7 @@ class Survey:
         self.options, self.tensors = requirements.options, program.tensors
         self.passes = [item for body in program.bodies for item in body]
         self.row_operator = cache(lambda at: stock_row_operator(self.passes[at], program))
+        self.is_view = requirements.may_slice_at
         self.overwritable = cache(self._overwritable)
         self.helper_records = cache(self._helper_records)
         self.record_bytes = [self._records(p.stock) if p.stock else 0 for p in self.passes]
@@ -83,11 +84,6 @@ class Survey:
 
     def row_bytes(self, tensor: int) -> int:
         return self.tensors[tensor].size_bytes // self.tensors[tensor].shape[1]
-
-    def is_view(self, tensor: int, rows: range) -> bool:
-        """Tell whether a SLICE of those rows can leave them where they are."""
-        is_aligned = not rows.start * self.row_bytes(tensor) % self.options.cpu_tensor_alignment
-        return is_aligned and self.requirements.may_hold(self.requirements.program.owner(tensor))
 
     def _overwritable(self, at: int) -> list[int]:
         return list(overwritable_inputs(self.passes[at].operation, self.tensors))

@@ -71,7 +71,7 @@ class CpuTradeOff:
         self._model = model = request.model
         self._constraints = constraints = request.constraints
         self._options = options = request.options
-        self._target, self._may_lose = request.target, may_lose or options.as_first_release
+        self._may_lose = may_lose or options.as_first_release
         self.refused: dict[int, CpuCandidate] = {}
         """Only `may_lose` would admit these candidates. The keys are the ids of their covers."""
         self._other_models_sram = constraints.other_models_bytes.get(Area.SRAM.value, 0)
@@ -106,7 +106,7 @@ class CpuTradeOff:
             )
         if not (options.keep_graph and is_changed) and self._is_acceptable(ours):
             return ours
-        placement = stock_placement(model, self._constraints, self._target, options)
+        placement = stock_placement(model, self._constraints, options)
         bare, order = without_offline_plan(model), placement.schedule.program
         return CpuCandidate(placement, bare, self.stock, self._stock, order, has_offline_plan=False)
 
@@ -140,10 +140,10 @@ class CpuTradeOff:
     def unstriped(self) -> CpuCandidate:
         found = []
         for requirements in self._forms:
-            nested = cpu_problem(requirements, self._target, nests=True)
+            nested = cpu_problem(requirements, nests=True)
             placed = nested.place(self._solver, None, is_quick=True)
             if nested.schedule.nests:  # Without views the plan is simpler, and so wins a tie.
-                apart = cpu_problem(requirements, self._target, nests=False)
+                apart = cpu_problem(requirements, nests=False)
                 if least_top(apart.problem) <= placed.head:
                     found.append(apart.place(self._solver, None, is_quick=True))
             found.append(placed)
@@ -201,9 +201,7 @@ class CpuTradeOff:
     def _covers(self) -> list[tuple[Survey, Cover]]:
         if not self._options.cascades or self._options.keep_graph:
             return []
-        surveys = [
-            Survey(form, cpu_problem(form, self._target, nests=True)) for form in self._forms
-        ]
+        surveys = [Survey(form, cpu_problem(form, nests=True)) for form in self._forms]
         found = {}
         for survey in reversed(surveys):
             for cover in covers_of(survey):
@@ -230,9 +228,7 @@ class CpuTradeOff:
 
         def place(spans: Sequence[StripedSpan]) -> CpuPlacement:
             program = with_stripes(survey.requirements.program, spans, survey.is_view)
-            form = cpu_problem(
-                Requirements(program, self._constraints, self._options), self._target, nests=True
-            )
+            form = cpu_problem(Requirements(program, self._constraints, self._options), nests=True)
             return form.place(self._solver, None, is_quick=True)
 
         best = place(spans)

@@ -60,10 +60,7 @@ def with_cpu_stripes(requirements: Requirements, profile: SramProfile, floor: in
     if total(best) >= total([ways[0] for ways in choices]) * (1 - _LEAST_GAIN):
         return program
 
-    def is_view(tensor: int, rows: range) -> bool:
-        return _can_slice_in_place(requirements, tensor, rows.start)
-
-    return with_stripes(program, [way.span for way in best if way.span], is_view)
+    return with_stripes(program, [way.span for way in best if way.span], requirements.may_slice_at)
 
 
 def _spans(requirements: Requirements) -> Iterator[list[tuple[Pass, RowOperator]]]:
@@ -123,17 +120,10 @@ def _ways(
         if done > sum(macs) * (1 + MAX_EXTRA_MACS / 100):
             return
         # The output grows into the bytes that a source's first rows leave.
-        in_place = [t for t in sources if _can_slice_in_place(requirements, t, height)]
+        in_place = [t for t in sources if requirements.may_slice_at(t, height)]
         freed = max((profile.sizes[program.owner(t)] for t in dying if t in in_place), default=0)
         copies = sum(tensors[t].size_bytes for t in sources if t not in in_place)
-        joined = 0 if _can_slice_in_place(requirements, output, height) else result
+        joined = 0 if requirements.may_slice_at(output, height) else result
         inner = max(profile.live[first : first + len(passes)]) - carried + copies
         peak = carried + max(result - freed, 0) + joined + int(inner * max(map(max, shares)))
         yield _Way(records * len(stripes), peak, StripedSpan(passes, operators, stripes, False))
-
-
-def _can_slice_in_place(requirements: Requirements, tensor: int, row: int) -> bool:
-    record, program = requirements.program.tensors[tensor], requirements.program
-    start = row * record.size_bytes // record.shape[1]
-    is_aligned = not start % requirements.options.cpu_tensor_alignment
-    return is_aligned and requirements.may_hold(program.owner(tensor))
