@@ -15,6 +15,9 @@ slice at a time. So the wide tensor between them holds one slice, and nothing be
 
 All passes have one limit on their stripes' height, although wide rows would be better off
 with a lower one than heavy weights. Only those with a `divisor` have lower stripes than the rest.
+
+Stripes span all the columns. Cutting those too would save little, and take several times the
+cycles.
 """
 
 from __future__ import annotations

@@ -1,4 +1,9 @@
-"""This module packs streams into a model, with an ethos-u operator for each and an offline plan."""
+"""This module packs streams into a model, with an ethos-u operator for each and an offline plan.
+
+The driver's hooks clean and invalidate whole lines of a data cache. So the constants and each
+stream start on a line, and the scratch tensor starts the arena and spans every input and output.
+Its last line may hold some of TFLite Micro's own data, which nothing writes while the NPU runs.
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,11 @@
 """This module trades the whole arena against MACs, for a part with no NPU.
 
 Each candidate is placed, built as a model, and judged by what TFLite Micro would need for that
-model. The runtime's own planner is a candidate too, so no plan that is chosen loses to it.
+model. The runtime's own planner is a candidate too.
+
+Under --kernels any, a plan must not need more than the original with any one set of kernels, unless
+only such a plan meets a limit on SRAM. Our plan always stays if something depends on its offsets:
+constraints, a shared arena, a wider alignment, level 0, or state that is not marked as a variable.
 """
 
 from __future__ import annotations

@@ -4,6 +4,9 @@ It drafts a schedule by cutting each chain into the fastest steps whose live byt
 then places the draft. If the allocator needs more than the goal, the steps at fault get a smaller
 allowance, and the program is drafted again. Last, weight buffers and bricks fill the gaps of the
 placement, and the result is priced.
+
+Along a chain, cascades whose outputs grow over their inputs run down and up in turn, so that their
+addresses do not drift. The allocator's offsets decide which way each runs.
 """
 
 from __future__ import annotations
