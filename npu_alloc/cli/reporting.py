@@ -49,6 +49,8 @@ def text_report(
             paths = [output.path for output in result.job.outputs if output.path in written]
             text += compiled_summary(result.compiled, result.verification, paths)
         parts += [text, explanation_text(args, result, lists_peak=is_velas)]
+        if habits.summary and found and found.advice:
+            parts.append("That advice is for npu-alloc, whose Size is the smallest plan.\n")
     is_listed = (args.max or args.max_cycles) if run.shared else len(args.models) > 1
     if results and (args.baseline is not None or is_listed):
         parts.append(_joined(verdict_table([result.verdict for result in results], run.failures)))

@@ -12,12 +12,13 @@ from ..allocators.deadline import INTERRUPT, TIME_LIMIT, current_deadline
 from ..constraints.options import Options
 from ..lowering.errata import Erratum
 from ..lowering.model import CpuOperator, LoweredModel
+from ..support.text import some_of
 from ..target.estimates import MAX_STREAM_BYTES
 from ..target.tflm.cmsis_nn_faults import cmsis_nn_fault
 from .placement import Placement, Purpose
 from .request import Request
 
-_NAMES_SHOWN, _ERRATA_SHOWN = 3, 12
+_ERRATA_SHOWN = 12
 _NOTABLE_BYTES = 1024
 _CUTTING = ("SLICE", "PAD", "CONCATENATION")
 
@@ -30,7 +31,7 @@ def npu_notes(request: Request, lowered: LoweredModel, placement: Placement) -> 
         names = [operator_name(model.subgraphs[n], n, position) for n, position in sorted(places)]
         kinds = " and ".join(k for k in _CUTTING if any(p.operation.kind == k for p in striped))
         yield (
-            f"The CPU runs {_some(names)} in stripes, for which the firmware needs {kinds}. "
+            f"The CPU runs {some_of(names)} in stripes, for which the firmware needs {kinds}. "
             "--disable-cpu-stripes runs each operator whole."
         )
     if max(lowered.program.state, default=-1) >= len(model.tensors_by_id()):
@@ -70,7 +71,7 @@ def model_notes(request: Request, placement: Placement) -> Iterator[str]:
             yield f"The batch size is dynamic; it is planned as {tensor.shape[0]}."
             break
     for change in dict.fromkeys(repair.change for repair in model.repairs):
-        yield f"For {_some([r.name for r in model.repairs if r.change == change])}, {change}."
+        yield f"For {some_of([r.name for r in model.repairs if r.change == change])}, {change}."
     yield from model.notes
     yield from _on_cmsis_nn(model, placement)
     if unsized := placement.unsized_tensors:
@@ -90,7 +91,7 @@ def _on_errata(errata: Iterable[Erratum]) -> Iterator[str]:
         names[erratum.fault].append(erratum.name)
     for fault, operators in names.items():
         yield (
-            f"For {_some(operators, _ERRATA_SHOWN)}, TFLite Micro's own kernel {fault.value}. "
+            f"For {some_of(operators, _ERRATA_SHOWN)}, TFLite Micro's own kernel {fault.value}. "
             "The NPU gives the true values, so the outputs can differ from the original's on "
             "TFLite Micro."
         )
@@ -110,7 +111,7 @@ def _on_cmsis_nn(model: Model, placement: Placement) -> Iterator[str]:
                 is_on_npu = (number, position) in on_npu
                 names[fault, is_on_npu].append(operator_name(graph, number, position))
     for (fault, is_on_npu), operators in names.items():
-        start = f"For {_some(operators, _ERRATA_SHOWN)}, CMSIS-NN's kernel {fault.value}"
+        start = f"For {some_of(operators, _ERRATA_SHOWN)}, CMSIS-NN's kernel {fault.value}"
         if not is_on_npu:
             yield f"{start}, in the original too. Build the firmware with the reference kernel."
         elif fault.gives_values:
@@ -123,15 +124,10 @@ def missing_kernels(operators: Iterable[CpuOperator]) -> tuple[str, ...]:
         if operator.missing_kernel:
             names[operator.missing_kernel].append(operator.name)
     return tuple(
-        f"TFLite Micro has no kernel for {kernel} ({_some(users)}). Register one of your own, or "
+        f"TFLite Micro has no kernel for {kernel} ({some_of(users)}). Register one of your own, or "
         "export the model without it."
         for kernel, users in names.items()
     )
-
-
-def _some(names: list[str], shown: int = _NAMES_SHOWN) -> str:
-    rest = len(names) - shown
-    return ", ".join(names[:shown]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def search_notes(placement: Placement, options: Options, gets_lanes: bool) -> Iterator[str]:

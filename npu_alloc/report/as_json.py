@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -137,7 +137,7 @@ def _digest(constraints: Constraints) -> str | None:
     """Hash what the constraints say, however it is written. A function counts by its name."""
     names = [getattr(f, "__name__", type(f).__name__) for f in constraints.functions]
     stated = [
-        {key: v for key, v in vars(item).items() if v not in (None, ()) and key != "origin"}
+        {key: v for key, v in _values(item) if v not in (None, ()) and key != "origin"}
         for item in (*constraints.memories, *constraints.rules, *constraints.feeds)
     ]
     text = json.dumps([stated, names], sort_keys=True)
@@ -233,3 +233,7 @@ def _buffer(region: Region, entry: Entry) -> dict[str, Any]:
             for tensor, slot in entry.tensors
         ]
     return record
+
+
+def _values(statement: Any) -> list[tuple[str, Any]]:
+    return [(one.name, getattr(statement, one.name)) for one in fields(statement)]
