@@ -10,6 +10,8 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from heapq import heappop, heappush
+from itertools import count
 from typing import Protocol
 
 from .groups import Grouping, GroupPiece
@@ -57,12 +59,33 @@ class FirstFit:
         self.groups = grouping.groups
         self._conflicts = [sorted(conflicts) for conflicts in _conflicts(grouping)]
         self._barred = [grouping.barred(g) for g in range(len(self.groups))]
+        self._fixed = [g for g, offset in enumerate(grouping.unplaced()) if offset >= 0]
 
     def place(self, order: Iterable[int]) -> list[int]:
         placed = self.grouping.unplaced()
         for g in order:
             if placed[g] < 0:
                 placed[g] = lowest_free(self.forbidden(g, placed), self.groups[g].alignment)
+        return placed
+
+    def place_again(self, order: Sequence[int], before: Sequence[int], mover: int) -> list[int]:
+        """Return `place(order)`, given the offsets from `before` the `mover` took its new place in
+        the order. Only the groups that this disturbs are placed."""
+        ranks, placed = dict(zip(order, count())), list(before)
+        ranks.update(dict.fromkeys(self._fixed, -1))
+        waiting = sorted({ranks[g] for g in (mover, *self.neighbours(mover))} - {-1})
+        seen = set(waiting)
+        while waiting:
+            g = order[rank := heappop(waiting)]
+            conflicts = self._conflicts[g]
+            taken = [(placed[n] + lo, placed[n] + hi) for n, lo, hi in conflicts if ranks[n] < rank]
+            offset = lowest_free(taken + self._barred[g], self.groups[g].alignment)
+            if offset != placed[g]:
+                placed[g] = offset
+                for other, _, _ in conflicts:
+                    if (later := ranks[other]) > rank and later not in seen:
+                        seen.add(later)
+                        heappush(waiting, later)
         return placed
 
     def neighbours(self, g: int) -> Sequence[int]:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..support.sizes import round_up
-
 
 def lowest_free(forbidden: Iterable[tuple[int, int]], alignment: int, start: int = 0) -> int:
     """Return the lowest aligned offset from `start` up that lies in none of the intervals."""
-    offset = round_up(start, alignment)
+    offset = start + -start % alignment
     for low, high in sorted(forbidden):
         if offset < low:
             break
         if offset < high:
-            offset = round_up(high, alignment)
+            offset = high + -high % alignment
     return offset
 
 
@@ -24,10 +22,12 @@ def free_starts(
     """Return the first and last aligned offset of each gap between intervals, up to `highest`."""
     gaps, start = [], 0
     for low, high in [*sorted(forbidden), (highest + 1, highest + 1)]:
-        first, last = round_up(start, alignment), min(low - 1, highest) // alignment * alignment
-        if first <= last:
-            gaps.append((first, last))
-        start = max(start, high)
+        if start < low:
+            first, last = start + -start % alignment, min(low - 1, highest) // alignment * alignment
+            if first <= last:
+                gaps.append((first, last))
+        if high > start:
+            start = high
     return gaps
 
 

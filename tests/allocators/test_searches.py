@@ -100,6 +100,18 @@ def test_a_public_problem_fits_where_an_exact_search_puts_it(real_problem):
 _HOPELESS = Problem((buffer(1, 0, 1, alignment=16),) * 2, blocked=(Interval(0, 1),))
 
 
+@given(problems(), st.randoms(use_true_random=False))
+def test_placing_again_after_a_move_equals_placing_anew(problem, random):
+    first_fit = FirstFit(Grouping(problem))
+    order = list(range(len(first_fit.groups)))
+    placed = first_fit.place(order)
+    for _ in range(3 * len(order)):
+        mover = order.pop(random.randrange(len(order)))
+        order.insert(random.randint(0, len(order)), mover)
+        placed = first_fit.place_again(order, placed, mover)
+        assert placed == first_fit.place(order)
+
+
 def test_the_order_search_keeps_to_its_limits(monkeypatch):
     calls, place = [], FirstFit.place
     monkeypatch.setattr(FirstFit, "place", lambda *args: calls.append(1) or place(*args))

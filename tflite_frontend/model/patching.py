@@ -68,7 +68,7 @@ class _Patcher(TableWriter):
         # The builder counts from the end, so this space for the old file keeps it aligned.
         self._old_size = len(old.file) + -len(old.file) % DATA_ALIGNMENT
         self._builder.Prep(DATA_ALIGNMENT, self._old_size)
-        self._builder.Pad(self._old_size)
+        self._builder.head -= self._old_size  # `Pad` would write its zeros one by one.
 
         self._old_buffers = reader.root.tables("Buffers")
         self._old_graphs = reader.root.tables("Subgraphs")

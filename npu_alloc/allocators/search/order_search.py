@@ -6,13 +6,14 @@ through its neighbours, and moves the group that it arrives at to a neighbour's 
 The peak alone is too flat a guide, so a move is kept if it does not raise the sum of all the
 excess over the bound. That also lets separate tight spots improve one at a time.
 
-Every iteration places all groups again, so it is slow on thousands of buffers.
+Every iteration goes over all groups, so it is slow on thousands of buffers.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from operator import add
 
 from ..deadline import current_deadline
 from ..first_fit import FirstFit, first_fit
@@ -33,6 +34,8 @@ class OrderSearch:
         self._fit = first_fit(incumbent.grouping, incumbent.effort.must_scale)
         self._order: list[int] = []
         self._current: list[int] = []
+        self._over: dict[int, int] = {}
+        self._sizes = [group.size for group in self._groups]
         self._best_score: tuple[int, int] | None = None
 
     def start(self) -> None:
@@ -45,7 +48,7 @@ class OrderSearch:
             if isinstance(fit, FirstFit) and capacity is not None and capacity < incumbent.top:
                 placed = place_two_ended(fit, capacity)
                 self.settle(placed)
-                self._offer(placed)
+                self._offer(placed, self._excess(placed))
 
     def start_with(self, first: list[int]) -> None:
         """Try the order that has the groups `first`, and then the rest from the largest down."""
@@ -59,43 +62,46 @@ class OrderSearch:
         """Move one group in the order each turn, and keep the move unless it adds excess."""
         pick, fit, stalled = Rng().pick, self._fit, 0
         while stalled < PATIENCE or not self._incumbent.may_give_up:
-            excess = self._excess(self._current)
-            mover = pick([g for g, over in enumerate(excess) if over])
+            mover = pick(list(self._over))
             for _ in range(pick(range(_LONGEST_WALK + 1))):
                 mover = pick(fit.neighbours(mover) or [mover])
             place = self._order.index(pick(fit.neighbours(mover) or [mover]))
             order = [g for g in self._order if g != mover]
             order.insert(place, mover)
-            trial = fit.place(order)
-            if sum(self._excess(trial)) <= sum(excess):
-                self._order, self._current = order, trial
-            stalled = 0 if self._offer(trial) else stalled + 1
+            if isinstance(fit, FirstFit):
+                trial = fit.place_again(order, self._current, mover)
+            else:
+                trial = fit.place(order)
+            over = self._over if trial == self._current else self._excess(trial)
+            if sum(over.values()) <= sum(self._over.values()):
+                self._order, self._current, self._over = order, trial, over
+            stalled = 0 if self._offer(trial, over) else stalled + 1
             yield 1
 
     def _start_from(self, order: list[int]) -> None:
         """Place the groups in that order, and make it the current order if it scores better."""
         current_deadline().check()
-        placed = self._fit.place(order)
-        if not self._order or self._score(placed) < self._score(self._current):
-            self._order, self._current = order, placed
-        self._offer(placed)
+        over = self._excess(placed := self._fit.place(order))
+        if not self._order or _score(over) < _score(self._over):
+            self._order, self._current, self._over = order, placed, over
+        self._offer(placed, over)
 
-    def _offer(self, placed: list[int]) -> bool:
+    def _offer(self, placed: list[int], over: dict[int, int]) -> bool:
         """Return whether a placement is this search's best, and if so offer it to the incumbent."""
-        score = self._score(placed)
+        score = _score(over)
         if is_best := self._best_score is None or score < self._best_score:
             self._best_score = score
             self._incumbent.offer(placed, wins_ties=True)
         return is_best
 
-    def _excess(self, placed: list[int]) -> list[int]:
-        """Return how far each group reaches above the lower bound."""
-        bound = self._incumbent.bound
-        return [max(at + g.size - bound, 0) for g, at in zip(self._groups, placed, strict=True)]
+    def _excess(self, placed: list[int]) -> dict[int, int]:
+        """Map each group that reaches above the lower bound to how far it does."""
+        ends, bound = enumerate(map(add, placed, self._sizes)), self._incumbent.bound
+        return {g: end - bound for g, end in ends if end > bound}
 
-    def _score(self, placed: list[int]) -> tuple[int, int]:
-        over = self._excess(placed)
-        return max(over, default=0), sum(over)
+
+def _score(over: dict[int, int]) -> tuple[int, int]:
+    return max(over.values(), default=0), sum(over.values())
 
 
 def _starting_orders(groups: Sequence[Group]) -> Iterator[list[int]]:
