@@ -1,7 +1,7 @@
 import json
 import re
 
-from npu_alloc import format_report, json_report
+from npu_alloc import Constraints, Memory, Rule, format_report, json_report
 from npu_alloc.cli.arguments import LISTINGS
 from tests.support.models import bottleneck, planned
 from tflite_frontend.model.builder import GraphBuilder
@@ -107,3 +107,12 @@ def test_names_cannot_steer_the_terminal():
     text = format_report(planned(model), **flags)
     assert text.replace("\n", "").isprintable()
     assert r"a\nb" in text and r"Mine\x1b[2J" in text
+
+
+def test_constraints_keep_the_digest_that_stored_baselines_have():
+    board = Constraints(
+        memories=[Memory("RAM", role="arena", size="1MiB", reserved=[(0, 64)])],
+        rules=[Rule(role="input", preserve=True)],
+    )
+    report = json_report(planned(bottleneck(), constraints=board))
+    assert report["options"]["constraints"] == "565e7ff46949"
