@@ -113,16 +113,14 @@ def test_placing_again_after_a_move_equals_placing_anew(problem, random):
 
 
 def test_the_order_search_keeps_to_its_limits(monkeypatch):
-    calls, place = [], FirstFit.place
-    monkeypatch.setattr(FirstFit, "place", lambda *args: calls.append(1) or place(*args))
+    calls, place = [], FirstFit.place_again
+    monkeypatch.setattr(FirstFit, "place_again", lambda *args: calls.append(1) or place(*args))
     monkeypatch.setattr(box_search, "search_whole", lambda *_: iter(()))
 
     def trials(*effort):
         calls.clear()
-        hill_climb.allocate_hill_climb(_HOPELESS, Effort(0, *effort[1:]))
-        start = len(calls)
         hill_climb.allocate_hill_climb(_HOPELESS, Effort(*effort))
-        return len(calls) - 2 * start
+        return len(calls)
 
     assert trials(7) == 7
     assert trials(900, 33) == trials(900, 1) == order_search.PATIENCE

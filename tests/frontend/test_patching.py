@@ -10,7 +10,6 @@ import tflite
 from hypothesis import given
 from hypothesis import strategies as st
 
-from npu_alloc.support import child_process
 from npu_alloc.verify.reference.interpreters import LITERT, TFLITE_MICRO
 from tests.support.models import bottleneck
 from tflite_frontend import ModelError, read_model, write_model
@@ -130,7 +129,7 @@ def output(interpreter, data):
     """It runs these very bytes, which `Interpreter.run` would write anew."""
     pytest.importorskip(interpreter.package)
     image = np.random.RandomState(0).randint(-128, 128, (1, 6, 6, 4)).astype(np.int8)
-    return child_process.call(interpreter._run, data, [[image]], 1, 1 << 20)[0][0].tolist()
+    return interpreter.run_file(data, [[image]], 1, 1 << 20)[0][0].tolist()
 
 
 def test_a_model_built_in_memory_is_written():

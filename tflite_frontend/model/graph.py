@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import field, fields, is_dataclass, replace
 from itertools import accumulate
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -180,6 +180,8 @@ class Operator:
 
     @property
     def present_inputs(self) -> tuple[int, ...]:
+        if None not in self.inputs:
+            return cast("tuple[int, ...]", self.inputs)
         return tuple(index for index in self.inputs if index is not None)
 
 

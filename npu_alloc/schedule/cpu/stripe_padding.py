@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -79,24 +80,26 @@ class RowOperator:
             return Band(rows_in, wanted)
         if self.operator.kind == "PAD" or (prefers_pad and self.can_pad_either_way):
             return Band(rows_in, wanted, padding)
-        return self._with_same_padding(rows_in, wanted)
+        return _with_same_padding(slide, self.input_height, rows_in, wanted)
 
-    def _with_same_padding(self, needed: range, wanted: range) -> Band:
-        """Return a band that keeps SAME padding. The padding that a kernel adds depends on the
-        band's height, so the band grows until the windows fall where they do on the whole input."""
-        slide, spare = self.slide, range(self.slide.stride + 1)
-        bands = [
-            range(max(needed.start - above, 0), min(needed.stop + below, self.input_height))
-            for above, below in sorted(product(spare, spare), key=sum)
-        ]
-        for rows_in in bands:
-            before = _same_padding(len(rows_in), slide)[0]
-            first, shift = divmod(rows_in.start - before + slide.pad_before, slide.stride)
-            rows_out = range(first, first - (-len(rows_in) // slide.stride))
-            if not shift and rows_out.start <= wanted.start and wanted.stop <= rows_out.stop:
-                return Band(rows_in, rows_out, keeps_same=True)
-        every = range(-(-self.input_height // slide.stride))
-        return Band(range(self.input_height), every, keeps_same=True)
+
+@lru_cache(maxsize=1 << 14)
+def _with_same_padding(slide: Slide, height: int, needed: range, wanted: range) -> Band:
+    """Return a band that keeps SAME padding. The padding that a kernel adds depends on the
+    band's height, so the band grows until the windows fall where they do on the whole input."""
+    spare = range(slide.stride + 1)
+    bands = [
+        range(max(needed.start - above, 0), min(needed.stop + below, height))
+        for above, below in sorted(product(spare, spare), key=sum)
+    ]
+    for rows_in in bands:
+        before = _same_padding(len(rows_in), slide)[0]
+        first, shift = divmod(rows_in.start - before + slide.pad_before, slide.stride)
+        rows_out = range(first, first - (-len(rows_in) // slide.stride))
+        if not shift and rows_out.start <= wanted.start and wanted.stop <= rows_out.stop:
+            return Band(rows_in, rows_out, keeps_same=True)
+    every = range(-(-height // slide.stride))
+    return Band(range(height), every, keeps_same=True)
 
 
 def row_operator(op: Operator, tensors: Sequence[Tensor]) -> RowOperator | None:
