@@ -72,7 +72,7 @@ def _reason(plan: Plan, entry: Entry, step: int) -> str:
     schedule, tensor = plan.placement.schedule, entry.owners[0]
     if not schedule.nests.keys().isdisjoint(entry.owners):
         rest = "; only the part that is made and still needed takes room" * entry.is_part
-        return f"read or made in parts, which lie where they belong in it{rest}"
+        return f"read or made in parts, and each part lies at its place in the whole{rest}"
     steps, tensor_rules = schedule.steps, plan.constraints.tensor_rules_in(schedule.program)
     span = next(span for span in entry.buffer.lifetime if span.start <= step < span.stop)
     uses = [(n, item) for n in range(span.start, span.stop) for item in steps[n].passes]

@@ -12,7 +12,7 @@ from ..target.memory import Area
 
 
 def stripe_reasons(plan: Plan, step: int) -> Iterator[str]:
-    program, options, arena = plan.placement.schedule.program, plan.options, plan.arena
+    program, options = plan.placement.schedule.program, plan.options
     item, own = program.passes[step], len(plan.model.tensors_by_id())
     if item.operation.engine is Engine.RUNTIME or not item.stock:
         yield "The runtime hands these tensors over whole."
@@ -35,7 +35,3 @@ def stripe_reasons(plan: Plan, step: int) -> Iterator[str]:
             "Its tensors are whole: no stripes were found that save more than their records cost, "
             f"within --max-extra-macs {options.max_extra_macs:g} and the runtime's kernels."
         )
-    yield (
-        f"Beside the {arena.size.planned:,} planned bytes, TFLite Micro needs an estimated "
-        f"{arena.runtime_bytes:,} B, which grow with the operators and their channels."
-    )

@@ -19,12 +19,13 @@ from ..allocators.deadline import deadline_after
 from ..constraints.options import SIZE, Options
 from ..pipeline.backend import Planner, backend_for
 from ..pipeline.loading import prepare, request_for
+from ..pipeline.planning import plan_request
 from ..records.plan import Plan
 from ..records.request import Request
 from ..schedule.search import choose
 from ..support.errors import DoesNotFitError, InputError, VerificationError
 from ..support.model_names import about_model
-from ..support.progress import Progress
+from ..support.progress import Progress, no_progress
 from ..target.description import Target
 from ..verify.plan.checks import verify_derivations
 
@@ -108,12 +109,10 @@ class Trials:
         """Return the verified plan that the command would choose with --optimise Size."""
         planner, request = started.planner, started.request
         with self._attempting(started.trial):
-            # The first offer is taken if it meets the budgets, so no faster plan need be sought.
-            chosen = next(iter(planner.offers(SIZE)))
-            if any(planner.least_excess(chosen)) or any(planner.excess(chosen)):
-                chosen = choose(planner, request).chosen
-            verify_derivations(filter(None, [planner.derivation(chosen)]), request)
-            plan = planner.finish(chosen)
+            if request.constraints.arena.size is None or request.target.sram_is_whole_arena:
+                plan = _smallest_in_budget(planner, request)
+            else:  # The whole flow finds how much of that size the runtime must be left.
+                plan = plan_request(request, no_progress)
             if not request.target.sram_is_whole_arena:
                 is_miss = plan.placement.sram.size > started.floor
                 self._left -= max(_cost(request.target), _COST_OF_A_MISS * is_miss)
@@ -138,6 +137,15 @@ class Trials:
                 f"The plan for {trial.topic} failed our own check ({error}). "
                 "Please report this bug."
             )
+
+
+def _smallest_in_budget(planner: Planner[Any], request: Request) -> Plan:
+    """The first offer is taken if it meets the budgets, so no faster plan need be sought."""
+    chosen = next(iter(planner.offers(SIZE)))
+    if any(planner.least_excess(chosen)) or any(planner.excess(chosen)):
+        chosen = choose(planner, request).chosen
+    verify_derivations(filter(None, [planner.derivation(chosen)]), request)
+    return planner.finish(chosen)
 
 
 def _cost(target: Target) -> int:

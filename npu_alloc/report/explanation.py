@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ..constraints.options import SIZE
 from ..records.findings import Advice, Composition, Explanation, Holder
@@ -67,12 +68,19 @@ def headline(plan: Plan, found: Explanation) -> str:
     )
 
 
-def parts_of(plan: Plan, composition: Composition) -> list[tuple[str, int, str]]:
-    """List the name, the bytes and the meaning of each part of the SRAM."""
+class Part(NamedTuple):
+    name: str
+    size: int
+    exact: bool = True
+    meaning: str | None = None
+
+
+def parts_of(plan: Plan, composition: Composition) -> list[Part]:
+    """List the parts of the SRAM, or none if the list of buffers at the peak says it all."""
     idle = "free at the peak, yet inside the arena"
     if plan.target.sram_is_whole_arena and plan.arena.size.largest_scratch:
         idle = "free at the peak, or left for a kernel's scratch"
-    return [
+    planned = [
         ("data", composition.data, "the tensors' values, or the rows of them that are kept"),
         ("weight buffers", composition.weight_buffers, "only where they raise no limit"),
         ("layout padding", composition.layout_padding, "channels rounded up to 16 in NHCWB16"),
@@ -80,6 +88,12 @@ def parts_of(plan: Plan, composition: Composition) -> list[tuple[str, int, str]]
         ("shared", -composition.shared, "bytes that two tensors take in turn"),
         ("fragmentation", composition.fragmentation, idle),
     ]
+    parts = [Part(name, size, True, meaning) for name, size, meaning in planned]
+    runtime = plan.memory[Area.SRAM.value].used - sum(part.size for part in parts)
+    meaning = "its own records and scratch, which grow with the operators"
+    parts.append(Part("TFLite Micro", runtime, False, meaning))
+    parts = [part for part in parts if part.size]
+    return parts if any(part.name not in ("data", "shared") for part in parts) else []
 
 
 def next_peaks(found: Explanation) -> Iterator[str]:
@@ -206,12 +220,13 @@ def _holders(found: Explanation, most: int) -> Iterator[str]:
 
 
 def _composition(plan: Plan, composition: Composition) -> list[str]:
-    """List the parts that take bytes, unless the list of buffers has said it all."""
-    parts = [part for part in parts_of(plan, composition) if part[1]]
-    if all(name in ("data", "shared") for name, _, _ in parts):
+    if not (parts := parts_of(plan, composition)):
         return []
-    rows = [("", f"{size:,} B", name, meaning) for name, size, meaning in parts]
-    rows.append(("", f"{sum(part[1] for part in parts):,} B", "in all", ""))
+    whole = Part("in all", sum(part.size for part in parts), all(part.exact for part in parts))
+    rows = [
+        ("", f"{'' if part.exact else '~'}{part.size:,} B", part.name, part.meaning or "")
+        for part in (*parts, whole)
+    ]
     return ["Where the bytes go", *table(rows, "<><<")]
 
 

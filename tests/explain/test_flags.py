@@ -161,3 +161,9 @@ def test_a_large_gain_is_planned_although_no_work_is_left(advised, cli, save, mo
 def test_the_flags_hold_for_a_real_model(advised, real_model):
     target = () if read_contents(read_model(real_model.read_bytes())) else U55
     assert all(flags.endswith("--optimise Size") for flags in advised(real_model, *target))
+
+
+def test_the_flags_hold_where_the_arenas_size_moves_tensors_to_another_bank(advised, save):
+    board = (path := save(detector(floats=True))).with_name("board.toml")
+    board.write_text("[memory.arena]\nsize = 6000\n[memory.B]")
+    assert advised(path, *U55, "--constraints", board, "--optimise", "Performance")

@@ -123,3 +123,9 @@ def test_the_terminal_map_shows_each_kind_of_byte_in_proportion():
     rows = re.findall(r"^ *[\d,]* \|(.{84})$", text, re.MULTILINE)
     assert len(rows) == 12 and sorted(row[42] for row in rows) == [*"#" * 7, "B", *"~" * 4]
     assert {row[0] for row in rows} == {"A", "."} and "A  4,096 B  in" in text
+
+
+def test_the_parts_of_a_plan_with_no_npu_add_up_to_its_headline(cli, save):
+    out = cli(save(detector()), "--accelerator-config", "cpu", "--explain")[1]
+    assert "B  TFLite Micro" in out
+    assert re.search(r"~([\d,]+) B  in all", out)[1] == re.search(r"takes ([\d,]+) B:", out)[1]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from tflite_frontend.ir.operations import Engine
 
@@ -13,7 +12,7 @@ from ...records.plan import Plan
 from ...support.text import counted, shortened
 from ...target.memory import Area
 from ..entries import Entry, largest_first, live_at, peak_step, sharing
-from ..explanation import headline, next_peaks, parts_of
+from ..explanation import Part, headline, next_peaks, parts_of
 from ..verdicts import figure
 from .drawing import memory_name
 from .frame import amount, amounts, section
@@ -24,26 +23,16 @@ _ROWS_OPEN, _ROWS_LISTED = 8, 200
 _RAISED = " TFLite Micro takes the cache for a tensor, so the arena must be as large as that."
 
 
-class Part(NamedTuple):
-    name: str
-    size: int
-    exact: bool = True
-    meaning: str | None = None
-
-
 def peak_sections(plan: Plan, found: Explanation, of: str = "") -> Iterator[Html]:
     """Explain SRAM, and then each other memory that a run writes. `of` may name the model."""
     sram, live = Area.SRAM.value, live_at(plan.placement, found.step)
     use = plan.memory[sram]
-    parts = [Part(name, size, True, why) for name, size, why in parts_of(plan, found.composition)]
-    runtime = use.used - sum(part.size for part in parts)
-    parts.append(Part("TFLite Micro's own records and scratch", runtime, exact=False))
-    says_more = any(part.size and part.name not in ("data", "shared") for part in parts)
+    parts = parts_of(plan, found.composition)
     yield section(
         f"The peak of {sram}{of}",
         tag("p", headline(plan, found)),
         ledger(found.holders, live, found.peak.sram_bytes, found.step),
-        breakdown(f"Where the bytes of {sram} go", parts, use.exact) if says_more else None,
+        breakdown(f"Where the bytes of {sram} go", parts, use.exact) if parts else None,
         tag("p", " ".join(found.cascade)),
         tag("p", " ".join(next_peaks(found))),
         class_="peak",
