@@ -277,7 +277,7 @@ def test_the_pytest_helper_fails_with_the_reasons(save, tmp_path):
     model, path = save(detector(floats=True)), tmp_path / "sizes.json"
     used = npu_alloc.plan(model).ends[0].total["Sram"]
     assert npu_alloc.assert_fits(model, budgets={"Sram": used}).memory["Sram"].total == used
-    with pytest.raises(AssertionError, match=r"(?s)over budget by 1 B.*float input 'image'"):
+    with pytest.raises(AssertionError, match=r"(?s)over budget by 1 B.*--integer-io"):
         npu_alloc.assert_fits(model, budgets={"Sram": used - 1})
     npu_alloc.update_baseline(path, npu_alloc.plan(save(detector())))
     assert npu_alloc.assert_fits(model, budgets={"Sram": "1M"}, baseline=path)
