@@ -66,10 +66,10 @@ def test_stripes_that_compute_something_else(kind, edit):
 
 
 def test_false_padding_that_is_kept_is_caught_while_planning(monkeypatch):
-    def careless(self, needed, wanted):
+    def careless(slide, height, needed, wanted):
         return stripe_padding.Band(wanted, wanted, keeps_same=True)
 
-    monkeypatch.setattr(stripe_padding.RowOperator, "_with_same_padding", careless)
+    monkeypatch.setattr(stripe_padding, "_with_same_padding", careless)
     with pytest.raises(VerificationError, match=r"row .* of 'out' is another"):
         on_cpu(funnel_model())
 

@@ -81,7 +81,9 @@ def test_the_parts_add_up_and_every_change_can_be_planned(model, target, allocat
     result = planned(model, target, tensor_allocator=allocator)
     found = explanation_of(result)
     assert min(astuple(found.composition)) >= 0
-    assert sum(size for _, size, _ in parts_of(result, found.composition)) == sram(result)
+    parts, simple = parts_of(result, found.composition), found.composition
+    planned_bytes = sum(part.size for part in parts if part.exact) or simple.data - simple.shared
+    assert planned_bytes == sram(result)
     held = [
         range(buffer["offset"], buffer["offset"] + buffer["size"])
         for buffer in json_report(result)["buffers"]
