@@ -10,7 +10,7 @@ rule's work is in a function of operands, which other rules may call.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from tflite_frontend.ir.operations import Engine, KernelWindow, Operation
 from tflite_frontend.ir.simplify import FoldedPad
+from tflite_frontend.model.frozen import frozen
 from tflite_frontend.model.graph import DataType, Operator, Shape, Tensor
 
 from ..target.families.family import Feature
@@ -43,7 +44,7 @@ INDEX_TYPES = DataType.INT32, DataType.INT64
 _SCALE_RANGE = 2.0**100  # Beyond this, a level as a real number overflows single precision.
 
 
-@dataclass
+@frozen
 class Context:
     """A `Context` collects one operator's operations, so a rule that gives up leaves no trace."""
 

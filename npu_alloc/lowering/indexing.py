@@ -33,7 +33,7 @@ def lower_gather(context: Context) -> None:
         return
     with suppress(Unsupported):
         _emit_by_runs(trial := replace(context, operations=[]), source, axis, result)
-        context.operations += trial.operations
+        context.operations.extend(trial.operations)
         return
     indices = _indices(context)
     batches = normalise_axis(context.option("batch_dims", 0), len(indices.shape) + 1)

@@ -136,6 +136,8 @@ class Region:
 
 @dataclass(frozen=True)
 class Placement:
+    """A `Placement` is a schedule with all its regions."""
+
     schedule: Schedule
     regions: tuple[Region, ...]
 

@@ -1,7 +1,7 @@
 """`frozen` makes a frozen dataclass with slots, in a fraction of the usual time.
 
 `dataclass` analyses each class and compiles six methods for it as its module loads. With some 150
-records, that would take longer than a small model takes to plan. Here `__init__` is compiled on
+records, that would take longer than a small model takes to plan. Here `__init__` is made on
 first use, and the analysis waits until `replace`, `fields` or `asdict` needs it.
 A module that uses it must postpone its annotations.
 """
@@ -9,9 +9,10 @@ A module that uses it must postpone its annotations.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
+from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields, replace
 from functools import cache
 from operator import attrgetter
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ def _frozen(plain: Any, by_value: bool = True) -> Any:
     members = {name: one for name, one in vars(plain).items() if name not in _NOT_FOR_SLOTS}
     own = dict(_own_fields(plain.__annotations__, members))
     every = getattr(plain, "_field_specifiers", {}) | own
+    plain.__doc__ = plain.__doc__ or plain.__name__  # Or `dataclass` would work out a signature.
     analysed = cache(lambda: dataclass(init=False, repr=False, eq=False)(plain))
     added = {
         "__qualname__": plain.__qualname__,
@@ -37,6 +39,7 @@ def _frozen(plain: Any, by_value: bool = True) -> Any:
         "__setattr__": _refuse,
         "__delattr__": _refuse,
         "__setstate__": _restore,
+        "__replace__": replace,
     }
     if by_value:
         key = attrgetter(*(name for name, one in every.items() if one.compare))
@@ -94,23 +97,37 @@ class _Late:
 
 
 def _constructor(cls: Any, every: Mapping[str, Field[Any]]) -> Callable[..., None]:
-    """Compile `__init__`. It fills the slots directly, as `__setattr__` refuses to."""
-    parameters, lines, scope = ["self"], [], dict[str, Any](MISSING=MISSING)
-    for name, one in ((name, one) for name, one in every.items() if one.init):
-        value = name
-        scope[f"set_{name}_"], scope[f"usual_{name}_"] = getattr(cls, name).__set__, one.default
-        if one.default_factory is not MISSING:
-            scope[f"new_{name}_"] = one.default_factory
-            value = f"new_{name}_() if {name} is MISSING else {name}"
-        is_needed = one.default is one.default_factory is MISSING
-        parameters += ["*"] * (one.kw_only is True and "*" not in parameters)
-        parameters.append(name if is_needed else f"{name}=usual_{name}_")
-        lines.append(f"set_{name}_(self, {value})")
-    lines += ["self.__post_init__()"] * hasattr(cls, "__post_init__")
-    exec(f"def __init__({', '.join(parameters)}): {'; '.join(lines)}", scope)
-    constructor: Callable[..., None] = scope["__init__"]
+    """Make `__init__`. It fills the slots directly, as `__setattr__` refuses to."""
+    given = {name: one for name, one in every.items() if one.init}
+    by_name = [name for name, one in given.items() if one.kw_only]
+    made = tuple(one.default_factory is not MISSING for one in given.values())
+    code = _template(made, len(given) - len(by_name), hasattr(cls, "__post_init__"))
+    scope: dict[str, object] = {"MISSING": MISSING}
+    for n, (name, one) in enumerate(given.items()):
+        scope[f"set_{n}"], scope[f"new_{n}"] = getattr(cls, name).__set__, one.default_factory
+    usual = {n: one.default for n, one in given.items() if one.default is not one.default_factory}
+    constructor = FunctionType(code.replace(co_varnames=("self", *given)), scope)
+    constructor.__defaults__ = tuple(usual[name] for name in usual if name not in by_name)
+    constructor.__kwdefaults__ = {name: usual[name] for name in usual if name in by_name}
     constructor.__qualname__ = f"{cls.__qualname__}.__init__"
     return constructor
+
+
+@cache
+def _template(has_factory: tuple[bool, ...], positional: int, checks: bool) -> CodeType:
+    """Compile an `__init__` whose parameters are numbered, which many records can share."""
+    names = [f"a{n}" for n in range(len(has_factory))]
+    values = (
+        f"new_{n}() if a{n} is MISSING else a{n}" if is_made else f"a{n}"
+        for n, is_made in enumerate(has_factory)
+    )
+    lines = [f"set_{n}(self, {value})" for n, value in enumerate(values)]
+    lines += ["self.__post_init__()"] * checks
+    names[positional:positional] = ["*"] * (positional < len(names))
+    scope: dict[str, Any] = {}
+    exec(f"def __init__(self, {', '.join(names)}): {'; '.join(lines)}", scope)
+    code: CodeType = scope["__init__"].__code__
+    return code
 
 
 def _describe(self: Any) -> str:
