@@ -105,6 +105,8 @@ class NpuPlanner(NpuSearch, Planner[NpuCandidate]):
         self._candidates: list[NpuCandidate] = []
         self._drafts: dict[int, Plan] = {}
         self._sized: dict[int, Plan] = {}
+        if not request.options.as_first_release:
+            self.trade_off.runtime_of = lambda candidate: self.draft(candidate).runtime_bytes
 
     def derivation(self, candidate: NpuCandidate) -> Derivation:
         origins = self.trade_off.origins_of(candidate.program)

@@ -72,8 +72,9 @@ def plan_request(request: Request, progress: Progress) -> Plan:
         progress("scheduling and placing")
         choice = choose(planner, request)
         # The runtime's share of the arena is known only once a candidate is made.
-        if (room := least(*map(planner.lacking_room, choice.candidates))) is not None:
+        if (room := least(*map(planner.lacking_room, (choice.chosen, choice.ends[0])))) is not None:
             return plan_request(request.leaving(room), progress)
+        choice = choice.without(lambda one: planner.lacking_room(one) is not None)
         progress("verifying the plans")
         verify_derivations(filter(None, map(planner.derivation, choice.candidates)), request)
 

@@ -38,12 +38,13 @@ class Request:
             return self.constraints.banks
         size = arena.size - self.runtime_room
         cause = f"{arena.sized_by}, less an estimated {self.runtime_room:,} B for TFLite Micro,"
-        return tuple(
-            bank.limited(size, cause)
-            if bank.is_arena or (bank.is_cache and arena.spans_cache)
-            else bank
-            for bank in self.constraints.banks
-        )
+
+        def to_fill(bank: Bank) -> Bank:
+            if bank.is_arena:
+                return replace(bank, size=size)
+            return bank.limited(size, cause) if bank.is_cache and arena.spans_cache else bank
+
+        return tuple(map(to_fill, self.constraints.banks))
 
     def leaving(self, runtime_room: int) -> Request:
         """Return the request with that room for the runtime, if the arena has as much."""

@@ -60,10 +60,23 @@ def limit_sram(goal: int, pool: Pool, banks: Sequence[Bank]) -> Pool:
     return replace(pool, spaces=tuple(spaces))
 
 
-def does_not_fit(placement: Placement, options: Options) -> DoesNotFitError:
-    """Return the error that says which bank the best placement overflows, and what to do."""
+def does_not_fit(
+    placement: Placement, options: Options, room: int, runtime: int
+) -> DoesNotFitError:
+    """Return the error that says which bank the best placement overflows, and what to do. The
+    arena's size lacks the `room` that was left to the runtime, which needs `runtime` bytes."""
     region = max(placement.regions, key=lambda region: region.overflow)
     bank, live = region.ranges.bank, region.live_bytes
+    assert bank.size is not None
+    room, runtime = (room, max(room, runtime)) if bank.is_arena else (0, 0)
+    whole = replace(bank, size=bank.size + room)
+    for buffer in region.ranges.problem.buffers if room else ():
+        if (start := buffer.fixed_offset) is not None and start + buffer.size > bank.size:
+            return whole.too_small(
+                f"TFLite Micro keeps an estimated {runtime:,} B of its own at the top of that, "
+                f"where {buffer.name!r} lies from byte {start:,}. Put that lower, or leave those "
+                f"bytes out of the arena, with size = {start}."
+            )
     step = live.index(max(live))
     held = [buffer for buffer in region.ranges.problem.buffers if step in buffer.steps()]
     largest = max(held, key=lambda buffer: buffer.size)
@@ -73,12 +86,16 @@ def does_not_fit(placement: Placement, options: Options) -> DoesNotFitError:
     else:
         remedies += ", or use HillClimb with every saving turned on"
     why = ""
-    if bank.size is not None and region.lower_bound <= bank.size:
+    if region.lower_bound <= bank.size:
         why = f" For that schedule {explain_missed_limit(region, bank.size, options)}."
-    return bank.too_small(
-        f"the nearest plan needs {region.size:,} B of it. The most is live at "
+    share = f", with an estimated {runtime:,} B for TFLite Micro" * bool(runtime)
+    advice = " For advice, give that size as --max Sram=SIZE instead." * (
+        len(placement.working) == 1
+    )
+    return whole.too_small(
+        f"the nearest plan needs {region.size + runtime:,} B of it{share}. The most is live at "
         f"{placement.schedule.steps[step].name}: {live[step]:,} B, of which "
-        f"{largest.name!r} takes {largest.size:,} B. Raise that size, {remedies}.{why}"
+        f"{largest.name!r} takes {largest.size:,} B. Raise that size, {remedies}.{why}{advice}"
     )
 
 

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import filterfalse
 from typing import Generic, Protocol, TypeVar
 
 from tflite_frontend.model.frozen import frozen
@@ -100,6 +102,13 @@ class Choice(Generic[C]):
     @property
     def candidates(self) -> list[C]:
         return [self.chosen, self.alternative, *self.ends, *self.front]
+
+    def without(self, is_unfit: Callable[[C], bool]) -> Choice[C]:
+        """Compare with none that is unfit. The fastest of the others then stands for it."""
+        fastest = min(filterfalse(is_unfit, self.candidates), key=lambda one: one.cost)
+        alternative, end = (fastest if is_unfit(c) else c for c in (self.alternative, self.ends[1]))
+        front = list(filterfalse(is_unfit, self.front))
+        return replace(self, alternative=alternative, ends=(self.ends[0], end), front=front)
 
 
 def choose(search: Search[C], request: Request) -> Choice[C]:

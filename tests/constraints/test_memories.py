@@ -102,7 +102,7 @@ def test_dram_takes_what_a_budget_leaves_no_room_for():
 def test_a_model_that_fits_nowhere_fails_the_build(refused):
     error = refused("\n[memory.arena]\nsize = 2048", status=1)
     assert "model.tflite: no plan found" in error and "board.toml:2 gives arena 2,048 B" in error
-    assert f"needs {sram(planned(detector())):,} B" in error
+    assert f"needs {planned(detector()).arena.size.total:,} B" in error
     constraints = Constraints(memories=[Memory("arena", size=2048)])
     with pytest.raises(DoesNotFitError):
         planned(detector(), constraints=constraints)

@@ -7,7 +7,7 @@ operators in stripes. None always wins, so each has a scheduler, and the best fo
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -51,6 +51,9 @@ class NpuTradeOff:
         self._constraints = constraints = request.constraints
         self._options = options = request.options
         self._features = features = request.target.accelerator.family.features
+        self._room = request.runtime_room
+        self.runtime_of: Callable[[NpuCandidate], int] = lambda candidate: 0
+        """This gives the runtime's share of a candidate's arena, for a refusal to count."""
         self._schedulers: list[Scheduler] = []
         self._originals: dict[int, Program] = {}
         is_free = options.rewrites and not options.as_first_release
@@ -110,7 +113,7 @@ class NpuTradeOff:
             found.append(resort)
         best = min(found, key=lambda one: (one.overflow, one.sram, one.cycles))
         if best.overflow:
-            raise does_not_fit(best.placement, self._options)
+            raise does_not_fit(best.placement, self._options, self._room, self.runtime_of(best))
         return best
 
     @cached_property
