@@ -78,7 +78,9 @@ class _Adviser:
             self._base, self._smallest = now, plan.placement
         # A budget holds the exact size of a file, which is known only for the plan in hand.
         holds_file = not plan.options.budgets.keys().isdisjoint(plan.target.file_areas)
-        if holds_file and not self._smallest and (smallest := self._planned_unchanged()):
+        # And with Size, the runtime may need no room to be set aside, which is another search.
+        may_differ = holds_file or plan.request.runtime_room
+        if may_differ and not self._smallest and (smallest := self._planned_unchanged()):
             self._base, self._smallest = smallest.outcome, smallest.placement
         self.judge = Judge(plan, self._base, self.trials)
         self._size = self.judge.size

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tflite_frontend.ir.simplify import readers_of
 from tflite_frontend.model.builder import GraphBuilder, quantized
@@ -120,7 +122,7 @@ def _all_int8(graph: Subgraph) -> Subgraph:
         if index in biases:
             dtype, scale = DataType.INT32, _SCALE**2
         if tensor.data is not None:
-            data = np.ones(tensor.elements, dtype.numpy).tobytes()
+            data = _spread_over_int8(tensor.values()).astype(dtype.numpy).tobytes()
         scaling = scalings.get(index) or quantized(scale)
         return replace(tensor, dtype=dtype, quantization=scaling, data=data)
 
@@ -130,6 +132,13 @@ def _all_int8(graph: Subgraph) -> Subgraph:
     )
     tensors = (converted(index, tensor) for index, tensor in enumerate(graph.tensors))
     return replace(graph, tensors=tuple(tensors), operators=tuple(operators))
+
+
+def _spread_over_int8(values: NDArray[Any]) -> NDArray[Any]:
+    """Round values as a converter does. How well weights compress decides many of the cycles."""
+    finite = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0)
+    rounded: NDArray[Any] = np.round(finite * 127 / (np.abs(finite).max(initial=0) or 1))
+    return rounded
 
 
 def _is_unary(op: Operator, kind: str) -> bool:

@@ -20,13 +20,14 @@ from ..report.entries import live_at, peak_step
 from ..support.text import shortened
 from ..target.description import Target, other_memory_modes
 from ..target.memory import BUFFER_ALIGNMENT, Area
+from ..target.tflm.builds import REFERENCE
 from ..target.tflm.cmsis_nn_faults import cmsis_nn_fault
 from ..target.tflm.kernels import missing_kernel
 from .trials import Trial
 
 FOR_SIZE = ("--optimise", SIZE)
 COMBINED, IGNORE_OPS = "combined", "ignore_ops"
-_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
+_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
 """These are the work that an NPU is there for, so they are never proposed for the CPU."""
 _KINDS_TRIED = 2
 _NAME_WIDTH = 32
@@ -115,6 +116,9 @@ def of_the_search(plan: Plan) -> Iterator[Change]:
     yield from left_out(["--preserve-inputs"], text, preserve_inputs=False)
     text = f"The CPU's tensors are aligned to only {BUFFER_ALIGNMENT} B"
     yield from added("--cpu-tensor-alignment", BUFFER_ALIGNMENT, text)
+    if plan.rewrite and options.kernels is None:
+        text = "This holds only for a firmware that is built without CMSIS-NN, and so runs slower"
+        yield from added("--kernels", REFERENCE, text)
     if plan.rewrite and options.keep_graph:
         text = "Operators may be moved and striped"
         yield from left_out(["--keep-graph"], text, keep_graph=False)
@@ -198,11 +202,11 @@ def _temporaries_by_kind(placement: Placement, plan: Plan) -> Counter[str]:
 
 
 def _suits_the_cpu(plan: Plan, kind: str) -> bool:
-    """Tell whether TFLite Micro runs every operator of a kind, and rightly, with any kernels."""
-    graphs = plan.model.subgraphs
+    """Tell whether TFLite Micro runs every operator of a kind, and rightly, with its kernels."""
+    graphs, may_be_cmsis = plan.model.subgraphs, plan.options.kernels != REFERENCE
     faulty = (graphs[one.subgraph].operators[one.position].kind for one in plan.errata)
     return kind not in faulty and not any(
-        missing_kernel(op, graph) or cmsis_nn_fault(op, graph)
+        missing_kernel(op, graph) or (may_be_cmsis and cmsis_nn_fault(op, graph))
         for graph in graphs
         for op in graph.operators
         if op.kind == kind

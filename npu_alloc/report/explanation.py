@@ -222,7 +222,7 @@ def _holders(found: Explanation, most: int) -> Iterator[str]:
 def _composition(plan: Plan, composition: Composition) -> list[str]:
     if not (parts := parts_of(plan, composition)):
         return []
-    whole = Part("in all", sum(part.size for part in parts), all(part.exact for part in parts))
+    whole = Part("together", sum(part.size for part in parts), all(part.exact for part in parts))
     rows = [
         ("", f"{'' if part.exact else '~'}{part.size:,} B", part.name, part.meaning or "")
         for part in (*parts, whole)

@@ -54,6 +54,26 @@ def test_the_float_operators_are_named():
     )
 
 
+def test_weights_that_are_quantised_for_a_trial_cost_what_real_ones_do():
+    def model(dtype):
+        g = GraphBuilder()
+        x = g.input((1, 256), DataType.INT8)
+        built = g.model(g.fully_connected(g.fully_connected(x, 256), 256))
+        if dtype is DataType.INT8:
+            return built
+        floats = (
+            replace(
+                t, dtype=dtype, quantization=None, data=t.data and t.values().astype("f4").tobytes()
+            )
+            for t in built.subgraphs[0].tensors
+        )
+        return replace(built, subgraphs=(replace(built.subgraphs[0], tensors=tuple(floats)),))
+
+    before, after = (planned(model(dtype)) for dtype in (DataType.FLOAT32, DataType.INT8))
+    advice = check("float_tensors", "FULLY_CONNECTED", before, after)
+    assert advice.cycles == pytest.approx(after.outcome.cycles, rel=0.1)
+
+
 def test_a_smaller_input_passes_a_resize_of_a_global_pool():
     def model(side):
         g = GraphBuilder()

@@ -134,7 +134,7 @@ def test_the_smallest_plan_counts_its_exact_file_where_a_budget_holds_that(advis
 
 def test_a_plan_with_no_npu_gets_only_the_flags_that_apply(advised, save):
     found = advised(save(classifier(floats=True)), *CPU)
-    assert list(found) == ["--integer-io"]
+    assert list(found) == ["--integer-io", "--integer-io --kernels reference"]
 
 
 def test_advice_says_which_other_budget_it_would_miss(advised, cli, save):
@@ -167,3 +167,12 @@ def test_the_flags_hold_where_the_arenas_size_moves_tensors_to_another_bank(advi
     board = (path := save(detector(floats=True))).with_name("board.toml")
     board.write_text("[memory.arena]\nsize = 6000\n[memory.B]")
     assert advised(path, *U55, "--constraints", board, "--optimise", "Performance")
+
+
+def test_a_product_of_two_inputs_goes_to_the_cpu_only_where_its_kernel_is_sound(advised, save):
+    g = GraphBuilder()
+    rows, weights = g.input((24, 16)), g.input((24, 16))
+    product = g.tensor((24, 24))
+    g.operator("FULLY_CONNECTED", [rows, weights, None], [product])
+    words, flags = (save(g.model(product)), *U55), "--ignore-ops FULLY_CONNECTED --optimise Size"
+    assert flags in advised(*words, "--kernels", "reference") and flags not in advised(*words)

@@ -130,4 +130,4 @@ def test_the_terminal_map_shows_each_kind_of_byte_in_proportion():
 def test_the_parts_of_a_plan_with_no_npu_add_up_to_its_headline(cli, save):
     out = cli(save(detector()), "--accelerator-config", "cpu", "--explain")[1]
     assert "B  TFLite Micro" in out
-    assert re.search(r"~([\d,]+) B  in all", out)[1] == re.search(r"takes ([\d,]+) B:", out)[1]
+    assert re.search(r"~([\d,]+) B  together", out)[1] == re.search(r"takes ([\d,]+) B:", out)[1]

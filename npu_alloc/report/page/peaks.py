@@ -77,7 +77,7 @@ def breakdown(title: str, parts: Sequence[Part], is_exact: bool) -> Html:
         for part in parts
         if part.size
     ]
-    rows.append(("in all", figure(sum(part.size for part in parts), is_exact)))
+    rows.append(("together", figure(sum(part.size for part in parts), is_exact)))
     return grid((title, "Bytes"), rows, "<>", class_="sums")
 
 

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from ...records.findings import Verdict
 from ...records.shared import SharedPlan
 from ...support.text import counted
+from ..explanation import Part
 from ..shared import feeds_of, saving_rows, separate_remark
 from ..summary import setting
 from ..verdicts import figure
 from .frame import address_map, buffer_table, frame, section, tile
 from .markup import Content, Html, grid, tag
-from .peaks import Part, breakdown, peak_sections
+from .peaks import breakdown, peak_sections
 from .sections import ESTIMATES, WORDING, difference_of, failures_of, margin, notes_of
 
 

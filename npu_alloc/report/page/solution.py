@@ -11,11 +11,12 @@ from ...records.findings import Holder
 from ...records.placement import Purpose
 from ...support.text import counted, printable
 from ..entries import Entry, largest_first
+from ..explanation import Part
 from ..solution import figures, method, notes, peak, shortfall
 from .buffers import rectangles, shared_parts
 from .frame import Wording, address_map, buffer_table, frame, section, tile
 from .markup import Html, tag
-from .peaks import Part, breakdown, ledger
+from .peaks import breakdown, ledger
 
 _WORDING = Wording(
     kinds={
