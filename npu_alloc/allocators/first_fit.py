@@ -59,6 +59,7 @@ class FirstFit:
         self.groups = grouping.groups
         self._conflicts = [sorted(conflicts) for conflicts in _conflicts(grouping)]
         self._barred = [grouping.barred(g) for g in range(len(self.groups))]
+        self._neighbours: dict[int, list[int]] = {}
         self._fixed = [g for g, offset in enumerate(grouping.unplaced()) if offset >= 0]
 
     def place(self, order: Iterable[int]) -> list[int]:
@@ -89,7 +90,9 @@ class FirstFit:
         return placed
 
     def neighbours(self, g: int) -> Sequence[int]:
-        return list(dict.fromkeys(conflict[0] for conflict in self._conflicts[g]))
+        if g not in self._neighbours:
+            self._neighbours[g] = list(dict.fromkeys(other for other, _, _ in self._conflicts[g]))
+        return self._neighbours[g]
 
     def forbidden(self, g: int, placed: Sequence[int]) -> list[tuple[int, int]]:
         """Return the intervals in which group `g` cannot start, given the groups placed so far."""

@@ -116,7 +116,7 @@ def of_the_search(plan: Plan) -> Iterator[Change]:
     yield from left_out(["--preserve-inputs"], text, preserve_inputs=False)
     text = f"The CPU's tensors are aligned to only {BUFFER_ALIGNMENT} B"
     yield from added("--cpu-tensor-alignment", BUFFER_ALIGNMENT, text)
-    if plan.rewrite and options.kernels is None:
+    if plan.rewrite and options.kernels is None and options.budget(Area.SRAM.value) is not None:
         text = "This holds only for a firmware that is built without CMSIS-NN, and so runs slower"
         yield from added("--kernels", REFERENCE, text)
     if plan.rewrite and options.keep_graph:

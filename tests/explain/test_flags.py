@@ -134,7 +134,9 @@ def test_the_smallest_plan_counts_its_exact_file_where_a_budget_holds_that(advis
 
 def test_a_plan_with_no_npu_gets_only_the_flags_that_apply(advised, save):
     found = advised(save(classifier(floats=True)), *CPU)
-    assert list(found) == ["--integer-io", "--integer-io --kernels reference"]
+    assert list(found) == ["--integer-io"]
+    found = advised(save(classifier(floats=True)), *CPU, "--max", "Sram=1K")
+    assert any("--kernels reference" in flags for flags in found)
 
 
 def test_advice_says_which_other_budget_it_would_miss(advised, cli, save):

@@ -49,7 +49,7 @@ def ring(
     rows, fills, drains = 1, [], []
     if touches:
         times, lows, highs = zip(*touches, strict=True)
-        lowest, highest = suffix_minimums(lows), list(accumulate(highs, max))
+        lowest, highest = suffix_minimums(lows), _prefix_maximums(highs)
         rows = max(map(sub, highest, lowest)) // (columns * channels)
         empty = [n for n in range(1, len(times)) if lowest[n] >= highest[n - 1]]
         fills, drains = [times[n] for n in [0, *empty]], [times[n - 1] for n in [*empty, 0]]
@@ -122,3 +122,8 @@ def suffix_minimums(values: Sequence[int]) -> list[int]:
     if (ordered := sorted(values)) == list(values):  # They mostly are, and this is much quicker.
         return ordered
     return list(accumulate(reversed(values), min))[::-1]
+
+
+def _prefix_maximums(values: Sequence[int]) -> list[int]:
+    ordered = sorted(values)
+    return ordered if ordered == list(values) else list(accumulate(values, max))

@@ -73,5 +73,5 @@ def _choices(
         return [min(gaps, key=lambda gap: gap[1] - gap[0])[0]] if gaps else []
     inset = round_up(spare, alignment), (top - spare) // alignment * alignment
     offsets = {end for gap in gaps for end in gap}
-    offsets.update(at for at in inset for first, last in gaps if first <= at <= last)
+    offsets.update([at for at in inset for first, last in gaps if first <= at <= last])
     return sorted(offsets, key=lambda at: (-min(at, top - at), -at))

@@ -178,16 +178,20 @@ class SpanForecast:
         for n, (operator, band) in enumerate(zip(self._operators, bands, strict=True)):
             for tensor in operator.sources:
                 wanted[tensor][n] = band.rows_in
-        slices = sum(len(set(parts.values())) for parts in wanted.values())
+        slices = sum([len(set(parts.values())) for parts in wanted.values()])
         made = {operator.output for operator in self._operators}
         taken = {t: reduce(hull, parts.values()) for t, parts in wanted.items() if t not in made}
         held: dict[int, int] = {}
         live, records, macs = [], self._records, 0
         for n, (operator, band) in enumerate(zip(self._operators, bands, strict=True)):
             output, before = operator.output, sum(held.values())
-            for tensor in (tensor for tensor in operator.sources if tensor in held):
-                del wanted[tensor][n]
-                held[tensor] = _height(wanted[tensor].values()) * size[tensor]
+            for tensor in operator.sources:
+                if tensor in held:
+                    del wanted[tensor][n]
+                    if wanted[tensor]:
+                        held[tensor] = _height(wanted[tensor].values()) * size[tensor]
+                    else:
+                        del held[tensor]
             result = 0 if self._in_place[n] else len(band.rows_out) * size[output]
             if band.padding and operator.operator.kind != "PAD":
                 columns = tensors[source := operator.sources[0]].shape[2]

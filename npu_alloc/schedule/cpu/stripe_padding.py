@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import field
 from itertools import product
 from typing import NamedTuple
 
@@ -54,10 +54,12 @@ class RowOperator:
     side_padding: tuple[int, int] = (0, 0)
     needs_two_rows: bool = False
     """If this is set, some kernel could give other values for one row alone."""
+    output: int = field(init=False)
+    _bands: dict[tuple[int, int, bool], Band | None] = field(init=False, compare=False, repr=False)
 
-    @property
-    def output(self) -> int:
-        return self.operator.outputs[0]
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "output", self.operator.outputs[0])
+        object.__setattr__(self, "_bands", {})
 
     @property
     def can_pad_either_way(self) -> bool:
@@ -67,6 +69,11 @@ class RowOperator:
 
     def band(self, wanted: range, prefers_pad: bool) -> Band | None:
         """Return the band that makes the `wanted` rows, or None if they need no input row."""
+        if (key := (wanted.start, wanted.stop, prefers_pad)) not in self._bands:
+            self._bands[key] = self._band(wanted, prefers_pad)
+        return self._bands[key]
+
+    def _band(self, wanted: range, prefers_pad: bool) -> Band | None:
         slide = self.slide
         if self.needs_two_rows and len(wanted) == 1:
             wanted = range(first := max(wanted.start - 1, 0), first + 2)
@@ -83,7 +90,6 @@ class RowOperator:
         return _with_same_padding(slide, self.input_height, rows_in, wanted)
 
 
-@lru_cache(maxsize=1 << 14)
 def _with_same_padding(slide: Slide, height: int, needed: range, wanted: range) -> Band:
     """Return a band that keeps SAME padding. The padding that a kernel adds depends on the
     band's height, so the band grows until the windows fall where they do on the whole input."""

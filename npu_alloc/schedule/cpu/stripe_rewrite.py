@@ -47,6 +47,8 @@ def bands_of(operators: Sequence[RowOperator], rows: range, prefers_pad: bool) -
 
 
 def hull(one: range, other: range) -> range:
+    if one.start <= other.start and other.stop <= one.stop:
+        return one
     return range(min(one.start, other.start), max(one.stop, other.stop))
 
 

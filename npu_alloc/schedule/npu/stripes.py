@@ -46,6 +46,7 @@ class StepPricer:
         self.chain, self.limit = guesser.chain, limit
         self._guesser, self._prices, self._stages = guesser, guesser.prices, guesser.stages
         self._allowances, self._surcharges = allowances, surcharges
+        self._is_even = len(set(allowances)) == 1
         self.whole_steps = [self._whole(at) for at in range(len(allowances))]
         """Each pass has its price when it runs whole, or None if it then exceeds the limit."""
         poor = (at if self._is_poor(at) else -1 for at in range(len(allowances)))
@@ -69,10 +70,10 @@ class StepPricer:
                 inner = least.get((first + 1, last, thrift), inner)
             if poor[last] != last:
                 inner = min(inner, least.get((first, last - 1, thrift), inner))
-            least[first, last, thrift] = min(inner, size)
+            least[first, last, thrift] = inner if inner < size else size
             spare = self._allowance(first, last) - size
             charge = self._guesser.charge(estimate, last, spare) if size < inner else UNLIMITED
-            yield estimate, max(-spare, 0), charge
+            yield estimate, -spare if spare < 0 else 0, charge
 
     def striped(self, estimate: CascadeEstimate, last: int) -> StepChoice | None:
         """Return the best way found to stripe a cascade, or None if it exceeds the limit."""
@@ -104,7 +105,8 @@ class StepPricer:
         return min(choices, key=lambda choice: (choice.excess, choice.charge))
 
     def _allowance(self, first: int, last: int) -> int:
-        return min(self._allowances[first : last + 1])
+        allowances = self._allowances
+        return allowances[0] if self._is_even else min(allowances[first : last + 1])
 
     def _whole(self, at: int) -> StepChoice | None:
         cut, price = Cut(at, at), self._prices[at]
