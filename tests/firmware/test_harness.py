@@ -110,7 +110,7 @@ def test_a_file_that_equals_the_reference_needs_an_excuse_to_differ_from_its_ori
 def test_stripes_that_ignore_cmsis_nn_do_go_wrong(firmware, monkeypatch, name):
     """A grouped convolution overruns its scratch, which shows only if a tensor lies behind that."""
     monkeypatch.setattr(stripe_padding, "needs_two_rows", lambda op, tensors: False)
-    monkeypatch.setattr("npu_alloc.verify.plan.checks.check_same_rows", lambda *models: None)
+    monkeypatch.setattr("npu_alloc.verify.plan.same_rows.check_same_rows", lambda *_: None)
     trial = trial_of(ROW_HAZARDS[name], "cpu", kernels="helium", max_extra_macs=100)
     assert judge(trial, firmware, runs=1).result is not Result.EQUAL
 
